@@ -1,0 +1,1 @@
+"""Validation suites for single APIs."""

@@ -1,0 +1,1 @@
+"""Backends as data."""

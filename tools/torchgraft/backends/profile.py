@@ -1,0 +1,88 @@
+"""A backend's profile, built in or from the workspace."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchgraft.errors import TorchgraftError, did_you_mean
+from torchgraft.workspace.tables import Table, read_toml, toml_files
+
+PROFILE_VERSION = 1
+OTHER = "OTHER"
+_BUILT_IN = Path(__file__).parent / "profiles"
+_KEYS = (
+    "version extends device_type module import collectives simulated fork_safe "
+    "visible_devices ray_resource chips categories"
+)
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    device_type: str
+    module: str
+    vendor_import: str | None
+    collectives: str | None
+    simulated: bool
+    fork_safe: bool
+    visible_devices: str | None
+    ray_resource: str | None
+    chips: dict[str, tuple[str, ...]]
+    categories: dict[str, re.Pattern[str]]
+
+    @property
+    def is_hardware(self) -> bool:
+        return self.device_type != "cpu" and not self.simulated
+
+    def chip_names(self, device_name: str) -> frozenset[str]:
+        """The device's own name and those of its families."""
+        families = (name for name, starts in self.chips.items() if device_name.startswith(starts))
+        return frozenset({device_name, *families} - {""})
+
+    def category(self, message: str) -> str:
+        return next((name for name, sign in self.categories.items() if sign.search(message)), OTHER)
+
+
+def _pattern(table: Table, name: str) -> re.Pattern[str]:
+    try:
+        return re.compile(table.require(name, str), re.IGNORECASE)
+    except re.error as error:
+        raise table.error(f"{name} is no regular expression: {error}.") from error
+
+
+def _files(folder: Path | None) -> dict[str, Path]:
+    return {path.stem.lower(): path for path in toml_files(folder)} if folder else {}
+
+
+def _settings(path: Path) -> Table:
+    table = read_toml(path).check_version("profile", PROFILE_VERSION).allow(*_KEYS.split())
+    if "extends" not in table.values:
+        return table
+    built_in = _files(_BUILT_IN)
+    base = _settings(built_in[table.choice("extends", built_in, "")])
+    return Table({**base.values, **table.values}, table.where)
+
+
+def load_profile(name: str, folder: Path | None = None) -> Profile:
+    """`name` is a built-in backend, a file's stem in `folder`, or the path of a TOML file."""
+    known = _files(_BUILT_IN) | _files(folder)
+    path = Path(name) if name.lower().endswith(".toml") else known.get(name.strip().lower())
+    if path is None:
+        hint = did_you_mean(name, known) or f" Known: {', '.join(sorted(known))}."
+        raise TorchgraftError(f"There is no backend {name!r}.{hint}")
+    table = _settings(path)
+    device_type = table.require("device_type", str)
+    chips, categories = table.table("chips"), table.table("categories")
+    return Profile(
+        name=path.stem.lower(),
+        device_type=device_type,
+        module=table.get("module", str, f"torch.{device_type}"),
+        vendor_import=table.get("import", str),
+        collectives=table.get("collectives", str),
+        simulated=table.get("simulated", bool, False),
+        fork_safe=table.get("fork_safe", bool, False),
+        visible_devices=table.get("visible_devices", str) or None,
+        ray_resource=table.get("ray_resource", str) or None,
+        chips={family: chips.strings(family) for family in chips.values},
+        categories={kind: _pattern(categories, kind) for kind in categories.values},
+    )

@@ -1,0 +1,15 @@
+"""The error for bad usage, input or environment."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class TorchgraftError(Exception):
+    """Its message names the file, the cause and the next step. The command exits with 2."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence with the nearest known names, or nothing if none is near."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    near = [by_folded[match] for match in get_close_matches(name.casefold(), by_folded, n=3)]
+    return f" Did you mean {' or '.join(near)}?" if near else ""

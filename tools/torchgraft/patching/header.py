@@ -1,0 +1,47 @@
+"""The lines above a rule-made diff. `git apply` and `patch` pass over them."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from enum import Enum
+from pathlib import Path
+
+from torchgraft.errors import TorchgraftError
+
+PATCH_VERSION = 1
+_FIRST_LINE = re.compile(rb"(?:\xef\xbb\xbf)?# torchgraft patch, format (\d+)\r?\n")
+_HASH_LINE = re.compile(rb"(?m)^# sha256: ([0-9a-f]+)\r?\n")
+
+
+class Origin(Enum):
+    RULES = "rules"
+    EDITED = "edited"  # made by rules, then changed directly
+    HAND = "hand"
+
+
+def _hash(text: bytes) -> bytes:
+    # A checkout that converts line ends has not edited the patch.
+    return hashlib.sha256(text.replace(b"\r", b"")).hexdigest()[:32].encode()
+
+
+def with_header(diff: bytes, release: str, rules: Iterable[str]) -> bytes:
+    lines = (
+        f"# torchgraft patch, format {PATCH_VERSION}\n"
+        f"# release: {release}\n"
+        f"# rules: {', '.join(sorted(set(rules)))}\n"
+    )
+    return lines.encode() + b"# sha256: " + _hash(diff) + b"\n" + diff
+
+
+def origin_of(patch: bytes, path: Path) -> Origin:
+    first = _FIRST_LINE.match(patch)
+    if not first:
+        return Origin.HAND
+    if int(first[1]) > PATCH_VERSION:
+        raise TorchgraftError(
+            f"{path}: this is version {int(first[1])} of the patch format, and this torchgraft "
+            f"knows versions up to {PATCH_VERSION}. Upgrade torchgraft."
+        )
+    stated = _HASH_LINE.search(patch)
+    intact = stated and stated[1] == _hash(patch[stated.end() :])
+    return Origin.RULES if intact else Origin.EDITED

@@ -1,0 +1,1 @@
+"""Builds the simulated NPU and switches it on for a process."""

@@ -1,0 +1,152 @@
+// The device's kernels: check the devices, then run the CPU's kernel on aliases.
+#include <ATen/core/VariableHooksInterface.h>
+#include <c10/core/DeviceGuard.h>
+
+#include <set>
+
+#include "aliases.h"
+#include "signature.h"
+
+namespace sim {
+namespace {
+
+using Key = c10::DispatchKey;
+
+// These touch only metadata, or call other ops, so their CPU kernels suit any device.
+const std::set<std::string> kDeviceNeutral = {
+    "as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex",
+    "is_set_to", "_local_scalar_dense", "native_dropout", "_nested_view_from_buffer",
+    "_nested_tensor_size", "_nested_tensor_strides", "_nested_tensor_storage_offsets"};
+
+// These have one kernel for all devices, which knows how to reach built-in ones only.
+const std::set<std::string> kClosedComposites = {
+    "copy_", "convolution", "_convolution", "convolution_backward"};
+
+const std::pair<Key, Key> kLayouts[] = {
+    {Key::PrivateUse1, Key::CPU},
+    {Key::SparsePrivateUse1, Key::SparseCPU},
+    {Key::SparseCsrPrivateUse1, Key::SparseCsrCPU},
+    {Key::NestedTensorPrivateUse1, Key::NestedTensorCPU}};
+
+std::atomic<int64_t> launches{0};
+
+bool is_device_neutral(const c10::OperatorName& op) {
+  // Plain `set_()` makes a new storage, which must come from the device.
+  return kDeviceNeutral.count(base_name(op)) || (op.name == "aten::set_" && !op.overload_name.empty());
+}
+
+bool needs_own_kernel(const c10::OperatorHandle& op, Key host_key) {
+  return op.hasKernelForDispatchKey(host_key) ||
+      (host_key == Key::CPU && kClosedComposites.count(base_name(op.operator_name())));
+}
+
+class HostKernel final : public c10::OperatorKernel {
+ public:
+  HostKernel(const c10::OperatorName& op, Key host_key)
+      : host_keys_(host_key), neutral_(is_device_neutral(op)) {}
+
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet, Stack* stack) {
+    // Read at the first call: reading every schema at load would slow `import torch`.
+    std::call_once(read_, [&] { signature_.emplace(op); });
+    launches.fetch_add(1, std::memory_order_relaxed);
+    auto* arguments = stack->data() + stack->size() - signature_->parameters.size();
+    if (neutral_) {
+      c10::DeviceGuard guard(arguments[0].toTensor().device());
+      op.redispatchBoxed(host_keys_, stack);
+      return;
+    }
+
+    auto device = signature_->check_devices(arguments);
+    Aliases aliases(device.type() == kDevice ? device : resolve(kDevice));
+    move_to_host(arguments, device, aliases);
+    {
+      c10::impl::ExcludeDispatchKeyGuard no_autocast(Key::AutocastCPU);
+      op.redispatchBoxed(host_keys_, stack);
+    }
+    aliases.write_back();
+    if (device.type() != kDevice) return;
+    for (auto result = stack->end() - signature_->results; result != stack->end(); ++result) {
+      map_tensors(*result, [&](const at::Tensor& tensor) { return aliases.to_device(tensor); });
+    }
+  }
+
+ private:
+  void move_to_host(c10::IValue* arguments, c10::Device device, Aliases& aliases) const {
+    const auto& parameters = signature_->parameters;
+    // Written tensors first, so that one which is also read gets a single, writable alias.
+    for (bool written : {true, false}) {
+      for (size_t i = 0; i < parameters.size(); ++i) {
+        if (parameters[i].kind != Parameter::Tensors || parameters[i].written != written) continue;
+        map_tensors(arguments[i], [&](const at::Tensor& tensor) { return aliases.to_host(tensor, written); });
+      }
+    }
+    if (device.type() != kDevice) return;
+    for (size_t i = 0; i < parameters.size(); ++i) {
+      auto kind = parameters[i].kind;
+      if (kind == Parameter::Device) arguments[i] = c10::Device(c10::kCPU);
+      if (kind == Parameter::Generator) arguments[i] = host_generator(arguments[i], device);
+      TORCH_CHECK(kind != Parameter::PinMemory || arguments[i].isNone() || !arguments[i].toBool(),
+                  "Only dense CPU tensors can be pinned");
+    }
+  }
+
+  c10::DispatchKeySet host_keys_;
+  bool neutral_;
+  std::once_flag read_;
+  std::optional<Signature> signature_;
+};
+
+// Reached by ops that have no CPU kernel either.
+void missing_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack*) {
+  auto key = keys.highestPriorityTypeId();
+  if (key == Key::QuantizedPrivateUse1) SIM_LIMIT("quantized tensors are not simulated");
+  if (key == Key::PrivateUse1 && op.operator_name().getNamespace() == "aten") {
+    SIM_LIMIT(op.operator_name(), " has no CPU kernel to compute with");
+  }
+  TORCH_CHECK_NOT_IMPLEMENTED(false, "Could not run '", op.operator_name(), "' with arguments from the '",
+                              key, "' backend: it has no kernel for it.");
+}
+
+void autograd_not_implemented(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+  at::impl::GetVariableHooks()->basic_autograd_not_implemented_fallback(op, keys, stack);
+}
+
+template <c10::BoxedKernel::BoxedKernelFunction_withDispatchKeys* kernel>
+void register_fallback(Key key) {
+  auto& dispatcher = c10::Dispatcher::singleton();
+  if (dispatcher.hasBackendFallbackForDispatchKey(key)) return;
+  keep_registered(dispatcher.registerFallback(
+      key, c10::KernelFunction::makeFromBoxedFunction<kernel>(), "torchgraft simulator"));
+}
+
+}  // namespace
+
+std::unique_ptr<c10::OperatorKernel> own_kernel(const c10::OperatorHandle& op) {
+  if (!needs_own_kernel(op, Key::CPU)) return nullptr;
+  return std::make_unique<HostKernel>(op.operator_name(), Key::CPU);
+}
+
+void call_own_kernel(c10::OperatorKernel& kernel, const c10::OperatorHandle& op, Stack* stack) {
+  static_cast<HostKernel&>(kernel)(op, {}, stack);
+}
+
+// One registration per op, because a composite kernel would outrank a fallback.
+SIM_EXPORT void sim_register_kernels() {
+  auto& dispatcher = c10::Dispatcher::singleton();
+  for (const auto& name : dispatcher.getAllOpNames()) {
+    auto op = dispatcher.findSchema(name);
+    if (!op) continue;
+    for (auto [key, host_key] : kLayouts) {
+      if (needs_own_kernel(*op, host_key) && !op->hasKernelForDispatchKey(key)) {
+        keep_registered(register_kernel(name, key, std::make_unique<HostKernel>(name, host_key)));
+      }
+    }
+  }
+  register_fallback<&missing_kernel>(Key::PrivateUse1);
+  register_fallback<&missing_kernel>(Key::QuantizedPrivateUse1);
+  register_fallback<&autograd_not_implemented>(Key::AutogradPrivateUse1);
+}
+
+SIM_EXPORT int64_t sim_kernel_launches() { return launches; }
+
+}  // namespace sim

@@ -1,0 +1,13 @@
+"""A stand-in for Ascend's `torch_npu`, on the simulated device. None of the vendor's code runs."""
+
+import torch  # noqa: F401 (loads the simulator)
+from torchgraft_sim import npu
+
+from . import _C, utils, version
+from ._ops import npu_dtype_cast, npu_format_cast, npu_pad
+
+__all__ = ["_C", "npu", "npu_dtype_cast", "npu_format_cast", "npu_pad", "utils", "version"]
+__version__ = version.__version__
+is_stand_in = True
+
+npu.publish_as(f"{__name__}.npu")

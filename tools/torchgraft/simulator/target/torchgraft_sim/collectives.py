@@ -1,0 +1,28 @@
+"""The device's collective library: gloo on loopback, under the profile's name."""
+
+from datetime import timedelta
+from typing import Any
+
+import torch.distributed as dist
+
+from . import settings
+from .limits import limit
+from .native import library
+
+
+def _process_group(store: Any, rank: int, size: int, timeout: timedelta) -> Any:
+    if not dist.is_gloo_available():
+        raise limit("collectives run over gloo, which this build of torch lacks")
+    options = dist.ProcessGroupGloo._Options()
+    options._devices = [dist.ProcessGroupGloo.create_device(hostname="127.0.0.1")]
+    options._timeout = timeout
+    return dist.ProcessGroupGloo(store, rank, size, options)
+
+
+def register() -> None:
+    if not dist.is_available():
+        return
+    name = settings.collective_library()
+    library.sim_register_collectives()
+    dist.Backend.register_backend(name, _process_group, devices=[settings.DEVICE_TYPE])
+    setattr(dist, f"is_{name}_available", dist.is_gloo_available)

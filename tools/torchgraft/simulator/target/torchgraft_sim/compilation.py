@@ -1,0 +1,67 @@
+"""`torch.compile` on the device. Inductor's C++ kernels can read its memory as it is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from . import npu
+from .import_hooks import after_import
+from .settings import DEVICE_TYPE
+
+
+def _register_with_dynamo(interfaces: Any) -> None:
+    class Interface(interfaces.DeviceInterface):
+        device = npu.device
+        Event = npu.Event
+        Stream = npu.Stream
+
+        class Worker:
+            set_device = staticmethod(npu.set_device)
+            current_device = staticmethod(npu.current_device)
+            get_device_properties = staticmethod(npu.get_device_properties)
+
+        exchange_device = maybe_exchange_device = staticmethod(npu._exchange_device)
+        get_raw_stream = staticmethod(lambda index: 0)
+        get_compute_capability = staticmethod(lambda device=None: "")
+
+    shared = (
+        "current_device set_device device_count is_available stream current_stream set_stream "
+        "_set_stream_by_id synchronize get_device_properties is_bf16_supported memory_allocated"
+    )
+    for name in shared.split():
+        setattr(Interface, name, staticmethod(getattr(npu, name)))
+    for name in (DEVICE_TYPE, *(f"{DEVICE_TYPE}:{index}" for index in range(npu.device_count()))):
+        interfaces.register_interface_for_device(name, Interface)
+
+
+def _register_with_inductor(graph: Any) -> None:
+    from torch._inductor.codegen import common
+    from torch._inductor.codegen.cpp import CppScheduling
+    from torch._inductor.codegen.wrapper import PythonWrapperCodegen
+
+    common.register_backend_for_device(DEVICE_TYPE, CppScheduling, PythonWrapperCodegen)
+    common.register_device_op_overrides(DEVICE_TYPE, common.get_device_op_overrides("cpu"))
+
+
+def _allow_flex_attention(module: Any) -> None:
+    validate = module._validate_device
+
+    def validate_other_devices(query: torch.Tensor, *others: torch.Tensor) -> None:
+        if query.device.type != DEVICE_TYPE:
+            validate(query, *others)
+
+    module._validate_device = validate_other_devices
+
+
+def npugraphs(graph: torch.fx.GraphModule, inputs: list[Any], **options: Any) -> Callable[..., Any]:
+    """Traces forward and backward as the real backend does, and runs them without capture."""
+    return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)  # type: ignore[no-any-return]
+
+
+def register() -> None:
+    after_import("torch._dynamo.device_interface", _register_with_dynamo)
+    after_import("torch._inductor.graph", _register_with_inductor)
+    after_import("torch.nn.attention.flex_attention", _allow_flex_attention)

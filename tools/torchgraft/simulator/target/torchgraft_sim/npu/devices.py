@@ -1,0 +1,148 @@
+"""Which devices there are, and which is current."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple, Union
+
+import torch
+
+from .. import settings
+from ..native import library
+
+__all__ = [
+    "_exchange_device",
+    "_is_in_bad_fork",
+    "_lazy_call",
+    "_lazy_init",
+    "_maybe_exchange_device",
+    "can_device_access_peer",
+    "current_device",
+    "device",
+    "device_count",
+    "device_of",
+    "get_device_name",
+    "get_device_properties",
+    "init",
+    "is_available",
+    "is_bf16_supported",
+    "is_initialized",
+    "kernel_launches",
+    "set_device",
+    "synchronize",
+]
+
+DeviceLike = Union[torch.device, str, int, None]  # noqa: UP007 (evaluated at run time)
+_COUNT = settings.device_count()
+
+
+class DeviceProperties(NamedTuple):
+    name: str
+    total_memory: int
+    multi_processor_count: int
+
+
+def index_of(device: DeviceLike) -> int:
+    if isinstance(device, str):
+        device = torch.device(device)
+    if isinstance(device, torch.device):
+        if device.type != settings.DEVICE_TYPE:
+            raise ValueError(f"Expected a {settings.DEVICE_TYPE} device, but got: {device}")
+        device = device.index
+    return current_device() if device is None else device
+
+
+def existing_index(device: DeviceLike) -> int:
+    index = index_of(device)
+    if not 0 <= index < _COUNT:
+        raise RuntimeError(f"invalid device ordinal: {index}, and there are {_COUNT} devices")
+    return index
+
+
+def is_available() -> bool:
+    return True
+
+
+def is_initialized() -> bool:
+    return True
+
+
+def init() -> None:
+    """The device is ready as soon as torch is imported."""
+
+
+_lazy_init = init
+
+
+def _lazy_call(call: Callable[[], object], **options: Any) -> None:
+    call()
+
+
+def _is_in_bad_fork() -> bool:
+    return False
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    return True
+
+
+def device_count() -> int:
+    return _COUNT
+
+
+def current_device() -> int:
+    return int(torch._C._accelerator_hooks_get_current_device())
+
+
+def set_device(device: DeviceLike) -> None:
+    _exchange_device(index_of(device))
+
+
+def _exchange_device(index: int) -> int:
+    return -1 if index < 0 else int(torch._C._accelerator_hooks_exchange_device(index))
+
+
+_maybe_exchange_device = _exchange_device
+
+
+def synchronize(device: DeviceLike = None) -> None:
+    existing_index(device)
+
+
+def can_device_access_peer(device: DeviceLike, peer_device: DeviceLike) -> bool:
+    return existing_index(device) != existing_index(peer_device)
+
+
+def get_device_properties(device: DeviceLike = None) -> DeviceProperties:
+    existing_index(device)
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return DeviceProperties(settings.chip(), memory, os.cpu_count() or 1)
+
+
+def get_device_name(device: DeviceLike = None) -> str:
+    return get_device_properties(device).name
+
+
+def kernel_launches() -> int:
+    """How many kernels have run on all devices. Only the simulator has this."""
+    return int(library.sim_kernel_launches())
+
+
+class device:
+    """Makes a device current inside a `with` block. A negative index changes nothing."""
+
+    def __init__(self, device: DeviceLike) -> None:
+        self.idx = index_of(device)
+        self.prev_idx = -1
+
+    def __enter__(self) -> None:
+        self.prev_idx = _exchange_device(self.idx)
+
+    def __exit__(self, *error: object) -> None:
+        _exchange_device(self.prev_idx)
+
+
+class device_of(device):
+    def __init__(self, obj: Any) -> None:
+        super().__init__(obj.device if obj.device.type == settings.DEVICE_TYPE else -1)

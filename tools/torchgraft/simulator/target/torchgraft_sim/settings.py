@@ -1,0 +1,33 @@
+"""What the environment asks of the simulated device."""
+
+import os
+
+DEVICE_TYPE = "npu"
+MAX_DEVICES = 16
+
+
+def _listed(variable: str) -> list[str]:
+    return [item.strip() for item in os.environ.get(variable, "").split(",") if item.strip()]
+
+
+def library_path() -> str:
+    return os.environ["TORCHGRAFT_SIM_LIBRARY"]
+
+
+def device_count() -> int:
+    text = os.environ.get("TORCHGRAFT_SIM_DEVICES", "2").strip()
+    if not text.isdecimal() or not 1 <= int(text) <= MAX_DEVICES:
+        raise ValueError(f"TORCHGRAFT_SIM_DEVICES is {text!r}: it must be 1 to {MAX_DEVICES}")
+    return int(text)
+
+
+def chip() -> str:
+    return os.environ.get("TORCHGRAFT_SIM_CHIP", "Ascend910B1")
+
+
+def collective_library() -> str:
+    return os.environ.get("TORCHGRAFT_SIM_COLLECTIVES", "hccl")
+
+
+def faults() -> list[str]:
+    return _listed("TORCHGRAFT_SIM_FAULTS")

@@ -1,0 +1,1 @@
+"""One model of Python source: syntax, names, tests and edits."""

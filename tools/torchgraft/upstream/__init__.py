@@ -1,0 +1,1 @@
+"""Upstream's tests and the interpreters that run them."""

@@ -1,0 +1,66 @@
+"""Builds target interpreters in the cache."""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from torchgraft.errors import TorchgraftError
+from torchgraft.upstream.conda_source import install_build
+from torchgraft.workspace.cache import cache_folder, cache_key, locked
+
+# What upstream's test files import besides torch.
+_TEST_PACKAGES = ("pytest", "numpy", "scipy", "hypothesis", "psutil", "pyyaml")
+_PIP_ONLY_PACKAGES = ("expecttest", "parameterized")
+_CPU_WHEELS = "https://download.pytorch.org/whl/cpu"
+
+
+def _run(*command: str | Path) -> None:
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        tail = "\n".join((done.stderr or done.stdout).strip().splitlines()[-4:])
+        raise TorchgraftError(
+            f"The target interpreter cannot be built. `{' '.join(map(str, command[1:]))}` said:\n"
+            f"{tail}\nTo use an interpreter that has torch already, pass --python."
+        )
+
+
+def _pip_install(prefix: Path, *arguments: str) -> None:
+    _run(prefix / "bin/python", "-I", "-m", "pip", "install", "--quiet", *arguments)
+
+
+def _cached(name: str, build: Callable[[Path], None]) -> Path:
+    # Built in place, as an environment cannot be moved; the marker says that it is whole.
+    prefix = cache_folder("envs") / f"{name}-{cache_key(_TEST_PACKAGES, _PIP_ONLY_PACKAGES)[:6]}"
+    marker, python = prefix / ".complete", prefix / "bin/python"
+    with locked(prefix):
+        if not (marker.exists() and python.exists()):
+            shutil.rmtree(prefix, ignore_errors=True)
+            build(prefix)
+            marker.touch()
+    return python
+
+
+def conda_python(version: str, build: str) -> Path:
+    def create(prefix: Path) -> None:
+        install_build(version, build, prefix, ("pip", *_TEST_PACKAGES))
+        _pip_install(prefix, *_PIP_ONLY_PACKAGES)
+
+    return _cached(f"conda-{version}-{cache_key(build)[:6]}", create)
+
+
+def wheel_python(version: str) -> Path:
+    """A virtual environment with that version's CPU wheel."""
+
+    def create(prefix: Path) -> None:
+        _run(sys.executable, "-m", "venv", prefix)
+        # On Linux the plain name is a CUDA build of several gigabytes.
+        wheel = f"torch=={version}+cpu" if sys.platform == "linux" else f"torch=={version}"
+        try:
+            _pip_install(prefix, wheel)  # the user's own index or wheel folder may have it
+        except TorchgraftError:
+            _pip_install(prefix, wheel, "--index-url", _CPU_WHEELS)
+        _pip_install(prefix, *_TEST_PACKAGES, *_PIP_ONLY_PACKAGES)
+
+    return _cached(f"wheel-{version}-py{sys.version_info.minor}", create)

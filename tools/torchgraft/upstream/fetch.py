@@ -1,0 +1,144 @@
+"""Fetches a release's tests into a workspace."""
+
+import re
+import tempfile
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+
+from torchgraft.errors import TorchgraftError
+from torchgraft.upstream import conda_source, git_source
+from torchgraft.upstream.conda_source import CONDA_FORGE
+from torchgraft.upstream.interpreters import (
+    named_python,
+    needs_python,
+    release_target,
+    remember_python,
+    tests_version,
+)
+from torchgraft.upstream.lock import Lock, read_lock, write_lock
+from torchgraft.upstream.target import Target, mismatch_warnings
+from torchgraft.upstream.trees import cached_tree, copy_tree, store_tree, tree_hash
+from torchgraft.workspace.atomic import recover_folder, replacing_folder
+from torchgraft.workspace.cache import cache_folder, locked
+from torchgraft.workspace.layout import Release
+from torchgraft.workspace.releases import version_of
+
+
+@dataclass(frozen=True)
+class Fetched:
+    lock: Lock
+    folder: Path
+    changed: bool
+    target: Target
+    warnings: list[str]
+
+
+def _kind(source: str, root: Path) -> str:
+    if source == CONDA_FORGE:
+        return CONDA_FORGE
+    path = root / Path(source).expanduser()
+    if (path / "test").is_dir():
+        return "folder"
+    if re.match(r"\w[\w+.-]*://|[\w.-]+@[\w.-]+:", source) or (path / "objects").is_dir():
+        return "git"
+    raise TorchgraftError(
+        f"{source}: a source is a git URL, `{CONDA_FORGE}`, or a folder that holds test/."
+    )
+
+
+def _download(release: Release, source: str, pinned: Lock | None) -> Lock:
+    """Puts the tests into the cache."""
+    root = release.workspace.root
+    kind = _kind(source, root)
+    lock = Lock(release.name, kind, git_source.without_credentials(source), tree="")
+    local = root / Path(source).expanduser()
+    with tempfile.TemporaryDirectory(dir=cache_folder("downloads")) as scratch:
+        folder = Path(scratch)
+        if kind == "folder":
+            folder = local
+        elif kind == CONDA_FORGE:
+            build = pinned.build if pinned else release.config.build
+            build = build or conda_source.build_with_tests(release.name)
+            folder = conda_source.folder_with_tests(release.name, build, folder)
+            lock = replace(lock, build=build)
+        else:
+            url = local.resolve().as_uri() if local.is_dir() else source
+            ref, commit = git_source.check_out(url, release.name, pinned and pinned.commit, folder)
+            lock = replace(lock, ref=ref, commit=commit)
+            if not (folder / "test").is_dir():
+                raise TorchgraftError(f"{lock.source}: {release.name} has no test/ folder.")
+        lock = replace(lock, tree=store_tree(folder))
+    if pinned and pinned.tree != lock.tree:
+        raise TorchgraftError(
+            f"{release.lock}: {lock.source} no longer holds the locked tests. "
+            f"To take the new ones: torchgraft fetch {release.name} --update"
+        )
+    return pinned or lock
+
+
+def _install(release: Release, tree: Path, known: set[str], present: str | None) -> list[str]:
+    warnings = []
+    with replacing_folder(release.upstream) as draft:
+        copy_tree(tree, draft)
+        if present and present not in known and not cached_tree(present):
+            names = (Path(f"{release.upstream}.changed-{number}") for number in count(1))
+            kept = release.upstream.rename(next(name for name in names if not name.exists()))
+            warnings.append(f"{release.upstream} had been changed. That copy is now {kept}.")
+    return warnings
+
+
+def _fetch_tests(release: Release, source: str, update: bool) -> tuple[Lock, bool, list[str]]:
+    recover_folder(release.upstream)
+    present = tree_hash(release.upstream) if (release.upstream / "test").is_dir() else None
+    if present and (release.workspace.root / source).resolve() == release.upstream.resolve():
+        return Lock(release.name, "folder", source, present), False, []  # its own source
+
+    old = read_lock(release.lock)
+    same_source = old is not None and (
+        old.source == git_source.without_credentials(source)
+        and release.config.build in (None, old.build)
+    )
+    lock = old if same_source and not update else None
+    if not lock or (lock.tree != present and not cached_tree(lock.tree)):
+        lock = _download(release, source, lock)
+    warnings = []
+    if lock.tree != present:
+        tree = cache_folder("trees") / lock.tree
+        warnings = _install(release, tree, {old.tree} if old else set(), present)
+    if lock != old:
+        write_lock(release.lock, lock)
+    return lock, lock.tree != present, warnings
+
+
+def fetch_release(
+    release: Release,
+    *,
+    source: str | None = None,
+    python: str | Path | None = None,
+    update: bool = False,
+) -> Fetched:
+    """Makes the upstream folder match the lock, and sees to the target interpreter.
+
+    Without a lock, with another source or with `update`, it asks the source and writes the lock.
+    A relative `source` is taken from the workspace's root.
+    """
+    with locked(release.upstream):
+        old = read_lock(release.lock)
+        source = source or release.config.source or (old and old.source) or git_source.UPSTREAM_URL
+        has_python = python or release.config.python_from or named_python(release)
+        unversioned = not (has_python or version_of(release.name))
+        if unversioned and _kind(source, release.workspace.root) == "git":
+            raise needs_python(release)
+        lock, changed, warnings = _fetch_tests(release, source, update)
+    target = release_target(release, python)
+    if python:
+        remember_python(release, target.python)
+    warnings += mismatch_warnings(tests_version(release), target)
+    commits_differ = lock.commit and target.torch_commit not in (None, lock.commit)
+    if commits_differ and not version_of(release.name):
+        warnings.append(
+            f"THE TESTS ARE OF COMMIT {lock.commit}, BUT TORCH WAS BUILT FROM "
+            f"{target.torch_commit}. To match it: torchgraft fetch {target.torch_commit}"
+        )
+    return Fetched(lock, release.upstream, changed, target, warnings)

@@ -1,0 +1,63 @@
+"""Upstream's tests from a git repository, sparse and shallow."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from torchgraft.errors import TorchgraftError, did_you_mean
+from torchgraft.patching.git import git_in
+
+UPSTREAM_URL = "https://github.com/pytorch/pytorch.git"
+
+
+def without_credentials(text: str) -> str:
+    """Locks are committed and messages are logged, so neither may hold a token."""
+    return re.sub(r"(https?://)[^/@\s]+@", r"\1", text)
+
+
+def is_commit(release: str) -> bool:
+    return re.fullmatch(r"[0-9a-fA-F]{7,64}", release) is not None
+
+
+def _run(folder: Path, url: str, *arguments: str) -> str:
+    git: Any = git_in(folder, user_config=True)
+    status, output, errors = git.execute(
+        ["git", "-c", "core.autocrlf=false", "-c", "core.eol=lf", *arguments],
+        with_extended_output=True,
+        with_exceptions=False,
+    )
+    if status:
+        cause = " ".join(errors.split()) or f"git ended with status {status}"
+        raise TorchgraftError(without_credentials(f"{url}: cannot be fetched: {cause}"))
+    return str(output)
+
+
+def _resolve(folder: Path, url: str, release: str) -> str:
+    """The full ref, or the commit, that a release name stands for."""
+    listing = _run(folder, url, "ls-remote", "--heads", "--tags", "origin")
+    refs = {line.split("\t")[1]: line.split("\t")[0] for line in listing.splitlines()}
+    for ref in (f"tags/v{release}", f"tags/{release}", f"heads/{release}", f"heads/v{release}"):
+        if f"refs/{ref}" in refs:
+            return f"refs/{ref}"
+    if is_commit(release):
+        if len(release) in (40, 64):
+            return release.lower()
+        tips = {commit for commit in refs.values() if commit.startswith(release.lower())}
+        if len(tips) == 1:
+            return tips.pop()
+        hint = " A server gives out a commit by its full hash only."
+    else:
+        names = [ref.split("/", 2)[2] for ref in refs if not ref.endswith("^{}")]
+        hint = did_you_mean(release, names) or f" It has, among others: {', '.join(names[-8:])}."
+    raise TorchgraftError(f"{without_credentials(url)} has no branch or tag {release!r}.{hint}")
+
+
+def check_out(url: str, release: str, commit: str | None, folder: Path) -> tuple[str, str]:
+    """Fills `folder` with `test/` at `commit`, or at the release's tip. Returns ref and commit."""
+    _run(folder, url, "init", "--quiet")
+    _run(folder, url, "remote", "add", "--", "origin", url)
+    _run(folder, url, "sparse-checkout", "set", "--no-cone", "/test/", "/version.txt")
+    wanted = commit or _resolve(folder, url, release)
+    _run(folder, url, "fetch", "--quiet", "--depth=1", "--filter=blob:none", "origin", wanted)
+    _run(folder, url, "checkout", "--quiet", "--detach", "FETCH_HEAD")
+    return wanted, _run(folder, url, "rev-parse", "HEAD")

@@ -1,0 +1,67 @@
+"""Chooses a release's target interpreter."""
+
+from pathlib import Path
+
+from torchgraft.errors import TorchgraftError
+from torchgraft.upstream import environments
+from torchgraft.upstream.conda_source import CONDA_FORGE, build_with_tests
+from torchgraft.upstream.lock import read_lock
+from torchgraft.upstream.target import Target, find_python, inspect_target
+from torchgraft.workspace.atomic import write_file
+from torchgraft.workspace.layout import Release
+from torchgraft.workspace.releases import Version, spelled, version_in_folder, version_of
+
+
+def tests_version(release: Release) -> Version | None:
+    """The version of torch that the release's tests were written for, if it is known."""
+    named, found = version_of(release.name), version_in_folder(release.upstream)
+    # A branch's name lacks the patch level, which its version.txt has.
+    return found if found and (not named or found[: len(named)] == named) else named
+
+
+def _remembered(release: Release) -> Path:
+    # Not in the lock, which is shared between machines.
+    return release.build / ".python"
+
+
+def remember_python(release: Release, python: Path) -> None:
+    write_file(_remembered(release), str(python))
+
+
+def named_python(release: Release) -> Path | None:
+    """The interpreter that the user chose: at `fetch`, or in the config."""
+    if release.config.python:
+        return find_python(release.config.python, release.workspace.root)
+    if _remembered(release).is_file():
+        return find_python(_remembered(release).read_text(encoding="utf-8"))
+    return None
+
+
+def needs_python(release: Release) -> TorchgraftError:
+    return TorchgraftError(
+        f"No torch wheel is known to match {release.name}. Pass --python with an interpreter "
+        "that has the matching torch, or set `python` for the release in torchgraft.toml."
+    )
+
+
+def _built_python(release: Release) -> Path:
+    lock = read_lock(release.lock)
+    if lock and lock.build:
+        return environments.conda_python(release.name, lock.build)
+    if not lock and release.config.source == CONDA_FORGE:
+        build = release.config.build or build_with_tests(release.name)
+        return environments.conda_python(release.name, build)
+    version = tests_version(release)
+    # The version.txt of `main` names a release that does not exist yet.
+    if not version or (lock and lock.kind == "git" and not version_of(release.name)):
+        raise needs_python(release)
+    return environments.wheel_python(spelled((*version, 0)[:3]))
+
+
+def release_target(release: Release, python: str | Path | None = None) -> Target:
+    """`python` if given, else the one that the user chose before, else one built for it."""
+    chosen = find_python(python) if python else named_python(release)
+    if not chosen and release.config.python_from:
+        release = release.workspace.release(release.config.python_from)
+        chosen = named_python(release)
+    return inspect_target(chosen or _built_python(release))

@@ -1,0 +1,43 @@
+"""The lock: where a release's tests came from, and their hash."""
+
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import tomli_w
+
+from torchgraft.workspace.atomic import write_file
+from torchgraft.workspace.tables import read_toml
+
+LOCK_VERSION = 1
+_HASHES = {"tree": r"[0-9a-f]{64}", "commit": r"[0-9a-f]{40}|[0-9a-f]{64}"}
+
+
+@dataclass(frozen=True)
+class Lock:
+    release: str
+    kind: str  # git, conda-forge or folder
+    source: str
+    tree: str
+    ref: str | None = None
+    commit: str | None = None
+    build: str | None = None
+
+
+def read_lock(path: Path) -> Lock | None:
+    if not path.exists():
+        return None
+    table = read_toml(path).check_version("lock", LOCK_VERSION)
+    table.allow("version", *Lock.__dataclass_fields__)
+    for key, shape in _HASHES.items():
+        if (value := table.get(key, str)) and not re.fullmatch(shape, value):
+            raise table.error(f"{key} is no hash. Restore the file, or delete it and fetch again.")
+    required = {key: table.require(key, str) for key in ("release", "kind", "source", "tree")}
+    optional = {key: table.get(key, str) for key in ("ref", "commit", "build")}
+    return Lock(**required, **optional)
+
+
+def write_lock(path: Path, lock: Lock) -> None:
+    values = {key: value for key, value in asdict(lock).items() if value is not None}
+    body = tomli_w.dumps({"version": LOCK_VERSION, **values})
+    write_file(path, f"# Written by `torchgraft fetch`. Commit it.\n{body}")

@@ -1,0 +1,126 @@
+"""The target interpreter: the one that has torch and runs the tests."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torchgraft.errors import TorchgraftError
+from torchgraft.workspace.atomic import write_file
+from torchgraft.workspace.cache import cache_folder, cache_key
+from torchgraft.workspace.releases import OLDEST, Version, spelled, version_of
+
+# Finds packages without importing them, which is quick and works beside a broken backend.
+_LOCATE = """
+import json, sys
+from importlib.util import find_spec
+found = {name: find_spec(name) for name in ("torch", "torch_npu", "pytest")}
+print(json.dumps({"python": sys.version_info[:2], "prefix": sys.prefix,
+                  **{name: spec and spec.origin for name, spec in found.items()}}))
+"""
+_DESCRIBE = """
+import json, torch
+print(json.dumps({"version": str(torch.__version__), "commit": torch.version.git_version,
+                  "cxx11_abi": torch._C._GLIBCXX_USE_CXX11_ABI}))
+"""
+
+
+@dataclass(frozen=True)
+class Target:
+    python: Path
+    prefix: Path
+    torch_folder: Path
+    torch_version: str
+    torch_commit: str | None
+    cxx11_abi: bool
+    has_pytest: bool
+    has_torch_npu: bool
+    build_id: str
+
+    @property
+    def version(self) -> Version:
+        return version_of(self.torch_version) or OLDEST
+
+
+def ask(python: Path, script: str, *arguments: str, env: Mapping[str, str] | None = None) -> Any:
+    """Runs a script in another interpreter, and returns the JSON on its last line of output."""
+    try:
+        # An empty folder: a `torch/` in the current one would shadow the installed package.
+        with tempfile.TemporaryDirectory() as empty:
+            done = subprocess.run(
+                [python, "-c", script, *arguments],
+                env={**os.environ, **(env or {})},
+                cwd=empty,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=600,
+                check=False,
+            )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise TorchgraftError(f"{python}: cannot be run: {error}") from error
+    for line in reversed(done.stdout.splitlines()) if done.returncode == 0 else ():
+        if line.startswith("{"):
+            return json.loads(line)
+    cause = "\n".join(done.stderr.strip().splitlines()[-8:]) or "it gave no answer"
+    raise TorchgraftError(f"{python} does not work as a target interpreter:\n{cause}")
+
+
+def find_python(given: str | Path, base: Path | None = None) -> Path:
+    """An interpreter by path, by the folder of its environment, or by its name on PATH."""
+    path = (base or Path.cwd()) / Path(given).expanduser()
+    if path.is_dir():
+        path = path / "bin/python"
+    # Never resolved: a virtual environment's interpreter is a link to another one.
+    found = shutil.which(path) or shutil.which(given)
+    if not found:
+        raise TorchgraftError(f"{given}: no such Python interpreter. Check --python.")
+    return Path(found).absolute()
+
+
+def inspect_target(python: Path) -> Target:
+    located = ask(python, _LOCATE)
+    if located["python"] < [3, 10]:
+        raise TorchgraftError(f"{python} is Python {spelled(located['python'])}; 3.10 is needed.")
+    if not located["torch"]:
+        raise TorchgraftError(f"{python} has no torch. Install it there, or pass another --python.")
+    folder = Path(located["torch"]).parent
+    stamps = [path.stat() for path in sorted(folder.glob("_C.*")) if path.is_file()]
+    build_id = cache_key(str(folder), [(stamp.st_mtime_ns, stamp.st_size) for stamp in stamps])
+    remembered = cache_folder("targets") / f"{build_id}.json"
+    if not remembered.exists():
+        described = ask(python, _DESCRIBE, env={"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"})
+        write_file(remembered, json.dumps(described))
+    described = json.loads(remembered.read_bytes())
+    target = Target(
+        python=python,
+        prefix=Path(located["prefix"]),
+        torch_folder=folder,
+        torch_version=described["version"],
+        torch_commit=None if described["commit"] == "Unknown" else described["commit"],
+        cxx11_abi=described["cxx11_abi"],
+        has_pytest=bool(located["pytest"]),
+        has_torch_npu=bool(located["torch_npu"]),
+        build_id=build_id,
+    )
+    if target.version < OLDEST:
+        raise TorchgraftError(
+            f"{python} has torch {target.torch_version}; {spelled(OLDEST)} or newer is needed."
+        )
+    return target
+
+
+def mismatch_warnings(tests: Version | None, target: Target) -> list[str]:
+    """Tests import their helpers from the installed torch, so both must be of one release."""
+    if tests is None or target.version[: len(tests)] == tests:
+        return []
+    return [
+        f"THE TESTS ARE OF PYTORCH {spelled(tests)}, BUT {target.python} HAS TORCH "
+        f"{target.torch_version}. Failures may come from that alone."
+    ]

@@ -1,0 +1,1 @@
+"""Config, paths, locking and atomic writes."""

@@ -1,0 +1,59 @@
+"""Makes a new workspace."""
+
+import os
+from pathlib import Path
+
+import tomli_w
+
+from torchgraft.errors import TorchgraftError
+from torchgraft.workspace.atomic import write_file
+from torchgraft.workspace.config import CONFIG_NAME, CONFIG_VERSION, DEFAULT_BACKEND
+from torchgraft.workspace.releases import release_name
+
+DEFAULT_RELEASE = "2.8.0"
+_IGNORED = ("/build/", "/upstream_tests/*/")
+_STARTER = ("test/nn/test_dropout.py", "test/nn/test_lazy_modules.py")
+
+
+def _starter_tests(source: Path | None) -> list[str]:
+    """A small selection, so that the first `sync` ends soon. A folder may lack those files."""
+    if source and not all((source / path).is_file() for path in _STARTER):
+        return ["test"]
+    return list(_STARTER)
+
+
+def init_workspace(
+    folder: Path, release: str = DEFAULT_RELEASE, source: str | None = None
+) -> list[Path]:
+    """Writes the config, a first adapter and the ignore rules, and returns their paths."""
+    config, adapter, ignore = (
+        folder / name for name in (CONFIG_NAME, "adapters/tests.toml", ".gitignore")
+    )
+    if config.exists():
+        raise TorchgraftError(f"{config} exists already. Edit it, or choose another folder.")
+    name = release_name(release)
+    local = Path(source) if source and Path(source).is_dir() else None
+    if local and not local.is_absolute():
+        source = os.path.relpath(local, folder)
+    tests = _starter_tests(local)
+
+    written = [config]
+    if not adapter.exists():
+        table = tomli_w.dumps({"tests": tests})
+        write_file(adapter, f"# What to adapt, and how.\nversion = 1\n\n[[adapt]]\n{table}")
+        written.append(adapter)
+    (folder / "adapters/apis").mkdir(exist_ok=True)
+    rules = ignore.read_bytes() if ignore.exists() else b""
+    if missing := [rule.encode() for rule in _IGNORED if rule.encode() not in rules.split()]:
+        separator = b"\n" if rules and not rules.endswith(b"\n") else b""
+        write_file(ignore, rules + separator + b"\n".join(missing) + b"\n")
+        written.append(ignore)
+    settings = {
+        "version": CONFIG_VERSION,
+        "release": name,
+        "backend": DEFAULT_BACKEND,
+        "releases": {name: {"source": source} if source else {}},
+        "run": {"tests": tests},
+    }
+    write_file(config, tomli_w.dumps(settings))
+    return written

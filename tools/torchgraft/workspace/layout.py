@@ -1,0 +1,99 @@
+"""Where a workspace keeps what."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchgraft.errors import TorchgraftError
+from torchgraft.workspace.config import CONFIG_NAME, Config, ReleaseConfig, read_config
+from torchgraft.workspace.releases import folder_name, release_name
+
+SUITES_FOLDER = "api_suites"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+    config: Config
+
+    @classmethod
+    def find(cls, start: Path | None = None) -> "Workspace | None":
+        """The workspace that holds `start`, by default the current folder."""
+        start = (start or Path.cwd()).absolute()
+        for folder in (start, *start.parents):
+            if (folder / CONFIG_NAME).is_file():
+                return cls(folder, read_config(folder / CONFIG_NAME))
+        return None
+
+    @classmethod
+    def require(cls, start: Path | None = None, instead: str = "") -> "Workspace":
+        if workspace := cls.find(start):
+            return workspace
+        raise TorchgraftError(
+            f"No {CONFIG_NAME} in {start or Path.cwd()} or above it. "
+            f"Make a workspace with `torchgraft init`{instead and ', or pass ' + instead}."
+        )
+
+    @property
+    def adapters(self) -> Path:
+        return self.root / "adapters"
+
+    @property
+    def api_specs(self) -> Path:
+        return self.adapters / "apis"
+
+    @property
+    def profiles(self) -> Path:
+        return self.root / "backends"
+
+    def release(self, name: str | None = None) -> "Release":
+        name = name or self.config.release
+        if not name:
+            raise TorchgraftError(f"{self.root / CONFIG_NAME} names no release. Pass --release.")
+        return Release(self, release_name(name))
+
+
+@dataclass(frozen=True)
+class Release:
+    """One release's settings and folders in a workspace."""
+
+    workspace: Workspace
+    name: str
+
+    def _under(self, folder: str, suffix: str = "") -> Path:
+        return self.workspace.root / folder / (folder_name(self.name) + suffix)
+
+    @property
+    def config(self) -> ReleaseConfig:
+        return self.workspace.config.releases.get(self.name, ReleaseConfig())
+
+    @property
+    def upstream(self) -> Path:
+        return self._under("upstream_tests")
+
+    @property
+    def lock(self) -> Path:
+        return self._under("upstream_tests", ".lock")
+
+    @property
+    def patches(self) -> Path:
+        return self._under("patches")
+
+    @property
+    def expectations(self) -> Path:
+        return self._under("expectations", ".toml")
+
+    @property
+    def build(self) -> Path:
+        """The adapted tree, with the generated suites and the results beside `test/`."""
+        return self._under("build")
+
+    @property
+    def suites(self) -> Path:
+        return self.build / SUITES_FOLDER
+
+    def fetched(self) -> Path:
+        if not (self.upstream / "test").is_dir():
+            raise TorchgraftError(
+                f"{self.upstream}: {self.name} is not fetched. Try: torchgraft fetch {self.name}"
+            )
+        return self.upstream
