@@ -136,6 +136,7 @@ def check(entry: Any, refusals: dict[tuple[str, str], bool]) -> Iterator[bool]:
 
 def main(names: list[str]) -> int:
     warnings.simplefilter("ignore")
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     counts: Counter[str] = Counter()
     refusals: dict[tuple[str, str], bool] = {}
     for entry in op_db:

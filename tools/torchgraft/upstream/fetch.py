@@ -2,9 +2,10 @@
 
 import re
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.upstream import conda_source, git_source
@@ -18,6 +19,7 @@ from torchgraft.upstream.interpreters import (
 )
 from torchgraft.upstream.lock import Lock, read_lock, write_lock
 from torchgraft.upstream.target import Target, mismatch_warnings
+from torchgraft.upstream.torch_files import supply_torch_files
 from torchgraft.upstream.trees import cached_tree, copy_tree, store_tree, tree_hash
 from torchgraft.workspace.atomic import recover_folder, replacing_folder
 from torchgraft.workspace.cache import cache_folder, locked
@@ -32,6 +34,16 @@ class Fetched:
     changed: bool
     target: Target
     warnings: list[str]
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            **asdict(self.lock),
+            "folder": self.folder,
+            "changed": self.changed,
+            "python": self.target.python,
+            "torch": self.target.torch_version,
+            "warnings": self.warnings,
+        }
 
 
 def _kind(source: str, root: Path) -> str:
@@ -134,6 +146,7 @@ def fetch_release(
     target = release_target(release, python)
     if python:
         remember_python(release, target.python)
+    supply_torch_files(release, target)
     warnings += mismatch_warnings(tests_version(release), target)
     commits_differ = lock.commit and target.torch_commit not in (None, lock.commit)
     if commits_differ and not version_of(release.name):

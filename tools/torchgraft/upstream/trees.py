@@ -3,27 +3,11 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 
 from torchgraft.workspace.atomic import replacing_folder
 from torchgraft.workspace.cache import cache_folder, locked
-
-_LITTER = ("__pycache__", ".pytest_cache", ".git")
-
-
-def tree_files(root: Path, folder: str = "") -> Iterator[str]:
-    """Files and links under `root / folder`, as paths relative to `root`."""
-    with os.scandir(root / folder) as entries:
-        listed = sorted(entries, key=lambda entry: entry.name)
-    for entry in listed:
-        path = f"{folder}/{entry.name}" if folder else entry.name
-        if entry.name in _LITTER:
-            continue
-        if entry.is_dir(follow_symlinks=False):
-            yield from tree_files(root, path)
-        else:
-            yield path
+from torchgraft.workspace.files import LITTER, tree_files
 
 
 def tree_hash(root: Path) -> str:
@@ -38,7 +22,7 @@ def tree_hash(root: Path) -> str:
 
 def copy_tree(source: Path, target: Path) -> None:
     """Copies what an upstream folder is made of: `test/` and the note of its version."""
-    litter = shutil.ignore_patterns(*_LITTER)
+    litter = shutil.ignore_patterns(*LITTER)
     shutil.copytree(source / "test", target / "test", symlinks=True, ignore=litter)
     for name in ("version.txt", "torch/version.py"):
         if (source / name).is_file():

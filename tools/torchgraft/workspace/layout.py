@@ -79,6 +79,15 @@ class Release:
         return self._under("patches")
 
     @property
+    def edits(self) -> Path:
+        return self._under("adapters/edits")
+
+    @property
+    def decisions(self) -> Path:
+        """What `adapt --verify` took back."""
+        return self._under("adapters/verified", ".toml")
+
+    @property
     def expectations(self) -> Path:
         return self._under("expectations", ".toml")
 

@@ -118,6 +118,11 @@ at::Tensor Aliases::to_host(const at::Tensor& tensor, bool written) {
     host = tensor.is_nested() ? nested_like(tensor, std::move(storage))
                               : dense_like(tensor, std::move(storage));
   }
+  // Some kernels save what their backward needs only if an input asks for a gradient.
+  if (tensor.requires_grad() &&
+      c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality)) {
+    host.unsafeGetTensorImpl()->set_requires_grad(true);
+  }
   return tensors_.add(tensor, std::move(host), written).host;
 }
 

@@ -1,0 +1,39 @@
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from torchgraft.cli.options import Format, FormatOption, Patches, Release, TreeOut, Upstream
+from torchgraft.cli.output import counted, finish, shown
+
+if TYPE_CHECKING:
+    from torchgraft.patching.apply import ApplyResult
+
+
+def apply_lines(result: "ApplyResult") -> Iterator[str]:
+    for patch in result.patches:
+        yield from (f"warning: {patch.patch}: {warning}" for warning in patch.warnings)
+    failed = [patch for patch in result.patches if patch.error]
+    yield from (f"FAILED: {patch.patch}: {patch.error.removesuffix('.')}" for patch in failed)
+    if any("does not fit" in patch.error for patch in failed):
+        yield "Were they made for another release? `torchgraft upgrade` carries them over."
+    for path in result.kept_edits:
+        yield f"kept your edit of {path}. To put it into the patch: torchgraft refresh {path}"
+    done = len(result.patches) - len(failed)
+    yield f"applied {done:,} of {counted(len(result.patches), 'patch')} in {shown(result.tree)}"
+
+
+def apply(
+    upstream: Upstream = None,
+    patches: Patches = None,
+    out: TreeOut = None,
+    strict: Annotated[bool, Option("--strict", help="Refuse repairs, offsets and fuzz.")] = False,
+    release: Release = None,
+    form: FormatOption = Format.TEXT,
+) -> None:
+    """Write the adapted tree: upstream's tests with the patches applied."""
+    from torchgraft.workflows.applying import apply_places
+    from torchgraft.workflows.places import find_places
+
+    result = apply_places(find_places(release, upstream, patches, out), strict=strict)
+    finish(form, result.as_json(), apply_lines(result), result.ok)

@@ -1,0 +1,23 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from torchgraft.cli.options import Format, FormatOption
+from torchgraft.cli.output import finish, shown
+
+
+def init(
+    folder: Annotated[Path, Argument(metavar="[DIR]")] = Path(),
+    release: Annotated[str, Option(metavar="NAME", help="The first release.")] = "2.8.0",
+    source: Annotated[
+        str | None, Option(metavar="URL|conda-forge|DIR", help="By default, upstream's repository.")
+    ] = None,
+    form: FormatOption = Format.TEXT,
+) -> None:
+    """Make a workspace."""
+    from torchgraft.workspace.init import init_workspace
+
+    written = init_workspace(folder, release, source)
+    lines = [*(f"wrote {shown(path)}" for path in written), "Next: torchgraft sync"]
+    finish(form, {"workspace": folder.absolute(), "files": written}, lines)

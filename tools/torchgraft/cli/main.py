@@ -1,0 +1,78 @@
+"""The `torchgraft` command. Verbs import their work late, so that it starts at once."""
+
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from torchgraft import __version__
+from torchgraft.cli import adapt, api, apply, execute, fetch, init, report, run, sync
+from torchgraft.errors import TorchgraftError
+
+app = typer.Typer(
+    help="Adapts PyTorch's own tests to a new accelerator, and runs them with or without one.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for verb in (init.init, sync.sync, fetch.fetch, adapt.adapt, apply.apply, run.run, report.report):
+    app.command()(verb)
+app.command("exec", context_settings={"ignore_unknown_options": True})(execute.execute)
+app.add_typer(api.app, name="api")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"torchgraft {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Show tracebacks.")] = False,
+) -> None:
+    pass
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, TorchgraftError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename2 or error.filename or 'cannot go on'}: {error.strerror}."
+    return f"unexpected {type(error).__name__}: {error}. `torchgraft --debug ...` shows where."
+
+
+def _wants_json(arguments: list[str]) -> bool:
+    return "--format=json" in arguments or ("--format", "json") in zip(arguments, arguments[1:], strict=False)
+
+
+def main() -> None:
+    """The one place where errors become messages and exit statuses."""
+    arguments = sys.argv[1:]
+    own = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    debug = "--debug" in own
+    arguments = [word for word in own if word != "--debug"] + arguments[len(own) :]
+    # A job that is cancelled cleans up as after Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(arguments, prog_name="torchgraft")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except Exception as error:
+        if debug:
+            raise
+        from torchgraft.cli.output import print_json, printable
+
+        print(f"torchgraft: {printable(_explained(error))}", file=sys.stderr)
+        if _wants_json(own):
+            print_json({"error": _explained(error)})
+        sys.exit(2)

@@ -1,0 +1,49 @@
+"""Flags that several verbs share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+FormatOption = Annotated[Format, Option("--format", help="json prints one object on stdout.")]
+Release = Annotated[
+    str | None, Option("--release", metavar="NAME", help="The release; by default, the config's.")
+]
+Selectors = Annotated[
+    list[str] | None,
+    Argument(metavar="[SELECTOR]...", help="A file, a folder, a glob, or path::Class::test."),
+]
+Upstream = Annotated[
+    Path | None, Option("--upstream", metavar="DIR", help="A folder that holds upstream's test/.")
+]
+Patches = Annotated[Path | None, Option("--patches", metavar="DIR", help="The folder of patches.")]
+TreeOut = Annotated[Path | None, Option("--out", metavar="DIR", help="The adapted tree's folder.")]
+Python = Annotated[
+    str | None, Option("--python", metavar="PY", help="The interpreter that has torch.")
+]
+Backend = Annotated[
+    str | None,
+    Option("--backend", metavar="NAME", help="sim, npu, cuda, xpu, mps, cpu, or your own profile."),
+]
+Jobs = Annotated[
+    int | None,
+    Option("-j", "--jobs", min=1, metavar="N", help="Workers; by default one per core or device."),
+]
+Timeout = Annotated[
+    float | None, Option("--timeout", min=0.001, metavar="S", help="Seconds that a test may take.")
+]
+Faults = Annotated[
+    list[str] | None,
+    Option("--fault", metavar="OP=KIND", help="Spoil an op of the simulator, as in add=values."),
+]
+Chip = Annotated[str | None, Option("--chip", metavar="NAME", help="The simulated chip's name.")]
+Devices = Annotated[
+    int | None, Option("--devices", min=1, max=16, metavar="N", help="Simulated devices [2].")
+]

@@ -1,0 +1,61 @@
+"""A patch, as read."""
+
+from dataclasses import dataclass, field, replace
+
+CONTEXT, REMOVED, ADDED = b" ", b"-", b"+"
+
+
+class PatchError(Exception):
+    """One patch cannot be read or applied. The rest of its set goes on."""
+
+
+def split_lines(data: bytes) -> list[bytes]:
+    """Lines with their ends. As for git, only a line feed ends a line."""
+    *whole, last = data.split(b"\n")
+    return [line + b"\n" for line in whole] + ([last] if last else [])
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    mark: bytes
+    text: bytes  # with its line end, if it has one
+    number: int  # in the patch file
+
+
+@dataclass(frozen=True)
+class Hunk:
+    old_start: int  # the index of its first line in the old file, from 0
+    new_start: int
+    lines: list[Line]
+
+    def side(self, without: bytes) -> list[bytes]:
+        return [line.text for line in self.lines if line.mark != without]
+
+    def reversed(self) -> "Hunk":
+        opposite = {ADDED: REMOVED, REMOVED: ADDED, CONTEXT: CONTEXT}
+        lines = [replace(line, mark=opposite[line.mark]) for line in self.lines]
+        return Hunk(self.new_start, self.old_start, lines)
+
+
+@dataclass
+class FileDiff:
+    """`old` is None for a new file, and `new` for a deleted one."""
+
+    old: str | None
+    new: str | None
+    hunks: list[Hunk] = field(default_factory=list)
+    renames: bool = False
+    copies: bool = False
+    executable: bool | None = None  # None if the mode stays
+    old_blob: str = ""  # how the `index` line names the old content
+
+    @property
+    def path(self) -> str:
+        return self.new or self.old or ""
+
+
+@dataclass(frozen=True)
+class Patch:
+    files: list[FileDiff]
+    preamble: bytes  # the words above the first diff
+    repairs: list[str]

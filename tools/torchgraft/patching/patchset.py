@@ -1,0 +1,172 @@
+"""Applies a folder of patches to an upstream folder, in memory."""
+
+import hashlib
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from torchgraft.errors import TorchgraftError, did_you_mean
+from torchgraft.patching.header import origin_of
+from torchgraft.patching.hunks import apply_hunks
+from torchgraft.patching.model import FileDiff, Patch, PatchError
+from torchgraft.patching.reader import parse_patch, patch_bytes
+
+PATCH_SUFFIXES = (".patch", ".diff")
+
+
+def patch_files(folder: Path) -> list[Path]:
+    """In the order in which they apply. `folder` may be a single patch."""
+    if folder.is_file():
+        return [folder]
+    found = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        visible = (name for name in names if not name.startswith("."))
+        found += [Path(parent, name) for name in visible if name.lower().endswith(PATCH_SUFFIXES)]
+    return sorted(found, key=str)
+
+
+def patch_name(path: Path, folder: Path) -> str:
+    return path.name if path == folder else path.relative_to(folder).as_posix()
+
+
+def check_upstream(folder: Path) -> Path:
+    if not (folder / "test").is_dir():
+        hint = f" Did you mean {folder.absolute().parent}?" if folder.name == "test" else ""
+        raise TorchgraftError(f"{folder}: an upstream folder must hold test/.{hint}")
+    return folder
+
+
+def read_inside(root: Path, path: str) -> bytes | None:
+    """None if there is no such file. A link that leads out of `root` is refused."""
+    file = root / path
+    try:
+        if not file.resolve().is_relative_to(root.resolve()):
+            raise PatchError(f"{path} leaves the tree through a link")
+        return file.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, RuntimeError) as error:
+        raise PatchError(f"{path} cannot be read: {getattr(error, 'strerror', error)}") from error
+
+
+@dataclass(frozen=True)
+class Change:
+    """What one patch does to one file. Content is None where the file is not there."""
+
+    path: str
+    source: str  # differs from `path` for a rename or a copy
+    before: bytes | None
+    after: bytes | None
+    executable: bool | None = None
+    renames: bool = False
+
+
+@dataclass(frozen=True)
+class Applied:
+    patch: str  # its path under the patches folder
+    paths: list[str]
+    changes: list[Change] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    error: str = ""
+
+
+def _blob_hash(content: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
+
+
+def _guessed_target(name: str) -> str:
+    stem = name.rpartition(".")[0]
+    return stem if "." in stem.rpartition("/")[2] else f"{stem}.py"
+
+
+class PatchedTree:
+    """The upstream folder with patches laid over it. Nothing on disk changes."""
+
+    def __init__(self, upstream: Path, *, strict: bool = False) -> None:
+        self.upstream, self._strict = upstream, strict
+        self.files: dict[str, bytes | None] = {}
+        self.executable: dict[str, bool] = {}
+
+    def read(self, path: str) -> bytes | None:
+        return self.files[path] if path in self.files else read_inside(self.upstream, path)
+
+    def _missing(self, path: str) -> PatchError:
+        folder = self.upstream / path.rpartition("/")[0]
+        near = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208
+        hint = did_you_mean(path.rpartition("/")[2], near)
+        if path.startswith("torch/") and not near:
+            hint = " Copy it there from the installed torch; in a workspace, `fetch` does that."
+        return PatchError(f"{path} is not in {self.upstream}.{hint}".removesuffix("."))
+
+    def _change(self, diff: FileDiff, staged: dict[str, bytes | None], notes: list[str]) -> Change:
+        def current(path: str) -> bytes | None:
+            return staged[path] if path in staged else self.read(path)
+
+        path, source = diff.path, diff.old or diff.path
+        if not (diff.renames or diff.copies) and source != path:  # as in x.py.orig and x.py
+            path = source = path if current(path) is not None else source
+        before = current(source)
+        if before is None and diff.old:
+            raise self._missing(source)
+        if (not diff.old or source != path) and current(path):
+            raise PatchError(f"it makes {path}, which exists already")
+        if (self.upstream / path).is_symlink() or (self.upstream / path).is_dir():
+            raise PatchError(f"{path} is a link or a folder")
+        if before is None and any((self.upstream / above).is_file() for above in Path(path).parents):
+            raise PatchError(f"{path} would lie under a file")
+        patched = apply_hunks(before or b"", diff.hunks)
+        notes += patched.warnings
+        if before and diff.old_blob.strip("0") and not _blob_hash(before).startswith(diff.old_blob):
+            notes.append(f"its index line names another version of {source}")
+        if not diff.new and patched.content:
+            raise PatchError(f"it deletes {path}, which holds more than the patch removes")
+        after = patched.content if diff.new else None
+        return Change(path, source, before, after, diff.executable, diff.renames)
+
+    def apply_patch(self, name: str, patch: Patch) -> Applied:
+        """Whole, or not at all."""
+        paths = list(dict.fromkeys(diff.path for diff in patch.files))
+        staged: dict[str, bytes | None] = {}
+        changes, warnings = [], list(patch.repairs)
+        try:
+            for diff in patch.files:
+                changes.append(change := self._change(diff, staged, warnings))
+                if change.renames:
+                    staged[change.source] = None
+                staged[change.path] = change.after
+            # git itself takes no notice of the index line.
+            if self._strict and (repairs := [text for text in warnings if "index line" not in text]):
+                raise PatchError(f"--strict refuses it: {'; '.join(repairs)}")
+        except PatchError as error:
+            which = f"{diff.path}: " if len(paths) > 1 and "hunk" in str(error) else ""
+            return Applied(name, paths, warnings=warnings, error=f"{which}{error}")
+        self.files |= staged
+        self.executable |= {c.path: c.executable for c in changes if c.executable is not None}
+        return Applied(name, list(dict.fromkeys(c.path for c in changes)), changes, warnings)
+
+    def apply_file(self, path: Path, folder: Path) -> Applied:
+        name = patch_name(path, folder)
+        try:
+            data = patch_bytes(path)
+            origin_of(data, path)  # refuses a format that is too new
+            return self.apply_patch(name, parse_patch(data))
+        except PatchError as error:
+            return Applied(name, [_guessed_target(name)], error=str(error))
+
+    def apply_folder(self, folder: Path) -> list[Applied]:
+        return [self.apply_file(path, folder) for path in patch_files(folder)]
+
+
+def patch_targets(folder: Path) -> dict[str, list[Path]]:
+    """The patches that touch each file, by what their headers say."""
+    targets: dict[str, list[Path]] = {}
+    for path in patch_files(folder):
+        try:
+            diffs = parse_patch(patch_bytes(path)).files
+            names = [name for diff in diffs for name in (diff.old, diff.new) if name]
+        except PatchError:
+            names = [_guessed_target(patch_name(path, folder))]
+        for name in dict.fromkeys(names):
+            targets.setdefault(name, []).append(path)
+    return targets

@@ -1,0 +1,47 @@
+"""Groups failures by their cause."""
+
+import re
+import shlex
+from dataclasses import dataclass
+
+from torchgraft.report.results import FAILURES, Result, Run
+
+# What differs between two failures of one cause: addresses, temporary files and figures.
+_PARTICULARS = re.compile(r"0x[0-9a-f]+|/tmp/\S+|(?<![\w.])-?\d+(?:\.\d+)?(?:e[+-]?\d+)?")
+
+
+@dataclass(frozen=True)
+class Cause:
+    category: str
+    summary: str
+    simulator_limit: bool
+    tests: list[Result]
+    command: str
+
+
+def first_line(text: str) -> str:
+    return text.strip().partition("\n")[0][:200]
+
+
+def command_for(run: Run, test_id: str) -> str:
+    return shlex.join([*(run.setting.command or ("torchgraft", "run")), test_id])
+
+
+def causes(run: Run) -> list[Cause]:
+    """The commonest first, and the simulator's limits last."""
+    groups: dict[tuple[bool, str, str], list[Result]] = {}
+    for test in run.tests:
+        if test.outcome in FAILURES:
+            kind = _PARTICULARS.sub("N", first_line(test.message))
+            groups.setdefault((test.simulator_limit, test.category, kind), []).append(test)
+    found = [
+        Cause(
+            category=category or "OTHER",
+            summary=first_line(tests[0].message) or tests[0].outcome,
+            simulator_limit=limit,
+            tests=tests,
+            command=command_for(run, tests[0].id),
+        )
+        for (limit, category, _), tests in groups.items()
+    ]
+    return sorted(found, key=lambda cause: (cause.simulator_limit, -len(cause.tests)))

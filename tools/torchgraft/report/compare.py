@@ -1,0 +1,60 @@
+"""What changed between two runs."""
+
+from dataclasses import dataclass
+
+from torchgraft.report.ids import canonical
+from torchgraft.report.results import FAILURES, PASSES, Result, Run
+
+_FAILING = (*FAILURES, "xfailed")
+
+
+@dataclass(frozen=True)
+class Change:
+    id: str
+    before: str | None
+    after: str | None
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    newly_failing: list[Change]
+    newly_passing: list[Change]
+    newly_skipped: list[Change]
+    left_device: list[Change]  # they still pass, but no longer touch the device
+    vanished: list[Change]
+    added: list[Change]
+
+    @property
+    def ok(self) -> bool:
+        return not (self.newly_failing or self.vanished)
+
+
+def _kind(old: Result | None, new: Result) -> str | None:
+    before = old.outcome if old else None
+    if new.outcome in _FAILING and before not in _FAILING and (old or new.outcome in FAILURES):
+        return "newly_failing"
+    if old is None:
+        return "added"
+    if new.outcome in PASSES and before not in PASSES:
+        return "newly_passing"
+    if new.outcome == "skipped" and before != "skipped":
+        return "newly_skipped"
+    if new.outcome in PASSES and old.used_device and new.used_device is False:
+        return "left_device"
+    return None
+
+
+def compare(before: Run, after: Run) -> Comparison:
+    comparison = Comparison([], [], [], [], [], [])
+    earlier = {canonical(test.id): test for test in before.tests}
+    for test in after.tests:
+        old = earlier.pop(canonical(test.id), None)
+        if kind := _kind(old, test):
+            change = Change(test.id, old.outcome if old else None, test.outcome, test.message)
+            getattr(comparison, kind).append(change)
+    # A file that could not be imported, and now can, has not vanished.
+    files = {test.path for test in after.tests}
+    gone = (test for test in earlier.values() if test.id not in files)
+    comparison.vanished.extend(Change(test.id, test.outcome, None) for test in gone)
+    return comparison

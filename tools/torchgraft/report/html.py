@@ -1,0 +1,85 @@
+"""Results as one page that needs nothing else."""
+
+import base64
+import hashlib
+import json
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from torchgraft.report.causes import causes
+from torchgraft.report.results import FAILURES, Result, Run
+from torchgraft.report.summary import attention_lists, count_rows, notices, setting_line
+
+HTML_NAME = "report.html"
+_PAGE = Path(__file__).parent / "page"
+# What the page filters and charts by: an outcome, or a part of one that is counted apart.
+_KINDS = (
+    "passed",
+    "passed without device",
+    *FAILURES,
+    "simulator limit",
+    "xfailed",
+    "xpassed",
+    "skipped",
+)
+
+
+def _kind(test: Result) -> str:
+    if test.outcome == "passed" and test.used_device is False:
+        return "passed without device"
+    return "simulator limit" if test.simulator_limit and test.outcome in FAILURES else test.outcome
+
+
+def _in_script(value: object) -> str:
+    # With no "<", no text can end the script element.
+    return json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
+
+
+def _data(run: Run) -> Iterator[str]:
+    """One row for each test, with files and texts in tables of their own, as they repeat."""
+    found = causes(run)
+    cause_of = {test.id: number for number, cause in enumerate(found) for test in cause.tests}
+    files: dict[str, int] = {}
+    texts = {"": 0}
+    yield '{"rows":['
+    for number, test in enumerate(run.tests):
+        message = f"Expected: {test.expected}\n{test.message}" if test.expected else test.message
+        row = (
+            files.setdefault(test.path, len(files)),
+            test.id.removeprefix(test.path),
+            _KINDS.index(_kind(test)),
+            round(test.seconds, 3),
+            texts.setdefault(message, len(texts)),
+            texts.setdefault(test.details, len(texts)),
+            cause_of.get(test.id, -1),
+        )
+        yield ("," if number else "") + _in_script(row)
+    yield '],"texts":['
+    yield from (("," if number else "") + _in_script(text) for text, number in texts.items())
+    rest = {
+        "files": list(files),
+        "kinds": _KINDS,
+        "causes": [(cause.category, cause.summary, len(cause.tests)) for cause in found],
+        "command": shlex.join(run.setting.command or ("torchgraft", "run")),
+    }
+    yield "]," + _in_script(rest)[1:]
+
+
+def html_pieces(run: Run) -> Iterator[str]:
+    environment = Environment(
+        loader=FileSystemLoader(_PAGE), autoescape=True, undefined=StrictUndefined
+    )
+    script = (_PAGE / "report.js").read_text(encoding="utf-8")
+    return environment.get_template("report.html").generate(
+        setting=setting_line(run.setting),
+        notices=notices(run),
+        counts=count_rows(run),
+        attention=attention_lists(run),
+        style=(_PAGE / "report.css").read_text(encoding="utf-8"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        data=_data(run),
+    )

@@ -1,0 +1,70 @@
+"""Results as Markdown, for a pull request or a job's summary."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from torchgraft.report.causes import causes, first_line
+from torchgraft.report.compare import Comparison
+from torchgraft.report.results import Run
+from torchgraft.report.summary import (
+    attention_lists,
+    change_lists,
+    count_rows,
+    notices,
+    setting_line,
+)
+
+# Forges refuse long comments; the HTML page has everything.
+_SHOWN = 30
+
+
+def code(text: str) -> str:
+    """A code span that no text can leave."""
+    text = " ".join(text.split())
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`" if text else ""
+
+
+def plain(text: str) -> str:
+    escaped = re.sub(r"[\\`*_\[\]<>|#&~]", r"\\\g<0>", " ".join(text.split()))
+    return escaped.replace("@", "@\N{ZERO WIDTH SPACE}")
+
+
+def bullets(items: Sequence[str], shown: int = _SHOWN) -> Iterator[str]:
+    yield from (f"- {item}" for item in items[:shown])
+    if len(items) > shown:
+        yield f"- and {len(items) - shown:,} more"
+    yield ""
+
+
+def run_markdown(run: Run) -> Iterator[str]:
+    yield from ("# Test results", "", f"{plain(setting_line(run.setting))}.", "")
+    for notice in notices(run):
+        yield from (f"**{plain(notice)}**", "")
+    yield from ("| outcome | tests |", "|---|--:|")
+    yield from (f"| {label} | {count:,} |" for label, count in count_rows(run))
+    yield ""
+    found = causes(run)
+    for limit, title in ((False, "Failures, by cause"), (True, "Limits of the simulator")):
+        group = [cause for cause in found if cause.simulator_limit == limit]
+        if group:
+            yield from (f"## {title}", "")
+        for cause in group[:_SHOWN]:
+            yield f"### {len(cause.tests):,} x {plain(cause.category)}: {code(cause.summary)}"
+            yield from ("", f"Reproduce: {code(cause.command)}", "")
+            yield from bullets([code(test.id) for test in cause.tests], 5)
+        if len(group) > _SHOWN:
+            yield from (f"And {len(group) - _SHOWN:,} more causes.", "")
+    for title, items in attention_lists(run):
+        yield from (f"## {title}", "", *bullets([code(item) for item in items]))
+
+
+def comparison_markdown(comparison: Comparison) -> Iterator[str]:
+    lists = change_lists(comparison)
+    yield from ("# What changed", "", "| change | tests |", "|---|--:|")
+    yield from (f"| {title} | {len(changes):,} |" for title, changes in lists)
+    yield ""
+    for title, changes in lists:
+        if changes:
+            items = [f"{code(c.id)} {code(first_line(c.message))}".rstrip() for c in changes]
+            yield from (f"## {title}", "", *bullets(items))

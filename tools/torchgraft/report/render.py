@@ -1,0 +1,47 @@
+"""Every form of a report, as pieces of text."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+from torchgraft.errors import TorchgraftError
+from torchgraft.report.causes import causes
+from torchgraft.report.compare import Comparison
+from torchgraft.report.disabled_tests import disabled_tests
+from torchgraft.report.json_text import json_lines
+from torchgraft.report.junit import junit_lines
+from torchgraft.report.markdown import comparison_markdown, run_markdown
+from torchgraft.report.results import Run
+from torchgraft.report.terminal import comparison_lines, run_lines
+from torchgraft.workspace.atomic import replacing
+
+
+def _ended(lines: Iterable[str]) -> Iterator[str]:
+    return (line + "\n" for line in lines)
+
+
+def render_run(run: Run, form: str) -> Iterator[str]:
+    """`form` is text, json, markdown, junit, html or disabled-tests."""
+    if form == "html":
+        from torchgraft.report.html import html_pieces  # Jinja is slow to import
+
+        return html_pieces(run)
+    if form == "json":
+        grouped = ({**vars(c), "tests": [test.id for test in c.tests]} for c in causes(run))
+        return json_lines({**run.as_json(), "causes": grouped})
+    if form == "disabled-tests":
+        return json_lines(disabled_tests(run))
+    return _ended({"text": run_lines, "markdown": run_markdown, "junit": junit_lines}[form](run))
+
+
+def render_comparison(comparison: Comparison, form: str) -> Iterator[str]:
+    if form == "json":
+        return json_lines({key: map(asdict, changes) for key, changes in vars(comparison).items()})
+    if form not in ("text", "markdown"):
+        raise TorchgraftError(f"A comparison comes as text, json or markdown, not as {form}.")
+    return _ended((comparison_lines if form == "text" else comparison_markdown)(comparison))
+
+
+def write_pieces(path: Path, pieces: Iterable[str]) -> None:
+    with replacing(path) as file:
+        file.writelines(piece.encode(errors="backslashreplace") for piece in pieces)

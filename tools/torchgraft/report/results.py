@@ -1,0 +1,163 @@
+"""What a run found, and `results.json`."""
+
+import json
+import sys
+from collections import Counter
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from torchgraft.errors import TorchgraftError
+from torchgraft.report.json_text import json_lines
+from torchgraft.workspace.atomic import replacing
+from torchgraft.workspace.tables import as_table
+from torchgraft.workspace.text import read_text
+
+RESULTS_VERSION = 1
+RESULTS_NAME = "results.json"
+FAILURES = ("failed", "error", "crashed", "timeout")
+OUTCOMES = ("passed", *FAILURES, "skipped", "xfailed", "xpassed")
+PASSES = ("passed", "xpassed")
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """One test's outcome. An id with no `::` stands for a whole file."""
+
+    id: str
+    outcome: str
+    seconds: float = 0.0
+    used_device: bool | None = None
+    message: str = ""
+    details: str = ""  # the traceback or stack dump, and the last output
+    category: str = ""
+    expected: str = ""  # the reason of the expectation that covers it
+    simulator_limit: bool = False
+    flaky: bool = False
+
+    @property
+    def path(self) -> str:
+        return self.id.partition("::")[0]
+
+    def as_json(self) -> dict[str, Any]:
+        always = {name: getattr(self, name) for name in _RESULT_KEYS[:4]}
+        return always | {name: value for name in _RESULT_KEYS[4:] if (value := getattr(self, name))}
+
+    @classmethod
+    def from_json(cls, row: dict[str, Any]) -> "Result":
+        """Raises ValueError for a row that is no result."""
+        known = {name: row[name] for name in _RESULT_KEYS if row.get(name) is not None}
+        wrong = [name for name, value in known.items() if type(value) not in _RESULT_TYPES[name]]
+        if wrong or "id" not in known or known.get("outcome") not in OUTCOMES:
+            raise ValueError(f"bad {wrong[0] if wrong else 'id or outcome'} in {repr(row)[:100]}")
+        # Thousands of tests share one reason.
+        for name in known.keys() & {"outcome", "message", "category", "expected"}:
+            known[name] = sys.intern(known[name])
+        return cls(**known)
+
+
+_RESULT_KEYS = tuple(each.name for each in fields(Result))
+_RESULT_TYPES = (
+    dict.fromkeys(_RESULT_KEYS, (str,))
+    | dict.fromkeys(("used_device", "simulator_limit", "flaky"), (bool,))
+    | {"seconds": (int, float)}
+)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where, and on what, the tests ran."""
+
+    backend: str
+    simulated: bool
+    device: str = ""
+    torch: str = ""
+    release: str = ""
+    command: tuple[str, ...] = ()  # runs a test again, if its id is added
+    shard: str = ""  # "I/N"
+    plan: str = ""  # equal for shards that divided the tests in the same way
+
+    @classmethod
+    def from_json(cls, row: dict[str, Any], where: str) -> "Setting":
+        table = as_table(row, where)
+        return cls(
+            backend=table.require("backend", str),
+            simulated=table.get("simulated", bool, False),
+            device=table.get("device", str, ""),
+            torch=table.get("torch", str, ""),
+            release=table.get("release", str, ""),
+            command=table.strings("command"),
+            shard=table.get("shard", str, ""),
+            plan=table.get("plan", str, ""),
+        )
+
+
+@dataclass(frozen=True)
+class Run:
+    setting: Setting
+    tests: list[Result]
+    seconds: float = 0.0
+    incomplete: str = ""  # why some tests have no result
+    stale_expectations: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def counts(self) -> dict[str, int]:
+        outcomes = Counter(test.outcome for test in self.tests)
+        devices = Counter(test.used_device for test in self.tests if test.outcome == "passed")
+        return {outcome: outcomes[outcome] for outcome in OUTCOMES} | {
+            "passed_on_device": devices[True],
+            "passed_without_device": devices[False],
+            "simulator_limits": sum(t.simulator_limit and t.outcome in FAILURES for t in self.tests),
+            "flaky": sum(test.flaky for test in self.tests),
+        }
+
+    @property
+    def nothing_ran(self) -> bool:
+        return all(test.outcome == "skipped" for test in self.tests)
+
+    @property
+    def ok(self) -> bool:
+        # With more shards than files, some get nothing to do.
+        idle = self.nothing_ran and not self.setting.shard
+        return not (self.incomplete or idle or any(t.outcome in FAILURES for t in self.tests))
+
+    def as_json(self) -> dict[str, Any]:
+        """`tests` is an iterator, so that a large run is never held twice."""
+        return {
+            "version": RESULTS_VERSION,
+            **asdict(self.setting),
+            "ok": self.ok,
+            "seconds": round(self.seconds, 3),
+            "incomplete": self.incomplete,
+            "counts": self.counts(),
+            "stale_expectations": self.stale_expectations,
+            "warnings": self.warnings,
+            "tests": (test.as_json() for test in self.tests),
+        }
+
+
+def write_results(path: Path, run: Run) -> None:
+    with replacing(path) as file:
+        file.writelines(line.encode() for line in json_lines(run.as_json()))
+
+
+def read_results(path: Path) -> Run:
+    def record(row: dict[str, Any]) -> Any:
+        return Result.from_json(row) if "outcome" in row else row
+
+    try:
+        top = as_table(json.loads(read_text(path), object_hook=record), str(path))
+    except (ValueError, RecursionError) as error:
+        raise TorchgraftError(f"{path}: not a results file: {error}.") from error
+    top.check_version("results", RESULTS_VERSION)
+    tests = top.require("tests", list)
+    if not all(isinstance(test, Result) for test in tests):
+        raise top.error("each of its tests needs an id and an outcome.")
+    return Run(
+        setting=Setting.from_json(dict(top.values), str(path)),
+        tests=tests,
+        seconds=top.get("seconds", float, 0.0),
+        incomplete=top.get("incomplete", str, ""),
+        stale_expectations=list(top.strings("stale_expectations")),
+        warnings=list(top.strings("warnings")),
+    )

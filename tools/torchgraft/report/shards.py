@@ -1,0 +1,85 @@
+"""Finds results on disk, and joins the shards of one run."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from torchgraft.errors import TorchgraftError
+from torchgraft.report.journal import read_journal
+from torchgraft.report.results import FAILURES, RESULTS_NAME, Result, Run, read_results
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    index, _, count = (part.strip() for part in text.partition("/"))
+    if not (index.isdecimal() and count.isdecimal() and 1 <= int(index) <= int(count) <= 10_000):
+        raise TorchgraftError(f"{text!r} is no shard. Write I/N with I from 1 to N, as in 1/4.")
+    return int(index), int(count)
+
+
+def results_name(shard: str) -> str:
+    return "results-shard-{}-of-{}.json".format(*parse_shard(shard)) if shard else RESULTS_NAME
+
+
+def _in_folder(folder: Path) -> list[Path]:
+    """The newest run's files: one, or all shards of its count. A killed run left a journal."""
+    found = {
+        path.stem: path
+        for suffix in (".jsonl", ".json")
+        for pattern in ("results", "results-shard-*-of-*")
+        for path in folder.glob(pattern + suffix)
+    }
+    if not found:
+        raise TorchgraftError(f"{folder} holds no {RESULTS_NAME}. Run tests, or name its folder.")
+    newest = max(found, key=lambda stem: found[stem].stat().st_mtime_ns)
+    count = newest.rpartition("-of-")[2]
+    return sorted(path for stem, path in found.items() if stem.rpartition("-of-")[2] == count)
+
+
+def _read(path: Path) -> Run:
+    if path.suffix != ".jsonl":
+        return read_results(path)
+    journal = read_journal(path)
+    return Run(journal.setting, list(journal.tests.values()), incomplete="the run did not end")
+
+
+def _joined(runs: dict[Path, Run]) -> Run:
+    (first_path, first), *_ = runs.items()
+    indices: dict[int, Path] = {}
+    tests: dict[str, Result] = {}
+    for path, run in runs.items():
+        if not run.setting.shard:
+            raise TorchgraftError(f"{path} is no shard. To compare two runs, pass --compare.")
+        index, count = parse_shard(run.setting.shard)
+        if (run.setting.plan, run.setting.backend) != (first.setting.plan, first.setting.backend):
+            raise TorchgraftError(
+                f"{path} and {first_path} are not shards of one run: their backend, tests, count "
+                "or durations differ. Give every shard the same arguments and --durations."
+            )
+        if indices.setdefault(index, path) != path:
+            raise TorchgraftError(f"{path} and {indices[index]} are both shard {index}/{count}.")
+        for test in run.tests:
+            # Each shard of a split file reports a fault of the whole file.
+            if test.id not in tests or test.outcome in FAILURES:
+                tests[test.id] = test
+    missing = [f"{index}/{count}" for index in range(1, count + 1) if index not in indices]
+    gaps = [f"shard {', '.join(missing)} is missing"] if missing else []
+    gaps += [f"shard {r.setting.shard}: {r.incomplete}" for r in runs.values() if r.incomplete]
+    return Run(
+        setting=replace(first.setting, shard=""),
+        tests=sorted(tests.values(), key=lambda test: test.path),
+        seconds=max(run.seconds for run in runs.values()),
+        incomplete="; ".join(gaps),
+        stale_expectations=sorted({entry for r in runs.values() for entry in r.stale_expectations}),
+        warnings=sorted({warning for run in runs.values() for warning in run.warnings}),
+    )
+
+
+def results_files(paths: Iterable[Path]) -> list[Path]:
+    return [file for path in paths for file in (_in_folder(path) if path.is_dir() else [path])]
+
+
+def load_run(paths: Sequence[Path]) -> Run:
+    """One run from results files, or folders of them. A missing shard makes it incomplete."""
+    runs = {path: _read(path) for path in results_files(paths)}
+    only = next(iter(runs.values()))
+    return only if len(runs) == 1 and not only.setting.shard else _joined(runs)

@@ -1,0 +1,73 @@
+"""The sentences that every form of a report opens with."""
+
+from torchgraft.report.compare import Change, Comparison
+from torchgraft.report.results import Run, Setting
+
+SIMULATED_NOTICE = "The device is simulated: a pass here is no pass on hardware."
+_CHANGE_TITLES = {
+    "newly_failing": "Newly failing",
+    "newly_passing": "Newly passing",
+    "vanished": "Vanished",
+    "newly_skipped": "Newly skipped",
+    "left_device": "No longer on the device",
+    "added": "New",
+}
+
+
+def setting_line(setting: Setting) -> str:
+    device = f"{'simulated ' if setting.simulated else ''}{setting.device}".strip()
+    parts = [
+        setting.release and f"tests of {setting.release}",
+        setting.torch and f"torch {setting.torch}",
+        f"backend {setting.backend}" + (f" ({device})" if device else ""),
+        setting.shard and f"shard {setting.shard}",
+    ]
+    return ", ".join(part for part in parts if part)
+
+
+def count_rows(run: Run) -> list[tuple[str, int]]:
+    """Each test is in one row."""
+    counts = run.counts()
+    on_device, without = counts["passed_on_device"], counts["passed_without_device"]
+    unmeasured = "passed" if run.setting.backend == "cpu" else "passed, device use not known"
+    own = dict.fromkeys(("failed", "error"), 0)
+    for test in run.tests:
+        if test.outcome in own and not test.simulator_limit:
+            own[test.outcome] += 1
+    rows = {
+        "passed on the device": on_device,
+        "passed without touching the device": without,
+        unmeasured: counts["passed"] - on_device - without,
+        "failed": own["failed"],
+        "errors": own["error"],
+        "crashed": counts["crashed"],
+        "timed out": counts["timeout"],
+        "stopped by a limit of the simulator": counts["simulator_limits"],
+        "failed as expected": counts["xfailed"],
+        "passed, though expected to fail": counts["xpassed"],
+        "skipped": counts["skipped"],
+    }
+    return [(label, count) for label, count in rows.items() if count]
+
+
+def notices(run: Run) -> list[str]:
+    found = [
+        run.incomplete and f"The results are incomplete: {run.incomplete}.",
+        "No test ran." if run.nothing_ran else "",
+        *run.warnings,
+        SIMULATED_NOTICE if run.setting.simulated else "",
+    ]
+    return [notice for notice in found if notice]
+
+
+def attention_lists(run: Run) -> list[tuple[str, list[str]]]:
+    lists = {
+        "Flaky: passed on a retry": [test.id for test in run.tests if test.flaky],
+        "Expected to fail, but pass": [test.id for test in run.tests if test.outcome == "xpassed"],
+        "Expectations that match no test": run.stale_expectations,
+    }
+    return [(title, items) for title, items in lists.items() if items]
+
+
+def change_lists(comparison: Comparison) -> list[tuple[str, list[Change]]]:
+    return [(title, getattr(comparison, name)) for name, title in _CHANGE_TITLES.items()]

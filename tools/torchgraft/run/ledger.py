@@ -1,0 +1,83 @@
+"""Judges each result by the expectations, and writes it down."""
+
+import sys
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+
+from torchgraft.backends.profile import Profile
+from torchgraft.errors import did_you_mean
+from torchgraft.report.journal import JournalWriter
+from torchgraft.report.results import FAILURES, Result
+from torchgraft.run.expectations import Expectations
+from torchgraft.run.selection import FileChoice
+
+
+class RunLedger:
+    def __init__(
+        self,
+        writer: JournalWriter,
+        choices: Mapping[str, FileChoice],
+        expectations: Expectations,
+        profile: Profile,
+    ) -> None:
+        self._writer, self._choices, self._profile = writer, choices, profile
+        self.expectations = expectations
+        self.tests = writer.journal.tests
+        self.outcomes = Counter(test.outcome for test in self.tests.values())
+        self.collected: set[str] = set()
+        self.durations: dict[str, float] = {}
+        self._resumed_files = {test.path for test in self.tests.values()}
+
+    def _skips(self, test_id: str) -> bool:
+        entry = self.expectations.find(test_id)
+        if not entry or entry.outcome != "skip":
+            return False
+        self._store(Result(test_id, "skipped", message=entry.reason, expected=entry.reason))
+        return True
+
+    def skips_file(self, path: str) -> bool:
+        """Such a file is not even imported."""
+        return self._skips(path)
+
+    def choose(self, path: str, names: list[str]) -> list[str]:
+        self.collected.add(path)
+        chosen, unmatched = self._choices[path].pick(names, self._profile.device_type)
+        for selector in unmatched if not self._writer.journal.keyword else ():
+            hint = did_you_mean("::".join(selector.names), names[:5000])
+            self._store(Result(str(selector), "error", message=f"there is no such test.{hint}"))
+        for name in set(names).difference(chosen):
+            self.expectations.find(f"{path}::{name}")  # its entry is not stale
+        ids = {f"{path}::{name}": name for name in chosen}
+        return [name for test, name in ids.items() if not self._skips(test) and test not in self.tests]
+
+    def _store(self, result: Result) -> None:
+        if earlier := self.tests.get(result.id):
+            self.outcomes[earlier.outcome] -= 1
+        self._writer.add(result)
+        self.outcomes[result.outcome] += 1
+
+    def record(self, result: Result) -> Result:
+        entry = self.expectations.find(result.id)
+        outcome, details = result.outcome, result.details
+        if entry and outcome in ("failed", "error"):
+            outcome, details = "xfailed", ""
+        elif entry and outcome == "passed" and not result.flaky:
+            outcome = "xpassed"
+        judged = replace(
+            result,
+            outcome=sys.intern(outcome),
+            message=sys.intern(result.message),
+            details=details,
+            expected=entry.reason if entry and outcome != result.outcome else "",
+            category=self._profile.category(result.message) if outcome in FAILURES else "",
+        )
+        self._store(judged)
+        return judged
+
+    def finish_file(self, path: str, seconds: float) -> None:
+        self._writer.finish_file(path)
+        choice = self._choices[path]
+        partial = self._writer.journal.keyword or choice.share or path in self._resumed_files
+        if choice.is_whole and not partial:
+            self.durations[path] = seconds

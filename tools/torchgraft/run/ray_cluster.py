@@ -1,0 +1,128 @@
+"""Slots on the nodes of a Ray cluster. Each node needs torchgraft and the target interpreter."""
+
+import hashlib
+import io
+import logging
+import os
+import tarfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from torchgraft.errors import TorchgraftError
+from torchgraft.run.executors import Preloader, SlotMakers, with_threads
+from torchgraft.run.slot import LocalSlot, Message, SlotLost, SlotSpec
+from torchgraft.workspace.atomic import replacing_folder
+from torchgraft.workspace.cache import cache_folder, locked
+from torchgraft.workspace.files import tree_files
+
+_OWN_OUTPUT = ("results", "previous-results", "durations.json", "report.html", ".torchgraft/patched/")
+
+
+def _pack(tree: Path) -> tuple[bytes, str]:
+    archive, digest = io.BytesIO(), hashlib.sha256()
+    with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
+        for name in tree_files(tree):
+            if (tree / name).is_file() and not name.startswith(_OWN_OUTPUT):
+                tar.add(tree / name, name)
+                digest.update(os.fsencode(name) + b"\0" + (tree / name).read_bytes())
+    return archive.getvalue(), digest.hexdigest()[:32]
+
+
+class NodeSlot:
+    """The actor. It returns refusals as values, as Ray would wrap them in its own errors."""
+
+    def start(self, spec: SlotSpec, archive: bytes, digest: str) -> Message:
+        tree = cache_folder("shipped") / digest
+        with locked(tree):
+            if not tree.is_dir():
+                with replacing_folder(tree) as draft, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+                    tar.extractall(draft, filter="data")
+        self._slot = LocalSlot(replace(spec, tree=tree))
+        try:
+            return self._slot.start()
+        except TorchgraftError as error:
+            return {"refusal": f"On {os.uname().nodename}: {error}"}
+
+    def exchange(self, message: Message | None) -> list[Message]:
+        return self._slot.exchange(message)
+
+
+class RaySlot:
+    def __init__(self, ray: Any, actors: Any, spec: SlotSpec, archive: Any, digest: str) -> None:
+        self._ray, self._actor = ray, actors.remote()
+        self._arguments = (spec, archive, digest)
+
+    def _get(self, reference: Any) -> Any:
+        errors = self._ray.exceptions
+        try:
+            return self._ray.get(reference)
+        except errors.RayTaskError as error:
+            raise TorchgraftError(f"A Ray worker failed: {error.cause!r}") from error
+        except errors.ActorDiedError as error:
+            if error.actor_init_failed:
+                raise TorchgraftError(f"Is torchgraft installed on every node? {error}") from error
+            raise SlotLost from error
+        except errors.RayError as error:
+            raise SlotLost from error
+
+    def start(self) -> Message:
+        # After the loss of a node, this waits until the cluster has room again.
+        started = self._actor.start.remote(*self._arguments)
+        while not self._ray.wait([started], timeout=1)[0]:
+            pass
+        device: Message = self._get(started)
+        if "refusal" in device:
+            raise TorchgraftError(device["refusal"])
+        return device
+
+    def exchange(self, message: Message | None) -> list[Message]:
+        events: list[Message] = self._get(self._actor.exchange.remote(message))
+        return events
+
+    def close(self) -> None:
+        if self._ray.is_initialized():
+            self._ray.kill(self._actor)  # its host process then ends, with all that it started
+
+
+def _connected() -> Any:
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        import ray
+    except ImportError as error:
+        raise TorchgraftError(
+            "--executor ray needs Ray. Install torchgraft with its `ray` extra."
+        ) from error
+    if not ray.is_initialized():
+        address = os.environ.get("RAY_ADDRESS", "auto")
+        try:
+            ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+        except (ConnectionError, ValueError) as error:
+            raise TorchgraftError(
+                f"No Ray cluster answers at {address!r}. Start one with `ray start --head`, "
+                "or set RAY_ADDRESS."
+            ) from error
+    return ray
+
+
+@contextmanager
+def ray_slots(spec: SlotSpec, jobs: int | None, preloader: Preloader) -> Iterator[SlotMakers]:
+    """One slot for each unit of the profile's resource, or for each core if it names none."""
+    ray = _connected()
+    resource = spec.profile.ray_resource or "CPU"
+    units = int(ray.cluster_resources().get(resource, 0))
+    if not units:
+        raise TorchgraftError(
+            f"The Ray cluster has no {resource} resource, which the {spec.profile.name} backend "
+            f"needs. Start its nodes with --resources='{{\"{resource}\": N}}'."
+        )
+    jobs = min(jobs or units, units)
+    request = {"CPU": {}, "GPU": {"num_gpus": 1}}.get(resource, {"resources": {resource: 1}})
+    options = {"num_cpus": int(resource == "CPU"), "scheduling_strategy": "SPREAD", **request}
+    archive, digest = _pack(spec.tree)
+    spec = with_threads(replace(spec, preload=preloader(jobs)), 1)
+    actors = ray.remote(**options)(NodeSlot)
+    yield [partial(RaySlot, ray, actors, spec, ray.put(archive), digest)] * jobs

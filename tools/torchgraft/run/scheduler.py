@@ -1,0 +1,185 @@
+"""Decides which worker runs which test. It starts no process, and reads no clock."""
+
+from collections import Counter, deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from torchgraft.report.results import FAILURES, Result
+
+# Tests of one file often share state, so a file is split only when that saves real time.
+_WORTH_JOINING = 15.0
+_LARGEST_BATCH = 100
+_SECONDS_PER_BATCH = 2.0
+
+
+@dataclass(frozen=True)
+class FileTask:
+    path: str
+    weight: float  # its expected seconds
+    fresh: bool = False  # it must not be forked from a process that has imported torch
+
+
+class Ledger(Protocol):
+    def choose(self, path: str, names: list[str]) -> list[str]:
+        """Which of the tests that a file holds are to run."""
+
+    def record(self, result: Result) -> Result:
+        """Stores it, and returns it as the expectations judge it."""
+
+    def finish_file(self, path: str, seconds: float) -> None: ...
+
+
+@dataclass
+class _File:
+    task: FileTask
+    pending: deque[str] | None = None  # None until it is collected
+    to_retry: list[str] = field(default_factory=list)
+    total: int = 0
+    finished: int = 0
+    seconds: float = 0.0
+    startup: float = 0.0
+    workers: int = 0
+    setbacks: int = 0
+
+    def seconds_left(self) -> float:
+        each = self.task.weight / max(self.total, 1)
+        if self.finished >= 5 or self.seconds > _WORTH_JOINING:
+            each = self.seconds / self.finished
+        return each * len(self.pending or ())
+
+
+@dataclass
+class _Job:
+    file: _File
+    from_the_back: bool
+    assigned: dict[str, None] = field(default_factory=dict)
+    finished: int = 0
+    fault: Result | None = None
+
+
+class Scheduler:
+    def __init__(self, tasks: Iterable[FileTask], ledger: Ledger, retries: int = 0) -> None:
+        self._waiting = deque(sorted(tasks, key=lambda task: (-task.weight, task.path)))
+        self._ledger, self._retries = ledger, retries
+        self._open: dict[str, _File] = {}
+        self._jobs: dict[int, _Job] = {}
+        self._attempts: dict[str, list[Result]] = {}
+        self._losses: Counter[str] = Counter()
+        self._total_weight = sum(task.weight for task in self._waiting)
+        self._weight_done = 0.0
+
+    @property
+    def done(self) -> bool:
+        return not (self._waiting or self._open)
+
+    def share_done(self) -> float:
+        begun = sum(f.task.weight * min(1, f.finished / max(f.total, 1)) for f in self._open.values())
+        return (self._weight_done + begun) / self._total_weight if self._total_weight else 1.0
+
+    def _next_file(self) -> _File | None:
+        if abandoned := next((file for file in self._open.values() if not file.workers), None):
+            return abandoned
+        if self._waiting:
+            task = self._waiting.popleft()
+            return self._open.setdefault(task.path, _File(task))
+        joinable = [
+            file
+            for file in self._open.values()
+            if not file.setbacks
+            and len(file.pending or ()) > file.workers
+            and file.seconds_left() / file.workers > _WORTH_JOINING + 2 * file.startup
+        ]
+        return max(joinable, key=lambda file: file.seconds_left() / file.workers, default=None)
+
+    def next_job(self, slot: int) -> FileTask | None:
+        """None if there is nothing to do just now."""
+        if not (file := self._next_file()):
+            return None
+        self._jobs[slot] = _Job(file, from_the_back=file.workers > 0)
+        file.workers += 1
+        return file.task
+
+    def collected(self, slot: int, names: list[str], seconds: float) -> None:
+        file = self._jobs[slot].file
+        if file.pending is None:
+            file.pending = deque(self._ledger.choose(file.task.path, names))
+            file.total, file.startup = len(file.pending), seconds
+
+    def next_batch(self, slot: int) -> list[str]:
+        job = self._jobs[slot]
+        file, pending = job.file, job.file.pending or deque()
+        # Small enough that another worker can still take over the rest.
+        affordable = _SECONDS_PER_BATCH * file.finished / max(file.seconds, 1e-6)
+        size = min(len(pending), max(1, min(_LARGEST_BATCH, file.finished, int(affordable))))
+        take = pending.pop if job.from_the_back else pending.popleft
+        batch = [take() for _ in range(size)][:: -1 if job.from_the_back else 1]
+        job.assigned.update(dict.fromkeys(batch))
+        return batch
+
+    def finished(self, slot: int, result: Result) -> None:
+        job, name = self._jobs[slot], result.id.partition("::")[2]
+        job.assigned.pop(name, None)
+        job.finished += 1
+        job.file.finished += 1
+        job.file.seconds += result.seconds
+        earlier = self._attempts.pop(result.id, [])
+        if earlier and result.outcome == "passed":
+            first = earlier[0]
+            result = replace(result, flaky=True, message=first.message, details=first.details)
+        judged = self._ledger.record(result)
+        if judged.outcome in FAILURES and len(earlier) < self._retries and not judged.simulator_limit:
+            self._attempts[result.id] = [*earlier, result]
+            job.file.to_retry.append(name)
+
+    def faulted(self, slot: int, result: Result) -> None:
+        """The file as a whole was skipped, or failed outside any test."""
+        self._jobs[slot].fault = result
+
+    def lost(self, slot: int) -> None:
+        """The slot's machine went away. A test that takes down three is not tried again."""
+        if not (job := self._jobs.get(slot)):
+            return
+        path = job.file.task.path
+        running = "::".join([path, *list(job.assigned)[:1]])
+        self._losses[running] += 1
+        if self._losses[running] < 3:
+            self._release(self._jobs.pop(slot))
+            return
+        result = Result(running, "crashed", message="three machines were lost while it ran")
+        (self.finished if job.assigned else self.faulted)(slot, result)
+        self.ended(slot)
+
+    def ended(self, slot: int) -> None:
+        job = self._jobs.pop(slot)
+        file, path = job.file, job.file.task.path
+        if file.pending is None:
+            self._ledger.record(job.fault or Result(path, "error", message="it gave no answer"))
+            file.pending = deque()
+        elif job.fault and job.finished:
+            self._ledger.record(job.fault)
+        elif job.fault or (job.assigned and not job.finished):
+            file.setbacks += 1
+            if file.setbacks > 1 and file.workers == 1:
+                cause = job.fault.message if job.fault else "it gave no answer"
+                for name in (*job.assigned, *file.pending):
+                    message = f"not run, as its file could not be started again: {cause}"
+                    self._ledger.record(Result(f"{path}::{name}", "error", message=message))
+                job.assigned.clear()
+                file.pending.clear()
+        self._release(job)
+
+    def _release(self, job: _Job) -> None:
+        file = job.file
+        file.workers -= 1
+        if file.pending is None:
+            return
+        file.pending.extendleft(reversed(job.assigned))
+        if file.pending or file.workers:
+            return
+        if file.to_retry:  # in a new process, as the old one's state may be the cause
+            file.pending, file.to_retry = deque(file.to_retry), []
+            return
+        del self._open[file.task.path]
+        self._weight_done += file.task.weight
+        self._ledger.finish_file(file.task.path, file.startup + file.seconds)

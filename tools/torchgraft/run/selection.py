@@ -1,0 +1,71 @@
+"""Which files and tests a run is about."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from torchgraft.errors import TorchgraftError
+from torchgraft.report.ids import canonical, generic_names
+from torchgraft.run.sharding import Share
+from torchgraft.workspace.layout import SUITES_FOLDER
+from torchgraft.workspace.selectors import Selector, python_files, select
+
+
+def is_test_file(path: str) -> bool:
+    return path.rpartition("/")[2].startswith("test_") or path.endswith("_test.py")
+
+
+def test_files(tree: Path) -> list[str]:
+    if not tree.is_dir():
+        raise TorchgraftError(f"{tree}: no such folder. `torchgraft apply` writes an adapted tree.")
+    folders = ("test", SUITES_FOLDER) if (tree / "test").is_dir() else ("",)
+    return [path for name in folders for path in python_files(tree, name) if is_test_file(path)]
+
+
+@dataclass
+class FileChoice:
+    """The tests of one file that are to run."""
+
+    selectors: list[Selector]
+    run_elsewhere: set[str] = field(default_factory=set)
+    share: Share | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        return any(not selector.names for selector in self.selectors)
+
+    def pick(self, names: Sequence[str], device_type: str) -> tuple[list[str], list[Selector]]:
+        """The chosen names, and the selectors that name no test."""
+        chosen, unmatched = set[str](), []
+        by_spelling = {canonical(name, device_type): name for name in names}
+        if self.is_whole:
+            chosen = {name for name in names if name.partition("::")[0] not in self.run_elsewhere}
+        for selector in (each for each in self.selectors if each.names):
+            wanted = Selector(selector.path, tuple(canonical(n, device_type) for n in selector.names))
+            if exact := by_spelling.get("::".join(wanted.names)):
+                chosen.add(exact)
+                continue
+            found = [name for spelt, name in by_spelling.items() if _covers(wanted, spelt)]
+            chosen.update(found)
+            if not found and selector.path.endswith(".py") and "*" not in selector.path:
+                unmatched.append(selector)
+        mine = self.share.holds if self.share else bool
+        return (
+            [name for name in names if name in chosen and mine(canonical(name, device_type))],
+            [selector for selector in unmatched if mine("::".join(selector.names))],
+        )
+
+
+def _covers(selector: Selector, name: str) -> bool:
+    names = name.split("::", 1) if "::" in name.partition("[")[0] else [name]
+    return selector.covers_test(names) or selector.covers_test(generic_names(names) or ())
+
+
+def choose_files(tree: Path, selectors: Sequence[str], known: Sequence[str]) -> dict[str, FileChoice]:
+    """A file that is named outright is taken whatever its name."""
+    parsed = [Selector.parse(text, tree) for text in selectors]
+    if not parsed:
+        return {path: FileChoice([Selector(path)]) for path in known}
+    named = {s.path for s in parsed if s.path.endswith(".py") and not s.path.startswith(("/", ".."))}
+    files = sorted({*known, *(path for path in named if (tree / path).is_file())})
+    return {path: FileChoice(found) for path, found in select(parsed, files, tree).items()}

@@ -1,0 +1,1 @@
+"""Runs tests inside the target interpreter. It needs pytest there, and nothing of torchgraft."""

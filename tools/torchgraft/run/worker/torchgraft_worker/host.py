@@ -1,0 +1,116 @@
+"""The process that stays: it forks a worker for each job, and cleans up after it."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import gc
+import importlib
+import json
+import os
+import select
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+from . import device, processes
+from .channel import Channel, Message
+
+_FRESH = "import sys; sys.path[0] = sys.argv[1]; from torchgraft_worker import host; host.fresh()"
+
+
+def _work(channel: Channel, settings: Message, job: Message) -> None:
+    from .session import run_file
+
+    run_file(channel, settings, job)
+    atexit._run_exitfuncs()
+
+
+def _exit_after(work: Callable[[], None]) -> NoReturn:
+    status = 0
+    try:
+        work()
+    except BaseException:
+        traceback.print_exc()
+        status = 70
+    finally:
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
+        os._exit(status)
+
+
+def _forget_own_path() -> list[str]:
+    del sys.path[0]
+    return sys.argv[2:]
+
+
+def fresh() -> None:
+    """A worker in a new interpreter, which has imported nothing yet."""
+    requests, events, settings, job = map(json.loads, _forget_own_path())
+    _exit_after(lambda: _work(Channel(requests, events), settings, job))
+
+
+def _start(channel: Channel, settings: Message, job: Message) -> None:
+    if job["fresh"] and "torch" in sys.modules:
+        channel.share(True)
+        arguments = map(json.dumps, (channel.requests, channel.events, settings, job))
+        os.environ.clear()
+        os.environ.update(_ENVIRONMENT)
+        folder = str(Path(__file__).parent.parent)
+        os.execv(sys.executable, [sys.executable, "-c", _FRESH, folder, *arguments])
+    _work(channel, settings, job)
+
+
+def _in_child(channel: Channel, work: Callable[[], None]) -> int:
+    """Returns the child's status, once nothing that it started is left."""
+    child = os.fork()
+    if child == 0:
+        os.setpgid(0, 0)
+        channel.take_over()
+        channel.send("forked", pid=os.getpid())
+        _exit_after(work)
+    hangup = select.poll()
+    hangup.register(channel.requests, select.POLLHUP)
+    try:
+        while True:
+            # Any child: those that a test orphaned are this process's to reap.
+            pid, status = os.waitpid(-1, os.WNOHANG)
+            if pid == child:
+                return os.waitstatus_to_exitcode(status)
+            if not pid and hangup.poll(5):
+                sys.exit(0)
+    finally:
+        processes.kill_all(group=child)
+
+
+def _preload(modules: list[str]) -> None:
+    gc.disable()  # imports make little garbage, and looking for it takes a fifth of their time
+    for name in modules:
+        # A file that needs a broken module reports that itself.
+        with contextlib.suppress(Exception):
+            importlib.import_module(name)
+    from . import session  # noqa: F401
+
+    gc.freeze()  # or a worker's first collection would copy every page
+    gc.enable()
+
+
+def main() -> None:
+    requests, events, settings = map(json.loads, _forget_own_path())
+    channel = Channel(requests, events)
+    sys.argv = ["torchgraft"]
+    processes.adopt_orphans()
+    _preload(settings["preload"])
+    status = _in_child(channel, lambda: channel.send("device", **device.describe(settings)))
+    channel.send("exited", status=status)
+    while job := channel.receive("job"):
+        status = _in_child(channel, lambda: _start(channel, settings, job))
+        channel.send("exited", status=status)
+    os._exit(0)
+
+
+# Before any import has changed it.
+_ENVIRONMENT = dict(os.environ)

@@ -1,0 +1,53 @@
+"""One outcome from all that pytest reports of a test."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from .channel import Message
+
+_FRAMEWORK_FRAME = re.compile(
+    r'(?m)^ *File "[^"]*/(?:_pytest|pluggy|unittest|torchgraft_worker)/[^"]*".*\n(?: {4}.*\n)*'
+    r'|^ *File "<frozen importlib.*\n'
+)
+
+
+def without_framework(traceback: str) -> str:
+    return _FRAMEWORK_FRAME.sub("", traceback)
+
+
+def _is_subtest(report: Any) -> bool:
+    return hasattr(report, "context")
+
+
+def _message(report: Any) -> str:
+    if isinstance(report.longrepr, tuple):
+        return str(report.longrepr[2]).removeprefix("Skipped: ")
+    crash = getattr(report.longrepr, "reprcrash", None)
+    return str(crash.message if crash else report.longrepr or "")
+
+
+def outcome_of(reports: list[Any]) -> Message:
+    # pytest reports a test as passed although its subtests fail.
+    if failures := [report for report in reports if report.failed]:
+        first = next((report for report in failures if report.when == "call"), failures[0])
+        details = without_framework(str(first.longrepr))
+        if _is_subtest(first):
+            details = f"In subtest {first.head_line}:\n{details}"
+        return {
+            "outcome": "failed" if first.when == "call" else "error",
+            "message": _message(first),
+            "details": details,
+        }
+    for report in reports:
+        if _is_subtest(report):
+            continue
+        if hasattr(report, "wasxfail"):
+            outcome = "xfailed" if report.skipped else "xpassed"
+            return {"outcome": outcome, "message": report.wasxfail or "the test is marked so"}
+        if report.skipped:
+            return {"outcome": "skipped", "message": _message(report)}
+    if not any(report.when == "call" for report in reports):
+        return {"outcome": "error", "message": "pytest did not run the test"}
+    return {"outcome": "passed"}

@@ -1,0 +1,177 @@
+"""Runs one file's tests through pytest, in the order that the controller asks for."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import importlib
+import os
+import signal
+import sys
+import time
+import traceback
+import unittest
+from collections import deque
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from . import device, processes, script
+from .channel import Channel, Message
+from .outcomes import outcome_of, without_framework
+
+# Upstream's own conftest.py does not work with every pytest.
+_FLAGS = (
+    "--noconftest --assert=plain --capture=no --tb=native -qq --no-header "
+    "-p no:cacheprovider -p no:warnings -p no:faulthandler -p no:unraisableexception"
+)
+_AUTOLOAD_OFF = "PYTEST_DISABLE_PLUGIN_AUTOLOAD"
+_OUTPUT_KEPT = 1500
+
+
+class Finished(BaseException):
+    """Leaves the test file, as its own runner would."""
+
+
+class Session:
+    """A pytest plugin."""
+
+    def __init__(self, channel: Channel, settings: Message, job: Message) -> None:
+        self.channel, self.settings, self.job = channel, settings, job
+        self.path = Path(settings["tree"], job["path"])
+        self.meter = device.Meter(settings["device_type"])
+        self.log = os.dup(2)  # a file, which the controller reads after a crash
+        self.reports: list[Any] = []
+        self.used_device: bool | None = False
+        self.skip_reason = ""
+        self.answered = False
+
+    def clear_log(self) -> None:
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):  # a test may have closed it
+                stream.flush()
+        os.ftruncate(self.log, 0)
+
+    def last_output(self) -> str:
+        with contextlib.suppress(Exception):
+            sys.stdout.flush()
+        start = max(0, os.fstat(self.log).st_size - _OUTPUT_KEPT)
+        output = os.pread(self.log, _OUTPUT_KEPT, start).decode(errors="replace")
+        return output.strip().rstrip(".sxFEu,-")  # pytest's progress marks
+
+    def end_file(self, outcome: str, message: str, details: str = "") -> None:
+        self.answered = True
+        self.channel.send("file", outcome=outcome, message=message, details=details)
+
+    def run_tests(self, skip_reason: str) -> None:
+        self.skip_reason = skip_reason
+        own = ["-c", os.devnull, "--rootdir", self.settings["tree"], *_FLAGS.split()]
+        keyword = ["-k", self.settings["keyword"]] if self.settings["keyword"] else []
+        os.environ.pop("PYTEST_ADDOPTS", None)
+        os.environ[_AUTOLOAD_OFF] = "1"
+        # Relative, as pytest refuses a path with brackets in a folder's name.
+        status = pytest.main([*own, *keyword, "--", os.path.relpath(self.path)], plugins=[self])
+        if not self.answered:
+            kind = "fatal" if status == pytest.ExitCode.USAGE_ERROR and keyword else "file"
+            self.channel.send(kind, outcome="error", message=self.last_output(), details="")
+        raise Finished
+
+    def pytest_sessionstart(self) -> None:
+        del os.environ[_AUTOLOAD_OFF]
+
+    def pytest_collectreport(self, report: Any) -> None:
+        if report.failed and not self.answered:
+            details = without_framework(str(report.longrepr))
+            self.end_file("error", details.strip().splitlines()[-1].removeprefix("E   "), details)
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        self.reports.append(report)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, None, None]:
+        reading = self.meter.read()
+        try:
+            return (yield)
+        finally:
+            self.used_device = self.meter.used_since(reading)
+
+    def requested(self) -> Iterator[tuple[str, str | None]]:
+        """Each name with the next, by which pytest knows when a class is done."""
+        queue: deque[str] = deque()
+        more = True
+        while True:
+            while more and len(queue) < 2:
+                self.channel.send("more")
+                batch = self.channel.receive("tests")
+                more = bool(batch and batch["names"])
+                queue.extend(batch["names"] if batch else ())
+            if not queue:
+                return
+            yield queue.popleft(), queue[0] if queue else None
+
+    def run_test(self, item: Any, following: Any) -> Message:
+        self.reports, self.used_device = [], False
+        try:
+            item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+        except (KeyboardInterrupt, pytest.exit.Exception) as error:
+            message = f"the test tried to end the run with {error!r}"
+            return {"outcome": "error", "message": message, "last": True}
+        result = outcome_of(self.reports)
+        if "details" in result and (output := self.last_output()):
+            result["output"] = output
+        suspect = self.used_device or ("details" in result and self.used_device is None)
+        if suspect and self.settings["device_type"] != "cpu":
+            answer = device.probe(self.settings["device_type"])
+            if answer != self.job["probe"]:
+                result |= {"poisoned": answer, "last": True}
+        return result
+
+    def pytest_runtestloop(self, session: Any) -> bool:
+        if self.answered:
+            return True
+        self.answered = True
+        items = {item.nodeid.partition("::")[2]: item for item in session.items}
+        self.channel.send("collected", names=list(items))
+        for name, following in self.requested():
+            self.clear_log()
+            self.channel.send("started", name=name)
+            start = time.perf_counter()
+            if self.skip_reason:
+                result: Message = {"outcome": "skipped", "message": self.skip_reason}
+            elif name not in items:
+                result = {"outcome": "error", "message": "its file gave other tests this time"}
+            else:
+                result = self.run_test(items[name], items.get(following or ""))
+            seconds = round(time.perf_counter() - start, 4)
+            used = None if self.settings["device_type"] == "cpu" else self.used_device
+            result["peak_bytes"] = processes.peak_memory()
+            self.channel.send("result", name=name, seconds=seconds, used_device=used, **result)
+            if result.get("last"):
+                break
+        self.channel.send("done")
+        return True
+
+
+def run_file(channel: Channel, settings: Message, job: Message) -> None:
+    session = Session(channel, settings, job)
+    session.clear_log()
+    faulthandler.enable(session.log)
+    faulthandler.register(signal.SIGUSR2, session.log)
+    try:
+        if job["needs_import"]:
+            importlib.import_module(settings["vendor_import"])
+        script.execute(session.path, session.run_tests)
+    except Finished:
+        pass
+    except (unittest.SkipTest, pytest.skip.Exception) as reason:
+        session.end_file("skipped", str(reason))
+    except BaseException as error:
+        if session.answered:
+            return  # its own clean-up, after the tests
+        if isinstance(error, SystemExit) and not error.code:
+            session.end_file("skipped", f"it exits on import. {session.last_output()}".strip())
+        else:
+            message = traceback.format_exception_only(error)[-1].strip()
+            session.end_file("error", message, without_framework(traceback.format_exc()))

@@ -1,0 +1,19 @@
+"""Gives an upstream folder the files of the installed torch that patches target."""
+
+from torchgraft.patching.patchset import patch_targets
+from torchgraft.upstream.interpreters import release_target
+from torchgraft.upstream.target import Target
+from torchgraft.workspace.atomic import write_file
+from torchgraft.workspace.layout import Release
+
+
+def supply_torch_files(release: Release, target: Target | None = None) -> None:
+    """For the patches of every release, as `upgrade` may carry them to this one."""
+    named = patch_targets(release.patches.parent) if release.patches.parent.is_dir() else {}
+    wanted = [p for p in named if p.startswith("torch/") and not (release.upstream / p).exists()]
+    if not wanted:
+        return
+    installed = (target or release_target(release)).torch_folder.parent
+    for path in wanted:
+        if (installed / path).is_file():
+            write_file(release.upstream / path, (installed / path).read_bytes())

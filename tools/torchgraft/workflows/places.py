@@ -1,0 +1,75 @@
+"""The folders that a verb works on: from its flags, else from the workspace."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchgraft.errors import TorchgraftError
+from torchgraft.patching.patchset import check_upstream
+from torchgraft.workspace.layout import Release, Workspace
+from torchgraft.workspace.releases import (
+    OLDEST,
+    Version,
+    release_name,
+    spelled,
+    version_in_folder,
+    version_of,
+)
+
+
+@dataclass(frozen=True)
+class Places:
+    upstream: Path
+    patches: Path
+    name: str
+    version: Version
+    adapters: Path | None = None
+    tree: Path | None = None
+    release: Release | None = None  # None if flags name the folders
+
+    @property
+    def edits(self) -> Path:
+        """Where hand edits are kept. With no workspace, that is out of sight among the patches."""
+        return self.release.edits if self.release else self.patches / ".edits"
+
+    @property
+    def decisions(self) -> Path:
+        return self.release.decisions if self.release else self.patches / ".edits/verified.toml"
+
+    def adapted_tree(self) -> Path:
+        if not self.tree:
+            raise TorchgraftError("Pass --out with the folder of the adapted tree.")
+        return self.tree
+
+
+def release_places(release: Release) -> Places:
+    upstream = release.fetched()
+    version = version_of(release.name) or version_in_folder(upstream) or OLDEST
+    adapters = release.workspace.adapters
+    return Places(upstream, release.patches, release.name, version, adapters, release.build, release)
+
+
+def find_places(
+    release: str | None = None,
+    upstream: Path | None = None,
+    patches: Path | None = None,
+    out: Path | None = None,
+) -> Places:
+    """With both `upstream` and `patches`, no workspace is read."""
+    if not (upstream and patches):
+        chosen = Workspace.require(instead="--upstream and --patches").release(release)
+        if not upstream:
+            places = release_places(chosen)
+            own = None if patches else chosen
+            return Places(
+                places.upstream,
+                patches or places.patches,
+                places.name,
+                places.version,
+                places.adapters,
+                out or places.tree,
+                own,
+            )
+        patches, out, release = chosen.patches, out or chosen.build, chosen.name
+    name = release_name(release) if release else None
+    version = version_of(name or "") or version_in_folder(upstream) or OLDEST
+    return Places(check_upstream(upstream), patches, name or spelled(version), version, tree=out)

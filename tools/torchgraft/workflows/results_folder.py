@@ -1,0 +1,18 @@
+"""Where results are kept."""
+
+from pathlib import Path
+
+from torchgraft.workspace.cache import cache_folder, cache_key
+from torchgraft.workspace.layout import Workspace
+
+
+def results_folder(tree: Path) -> Path:
+    """For a tree of no workspace. It may be somebody's checkout, or read-only."""
+    return cache_folder("results") / cache_key(str(tree.resolve()))
+
+
+def named_results(name: str) -> Path:
+    """A path, or the name of a release that has been run in this workspace."""
+    if not Path(name).exists() and not name.endswith(".json") and (workspace := Workspace.find()):
+        return workspace.release(name).build
+    return Path(name)

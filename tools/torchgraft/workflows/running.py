@@ -1,0 +1,97 @@
+"""Fills in a run from the workspace: tree, interpreter, backend, selection and expectations."""
+
+import contextlib
+import shutil
+import sys
+from pathlib import Path
+
+from torchgraft.backends.profile import Profile, load_profile
+from torchgraft.errors import TorchgraftError
+from torchgraft.run.runner import RunRequest
+from torchgraft.run.selection import test_files
+from torchgraft.simulator.launch import Simulation
+from torchgraft.upstream.interpreters import release_target, tests_version
+from torchgraft.upstream.target import Target, find_python, inspect_target, mismatch_warnings
+from torchgraft.workflows.results_folder import results_folder
+from torchgraft.workspace.config import Config
+from torchgraft.workspace.layout import SUITES_FOLDER, Release, Workspace
+from torchgraft.workspace.releases import version_in_folder, version_of
+
+
+def choose_target(workspace: Workspace | None, release: str | None, python: str | None) -> Target:
+    """`python`, else the release's own, else one at hand that has torch."""
+    if python:
+        return inspect_target(find_python(python))
+    if workspace:
+        return release_target(workspace.release(release))
+    for candidate in filter(None, (shutil.which("python"), sys.executable)):
+        with contextlib.suppress(TorchgraftError):
+            return inspect_target(Path(candidate))
+    raise TorchgraftError("No interpreter with torch is at hand. Name one with --python.")
+
+
+def choose_profile(workspace: Workspace | None, backend: str | None) -> Profile:
+    config = workspace.config if workspace else Config()
+    return load_profile(backend or config.backend, workspace.profiles if workspace else None)
+
+
+def _configured_tests(release: Release) -> tuple[str, ...]:
+    tests = release.config.tests or release.workspace.config.tests
+    has_suites = release.suites.is_dir() and test_files(release.suites)
+    return (*tests, SUITES_FOLDER) if tests and has_suites else tests
+
+
+def _expectation_files(release: Release) -> tuple[Path, ...]:
+    listed = [release.workspace.root / name for name in release.workspace.config.expectations]
+    return (*([release.expectations] if release.expectations.is_file() else []), *listed)
+
+
+def _flags(**values: object) -> list[str]:
+    return [word for flag, value in values.items() if value for word in (f"--{flag}", str(value))]
+
+
+def run_request(
+    workspace: Workspace | None,
+    *,
+    release: str | None = None,
+    tree: Path | None = None,
+    python: str | None = None,
+    backend: str | None = None,
+    simulation: Simulation | None = None,
+) -> RunRequest:
+    """The workspace's selection and expectations hold for its own adapted tree only."""
+    own = None
+    if not tree:
+        own = (workspace or Workspace.require(instead="--tree")).release(release)
+        if not (own.build / "test").is_dir():
+            raise TorchgraftError(f"{own.build} holds no adapted tree. Try: torchgraft sync")
+    tree = own.build if own else Path(tree or "").absolute()
+    if not tree.is_dir():
+        raise TorchgraftError(f"{tree}: no such folder. `torchgraft apply` writes an adapted tree.")
+    config = workspace.config if workspace else Config()
+    profile, simulation = choose_profile(workspace, backend), simulation or Simulation()
+    target = choose_target(workspace, release, python)
+    version = tests_version(own) if own else version_of(release or "") or version_in_folder(tree)
+    flags = _flags(
+        release=own and own.name,
+        tree=not own and tree,
+        python=(python or not own) and target.python,
+        backend=backend or profile.name,
+        devices=simulation.devices,
+        chip=simulation.chip,
+    )
+    flags += [word for fault in simulation.faults for word in _flags(fault=fault)]
+    return RunRequest(
+        tree=tree,
+        target=target,
+        profile=profile,
+        out=own.build if own else results_folder(tree),
+        default_selectors=_configured_tests(own) if own else (),
+        expectations=_expectation_files(own) if own else (),
+        timeout=config.timeout,
+        memory_gb=config.memory_gb,
+        simulation=simulation,
+        release=own.name if own else release or "",
+        command=("torchgraft", "run", *flags),
+        warnings=tuple(mismatch_warnings(version, target)),
+    )
