@@ -6,7 +6,7 @@ Run it under the simulator: torchgraft exec -- benchmarks/opinfo_parity.py [NAME
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
@@ -14,15 +14,17 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
-from torchgraft_sim.cpu_arguments import CPU_ARGUMENTS, Placement
+from torchgraft_sim.cpu_arguments import COMPOSITES, CPU_ARGUMENTS, Placement
 
 SAMPLES_PER_ENTRY = 12
 # Their results hold whatever was in memory.
 UNINITIALISED = ("empty", "new_empty")
+RANDOM = ("uniform", "normal_", "::normal", "bernoulli", "rand", "exponential", "cauchy", "geometric")
+RANDOM += ("multinomial", "rrelu", "poisson", "log_normal", "dropout")
 
 
 class Observer(TorchDispatchMode):
-    """Notes random ops, and tries each op that it sees with one tensor left on the CPU."""
+    """Tries each op that it sees with one tensor left on the CPU."""
 
     def __init__(self, refusals: dict[tuple[str, str], bool]) -> None:
         super().__init__()
@@ -56,7 +58,8 @@ def raises(op: Any, arguments: dict[str, Any]) -> bool:
 
 def documented(op: str, argument: str) -> bool:
     name = op.partition("::")[2].partition(".")[0].removesuffix("_")
-    allowed = {**CPU_ARGUMENTS[Placement.CPU], **CPU_ARGUMENTS[Placement.ANYWHERE]}.get(name, ())
+    tables = (CPU_ARGUMENTS[Placement.CPU], CPU_ARGUMENTS[Placement.ANYWHERE], COMPOSITES)
+    allowed = [each for table in tables for each in table.get(name, ())]
     return argument in allowed or "*" in allowed
 
 
@@ -96,13 +99,14 @@ def results(entry: Any, sample: Any, device: str) -> list[Any]:
     return outputs + list(torch.autograd.grad(weighted, leaves, allow_unused=True))
 
 
-def random_numbers_drawn(call: Callable[[], list[Any]]) -> tuple[list[Any], bool]:
-    # Some entries seed and restore the generator themselves, so its state tells nothing.
-    with torch.profiler.profile() as profile:
-        outputs = call()
-    drawn = ("uniform", "normal", "bernoulli", "random", "exponential", "cauchy", "geometric")
-    drawn += ("multinomial", "rrelu", "randperm", "poisson")
-    return outputs, any(word in event.name for event in profile.events() for word in drawn)
+class RandomOps(TorchDispatchMode):
+    """Some entries seed and restore the generator themselves, so its state tells nothing."""
+
+    seen = False
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.seen |= any(word in op.name() for word in RANDOM)
+        return op(*args, **(kwargs or {}))
 
 
 def check(entry: Any, refusals: dict[tuple[str, str], bool]) -> Iterator[bool]:
@@ -111,9 +115,12 @@ def check(entry: Any, refusals: dict[tuple[str, str], bool]) -> Iterator[bool]:
     samples = entry.sample_inputs("npu", torch.float32, requires_grad=differentiable)
     for sample in islice(samples, SAMPLES_PER_ENTRY):
         try:
-            expected, random = random_numbers_drawn(lambda: results(entry, sample, "cpu"))  # noqa: B023
+            expected = results(entry, sample, "cpu")
         except Exception:
             continue
+        with RandomOps() as drawn:
+            results(entry, sample, "cpu")
+        random = drawn.seen
         actual = results(entry, sample, "npu")
         assert len(actual) == len(expected)
         tensors = [pair for pair in zip(actual, expected, strict=True) if torch.is_tensor(pair[1])]

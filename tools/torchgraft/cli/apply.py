@@ -33,7 +33,7 @@ def apply(
 ) -> None:
     """Write the adapted tree: upstream's tests with the patches applied."""
     from torchgraft.workflows.applying import apply_places
-    from torchgraft.workflows.places import find_places
+    from torchgraft.workspace.places import find_places
 
     result = apply_places(find_places(release, upstream, patches, out), strict=strict)
     finish(form, result.as_json(), apply_lines(result), result.ok)

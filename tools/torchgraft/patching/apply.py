@@ -6,8 +6,9 @@ from typing import Any
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching.adapted_tree import AdaptedTree
-from torchgraft.patching.patchset import Applied, PatchedTree, check_upstream
+from torchgraft.patching.patchset import Applied, PatchedTree
 from torchgraft.workspace.cache import locked
+from torchgraft.workspace.places import check_upstream
 
 
 @dataclass(frozen=True)

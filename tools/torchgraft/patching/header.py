@@ -1,14 +1,18 @@
 """The lines above a rule-made diff. `git apply` and `patch` pass over them."""
 
 import hashlib
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import Enum
 from pathlib import Path
+from typing import Any
 
 from torchgraft.errors import TorchgraftError
 
 PATCH_VERSION = 1
+# Stands among the rules of a patch that holds hand edits too.
+HAND_EDIT = "hand-edit"
 _FIRST_LINE = re.compile(rb"(?:\xef\xbb\xbf)?# torchgraft patch, format (\d+)\r?\n")
 _HASH_LINE = re.compile(rb"(?m)^# sha256: ([0-9a-f]+)\r?\n")
 
@@ -24,12 +28,16 @@ def _hash(text: bytes) -> bytes:
     return hashlib.sha256(text.replace(b"\r", b"")).hexdigest()[:32].encode()
 
 
-def with_header(diff: bytes, release: str, rules: Iterable[str]) -> bytes:
+def with_header(
+    diff: bytes, release: str, rules: Iterable[str], options: Mapping[str, Any] | None = None
+) -> bytes:
+    """`options` are what it takes to make the patch again with no adapter at hand."""
     lines = (
         f"# torchgraft patch, format {PATCH_VERSION}\n"
         f"# release: {release}\n"
         f"# rules: {', '.join(sorted(set(rules)))}\n"
     )
+    lines += f"# options: {json.dumps(options)}\n" if options else ""
     return lines.encode() + b"# sha256: " + _hash(diff) + b"\n" + diff
 
 
@@ -45,3 +53,13 @@ def origin_of(patch: bytes, path: Path) -> Origin:
     stated = _HASH_LINE.search(patch)
     intact = stated and stated[1] == _hash(patch[stated.end() :])
     return Origin.RULES if intact else Origin.EDITED
+
+
+def header_value(patch: bytes, name: str) -> str:
+    top = patch[: max(0, patch.find(b"\ndiff "))]
+    line = re.search(rb"(?m)^# %b: (.*?)\r?$" % name.encode(), top)
+    return line[1].decode(errors="replace") if line else ""
+
+
+def header_rules(patch: bytes) -> list[str]:
+    return header_value(patch, "rules").replace(",", " ").split()

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from torchgraft.errors import TorchgraftError, did_you_mean
+from torchgraft.errors import did_you_mean
 from torchgraft.patching.header import origin_of
 from torchgraft.patching.hunks import apply_hunks
 from torchgraft.patching.model import FileDiff, Patch, PatchError
@@ -28,13 +28,6 @@ def patch_files(folder: Path) -> list[Path]:
 
 def patch_name(path: Path, folder: Path) -> str:
     return path.name if path == folder else path.relative_to(folder).as_posix()
-
-
-def check_upstream(folder: Path) -> Path:
-    if not (folder / "test").is_dir():
-        hint = f" Did you mean {folder.absolute().parent}?" if folder.name == "test" else ""
-        raise TorchgraftError(f"{folder}: an upstream folder must hold test/.{hint}")
-    return folder
 
 
 def read_inside(root: Path, path: str) -> bytes | None:
@@ -71,7 +64,7 @@ class Applied:
     error: str = ""
 
 
-def _blob_hash(content: bytes) -> str:
+def blob_hash(content: bytes) -> str:
     return hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
 
 
@@ -117,7 +110,7 @@ class PatchedTree:
             raise PatchError(f"{path} would lie under a file")
         patched = apply_hunks(before or b"", diff.hunks)
         notes += patched.warnings
-        if before and diff.old_blob.strip("0") and not _blob_hash(before).startswith(diff.old_blob):
+        if before and diff.old_blob.strip("0") and not blob_hash(before).startswith(diff.old_blob):
             notes.append(f"its index line names another version of {source}")
         if not diff.new and patched.content:
             raise PatchError(f"it deletes {path}, which holds more than the patch removes")
@@ -158,15 +151,10 @@ class PatchedTree:
         return [self.apply_file(path, folder) for path in patch_files(folder)]
 
 
-def patch_targets(folder: Path) -> dict[str, list[Path]]:
-    """The patches that touch each file, by what their headers say."""
-    targets: dict[str, list[Path]] = {}
-    for path in patch_files(folder):
-        try:
-            diffs = parse_patch(patch_bytes(path)).files
-            names = [name for diff in diffs for name in (diff.old, diff.new) if name]
-        except PatchError:
-            names = [_guessed_target(patch_name(path, folder))]
-        for name in dict.fromkeys(names):
-            targets.setdefault(name, []).append(path)
-    return targets
+def patched_paths(patch: Path, folder: Path) -> list[str]:
+    """The files that a patch touches, by what its headers say."""
+    try:
+        diffs = parse_patch(patch_bytes(patch)).files
+    except PatchError:
+        return [_guessed_target(patch_name(patch, folder))]
+    return list(dict.fromkeys(name for diff in diffs for name in (diff.old, diff.new) if name))

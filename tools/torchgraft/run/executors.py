@@ -5,34 +5,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import psutil
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.run.slot import LocalSlot, Slot, SlotSpec
+from torchgraft.workspace.machine import container_limit, cores
 
 SlotMakers = list[Callable[[], Slot]]
 # Given the number of slots, the helpers that are worth importing once in each.
 Preloader = Callable[[int], tuple[str, ...]]
 
 
-def cores() -> int:
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    quota = _container_limit("cpu.max")
-    return max(1, min(count or 1, round(quota[0] / quota[1]) if quota else count or 1))
-
-
-def _container_limit(name: str) -> list[int]:
-    try:
-        return [int(word) for word in Path("/sys/fs/cgroup", name).read_text().split()]
-    except (OSError, ValueError):  # no such limit, or "max"
-        return []
-
-
 def default_memory_limit(jobs: int) -> int:
     """An even share, but 8 GB where the machine has it: few tests need much at the same time."""
-    usable = 0.8 * min([psutil.virtual_memory().total, *_container_limit("memory.max")])
+    usable = 0.8 * min([psutil.virtual_memory().total, *container_limit("memory.max")])
     return int(max(usable / jobs, min(8 * 2**30, usable)))
 
 

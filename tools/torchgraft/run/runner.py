@@ -24,6 +24,7 @@ from torchgraft.simulator.launch import Simulation, backend_variables
 from torchgraft.upstream.target import Target
 from torchgraft.workspace.cache import locked
 from torchgraft.workspace.config import DEFAULT_TIMEOUT
+from torchgraft.workspace.machine import cores
 
 # The share of the work that is done, and the count of each outcome so far.
 Progress = Callable[[float, Mapping[str, int]], None]
@@ -98,7 +99,7 @@ def _only_last_failed(request: RunRequest) -> RunRequest:
 def _slots(
     request: RunRequest, tasks: list[FileTask], survey: Survey
 ) -> AbstractContextManager[executors.SlotMakers]:
-    limit = executors.default_memory_limit(request.jobs or executors.cores())
+    limit = executors.default_memory_limit(request.jobs or cores())
     spec = SlotSpec(
         python=request.target.python,
         tree=request.tree.absolute(),
@@ -121,8 +122,8 @@ def _slots(
     backend_variables(request.target, request.profile, request.simulation)
     jobs = request.jobs
     if not request.profile.is_hardware:
-        splittable = sum(1 + int(task.weight > 10) * executors.cores() for task in tasks)
-        jobs = jobs or max(1, min(executors.cores(), splittable))
+        splittable = sum(1 + int(task.weight > 10) * cores() for task in tasks)
+        jobs = jobs or max(1, min(cores(), splittable))
     return executors.local_slots(spec, jobs, preloader)
 
 

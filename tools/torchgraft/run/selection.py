@@ -47,7 +47,7 @@ class FileChoice:
                 continue
             found = [name for spelt, name in by_spelling.items() if _covers(wanted, spelt)]
             chosen.update(found)
-            if not found and selector.path.endswith(".py") and "*" not in selector.path:
+            if not found and selector.path.endswith(".py") and "*" not in str(selector):
                 unmatched.append(selector)
         mine = self.share.holds if self.share else bool
         return (

@@ -1,6 +1,6 @@
 """Gives an upstream folder the files of the installed torch that patches target."""
 
-from torchgraft.patching.patchset import patch_targets
+from torchgraft.patching.patchset import patch_files, patched_paths
 from torchgraft.upstream.interpreters import release_target
 from torchgraft.upstream.target import Target
 from torchgraft.workspace.atomic import write_file
@@ -9,7 +9,9 @@ from torchgraft.workspace.layout import Release
 
 def supply_torch_files(release: Release, target: Target | None = None) -> None:
     """For the patches of every release, as `upgrade` may carry them to this one."""
-    named = patch_targets(release.patches.parent) if release.patches.parent.is_dir() else {}
+    folder = release.patches.parent
+    candidates = (file for file in patch_files(folder) if b"torch/" in file.read_bytes())
+    named = {path for file in candidates for path in patched_paths(file, folder)}
     wanted = [p for p in named if p.startswith("torch/") and not (release.upstream / p).exists()]
     if not wanted:
         return

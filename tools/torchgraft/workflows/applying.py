@@ -1,7 +1,7 @@
 """`apply`, for a release of the workspace or for folders."""
 
 from torchgraft.patching.apply import ApplyResult, apply_patches
-from torchgraft.workflows.places import Places
+from torchgraft.workspace.places import Places
 
 
 def apply_places(places: Places, *, strict: bool = False) -> ApplyResult:

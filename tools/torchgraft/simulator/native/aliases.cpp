@@ -3,6 +3,7 @@
 #include <ATen/NestedTensorImpl.h>
 #include <ATen/SparseCsrTensorImpl.h>
 #include <ATen/SparseTensorImpl.h>
+#include <ATen/quantized/QTensorImpl.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/DeviceGuard.h>
 
@@ -34,6 +35,25 @@ at::Tensor dense_like(const at::Tensor& like, c10::Storage storage) {
   auto keys = keys_on(storage.device(), c10::DispatchKey::Dense);
   if (like._is_zerotensor()) keys = keys.add(c10::DispatchKey::ZeroTensor);
   at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys, like.dtype());
+  copy_dense_metadata(like, tensor);
+  return tensor;
+}
+
+// A per-channel quantizer holds tensors, which move with the one that it describes.
+template <typename Convert>
+at::QuantizerPtr quantizer_like(const at::Tensor& like, const Convert& convert) {
+  auto quantizer = at::get_qtensorimpl(like)->quantizer();
+  auto* channels = dynamic_cast<at::PerChannelAffineQuantizer*>(quantizer.get());
+  if (!channels) return quantizer;
+  return at::make_per_channel_affine_quantizer(
+      convert(channels->scales()), convert(channels->zero_points()), channels->axis(), like.scalar_type());
+}
+
+template <typename Convert>
+at::Tensor quantized_like(const at::Tensor& like, c10::Storage storage, const Convert& convert) {
+  auto keys = keys_on(storage.device(), c10::DispatchKey::Quantized);
+  at::Tensor tensor = at::detail::make_tensor<at::QTensorImpl>(
+      std::move(storage), keys, like.dtype(), quantizer_like(like, convert));
   copy_dense_metadata(like, tensor);
   return tensor;
 }
@@ -113,6 +133,9 @@ at::Tensor Aliases::to_host(const at::Tensor& tensor, bool written) {
   if (is_sparse(tensor)) {
     host = empty_sparse_like(tensor, c10::kCPU);
     copy_sparse_members(tensor, host, [&](const at::Tensor& part) { return to_host(part, written); });
+  } else if (tensor.is_quantized()) {
+    host = quantized_like(tensor, host_storage(tensor.storage(), written),
+                          [&](const at::Tensor& part) { return to_host(part, false); });
   } else {
     auto storage = host_storage(tensor.storage(), written);
     host = tensor.is_nested() ? nested_like(tensor, std::move(storage))
@@ -128,7 +151,6 @@ at::Tensor Aliases::to_host(const at::Tensor& tensor, bool written) {
 
 at::Tensor Aliases::to_device(const at::Tensor& host) {
   if (auto* known = tensors_.find(host)) return known->device;
-  if (host.is_quantized()) SIM_LIMIT("quantized tensors are not simulated");
   TORCH_CHECK(!host.is_mkldnn(), "an MKL-DNN tensor can live on the CPU only");
   check_dtype_supported(host);
 
@@ -138,6 +160,9 @@ at::Tensor Aliases::to_device(const at::Tensor& host) {
     return tensor;
   }
   auto storage = device_storage(host.storage());
+  if (host.is_quantized()) {
+    return quantized_like(host, std::move(storage), [&](const at::Tensor& part) { return to_device(part); });
+  }
   return host.is_nested() ? nested_like(host, std::move(storage)) : dense_like(host, std::move(storage));
 }
 
@@ -160,6 +185,10 @@ void Aliases::write_back() {
       tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(std::move(storage));
     }
     copy_dense_metadata(host, tensor);
+    if (host.is_quantized()) {
+      auto on_device = [&](const at::Tensor& part) { return tensor.is_cpu() ? part : to_device(part); };
+      at::get_qtensorimpl(tensor)->set_quantizer_(quantizer_like(host, on_device));
+    }
   }
 }
 

@@ -16,16 +16,18 @@ using Key = c10::DispatchKey;
 const std::set<std::string> kDeviceNeutral = {
     "as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex",
     "is_set_to", "_local_scalar_dense", "native_dropout", "_nested_view_from_buffer",
-    "_nested_tensor_size", "_nested_tensor_strides", "_nested_tensor_storage_offsets"};
+    "_nested_tensor_size", "_nested_tensor_strides", "_nested_tensor_storage_offsets",
+    "_lazy_clone"};
 
 // These have one kernel for all devices, which knows how to reach built-in ones only.
 const std::set<std::string> kClosedComposites = {
-    "copy_", "convolution", "_convolution", "convolution_backward"};
+    "copy_", "convolution", "_convolution", "convolution_backward", "_lazy_clone"};
 
 const std::pair<Key, Key> kLayouts[] = {
     {Key::PrivateUse1, Key::CPU},
     {Key::SparsePrivateUse1, Key::SparseCPU},
     {Key::SparseCsrPrivateUse1, Key::SparseCsrCPU},
+    {Key::QuantizedPrivateUse1, Key::QuantizedCPU},
     {Key::NestedTensorPrivateUse1, Key::NestedTensorCPU}};
 
 std::atomic<int64_t> launches{0};
@@ -37,13 +39,15 @@ bool is_device_neutral(const c10::OperatorName& op) {
 
 bool needs_own_kernel(const c10::OperatorHandle& op, Key host_key) {
   return op.hasKernelForDispatchKey(host_key) ||
-      (host_key == Key::CPU && kClosedComposites.count(base_name(op.operator_name())));
+      (host_key == Key::CPU && kClosedComposites.count(base_name(op.operator_name()))) ||
+      (host_key == Key::QuantizedCPU && op.operator_name().name == "aten::copy_");
 }
 
 class HostKernel final : public c10::OperatorKernel {
  public:
   HostKernel(const c10::OperatorName& op, Key host_key)
-      : host_keys_(host_key), neutral_(is_device_neutral(op)) {}
+      : host_keys_(host_key), neutral_(is_device_neutral(op)),
+        shares_memory_(op.name == "aten::_lazy_clone") {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet, Stack* stack) {
     // Read at the first call: reading every schema at load would slow `import torch`.
@@ -52,6 +56,7 @@ class HostKernel final : public c10::OperatorKernel {
     auto* arguments = stack->data() + stack->size() - signature_->parameters.size();
     if (neutral_) {
       c10::DeviceGuard guard(arguments[0].toTensor().device());
+      if (shares_memory_) allow_copy_on_write(arguments[0].toTensor().storage());
       op.redispatchBoxed(host_keys_, stack);
       return;
     }
@@ -91,7 +96,7 @@ class HostKernel final : public c10::OperatorKernel {
   }
 
   c10::DispatchKeySet host_keys_;
-  bool neutral_;
+  bool neutral_, shares_memory_;
   std::once_flag read_;
   std::optional<Signature> signature_;
 };
@@ -99,7 +104,6 @@ class HostKernel final : public c10::OperatorKernel {
 // Reached by ops that have no CPU kernel either.
 void missing_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack*) {
   auto key = keys.highestPriorityTypeId();
-  if (key == Key::QuantizedPrivateUse1) SIM_LIMIT("quantized tensors are not simulated");
   if (key == Key::PrivateUse1 && op.operator_name().getNamespace() == "aten") {
     SIM_LIMIT(op.operator_name(), " has no CPU kernel to compute with");
   }
@@ -143,7 +147,6 @@ SIM_EXPORT void sim_register_kernels() {
     }
   }
   register_fallback<&missing_kernel>(Key::PrivateUse1);
-  register_fallback<&missing_kernel>(Key::QuantizedPrivateUse1);
   register_fallback<&autograd_not_implemented>(Key::AutogradPrivateUse1);
 }
 

@@ -53,6 +53,20 @@ void release_block(void* context) {
   block->account.bytes.remove(block->bytes);
 }
 
+// Blocks that can be found by their address alone.
+struct SimpleBlocks {
+  std::mutex lock;
+  std::multimap<void*, void*> contexts;
+};
+auto& simple = *new SimpleBlocks;
+
+void release_simple_block(void* data) {
+  std::unique_lock<std::mutex> held(simple.lock);
+  auto entry = simple.contexts.extract(data);
+  held.unlock();
+  if (entry) release_block(entry.mapped());
+}
+
 #if SIM_TORCH_AT_LEAST(9)
 // What torch.accelerator's memory functions ask of an allocator.
 struct AllocatorBase : c10::DeviceAllocator {
@@ -93,9 +107,6 @@ struct SimAllocator final : AllocatorBase {
   }
   void copy_data(void* to, const void* from, size_t bytes) const override {
     default_copy_data(to, from, bytes);
-  }
-  bool is_simple_data_ptr(const c10::DataPtr& pointer) const override {
-    return pointer.get_deleter() == &release_block;
   }
 };
 
@@ -152,6 +163,15 @@ c10::DataPtr adopt_memory(c10::Storage host, c10::Device device) {
     account.bytes.add(bytes);
   }
   return {data, new Block{std::move(host), account, bytes}, &release_block, device};
+}
+
+void allow_copy_on_write(const c10::Storage& storage) {
+  auto& pointer = storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks();
+  if (pointer.get_deleter() != &release_block) return;
+  void* data = pointer.get();
+  std::lock_guard<std::mutex> held(simple.lock);
+  if (data) simple.contexts.emplace(data, pointer.release_context());
+  pointer = c10::DataPtr(data, data, &release_simple_block, pointer.device());
 }
 
 void resize_storage(const c10::Storage& storage, size_t bytes) {

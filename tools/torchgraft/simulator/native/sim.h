@@ -30,6 +30,8 @@ c10::Allocator* device_allocator();
 c10::Allocator* pinned_allocator();
 bool is_pinned(const void* pointer);
 c10::DataPtr adopt_memory(c10::Storage host, c10::Device device);
+// torch shares only memory whose deleter needs nothing but the address.
+void allow_copy_on_write(const c10::Storage& storage);
 void resize_storage(const c10::Storage& storage, size_t bytes);
 
 // generator.cpp

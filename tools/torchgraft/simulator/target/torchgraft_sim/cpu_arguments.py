@@ -48,3 +48,17 @@ CPU_ARGUMENTS: dict[Placement, dict[str, tuple[str, ...]]] = {
         **dict.fromkeys(_FUSED_OPTIMIZERS, ("lr",)),
     },
 }
+
+# One piece of torch's code runs these on every device, CUDA included. It copies the argument,
+# passes it on as an index or never reads it, so the simulator has nothing to check.
+COMPOSITES: dict[str, tuple[str, ...]] = {
+    "as_strided_scatter": ("*",),
+    "diagonal_scatter": ("*",),
+    "select_scatter": ("*",),
+    "slice_scatter": ("*",),
+    "resize_as": ("*",),
+    "index_put": ("indices",),
+    "_unsafe_masked_index": ("indices",),
+    "_unsafe_masked_index_put_accumulate": ("indices",),
+    "rrelu_with_noise_backward": ("self",),
+}

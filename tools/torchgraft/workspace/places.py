@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.patching.patchset import check_upstream
 from torchgraft.workspace.layout import Release, Workspace
 from torchgraft.workspace.releases import (
     OLDEST,
@@ -39,6 +38,13 @@ class Places:
         if not self.tree:
             raise TorchgraftError("Pass --out with the folder of the adapted tree.")
         return self.tree
+
+
+def check_upstream(folder: Path) -> Path:
+    if not (folder / "test").is_dir():
+        hint = f" Did you mean {folder.absolute().parent}?" if folder.name == "test" else ""
+        raise TorchgraftError(f"{folder}: an upstream folder must hold test/.{hint}")
+    return folder
 
 
 def release_places(release: Release) -> Places:

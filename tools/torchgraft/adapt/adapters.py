@@ -1,0 +1,134 @@
+"""`adapters/*.toml`: which files and tests to adapt, and how."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from torchgraft.adapt.stage import FileSettings, Substitution
+from torchgraft.errors import did_you_mean
+from torchgraft.workspace.releases import release_name
+from torchgraft.workspace.selectors import Selector
+from torchgraft.workspace.tables import Table, read_toml, toml_files
+
+ADAPTER_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Adapter:
+    where: str
+    selectors: tuple[Selector, ...]
+    excluded: tuple[Selector, ...] = ()
+    move: bool = False
+    drop_gates: bool = False
+    rules_off: tuple[str, ...] = ()
+    substitutions: tuple[Substitution, ...] = ()
+
+    def tests_in(self, path: str) -> list[str]:
+        """Its selection within a file: "" for all of it."""
+        if any(each.covers_file(path) and not each.names for each in self.excluded):
+            return []
+        return ["::".join(each.names) for each in self.selectors if each.covers_file(path)]
+
+
+def _substitution(table: Table) -> Substitution:
+    table.allow("find", "replace", "regex")
+    if "replace" not in table.values:
+        raise table.error("replace is missing.")
+    each = Substitution(table.require("find", str), table.get("replace", str, ""), table.get("regex", bool, False))
+    try:
+        if each.regex:
+            re.compile(each.find).sub(each.replace, "")
+    except (re.error, IndexError) as error:
+        raise table.error(f"not a valid regular expression or replacement: {error}.") from error
+    return each
+
+
+def _rules_off(table: Table, known: Collection[str]) -> tuple[str, ...]:
+    chosen, without = table.strings("rules"), table.strings("without_rules")
+    for name in (*chosen, *without):
+        if name not in known:
+            hint = did_you_mean(name, known) or f" Known: {', '.join(sorted(known))}."
+            raise table.error(f"there is no rule {name!r}.{hint}")
+    others = [name for name in known if name not in chosen] if "rules" in table.values else []
+    return tuple(sorted({*without, *others}))
+
+
+def _adapter(table: Table, rules: Collection[str]) -> Adapter:
+    if not table.strings("tests"):
+        raise table.error("tests is missing.")
+    return Adapter(
+        where=table.where,
+        selectors=tuple(map(Selector.parse, table.strings("tests"))),
+        excluded=tuple(map(Selector.parse, table.strings("exclude"))),
+        move=table.get("move", bool, False),
+        drop_gates=table.choice("gates", ("accelerator", "drop"), "accelerator") == "drop",
+        rules_off=_rules_off(table, rules),
+        substitutions=tuple(map(_substitution, table.tables("substitutions"))),
+    )
+
+
+def read_adapters(folder: Path | None, release: str, rules: Collection[str]) -> list[Adapter]:
+    """Those that hold for the release. All are checked."""
+    adapters = []
+    keys = ("tests", "exclude", "releases", "move", "gates", "rules", "without_rules", "substitutions")
+    for path in toml_files(folder) if folder else ():
+        top = read_toml(path).check_version("adapter", ADAPTER_VERSION).allow("version", "adapt")
+        for table in top.tables("adapt"):
+            adapter, releases = _adapter(table.allow(*keys), rules), table.strings("releases")
+            if not releases or release in map(release_name, releases):
+                adapters.append(adapter)
+    return adapters
+
+
+def own_rule_files(folder: Path | None) -> tuple[Path, ...]:
+    found = (folder / "rules").glob("*.py") if folder else ()
+    return tuple(sorted(path for path in found if not path.name.startswith(("_", "."))))
+
+
+def _selection(tests: Sequence[str]) -> tuple[str, ...]:
+    return ("",) if "" in tests else tuple(sorted(set(tests)))
+
+
+def file_settings(path: str, adapters: Sequence[Adapter], base: FileSettings) -> FileSettings | None:
+    """Adapters that cover one file add up. None if none does."""
+    covering = [(each, tests) for each in adapters if (tests := each.tests_in(path))]
+    if not covering:
+        return None
+    excluded = [s for each, _ in covering for s in each.excluded if s.covers_file(path)]
+    return replace(
+        base,
+        tests=_selection([test for _, tests in covering for test in tests]),
+        moved=_selection([test for each, tests in covering if each.move for test in tests]),
+        excluded=_selection(["::".join(each.names) for each in excluded]),
+        drop_gates=any(each.drop_gates for each, _ in covering),
+        rules_off=tuple(sorted({name for each, _ in covering for name in each.rules_off})),
+        substitutions=tuple(s for each, _ in covering for s in each.substitutions),
+    )
+
+
+def header_options(settings: FileSettings) -> dict[str, Any]:
+    """The settings that differ from a plain `adapt`, for the top of a patch."""
+    options = {
+        "tests": settings.tests != ("",) and settings.tests,
+        "move": settings.moved == ("",) or settings.moved,
+        "exclude": settings.excluded,
+        "drop_gates": settings.drop_gates,
+        "without_rules": settings.rules_off,
+    }
+    if not settings.tests:
+        return {"rules": False}
+    return {name: value for name, value in options.items() if value}
+
+
+def settings_from_header(options: Table, base: FileSettings) -> FileSettings:
+    moves_all = options.values.get("move") is True
+    return replace(
+        base,
+        tests=(options.strings("tests") or ("",)) if options.get("rules", bool, True) else (),
+        moved=("",) if moves_all else options.strings("move"),
+        excluded=options.strings("exclude"),
+        drop_gates=options.get("drop_gates", bool, False),
+        rules_off=options.strings("without_rules"),
+    )

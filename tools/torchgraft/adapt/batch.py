@@ -1,0 +1,126 @@
+"""Adapts many files on all cores, and remembers the answers."""
+
+import gc
+import hashlib
+import json
+import multiprocessing
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from torchgraft.adapt.catalogue import all_rules
+from torchgraft.adapt.engine import adapt_source
+from torchgraft.adapt.stage import FileSettings
+from torchgraft.patching.diff import make_diffs
+from torchgraft.workspace.atomic import replacing
+from torchgraft.workspace.cache import cache_folder, cache_key
+from torchgraft.workspace.machine import cores
+
+# Large enough that one call of git is cheap beside it, small enough to keep the cores even.
+_BYTES_PER_TASK = 600_000
+_PACKAGE = Path(__file__).parent.parent
+
+
+@dataclass(frozen=True)
+class RuleOutput:
+    """What the rules make of one file."""
+
+    diff: bytes = b""
+    rules: list[str] = field(default_factory=list)
+    freed: list[str] = field(default_factory=list)
+    moved: list[str] = field(default_factory=list)
+    left: list[tuple[int, str | None, str]] = field(default_factory=list)  # line, test, reason
+    changed: dict[str, list[str]] = field(default_factory=dict)
+    error: str = ""
+
+
+def _adapt_some(
+    root: Path, own_rules: tuple[Path, ...], files: Sequence[tuple[str, FileSettings]]
+) -> dict[str, RuleOutput]:
+    contents = {path: (root / path).read_bytes() for path, _ in files}
+    # Syntax trees are large and live briefly: collecting among them would double the time.
+    gc.disable()
+    try:
+        adapted = {p: adapt_source(p, contents[p], settings, all_rules(own_rules)) for p, settings in files}
+    finally:
+        gc.enable()
+    diffs = make_diffs({p: (contents[p], each.content) for p, each in adapted.items() if each.content})
+    return {
+        path: RuleOutput(
+            diffs.get(path, b""),
+            each.rules,
+            each.freed,
+            each.moved,
+            [(site.line, site.test, site.reason) for site in each.left],
+            each.changed,
+            each.error,
+        )
+        for path, each in adapted.items()
+    }
+
+
+def _tasks(root: Path, files: Mapping[str, FileSettings]) -> Iterator[list[tuple[str, FileSettings]]]:
+    sizes = {path: (root / path).stat().st_size for path in files}
+    task, size = [], 0
+    for path in sorted(files, key=lambda path: -sizes[path]):
+        task.append((path, files[path]))
+        size += sizes[path]
+        if size > _BYTES_PER_TASK:
+            yield task
+            task, size = [], 0
+    if task:
+        yield task
+
+
+def _computed(root: Path, files: Mapping[str, FileSettings], own_rules: tuple[Path, ...]) -> dict[str, RuleOutput]:
+    tasks, work = list(_tasks(root, files)), partial(_adapt_some, root, own_rules)
+    if len(tasks) < 2 or cores() < 2:
+        return {path: output for task in tasks for path, output in work(task).items()}
+    with ProcessPoolExecutor(min(cores(), len(tasks)), multiprocessing.get_context("fork")) as pool:
+        return {path: output for done in pool.map(work, tasks) for path, output in done.items()}
+
+
+def _stored(file: Path, keys: Mapping[str, str]) -> dict[str, RuleOutput]:
+    found = {}
+    try:
+        with file.open() as lines:
+            for line in lines:
+                if path := keys.get(line[:40]):
+                    row = json.loads(line[40:])
+                    row["left"] = list(map(tuple, row["left"]))
+                    found[path] = RuleOutput(**row | {"diff": row["diff"].encode("latin-1")})
+    except (OSError, ValueError, TypeError, KeyError):
+        return {}  # only a cache
+    return found
+
+
+def _store(file: Path, keys: Mapping[str, str], outputs: Mapping[str, RuleOutput]) -> None:
+    """Keeps some older answers too, as a run over a few files often comes between two over all."""
+    with replacing(file) as new:
+        for key, path in keys.items():
+            row = vars(outputs[path]) | {"diff": outputs[path].diff.decode("latin-1")}
+            new.write(f"{key}{json.dumps(row)}\n".encode())
+        if file.is_file():
+            with file.open("rb") as old:
+                others = (line for line in old if line[:40].decode("latin-1") not in keys)
+                new.writelines(line for line, _ in zip(others, range(3000), strict=False))
+
+
+def rule_outputs(
+    root: Path, files: Mapping[str, FileSettings], own_rules: tuple[Path, ...] = ()
+) -> dict[str, RuleOutput]:
+    sources = [*sorted((_PACKAGE / "adapt").rglob("*.py")), *sorted((_PACKAGE / "source").glob("*.py"))]
+    code = hashlib.sha256(b"".join(path.read_bytes() for path in (*sources, *own_rules))).digest()
+    keys = {}
+    for path, settings in files.items():
+        digest = hashlib.sha1(code + ascii((path, settings)).encode(), usedforsecurity=False)
+        digest.update((root / path).read_bytes())
+        keys[digest.hexdigest()] = path
+    cache = cache_folder("adapted") / cache_key(str(root.resolve()))
+    outputs = _stored(cache, keys)
+    if missing := {path: settings for path, settings in files.items() if path not in outputs}:
+        outputs |= _computed(root, missing, own_rules)
+        _store(cache, keys, outputs)
+    return {path: outputs[path] for path in files}

@@ -1,0 +1,128 @@
+"""Gates that hold for more than one test: on a class, in `setUp`, or on the whole file."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from torchgraft.adapt.rule import TORCH, UNITTEST, provided
+from torchgraft.source.cuda_conditions import Conditions, Guard, leaves
+from torchgraft.source.edits import wrapped_call
+from torchgraft.source.file import Function, Import, bound_name, dotted, keyword, last_name, statements, string
+from torchgraft.source.outline import Class, Outline, Test, Unit
+
+_INSTANTIATE = "instantiate_device_type_tests"
+
+
+@dataclass(frozen=True)
+class SharedGate:
+    unit: Unit
+    condition: str | None = None  # what a single test's own gate would ask instead
+    decorator: str | None = None  # or that gate, if upstream has a name for it
+
+    def for_one_test(self, outline: Outline, indent: str) -> str:
+        file = outline.file
+        if self.decorator:
+            return f"@{self.decorator}"
+        inside = f"{self.condition}, {file.quote}requires CUDA{file.quote}"
+        return wrapped_call(f"@{UNITTEST}.skipUnless", inside, indent, file.newline)
+
+
+def _strings(node: ast.AST, outline: Outline, depth: int = 0) -> set[str] | None:
+    if isinstance(node, ast.List | ast.Tuple | ast.Set):
+        parts = [_strings(item, outline, depth) for item in node.elts]
+        return None if None in parts else {text for part in parts for text in part or ()}
+    if last_name(node) == "GPU_TYPE":
+        return {"cuda"}
+    # The nearest assignment above, as files reuse one name.
+    units = outline.globals.get(dotted(node), [])
+    above = [u.node for u in units if outline.file.start(u.node) < outline.file.start(node)]
+    if above and isinstance(above[-1], ast.Assign) and depth < 3:
+        return _strings(above[-1].value, outline, depth + 1)
+    return {text} if (text := string(node)) else None
+
+
+def instantiated_devices(call: ast.Call, outline: Outline) -> set[str] | None:
+    """The `only_for` of a call that makes device tests, if it can be read."""
+    chosen = keyword(call, "only_for") if last_name(call) == _INSTANTIATE else None
+    return _strings(chosen.value, outline) if chosen else None
+
+
+class SharedGates:
+    def __init__(self, outline: Outline, conditions: Conditions) -> None:
+        self._outline, self._conditions = outline, conditions
+        self._file_gates: list[SharedGate] = []
+        self._class_gates: dict[Class, list[SharedGate]] = {}
+        self._setups: dict[Class, list[Unit]] = {}
+        self.generated: set[Class] = set()  # something else makes or copies tests for them
+        for unit in outline.units:
+            if unit.runs_on_import and not unit.owner:
+                self._read(unit)
+
+    def _asking(self, unit: Unit, node: ast.AST) -> SharedGate:
+        file, conditions = self._outline.file, self._conditions
+        # Not a name that is imported only where the gate stands.
+        local = {bound_name(a) for each in unit.nodes if isinstance(each, Import) for a in each.names}
+        asked = [file.text(each) for each in ast.walk(node) if conditions.devices_asked(each)]
+        asked = [text for text in asked if text.partition(".")[0] not in local]
+        return SharedGate(unit, asked[0] if asked else f"{TORCH}.cuda.is_available()")
+
+    def _starts_tests(self, node: ast.AST) -> bool:
+        return isinstance(node, ast.Call) and last_name(node) in ("run_tests", "main")
+
+    def _read(self, unit: Unit) -> None:
+        node, conditions = unit.node, self._conditions
+        if isinstance(node, ast.If):
+            starts = [each for each in unit.nodes if self._starts_tests(each)]
+            replaces_base = any(dotted(each) == "NoTest" for each in unit.nodes)
+            exits = (leaves(node.body) or replaces_base) and conditions.implied(node.test, False)
+            if (exits and Guard.AVAILABLE in exits) or (
+                starts and all(Guard.AVAILABLE in conditions.guard(each) for each in starts)
+            ):
+                self._file_gates.append(self._asking(unit, node))
+        for call in (each for each in unit.nodes if isinstance(each, ast.Call)):
+            for argument in call.args:
+                if named := self._outline.class_named.get(dotted(argument)):
+                    self._note_use(unit, call, named)
+
+    def _note_use(self, unit: Unit, call: ast.Call, named: Class) -> None:
+        if not last_name(call).startswith("instantiate_"):
+            self.generated.add(named)
+            return
+        self._setups.setdefault(named, []).append(unit)
+        devices = instantiated_devices(call, self._outline)
+        gates = self._class_gates.setdefault(named, [])
+        if devices and "cuda" in devices and "cpu" not in devices:
+            gates.append(SharedGate(unit, decorator=provided("onlyCUDA")))
+        elif last_name(call) == _INSTANTIATE and Guard.AVAILABLE in self._conditions.guard(call):
+            gates.append(self._asking(unit, unit.node))
+
+    def _headers(self, unit: Unit | Class) -> Iterator[SharedGate]:
+        for header, truth in unit.conditions:
+            if Guard.AVAILABLE in self._conditions.implied(header.node, truth):
+                yield self._asking(header, header.node)
+
+    def _of_class(self, owner: Class) -> Iterator[SharedGate]:
+        yield from self._class_gates.get(owner, ())
+        for each in owner.lineage:
+            yield from self._headers(each)
+            for unit in each.decorators:
+                if Guard.AVAILABLE in self._conditions.decorator_guard(unit.node):
+                    yield SharedGate(unit, decorator=self._outline.file.text(unit.node))
+        for unit in (*owner.lookup("setUp"), *owner.lookup("setUpClass")):
+            if isinstance(unit.node, Function) and self._conditions.is_gated(unit.node):
+                gate = self._conditions.opening_gate(unit.node)
+                if not gate or not any(isinstance(s, ast.Return) for s in statements(gate.body)):
+                    if not gate or leaves(gate.body):
+                        yield self._asking(unit, unit.node)
+
+    def over(self, test: Test) -> list[SharedGate]:
+        """The nearest first."""
+        own = list(self._of_class(test.owner)) if test.owner else []
+        gates = [*self._headers(test.function), *own, *self._file_gates]
+        return list({gate.unit: gate for gate in gates}.values())
+
+    def instantiations(self, test: Test) -> list[Unit]:
+        return self._setups.get(test.owner, []) if test.owner else []
+
+    def is_device_generic(self, test: Test) -> bool:
+        return any(_INSTANTIATE in unit.names for unit in self.instantiations(test))

@@ -1,0 +1,114 @@
+"""Decides by test, not by line: a test is rewritten whole, with its helpers, or not at all."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from torchgraft.adapt.findings import Findings
+from torchgraft.adapt.gates import SharedGate
+from torchgraft.source.outline import Test, Unit
+
+
+@dataclass(eq=False)
+class Case:
+    """One test, up for judgement."""
+
+    test: Test
+    units: list[Unit]  # those it reaches that have findings
+    wanted: bool  # there is something to gain
+    own_gate: bool = False
+    shared_gates: list[SharedGate] = field(default_factory=list)
+    reason: str = ""  # why it stays
+
+    @property
+    def rewritten(self) -> bool:
+        return self.wanted and not self.reason
+
+
+@dataclass
+class Verdict:
+    rewritten: list[Unit]
+    # Why a unit stays although it could be rewritten.
+    held: dict[Unit, str]
+    # Tests that stay behind a shared gate which opens, and need it as their own.
+    new_gates: dict[Unit, SharedGate]
+
+
+class _Court:
+    def __init__(self, cases: Sequence[Case], findings: Mapping[Unit, Findings]) -> None:
+        self.cases, self.findings = cases, findings
+        self.held: dict[Unit, str] = {}
+        self.users: dict[Unit, list[Case]] = {}
+        self.by_function: dict[Unit, list[Case]] = {}
+        for case in cases:
+            self.by_function.setdefault(case.test.function, []).append(case)
+            for unit in case.units:
+                self.users.setdefault(unit, []).append(case)
+        self.staying = [case for case in cases if not case.rewritten]
+
+    def hold(self, unit: Unit, reason: str) -> None:
+        if unit in self.held:
+            return
+        self.held[unit] = reason
+        if unit in self.findings and self.findings[unit].needed_edits():
+            for case in self.users.get(unit, ()):
+                if case.rewritten:
+                    case.reason = reason
+                    self.staying.append(case)
+
+    def can_take_gate(self, case: Case) -> bool:
+        """Every class that has the function must be content with the gate on it."""
+        alike = self.by_function[case.test.function]
+        return all(other.shared_gates and not other.rewritten for other in alike)
+
+    def keeps_a_gate(self, case: Case) -> bool:
+        units = (gate.unit for gate in case.shared_gates)
+        closed = (u in self.held or u not in self.findings or self.findings[u].blockers for u in units)
+        return case.own_gate or any(closed)
+
+    def settle(self) -> None:
+        """A test that stays holds on to all that could change what it does."""
+        while self.staying:
+            case = self.staying.pop()
+            name = ".".join(case.test.names)
+            reason = f"it shares code with {name}, which stays"
+            self.hold(case.test.function, case.reason or reason)
+            if not (case.own_gate or case.shared_gates):
+                for unit in case.units:
+                    self.hold(unit, reason)
+            if not self.staying:
+                self._hold_gates()
+
+    def _hold_gates(self) -> None:
+        for case in self.cases:
+            is_exposed = not case.rewritten and case.shared_gates and not self.keeps_a_gate(case)
+            if is_exposed and not self.can_take_gate(case):
+                name = ".".join(case.test.names)
+                self.hold(case.shared_gates[0].unit, f"it shares a gate with {name}, which stays")
+
+
+def judge(
+    cases: Sequence[Case], findings: Mapping[Unit, Findings], held: Mapping[Unit, str]
+) -> Verdict:
+    """Fills in the reason of each case that stays. `held` are units that must not change.
+
+    A helper is rewritten only if each test that reaches it is rewritten too, or is skipped without
+    CUDA. With CUDA, the rewritten helper does what the old one did.
+    """
+    for case in cases:
+        blockers = (each for unit in case.units for each in findings[unit].blockers)
+        if not case.reason and (first := next(blockers, None)):
+            case.reason = first.reason
+    court = _Court(cases, findings)
+    for unit, reason in held.items():
+        court.hold(unit, reason)
+    court.settle()
+    needed = {unit for case in cases if case.rewritten for unit in case.units} - court.held.keys()
+    new_gates = {
+        case.test.function: case.shared_gates[0]
+        for case in cases
+        if not case.rewritten
+        and case.shared_gates
+        and not case.own_gate
+        and all(gate.unit in needed for gate in case.shared_gates)
+    }
+    return Verdict([unit for unit in findings if unit in needed], court.held, new_gates)

@@ -1,0 +1,198 @@
+"""`adapt`: turns what the rules make of each file, and its hand edits, into its patch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from torchgraft.adapt.adapters import header_options
+from torchgraft.adapt.batch import RuleOutput
+from torchgraft.adapt.catalogue import all_rules
+from torchgraft.adapt.census import census
+from torchgraft.adapt.engine import adapt_source
+from torchgraft.adapt.plan import Plan, own_patch
+from torchgraft.adapt.stage import FileSettings
+from torchgraft.patching import hand_edits
+from torchgraft.patching.diff import make_diffs
+from torchgraft.patching.hand_edits import EditConflict, History
+from torchgraft.patching.header import HAND_EDIT, Origin, header_rules, origin_of, with_header
+from torchgraft.patching.hunks import apply_hunks
+from torchgraft.patching.model import PatchError
+from torchgraft.patching.patchset import PatchedTree
+from torchgraft.patching.reader import parse_patch
+from torchgraft.workspace.atomic import write_file
+from torchgraft.workspace.cache import locked
+from torchgraft.workspace.places import Places
+
+
+@dataclass(frozen=True)
+class FileOutcome:
+    path: str
+    status: str  # adapted, unchanged or failed
+    output: RuleOutput = field(default_factory=RuleOutput)
+    patch: bytes = b""  # what its patch should be; nothing if it should have none
+    outdated: bool = False  # the patch on disk is, or was, another
+    reason: str = ""
+    history: History | None = None
+    replaces: tuple[Path, ...] = ()  # hand-made patches that it takes the place of
+
+
+@dataclass(frozen=True)
+class AdaptResult:
+    files: list[FileOutcome]
+    warnings: list[str]
+
+    @property
+    def ok(self) -> bool:
+        return all(file.status != "failed" for file in self.files)
+
+    def tests(self, kind: str) -> list[dict[str, str]]:
+        return [{"path": f.path, "test": test} for f in self.files for test in getattr(f.output, kind)]
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "warnings": self.warnings,
+            "census": [vars(row) for row in census({file.path: file.output for file in self.files})],
+            "files": [
+                {"path": f.path, "status": f.status, "outdated": f.outdated}
+                | ({"reason": f.reason} if f.reason else {})
+                for f in self.files
+            ],
+            "freed": self.tests("freed"),
+            "moved": self.tests("moved"),
+            "left": (
+                {"path": file.path, "line": line, "test": test, "reason": reason}
+                for file in self.files
+                for line, test, reason in file.output.left
+            ),
+        }
+
+
+def patched_by(original: bytes, patch: bytes) -> bytes:
+    return apply_hunks(original, parse_patch(patch).files[0].hunks).content if patch else original
+
+
+def patch_for(
+    places: Places, path: str, settings: FileSettings, output: RuleOutput, history: History | None
+) -> bytes:
+    diff, rules = output.diff, output.rules
+    if history and history.reasons:
+        original = (places.upstream / path).read_bytes()
+        diff, rules = make_diffs({path: (original, history.final)}).get(path, b""), [*rules, HAND_EDIT]
+    return with_header(diff, places.name, rules, header_options(settings)) if diff else b""
+
+
+def holds_untracked_edits(plan: Plan, path: str) -> bool:
+    """The patch was changed directly, or the edits that it was made with are not here."""
+    patch = plan.ours.get(path)
+    if not patch:
+        return False
+    lost = HAND_EDIT in header_rules(patch) and not hand_edits.edits_path(plan.places.edits, path).exists()
+    return lost or origin_of(patch, own_patch(plan.places, path)) == Origin.EDITED
+
+
+def history_of(plan: Plan, path: str, output: RuleOutput) -> History:
+    """The file after the rules, and after each hand edit. Raises EditConflict."""
+    original = (plan.places.upstream / path).read_bytes()
+    edits = hand_edits.read_edits(hand_edits.edits_path(plan.places.edits, path))
+    try:
+        patched = patched_by(original, plan.ours[path]) if path in plan.ours else None
+    except PatchError:
+        patched = None
+    return hand_edits.current_history(path, patched_by(original, output.diff), edits, patched)
+
+
+def _taken_over(plan: Plan, path: str, settings: FileSettings, output: RuleOutput) -> FileOutcome:
+    """The rules run over the hand-patched file. What is not their work becomes a hand edit."""
+    places, files = plan.places, plan.foreign[path]
+    tree = PatchedTree(places.upstream)
+    applied = [tree.apply_file(file, places.patches) for file in sorted({*files, *([own_patch(places, path)] * (path in plan.ours))})]
+    problem = next((each.error for each in applied if each.error), "")
+    if problem or set(tree.files) != {path} or tree.executable or tree.files[path] is None:
+        reason = problem or "its hand-made patch does more than edit it. Try: torchgraft refresh"
+        return FileOutcome(path, "failed", reason=reason)
+    by_hand = tree.files[path] or b""
+    adapted = adapt_source(path, by_hand, settings, all_rules(plan.own_rules))
+    if adapted.error:
+        return FileOutcome(path, "failed", reason=adapted.error)
+    base = patched_by((places.upstream / path).read_bytes(), output.diff)
+    reason = f"taken over from {', '.join(each.patch for each in applied)}"
+    history = History([base], []).then(adapted.content or by_hand, reason)
+    patch = patch_for(places, path, settings, output, history)
+    left = [(site.line, site.test, site.reason) for site in adapted.left]
+    report = replace(output, freed=adapted.freed, moved=adapted.moved, left=left)
+    return FileOutcome(path, "adapted", report, patch, True, history=history, replaces=tuple(files))
+
+
+def _outcome(plan: Plan, path: str, settings: FileSettings, output: RuleOutput, merge: bool) -> FileOutcome:
+    if output.error:
+        return FileOutcome(path, "failed", reason=output.error)
+    if path in plan.foreign:
+        if merge and output.diff:
+            return _taken_over(plan, path, settings, output)
+        reason = "its patch is hand-made, and stays. --merge adds what the rules would do"
+        return FileOutcome(path, "unchanged", reason=reason if output.diff else "")
+    if holds_untracked_edits(plan, path):
+        reason = f"its patch was edited directly, and stays. To track that: torchgraft refresh {path}"
+        return FileOutcome(path, "unchanged", reason=reason)
+    history = None
+    if hand_edits.edits_path(plan.places.edits, path).exists():
+        try:
+            history = history_of(plan, path, output)
+        except EditConflict as conflict:
+            reason = f"{conflict}. Its patch stays. To resolve it: torchgraft edit {path}"
+            return FileOutcome(path, "failed", reason=reason)
+    patch = patch_for(plan.places, path, settings, output, history)
+    present = plan.ours.get(path, b"")
+    outdated = patch != present and patch != present.replace(b"\r\n", b"\n")
+    unread = next((why for _, test, why in output.left if "cannot parse" in why and not test), "")
+    return FileOutcome(path, "adapted" if patch else "unchanged", output, patch, outdated, unread, history)
+
+
+def store(places: Places, file: FileOutcome) -> None:
+    """The edits first: the patch can be made again from them, but not the other way round."""
+    if file.history:
+        hand_edits.write_edits(hand_edits.edits_path(places.edits, file.path), file.path, file.history)
+    target = own_patch(places, file.path)
+    if file.patch:
+        write_file(target, file.patch)
+    else:
+        target.unlink(missing_ok=True)
+    for replaced in file.replaces:
+        if replaced != target:
+            replaced.unlink()
+
+
+def planned(plan: Plan, selectors: Sequence[str], *, move: bool, merge: bool = False) -> AdaptResult:
+    files = plan.selected(selectors, move)
+    outputs = plan.outputs(files)
+    outcomes = [_outcome(plan, path, files[path], outputs[path], merge) for path in files]
+    warnings = list(plan.warnings)
+    for path, settings in files.items():
+        named = [test for test in settings.tests if test and not any(c in test for c in "*?")]
+        text = (plan.places.upstream / path).read_text(errors="replace") if named else ""
+        absent = [test for test in named if not all(f" {name}" in text for name in test.split("::"))]
+        warnings += [f"{path}::{test} names no test of that file" for test in absent]
+    return AdaptResult(outcomes, warnings)
+
+
+def adapt_patches(
+    places: Places,
+    selectors: Sequence[str] = (),
+    *,
+    move: bool = False,
+    merge: bool = False,
+    write: bool = True,
+) -> AdaptResult:
+    """Brings the patches of the selected files up to date. No hand-made change is ever lost.
+
+    With `merge`, a hand-made patch gets the rules' changes too. Without `write`, nothing is stored.
+    """
+    with locked(places.patches):
+        result = planned(Plan(places), selectors, move=move, merge=merge)
+        if write:
+            places.patches.mkdir(parents=True, exist_ok=True)
+            for file in result.files:
+                if file.outdated:
+                    store(places, file)
+    return result

@@ -1,0 +1,112 @@
+"""Which files `adapt` is about, and the settings of each."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from torchgraft.adapt.adapters import (
+    Adapter,
+    file_settings,
+    own_rule_files,
+    read_adapters,
+    settings_from_header,
+)
+from torchgraft.adapt.batch import RuleOutput, rule_outputs
+from torchgraft.adapt.catalogue import all_rules
+from torchgraft.adapt.decisions import Decision, read_decisions, taken_back
+from torchgraft.adapt.exports import exported_names
+from torchgraft.adapt.stage import FileSettings
+from torchgraft.errors import TorchgraftError, did_you_mean
+from torchgraft.patching.hand_edits import edited_paths
+from torchgraft.patching.header import Origin, header_value, origin_of
+from torchgraft.patching.model import PatchError
+from torchgraft.patching.patchset import patch_files, patch_name, patched_paths
+from torchgraft.patching.reader import patch_bytes
+from torchgraft.workspace.places import Places
+from torchgraft.workspace.selectors import Selector, python_files, select
+from torchgraft.workspace.tables import as_table, parse_json
+
+
+def own_patch(places: Places, path: str) -> Path:
+    return places.patches / f"{path}.patch"
+
+
+class Plan:
+    def __init__(self, places: Places, decisions: Sequence[Decision] | None = None) -> None:
+        self.places = places
+        self.own_rules = own_rule_files(places.adapters)
+        names = [each.name for each in all_rules(self.own_rules)]
+        self.adapters = read_adapters(places.adapters, places.name, names)
+        self.files = [
+            path for path in python_files(places.upstream, "test") if not (places.upstream / path).is_symlink()
+        ]
+        self.decisions = read_decisions(places.decisions) if decisions is None else decisions
+        self.warnings: list[str] = []
+        # Patches with our header at their own place, and the files that all others touch.
+        self.ours: dict[str, bytes] = {}
+        self.foreign: dict[str, list[Path]] = {}
+        for file in patch_files(places.patches):
+            path = patch_name(file, places.patches).removesuffix(".patch")
+            try:
+                data = patch_bytes(file)
+            except PatchError as error:
+                raise TorchgraftError(f"{file}: {error}.") from error
+            if origin_of(data, file) != Origin.HAND and f"diff --git a/{path} ".encode() in data:
+                self.ours[path] = data
+            else:
+                for target in patched_paths(file, places.patches):
+                    self.foreign.setdefault(target, []).append(file)
+
+    @cached_property
+    def _exported(self) -> dict[str, tuple[str, ...]]:
+        return exported_names(self.places.upstream, self.files)
+
+    @cached_property
+    def _taken_back(self) -> dict[str, tuple[tuple[str, str], ...]]:
+        return taken_back(self.decisions)
+
+    def base_settings(self, path: str) -> FileSettings:
+        return FileSettings(
+            version=self.places.version,
+            taken_back=self._taken_back.get(path, ()),
+            exported=self._exported.get(Path(path).stem, ()),
+        )
+
+    def recorded_settings(self, path: str, patch: bytes) -> FileSettings:
+        where = f"{own_patch(self.places, path)}: its options line"
+        options = as_table(parse_json(header_value(patch, "options") or "{}", where), where)
+        return settings_from_header(options, self.base_settings(path))
+
+    def standing_settings(self, path: str) -> FileSettings:
+        """By the adapters; else as its patch was made; else no rule applies."""
+        base = self.base_settings(path)
+        if settings := file_settings(path, self.adapters, base):
+            return settings
+        return self.recorded_settings(path, self.ours[path]) if path in self.ours else replace(base, tests=())
+
+    def _check_adapters(self) -> None:
+        for adapter in self.adapters:
+            for selector in adapter.selectors:
+                if selector.path not in self.files and not any(map(selector.covers_file, self.files)):
+                    hint = did_you_mean(selector.path, self.files)
+                    self.warnings.append(f"{adapter.where}: {selector.path} matches no file.{hint}")
+
+    def selected(self, selectors: Sequence[str], move: bool) -> dict[str, FileSettings]:
+        """With no selector: what the adapters name and what has a patch, or else all of `test/`."""
+        parsed = tuple(Selector.parse(text, self.places.upstream) for text in selectors)
+        if not parsed and self.adapters:
+            self._check_adapters()
+            edited = set(edited_paths(self.places.edits))
+            kept = (p for p in self.files if p in self.ours or p in edited or any(a.tests_in(p) for a in self.adapters))
+            standing = {path: self.standing_settings(path) for path in kept}
+            return {p: replace(s, moved=s.tests) if move else s for p, s in standing.items()}
+        chosen = select(parsed, self.files, self.places.upstream) if parsed else self.files
+        adapters = [*self.adapters, Adapter("the command line", parsed or (Selector("test"),), move=move)]
+        found = {path: file_settings(path, adapters, self.base_settings(path)) for path in chosen}
+        return {path: settings for path, settings in found.items() if settings}
+
+    def outputs(self, files: Mapping[str, FileSettings]) -> dict[str, RuleOutput]:
+        ruled = {path: settings for path, settings in files.items() if settings.tests and path.endswith(".py")}
+        outputs = rule_outputs(self.places.upstream, ruled, self.own_rules)
+        return {path: outputs.get(path, RuleOutput()) for path in files}

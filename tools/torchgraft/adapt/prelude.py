@@ -1,0 +1,164 @@
+"""Defines or imports, once, the names that edits use."""
+
+import ast
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from torchgraft.adapt.imports import import_changes
+from torchgraft.adapt.rule import DEVICE_TYPE, TORCH, UNITTEST, provided
+from torchgraft.source.edits import Splice, insert
+from torchgraft.source.file import Function, Import, bound_name, string
+from torchgraft.source.outline import Outline, Unit
+from torchgraft.workspace.releases import Version
+
+_PROVIDED = re.compile("\0(\\w+)\0")
+_DEFINITIONS = {
+    # Without `check_available`, a CUDA wheel on a machine with no GPU answers "cuda".
+    "device_type": (
+        f'getattr(\n    {TORCH}.accelerator.current_accelerator(check_available=True), "type", "cpu"\n)'
+    ),
+    "device_module": f"{TORCH}.get_device_module({DEVICE_TYPE})",
+    "requires_accelerator": (
+        f'{UNITTEST}.skipUnless(\n    {TORCH}.accelerator.is_available(), "requires an accelerator"\n)'
+    ),
+    "onlyAccelerator": f'{provided("skipCPUIf")}(True, "requires an accelerator")',
+}
+# How to tell that the file's own definition of a name means the same.
+_SIGNS = {
+    "device_type": re.compile(r"""(?s)current_accelerator\(.*["']cpu["']"""),
+    "device_module": re.compile(r"get_device_module\(\w*_type\)$"),
+    "requires_accelerator": re.compile(r"accelerator\.is_available\(\)"),
+    "onlyAccelerator": re.compile(r"skipCPUIf\(True"),
+}
+_OTHER_NAMES = {"device_type": "accelerator_type", "device_module": "accelerator_module"}
+_FROM_RELEASE = {"onlyAccelerator": (2, 13)}
+
+
+class Prelude:
+    def __init__(self, outline: Outline, version: Version, splices: Sequence[Splice]) -> None:
+        self._outline, self._file, self._version = outline, outline.file, version
+        self._splices = splices
+        self._spelling: dict[str, str] = {}
+        self._modules: list[str] = []
+        self._helpers: list[str] = []
+        self._definitions: list[str] = []
+        uses = [splice.start for splice in splices if "\0" in splice.text]
+        self._first_use = min(uses, default=len(self._file.data))
+        self._edited = [
+            unit
+            for unit in outline.units
+            if any(self._file.line_start(self._file.first_line(unit.node)) <= at <= self._file.end(unit.node) for at in uses)
+        ]
+        top = self._file.tree.body
+        self._above = [node for node in top if self._file.end(node) <= self._first_use]
+        self._imported = {
+            bound_name(alias): node for node in self._above if isinstance(node, Import) for alias in node.names
+        }
+        self._after = self._place()
+
+    def _place(self) -> ast.stmt | None:
+        """The last of the opening imports, or a later import of torch."""
+        last = self._above[0] if self._above and string(getattr(self._above[0], "value", None)) else None
+        for node in self._above:
+            has_torch = "torch" not in self._imported or any(
+                self._file.start(each) < self._file.start(node) for each in self._torch_imports()
+            )
+            if isinstance(node, Function | ast.ClassDef) and has_torch:
+                break
+            last = node if isinstance(node, Import) else last
+        return last
+
+    def _torch_imports(self) -> Iterator[ast.stmt]:
+        imports = (node for node in self._above if isinstance(node, ast.Import))
+        return (node for node in imports if "torch" in map(bound_name, node.names))
+
+    def _is_imported(self, name: str) -> bool:
+        nodes = (n for n in self._above if isinstance(n, Import) and name in map(bound_name, n.names))
+        return bool(self._after) and any(n.lineno <= self._after.lineno for n in nodes)  # type: ignore[union-attr]
+
+    def _is_shadowed(self, name: str) -> bool:
+        return any(
+            name in unit.bound or (unit.owner and name in unit.owner.members and self._in_class_scope(unit))
+            for unit in self._edited
+        )
+
+    def _in_class_scope(self, unit: Unit) -> bool:
+        node = unit.node
+        body = self._file.start(node.body[0]) if isinstance(node, Function) else self._file.end(node)
+        first = self._file.line_start(self._file.first_line(node))
+        return any(first <= s.start < body and "\0" in s.text for s in self._splices)
+
+    def _is_defined_alike(self, name: str, kind: str) -> bool:
+        units = self._outline.globals.get(name, [])
+        node = units[0].node if len(units) == 1 else None
+        above = isinstance(node, ast.Assign) and node in self._above
+        return bool(node and above and _SIGNS[kind].search(self._file.text(node)))
+
+    def _define(self, kind: str) -> str:
+        other = _OTHER_NAMES.get(kind, f"{kind}_")
+        for name in (kind, other, *(f"{other}{number}" for number in range(2, 99))):
+            if self._is_shadowed(name):
+                continue
+            if self._is_defined_alike(name, kind):
+                definition = self._outline.globals[name][0].node
+                assert isinstance(definition, ast.stmt)
+                if not self._after or definition.lineno > self._after.lineno:
+                    self._after = definition
+                return name
+            if name not in self._outline.globals and name not in self._file.imports:
+                break
+        value = self.spelt(_DEFINITIONS[kind].replace('"', self._file.quote))
+        self._definitions.append(f"{name} = {value}")
+        return name
+
+    def _spell(self, kind: str) -> str:
+        if kind not in self._spelling:
+            name = kind
+            if kind in _DEFINITIONS and self._version < _FROM_RELEASE.get(kind, (99,)):
+                name = self._define(kind)
+            elif not self._is_imported(kind):
+                (self._modules if kind in ("torch", "unittest") else self._helpers).append(kind)
+            self._spelling[kind] = name
+        return self._spelling[kind]
+
+    def spelt(self, text: str) -> str:
+        return _PROVIDED.sub(lambda match: self._spell(match[1]), text)
+
+    def _line_after(self, node: ast.stmt | None) -> int:
+        if node is None:
+            first = self._file.tree.body[0]
+            return self._file.line_start(self._file.first_line(first))
+        return self._file.line_start((node.end_lineno or node.lineno) + 1)
+
+    def _module_import(self, name: str) -> Splice:
+        """Beside the plain imports that open the file, if it has any."""
+        plain = []
+        for node in self._above:
+            if isinstance(node, ast.Import) and "torch" not in node.names[0].name:
+                plain.append(node)
+            elif plain or not (isinstance(node, Import) or string(getattr(node, "value", None))):
+                break
+        first = next((n for n in self._above if isinstance(n, Import) and getattr(n, "module", "") != "__future__"), None)
+        before = [node for node in plain if node.names[0].name < name]
+        offset = self._line_after(self._after)
+        if name == "unittest" and first:
+            in_order = before and self._file.start(before[-1]) < offset
+            offset = self._line_after(before[-1]) if in_order else self._file.line_start(first.lineno)
+        return insert(offset, f"import {name}{self._file.newline}")
+
+    def splices(self, exported: Collection[str]) -> list[Splice]:
+        file = self._file
+        spelt = [replace(splice, text=self.spelt(splice.text)) for splice in self._splices]
+        added = [self._module_import(name) for name in sorted(self._modules, reverse=True)]
+        helpers = sorted(self._helpers, key=str.lower)
+        kept = {*exported, *self._spelling}
+        added += import_changes(self._outline, spelt, helpers, kept, self._line_after(self._after))
+        if self._definitions:
+            offset = self._line_after(self._after)
+            following = file.data[offset : file.line_start(file.line_at(offset) + 1)]
+            opening = "\n" if self._after or self._modules else ""
+            text = opening + "\n".join(self._definitions) + ("\n\n" if following.strip() else "\n")
+            added.append(insert(offset, text.replace("\n", file.newline)))
+        # Insertions at one offset keep this order, and the definitions must come first.
+        return [*added, *spelt]

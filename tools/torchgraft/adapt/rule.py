@@ -1,0 +1,129 @@
+"""What a rule is, what it is given, and what it may answer.
+
+    @rule("my-rule", ast.Call, words="sleep")
+    def my_rule(node: ast.Call, site: Site) -> Iterator[Finding]:
+        \"\"\"Why the new spelling is better.\"\"\"
+        if site.file.qualified(node.func) == "torch.cuda._sleep":
+            yield Edit(replace(site.file, node.func, f"{DEVICE_MODULE}._sleep"))
+"""
+
+import ast
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from torchgraft.source.cuda_conditions import Conditions, Guard
+from torchgraft.source.edits import Splice
+from torchgraft.source.file import SourceFile
+from torchgraft.source.outline import Outline, Unit
+from torchgraft.workspace.releases import Version
+
+
+def provided(name: str) -> str:
+    """In an edit's text, a name that the engine defines or imports if the file lacks it."""
+    return f"\0{name}\0"
+
+
+TORCH = provided("torch")
+UNITTEST = provided("unittest")
+DEVICE_TYPE = provided("device_type")
+DEVICE_MODULE = provided("device_module")
+REQUIRES_ACCELERATOR = provided("requires_accelerator")
+ONLY_ACCELERATOR = provided("onlyAccelerator")
+
+
+class Role(Enum):
+    """What an edit says about the test that holds it."""
+
+    GATE = auto()  # the test, or a part of it, is skipped without CUDA
+    USE = auto()  # it puts something on the device
+    MENTION = auto()  # it names the device, as a test may that never touches it
+    BRANCH = auto()  # it does something special on CUDA
+    OPTIONAL = auto()  # the test is right with or without it
+
+
+@dataclass(frozen=True)
+class Edit:
+    """Made only if the tests that reach it are rewritten."""
+
+    splices: Splice | list[Splice]
+    role: Role = Role.USE
+
+
+@dataclass(frozen=True)
+class Left:
+    """A site that cannot be rewritten. It keeps every test that reaches it as it is."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Harmless:
+    """A site that stays, and keeps no test from being rewritten. No rule looks inside it."""
+
+    reason: str = ""
+
+
+Finding = Edit | Left | Harmless
+
+
+@dataclass(frozen=True)
+class Site:
+    """What a rule knows besides its node."""
+
+    file: SourceFile
+    outline: Outline
+    conditions: Conditions
+    unit: Unit
+    version: Version
+    drop_gates: bool
+    needs_device: bool  # every test that reaches the unit is skipped, or fails, without CUDA
+
+    def on_accelerator(self, node: ast.AST) -> bool:
+        """The node is never reached with `device_type` fallen back to the CPU."""
+        if self.drop_gates:
+            return False
+        return bool(self.conditions.guard(node) & (Guard.AVAILABLE | Guard.ON_CUDA))
+
+    def quoted(self, text: str) -> str:
+        return f"{self.file.quote}{text}{self.file.quote}"
+
+
+@dataclass(frozen=True)
+class Rewrites:
+    """An example: a test's body, or whole definitions."""
+
+    before: str
+    after: str
+    release: str = "2.8"
+
+
+@dataclass(frozen=True)
+class Keeps:
+    code: str
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    nodes: tuple[type[ast.AST], ...]
+    words: str | None
+    moves: bool
+    look: Callable[[Any, Site], Iterable[Finding]]
+
+    @property
+    def explanation(self) -> str:
+        return inspect.getdoc(self.look) or ""
+
+
+def rule(
+    name: str, *nodes: type[ast.AST], words: str | None = None, moves: bool = False
+) -> Callable[[Callable[[Any, Site], Iterable[Finding]]], Rule]:
+    """Makes a rule that is shown each node of these types, the outer ones first.
+
+    `words` is a regular expression in lower case. Lines that it does not match are passed over,
+    which is faster. With `moves`, the rule is part of `--move` and sees CPU tests only.
+    """
+    return lambda look: Rule(name, nodes, words, moves, look)

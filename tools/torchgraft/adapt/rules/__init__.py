@@ -1,0 +1,1 @@
+"""One rule in each file. Its EXAMPLES are its tests, and its entry in the manual."""

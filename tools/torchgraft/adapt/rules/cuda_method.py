@@ -1,0 +1,47 @@
+import ast
+from collections.abc import Iterator
+
+from torchgraft.adapt.rule import DEVICE_TYPE, Edit, Finding, Keeps, Left, Rewrites, Site, rule
+from torchgraft.source.edits import prepend_argument, replace, replace_attribute
+from torchgraft.source.file import keyword
+
+
+def _may_be_none(node: ast.expr, site: Site) -> bool:
+    for each in site.unit.nodes:
+        if isinstance(each, ast.arguments) and isinstance(node, ast.Name):
+            pairs = zip(each.args[::-1], each.defaults[::-1], strict=False)
+            if any(a.arg == node.id and getattr(d, "value", 0) is None for a, d in pairs):
+                return True
+    return False
+
+
+@rule("cuda-method", ast.Call, words="cuda")
+def cuda_method(call: ast.Call, site: Site) -> Iterator[Finding]:
+    """`.cuda()` names one vendor; `.to(device_type)` names whichever is present."""
+    file, method = site.file, call.func
+    if not (isinstance(method, ast.Attribute) and method.attr == "cuda"):
+        return
+    named = keyword(call, "device")
+    index = call.args[0] if call.args else named.value if named else None
+    splices = [replace_attribute(file, method, "to")]
+    if "storage" in file.text(method.value).lower() or keyword(call, None) or len(call.args) > 1:
+        yield Left("this `.cuda()` takes other arguments than `.to()`")
+    elif index is None:
+        yield Edit([*splices, prepend_argument(file, call, DEVICE_TYPE)])
+    elif _may_be_none(index, site):
+        yield Left("its device may be None, with which `.to()` would move nothing")
+    elif isinstance(index, ast.Constant) and not isinstance(index.value, str):
+        spelt = f"f{site.quoted(f'{{{DEVICE_TYPE}}}:{index.value}')}"
+        yield Edit([*splices, replace(file, index, DEVICE_TYPE if index.value is None else spelt)])
+    else:
+        yield Edit(splices)  # torch takes a bare index to be the accelerator's
+
+
+EXAMPLES = [
+    Rewrites("x.cuda()", "x.to(device_type)"),
+    Rewrites("x.cuda(non_blocking=True)", "x.to(device_type, non_blocking=True)"),
+    Rewrites("x.cuda(1)", 'x.to(f"{device_type}:1")'),
+    Rewrites("x.cuda(self.rank)", "x.to(self.rank)"),
+    Keeps('"x.cuda()"'),
+    Keeps("@torch.jit.script\ndef helper(x):\n    return x.cuda()"),
+]

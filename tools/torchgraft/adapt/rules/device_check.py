@@ -1,0 +1,93 @@
+import ast
+from collections.abc import Iterator
+
+from torchgraft.adapt.rule import DEVICE_TYPE, Edit, Finding, Keeps, Left, Rewrites, Role, Site, rule
+from torchgraft.source.cuda_conditions import skip_condition
+from torchgraft.source.edits import Splice, insert, replace, replace_attribute
+from torchgraft.source.file import Function, SourceFile, last_name, string
+
+
+def _role(node: ast.AST, site: Site) -> Role:
+    function = site.unit.node
+    gate = site.conditions.opening_gate(function) if isinstance(function, Function) else None
+    for parent in site.file.ancestors(node):
+        if parent is gate and site.unit.is_test:
+            return Role.GATE
+        if not isinstance(parent, ast.BoolOp | ast.UnaryOp):
+            branches = isinstance(parent, ast.If | ast.IfExp) and parent.test is node
+            return Role.BRANCH if branches or skip_condition(parent) else Role.MENTION
+        node = parent
+    return Role.BRANCH
+
+
+def _binds_tighter(file: SourceFile, node: ast.AST) -> bool:
+    parent = file.parents.get(node)
+    return isinstance(parent, ast.Compare | ast.BinOp | ast.Attribute)
+
+
+def _is_cuda(node: ast.Attribute, site: Site, exact: bool) -> list[Splice]:
+    file, parent = site.file, site.file.parents.get(node)
+    negated = isinstance(parent, ast.UnaryOp) and file.text(parent) == f"not {file.text(node)}"
+    operator = "==" if exact != negated else "!="
+    test = f"device.type {operator} {DEVICE_TYPE if exact else site.quoted('cpu')}"
+    if parent and negated:
+        return [Splice(file.start(parent), file.start(node), ""), replace_attribute(file, node, test)]
+    if _binds_tighter(file, node):
+        return [insert(file.start(node), "("), replace_attribute(file, node, f"{test})")]
+    return [replace_attribute(file, node, test)]
+
+
+def _against_cpu(node: ast.Compare | ast.Call, positive: bool, site: Site) -> list[Splice] | None:
+    file = site.file
+    if isinstance(node, ast.Call):
+        literal = node.args[0]
+        flip = [] if _binds_tighter(file, node) else [insert(file.start(node), "not ")]
+        parent = file.parents.get(node)
+        if isinstance(parent, ast.UnaryOp) and file.text(parent) == f"not {file.text(node)}":
+            flip = [Splice(file.start(parent), file.start(node), "")]
+    else:
+        literal = node.left if site.conditions.names_cuda(node.left) else node.comparators[0]
+        words = ("!=", "==") if isinstance(node.ops[0], ast.Eq | ast.NotEq) else ("not in", "in")
+        start, end = file.end(node.left), file.start(node.comparators[0])
+        written = file.between(start, end)
+        flip = [Splice(start, end, written.replace(words[positive], words[not positive], 1))]
+    cpu = file.text(literal).replace("cuda", "cpu") if string(literal) else site.quoted("cpu")
+    return [*flip, replace(file, literal, cpu)] if flip and ":" not in cpu else None
+
+
+@rule("device-check", ast.Attribute, ast.Compare, ast.Call, words="cuda|gpu_type")
+def device_check(node: ast.Attribute | ast.Compare | ast.Call, site: Site) -> Iterator[Finding]:
+    """A check for CUDA becomes one for `device_type`.
+
+    Where the test also runs without an accelerator, `device_type` may be the CPU. There the check
+    becomes one for "not the CPU". A test that runs on every device keeps its CUDA branches.
+    """
+    positive = site.conditions.device_check(node)
+    if positive is None or isinstance(getattr(node, "ctx", None), ast.Store):
+        return
+    role = _role(node, site)
+    exact = role != Role.GATE and (site.needs_device or site.on_accelerator(node))
+    if isinstance(node, ast.Attribute):
+        if last_name(node.value) != "self":
+            yield Edit(_is_cuda(node, site, exact), role)
+    elif not exact:
+        splices = _against_cpu(node, positive, site)
+        yield Edit(splices, role) if splices else Left("it branches on one CUDA device")
+
+
+EXAMPLES = [
+    Rewrites(
+        "x = x.cuda()\nself.assertTrue(x.is_cuda)",
+        "x = x.to(device_type)\nself.assertTrue(x.device.type == device_type)",
+    ),
+    Rewrites(
+        'for device in ["cpu"] + ["cuda"] * TEST_CUDA:\n    check(device == "cuda")',
+        'for device in ["cpu"] + [device_type] * torch.accelerator.is_available():\n'
+        '    check(device != "cpu")',
+    ),
+    Rewrites(
+        'def test_a(self, device):\n    if self.device_type != "cuda":\n        return',
+        'def test_a(self, device):\n    if self.device_type == "cpu":\n        return',
+    ),
+    Keeps('def test_a(self, device):\n    x = 1\n    tolerance = 0.1 if device == "cuda" else 0'),
+]

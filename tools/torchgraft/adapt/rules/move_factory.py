@@ -1,0 +1,47 @@
+import ast
+from collections.abc import Iterator
+
+from torchgraft.adapt.rule import DEVICE_TYPE, Edit, Finding, Keeps, Left, Rewrites, Role, Site, rule
+from torchgraft.source.edits import append_argument, insert
+from torchgraft.source.file import keyword, last_name
+from torchgraft.source.tensors import enclosing_constructor, is_cpu_constructor, is_factory
+
+_STATE = ("Parameter", "Buffer", "register_buffer")
+
+
+def _role(call: ast.Call, site: Site) -> Role:
+    """A module's parameters and buffers move with it. Its plain tensor attributes do not."""
+    takers = (last_name(each) for each in site.file.ancestors(call) if isinstance(each, ast.Call))
+    is_state = any(name in _STATE for name in takers)
+    return Role.OPTIONAL if is_state and enclosing_constructor(call, site.outline, site.unit) else Role.USE
+
+
+def _sized_normal(call: ast.Call, site: Site) -> bool:
+    sized = len(call.args) > 2 or keyword(call, "size")
+    return site.file.qualified(call.func) == "torch.normal" and bool(sized)
+
+
+@rule("move-factory", ast.Call, moves=True)
+def move_factory(call: ast.Call, site: Site) -> Iterator[Finding]:
+    """Tensors are made on the device, not moved to it, so that leaves stay leaves."""
+    file = site.file
+    if is_cpu_constructor(file, call.func):
+        yield Edit(insert(file.end(call), f".to({DEVICE_TYPE})"), _role(call, site))
+    elif not (is_factory(file, call.func) or _sized_normal(call, site)):
+        return
+    elif keyword(call, "device") or keyword(call, None):
+        yield Left("it chooses a tensor's device itself")
+    elif keyword(call, "pin_memory") or keyword(call, "generator") or keyword(call, "names"):
+        yield Left("one of its tensors is made in a way that needs the CPU")
+    else:
+        yield Edit(append_argument(file, call, f"device={DEVICE_TYPE}"), _role(call, site))
+
+
+EXAMPLES = [
+    Rewrites(
+        "x = torch.rand(3, requires_grad=True)",
+        "x = torch.rand(3, requires_grad=True, device=device_type)",
+    ),
+    Rewrites("x = torch.LongTensor([1, 2])", "x = torch.LongTensor([1, 2]).to(device_type)"),
+    Keeps('x = torch.ones(2)\ny = torch.ones(2, device="cpu")'),
+]

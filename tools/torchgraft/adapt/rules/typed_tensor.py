@@ -1,0 +1,40 @@
+import ast
+import re
+from collections.abc import Iterator
+
+from torchgraft.adapt.rule import DEVICE_TYPE, TORCH, Edit, Finding, Keeps, Rewrites, Site, rule
+from torchgraft.source.edits import insert, replace, replace_attribute
+
+_DTYPES = {
+    "Float": "float32",
+    "Double": "float64",
+    "Half": "float16",
+    "BFloat16": "bfloat16",
+    "Long": "int64",
+    "Int": "int32",
+    "Short": "int16",
+    "Char": "int8",
+    "Byte": "uint8",
+    "Bool": "bool",
+}
+_TYPE = re.compile(rf"torch\.cuda\.({'|'.join(_DTYPES)})Tensor")
+
+
+@rule("typed-tensor", ast.Call, words="cuda")
+def typed_tensor(call: ast.Call, site: Site) -> Iterator[Finding]:
+    """Only CUDA has constructors such as `torch.cuda.FloatTensor`."""
+    file, function = site.file, call.func
+    if (made := _TYPE.fullmatch(file.qualified(function))) and not call.keywords:
+        cpu = replace(file, function, f"{TORCH}.{made[1]}Tensor")
+        yield Edit([cpu, insert(file.end(call), f".to({DEVICE_TYPE})")])
+    elif isinstance(function, ast.Attribute) and function.attr == "type" and len(call.args) == 1:
+        if cast := _TYPE.fullmatch(file.qualified(call.args[0])):
+            target = replace(file, call.args[0], f"{DEVICE_TYPE}, {TORCH}.{_DTYPES[cast[1]]}")
+            yield Edit([replace_attribute(file, function, "to"), target])
+
+
+EXAMPLES = [
+    Rewrites("x = torch.cuda.LongTensor([1])", "x = torch.LongTensor([1]).to(device_type)"),
+    Rewrites("x = x.type(torch.cuda.HalfTensor)", "x = x.to(device_type, torch.float16)"),
+    Keeps("self.assertIsInstance(x.cuda(), torch.cuda.FloatTensor)"),
+]

@@ -1,0 +1,59 @@
+import ast
+import re
+from collections.abc import Iterator
+
+from torchgraft.adapt.rule import Edit, Finding, Harmless, Keeps, Rewrites, Role, Site, rule
+from torchgraft.source.cuda_conditions import Guard, skip_condition
+from torchgraft.source.edits import replace
+from torchgraft.source.file import last_name, string
+
+_PROSE_TAKERS = re.compile(
+    r"(?i).*skip.*|.*xfail.*|print|fail|warn(ing)?|info|debug|subTest|parametrize|.*Error|Exception"
+)
+# How many of an assertion's arguments are values. The next one is its message.
+_VALUES = {"assertTrue": 1, "assertFalse": 1, "assertEqual": 2, "assertLess": 2, "assertGreater": 2}
+
+
+def _explains_a_gate(call: ast.AST | None, site: Site) -> bool:
+    if call is None:
+        return False
+    if skip_condition(call):
+        return Guard.AVAILABLE in site.conditions.decorator_guard(call)
+    return "skip" in last_name(call).lower() and Guard.ABSENT in site.conditions.guard(call)
+
+
+@rule("wording", ast.Constant, ast.JoinedStr, words="cuda|gpu|nccl|cudnn|triton")
+def wording(node: ast.Constant | ast.JoinedStr, site: Site) -> Iterator[Finding]:
+    """A gate's reason follows the gate. Other prose about CUDA stays, and holds no test back."""
+    if isinstance(node, ast.Constant) and string(node) is None:
+        return
+    inner: ast.AST = node
+    parent = site.file.parents.get(node)
+    while isinstance(parent, ast.BinOp) or (parent and last_name(parent) == "format"):
+        inner, parent = parent, site.file.parents.get(parent)
+    named = parent.arg if isinstance(parent, ast.keyword) else None
+    call = site.file.parents[parent] if parent and named else parent
+    if isinstance(call, ast.Call) and _explains_a_gate(call, site) and string(node):
+        text = site.file.text(node)
+        reworded = re.sub(r"(?i)\b(?<!torch\.)cuda\b(?![.-]\w)", "accelerator", text)
+        yield Edit(replace(site.file, node, reworded), Role.OPTIONAL) if reworded != text else Harmless()
+    elif isinstance(parent, ast.Expr) or getattr(parent, "msg", None) is inner or named in ("msg", "reason"):
+        yield Harmless()
+    elif isinstance(call, ast.Call) and not site.conditions.names_cuda(node):
+        values = call.args[: _VALUES.get(last_name(call), 99)]
+        if _PROSE_TAKERS.fullmatch(last_name(call)) or not (named or inner in values or inner is call.func):
+            yield Harmless()
+
+
+EXAMPLES = [
+    Rewrites(
+        '@unittest.skipIf(not TEST_CUDA, "CUDA not available")\ndef test_a(): ...',
+        '@unittest.skipIf(not torch.accelerator.is_available(), "accelerator not available")\n'
+        "def test_a(): ...",
+    ),
+    Rewrites(
+        'assert x.cuda().all(), "wrong on CUDA"',
+        'assert x.to(device_type).all(), "wrong on CUDA"',
+    ),
+    Keeps('with self.assertRaisesRegex(RuntimeError, "CUDA error"):\n    x.cuda().view(7)'),
+]

@@ -1,0 +1,115 @@
+"""What freeing and moving have in common: their settings, and what they decide."""
+
+import ast
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from torchgraft.adapt.findings import Findings, Found
+from torchgraft.adapt.judgement import Case, Verdict
+from torchgraft.source.edits import Splice
+from torchgraft.source.file import Function, SourceFile, last_name
+from torchgraft.source.outline import Test, Unit
+from torchgraft.workspace.releases import OLDEST, Version
+from torchgraft.workspace.selectors import Selector
+
+_SCRIPTING = re.compile(r"script(_method)?|checkScript\w*|checkModule|CompilationUnit|ScriptModule")
+TORCHSCRIPT = "TorchScript cannot read a module-level name"
+
+
+@dataclass(frozen=True)
+class Substitution:
+    find: str
+    replace: str
+    regex: bool = False
+
+
+@dataclass(frozen=True)
+class FileSettings:
+    """All that decides how one file is adapted. A test is named as `Class::test`."""
+
+    version: Version = OLDEST
+    tests: tuple[str, ...] = ("",)  # "" is every test
+    moved: tuple[str, ...] = ()
+    excluded: tuple[str, ...] = ()
+    drop_gates: bool = False
+    rules_off: tuple[str, ...] = ()
+    substitutions: tuple[Substitution, ...] = ()
+    taken_back: tuple[tuple[str, str], ...] = ()  # a test, and why
+    exported: tuple[str, ...] = ()  # names that other files import from it
+
+    def reason_to_stay(self, test: Test) -> str:
+        if not covers(self.tests, test) or covers(self.excluded, test):
+            return "it is not selected"
+        own = test.function.name.replace(".", "::")
+        return next((reason for name, reason in self.taken_back if name == own), "")
+
+
+def covers(selection: tuple[str, ...], test: Test) -> bool:
+    spellings = (test.names, test.function.name.split("."))
+    selectors = (Selector.parse(f"file::{names}") for names in selection)
+    return "" in selection or any(s.covers_test(names) for s in selectors for names in spellings)
+
+
+@dataclass(frozen=True)
+class LeftSite:
+    line: int
+    test: str | None
+    reason: str
+
+
+@dataclass
+class Stage:
+    findings: Mapping[Unit, Findings]
+    verdict: Verdict
+    cases: list[Case]
+    extra: list[Splice] = field(default_factory=list)
+
+    def edits(self) -> list[Found]:
+        return [edit for unit in self.verdict.rewritten for edit in self.findings[unit].edits]
+
+    def left_sites(self, file: SourceFile) -> Iterator[LeftSite]:
+        """Each line that still has a site, with the nearest reason."""
+        reasons: dict[Unit, str] = {}
+        for case in self.cases:
+            for unit in case.units if case.reason else ():
+                reasons.setdefault(unit, case.reason)
+        reached = {unit for case in self.cases for unit in case.units}
+        done = set(self.verdict.rewritten)
+        for unit, findings in self.findings.items():
+            general = "it runs as it is without CUDA" if unit in reached else "no test here uses it"
+            own = findings.blockers[0].reason if findings.blockers else ""
+            why = own or reasons.get(unit) or general
+            staying = [] if unit in done else findings.needed_edits()
+            sites = [*findings.blockers, *(note for note in findings.notes if note.reason), *staying]
+            lines = {file.line_at(file.start(each.node)): each.reason or why for each in sites[::-1]}
+            yield from (LeftSite(line, unit.name or None, reason) for line, reason in lines.items())
+
+
+def scripts(unit: Unit) -> bool:
+    return any(map(_SCRIPTING.fullmatch, unit.attributes | unit.names))
+
+
+def in_inner_function(file: SourceFile, node: ast.AST, unit: Unit) -> bool:
+    inner = (each for each in file.ancestors(node) if isinstance(each, Function | ast.Lambda))
+    return any(each is not unit.node and getattr(each, "name", "") != "__init__" for each in inner)
+
+
+def compiled_edits(file: SourceFile, test: Test, findings: Mapping[Unit, Findings]) -> Iterator[Found]:
+    """Edits in code that the test could hand to a compiler: inner functions, and modules."""
+    called = {last_name(n) for unit in test.reach for n in unit.nodes if isinstance(n, ast.Call)}
+    for unit in test.reach:
+        name = unit.name.rpartition(".")[2]
+        of_test = unit.owner and test.owner and unit.owner in test.owner.lineage
+        decorated = any(last_name(d).startswith("script") for d in getattr(unit.node, "decorator_list", ()))
+        plain = unit.runs_on_import or of_test or name == "__init__" or unit is test.function
+        is_model = decorated or not (plain or (not unit.owner and name in called))
+        for edit in findings[unit].edits if unit in findings else ():
+            if is_model or in_inner_function(file, edit.node, unit):
+                yield edit
+
+
+def scripted_edits(file: SourceFile, test: Test, findings: Mapping[Unit, Findings]) -> str:
+    if any(map(scripts, test.reach)) and any(compiled_edits(file, test, findings)):
+        return TORCHSCRIPT
+    return ""

@@ -1,0 +1,124 @@
+"""Edits at byte offsets, so that nothing else in a file moves."""
+
+import ast
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from torchgraft.source.file import SourceFile
+
+_GAP = re.compile(rb"(?:\s|\\\r?\n|#[^\r\n]*|\))*")
+_LONGEST_LINE = 88
+
+
+@dataclass(frozen=True, slots=True)
+class Splice:
+    start: int
+    end: int
+    text: str
+
+
+def spliced(data: bytes, splices: Iterable[Splice]) -> bytes:
+    """Insertions at one offset keep their order. Overlapping splices are a mistake."""
+    pieces, done = [], 0
+    for splice in sorted(splices, key=lambda each: (each.start, each.end)):
+        if splice.start < done:
+            raise ValueError(f"two edits overlap at byte {splice.start}")
+        pieces += [data[done : splice.start], splice.text.encode(errors="surrogateescape")]
+        done = splice.end
+    return b"".join([*pieces, data[done:]])
+
+
+def replace(file: SourceFile, node: ast.AST, text: str) -> Splice:
+    return Splice(file.start(node), file.end(node), text)
+
+
+def insert(offset: int, text: str) -> Splice:
+    return Splice(offset, offset, text)
+
+
+def replace_attribute(file: SourceFile, node: ast.Attribute, text: str) -> Splice:
+    return Splice(file.end(node) - len(node.attr.encode()), file.end(node), text)
+
+
+def delete_lines(file: SourceFile, first: int, last: int) -> Splice:
+    return Splice(file.line_start(first), file.line_start(last + 1), "")
+
+
+def arguments(file: SourceFile, call: ast.Call) -> list[ast.AST]:
+    return sorted([*call.args, *call.keywords], key=file.start)
+
+
+def _starts_line(file: SourceFile, node: ast.AST) -> bool:
+    start = file.start(node)
+    return not file.data[file.line_start(file.line_at(start)) : start].strip()
+
+
+def _comma_after(file: SourceFile, node: ast.AST, limit: int) -> int | None:
+    gap = _GAP.match(file.data, file.end(node), limit)
+    return gap.end() if gap and file.data[gap.end() : gap.end() + 1] == b"," else None
+
+
+def prepend_argument(file: SourceFile, call: ast.Call, text: str) -> Splice:
+    given = arguments(file, call)
+    if not given:
+        return insert(file.end(call) - 1, text)
+    if _starts_line(file, given[0]):
+        start = file.start(given[0])
+        return insert(start, f"{text},{file.newline}{file.indent(file.line_at(start))}")
+    return insert(file.data.index(b"(", file.end(call.func)) + 1, f"{text}, ")
+
+
+def append_argument(file: SourceFile, call: ast.Call, text: str) -> list[Splice]:
+    """Follows the call's layout: one argument on a line, or all in a row."""
+    given, closing = arguments(file, call), file.end(call) - 1
+    if not given:
+        return [insert(closing, text)]
+    last = given[-1]
+    if isinstance(last, ast.GeneratorExp) and file.end(last) > closing:
+        return [insert(file.start(last), "("), insert(file.end(last), f", {text})")]
+    comma = _comma_after(file, last, closing)
+    if comma is None:
+        # After the brackets that may close around the last argument.
+        tail = re.sub(rb"#[^\r\n]*", lambda m: b" " * len(m[0]), file.data[file.end(last) : closing])
+        return [insert(file.end(last) + len(tail.rstrip()), f", {text}")]
+    line = file.line_at(comma)
+    if _starts_line(file, last) and file.line_at(closing) > line:
+        indent = file.indent(file.line_at(file.start(last)))
+        return [insert(file.line_start(line + 1), f"{indent}{text},{file.newline}")]
+    return [insert(comma + 1, f" {text},")]
+
+
+def remove_item(file: SourceFile, items: Sequence[ast.AST], item: ast.AST) -> Splice:
+    """Takes one of several arguments or imported names out, with its comma."""
+    index, start, end = items.index(item), file.start(item), file.end(item)
+    last_line = file.line_at(end)
+    rest = file.between(end, file.line_start(last_line + 1)).partition("#")[0].strip()
+    if _starts_line(file, item) and rest in (",", "") and file.indent(file.line_at(start)):
+        previous = file.between(file.line_start(file.line_at(start) - 1), start)
+        if "\\" not in previous:
+            return delete_lines(file, file.line_at(start), last_line)
+    if index + 1 < len(items) and "#" not in file.between(end, file.start(items[index + 1])):
+        following = file.start(items[index + 1])
+        if file.line_at(following) == last_line or not index or _starts_line(file, item):
+            return Splice(start, following, "")
+    before = file.between(file.end(items[index - 1]), start) if index else "#"
+    if "#" not in before and "," in before:
+        return Splice(file.end(items[index - 1]) + before.index(","), end, "")
+    comma = _comma_after(file, item, len(file.data))
+    return Splice(start, end if comma is None else comma + 1, "")
+
+
+def remove_statement(file: SourceFile, node: ast.stmt, siblings: Sequence[ast.stmt]) -> Splice:
+    last = node.end_lineno or node.lineno
+    rest = file.between(file.end(node), file.line_start(last + 1)).partition("#")[0].strip()
+    if len(siblings) == 1 or rest or not _starts_line(file, node):
+        return replace(file, node, "pass")
+    return delete_lines(file, node.lineno, last)
+
+
+def wrapped_call(head: str, inside: str, indent: str, newline: str) -> str:
+    """`head(inside)`, over three lines if one would be too long."""
+    if len(f"{indent}{head}({inside})".replace("\0", "")) <= _LONGEST_LINE:
+        return f"{head}({inside})"
+    return f"{head}({newline}{indent}    {inside}{newline}{indent})"

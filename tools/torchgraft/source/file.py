@@ -1,0 +1,171 @@
+"""A Python file: its syntax tree, its bytes, and what its imported names stand for."""
+
+import ast
+import codecs
+import io
+import re
+import tokenize
+import warnings
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+Import = ast.Import | ast.ImportFrom
+_NO_CHILDREN = {"ctx", "op", "ops", "id", "attr", "arg", "kind", "type_comment", "level"}
+_CHILD_FIELDS: dict[type, tuple[str, ...]] = {ast.Constant: ()}
+
+
+class UnreadableSource(Exception):  # noqa: N818
+    """The file is no Python that this interpreter can parse."""
+
+
+def parse(data: bytes) -> ast.Module:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(data)
+    except SyntaxError as error:
+        raise UnreadableSource(f"line {error.lineno}: {error.msg}") from error
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise UnreadableSource(str(error) or "it is nested too deeply") from error
+
+
+def statements(body: Sequence[ast.AST]) -> Iterator[ast.AST]:
+    """Every statement at any depth, without the cost of visiting expressions."""
+    stack = list(reversed(body))
+    while stack:
+        node = stack.pop()
+        yield node
+        for name in ("finalbody", "orelse", "handlers", "cases", "body"):
+            stack += getattr(node, name, ())[::-1]
+
+
+def dotted(node: ast.AST | None) -> str:
+    """`a.b.c` as it is written, or nothing if the node is no such chain."""
+    parts = []
+    while isinstance(node, ast.Attribute):
+        parts.append(node.attr)
+        node = node.value
+    return ".".join([node.id, *reversed(parts)]) if isinstance(node, ast.Name) else ""
+
+
+def last_name(node: ast.AST | None) -> str:
+    """`f` for `f`, `x.f`, `f()` and `x().f()`."""
+    node = node.func if isinstance(node, ast.Call) else node
+    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
+
+
+def keyword(call: ast.Call, name: str | None) -> ast.keyword | None:
+    return next((each for each in call.keywords if each.arg == name), None)
+
+
+def string(node: ast.AST | None) -> str | None:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
+
+
+def bound_name(alias: ast.alias) -> str:
+    return alias.asname or alias.name.partition(".")[0]
+
+
+class SourceFile:
+    """Offsets count UTF-8 bytes, as `ast` does, whatever the file's own encoding."""
+
+    def __init__(self, path: str, content: bytes) -> None:
+        self.path = path
+        self.tree = parse(content)
+        self._encoding = tokenize.detect_encoding(io.BytesIO(content).readline)[0]
+        self.data = content.removeprefix(codecs.BOM_UTF8)
+        if not self._encoding.startswith("utf-8"):
+            self.data = content.decode(self._encoding).encode()
+        self._line_starts = [0, 0, *accumulate(map(len, self.data.splitlines(keepends=True)))]
+        self.parents: dict[ast.AST, ast.AST] = {}
+
+    def encoded(self, data: bytes) -> bytes:
+        """Edited `data`, as the file is saved."""
+        if self._encoding == "utf-8":
+            return data
+        return data.decode(errors="surrogateescape").encode(self._encoding, "surrogateescape")
+
+    @cached_property
+    def newline(self) -> str:
+        first = re.search(rb"\r\n|\n|\r", self.data)
+        return first[0].decode() if first else "\n"
+
+    @cached_property
+    def quote(self) -> str:
+        return "'" if self.data.count(b"'") > self.data.count(b'"') - 3 * self.data.count(b'"""') else '"'
+
+    def line_start(self, line: int) -> int:
+        return self._line_starts[min(line, len(self._line_starts) - 1)]
+
+    def line_at(self, offset: int) -> int:
+        return bisect_right(self._line_starts, offset) - 1
+
+    def start(self, node: Any) -> int:
+        return int(self._line_starts[node.lineno] + node.col_offset)
+
+    def end(self, node: Any) -> int:
+        return int(self._line_starts[node.end_lineno] + node.end_col_offset)
+
+    def between(self, start: int, end: int) -> str:
+        return self.data[start:end].decode(errors="surrogateescape")
+
+    def text(self, node: ast.AST) -> str:
+        return self.between(self.start(node), self.end(node))
+
+    def first_line(self, node: Any) -> int:
+        """A definition starts at its first decorator's `@`."""
+        if decorators := getattr(node, "decorator_list", None):
+            return self.line_at(self.data.rindex(b"@", 0, self.start(decorators[0])))
+        return int(node.lineno)
+
+    def indent(self, line: int) -> str:
+        text = self.between(self.line_start(line), self.line_start(line + 1))
+        return text[: len(text) - len(text.lstrip(" \t"))]
+
+    def walk(self, root: ast.AST) -> list[ast.AST]:
+        """All nodes under `root`, each after its parent, which it notes in `parents`."""
+        nodes, parents = [root], self.parents
+        for node in nodes:
+            names = _CHILD_FIELDS.get(type(node))
+            if names is None:
+                names = _CHILD_FIELDS[type(node)] = tuple(f for f in node._fields if f not in _NO_CHILDREN)
+            for name in names:
+                value = getattr(node, name)
+                for child in value if type(value) is list else (value,):
+                    if isinstance(child, ast.AST):
+                        parents[child] = node
+                        nodes.append(child)
+        return nodes
+
+    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
+        while parent := self.parents.get(node):
+            yield parent
+            node = parent
+
+    def call_of(self, node: ast.AST) -> ast.Call | None:
+        """The call that calls `node`."""
+        parent = self.parents.get(node)
+        return parent if isinstance(parent, ast.Call) and parent.func is node else None
+
+    @cached_property
+    def import_statements(self) -> list[Import]:
+        return [node for node in statements(self.tree.body) if isinstance(node, Import)]
+
+    @cached_property
+    def imports(self) -> dict[str, str]:
+        names = {}
+        for node in self.import_statements:
+            for alias in node.names:
+                if isinstance(node, ast.ImportFrom):
+                    names[bound_name(alias)] = f"{'.' * node.level}{node.module or ''}.{alias.name}"
+                else:
+                    names[bound_name(alias)] = alias.name if alias.asname else bound_name(alias)
+        return names
+
+    def qualified(self, node: ast.AST | None) -> str:
+        """`torch.nn.Linear` for `nn.Linear`, after `from torch import nn`."""
+        head, dot, rest = dotted(node).partition(".")
+        return self.imports.get(head, head) + dot + rest

@@ -1,0 +1,228 @@
+"""A file cut into units, and the units that each of its tests reaches."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from torchgraft.source.file import (
+    Function,
+    Import,
+    SourceFile,
+    bound_name,
+    dotted,
+    last_name,
+    statements,
+)
+
+_SELVES = {"self", "cls", "super", "test_case", "test", "testcase"}
+_MUTATORS = {"append", "extend", "add", "update", "insert"}
+FIXTURES = ("setUp", "setUpClass", "tearDown", "tearDownClass", "__init__", "setup_method", "run")
+_MODULE_FIXTURES = ("setUpModule", "tearDownModule")
+
+# The header of an `if` around definitions, and the branch that they are in.
+Condition = tuple["Unit", bool]
+
+
+@dataclass(eq=False)
+class Unit:
+    """A function, a method, a class's decorator, an `if` header or one other statement."""
+
+    node: ast.AST
+    name: str
+    owner: "Class | None"
+    conditions: tuple[Condition, ...]
+    nodes: list[ast.AST]
+    names: set[str] = field(default_factory=set)  # read, and not bound in the unit
+    bound: set[str] = field(default_factory=set)
+    attributes: set[str] = field(default_factory=set)
+    own_attributes: set[str] = field(default_factory=set)  # those of `self`
+
+    @property
+    def is_test(self) -> bool:
+        return isinstance(self.node, Function) and self.node.name.startswith("test")
+
+    @property
+    def runs_on_import(self) -> bool:
+        return not isinstance(self.node, Function)
+
+
+@dataclass(eq=False)
+class Class:
+    node: ast.ClassDef
+    conditions: tuple[Condition, ...]
+    bases: list["Class"]
+    decorators: list[Unit] = field(default_factory=list)
+    members: dict[str, list[Unit]] = field(default_factory=dict)
+    subclasses: list["Class"] = field(default_factory=list)
+
+    @cached_property
+    def lineage(self) -> list["Class"]:
+        """Itself, then its ancestors in this file."""
+        chain = [self, *(ancestor for base in self.bases for ancestor in base.lineage)]
+        return list(dict.fromkeys(reversed(chain)))[::-1]
+
+    def lookup(self, name: str) -> list[Unit]:
+        """Overridden definitions too, as `super()` reaches them."""
+        return [unit for each in self.lineage for unit in each.members.get(name, ())]
+
+    @cached_property
+    def tests(self) -> list[Unit]:
+        visible = {n: units[-1] for each in self.lineage[::-1] for n, units in each.members.items()}
+        return [unit for unit in visible.values() if unit.is_test]
+
+
+@dataclass(eq=False)
+class Test:
+    """A test function, as one class has it. An inherited one is a test of each class."""
+
+    function: Unit
+    owner: Class | None
+    reach: list[Unit]  # the function first
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        own = self.function.name.rpartition(".")[2]
+        return (self.owner.node.name, own) if self.owner else (own,)
+
+
+def _note_names(unit: Unit) -> None:
+    for node in unit.nodes:
+        if type(node) is ast.Name:
+            (unit.names if type(node.ctx) is ast.Load else unit.bound).add(node.id)
+        elif type(node) is ast.Attribute:
+            unit.attributes.add(node.attr)
+            if last_name(node.value) in _SELVES:
+                unit.own_attributes.add(node.attr)
+        elif type(node) is ast.arg:
+            unit.bound.add(node.arg)
+        elif isinstance(node, Function | ast.ClassDef) and node is not unit.node:
+            unit.bound.add(node.name)
+    if isinstance(function := unit.node, Function):
+        outside = [*function.decorator_list, *function.args.defaults]
+        read_outside = {n.id for top in outside for n in ast.walk(top) if isinstance(n, ast.Name)}
+        unit.names -= unit.bound - read_outside
+
+
+def _defined(unit: Unit) -> set[str]:
+    if isinstance(unit.node, Function | ast.ClassDef):
+        return {unit.node.name}
+    names = set(unit.bound)
+    for node in unit.nodes:
+        if isinstance(node, ast.Attribute) and node.attr in _MUTATORS:
+            names.add(dotted(node.value))
+        elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
+            names.add(dotted(node.value))
+        elif isinstance(node, Import) and (unit.conditions or node is not unit.node):
+            names.update(map(bound_name, node.names))
+    return names - {""}
+
+
+def _holds_definitions(node: ast.stmt) -> bool:
+    return any(isinstance(each, Function | ast.ClassDef) for each in statements([node]))
+
+
+class Outline:
+    def __init__(self, file: SourceFile) -> None:
+        self.file = file
+        self.units: list[Unit] = []
+        self.classes: list[Class] = []
+        self.globals: dict[str, list[Unit]] = {}
+        self.class_named: dict[str, Class] = {}
+        self._read(file.tree.body, None, ())
+        self._used = {name for unit in self.units for name in unit.own_attributes}
+        self._needs: dict[Unit, list[Unit]] = {}
+
+    def _unit(self, node: ast.AST, owner: Class | None, conditions: tuple[Condition, ...]) -> Unit:
+        parts = [owner.node.name if owner else "", getattr(node, "name", "")]
+        unit = Unit(node, ".".join(filter(None, parts)), owner, conditions, self.file.walk(node))
+        _note_names(unit)
+        self.units.append(unit)
+        return unit
+
+    def _read(
+        self, body: Sequence[ast.stmt], owner: Class | None, conditions: tuple[Condition, ...]
+    ) -> None:
+        for node in body:
+            if isinstance(node, ast.ClassDef) and not owner:
+                bases = [self.class_named.get(dotted(base)) for base in node.bases]
+                new = Class(node, conditions, [base for base in bases if base])
+                for base in new.bases:
+                    base.subclasses.append(new)
+                for decorator in node.decorator_list:
+                    self.file.parents[decorator] = node
+                    new.decorators.append(self._unit(decorator, new, conditions))
+                self.classes.append(new)
+                self.class_named[node.name] = new
+                self._read(node.body, new, conditions)
+            elif isinstance(node, ast.If) and _holds_definitions(node):
+                self.file.parents[node.test] = node
+                header = self._unit(node.test, owner, conditions)
+                self._read(node.body, owner, (*conditions, (header, True)))
+                self._read(node.orelse, owner, (*conditions, (header, False)))
+            else:
+                unit = self._unit(node, owner, conditions)
+                for name in _defined(unit):
+                    (owner.members if owner else self.globals).setdefault(name, []).append(unit)
+
+    def _needed_by(self, unit: Unit) -> list[Unit]:
+        if unit not in self._needs:
+            found = [header for header, _ in unit.conditions]
+            for name in sorted(unit.names):
+                found += self.globals.get(name, ())
+                if unit.owner:  # decorators and class statements see the class's own names
+                    found += unit.owner.members.get(name, ())
+                if named := self.class_named.get(name):
+                    whole = [member for each in named.lineage for member in each.members]
+                    for member in sorted(unit.attributes) if named.tests else whole:
+                        found += named.lookup(member)
+            self._needs[unit] = found
+        return self._needs[unit]
+
+    def reach(self, roots: Sequence[Unit], owner: Class | None) -> list[Unit]:
+        """`roots`, and all that they use. `self` is an instance of `owner`."""
+        found = dict.fromkeys(roots)
+        queue = list(found)
+        for unit in queue:
+            used = self._needed_by(unit)
+            if owner and (unit.owner is None or unit.owner in owner.lineage):
+                used = used + [u for name in sorted(unit.own_attributes) for u in owner.lookup(name)]
+            for each in used:
+                if each not in found:
+                    found[each] = None
+                    queue.append(each)
+        return queue
+
+    def _implicit(self, owner: Class) -> Iterator[Unit]:
+        """What runs for each test of a class, although no test names it."""
+        for each in owner.lineage:
+            yield from each.decorators
+            yield from (header for header, _ in each.conditions)
+            for name, units in each.members.items():
+                # A property or attribute that nothing here reads is there for a base class.
+                is_setting = any(
+                    unit.runs_on_import
+                    or any(last_name(d) == "property" for d in getattr(unit.node, "decorator_list", ()))
+                    for unit in units
+                )
+                if name in FIXTURES or (is_setting and name not in self._used and name[:4] != "test"):
+                    yield from units
+
+    @cached_property
+    def tests(self) -> list[Test]:
+        fixtures = [unit for name in _MODULE_FIXTURES for unit in self.globals.get(name, ())]
+        tests = [
+            Test(unit, None, self.reach([unit, *fixtures], None))
+            for unit in self.units
+            if unit.is_test and not unit.owner
+        ]
+        for owner in self.classes:
+            is_mixin = owner.subclasses and not any(
+                dotted(base) not in ("object", *self.class_named)
+                for each in owner.lineage
+                for base in each.node.bases
+            )
+            if owner.tests and not is_mixin:
+                shared = [*self._implicit(owner), *fixtures]
+                tests += [Test(unit, owner, self.reach([unit, *shared], owner)) for unit in owner.tests]
+        return tests

@@ -1,0 +1,111 @@
+"""Where tensors and modules are made, and which names hold tensors."""
+
+import ast
+import re
+from collections.abc import Iterator
+
+from torchgraft.source.file import SourceFile, dotted, last_name
+from torchgraft.source.outline import Class, Outline, Unit
+
+# These take `device=`, and make a CPU tensor without it.
+_FACTORY = re.compile(
+    r"torch\.(tensor|as_tensor|asarray|scalar_tensor|zeros|ones|empty|full|eye|rand|randn|randint"
+    r"|randperm|arange|range|linspace|logspace|empty_strided|empty_permuted|tri[lu]_indices"
+    r"|\w+_window|sparse_\w+_tensor|nested\.(as_)?nested_tensor|fft\.r?fftfreq)"
+)
+# These take no device, and always make a CPU tensor.
+_CPU_CONSTRUCTOR = re.compile(
+    r"torch\.((Float|Double|Half|BFloat16|Long|Int|Short|Char|Byte|Bool)?Tensor|from_numpy)"
+)
+_MODULE = re.compile(r"torch\.nn\.(modules\.(\w+\.)?)?(?!\w*Parameter$|\w*Buffer$)[A-Z]\w*")
+_STATELESS = re.compile(
+    r"(Leaky|R)?ReLU6?|[CSG]?ELU|SiLU|Mish|Tanh|Sigmoid|(Log)?Softm(ax|in)|Hard\w+|Soft\w+|Identity"
+    r"|(Unf|F)latten|\w*Dropout\w*|\w*Pool\dd|\w*Pad\dd|Upsample\w*|(MSE|L1|SmoothL1|Huber)Loss"
+)
+# What these give is a plain Python or NumPy value, on whatever device the tensor lives.
+_LEAVES_THE_DEVICE = {"shape", "size", "ndim", "dim", "numel", "item", "tolist", "numpy", "dtype", "stride"}
+
+
+def is_factory(file: SourceFile, function: ast.AST) -> bool:
+    return bool(_FACTORY.fullmatch(file.qualified(function)))
+
+
+def is_cpu_constructor(file: SourceFile, function: ast.AST) -> bool:
+    return bool(_CPU_CONSTRUCTOR.fullmatch(file.qualified(function)))
+
+
+def _derives_from_module(node: ast.ClassDef, outline: Outline, unit: Unit, depth: int) -> bool:
+    return depth < 20 and any(is_module_class(base, outline, unit, depth + 1) for base in node.bases)
+
+
+def class_of(name: ast.AST, outline: Outline, unit: Unit) -> ast.ClassDef | None:
+    """The class that a name stands for, if this file defines it."""
+    written = dotted(name)
+    if written in unit.bound:
+        inner = (n for n in unit.nodes if isinstance(n, ast.ClassDef) and n.name == written)
+        return next(inner, None)
+    if written in outline.class_named:
+        return outline.class_named[written].node
+    holder, _, own = written.partition(".")
+    owner: Class | None = unit.owner if holder in ("self", "cls") else outline.class_named.get(holder)
+    members = owner.lookup(own) if owner else []
+    return members[0].node if members and isinstance(members[0].node, ast.ClassDef) else None
+
+
+def is_module_class(name: ast.AST, outline: Outline, unit: Unit, depth: int = 0) -> bool:
+    if own := class_of(name, outline, unit):
+        return _derives_from_module(own, outline, unit, depth)
+    return bool(_MODULE.fullmatch(outline.file.qualified(name)))
+
+
+def is_stateless(name: ast.AST, outline: Outline, unit: Unit) -> bool:
+    """A module of this class has no parameter or buffer to move."""
+    if own := class_of(name, outline, unit):
+        plain = all(outline.file.qualified(base) == "torch.nn.Module" for base in own.bases)
+        return plain and all(getattr(member, "name", "") != "__init__" for member in own.body)
+    return bool(_STATELESS.fullmatch(last_name(name)))
+
+
+def enclosing_constructor(node: ast.AST, outline: Outline, unit: Unit) -> bool:
+    """The node is in the `__init__` of a module."""
+    functions = (each for each in outline.file.ancestors(node) if isinstance(each, ast.FunctionDef))
+    function = next(functions, None)
+    if not function or function.name != "__init__":
+        return False
+    holder = outline.file.parents.get(function) or (unit.owner.node if unit.owner else None)
+    return isinstance(holder, ast.ClassDef) and _derives_from_module(holder, outline, unit, 0)
+
+
+class TensorNames:
+    """The names in a unit that may hold a tensor. A parameter may, as nothing says otherwise."""
+
+    def __init__(self, file: SourceFile, unit: Unit) -> None:
+        self._file = file
+        self._names = {n.arg for n in unit.nodes if isinstance(n, ast.arg) and n.arg != "self"}
+        bindings = list(self._bindings(unit))
+        for _ in range(3):  # a loop may use a name above its assignment
+            for target, value in bindings:
+                if self.may_be_tensor(value):
+                    self._names.update(n.id for n in ast.walk(target) if isinstance(n, ast.Name))
+
+    def _bindings(self, unit: Unit) -> Iterator[tuple[ast.AST, ast.AST]]:
+        for node in unit.nodes:
+            if isinstance(node, ast.Assign):
+                yield from ((target, node.value) for target in node.targets)
+            elif isinstance(node, ast.AugAssign | ast.AnnAssign | ast.NamedExpr) and node.value:
+                yield node.target, node.value
+            elif isinstance(node, ast.For | ast.comprehension):
+                yield node.target, node.iter
+
+    def may_be_tensor(self, node: ast.AST) -> bool:
+        if isinstance(node, ast.Name):
+            return node.id in self._names
+        if isinstance(node, ast.Attribute | ast.Call) and last_name(node) in _LEAVES_THE_DEVICE:
+            return False
+        if isinstance(node, ast.Call):
+            called = self._file.qualified(node.func)
+            if called.startswith("numpy.") or called in ("len", "range", "int", "float", "bool"):
+                return False
+            if called.startswith(("torch.", "self.")):
+                return True
+        return any(map(self.may_be_tensor, ast.iter_child_nodes(node)))
