@@ -34,6 +34,11 @@ def warn(warnings: Iterable[str]) -> None:
         print(f"warning: {printable(warning)}", file=sys.stderr)
 
 
+def print_lines(lines: Iterable[str]) -> None:
+    sys.stdout.writelines(printable(line) + "\n" for line in lines)
+    sys.stdout.flush()
+
+
 def print_json(top: Mapping[str, Any]) -> None:
     sys.stdout.writelines(json_lines(top))
 
@@ -42,21 +47,21 @@ def finish(form: Format, top: Mapping[str, Any], lines: Iterable[str], ok: bool 
     if form == Format.JSON:
         print_json(top)
     else:
-        sys.stdout.writelines(printable(line) + "\n" for line in lines)
+        print_lines(lines)
     raise typer.Exit(0 if ok else 1)
 
 
 @contextmanager
-def working(label: str) -> Iterator[None]:
-    """A spinner, on a terminal only."""
+def working(label: str) -> Iterator[Callable[[str], None]]:
+    """A spinner, on a terminal only. What it yields changes the label."""
     if not sys.stderr.isatty():
-        yield
+        yield lambda label: None
         return
     from rich.console import Console
     from rich.text import Text
 
-    with Console(stderr=True).status(Text(label)):
-        yield
+    with Console(stderr=True).status(Text(label)) as status:
+        yield lambda label: status.update(Text(label))
 
 
 @contextmanager

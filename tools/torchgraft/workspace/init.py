@@ -9,10 +9,17 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.config import CONFIG_NAME, CONFIG_VERSION, DEFAULT_BACKEND
 from torchgraft.workspace.releases import release_name
+from torchgraft.workspace.tables import toml_files
 
 DEFAULT_RELEASE = "2.8.0"
 _IGNORED = ("/build/", "/upstream_tests/*/")
 _STARTER = ("test/nn/test_dropout.py", "test/nn/test_lazy_modules.py")
+
+
+def shipped_specs() -> Path:
+    """A wheel has them inside the package. In a checkout they are the repository's own."""
+    packaged = Path(__file__).parent / "specs"
+    return packaged if packaged.is_dir() else Path(__file__).parents[3] / "adapters/apis"
 
 
 def _starter_tests(source: Path | None) -> list[str]:
@@ -25,7 +32,7 @@ def _starter_tests(source: Path | None) -> list[str]:
 def init_workspace(
     folder: Path, release: str = DEFAULT_RELEASE, source: str | None = None
 ) -> list[Path]:
-    """Writes the config, a first adapter and the ignore rules, and returns their paths."""
+    """Writes the config, an adapter, the shipped specs and the ignore rules. Returns their paths."""
     config, adapter, ignore = (
         folder / name for name in (CONFIG_NAME, "adapters/tests.toml", ".gitignore")
     )
@@ -42,7 +49,10 @@ def init_workspace(
         table = tomli_w.dumps({"tests": tests})
         write_file(adapter, f"# What to adapt, and how.\nversion = 1\n\n[[adapt]]\n{table}")
         written.append(adapter)
-    (folder / "adapters/apis").mkdir(exist_ok=True)
+    for spec in toml_files(shipped_specs()):
+        if not (copy := folder / "adapters/apis" / spec.name).exists():
+            write_file(copy, spec.read_bytes())
+            written.append(copy)
     rules = ignore.read_bytes() if ignore.exists() else b""
     if missing := [rule.encode() for rule in _IGNORED if rule.encode() not in rules.split()]:
         separator = b"\n" if rules and not rules.endswith(b"\n") else b""

@@ -1,0 +1,62 @@
+"""Writes a suite's source from its spec and its family's template."""
+
+import ast
+import json
+from pathlib import Path
+
+from jinja2 import FileSystemLoader, StrictUndefined, TemplateError, TemplateNotFound
+from jinja2.sandbox import SandboxedEnvironment
+
+from torchgraft.apis.specs import Spec
+from torchgraft.errors import TorchgraftError, did_you_mean
+
+_TEMPLATES = Path(__file__).parent / "templates"
+_SUFFIX = ".py.j2"
+
+
+def literal(value: object) -> str:
+    """A spec's value as Python, so that text stays text."""
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, list):
+        return f"[{', '.join(map(literal, value))}]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{literal(key)}: {literal(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, float) and not repr(value)[-1].isdigit():
+        return f'float("{value}")'
+    return repr(value) if isinstance(value, int | float) else literal(str(value))
+
+
+def _imported(name: str) -> str:
+    module, _, last = name.rpartition(".")
+    return f"from {module} import {last}"
+
+
+def render(spec: Spec) -> str:
+    """A template in `templates/` beside the spec comes before a built-in one of its name."""
+    loader = FileSystemLoader([spec.file.parent / "templates", _TEMPLATES])
+    environment = SandboxedEnvironment(
+        loader=loader,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"literal": literal, "imported": _imported}
+    try:
+        source = environment.get_template(spec.family + _SUFFIX).render(
+            api=spec.api,
+            companions=spec.companions,
+            values={name: literal(value) for name, value in spec.values.items()},
+            class_name="Test" + "".join(word[0].upper() + word[1:] for word in spec.words),
+        )
+        ast.parse(source)
+    except TemplateNotFound as error:
+        known = [name.removesuffix(_SUFFIX) for name in loader.list_templates() if name[0] != "_"]
+        hint = did_you_mean(spec.family, known) or f" Known: {', '.join(known)}."
+        raise TorchgraftError(f"{spec.file}: there is no family {spec.family!r}.{hint}") from error
+    except (TemplateError, SyntaxError, UnicodeError) as error:
+        raise TorchgraftError(
+            f"{spec.file}: the template of {spec.family} fails with its [values]: {error}."
+        ) from error
+    return source
