@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 
 from torchgraft.adapt.findings import Finder, Findings, Found
 from torchgraft.adapt.gates import SharedGates
@@ -23,6 +24,27 @@ _CUDA_BASES = re.compile(
     r"torch\.testing\._internal\.(common_fsdp|distributed)\..*(Test|TestBase|TestMultiThread|Fixture)"
     r"|torch\.testing\._internal\.common_distributed\.DynamoDistributed\w+"
 )
+
+
+# Parts of torch that have code for CUDA and the CPU, and for no other device.
+_CLOSED_PARTS = {
+    "the TorchScript fuser": r"assert\w*Fused|FUSION_GROUP|graph_for|_jit_pass_\w+|freeze|optimize_for_inference",
+    "the profiler": r"profiler?|_?profile_\w+|ProfilerActivity|supported_activities",
+    "DLPack": r"\w*dlpack\w*",
+    "DataParallel": r"DataParallel|data_parallel|parallel_apply|(broadcast|reduce_add)_coalesced",
+    "sharing memory between processes": r"multiprocessing_context|share_memory_|_share_\w+",
+    "registering kernels by device": r"register_autocast|_custom_op|custom_ops",
+    "FlexAttention": r"flex_attention|create_block_mask",
+    "associative_scan": r"associative_scan",
+    "a compiled extension": r"cpp_extension|load_inline|init_torchbind_implementations|aot[i_]\w*compile\w*|AOTI\w+",
+}
+_CLOSED_PART = re.compile("|".join(f"({pattern})" for pattern in _CLOSED_PARTS.values()))
+
+
+@cache
+def _closed_part(word: str) -> str:
+    match = _CLOSED_PART.fullmatch(word)
+    return list(_CLOSED_PARTS)[match.lastindex - 1] if match and match.lastindex else ""
 
 
 class Freeing:
@@ -57,7 +79,15 @@ class Freeing:
             return False
         blocks = (each for each in self.file.ancestors(edit.node) if isinstance(each, ast.With))
         managers = (item.context_expr for block in blocks for item in block.items)
-        return not any(_EXPECTING.match(last_name(manager)) for manager in managers)
+        calls = (each for each in self.file.ancestors(edit.node) if isinstance(each, ast.Call))
+        return not any(_EXPECTING.match(last_name(each)) for each in (*managers, *calls))
+
+    def _changes_cpu_run(self, edit: Found) -> bool:
+        """Without CUDA it names a device that nothing is put on. `device_type` would be the CPU."""
+        if edit.rule not in ("device-string", "mixed-precision") or self.conditions.guard(edit.node):
+            return False
+        parent = self.file.parents.get(edit.node)
+        return not (isinstance(parent, ast.List | ast.Tuple) or self._is_unguarded_use(edit))
 
     def _find(self, unit: Unit, needs_device: bool) -> Findings:
         settings = self.settings
@@ -105,9 +135,16 @@ class Freeing:
             for base in each.node.bases:
                 if _CUDA_BASES.fullmatch(self.file.qualified(base)):
                     return f"its base class {dotted(base)} chooses between CUDA and the CPU itself"
-        if not (case.own_gate or case.shared_gates) and any(map(self._pretends, test.reach)):
-            if not any(self.findings[unit].has(Role.GATE) for unit in case.units):
+        words = sorted({word for unit in test.reach for word in (*unit.names, *unit.attributes)})
+        if (part := next(filter(None, map(_closed_part, words)), "")) and self.needed_cuda(case):
+            return f"it uses {part}, which torch has for CUDA and the CPU only"
+        if not (case.own_gate or case.shared_gates):
+            edits = [edit for unit in case.units for edit in self.findings[unit].edits]
+            asks = any(edit.role == Role.GATE for edit in edits)
+            if not asks and any(map(self._pretends, test.reach)):
                 return "it only pretends to have CUDA, with fake tensors or a mock"
+            if not any(map(self._is_unguarded_use, edits)) and any(map(self._changes_cpu_run, edits)):
+                return "it names CUDA where it also runs without it"
         return self.settings.reason_to_stay(test) or scripted_edits(self.file, test, self.findings)
 
     def _is_wanted(self, case: Case) -> bool:

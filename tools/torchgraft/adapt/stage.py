@@ -92,7 +92,13 @@ def scripts(unit: Unit) -> bool:
 
 def in_inner_function(file: SourceFile, node: ast.AST, unit: Unit) -> bool:
     inner = (each for each in file.ancestors(node) if isinstance(each, Function | ast.Lambda))
-    return any(each is not unit.node and getattr(each, "name", "") != "__init__" for each in inner)
+    return any(each is not unit.node and not _constructs_module(each, file.parents.get(each)) for each in inner)
+
+
+def _constructs_module(function: ast.AST, owner: ast.AST | None) -> bool:
+    """That runs as plain Python. TorchScript compiles the `__init__` of a class with no base."""
+    bases = [base for base in getattr(owner, "bases", ()) if last_name(base) != "object"]
+    return getattr(function, "name", "") == "__init__" and bool(bases)
 
 
 def compiled_edits(file: SourceFile, test: Test, findings: Mapping[Unit, Findings]) -> Iterator[Found]:
@@ -102,7 +108,7 @@ def compiled_edits(file: SourceFile, test: Test, findings: Mapping[Unit, Finding
         name = unit.name.rpartition(".")[2]
         of_test = unit.owner and test.owner and unit.owner in test.owner.lineage
         decorated = any(last_name(d).startswith("script") for d in getattr(unit.node, "decorator_list", ()))
-        plain = unit.runs_on_import or of_test or name == "__init__" or unit is test.function
+        plain = unit.runs_on_import or of_test or _constructs_module(unit.node, unit.owner and unit.owner.node) or unit is test.function
         is_model = decorated or not (plain or (not unit.owner and name in called))
         for edit in findings[unit].edits if unit in findings else ():
             if is_model or in_inner_function(file, edit.node, unit):

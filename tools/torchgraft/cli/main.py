@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from torchgraft import __version__
-from torchgraft.cli import adapt, api, apply, execute, fetch, init, report, run, sync
+from torchgraft.cli import adapt, api, apply, edit, execute, fetch, init, refresh, report, run, status, sync, upgrade
 from torchgraft.errors import TorchgraftError
 
 app = typer.Typer(
@@ -18,7 +18,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for verb in (init.init, sync.sync, fetch.fetch, adapt.adapt, apply.apply, run.run, report.report):
+_VERBS = (
+    *(init.init, sync.sync, fetch.fetch, adapt.adapt, apply.apply, run.run, report.report),
+    *(edit.edit, refresh.refresh, status.status, upgrade.upgrade),
+)
+for verb in _VERBS:
     app.command()(verb)
 app.command("exec", context_settings={"ignore_unknown_options": True})(execute.execute)
 app.add_typer(api.app, name="api")

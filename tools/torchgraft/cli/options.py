@@ -25,6 +25,7 @@ Upstream = Annotated[
 ]
 Patches = Annotated[Path | None, Option("--patches", metavar="DIR", help="The folder of patches.")]
 TreeOut = Annotated[Path | None, Option("--out", metavar="DIR", help="The adapted tree's folder.")]
+Reason = Annotated[str, Option("-m", "--reason", metavar="WHY", help="Kept with the edit.")]
 Python = Annotated[
     str | None, Option("--python", metavar="PY", help="The interpreter that has torch.")
 ]

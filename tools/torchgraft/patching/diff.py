@@ -1,34 +1,33 @@
 """Makes git diffs, many in one call."""
 
+import hashlib
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching.git import git_in
+from torchgraft.patching.model import Change
 
-_OPTIONS = "--no-index --no-prefix --no-ext-diff --no-renames --no-color --text --abbrev=10"
-
-
-def _header(path: str) -> bytes:
-    if re.search(r'["\\\x00-\x1f]', path):
-        raise TorchgraftError(f"{path!r}: a patch cannot name a file with such characters.")
-    end = "\t" if " " in path else ""  # tells `patch` where the name ends
-    return f"--- a/{path}{end}\n+++ b/{path}{end}\n".encode()
+_OPTIONS = "--no-index --no-prefix --no-ext-diff --no-renames --no-color --text"
 
 
-def make_diffs(changes: Mapping[str, tuple[bytes, bytes]]) -> dict[str, bytes]:
-    """The diff of each path whose old and new content differ."""
-    paths = [path for path, (old, new) in changes.items() if old != new]
-    if not paths:
+def blob_hash(content: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
+
+
+def _hunks(changes: Sequence[Change]) -> dict[int, bytes]:
+    pairs = {n: (c.before or b"", c.after or b"") for n, c in enumerate(changes)}
+    pairs = {number: pair for number, pair in pairs.items() if pair[0] != pair[1]}
+    if not pairs:
         return {}
     with tempfile.TemporaryDirectory() as scratch:
         for side, name in enumerate("ab"):
             Path(scratch, name).mkdir()
-            for number, path in enumerate(paths):
-                Path(scratch, name, str(number)).write_bytes(changes[path][side])
+            for number, pair in pairs.items():
+                Path(scratch, name, str(number)).write_bytes(pair[side])
         git: Any = git_in(Path(scratch), user_config=False)
         status, output, errors = git.execute(
             ["git", "diff", *_OPTIONS.split(), "a", "b"],
@@ -39,11 +38,44 @@ def make_diffs(changes: Mapping[str, tuple[bytes, bytes]]) -> dict[str, bytes]:
         )
     if status != 1:
         raise TorchgraftError(f"git diff failed: {errors}")
-    parts = re.split(rb"(?m)^diff --git a/(\d+) .*\n(index .*\n)--- .*\n\+\+\+ .*\n", output)
-    diffs = {}
-    for number, index, hunks in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
-        path = paths[int(number)]
-        # Without the mode, the patch fits an executable file too.
-        index = index.rsplit(b" ", 1)[0] + b"\n"
-        diffs[path] = f"diff --git a/{path} b/{path}\n".encode() + index + _header(path) + hunks
-    return diffs
+    parts = re.split(rb"(?m)^diff --git a/(\d+) .*\nindex .*\n--- .*\n\+\+\+ .*\n", output)
+    return dict(zip(map(int, parts[1::2]), parts[2::2], strict=True))
+
+
+def _name(side: str, path: str) -> str:
+    if re.search(r'["\\\x00-\x1f]', path):
+        raise TorchgraftError(f"{path!r}: a patch cannot name a file with such characters.")
+    return f"{side}/{path}"
+
+
+def _header(change: Change, has_hunks: bool) -> bytes:
+    old, new = _name("a", change.source), _name("b", change.path)
+    lines = [f"diff --git {old} {new}"]
+    mode, other = ("100755", "100644") if change.executable else ("100644", "100755")
+    if change.before is None or change.after is None:
+        lines.append(f"{'new' if change.before is None else 'deleted'} file mode {mode}")
+    elif change.executable is not None:
+        lines += [f"old mode {other}", f"new mode {mode}"]
+    if change.source != change.path:
+        verb = "rename" if change.renames else "copy"
+        lines += [f"{verb} from {change.source}", f"{verb} to {change.path}"]
+    if change.before != change.after:
+        # With no mode on this line, the patch fits an executable file too.
+        sides = (change.before, change.after)
+        lines.append("index " + "..".join("0" * 10 if s is None else blob_hash(s)[:10] for s in sides))
+    for mark, name, content in (("---", old, change.before), ("+++", new, change.after)) if has_hunks else ():
+        end = "\t" * (" " in name)  # tells `patch` where the name ends
+        lines.append(f"{mark} {'/dev/null' if content is None else name + end}")
+    return ("\n".join(lines) + "\n").encode(errors="surrogateescape") if len(lines) > 1 else b""
+
+
+def change_diffs(changes: Sequence[Change]) -> list[bytes]:
+    """One diff for each change, in the form that git writes. Empty if it changes nothing."""
+    hunks = _hunks(changes)
+    return [_header(change, n in hunks) + hunks.get(n, b"") for n, change in enumerate(changes)]
+
+
+def make_diffs(contents: Mapping[str, tuple[bytes, bytes]]) -> dict[str, bytes]:
+    """The diff of each path whose old and new content differ."""
+    changes = [Change(path, path, old, new) for path, (old, new) in contents.items()]
+    return {path: diff for path, diff in zip(contents, change_diffs(changes), strict=True) if diff}

@@ -7,11 +7,10 @@ from itertools import pairwise
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.patching.diff import make_diffs
+from torchgraft.patching.diff import blob_hash, make_diffs
 from torchgraft.patching.hunks import apply_hunks
 from torchgraft.patching.merge import merge_file
 from torchgraft.patching.model import FileDiff, PatchError
-from torchgraft.patching.patchset import blob_hash
 from torchgraft.patching.reader import parse_patch, patch_bytes
 from torchgraft.workspace.atomic import write_file
 

@@ -13,10 +13,6 @@ _MOST_FUZZ = 2
 class Patched:
     content: bytes
     warnings: list[str]
-    # For each added line, from its number in the result to its number in the patch.
-    added: dict[int, int]
-    # For each removed line, its number in the patch, under the result's line that follows it.
-    removed: dict[int, int]
 
 
 def _bare(line: bytes) -> bytes:
@@ -56,79 +52,74 @@ def _places(lines: list[bytes], hunk: Hunk, guess: int, fuzz: int) -> Iterator[i
     yield from (start - skip_first for start in _occurrences(lines, core, guess + skip_first))
 
 
-def _misfit(number: int, hunk: Hunk, lines: list[bytes], guess: int) -> PatchError:
-    if next(_places(lines, hunk.reversed(), guess, 0), None) is not None and hunk.side(REMOVED):
-        return PatchError(f"hunk {number} is applied already, near line {guess + 1}")
-    return PatchError(f"hunk {number} does not fit at line {guess + 1}")
-
-
 class _Placement:
     def __init__(self, content: bytes) -> None:
         self.original = split_lines(content)
         self.lines = [_bare(line) for line in self.original]
-        self.removed: dict[int, int] = {}
-        self.inserted: dict[int, list[tuple[bytes, int]]] = {}
+        self.removed: set[int] = set()
+        self.inserted: dict[int, list[bytes]] = {}
         self.warnings: list[str] = []
         self.offset = 0
 
-    def _is_free(self, hunk: Hunk, start: int) -> bool:
-        kept = [line for line in hunk.lines if line.mark != ADDED]
-        return not any(start + i in self.removed for i, x in enumerate(kept) if x.mark == REMOVED)
+    def _is_free(self, hunk: Hunk, rows: Sequence[int]) -> bool:
+        old = (line for line in hunk.lines if line.mark != ADDED)
+        return not any(x.mark == REMOVED and row in self.removed for x, row in zip(old, rows, strict=True))
 
-    def _find(self, number: int, hunk: Hunk) -> tuple[int, int]:
-        guess = hunk.old_start + self.offset
+    def _past_comments(self, hunk: Hunk) -> list[int] | None:
+        """A hunk that was typed by hand may leave out comments. It must then fit in one place."""
+        wanted = [_bare(line) for line in hunk.side(without=ADDED)]
+        rows = [n for n, x in enumerate(self.lines) if x in wanted or not x.lstrip().startswith(b"#")]
+        starts = list(_occurrences([self.lines[row] for row in rows], wanted, -1))
+        return rows[starts[0] : starts[0] + len(wanted)] if len(starts) == 1 else None
+
+    def _find(self, number: int, hunk: Hunk) -> tuple[int, Sequence[int], str]:
+        """Where it starts, the file's line for each of its old lines, and what that took."""
+        guess, length = hunk.old_start + self.offset, len(hunk.side(without=ADDED))
         for fuzz in range(_MOST_FUZZ + 1):
             for start in _places(self.lines, hunk, guess, fuzz):
-                if self._is_free(hunk, start):
-                    return start, fuzz
+                if self._is_free(hunk, range(start, start + length)):
+                    return start, range(start, start + length), f"fuzz {fuzz}" if fuzz else ""
             # Fuzz would put an insertion that is there already in a second time.
-            if not fuzz and "already" in str(error := _misfit(number, hunk, self.lines, guess)):
-                break
-        raise error
+            if not fuzz and hunk.side(without=REMOVED):
+                if next(_places(self.lines, hunk.reversed(), guess, 0), None) is not None:
+                    raise PatchError(f"hunk {number} is applied already, near line {guess + 1}")
+        if (rows := self._past_comments(hunk)) and self._is_free(hunk, rows):
+            return rows[0], rows, "fuzz for comments that it leaves out"
+        raise PatchError(f"hunk {number} does not fit at line {guess + 1}")
+
+    def _line_end(self, hunk: Hunk, start: int) -> bytes | None:
+        """The file's line end, if the hunk has another."""
+        pair = [*hunk.side(without=ADDED)[:1], *self.original[max(start, 0) :][:1]]
+        ends = [line[len(_bare(line)) :] for line in pair]
+        return ends[1] if len(ends) == 2 and all(ends) and ends[0] != ends[1] else None
 
     def place(self, number: int, hunk: Hunk) -> None:
-        position, fuzz = self._find(number, hunk)
+        position, rows, fuzz = self._find(number, hunk)
         self.offset = position - hunk.old_start
-        notes = [f"an offset of {self.offset} lines"] * bool(self.offset) + [f"fuzz {fuzz}"] * bool(fuzz)
-        if notes:
-            self.warnings.append(f"hunk {number} fits at line {position + 1}, with {' and '.join(notes)}")
-        old = hunk.side(without=ADDED)
-        ours = self.original[max(position, 0)][-2:] == b"\r\n" if old and self.original else False
-        converts = bool(old) and old[0].endswith(b"\n") and ours != old[0].endswith(b"\r\n")
-        if converts and self.original[max(position, 0)].endswith(b"\n"):
+        if took := " and ".join(filter(None, [f"an offset of {self.offset} lines" * bool(self.offset), fuzz])):
+            self.warnings.append(f"hunk {number} fits at line {position + 1}, with {took}")
+        if line_end := self._line_end(hunk, position):
             self.warnings.append("its line ends are not those of the file")
-        else:
-            converts = False
+        remaining = iter(rows)
         for line in hunk.lines:
             if line.mark == ADDED:
-                text = line.text
-                if converts and text.endswith(b"\n"):
-                    text = _bare(text) + (b"\r\n" if ours else b"\n")
-                self.inserted.setdefault(position, []).append((text, line.number))
+                text = _bare(line.text) + line_end if line_end and line.text.endswith(b"\n") else line.text
+                self.inserted.setdefault(position, []).append(text)
                 continue
+            position = next(remaining) + 1
             if line.mark == REMOVED:
-                self.removed[position] = line.number
-            position += 1
+                self.removed.add(position - 1)
 
     def result(self) -> Patched:
         out: list[bytes] = []
-        added: dict[int, int] = {}
-        removed: dict[int, int] = {}
         done = 0
-        for index in sorted(self.inserted.keys() | self.removed.keys()):
-            out += self.original[done:index]
-            for text, number in self.inserted.get(index, ()):
-                if out and not out[-1].endswith(b"\n"):
-                    out[-1] += b"\n"
-                out.append(text)
-                added[len(out)] = number
-            if index in self.removed:
-                removed.setdefault(len(out) + 1, self.removed[index])
+        for index in sorted(self.inserted.keys() | self.removed):
+            out += [*self.original[done:index], *self.inserted.get(index, ())]
             done = index + (index in self.removed)
-        if out and self.original[done:] and not out[-1].endswith(b"\n"):
-            out[-1] += b"\n"
-        content = b"".join(out + self.original[done:])
-        return Patched(content, list(dict.fromkeys(self.warnings)), added, removed)
+        out += self.original[done:]
+        # A line that was the last may no longer be.
+        ended = [line if line.endswith(b"\n") else line + b"\n" for line in out[:-1]]
+        return Patched(b"".join(ended + out[-1:]), list(dict.fromkeys(self.warnings)))
 
 
 def apply_hunks(content: bytes, hunks: Sequence[Hunk]) -> Patched:

@@ -19,7 +19,6 @@ def split_lines(data: bytes) -> list[bytes]:
 class Line:
     mark: bytes
     text: bytes  # with its line end, if it has one
-    number: int  # in the patch file
 
 
 @dataclass(frozen=True)
@@ -59,3 +58,15 @@ class Patch:
     files: list[FileDiff]
     preamble: bytes  # the words above the first diff
     repairs: list[str]
+
+
+@dataclass(frozen=True)
+class Change:
+    """What one patch does to one file. Content is None where the file is not there."""
+
+    path: str
+    source: str  # differs from `path` for a rename or a copy
+    before: bytes | None
+    after: bytes | None
+    executable: bool | None = None
+    renames: bool = False

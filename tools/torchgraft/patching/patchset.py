@@ -1,14 +1,14 @@
 """Applies a folder of patches to an upstream folder, in memory."""
 
-import hashlib
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from torchgraft.errors import did_you_mean
+from torchgraft.patching.diff import blob_hash
 from torchgraft.patching.header import origin_of
 from torchgraft.patching.hunks import apply_hunks
-from torchgraft.patching.model import FileDiff, Patch, PatchError
+from torchgraft.patching.model import Change, FileDiff, Patch, PatchError
 from torchgraft.patching.reader import parse_patch, patch_bytes
 
 PATCH_SUFFIXES = (".patch", ".diff")
@@ -44,28 +44,13 @@ def read_inside(root: Path, path: str) -> bytes | None:
 
 
 @dataclass(frozen=True)
-class Change:
-    """What one patch does to one file. Content is None where the file is not there."""
-
-    path: str
-    source: str  # differs from `path` for a rename or a copy
-    before: bytes | None
-    after: bytes | None
-    executable: bool | None = None
-    renames: bool = False
-
-
-@dataclass(frozen=True)
 class Applied:
     patch: str  # its path under the patches folder
     paths: list[str]
     changes: list[Change] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     error: str = ""
-
-
-def blob_hash(content: bytes) -> str:
-    return hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
+    preamble: bytes = b""
 
 
 def _guessed_target(name: str) -> str:
@@ -136,7 +121,7 @@ class PatchedTree:
             return Applied(name, paths, warnings=warnings, error=f"{which}{error}")
         self.files |= staged
         self.executable |= {c.path: c.executable for c in changes if c.executable is not None}
-        return Applied(name, list(dict.fromkeys(c.path for c in changes)), changes, warnings)
+        return Applied(name, list(dict.fromkeys(c.path for c in changes)), changes, warnings, preamble=patch.preamble)
 
     def apply_file(self, path: Path, folder: Path) -> Applied:
         name = patch_name(path, folder)

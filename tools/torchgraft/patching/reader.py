@@ -67,12 +67,12 @@ class _Reader:
             if mark == b"\\":
                 if lines:
                     last = lines[-1]
-                    lines[-1] = Line(last.mark, last.text.removesuffix(b"\n"), last.number)
+                    lines[-1] = Line(last.mark, last.text.removesuffix(b"\n"))
                 continue
             if mark not in _MARKS:
                 stripped += old < old_count and new < new_count
                 mark, raw = CONTEXT, b" " + raw
-            lines.append(Line(mark, raw[1:] + b"\n", self.at))
+            lines.append(Line(mark, raw[1:] + b"\n"))
             old, new = old + (mark != ADDED), new + (mark != REMOVED)
         # Blank lines after the hunk are no part of it.
         while lines and old > old_count and lines[-1].mark == CONTEXT and not lines[-1].text.strip():

@@ -17,7 +17,7 @@ _FACTORY = re.compile(
 _CPU_CONSTRUCTOR = re.compile(
     r"torch\.((Float|Double|Half|BFloat16|Long|Int|Short|Char|Byte|Bool)?Tensor|from_numpy)"
 )
-_MODULE = re.compile(r"torch\.nn\.(modules\.(\w+\.)?)?(?!\w*Parameter$|\w*Buffer$)[A-Z]\w*")
+_MODULE = re.compile(r"torch\.(ao\.nn\.qat\.|nn\.(modules\.(\w+\.)?)?)(?!\w*Parameter$|\w*Buffer$)[A-Z]\w*")
 _STATELESS = re.compile(
     r"(Leaky|R)?ReLU6?|[CSG]?ELU|SiLU|Mish|Tanh|Sigmoid|(Log)?Softm(ax|in)|Hard\w+|Soft\w+|Identity"
     r"|(Unf|F)latten|\w*Dropout\w*|\w*Pool\dd|\w*Pad\dd|Upsample\w*|(MSE|L1|SmoothL1|Huber)Loss"
@@ -28,6 +28,12 @@ _LEAVES_THE_DEVICE = {"shape", "size", "ndim", "dim", "numel", "item", "tolist",
 
 def is_factory(file: SourceFile, function: ast.AST) -> bool:
     return bool(_FACTORY.fullmatch(file.qualified(function)))
+
+
+def follows_a_tensor(argument: ast.AST | None) -> bool:
+    """As in `device=x.device`."""
+    value = argument.value if isinstance(argument, ast.keyword) and argument.arg == "device" else None
+    return isinstance(value, ast.Attribute) and value.attr == "device" and dotted(value) != "self.device"
 
 
 def is_cpu_constructor(file: SourceFile, function: ast.AST) -> bool:

@@ -37,7 +37,8 @@ def _consumer(node: ast.AST, site: Site) -> tuple[ast.AST, ast.AST | None]:
 
 def _role(whole: ast.AST, consumer: ast.AST | None, site: Site) -> Role:
     if isinstance(consumer, ast.keyword):
-        names = [consumer.arg or ""]
+        registers = re.search("autocast|register|custom_op|impl", last_name(site.file.parents[consumer]))
+        names = [] if registers else [consumer.arg or ""]
     elif isinstance(consumer, ast.Assign):
         names = [last_name(target) for target in consumer.targets]
         if any(name in site.unit.names | site.unit.bound for name in names):
@@ -51,7 +52,7 @@ def _role(whole: ast.AST, consumer: ast.AST | None, site: Site) -> Role:
         name = last_name(consumer)
         is_local = name in site.outline.globals or name in site.unit.bound
         is_helper = is_local or (dotted(consumer.func).startswith("self.") and name[:6] != "assert")
-        return Role.USE if name in (*_PLACING, "autocast", "parametrize") or is_helper else Role.MENTION
+        return Role.USE if name in (*_PLACING, "parametrize") or is_helper else Role.MENTION
     else:
         return Role.USE if isinstance(consumer, ast.withitem | ast.arguments | ast.Return) else Role.MENTION
     return Role.USE if any(map(_DEVICE_NAME.fullmatch, names)) else Role.MENTION

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from torchgraft.adapt.rule import DEVICE_TYPE, Edit, Finding, Keeps, Left, Rewrites, Role, Site, rule
 from torchgraft.source.edits import append_argument, insert
 from torchgraft.source.file import keyword, last_name
-from torchgraft.source.tensors import enclosing_constructor, is_cpu_constructor, is_factory
+from torchgraft.source.tensors import enclosing_constructor, follows_a_tensor, is_cpu_constructor, is_factory
 
 _STATE = ("Parameter", "Buffer", "register_buffer")
 
@@ -29,6 +29,8 @@ def move_factory(call: ast.Call, site: Site) -> Iterator[Finding]:
         yield Edit(insert(file.end(call), f".to({DEVICE_TYPE})"), _role(call, site))
     elif not (is_factory(file, call.func) or _sized_normal(call, site)):
         return
+    elif follows_a_tensor(keyword(call, "device")):
+        return
     elif keyword(call, "device") or keyword(call, None):
         yield Left("it chooses a tensor's device itself")
     elif keyword(call, "pin_memory") or keyword(call, "generator") or keyword(call, "names"):
@@ -43,5 +45,9 @@ EXAMPLES = [
         "x = torch.rand(3, requires_grad=True, device=device_type)",
     ),
     Rewrites("x = torch.LongTensor([1, 2])", "x = torch.LongTensor([1, 2]).to(device_type)"),
+    Rewrites(
+        "x = torch.ones(2)\ny = torch.eye(2, device=x.device)",
+        "x = torch.ones(2, device=device_type)\ny = torch.eye(2, device=x.device)",
+    ),
     Keeps('x = torch.ones(2)\ny = torch.ones(2, device="cpu")'),
 ]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from torchgraft.adapt.rule import Finding, Keeps, Left, Site, rule
 from torchgraft.source.file import dotted, last_name, string
-from torchgraft.source.tensors import is_cpu_constructor, is_factory, is_module_class, is_stateless
+from torchgraft.source.tensors import follows_a_tensor, is_cpu_constructor, is_factory, is_module_class, is_stateless
 
 # Parts of torch that run on the CPU only, or that record the device in what they make.
 _CPU_PACKAGES = re.compile(
@@ -16,21 +16,23 @@ _CPU_PACKAGES = re.compile(
     r"|utils\.(data|benchmark|cpp_ext|dlpack|mkldnn|tensorboard|mobile|bundled|model_dump|flop)"
     r"|jit\.(mobile|freeze|optimize|_freeze)|ops\.(?!aten|higher_order)|fx\.experimental)"
 )
+# Of all quantization, only this part computes in floats on any device.
+_FAKE_QUANTIZATION = re.compile(r"torch\.ao\.(nn\.qat\.\w+|quantization\.\w*qconfig)")
 _ABOUT_THE_CPU = re.compile(
     r"(?i).*(cpu|mkl|onednn|fbgemm|qnnpack|xnnpack|quant|dlpack|share_memory|pin_memory|is_pinned|fake"
     r"|rng_state|fork_rng|generator|storage|frombuffer|from_file|default_device|default_tensor_type"
     r"|autocast|pack_padded|pack_sequence|packedsequence|tensor_split|__array|_make_wrapper_subclass).*"
-    r"|device|get_device|is_meta|to_empty|apply_|map2?_|type|skip_init"
+    r"|device|get_device|is_meta|to_empty|apply_|map2?_|type|skip_init|opcheck|assert\w*Fused|graph_for"
 )
-_DEVICE_IN_TEXT = re.compile(r"(?i)\b(cpu|meta|device)\b|CPU|\btensor\(|(Float|Long|Double|Int)Tensor")
+_DEVICE_IN_TEXT = re.compile(r"(?i)\b(cpu|meta|lazy$|xla|device)\b|CPU|\btensor\(|(Float|Long|Double|Int)Tensor")
 _COMPARES_TEXT = re.compile(r"assertExpected\w*|FileCheck\w*|assertLeaksNoCudaTensors")
 # Helpers from outside the file that make no tensor of their own.
 _KNOWN_HELPERS = re.compile(
     r"(?i).*(skip|xfail|expectedFailure|gradcheck|parametri[sz]e|subtest|warn|temporary|dtype|_types"
     r"|TestCase|swap|slowTest|markDynamo|precision|tolerance|CompileCounter|same$|first_sample).*"
-    r"|(IS|TEST|HAS)_\w+|NoTest|run_tests|disable_gc|noncontiguous_like|is_iterable\w*"
+    r"|(IS|TEST|HAS)_\w+|NoTest|TwoTensor|run_tests|disable_gc|noncontiguous_like|is_iterable\w*"
 )
-_OWN_METHODS = re.compile(r"assert\w*|fail\w*|skipTest|subTest|addCleanup|id|setUp\w*|tearDown\w*|check(Script|Module|Trace)\w*")
+_OWN_METHODS = re.compile(r"__\w+__|assert\w*|fail\w*|skipTest|subTest|addCleanup|id|setUp\w*|tearDown\w*|check(Script|Module|Trace)\w*")
 _KNOWN_PACKAGES = {*sys.stdlib_module_names, "torch", "functorch", "numpy", "scipy", "pytest"}
 _TENSOR_MAKERS = ("torch.testing._internal", "torchvision", "hypothesis", "torch.testing.make_tensor")
 
@@ -64,6 +66,11 @@ def _named(node: ast.Name | ast.Attribute, site: Site) -> str | None:
     is_imported = head in file.imports
     full = file.qualified(node) if is_imported else ""
     is_whole = not isinstance(file.parents.get(node), ast.Attribute)
+    if follows_a_tensor(file.parents.get(node)):
+        return None
+    whole = next((each for each in (node, *file.ancestors(node)) if not isinstance(file.parents.get(each), ast.Attribute)), node)
+    if is_imported and _FAKE_QUANTIZATION.fullmatch(file.qualified(whole)):
+        return None
     if package := _CPU_PACKAGES.match(full):
         return f"it uses {package[0].rstrip('.')}, which the move does not follow"
     if (is_imported or isinstance(node, ast.Attribute)) and _ABOUT_THE_CPU.fullmatch(name):
@@ -105,7 +112,7 @@ def move_limits(node: ast.AST, site: Site) -> Iterator[Finding]:
     elif isinstance(node, ast.Call):
         reason = _unknown_call(node, site)
     elif isinstance(node, ast.keyword):
-        reason = "it chooses a device itself" if node.arg in ("device", "map_location") else None
+        reason = "it chooses a device itself" if node.arg in ("device", "map_location") and not follows_a_tensor(node) else None
     elif (text := string(node)) and not isinstance(site.file.parents.get(node), ast.Expr):
         reason = "a text in it names a device, or shows a tensor" if _DEVICE_IN_TEXT.search(text) else None
     if reason:

@@ -21,7 +21,7 @@ const std::set<std::string> kDeviceNeutral = {
 
 // These have one kernel for all devices, which knows how to reach built-in ones only.
 const std::set<std::string> kClosedComposites = {
-    "copy_", "convolution", "_convolution", "convolution_backward", "_lazy_clone"};
+    "copy_", "mode", "_convolution", "convolution_backward", "_lazy_clone"};
 
 const std::pair<Key, Key> kLayouts[] = {
     {Key::PrivateUse1, Key::CPU},
@@ -104,11 +104,28 @@ class HostKernel final : public c10::OperatorKernel {
 // Reached by ops that have no CPU kernel either.
 void missing_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack*) {
   auto key = keys.highestPriorityTypeId();
-  if (key == Key::PrivateUse1 && op.operator_name().getNamespace() == "aten") {
-    SIM_LIMIT(op.operator_name(), " has no CPU kernel to compute with");
-  }
-  TORCH_CHECK_NOT_IMPLEMENTED(false, "Could not run '", op.operator_name(), "' with arguments from the '",
-                              key, "' backend: it has no kernel for it.");
+  auto refusal = c10::str("Could not run '", op.operator_name(), "' with arguments from the '", key, "' backend");
+  if (op.operator_name().getNamespace() == "aten") SIM_LIMIT(refusal, ": it has no CPU kernel to compute with.");
+  TORCH_CHECK_NOT_IMPLEMENTED(false, refusal, ": it has no kernel for it.");
+}
+
+// As on CUDA, `module.to()` then keeps each parameter's object, which optimizers and lazy modules need.
+bool can_take_data_of(const at::Tensor& self, const at::Tensor& from) {
+  auto on_cpu = [](const at::Tensor& tensor) {
+    auto keys = tensor.key_set();
+    if (tensor.device().type() != kDevice) return keys;
+    return keys.remove_backend(c10::BackendComponent::PrivateUse1Bit) | c10::DispatchKeySet(c10::BackendComponent::CPUBit);
+  };
+  auto keys = on_cpu(self), other = on_cpu(from);
+  auto both = [&](Key key) { return keys.has(key) && other.has(key); };
+  return keys == other || both(Key::CPU) || both(Key::SparseCPU) || both(Key::SparseCsrCPU);
+}
+
+TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, library) {
+  library.impl("_has_compatible_shallow_copy_type", &can_take_data_of);
+}
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
+  library.impl("_has_compatible_shallow_copy_type", &can_take_data_of);
 }
 
 void autograd_not_implemented(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
@@ -146,7 +163,7 @@ SIM_EXPORT void sim_register_kernels() {
       }
     }
   }
-  register_fallback<&missing_kernel>(Key::PrivateUse1);
+  for (auto [key, host_key] : kLayouts) register_fallback<&missing_kernel>(key);
   register_fallback<&autograd_not_implemented>(Key::AutogradPrivateUse1);
 }
 

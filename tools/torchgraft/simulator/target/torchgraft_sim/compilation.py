@@ -42,6 +42,16 @@ def _register_with_inductor(graph: Any) -> None:
     from torch._inductor.codegen.cpp import CppScheduling
     from torch._inductor.codegen.wrapper import PythonWrapperCodegen
 
+    generate_call = PythonWrapperCodegen.generate_kernel_call
+
+    # On the class itself, as subgraphs get wrappers of another subclass.
+    def call_as_on_cpu(self: Any, *args: Any, device: Any = None, **options: Any) -> Any:
+        place = device or graph.V.graph.current_device
+        if place is not None and place.type == DEVICE_TYPE:
+            device = torch.device("cpu")
+        return generate_call(self, *args, device=device, **options)
+
+    PythonWrapperCodegen.generate_kernel_call = call_as_on_cpu
     common.register_backend_for_device(DEVICE_TYPE, CppScheduling, PythonWrapperCodegen)
     common.register_device_op_overrides(DEVICE_TYPE, common.get_device_op_overrides("cpu"))
 

@@ -1,0 +1,73 @@
+"""Functions by qualified name: who owns a line, and where a function went."""
+
+import ast
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from torchgraft.patching.merging.items import Definition, Item, row_key, rows_of
+from torchgraft.patching.merging.matching import likeness
+from torchgraft.source.file import Function, SourceFile
+
+_SAME_NAME_ALIKE, _RENAMED_ALIKE, _CLEAR_LEAD = 0.6, 0.85, 0.04
+_MOST_PAIRS = 20_000
+
+
+def _owners(body: Sequence[ast.AST], prefix: str) -> Iterator[tuple[str, ast.AST]]:
+    """Outer before inner. A function owns the functions inside it."""
+    for node in body:
+        if isinstance(node, Definition):
+            yield prefix + node.name, node
+            if isinstance(node, ast.ClassDef):
+                yield from _owners(node.body, f"{prefix}{node.name}.")
+        elif rows := rows_of(node):
+            yield from ((f"{prefix}[{row_key(row)}]", row) for row in rows if row_key(row))
+        else:
+            for name in ("body", "handlers", "orelse", "finalbody"):
+                yield from _owners(getattr(node, name, ()), prefix)
+
+
+def owned_lines(file: SourceFile) -> Counter[tuple[str, bytes]]:
+    """Each line of code, with the definition or the list's entry that it is in."""
+    lines = file.data.splitlines()
+    owners = [""] * len(lines)
+    for name, node in _owners(file.tree.body, ""):
+        first, last = file.first_line(node), file.line_at(file.end(node) - 1)
+        owners[first - 1 : last] = [name] * (last - first + 1)
+    pairs = zip(owners, map(bytes.strip, lines), strict=True)
+    return Counter(pair for pair in pairs if pair[1] and not pair[1].startswith(b"#"))
+
+
+def functions(file: SourceFile) -> dict[str, Item]:
+    found = [(name, node) for name, node in _owners(file.tree.body, "") if isinstance(node, Function)]
+    counts = Counter(name for name, _ in found)
+    return {
+        name: Item(file, node, "statement", file.first_line(node), node.end_lineno or 0, 0)
+        for name, node in found
+        if counts[name] == 1
+    }
+
+
+def successor(lost: Item, newcomers: dict[str, Item]) -> str | None:
+    """The one new function that is clearly `lost`, renamed or moved."""
+    same = {name: item for name, item in newcomers.items() if item.node.name == lost.node.name}
+    candidates, needed = (same, _SAME_NAME_ALIKE) if same else (newcomers, _RENAMED_ALIKE)
+
+    def score(item: Item) -> float:
+        return likeness(lost.text.replace(lost.node.name.encode(), item.node.name.encode()), item.text)
+
+    ranked = sorted(((score(item), name) for name, item in candidates.items()), reverse=True)
+    if not ranked or ranked[0][0] < needed:
+        return None
+    is_exact = ranked[0][0] == 1 and (len(ranked) == 1 or ranked[1][0] < 1)
+    return ranked[0][1] if is_exact or len(ranked) == 1 or ranked[0][0] - ranked[1][0] > _CLEAR_LEAD else None
+
+
+def successors(old: dict[str, Item], new: dict[str, Item]) -> dict[str, str]:
+    """For each function that is gone under its old name, its new one. Both must pick each other."""
+    lost = {name: item for name, item in old.items() if name not in new}
+    newcomers = {name: item for name, item in new.items() if name not in old}
+    if len(lost) * len(newcomers) > _MOST_PAIRS:
+        names = {item.node.name for item in lost.values()} & {i.node.name for i in newcomers.values()}
+        lost, newcomers = ({k: v for k, v in side.items() if v.node.name in names} for side in (lost, newcomers))
+    found = {name: successor(item, newcomers) for name, item in lost.items()}
+    return {name: to for name, to in found.items() if to and successor(newcomers[to], lost) == name}

@@ -1,0 +1,72 @@
+"""Merges by lines, through git, and marks what conflicts."""
+
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from torchgraft.errors import TorchgraftError
+from torchgraft.patching.git import git_in
+
+_EDITED, _BASE, _TARGET = "the patch", "the old release", "the new release"
+_CONFLICT = re.compile(
+    rb"(?ms)^<{7} the patch[^\n]*\n(.*?)^\|{7} the old release[^\n]*\n(.*?)"
+    rb"^={7}\r?\n(.*?)^>{7} the new release[^\n]*\n"
+)
+_MARKER = re.compile(rb"(?m)^(<{7} the patch|\|{7} the old release|>{7} the new release)")
+
+
+def has_markers(content: bytes) -> bool:
+    return bool(_MARKER.search(content))
+
+
+def conflict_sides(content: bytes) -> list[tuple[bytes, bytes, bytes]]:
+    return _CONFLICT.findall(content)
+
+
+def _did(before: bytes, after: bytes) -> str:
+    old, new = before.splitlines(), after.splitlines()
+    added, removed = (sum(line not in b for line in a) for a, b in ((new, old), (old, new)))
+    parts = [f"{verb} {n} line{'s' * (n > 1)}" for verb, n in (("removes", removed), ("adds", added)) if n]
+    return " and ".join(parts) or ("reorders these lines" if old != new else "keeps this")
+
+
+def marked(base: bytes, edited: bytes, target: bytes) -> bytes:
+    """Both versions, each under a line that says what that side did."""
+    ended = [text + b"\n" * (bool(text) and not text.endswith(b"\n")) for text in (edited, base, target)]
+    opening = f"<<<<<<< {_EDITED} {_did(base, edited)}\n".encode()
+    closing = f">>>>>>> {_TARGET} {_did(base, target)}\n".encode()
+    return b"%b%b||||||| %b\n%b=======\n%b%b" % (opening, ended[0], _BASE.encode(), *ended[1:], closing)
+
+
+def describe(sides: tuple[bytes, bytes, bytes]) -> str:
+    edited, base, target = sides
+    return f"{_EDITED} {_did(base, edited)}; {_TARGET} {_did(base, target)}"
+
+
+def settled(base: bytes, edited: bytes, target: bytes) -> bytes | None:
+    """The result, if at most one side changed anything."""
+    return target if edited in (base, target) else edited if base == target else None
+
+
+def merge_lines(base: bytes, edited: bytes, target: bytes) -> tuple[bytes, bool]:
+    """The merged text, and whether it is free of conflicts."""
+    if (plain := settled(base, edited, target)) is not None:
+        return plain, True
+    if b"\0" in base + edited + target:
+        return marked(base, edited, target), False
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, content in (("edited", edited), ("base", base), ("target", target)):
+            Path(scratch, name).write_bytes(content)
+        git: Any = git_in(Path(scratch), user_config=False)
+        labels = [word for label in (_EDITED, _BASE, _TARGET) for word in ("-L", label)]
+        status, output, errors = git.execute(
+            ["git", "merge-file", "-p", "--diff3", *labels, "edited", "base", "target"],
+            with_extended_output=True,
+            with_exceptions=False,
+            stdout_as_string=False,
+            strip_newline_in_stdout=False,
+        )
+    if not 0 <= status < 128:
+        raise TorchgraftError(f"git merge-file failed: {errors}")
+    return _CONFLICT.sub(lambda m: marked(m[2], m[1], m[3]), output) if status else output, not status

@@ -1,0 +1,88 @@
+"""Merges within lines, token by token, and knows an edit that only respells a device."""
+
+import re
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+
+_TOKEN = re.compile(
+    rb"""#[^\r\n]*|[A-Za-z]{0,2}(?:\"\"\".*?\"\"\"|'''.*?'''|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')"""
+    rb"|[\w\x80-\xff]+|[^\s\\]",
+    re.DOTALL,
+)
+_DEVICE_WORD = re.compile(rb"(?i)torch_npu(?=\.npu)|cuda|(?<![a-z])npu|gpu|privateuse1|[nh]ccl")
+_STILL_CUDA = re.compile(rb"(?i)cuda|gpu|nccl")
+_NEUTRAL = re.compile(rb"(?i)device|accelerator|backend")
+# The matcher's time grows with the square of this.
+_MOST_TOKENS = 4000
+_CONTEXT = 2
+
+
+@dataclass(frozen=True, slots=True)
+class _Token:
+    start: int
+    end: int
+    text: bytes
+
+
+def _tokens(text: bytes) -> list[_Token]:
+    """Without what a formatter changes: spaces, the kind of quotes, and a last comma."""
+    found = [_Token(m.start(), m.end(), m[0].replace(b"'", b'"')) for m in _TOKEN.finditer(text)]
+    following = [token.text for token in found[1:]] + [b""]
+    pairs = zip(found, following, strict=False)
+    return [token for token, after in pairs if not (token.text == b"," and after in (b")", b"]", b"}"))]
+
+
+def _code(text: bytes) -> list[bytes]:
+    return [token.text for token in _tokens(text) if not token.text.startswith(b"#")]
+
+
+def comments(text: bytes) -> list[bytes]:
+    return [token.text.rstrip() for token in _tokens(text) if token.text.startswith(b"#")]
+
+
+def _as_cuda(text: bytes) -> bytes:
+    return _DEVICE_WORD.sub(lambda m: b"torch" if m[0] == b"torch_npu" else b"?", text)
+
+
+def only_respells_device(base: bytes, edited: bytes) -> bool:
+    """As in `.cuda()` to `.npu()`, or `TEST_CUDA` to `TEST_PRIVATEUSE1`."""
+    same = _code(_as_cuda(base)) == _code(_as_cuda(edited))
+    return same and _code(base) != _code(edited) and comments(base) == comments(edited)
+
+
+def became_neutral(base: bytes, target: bytes) -> bool:
+    """It named CUDA, and now asks for the device instead."""
+    old, new = b" ".join(_code(base)), b" ".join(_code(target))
+    return bool(_STILL_CUDA.search(old) and not _STILL_CUDA.search(new) and _NEUTRAL.search(new))
+
+
+def merge_tokens(base: bytes, edited: bytes, target: bytes) -> bytes | None:
+    """Each change within a line goes where the target has the same tokens around it."""
+    old, mine, new = _tokens(base), _tokens(edited), _tokens(target)
+    if max(len(old), len(mine), len(new)) > _MOST_TOKENS or not (old and mine and new):
+        return None
+    words = [[token.text for token in side] for side in (old, mine, new)]
+    kept = SequenceMatcher(None, words[0], words[2], autojunk=False).get_matching_blocks()
+    changes = [c for c in SequenceMatcher(None, words[0], words[1], autojunk=False).get_opcodes() if c[0] != "equal"]
+    pieces, done = [], 0
+    for _, first, last, start, end in changes:
+        low, high = max(0, first - _CONTEXT), min(len(old), last + _CONTEXT)
+        block = next((b for b in kept if b.a <= low and high <= b.a + b.size), None)
+        if not block or first == 0:
+            return None
+        shift = block.b - block.a
+        if last == len(old) and last + shift != len(new):
+            return None
+        # From the end of the token before, so that the edit brings its own spacing.
+        text = edited[mine[start - 1].end : mine[end - 1].end]
+        begin, finish = new[first + shift - 1].end, new[last + shift - 1].end
+        gap = target[begin : new[first + shift].start] if last > first and end > start else None
+        if gap is not None and b"\n" in gap + text:
+            text = gap + edited[mine[start].start : mine[end - 1].end]
+        if b"\n" in text.removeprefix(gap or b"") or b"#" in text or begin < done:
+            return None
+        if b"\n" in base[old[first - 1].end : old[last - 1].end].lstrip() or (gap is None and b"\n" in target[begin:finish]):
+            return None
+        pieces += [target[done:begin], text]
+        done = finish
+    return b"".join([*pieces, target[done:]]) if changes else None

@@ -1,0 +1,59 @@
+"""The two ends of an upgrade, each a release of the workspace or a folder."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from torchgraft.errors import TorchgraftError
+from torchgraft.workflows.upgrade.output import CONFLICT_SUFFIX, stored_arguments
+from torchgraft.workspace.atomic import write_file
+from torchgraft.workspace.cache import cache_folder, cache_key
+from torchgraft.workspace.layout import Workspace
+from torchgraft.workspace.places import Places, find_places, release_places
+from torchgraft.workspace.releases import version_in_folder, version_of
+
+
+def is_folder(name: str) -> bool:
+    return (Path(name) / "test").is_dir() or (Path(name).is_dir() and not Workspace.find())
+
+
+def end_places(name: str, patches: Path | None, flag: str) -> Places:
+    """A release that is not here yet is fetched."""
+    if is_folder(name) or name.startswith((".", "/")):
+        if not patches:
+            raise TorchgraftError(f"{name} is a folder, so {flag} must name the folder of its patches.")
+        # A folder such as upstream/2.8.0 says which release it holds.
+        named = version_in_folder(Path(name)) is None and version_of(Path(name).absolute().name)
+        release = ".".join(map(str, named)) if named else None
+        return find_places(release, Path(name), patches)
+    from torchgraft.upstream.fetch import fetch_release  # slow to import
+    from torchgraft.upstream.torch_files import supply_torch_files
+
+    chosen = Workspace.require(instead="folders that hold test/").release(name)
+    if not (chosen.upstream / "test").is_dir():
+        fetch_release(chosen)
+    supply_torch_files(chosen)
+    places = release_places(chosen)
+    own = not patches or patches.resolve() == places.patches.resolve()
+    return places if own or not patches else replace(places, patches=patches, release=None)
+
+
+def _last_upgrade() -> Path:
+    return cache_folder("upgrades") / cache_key(str(Path.cwd()))
+
+
+def remember_outs(outs: list[Path]) -> None:
+    write_file(_last_upgrade(), "\0".join(str(out.absolute()) for out in outs))
+
+
+def unfinished(out: Path | None) -> list[dict[str, Any]]:
+    """The arguments of the upgrades to go on with: in `out`, or else the last from this folder."""
+    folders = [out, *sorted(out.glob("*/"))] if out else []
+    if not out and (workspace := Workspace.find()):
+        folders = [f for f in sorted((workspace.root / "patches").glob("*/")) if any(f.rglob(f"*{CONFLICT_SUFFIX}"))]
+    if not (out or folders) and _last_upgrade().is_file():
+        folders = list(map(Path, _last_upgrade().read_text().split("\0")))
+    found = [arguments for folder in folders if (arguments := stored_arguments(folder))]
+    if not found:
+        raise TorchgraftError("There is no upgrade to go on with. Name its folder with --out.")
+    return found

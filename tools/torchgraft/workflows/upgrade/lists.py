@@ -1,0 +1,151 @@
+"""Carries what names tests: expectations, adapters, and the decisions of `adapt --verify`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import tomli_w
+
+from torchgraft.report.ids import generic_names
+from torchgraft.run.expectation_files import read_lists
+from torchgraft.workflows.upgrade.renames import Renames
+from torchgraft.workspace.atomic import write_file
+from torchgraft.workspace.layout import Release
+from torchgraft.workspace.releases import folder_name, release_name
+from torchgraft.workspace.tables import read_toml, toml_files
+from torchgraft.workspace.text import read_text
+
+# A test's name in any of the formats: an id or a path, or upstream's `test_x (__main__.Class)`.
+_NAMED = re.compile(
+    r"""(?P<id>(?<![\w./*?-])[\w./-]+\.py(?:::\w+){0,2}(?![\w*?/]|::))|(?P<test>\btest\w*) \([\w.]*?(?P<class>\w+)\)"""
+)
+
+
+@dataclass
+class Followed:
+    written: list[Path] = field(default_factory=list)
+    renamed: list[tuple[str, str]] = field(default_factory=list)
+    unmatched: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def _prefixes(name: str) -> Iterator[str]:
+    words = name.split("_")
+    return ("_".join(words[:length]) for length in range(len(words), 0, -1))
+
+
+class Follower:
+    def __init__(self, renames: Renames) -> None:
+        self.renames, self.result = renames, Followed()
+
+    def _source_of(self, path: str, names: list[str]) -> tuple[str, str] | None:
+        """The class and the function that a test, maybe a generated one, comes from."""
+        defined = self.renames.functions_in(self.renames.old / path)
+        owners = [*names[:-1], *(generic_names(names) or ())[:1]] or [""]
+        found = ((o, own) for own in _prefixes(names[-1]) for o in owners if f"{o}.{own}".lstrip(".") in defined)
+        return next(found, None)
+
+    def _test(self, path: str, names: list[str]) -> list[str] | None:
+        """The new path and names. What the source does not show, such as an inherited test, stays."""
+        renames, new_path = self.renames, self.renames.path(path)
+        old_text = (renames.old / path).read_bytes()
+        new_text = (renames.new / new_path).read_bytes() if new_path else b""
+        source = self._source_of(path, names) if names and old_text != new_text else None
+        if source:
+            owner, own = source
+            if not (there := renames.function(path, f"{owner}.{own}".lstrip("."))):
+                return None
+            new_owner, _, new_own = there[1].rpartition(".")
+            suffix = names[0].removeprefix(owner) if owner else ""
+            return [there[0], *([new_owner + suffix] if new_owner else []), new_own + names[-1].removeprefix(own)]
+        named = re.compile(rb"\b%b\b" % names[0].encode()) if names else None
+        lost = named and named.search(old_text) and not named.search(new_text)
+        return [new_path, *names] if new_path and not lost else None
+
+    def _id(self, written: str) -> str | None:
+        path, *names = written.split("::")
+        prefix = "" if (self.renames.old / path).is_file() else "test/"
+        if not (self.renames.old / (prefix + path)).is_file():
+            return written if (self.renames.new / (prefix + path)).is_file() or (self.renames.new / path).is_file() else None
+        new = self._test(prefix + path, names)
+        return "::".join(new).removeprefix(prefix) if new else None
+
+    def _key(self, match: re.Match[str]) -> str | None:
+        renames, names = self.renames, [match["class"], match["test"]]
+        own = next((name for name in _prefixes(match["test"]) if name in renames.old_tests), None)
+        if own is None or renames.old_tests[own] <= renames.new_tests.get(own, set()):
+            return match[0]
+        homes = [path for path in sorted(renames.old_tests[own]) if self._source_of(path, names)]
+        found = [self._test(path, names) for path in homes]
+        if not homes or any(new and new[1:] == names for new in found):
+            return match[0]
+        new = next((each for each in found if each and len(each) == 3), None)
+        return f"{new[2]} (__main__.{new[1]})" if new else None
+
+    def text(self, text: str, where: str) -> str:
+        """Only names change, so comments and layout stay."""
+
+        def followed(match: re.Match[str]) -> str:
+            line = text[text.rfind("\n", 0, match.start()) + 1 : match.start()]
+            if not re.search(r"""(["']|^\s*- *)$""", line) or re.search(r"(reason|issue)\W+$", line):
+                return match[0]  # prose
+            new = self._id(match[0]) if match["id"] else self._key(match)
+            if new is None:
+                self.result.unmatched.append(f"{where}: {match[0]}")
+            elif new != match[0]:
+                self.result.renamed.append((match[0], new))
+            return new or match[0]
+
+        return _NAMED.sub(followed, text)
+
+    def file(self, old: Path, new: Path) -> None:
+        if old.is_file() and old.resolve() != new.resolve():
+            self._write(new, self.text(read_text(old), old.name))
+
+    def _write(self, file: Path, text: str) -> None:
+        if file.is_file() and read_text(file) != text:
+            self.result.notes.append(f"{file} exists already, and stays as it is")
+        else:
+            write_file(file, text)
+            self.result.written.append(file)
+
+    def adapters(self, old: Release, new: Release) -> None:
+        """What the new release's adapters lack goes into a file of its own."""
+        tables = []
+        for path in toml_files(old.workspace.adapters):
+            for table in read_toml(path).tables("adapt"):
+                releases = [release_name(name) for name in table.strings("releases")]
+                if releases and old.name not in releases:
+                    continue
+                values = dict(table.values) | {"releases": [new.name]}
+                for key in ("tests", "exclude") if "exclude" in values else ("tests",):
+                    values[key] = [self.text(f'"{each}', path.name)[1:] for each in table.strings(key)]
+                if not releases or new.name in releases:
+                    values["tests"] = [each for each in values["tests"] if each not in table.strings("tests")]
+                if values["tests"]:
+                    tables.append(values)
+        if tables:
+            text = f"# Carried from {old.name}.\n{tomli_w.dumps({'version': 1, 'adapt': tables})}"
+            self._write(old.workspace.adapters / f"{folder_name(new.name)}.toml", text)
+
+
+def follow_lists(
+    renames: Renames, old: Release | None, new: Release | None, files: Sequence[Path], out: Path
+) -> Followed:
+    """`files` are further lists, in any format. Their copies go into `out`."""
+    follower = Follower(renames)
+    read_lists(files)  # refuses what is no such list
+    for file in files:
+        follower.file(file, out / file.name)
+    if old and new and old.name != new.name:
+        follower.adapters(old, new)
+        follower.file(old.expectations, new.expectations)
+        follower.file(old.decisions, new.decisions)
+        config = old.workspace.config
+        for name in config.expectations:
+            # All releases share these, so they are only checked.
+            follower.text(read_text(old.workspace.root / name), name)
+        for name in new.config.tests or config.tests:
+            follower.text(f'"{name}', "torchgraft.toml")
+    return follower.result

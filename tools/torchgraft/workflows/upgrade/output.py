@@ -1,0 +1,91 @@
+"""The new set on disk: its patches, its open conflicts, and a record of what `upgrade` wrote."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from torchgraft.errors import TorchgraftError
+from torchgraft.patching.adapted_tree import digest
+from torchgraft.patching.header import HAND_EDIT, Origin, header_rules, origin_of
+from torchgraft.patching.merging.lines import has_markers
+from torchgraft.source.file import UnreadableSource, parse
+from torchgraft.workflows.upgrade.resolutions import Resolutions
+from torchgraft.workspace.atomic import write_file
+from torchgraft.workspace.tables import read_json
+
+STATE_VERSION = 1
+CONFLICT_SUFFIX = ".conflict"
+_STATE = ".upgrade/state.json"
+
+
+def stored_arguments(out: Path) -> dict[str, Any] | None:
+    """Those of the upgrade that left conflicts in this folder."""
+    if not (out / _STATE).is_file():
+        return None
+    state = read_json(out / _STATE).check_version("upgrade", STATE_VERSION)
+    return state.get("arguments", dict, {})
+
+
+class NewSet:
+    def __init__(self, out: Path, arguments: dict[str, Any]) -> None:
+        self.out, self._arguments = out, arguments
+        self._written: dict[str, list[str]] = {}
+        if stored_arguments(out) is not None:
+            self._written = read_json(out / _STATE).get("written", dict, {})
+
+    def conflict_file(self, path: str) -> Path:
+        return self.out / (path + CONFLICT_SUFFIX)
+
+    def _as_asked(self, path: str) -> Path:
+        return self.out / ".upgrade/asked" / (path + ".txt")
+
+    def _open_conflicts(self) -> list[str]:
+        folder = self.out / ".upgrade/asked"
+        return [file.relative_to(folder).as_posix()[:-4] for file in sorted(folder.rglob("*.txt"))]
+
+    def learn(self, resolutions: Resolutions) -> None:
+        """A conflict file without markers is a resolution."""
+        for path in self._open_conflicts():
+            file = self.conflict_file(path)
+            if not file.is_file() or has_markers(resolved := file.read_bytes()):
+                continue
+            try:
+                if path.endswith(".py"):
+                    parse(resolved)
+            except UnreadableSource as error:
+                raise TorchgraftError(f"{file}: the resolution is no valid Python: {error}.") from error
+            resolutions.record(self._as_asked(path).read_bytes(), resolved)
+
+    def may_write(self, name: str, content: bytes) -> bool:
+        """Only over what an upgrade, or the rules alone, put there."""
+        file = self.out / name
+        if not file.is_file() or (present := file.read_bytes()) == content:
+            return True
+        by_rules = origin_of(present, file) == Origin.RULES and HAND_EDIT not in header_rules(present)
+        return by_rules or digest(present) in self._written.get(name, ())
+
+    def _save(self) -> None:
+        state = {"version": STATE_VERSION, "arguments": self._arguments, "written": self._written}
+        write_file(self.out / _STATE, json.dumps(state, indent=1, sort_keys=True) + "\n")
+
+    def write(self, patches: dict[str, bytes], conflicts: dict[str, bytes]) -> None:
+        # The record comes first, so that after a kill each patch is still known as ours.
+        for name, content in patches.items():
+            self._written[name] = sorted({*self._written.get(name, ()), digest(content)})
+        self._save()
+        for name, content in patches.items():
+            write_file(self.out / name, content)
+        for name in self._written.keys() - patches.keys():
+            if (self.out / name).is_file() and digest((self.out / name).read_bytes()) in self._written[name]:
+                (self.out / name).unlink()
+        for path, content in conflicts.items():
+            file, asked = self.conflict_file(path), self._as_asked(path)
+            begun = file.is_file() and asked.is_file() and file.read_bytes() != asked.read_bytes()
+            if not begun:
+                write_file(file, content)
+                write_file(asked, content)
+        for path in set(self._open_conflicts()) - conflicts.keys():
+            self.conflict_file(path).unlink(missing_ok=True)
+            self._as_asked(path).unlink()
+        self._written = {name: [digest(content)] for name, content in patches.items()}
+        self._save()

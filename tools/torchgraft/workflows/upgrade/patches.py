@@ -1,0 +1,239 @@
+"""Carries every patch of a set. The old set is only read."""
+
+import multiprocessing
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from torchgraft.adapt.adapters import file_settings
+from torchgraft.adapt.batch import RuleOutput
+from torchgraft.adapt.patches import history_of, holds_untracked_edits, patch_for, patched_by, planned
+from torchgraft.adapt.plan import Plan
+from torchgraft.adapt.stage import FileSettings
+from torchgraft.errors import TorchgraftError
+from torchgraft.patching import hand_edits
+from torchgraft.patching.canonical import canonical_patches
+from torchgraft.patching.hand_edits import EditConflict, History
+from torchgraft.patching.header import HAND_EDIT, header_rules
+from torchgraft.patching.merging.lines import marked
+from torchgraft.patching.model import Change
+from torchgraft.patching.patchset import Applied, PatchedTree
+from torchgraft.workflows.upgrade.carrying import Carried, RuleMade, Stray, carry_group, with_stray
+from torchgraft.workflows.upgrade.lists import Followed, follow_lists
+from torchgraft.workflows.upgrade.output import NewSet
+from torchgraft.workflows.upgrade.renames import Renames
+from torchgraft.workflows.upgrade.resolutions import Resolutions
+from torchgraft.workspace.cache import cache_folder, cache_key, locked
+from torchgraft.workspace.machine import cores
+from torchgraft.workspace.places import Places
+
+Group = list[tuple[Applied, RuleMade | None]]
+_shared: tuple[Renames, Resolutions, list[Group]]  # forked workers read it, so nothing is pickled
+
+
+@dataclass(frozen=True)
+class Upgraded:
+    old: Places
+    new: Places
+    patches: list[Carried]
+    lists: Followed
+    added: list[str]  # files that have a rule-made patch for the first time
+
+    @property
+    def ok(self) -> bool:
+        return all(patch.status != "conflict" for patch in self.patches)
+
+
+def _carry(number: int) -> tuple[list[Carried], list[tuple[str, Stray]]]:
+    return carry_group(_shared[0], _shared[1], _shared[2][number])
+
+
+def _grouped(jobs: Group) -> list[Group]:
+    home: dict[str, Group] = {}
+    for job in jobs:
+        paths = {path for change in job[0].changes for path in (change.path, change.source)}
+        earlier = {id(home[path]): home[path] for path in paths if path in home}.values()
+        group = sorted((each for found in earlier for each in found), key=lambda j: j[0].patch)
+        group.append(job)
+        home |= {p: group for each, _ in group for c in each.changes for p in (c.path, c.source)}
+    groups = {id(group): group for group in home.values()}.values()
+    return sorted(groups, key=lambda group: -len(group[0][0].changes[0].before or b""))
+
+
+def _renamed_patch(name: str, old: str, new: str | None) -> str:
+    """A patch that is named after its file follows it. Any other keeps its place."""
+    for was, now in ((old, new), (old.removesuffix(".py"), (new or "").removesuffix(".py"))):
+        if now and name.startswith(f"{was}."):
+            return now + name.removeprefix(was)
+    return name
+
+
+class _Upgrade:
+    def __init__(self, old: Places, new: Places, renames: Renames, resolutions: Resolutions) -> None:
+        self.old, self.new, self.renames, self.resolutions = old, new, renames, resolutions
+        self.old_plan, self.new_plan = Plan(old), Plan(new)
+        self.applied = PatchedTree(old.upstream).apply_folder(old.patches)
+        self.settings: dict[str, FileSettings] = {}
+        self.outputs: dict[str, RuleOutput] = {}
+        self.texts: dict[str, bytes] = {}
+
+    def _is_rule_made(self, applied: Applied) -> bool:
+        path = applied.paths[0]
+        alone = applied.paths == [path] and path not in self.old_plan.foreign and not applied.error
+        return alone and path in self.old_plan.ours
+
+    def _new_settings(self, path: str, new_path: str) -> FileSettings:
+        base, old = self.new_plan.base_settings(new_path), self.old_plan.standing_settings(path)
+
+        def followed(tests: tuple[str, ...]) -> tuple[str, ...]:
+            moved = (self.renames.function(path, t.replace("::", ".")) if t else None for t in tests)
+            return tuple(m[1].replace(".", "::") if m else t for t, m in zip(tests, moved, strict=True))
+
+        taken_back = zip(followed(tuple(t for t, _ in old.taken_back)), (r for _, r in old.taken_back), strict=True)
+        carried = replace(old, version=base.version, exported=base.exported, taken_back=base.taken_back or tuple(taken_back))
+        carried = replace(carried, tests=followed(old.tests), moved=followed(old.moved))
+        return file_settings(new_path, self.new_plan.adapters, base) or carried
+
+    def _history(self, applied: Applied) -> History:
+        plan, path = self.old_plan, applied.paths[0]
+        patched = applied.changes[0].after or b""
+        if not holds_untracked_edits(plan, path):
+            if HAND_EDIT not in header_rules(plan.ours[path]):
+                return History([patched], [])
+            edits = hand_edits.read_edits(hand_edits.edits_path(self.old.edits, path))
+            if recorded := hand_edits.recorded_history(edits, patched):
+                return recorded
+        output = plan.outputs({path: plan.standing_settings(path)})[path]
+        try:
+            history = history_of(plan, path, output)
+        except EditConflict:
+            history = History([patched_by(applied.changes[0].before or b"", output.diff)], [])
+        return history.then(patched, "made directly in the patch")
+
+    def jobs(self) -> tuple[Group, list[Carried]]:
+        ruled = {a.patch: self.renames.path(a.paths[0]) for a in self.applied if self._is_rule_made(a)}
+        by_name = {each.patch: each for each in self.applied}
+        self.settings = {new: self._new_settings(by_name[name].paths[0], new) for name, new in ruled.items() if new}
+        self.outputs = self.new_plan.outputs(self.settings)
+        jobs: Group = []
+        settled = []
+        for each in self.applied:
+            path, new_path = each.paths[0], ruled.get(each.patch)
+            error = self.outputs[new_path].error if new_path else each.error
+            if error:
+                cause = error if new_path else f"it does not apply to the old release: {error}"
+                settled.append(Carried(each.patch, path, new_path, "conflict", conflicts=[cause]))
+            elif new_path:
+                base = patched_by((self.new.upstream / new_path).read_bytes(), self.outputs[new_path].diff)
+                jobs.append((each, RuleMade(self._history(each), base)))
+            elif each.patch in ruled:
+                lost = [f"the hand edit {why!r} goes with it" for why in self._history(each).reasons]
+                notes = [f"{path} is not in the new release", *lost]
+                settled.append(Carried(each.patch, path, None, "gone", notes=notes))
+            else:
+                jobs.append((each, None))
+        return jobs, settled
+
+    def carry(self) -> list[Carried]:
+        global _shared
+        jobs, results = self.jobs()
+        groups = _grouped(jobs)
+        _shared = (self.renames, self.resolutions, groups)
+        if len(groups) < 20:
+            done = list(map(_carry, range(len(groups))))
+        else:
+            with ProcessPoolExecutor(cores(), multiprocessing.get_context("fork")) as pool:
+                done = list(pool.map(_carry, range(len(groups)), chunksize=4))
+        results = sorted([*results, *(each for group, _ in done for each in group)], key=lambda r: r.patch)
+        for name, stray in (each for _, strays in done for each in strays):
+            self._place_stray(results, next(each for each in results if each.patch == name), stray)
+        return results
+
+    def _place_stray(self, results: Sequence[Carried], owner: Carried, stray: Stray) -> None:
+        """The edit joins the last patch that changes the test's new file, or else stays in its own."""
+        holders = [(r, n) for r in results for n, change in enumerate(r.changes) if change.path == stray.path]
+        blocked = stray.path in self.settings or any(stray.path in r.marked for r in results)
+        original = (self.new.upstream / stray.path).read_bytes()
+        holder, number = holders[-1] if holders else (owner, len(owner.changes))
+        change = holder.changes[number] if holders else Change(stray.path, stray.path, original, original)
+        content = None if blocked else with_stray(stray, change.after or b"")
+        if content is None and not blocked:
+            cause = f"# {stray.old_name} has moved here from {stray.source.source}. Redo its edit by hand.\n"
+            asked = marked(b"", cause.encode(), b"") + (change.after or b"")
+            if (content := self.resolutions.replay(asked)) is None:
+                owner.marked[stray.path] = asked
+        if content is None:
+            owner.status = "conflict"
+            owner.conflicts.append(f"{stray.old_name} has moved to {stray.path}, where its edit does not fit")
+            return
+        holder.changes[number : number + 1] = [replace(change, after=content)]
+        owner.notes.append(f"followed {stray.old_name} to {stray.path}")
+        owner.new_path = owner.new_path or stray.path
+        owner.status, owner.method = "carried" if owner.status == "gone" else owner.status, "python"
+
+    def render(self, results: Sequence[Carried], new_set: NewSet) -> None:
+        preambles = {each.patch: each.preamble for each in self.applied}
+        by_hand = [each for each in results if each.status == "carried" and not each.history]
+        made = canonical_patches([(preambles[each.patch], each.changes) for each in by_hand])
+        texts = dict(zip((each.patch for each in by_hand), made, strict=True))
+        for each in (each for each in results if each.status == "carried"):
+            path = each.new_path or ""
+            if each.history:
+                output = self.outputs[path]
+                texts[each.patch] = patch_for(self.new, path, self.settings[path], output, each.history)
+                each.new_sites = self._newly_left(each, output)
+            name = _renamed_patch(each.patch, each.path, each.new_path)
+            if not texts[each.patch]:
+                followed = any(note.startswith("followed") and note.endswith(".py") for note in each.notes)
+                each.status = "carried" if followed else "obsolete"
+            elif name in self.texts or not new_set.may_write(name, texts[each.patch]):
+                each.status = "conflict"
+                each.conflicts.append(f"{new_set.out / name} holds other work. Move it away")
+            else:
+                self.texts[name] = texts[each.patch]
+
+    def _newly_left(self, each: Carried, output: RuleOutput) -> list[tuple[str, int, str]]:
+        known = set(map(bytes.strip, (self.old.upstream / each.path).read_bytes().splitlines()))
+        lines = (self.new.upstream / (each.new_path or "")).read_bytes().splitlines()
+        sites = ((n, lines[n - 1].strip()) for n, _, why in output.left if n <= len(lines) and "not moved" not in why)
+        return [(each.new_path or "", n, text.decode(errors="replace")) for n, text in sites if text not in known]
+
+    def fresh_patches(self, results: Sequence[Carried], new_set: NewSet) -> list[str]:
+        """For the files that the adapters name and that had no patch."""
+        taken = {path for each in results for path in (each.new_path, *(c.path for c in each.changes))}
+        files = planned(self.new_plan, (), move=False).files if self.new_plan.adapters else []
+        fresh = [f for f in files if f.patch and not f.history and f.path not in taken]
+        self.texts |= {f"{f.path}.patch": f.patch for f in fresh if new_set.may_write(f"{f.path}.patch", f.patch)}
+        return [file.path for file in fresh]
+
+
+def upgrade_patches(
+    old: Places, new: Places, lists: Sequence[Path] = (), arguments: dict[str, Any] | None = None
+) -> Upgraded:
+    """Writes the set for `new` into `new.patches`. Running it again takes up resolved conflicts.
+
+    `lists` are expectation files to carry too. `arguments` are stored for `upgrade --continue`.
+    """
+    source, out = old.patches.resolve(), new.patches.resolve()
+    if not source.exists():
+        raise TorchgraftError(f"{old.patches}: no such folder of patches.")
+    if source.is_relative_to(out) or out.is_relative_to(source):
+        raise TorchgraftError(f"{new.patches}: the new set needs a folder apart from the old one. Pass --out.")
+    remembered = cache_folder("resolutions") / cache_key(str(source))
+    resolutions = Resolutions(old.adapters / "resolutions" if old.adapters else remembered)
+    renames = Renames(old.upstream, new.upstream)
+    with locked(new.patches):
+        new_set = NewSet(new.patches, arguments or {})
+        new_set.learn(resolutions)
+        followed = follow_lists(renames, old.release, new.release, lists, new.patches)
+        job = _Upgrade(old, new, renames, resolutions)
+        results = job.carry()
+        job.render(results, new_set)
+        added = job.fresh_patches(results, new_set)
+        for each in results:
+            if each.history and each.new_path and each.status == "carried":
+                hand_edits.write_edits(hand_edits.edits_path(new.edits, each.new_path), each.new_path, each.history)
+        new_set.write(job.texts, {path: text for each in results for path, text in each.marked.items()})
+    return Upgraded(old, new, results, followed, added)

@@ -1,0 +1,30 @@
+"""Remembers how a conflict was resolved, and resolves the same one again."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchgraft.patching.merging.lines import conflict_sides, has_markers, merge_lines
+from torchgraft.workspace.atomic import write_file
+
+
+@dataclass(frozen=True)
+class Resolutions:
+    folder: Path
+
+    def _files(self, marked: bytes) -> tuple[Path, Path]:
+        name = hashlib.sha256(repr(conflict_sides(marked)).encode()).hexdigest()[:20]
+        return self.folder / f"{name}.conflict", self.folder / f"{name}.resolved"
+
+    def record(self, marked: bytes, resolved: bytes) -> None:
+        asked, answer = self._files(marked)
+        write_file(asked, marked)
+        write_file(answer, resolved)
+
+    def replay(self, marked: bytes) -> bytes | None:
+        """The rest of the file may differ, as it does from one release to the next."""
+        asked, answer = self._files(marked)
+        if not (asked.is_file() and answer.is_file()):
+            return None
+        merged, clean = merge_lines(asked.read_bytes(), answer.read_bytes(), marked)
+        return merged if clean and not has_markers(merged) else None

@@ -1,0 +1,81 @@
+"""What an upgrade did, for the terminal, the pull request and programs."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torchgraft.report import markdown
+from torchgraft.report.terminal import first_few
+from torchgraft.workflows.upgrade.output import CONFLICT_SUFFIX
+from torchgraft.workflows.upgrade.patches import Upgraded
+
+_STATUSES = ("carried", "obsolete", "conflict", "gone")
+
+
+def _counts(upgraded: Upgraded) -> dict[str, int]:
+    counts = Counter(patch.status for patch in upgraded.patches)
+    return {status: counts[status] for status in _STATUSES}
+
+
+def upgrade_json(upgraded: Upgraded) -> dict[str, Any]:
+    out, lists = upgraded.new.patches, upgraded.lists
+    return {
+        "from": upgraded.old.name,
+        "to": upgraded.new.name,
+        "out": out,
+        "counts": _counts(upgraded),
+        "files": [
+            {name: getattr(patch, name) for name in ("path", "new_path", "status", "patch", "method", "notes", "conflicts")}
+            | {"conflict_files": [out / (path + CONFLICT_SUFFIX) for path in patch.marked]}
+            for patch in upgraded.patches
+        ],
+        "added": upgraded.added,
+        "new_cuda_sites": [
+            {"path": path, "line": line, "code": code}
+            for patch in upgraded.patches
+            for path, line, code in patch.new_sites
+        ],
+        "renamed_entries": [{"from": old, "to": new} for old, new in lists.renamed],
+        "unmatched_entries": lists.unmatched,
+        "written_lists": lists.written,
+        "warnings": lists.notes,
+    }
+
+
+def _sections(upgraded: Upgraded, code: Callable[[str], str], plain: Callable[[str], str]) -> dict[str, list[str]]:
+    patches, lists = upgraded.patches, upgraded.lists
+    return {
+        "Renamed files": [f"{code(p.path)} -> {code(p.new_path)}" for p in patches if p.new_path not in (None, p.path) and p.new_path],
+        "Merged with knowledge of Python, so worth a look": [code(p.path) for p in patches if p.method == "python" and p.status != "conflict"],
+        "Notes": [f"{code(p.path)}: {plain(note)}" for p in patches for note in p.notes if p.status != "gone"],
+        "Obsolete": [code(p.patch) for p in patches if p.status == "obsolete"],
+        "Gone": [f"{code(p.patch)}: {plain('; '.join(p.notes))}" for p in patches if p.status == "gone"],
+        "New patches, made by the rules": [code(path) for path in upgraded.added],
+        "New CUDA sites that nothing adapts": [
+            f"{code(f'{path}:{line}')} {code(text[:100])}" for p in patches for path, line, text in p.new_sites
+        ],
+        "Entries that follow a renamed test": [f"{code(old)} -> {code(new)}" for old, new in lists.renamed],
+        "Entries that match nothing any more": [code(entry) for entry in lists.unmatched],
+        "Warnings": [plain(note) for note in lists.notes],
+        "In conflict": [f"{code(p.path)}: {plain(p.conflicts[0])}" for p in patches if p.status == "conflict"],
+    }
+
+
+def upgrade_lines(upgraded: Upgraded) -> Iterator[str]:
+    for title, items in _sections(upgraded, str, str).items():
+        if items:
+            yield f"{title} ({len(items):,}):"
+            yield from first_few(items, len(items) if title == "In conflict" else 10)
+    counts = ", ".join(f"{count:,} {status}" for status, count in _counts(upgraded).items())
+    yield f"{upgraded.old.name} -> {upgraded.new.name}: {counts}. Written to {upgraded.new.patches}"
+    if any(patch.marked for patch in upgraded.patches):
+        yield f"Resolve the markers in the *{CONFLICT_SUFFIX} files there, then: torchgraft upgrade --continue"
+
+
+def upgrade_markdown(upgraded: Upgraded) -> Iterator[str]:
+    yield from (f"# Patches from {upgraded.old.name} to {upgraded.new.name}", "", "| status | patches |", "|---|--:|")
+    yield from (f"| {status} | {count:,} |" for status, count in _counts(upgraded).items())
+    yield ""
+    for title, items in reversed(_sections(upgraded, markdown.code, markdown.plain).items()):
+        if items:
+            yield from (f"## {title} ({len(items):,})", "", *markdown.bullets(items, 80))
