@@ -42,11 +42,17 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         places = find_places(options.release, options.upstream, Path(scratch, "patches"))
         result = adapt_patches(places, options.selectors, move=True, write=False)
-        changed = [f for f in result.files if f.output.changed and not f.path.startswith(tuple(options.skip))]
+        changed = [
+            f
+            for f in result.files
+            if f.output.changed and not f.path.startswith(tuple(options.skip))
+        ]
         files = []
         for file in chance.sample(changed, min(options.files, len(changed))):
             kinds = (file.output.freed, file.output.moved)
-            names = [n for kind in kinds for n in chance.sample(kind, min(options.tests, len(kind)))]
+            names = [
+                n for kind in kinds for n in chance.sample(kind, min(options.tests, len(kind)))
+            ]
             tests = {name: file.output.changed[name][:1] for name in names}
             if tests:
                 files.append(replace(file, output=replace(file.output, changed=tests)))
@@ -61,14 +67,19 @@ def main() -> None:
     for file in files:
         for name in file.output.changed:
             key = (file.path, name)
-            if any(result.id == file.path and result.outcome in FAILURES for result in before.get(key, [])):
+            if any(
+                result.id == file.path and result.outcome in FAILURES
+                for result in before.get(key, [])
+            ):
                 continue  # the file cannot be imported here
             kind = "freed" if name in file.output.freed else "moved"
             now = {result.id: result for result in after.get(key, [])}
             for old in before.get(key, []):
                 if old.outcome == "passed" and getattr(now.get(old.id), "outcome", "") != "passed":
                     counts[kind, "stopped passing on the CPU"] += 1
-                    print(f"CPU {old.id}: {first_line(getattr(now.get(old.id), 'message', 'gone'))}")
+                    print(
+                        f"CPU {old.id}: {first_line(getattr(now.get(old.id), 'message', 'gone'))}"
+                    )
             found = verdict(device.get(key, []))
             if kind == "moved" and verdict(before.get(key, [])) == "failed":
                 found = "failed on the CPU before"

@@ -19,7 +19,16 @@ from torchgraft_sim.cpu_arguments import COMPOSITES, CPU_ARGUMENTS, Placement
 SAMPLES_PER_ENTRY = 12
 # Their results hold whatever was in memory.
 UNINITIALISED = ("empty", "new_empty")
-RANDOM = ("uniform", "normal_", "::normal", "bernoulli", "rand", "exponential", "cauchy", "geometric")
+RANDOM = (
+    "uniform",
+    "normal_",
+    "::normal",
+    "bernoulli",
+    "rand",
+    "exponential",
+    "cauchy",
+    "geometric",
+)
 RANDOM += ("multinomial", "rrelu", "poisson", "log_normal", "dropout")
 
 
@@ -91,7 +100,10 @@ def results(entry: Any, sample: Any, device: str) -> list[Any]:
     outputs = tree_leaves(entry.op(first, *args, **kwargs))
     roots, leaves = (
         [leaf for leaf in tree_leaves(side) if getattr(leaf, "requires_grad", False)]
-        for side in (sample.output_process_fn_grad(outputs[0]) if len(outputs) == 1 else outputs, inputs)
+        for side in (
+            sample.output_process_fn_grad(outputs[0]) if len(outputs) == 1 else outputs,
+            inputs,
+        )
     )
     if not roots or not leaves:
         return outputs
@@ -147,7 +159,9 @@ def main(names: list[str]) -> int:
     counts: Counter[str] = Counter()
     refusals: dict[tuple[str, str], bool] = {}
     for entry in op_db:
-        if torch.float32 not in entry.supported_dtypes("cpu") or (names and entry.name not in names):
+        if torch.float32 not in entry.supported_dtypes("cpu") or (
+            names and entry.name not in names
+        ):
             continue
         try:
             random = list(check(entry, refusals))

@@ -36,7 +36,9 @@ def _substitution(table: Table) -> Substitution:
     table.allow("find", "replace", "regex")
     if "replace" not in table.values:
         raise table.error("replace is missing.")
-    each = Substitution(table.require("find", str), table.get("replace", str, ""), table.get("regex", bool, False))
+    each = Substitution(
+        table.require("find", str), table.get("replace", str, ""), table.get("regex", bool, False)
+    )
     try:
         if each.regex:
             re.compile(each.find).sub(each.replace, "")
@@ -72,7 +74,16 @@ def _adapter(table: Table, rules: Collection[str]) -> Adapter:
 def read_adapters(folder: Path | None, release: str, rules: Collection[str]) -> list[Adapter]:
     """Those that hold for the release. All are checked."""
     adapters = []
-    keys = ("tests", "exclude", "releases", "move", "gates", "rules", "without_rules", "substitutions")
+    keys = (
+        "tests",
+        "exclude",
+        "releases",
+        "move",
+        "gates",
+        "rules",
+        "without_rules",
+        "substitutions",
+    )
     for path in toml_files(folder) if folder else ():
         top = read_toml(path).check_version("adapter", ADAPTER_VERSION).allow("version", "adapt")
         for table in top.tables("adapt"):
@@ -91,7 +102,9 @@ def _selection(tests: Sequence[str]) -> tuple[str, ...]:
     return ("",) if "" in tests else tuple(sorted(set(tests)))
 
 
-def file_settings(path: str, adapters: Sequence[Adapter], base: FileSettings) -> FileSettings | None:
+def file_settings(
+    path: str, adapters: Sequence[Adapter], base: FileSettings
+) -> FileSettings | None:
     """Adapters that cover one file add up. None if none does."""
     covering = [(each, tests) for each in adapters if (tests := each.tests_in(path))]
     if not covering:

@@ -43,10 +43,14 @@ def _adapt_some(
     # Syntax trees are large and live briefly: collecting among them would double the time.
     gc.disable()
     try:
-        adapted = {p: adapt_source(p, contents[p], settings, all_rules(own_rules)) for p, settings in files}
+        adapted = {
+            p: adapt_source(p, contents[p], settings, all_rules(own_rules)) for p, settings in files
+        }
     finally:
         gc.enable()
-    diffs = make_diffs({p: (contents[p], each.content) for p, each in adapted.items() if each.content})
+    diffs = make_diffs(
+        {p: (contents[p], each.content) for p, each in adapted.items() if each.content}
+    )
     return {
         path: RuleOutput(
             diffs.get(path, b""),
@@ -61,7 +65,9 @@ def _adapt_some(
     }
 
 
-def _tasks(root: Path, files: Mapping[str, FileSettings]) -> Iterator[list[tuple[str, FileSettings]]]:
+def _tasks(
+    root: Path, files: Mapping[str, FileSettings]
+) -> Iterator[list[tuple[str, FileSettings]]]:
     sizes = {path: (root / path).stat().st_size for path in files}
     task, size = [], 0
     for path in sorted(files, key=lambda path: -sizes[path]):
@@ -74,7 +80,9 @@ def _tasks(root: Path, files: Mapping[str, FileSettings]) -> Iterator[list[tuple
         yield task
 
 
-def _computed(root: Path, files: Mapping[str, FileSettings], own_rules: tuple[Path, ...]) -> dict[str, RuleOutput]:
+def _computed(
+    root: Path, files: Mapping[str, FileSettings], own_rules: tuple[Path, ...]
+) -> dict[str, RuleOutput]:
     tasks, work = list(_tasks(root, files)), partial(_adapt_some, root, own_rules)
     if len(tasks) < 2 or cores() < 2:
         return {path: output for task in tasks for path, output in work(task).items()}
@@ -111,7 +119,10 @@ def _store(file: Path, keys: Mapping[str, str], outputs: Mapping[str, RuleOutput
 def rule_outputs(
     root: Path, files: Mapping[str, FileSettings], own_rules: tuple[Path, ...] = ()
 ) -> dict[str, RuleOutput]:
-    sources = [*sorted((_PACKAGE / "adapt").rglob("*.py")), *sorted((_PACKAGE / "source").glob("*.py"))]
+    sources = [
+        *sorted((_PACKAGE / "adapt").rglob("*.py")),
+        *sorted((_PACKAGE / "source").glob("*.py")),
+    ]
     code = hashlib.sha256(b"".join(path.read_bytes() for path in (*sources, *own_rules))).digest()
     keys = {}
     for path, settings in files.items():

@@ -25,7 +25,9 @@ def _own_rules(path: Path) -> list[Rule]:
     try:
         found = [value for value in runpy.run_path(str(path)).values() if isinstance(value, Rule)]
     except Exception as error:
-        raise TorchgraftError(f"{path}: cannot be loaded: {type(error).__name__}: {error}") from error
+        raise TorchgraftError(
+            f"{path}: cannot be loaded: {type(error).__name__}: {error}"
+        ) from error
     if not found:
         raise TorchgraftError(f"{path}: defines no rule. Mark a function with @rule.")
     return found

@@ -33,7 +33,9 @@ def census(outputs: Mapping[str, RuleOutput]) -> list[FolderCensus]:
         kinds = (re.sub(r"with \S+, which", "with a test that", why) for why in staying.values())
         reasons.setdefault(folder, Counter()).update(kinds)
     return [
-        FolderCensus(folder, n["freed"], n["moved"], n["left"], dict(reasons[folder].most_common(5)))
+        FolderCensus(
+            folder, n["freed"], n["moved"], n["left"], dict(reasons[folder].most_common(5))
+        )
         for folder, n in sorted(totals.items())
         if n.total()
     ]

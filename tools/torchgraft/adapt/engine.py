@@ -38,7 +38,9 @@ def _substituted(content: bytes, settings: FileSettings) -> bytes:
             text = re.sub(each.find, each.replace, text, flags=re.MULTILINE)
         else:
             newline = "\r\n" if "\r\n" in text else "\n"
-            text = text.replace(each.find.replace("\n", newline), each.replace.replace("\n", newline))
+            text = text.replace(
+                each.find.replace("\n", newline), each.replace.replace("\n", newline)
+            )
     return text.encode(errors="surrogateescape")
 
 
@@ -95,7 +97,9 @@ def _adapt(file: SourceFile, settings: FileSettings, rules: Sequence[Rule]) -> A
     return Adapted(content, names, _names(freed), _names(moved), left, changed)
 
 
-def adapt_source(path: str, content: bytes, settings: FileSettings, rules: Sequence[Rule]) -> Adapted:
+def adapt_source(
+    path: str, content: bytes, settings: FileSettings, rules: Sequence[Rule]
+) -> Adapted:
     """A result that would not parse is an error, and is never returned."""
     start = _substituted(content, settings)
     may_move = settings.moved and _HAS_TESTS.search(start)
@@ -118,4 +122,6 @@ def adapt_source(path: str, content: bytes, settings: FileSettings, rules: Seque
     if start == content:
         return adapted
     names = sorted([*adapted.rules, "substitution"])
-    return Adapted(adapted.content or start, names, adapted.freed, adapted.moved, adapted.left, adapted.changed)
+    return Adapted(
+        adapted.content or start, names, adapted.freed, adapted.moved, adapted.left, adapted.changed
+    )

@@ -28,4 +28,6 @@ def exported_names(root: Path, files: Sequence[str]) -> dict[str, tuple[str, ...
         for module, names in _imports(data, stems):
             if module in stems:
                 found.setdefault(module, set()).update(names)
-    return {m.decode(): tuple(sorted(name.decode() for name in names)) for m, names in found.items()}
+    return {
+        m.decode(): tuple(sorted(name.decode() for name in names)) for m, names in found.items()
+    }

@@ -114,7 +114,9 @@ class Finder:
                         continue
                     (result.blockers if isinstance(finding, Left) else result.notes).append(found)
                     is_chain = isinstance(node, ast.Attribute) and file.qualified(node)
-                    if is_chain or not (isinstance(finding, Left) or isinstance(node, ast.Attribute)):
+                    if is_chain or not (
+                        isinstance(finding, Left) or isinstance(node, ast.Attribute)
+                    ):
                         closed.add(node)
                 break
         return result

@@ -52,7 +52,9 @@ class Freeing:
         self.outline, self.file, self.settings = outline, outline.file, settings
         self.conditions = Conditions(self.file, outline)
         self.gates = SharedGates(outline, self.conditions)
-        aliases = [name for name, full in self.file.imports.items() if re.search("cuda.|triton", full)]
+        aliases = [
+            name for name, full in self.file.imports.items() if re.search("cuda.|triton", full)
+        ]
         special = [name for name in aliases if self.file.imports[name].startswith("torch.cuda")]
         special += [name for name in aliases if "triton" in self.file.imports[name]]
         special += [*self.conditions.flags, *self.conditions.gates]
@@ -84,7 +86,9 @@ class Freeing:
 
     def _changes_cpu_run(self, edit: Found) -> bool:
         """Without CUDA it names a device that nothing is put on. `device_type` would be the CPU."""
-        if edit.rule not in ("device-string", "mixed-precision") or self.conditions.guard(edit.node):
+        if edit.rule not in ("device-string", "mixed-precision") or self.conditions.guard(
+            edit.node
+        ):
             return False
         parent = self.file.parents.get(edit.node)
         return not (isinstance(parent, ast.List | ast.Tuple) or self._is_unguarded_use(edit))
@@ -92,13 +96,21 @@ class Freeing:
     def _find(self, unit: Unit, needs_device: bool) -> Findings:
         settings = self.settings
         site = Site(
-            self.file, self.outline, self.conditions, unit, settings.version, settings.drop_gates, needs_device
+            self.file,
+            self.outline,
+            self.conditions,
+            unit,
+            settings.version,
+            settings.drop_gates,
+            needs_device,
         )
         findings = self.finder.find(site)
         for index, edit in enumerate(findings.edits):
             guard = self.conditions.guard(edit.node)
             if Guard.ABSENT in guard and edit.role == Role.USE:
-                findings.blockers.append(replace(edit, reason="it checks what happens without CUDA"))
+                findings.blockers.append(
+                    replace(edit, reason="it checks what happens without CUDA")
+                )
             elif guard == Guard.ON_CUDA and edit.role != Role.OPTIONAL:
                 findings.edits[index] = replace(edit, role=Role.MENTION)
         return findings
@@ -117,8 +129,12 @@ class Freeing:
                 findings = self._find(unit, True)
         # What a helper does only on CUDA tensors does not stand in any test's way.
         branching = [edit for edit in findings.edits if edit.role == Role.BRANCH]
-        guarded = all(self.conditions.guard(each.node) == Guard.ON_CUDA for each in findings.blockers)
-        is_generic = unit.is_test and not gated and any(self.gates.is_device_generic(c.test) for c in users)
+        guarded = all(
+            self.conditions.guard(each.node) == Guard.ON_CUDA for each in findings.blockers
+        )
+        is_generic = (
+            unit.is_test and not gated and any(self.gates.is_device_generic(c.test) for c in users)
+        )
         only_branches = len(branching) == len(findings.needed_edits()) and guarded
         if (only_branches and not (unit.is_test and gated)) or (is_generic and branching):
             reason = "it branches on CUDA's own behaviour"
@@ -143,7 +159,9 @@ class Freeing:
             asks = any(edit.role == Role.GATE for edit in edits)
             if not asks and any(map(self._pretends, test.reach)):
                 return "it only pretends to have CUDA, with fake tensors or a mock"
-            if not any(map(self._is_unguarded_use, edits)) and any(map(self._changes_cpu_run, edits)):
+            if not any(map(self._is_unguarded_use, edits)) and any(
+                map(self._changes_cpu_run, edits)
+            ):
                 return "it names CUDA where it also runs without it"
         return self.settings.reason_to_stay(test) or scripted_edits(self.file, test, self.findings)
 

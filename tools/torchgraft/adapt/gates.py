@@ -7,7 +7,16 @@ from dataclasses import dataclass
 from torchgraft.adapt.rule import TORCH, UNITTEST, provided
 from torchgraft.source.cuda_conditions import Conditions, Guard, leaves
 from torchgraft.source.edits import wrapped_call
-from torchgraft.source.file import Function, Import, bound_name, dotted, keyword, last_name, statements, string
+from torchgraft.source.file import (
+    Function,
+    Import,
+    bound_name,
+    dotted,
+    keyword,
+    last_name,
+    statements,
+    string,
+)
 from torchgraft.source.outline import Class, Outline, Test, Unit
 
 _INSTANTIATE = "instantiate_device_type_tests"
@@ -61,7 +70,9 @@ class SharedGates:
     def _asking(self, unit: Unit, node: ast.AST) -> SharedGate:
         file, conditions = self._outline.file, self._conditions
         # Not a name that is imported only where the gate stands.
-        local = {bound_name(a) for each in unit.nodes if isinstance(each, Import) for a in each.names}
+        local = {
+            bound_name(a) for each in unit.nodes if isinstance(each, Import) for a in each.names
+        }
         asked = [file.text(each) for each in ast.walk(node) if conditions.devices_asked(each)]
         asked = [text for text in asked if text.partition(".")[0] not in local]
         return SharedGate(unit, asked[0] if asked else f"{TORCH}.cuda.is_available()")

@@ -16,10 +16,19 @@ def _unused(outline: Outline, splices: Sequence[Splice]) -> set[str]:
     """Names that were read before the edits, and are not after them."""
     file = outline.file
     removed = [splice for splice in splices if splice.end > splice.start]
-    lost = {word for splice in removed for word in re.findall(r"\w+", file.between(splice.start, splice.end))}
+    lost = {
+        word
+        for splice in removed
+        for word in re.findall(r"\w+", file.between(splice.start, splice.end))
+    }
     lost &= file.imports.keys() | outline.globals.keys()
     lost -= {word for splice in splices for word in re.findall(r"(?<![.\w])\w+", splice.text)}
-    lost -= {base for each in outline.classes for node in each.node.bases for base in re.findall(r"\w+", file.text(node))}
+    lost -= {
+        base
+        for each in outline.classes
+        for node in each.node.bases
+        for base in re.findall(r"\w+", file.text(node))
+    }
     read = set()
     for unit in outline.units:
         for node in unit.nodes if lost & unit.names else ():
@@ -46,11 +55,17 @@ def _block_of(outline: Outline, node: ast.stmt) -> list[ast.stmt]:
     tree = outline.file.tree
     if node in tree.body:
         return tree.body
-    blocks = (getattr(each, name, []) for each in statements(tree.body) for name in ("body", "orelse", "finalbody"))
+    blocks = (
+        getattr(each, name, [])
+        for each in statements(tree.body)
+        for name in ("body", "orelse", "finalbody")
+    )
     return next(block for block in blocks if node in block)
 
 
-def _rewritten_import(outline: Outline, node: Import, gone: list[ast.alias], new: list[str]) -> Iterator[Splice]:
+def _rewritten_import(
+    outline: Outline, node: Import, gone: list[ast.alias], new: list[str]
+) -> Iterator[Splice]:
     file = outline.file
     staying = [alias for alias in node.names if alias not in gone]
     if not staying and new:
@@ -68,7 +83,9 @@ def _rewritten_import(outline: Outline, node: Import, gone: list[ast.alias], new
             yield insert(file.line_start(line), f"{file.indent(near.lineno)}{name},{file.newline}")
         else:
             yield insert(file.start(near), f"{name}, ")
-    removals = sorted((edits.remove_item(file, node.names, alias) for alias in gone), key=lambda s: s.start)
+    removals = sorted(
+        (edits.remove_item(file, node.names, alias) for alias in gone), key=lambda s: s.start
+    )
     # Two neighbours may both claim the comma between them, and then the last one's is left over.
     merged: list[Splice] = []
     for splice in removals:
@@ -99,4 +116,6 @@ def import_changes(
             yield from _rewritten_import(outline, node, gone, new)
             helpers = [] if new else helpers
     if helpers:
-        yield insert(offset, f"from {_DEVICE_TYPE_HELPERS} import {', '.join(helpers)}{file.newline}")
+        yield insert(
+            offset, f"from {_DEVICE_TYPE_HELPERS} import {', '.join(helpers)}{file.newline}"
+        )

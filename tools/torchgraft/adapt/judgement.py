@@ -62,7 +62,9 @@ class _Court:
 
     def keeps_a_gate(self, case: Case) -> bool:
         units = (gate.unit for gate in case.shared_gates)
-        closed = (u in self.held or u not in self.findings or self.findings[u].blockers for u in units)
+        closed = (
+            u in self.held or u not in self.findings or self.findings[u].blockers for u in units
+        )
         return case.own_gate or any(closed)
 
     def settle(self) -> None:

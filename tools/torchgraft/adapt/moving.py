@@ -41,12 +41,22 @@ class Moving:
         assert isinstance(function, Function)
         takes_device = any(_KNOWS_DEVICES.search(each.arg) for each in function.args.args)
         around = [*test.reach, *(gate.unit for gate in gates.over(test))]
-        return not (takes_device or gates.is_device_generic(test) or any(map(self._knows_devices, around)))
+        return not (
+            takes_device or gates.is_device_generic(test) or any(map(self._knows_devices, around))
+        )
 
     def _find(self, unit: Unit) -> Findings:
         if unit not in self.findings:
             freeing = self.freeing
-            site = Site(self.file, self.outline, freeing.conditions, unit, self.settings.version, False, False)
+            site = Site(
+                self.file,
+                self.outline,
+                freeing.conditions,
+                unit,
+                self.settings.version,
+                False,
+                False,
+            )
             self.findings[unit] = self.finder.find(site)
         return self.findings[unit]
 
@@ -61,7 +71,9 @@ class Moving:
                 return f"its base class {last_name(base)} may make CPU tensors"
         if words & _SEEDING and _RECORDED_VALUE.search(self.file.text(test.function.node)):
             return "it expects the CPU's random numbers"
-        if any(map(_TRACING.fullmatch, words)) and any(compiled_edits(self.file, test, self.findings)):
+        if any(map(_TRACING.fullmatch, words)) and any(
+            compiled_edits(self.file, test, self.findings)
+        ):
             return "code that it compiles makes tensors, and a device would change the graph"
         return self.settings.reason_to_stay(test) or scripted_edits(self.file, test, self.findings)
 
@@ -82,7 +94,8 @@ class Moving:
         held = {
             unit: f"another file imports {name}"
             for unit in self.findings
-            if (name := self._global_name(unit)) in self.settings.exported and not self._is_of_tests(unit)
+            if (name := self._global_name(unit)) in self.settings.exported
+            and not self._is_of_tests(unit)
         }
         verdict = judge(cases, self.findings, held)
         return Stage(self.findings, verdict, [case for case in cases if case.wanted])

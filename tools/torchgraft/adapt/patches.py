@@ -47,12 +47,16 @@ class AdaptResult:
         return all(file.status != "failed" for file in self.files)
 
     def tests(self, kind: str) -> list[dict[str, str]]:
-        return [{"path": f.path, "test": test} for f in self.files for test in getattr(f.output, kind)]
+        return [
+            {"path": f.path, "test": test} for f in self.files for test in getattr(f.output, kind)
+        ]
 
     def as_json(self) -> dict[str, Any]:
         return {
             "warnings": self.warnings,
-            "census": [vars(row) for row in census({file.path: file.output for file in self.files})],
+            "census": [
+                vars(row) for row in census({file.path: file.output for file in self.files})
+            ],
             "files": [
                 {"path": f.path, "status": f.status, "outdated": f.outdated}
                 | ({"reason": f.reason} if f.reason else {})
@@ -78,7 +82,10 @@ def patch_for(
     diff, rules = output.diff, output.rules
     if history and history.reasons:
         original = (places.upstream / path).read_bytes()
-        diff, rules = make_diffs({path: (original, history.final)}).get(path, b""), [*rules, HAND_EDIT]
+        diff, rules = (
+            make_diffs({path: (original, history.final)}).get(path, b""),
+            [*rules, HAND_EDIT],
+        )
     return with_header(diff, places.name, rules, header_options(settings)) if diff else b""
 
 
@@ -87,7 +94,10 @@ def holds_untracked_edits(plan: Plan, path: str) -> bool:
     patch = plan.ours.get(path)
     if not patch:
         return False
-    lost = HAND_EDIT in header_rules(patch) and not hand_edits.edits_path(plan.places.edits, path).exists()
+    lost = (
+        HAND_EDIT in header_rules(patch)
+        and not hand_edits.edits_path(plan.places.edits, path).exists()
+    )
     return lost or origin_of(patch, own_patch(plan.places, path)) == Origin.EDITED
 
 
@@ -106,7 +116,10 @@ def _taken_over(plan: Plan, path: str, settings: FileSettings, output: RuleOutpu
     """The rules run over the hand-patched file. What is not their work becomes a hand edit."""
     places, files = plan.places, plan.foreign[path]
     tree = PatchedTree(places.upstream)
-    applied = [tree.apply_file(file, places.patches) for file in sorted({*files, *([own_patch(places, path)] * (path in plan.ours))})]
+    applied = [
+        tree.apply_file(file, places.patches)
+        for file in sorted({*files, *([own_patch(places, path)] * (path in plan.ours))})
+    ]
     problem = next((each.error for each in applied if each.error), "")
     if problem or set(tree.files) != {path} or tree.executable or tree.files[path] is None:
         reason = problem or "its hand-made patch does more than edit it. Try: torchgraft refresh"
@@ -124,7 +137,9 @@ def _taken_over(plan: Plan, path: str, settings: FileSettings, output: RuleOutpu
     return FileOutcome(path, "adapted", report, patch, True, history=history, replaces=tuple(files))
 
 
-def _outcome(plan: Plan, path: str, settings: FileSettings, output: RuleOutput, merge: bool) -> FileOutcome:
+def _outcome(
+    plan: Plan, path: str, settings: FileSettings, output: RuleOutput, merge: bool
+) -> FileOutcome:
     if output.error:
         return FileOutcome(path, "failed", reason=output.error)
     if path in plan.foreign:
@@ -133,7 +148,9 @@ def _outcome(plan: Plan, path: str, settings: FileSettings, output: RuleOutput, 
         reason = "its patch is hand-made, and stays. --merge adds what the rules would do"
         return FileOutcome(path, "unchanged", reason=reason if output.diff else "")
     if holds_untracked_edits(plan, path):
-        reason = f"its patch was edited directly, and stays. To track that: torchgraft refresh {path}"
+        reason = (
+            f"its patch was edited directly, and stays. To track that: torchgraft refresh {path}"
+        )
         return FileOutcome(path, "unchanged", reason=reason)
     history = None
     if hand_edits.edits_path(plan.places.edits, path).exists():
@@ -146,13 +163,17 @@ def _outcome(plan: Plan, path: str, settings: FileSettings, output: RuleOutput, 
     present = plan.ours.get(path, b"")
     outdated = patch != present and patch != present.replace(b"\r\n", b"\n")
     unread = next((why for _, test, why in output.left if "cannot parse" in why and not test), "")
-    return FileOutcome(path, "adapted" if patch else "unchanged", output, patch, outdated, unread, history)
+    return FileOutcome(
+        path, "adapted" if patch else "unchanged", output, patch, outdated, unread, history
+    )
 
 
 def store(places: Places, file: FileOutcome) -> None:
     """The edits first: the patch can be made again from them, but not the other way round."""
     if file.history:
-        hand_edits.write_edits(hand_edits.edits_path(places.edits, file.path), file.path, file.history)
+        hand_edits.write_edits(
+            hand_edits.edits_path(places.edits, file.path), file.path, file.history
+        )
     target = own_patch(places, file.path)
     if file.patch:
         write_file(target, file.patch)
@@ -163,7 +184,9 @@ def store(places: Places, file: FileOutcome) -> None:
             replaced.unlink()
 
 
-def planned(plan: Plan, selectors: Sequence[str], *, move: bool, merge: bool = False) -> AdaptResult:
+def planned(
+    plan: Plan, selectors: Sequence[str], *, move: bool, merge: bool = False
+) -> AdaptResult:
     files = plan.selected(selectors, move)
     outputs = plan.outputs(files)
     outcomes = [_outcome(plan, path, files[path], outputs[path], merge) for path in files]
@@ -171,7 +194,9 @@ def planned(plan: Plan, selectors: Sequence[str], *, move: bool, merge: bool = F
     for path, settings in files.items():
         named = [test for test in settings.tests if test and not any(c in test for c in "*?")]
         text = (plan.places.upstream / path).read_text(errors="replace") if named else ""
-        absent = [test for test in named if not all(f" {name}" in text for name in test.split("::"))]
+        absent = [
+            test for test in named if not all(f" {name}" in text for name in test.split("::"))
+        ]
         warnings += [f"{path}::{test} names no test of that file" for test in absent]
     return AdaptResult(outcomes, warnings)
 

@@ -39,7 +39,9 @@ class Plan:
         names = [each.name for each in all_rules(self.own_rules)]
         self.adapters = read_adapters(places.adapters, places.name, names)
         self.files = [
-            path for path in python_files(places.upstream, "test") if not (places.upstream / path).is_symlink()
+            path
+            for path in python_files(places.upstream, "test")
+            if not (places.upstream / path).is_symlink()
         ]
         self.decisions = read_decisions(places.decisions) if decisions is None else decisions
         self.warnings: list[str] = []
@@ -83,12 +85,18 @@ class Plan:
         base = self.base_settings(path)
         if settings := file_settings(path, self.adapters, base):
             return settings
-        return self.recorded_settings(path, self.ours[path]) if path in self.ours else replace(base, tests=())
+        return (
+            self.recorded_settings(path, self.ours[path])
+            if path in self.ours
+            else replace(base, tests=())
+        )
 
     def _check_adapters(self) -> None:
         for adapter in self.adapters:
             for selector in adapter.selectors:
-                if selector.path not in self.files and not any(map(selector.covers_file, self.files)):
+                if selector.path not in self.files and not any(
+                    map(selector.covers_file, self.files)
+                ):
                     hint = did_you_mean(selector.path, self.files)
                     self.warnings.append(f"{adapter.where}: {selector.path} matches no file.{hint}")
 
@@ -98,15 +106,26 @@ class Plan:
         if not parsed and self.adapters:
             self._check_adapters()
             edited = set(edited_paths(self.places.edits))
-            kept = (p for p in self.files if p in self.ours or p in edited or any(a.tests_in(p) for a in self.adapters))
+            kept = (
+                p
+                for p in self.files
+                if p in self.ours or p in edited or any(a.tests_in(p) for a in self.adapters)
+            )
             standing = {path: self.standing_settings(path) for path in kept}
             return {p: replace(s, moved=s.tests) if move else s for p, s in standing.items()}
         chosen = select(parsed, self.files, self.places.upstream) if parsed else self.files
-        adapters = [*self.adapters, Adapter("the command line", parsed or (Selector("test"),), move=move)]
+        adapters = [
+            *self.adapters,
+            Adapter("the command line", parsed or (Selector("test"),), move=move),
+        ]
         found = {path: file_settings(path, adapters, self.base_settings(path)) for path in chosen}
         return {path: settings for path, settings in found.items() if settings}
 
     def outputs(self, files: Mapping[str, FileSettings]) -> dict[str, RuleOutput]:
-        ruled = {path: settings for path, settings in files.items() if settings.tests and path.endswith(".py")}
+        ruled = {
+            path: settings
+            for path, settings in files.items()
+            if settings.tests and path.endswith(".py")
+        }
         outputs = rule_outputs(self.places.upstream, ruled, self.own_rules)
         return {path: outputs.get(path, RuleOutput()) for path in files}

@@ -48,18 +48,30 @@ class Prelude:
         self._edited = [
             unit
             for unit in outline.units
-            if any(self._file.line_start(self._file.first_line(unit.node)) <= at <= self._file.end(unit.node) for at in uses)
+            if any(
+                self._file.line_start(self._file.first_line(unit.node))
+                <= at
+                <= self._file.end(unit.node)
+                for at in uses
+            )
         ]
         top = self._file.tree.body
         self._above = [node for node in top if self._file.end(node) <= self._first_use]
         self._imported = {
-            bound_name(alias): node for node in self._above if isinstance(node, Import) for alias in node.names
+            bound_name(alias): node
+            for node in self._above
+            if isinstance(node, Import)
+            for alias in node.names
         }
         self._after = self._place()
 
     def _place(self) -> ast.stmt | None:
         """The last of the opening imports, or a later import of torch."""
-        last = self._above[0] if self._above and string(getattr(self._above[0], "value", None)) else None
+        last = (
+            self._above[0]
+            if self._above and string(getattr(self._above[0], "value", None))
+            else None
+        )
         for node in self._above:
             has_torch = "torch" not in self._imported or any(
                 self._file.start(each) < self._file.start(node) for each in self._torch_imports()
@@ -74,18 +86,23 @@ class Prelude:
         return (node for node in imports if "torch" in map(bound_name, node.names))
 
     def _is_imported(self, name: str) -> bool:
-        nodes = (n for n in self._above if isinstance(n, Import) and name in map(bound_name, n.names))
+        nodes = (
+            n for n in self._above if isinstance(n, Import) and name in map(bound_name, n.names)
+        )
         return bool(self._after) and any(n.lineno <= self._after.lineno for n in nodes)  # type: ignore[union-attr]
 
     def _is_shadowed(self, name: str) -> bool:
         return any(
-            name in unit.bound or (unit.owner and name in unit.owner.members and self._in_class_scope(unit))
+            name in unit.bound
+            or (unit.owner and name in unit.owner.members and self._in_class_scope(unit))
             for unit in self._edited
         )
 
     def _in_class_scope(self, unit: Unit) -> bool:
         node = unit.node
-        body = self._file.start(node.body[0]) if isinstance(node, Function) else self._file.end(node)
+        body = (
+            self._file.start(node.body[0]) if isinstance(node, Function) else self._file.end(node)
+        )
         first = self._file.line_start(self._file.first_line(node))
         return any(first <= s.start < body and "\0" in s.text for s in self._splices)
 
@@ -139,12 +156,21 @@ class Prelude:
                 plain.append(node)
             elif plain or not (isinstance(node, Import) or string(getattr(node, "value", None))):
                 break
-        first = next((n for n in self._above if isinstance(n, Import) and getattr(n, "module", "") != "__future__"), None)
+        first = next(
+            (
+                n
+                for n in self._above
+                if isinstance(n, Import) and getattr(n, "module", "") != "__future__"
+            ),
+            None,
+        )
         before = [node for node in plain if node.names[0].name < name]
         offset = self._line_after(self._after)
         if name == "unittest" and first:
             in_order = before and self._file.start(before[-1]) < offset
-            offset = self._line_after(before[-1]) if in_order else self._file.line_start(first.lineno)
+            offset = (
+                self._line_after(before[-1]) if in_order else self._file.line_start(first.lineno)
+            )
         return insert(offset, f"import {name}{self._file.newline}")
 
     def splices(self, exported: Collection[str]) -> list[Splice]:

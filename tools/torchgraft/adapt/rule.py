@@ -1,10 +1,10 @@
 """What a rule is, what it is given, and what it may answer.
 
-    @rule("my-rule", ast.Call, words="sleep")
-    def my_rule(node: ast.Call, site: Site) -> Iterator[Finding]:
-        \"\"\"Why the new spelling is better.\"\"\"
-        if site.file.qualified(node.func) == "torch.cuda._sleep":
-            yield Edit(replace(site.file, node.func, f"{DEVICE_MODULE}._sleep"))
+@rule("my-rule", ast.Call, words="sleep")
+def my_rule(node: ast.Call, site: Site) -> Iterator[Finding]:
+    \"\"\"Why the new spelling is better.\"\"\"
+    if site.file.qualified(node.func) == "torch.cuda._sleep":
+        yield Edit(replace(site.file, node.func, f"{DEVICE_MODULE}._sleep"))
 """
 
 import ast

@@ -81,8 +81,14 @@ class Stage:
             own = findings.blockers[0].reason if findings.blockers else ""
             why = own or reasons.get(unit) or general
             staying = [] if unit in done else findings.needed_edits()
-            sites = [*findings.blockers, *(note for note in findings.notes if note.reason), *staying]
-            lines = {file.line_at(file.start(each.node)): each.reason or why for each in sites[::-1]}
+            sites = [
+                *findings.blockers,
+                *(note for note in findings.notes if note.reason),
+                *staying,
+            ]
+            lines = {
+                file.line_at(file.start(each.node)): each.reason or why for each in sites[::-1]
+            }
             yield from (LeftSite(line, unit.name or None, reason) for line, reason in lines.items())
 
 
@@ -92,7 +98,10 @@ def scripts(unit: Unit) -> bool:
 
 def in_inner_function(file: SourceFile, node: ast.AST, unit: Unit) -> bool:
     inner = (each for each in file.ancestors(node) if isinstance(each, Function | ast.Lambda))
-    return any(each is not unit.node and not _constructs_module(each, file.parents.get(each)) for each in inner)
+    return any(
+        each is not unit.node and not _constructs_module(each, file.parents.get(each))
+        for each in inner
+    )
 
 
 def _constructs_module(function: ast.AST, owner: ast.AST | None) -> bool:
@@ -101,14 +110,23 @@ def _constructs_module(function: ast.AST, owner: ast.AST | None) -> bool:
     return getattr(function, "name", "") == "__init__" and bool(bases)
 
 
-def compiled_edits(file: SourceFile, test: Test, findings: Mapping[Unit, Findings]) -> Iterator[Found]:
+def compiled_edits(
+    file: SourceFile, test: Test, findings: Mapping[Unit, Findings]
+) -> Iterator[Found]:
     """Edits in code that the test could hand to a compiler: inner functions, and modules."""
     called = {last_name(n) for unit in test.reach for n in unit.nodes if isinstance(n, ast.Call)}
     for unit in test.reach:
         name = unit.name.rpartition(".")[2]
         of_test = unit.owner and test.owner and unit.owner in test.owner.lineage
-        decorated = any(last_name(d).startswith("script") for d in getattr(unit.node, "decorator_list", ()))
-        plain = unit.runs_on_import or of_test or _constructs_module(unit.node, unit.owner and unit.owner.node) or unit is test.function
+        decorated = any(
+            last_name(d).startswith("script") for d in getattr(unit.node, "decorator_list", ())
+        )
+        plain = (
+            unit.runs_on_import
+            or of_test
+            or _constructs_module(unit.node, unit.owner and unit.owner.node)
+            or unit is test.function
+        )
         is_model = decorated or not (plain or (not unit.owner and name in called))
         for edit in findings[unit].edits if unit in findings else ():
             if is_model or in_inner_function(file, edit.node, unit):

@@ -78,13 +78,19 @@ def _suite(spec: Spec, out: Path, missing: list[str], torch_version: str) -> Sui
             path.unlink(missing_ok=True)
         return Suite(spec.api, "absent", reason=f"torch {torch_version} has no {missing[0]}")
     if edited:
-        return Suite(spec.api, "kept", path, reason="it was changed by hand; delete it to start anew")
+        return Suite(
+            spec.api, "kept", path, reason="it was changed by hand; delete it to start anew"
+        )
     source = render(spec)
-    write_file(path, f"# Generated. A change by hand is kept. Checksum: {_checksum(source)}\n{source}")
+    write_file(
+        path, f"# Generated. A change by hand is kept. Checksum: {_checksum(source)}\n{source}"
+    )
     return Suite(spec.api, "generated", path, len(re.findall(r"(?m)^ *def test", source)))
 
 
-def generate_suites(specs: Sequence[Spec], target: Target, profile: Profile, out: Path) -> list[Suite]:
+def generate_suites(
+    specs: Sequence[Spec], target: Target, profile: Profile, out: Path
+) -> list[Suite]:
     """An API that the target's torch lacks gets no file, and is reported as absent."""
     if not specs:
         return []

@@ -25,7 +25,9 @@ class Spec:
 
     @property
     def words(self) -> list[str]:
-        return [word for word in self.api.removeprefix("torch.").replace(".", "_").split("_") if word]
+        return [
+            word for word in self.api.removeprefix("torch.").replace(".", "_").split("_") if word
+        ]
 
 
 def checked_name(name: str, where: str = "") -> str:

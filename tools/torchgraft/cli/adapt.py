@@ -84,7 +84,10 @@ def adapt(
         from torchgraft.workspace.layout import Workspace
 
         workspace = Workspace.find()
-        target, profile = choose_target(workspace, release, python), choose_profile(workspace, backend)
+        target, profile = (
+            choose_target(workspace, release, python),
+            choose_profile(workspace, backend),
+        )
         limit = timeout or (workspace.config if workspace else Config()).timeout
         with test_progress() as progress:
             bench = Bench(target, profile, limit, jobs, progress)

@@ -41,7 +41,9 @@ def edit(
     if not editor.strip():
         finish(form, {"file": opened, "files": []}, [f"Edit {shown(opened)}, then: {later}"])
     if subprocess.run([*shlex.split(editor), opened], check=False).returncode:
-        raise TorchgraftError(f"{editor} failed. {shown(opened)} stays as it is; to take it: {later}")
+        raise TorchgraftError(
+            f"{editor} failed. {shown(opened)} stays as it is; to take it: {later}"
+        )
     states = refresh(places, [path], reason)
     top = {"file": opened, "files": [vars(state) for state in states]}
     finish(form, top, state_lines(states), states[0].status != "failed")

@@ -8,7 +8,21 @@ from typing import Annotated
 import typer
 
 from torchgraft import __version__
-from torchgraft.cli import adapt, api, apply, edit, execute, fetch, init, refresh, report, run, status, sync, upgrade
+from torchgraft.cli import (
+    adapt,
+    api,
+    apply,
+    edit,
+    execute,
+    fetch,
+    init,
+    refresh,
+    report,
+    run,
+    status,
+    sync,
+    upgrade,
+)
 from torchgraft.errors import TorchgraftError
 
 app = typer.Typer(
@@ -53,7 +67,9 @@ def _explained(error: Exception) -> str:
 
 
 def _wants_json(arguments: list[str]) -> bool:
-    return "--format=json" in arguments or ("--format", "json") in zip(arguments, arguments[1:], strict=False)
+    return "--format=json" in arguments or ("--format", "json") in zip(
+        arguments, arguments[1:], strict=False
+    )
 
 
 def main() -> None:

@@ -80,7 +80,9 @@ def test_progress() -> Iterator[Callable[[float, Mapping[str, int]], None] | Non
         "left  {task.description}",
     )
     console = Console(stderr=True)
-    with progress.Progress(*columns, console=console, transient=True, speed_estimate_period=600) as bar:
+    with progress.Progress(
+        *columns, console=console, transient=True, speed_estimate_period=600
+    ) as bar:
         task = bar.add_task("starting the workers", total=1.0)
 
         def show(share: float, outcomes: Mapping[str, int]) -> None:

@@ -62,7 +62,9 @@ def report(
     else:
         if not results and tree:
             results = [results_folder(tree)]
-        run = load_run(results or [Workspace.require(instead="a results file").release(release).build])
+        run = load_run(
+            results or [Workspace.require(instead="a results file").release(release).build]
+        )
         pieces, ok = render_run(run, form), run.ok
     if out:
         write_pieces(out, pieces)

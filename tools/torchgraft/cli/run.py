@@ -67,11 +67,18 @@ def run(
         if tree or not workspace:
             raise TorchgraftError("Name the file to update: --expectations FILE.toml")
         record = workspace.release(release).expectations
-    given = [path for path in given if path.exists() or not (update_expectations and path == record)]
+    given = [
+        path for path in given if path.exists() or not (update_expectations and path == record)
+    ]
     with working("preparing the interpreter"):
         simulation = Simulation(devices, chip, tuple(faults or ()))
         request = run_request(
-            workspace, release=release, tree=tree, python=python, backend=backend, simulation=simulation
+            workspace,
+            release=release,
+            tree=tree,
+            python=python,
+            backend=backend,
+            simulation=simulation,
         )
     request = replace(
         request,

@@ -16,7 +16,9 @@ def sync(
     python: options.Python = None,
     backend: options.Backend = None,
     jobs: options.Jobs = None,
-    force: Annotated[bool, Option("--force", help="Run the tests even if nothing changed.")] = False,
+    force: Annotated[
+        bool, Option("--force", help="Run the tests even if nothing changed.")
+    ] = False,
     form: FormatOption = Format.TEXT,
 ) -> None:
     """Fetch, adapt, apply, generate, run and report, redoing only what changed."""
@@ -25,7 +27,9 @@ def sync(
     from torchgraft.workspace.layout import Workspace
 
     with working("starting") as step:
-        ready = prepare(Workspace.require().release(release), python=python, backend=backend, step=step)
+        ready = prepare(
+            Workspace.require().release(release), python=python, backend=backend, step=step
+        )
     warn([*ready.fetched.warnings, *ready.adapted.warnings])
     if form == Format.TEXT:
         print_lines([fetch_line(ready.fetched), *adapt_lines(ready.adapted)])
@@ -41,6 +45,8 @@ def sync(
         "reused": tested.reused,
         **tested.run.as_json(),
     }
-    lines = ["Nothing changed since the last run, which is shown. --force runs it again."] * tested.reused
+    lines = [
+        "Nothing changed since the last run, which is shown. --force runs it again."
+    ] * tested.reused
     lines += [*run_lines(tested.run), f"Report: {shown(tested.report)}"]
     finish(form, top, lines, ready.ok and tested.run.ok)

@@ -24,7 +24,10 @@ def _arguments(
         is_path = isinstance(name, Path) or (name and is_folder(name))
         return str(Path(name).absolute()) if name and is_path else name and str(name)
 
-    names = [Path(name).absolute().name if is_folder(name) else name.replace("/", "-") for name in targets]
+    names = [
+        Path(name).absolute().name if is_folder(name) else name.replace("/", "-")
+        for name in targets
+    ]
     if len(set(names)) < len(names):
         raise TorchgraftError("Two targets have one name, and would share a folder under --out.")
     return [
@@ -82,4 +85,9 @@ def upgrade(
     top = tops[0] if len(tops) == 1 else {"files": files, "upgrades": tops}
     render = summary.upgrade_markdown if form == SummaryFormat.MARKDOWN else summary.upgrade_lines
     lines = (line for result in results for line in render(result))
-    finish(Format.JSON if form == SummaryFormat.JSON else Format.TEXT, top, lines, all(r.ok for r in results))
+    finish(
+        Format.JSON if form == SummaryFormat.JSON else Format.TEXT,
+        top,
+        lines,
+        all(r.ok for r in results),
+    )

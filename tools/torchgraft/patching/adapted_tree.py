@@ -90,8 +90,14 @@ class AdaptedTree:
 
     def _prepare(self, upstream: Path, paths: list[str]) -> None:
         root, source = self.root.resolve(), upstream.resolve()
-        if root == source or root.is_relative_to(source / "test") or source.is_relative_to(root / "test"):
-            raise TorchgraftError(f"{self.root}: the adapted tree cannot share files with {upstream}.")
+        if (
+            root == source
+            or root.is_relative_to(source / "test")
+            or source.is_relative_to(root / "test")
+        ):
+            raise TorchgraftError(
+                f"{self.root}: the adapted tree cannot share files with {upstream}."
+            )
         for folder in sorted({path.rpartition("/")[0] for path in paths}):
             if not (root / folder).resolve().is_relative_to(root):
                 raise TorchgraftError(f"{self.root / folder}: this link leaves the adapted tree.")

@@ -11,12 +11,18 @@ def _joined(changes: Sequence[Change]) -> list[Change]:
     """A series of mails may change one file several times."""
     by_path: dict[str, Change] = {}
     for change in changes:
-        earlier = by_path.pop(change.source, None) if change.renames or change.source == change.path else None
+        earlier = (
+            by_path.pop(change.source, None)
+            if change.renames or change.source == change.path
+            else None
+        )
         if earlier:
             mode = earlier.executable if change.executable is None else change.executable
             source = change.path if earlier.before is None else earlier.source
             renames = earlier.renames or (change.renames and earlier.source == earlier.path)
-            change = replace(change, source=source, before=earlier.before, executable=mode, renames=renames)
+            change = replace(
+                change, source=source, before=earlier.before, executable=mode, renames=renames
+            )
         by_path[change.path] = change
     return [c for c in by_path.values() if c.before is not None or c.after is not None]
 

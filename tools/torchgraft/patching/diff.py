@@ -62,8 +62,12 @@ def _header(change: Change, has_hunks: bool) -> bytes:
     if change.before != change.after:
         # With no mode on this line, the patch fits an executable file too.
         sides = (change.before, change.after)
-        lines.append("index " + "..".join("0" * 10 if s is None else blob_hash(s)[:10] for s in sides))
-    for mark, name, content in (("---", old, change.before), ("+++", new, change.after)) if has_hunks else ():
+        lines.append(
+            "index " + "..".join("0" * 10 if s is None else blob_hash(s)[:10] for s in sides)
+        )
+    for mark, name, content in (
+        (("---", old, change.before), ("+++", new, change.after)) if has_hunks else ()
+    ):
         end = "\t" * (" " in name)  # tells `patch` where the name ends
         lines.append(f"{mark} {'/dev/null' if content is None else name + end}")
     return ("\n".join(lines) + "\n").encode(errors="surrogateescape") if len(lines) > 1 else b""

@@ -39,7 +39,7 @@ class History:
         return History([*self.states, content], [*self.reasons, reason])
 
 
-class EditConflict(Exception):  # noqa: N818
+class EditConflict(Exception):
     def __init__(self, cause: str, marked: bytes | None = None) -> None:
         super().__init__(cause)
         self.marked = marked  # the file with conflict markers, if there is one to show
@@ -69,7 +69,11 @@ def read_edits(file: Path) -> list[tuple[str, FileDiff]]:
                 f"knows versions up to {EDITS_VERSION}. Upgrade torchgraft"
             )
         pairs = zip(rest[::2], rest[1::2], strict=True)
-        return [(why.decode(errors="replace"), d) for why, text in pairs for d in parse_patch(text).files]
+        return [
+            (why.decode(errors="replace"), d)
+            for why, text in pairs
+            for d in parse_patch(text).files
+        ]
     except PatchError as error:
         raise TorchgraftError(f"{file}: {error}.") from error
 
@@ -103,7 +107,9 @@ def _forwards(base: bytes, edits: Sequence[tuple[str, FileDiff]]) -> History:
     return history
 
 
-def recorded_history(edits: Sequence[tuple[str, FileDiff]], patched: bytes | None) -> History | None:
+def recorded_history(
+    edits: Sequence[tuple[str, FileDiff]], patched: bytes | None
+) -> History | None:
     """Recovers the rules' old output, by taking the edits back out of the patched file."""
     states = [patched] if patched is not None else []
     try:

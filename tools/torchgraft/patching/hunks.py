@@ -63,12 +63,16 @@ class _Placement:
 
     def _is_free(self, hunk: Hunk, rows: Sequence[int]) -> bool:
         old = (line for line in hunk.lines if line.mark != ADDED)
-        return not any(x.mark == REMOVED and row in self.removed for x, row in zip(old, rows, strict=True))
+        return not any(
+            x.mark == REMOVED and row in self.removed for x, row in zip(old, rows, strict=True)
+        )
 
     def _past_comments(self, hunk: Hunk) -> list[int] | None:
         """A hunk that was typed by hand may leave out comments. It must then fit in one place."""
         wanted = [_bare(line) for line in hunk.side(without=ADDED)]
-        rows = [n for n, x in enumerate(self.lines) if x in wanted or not x.lstrip().startswith(b"#")]
+        rows = [
+            n for n, x in enumerate(self.lines) if x in wanted or not x.lstrip().startswith(b"#")
+        ]
         starts = list(_occurrences([self.lines[row] for row in rows], wanted, -1))
         return rows[starts[0] : starts[0] + len(wanted)] if len(starts) == 1 else None
 
@@ -96,14 +100,20 @@ class _Placement:
     def place(self, number: int, hunk: Hunk) -> None:
         position, rows, fuzz = self._find(number, hunk)
         self.offset = position - hunk.old_start
-        if took := " and ".join(filter(None, [f"an offset of {self.offset} lines" * bool(self.offset), fuzz])):
+        if took := " and ".join(
+            filter(None, [f"an offset of {self.offset} lines" * bool(self.offset), fuzz])
+        ):
             self.warnings.append(f"hunk {number} fits at line {position + 1}, with {took}")
         if line_end := self._line_end(hunk, position):
             self.warnings.append("its line ends are not those of the file")
         remaining = iter(rows)
         for line in hunk.lines:
             if line.mark == ADDED:
-                text = _bare(line.text) + line_end if line_end and line.text.endswith(b"\n") else line.text
+                text = (
+                    _bare(line.text) + line_end
+                    if line_end and line.text.endswith(b"\n")
+                    else line.text
+                )
                 self.inserted.setdefault(position, []).append(text)
                 continue
             position = next(remaining) + 1

@@ -91,7 +91,11 @@ def merge_file(path: str, base: bytes, edited: bytes, target: bytes) -> Merged:
     if clean and path.endswith(".py") and is_plainly_sound(base, edited, target, by_lines):
         return Merged(by_lines)
     try:
-        sides = Sides(*(SourceFile(path, side) for side in (base, edited, target))) if path.endswith(".py") else None
+        sides = (
+            Sides(*(SourceFile(path, side) for side in (base, edited, target)))
+            if path.endswith(".py")
+            else None
+        )
     except UnreadableSource:
         sides = None
     if not sides:
@@ -109,4 +113,8 @@ def merge_file(path: str, base: bytes, edited: bytes, target: bytes) -> Merged:
         content, problem, more = checked(sides, structured, by_lines=False)
         if not problem:
             return Merged(content, "python", notes=[*dict.fromkeys(notes), *more])
-    return _doubtful(structured or by_lines, problem) if clean or structured else _conflicted(by_lines, "lines")
+    return (
+        _doubtful(structured or by_lines, problem)
+        if clean or structured
+        else _conflicted(by_lines, "lines")
+    )

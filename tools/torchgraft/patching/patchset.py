@@ -91,7 +91,9 @@ class PatchedTree:
             raise PatchError(f"it makes {path}, which exists already")
         if (self.upstream / path).is_symlink() or (self.upstream / path).is_dir():
             raise PatchError(f"{path} is a link or a folder")
-        if before is None and any((self.upstream / above).is_file() for above in Path(path).parents):
+        if before is None and any(
+            (self.upstream / above).is_file() for above in Path(path).parents
+        ):
             raise PatchError(f"{path} would lie under a file")
         patched = apply_hunks(before or b"", diff.hunks)
         notes += patched.warnings
@@ -114,14 +116,22 @@ class PatchedTree:
                     staged[change.source] = None
                 staged[change.path] = change.after
             # git itself takes no notice of the index line.
-            if self._strict and (repairs := [text for text in warnings if "index line" not in text]):
+            if self._strict and (
+                repairs := [text for text in warnings if "index line" not in text]
+            ):
                 raise PatchError(f"--strict refuses it: {'; '.join(repairs)}")
         except PatchError as error:
             which = f"{diff.path}: " if len(paths) > 1 and "hunk" in str(error) else ""
             return Applied(name, paths, warnings=warnings, error=f"{which}{error}")
         self.files |= staged
         self.executable |= {c.path: c.executable for c in changes if c.executable is not None}
-        return Applied(name, list(dict.fromkeys(c.path for c in changes)), changes, warnings, preamble=patch.preamble)
+        return Applied(
+            name,
+            list(dict.fromkeys(c.path for c in changes)),
+            changes,
+            warnings,
+            preamble=patch.preamble,
+        )
 
     def apply_file(self, path: Path, folder: Path) -> Applied:
         name = patch_name(path, folder)

@@ -4,7 +4,16 @@ import codecs
 import re
 from pathlib import Path
 
-from torchgraft.patching.model import ADDED, CONTEXT, REMOVED, FileDiff, Hunk, Line, Patch, PatchError
+from torchgraft.patching.model import (
+    ADDED,
+    CONTEXT,
+    REMOVED,
+    FileDiff,
+    Hunk,
+    Line,
+    Patch,
+    PatchError,
+)
 from torchgraft.patching.names import git_line_paths, tree_path
 
 LARGEST_PATCH = 64 << 20
@@ -75,7 +84,9 @@ class _Reader:
             lines.append(Line(mark, raw[1:] + b"\n"))
             old, new = old + (mark != ADDED), new + (mark != REMOVED)
         # Blank lines after the hunk are no part of it.
-        while lines and old > old_count and lines[-1].mark == CONTEXT and not lines[-1].text.strip():
+        while (
+            lines and old > old_count and lines[-1].mark == CONTEXT and not lines[-1].text.strip()
+        ):
             lines.pop()
             old, new = old - 1, new - 1
         if stripped:
@@ -94,11 +105,20 @@ class _Reader:
         if (old, new) != (old_count, new_count):
             short = old < old_count or new < new_count
             following = self.line(self.at)
-            if short and following and not following.startswith((b"@@", b"diff ", b"--", b"Index:")):
+            if (
+                short
+                and following
+                and not following.startswith((b"@@", b"diff ", b"--", b"Index:"))
+            ):
                 raise self.error(f"hunk {number} has a line that starts with no space, + or -")
-            unfinished = not lines or lines[-1].mark != CONTEXT or all(x.mark == CONTEXT for x in lines)
-            if not following and old < old_count and new < new_count and (
-                old_count - old != new_count - new and (unfinished or old_count - old > 3)
+            unfinished = (
+                not lines or lines[-1].mark != CONTEXT or all(x.mark == CONTEXT for x in lines)
+            )
+            if (
+                not following
+                and old < old_count
+                and new < new_count
+                and (old_count - old != new_count - new and (unfinished or old_count - old > 3))
             ):
                 raise self.error(f"the patch is cut off in hunk {number}", start)
             self.repairs.append(

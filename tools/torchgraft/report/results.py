@@ -107,7 +107,9 @@ class Run:
         return {outcome: outcomes[outcome] for outcome in OUTCOMES} | {
             "passed_on_device": devices[True],
             "passed_without_device": devices[False],
-            "simulator_limits": sum(t.simulator_limit and t.outcome in FAILURES for t in self.tests),
+            "simulator_limits": sum(
+                t.simulator_limit and t.outcome in FAILURES for t in self.tests
+            ),
             "flaky": sum(test.flaky for test in self.tests),
         }
 

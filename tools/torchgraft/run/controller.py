@@ -128,7 +128,9 @@ class Controller:
         reason = ""
         try:
             for number, make_slot in enumerate(slots):
-                threading.Thread(target=self._guarded, args=(number, make_slot), daemon=True).start()
+                threading.Thread(
+                    target=self._guarded, args=(number, make_slot), daemon=True
+                ).start()
             with self._changed:
                 while not (self._error or (self._started and self._scheduler.done)):
                     if self._abandoned():

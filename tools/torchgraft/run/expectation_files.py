@@ -95,7 +95,11 @@ def _json(path: Path) -> Iterator[Expectation]:
     top = parse_json(text, str(path))
     if isinstance(top, dict) and isinstance(top.get("skip_nodeids"), list):
         top = top["skip_nodeids"]
-    pairs = [(t, None) for t in top] if isinstance(top, list) else as_table(top, str(path)).values.items()
+    pairs = (
+        [(t, None) for t in top]
+        if isinstance(top, list)
+        else as_table(top, str(path)).values.items()
+    )
     yield from (_vendor_entry(t, value, path, str(path)) for t, value in pairs if t != "_meta")
 
 
@@ -143,6 +147,8 @@ def add_expectations(path: Path, tests: Sequence[Result], backend: str) -> int:
     try:
         tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise TorchgraftError(f"{path}: cannot be added to. Write its entries as [[expect]].") from error
+        raise TorchgraftError(
+            f"{path}: cannot be added to. Write its entries as [[expect]]."
+        ) from error
     write_file(path, text)
     return sum(map(len, groups.values()))

@@ -16,7 +16,9 @@ _SYSTEMS = {"linux": {"linux"}, "darwin": {"mac", "macos"}}
 def _short(test: str) -> str:
     """Teams' lists may leave out `test/`."""
     path, mark, names = test.partition("::")
-    return path.replace("\\", "/").removeprefix("./").removeprefix("test/").rstrip("/") + mark + names
+    return (
+        path.replace("\\", "/").removeprefix("./").removeprefix("test/").rstrip("/") + mark + names
+    )
 
 
 def listed_files(lists: Lists, files: Collection[str]) -> list[str]:
@@ -85,7 +87,9 @@ class Expectations:
         found = list(self._covering(test_id))
         self._matched.update(found)
         self._classes_seen.update(canonical(test_id, self._device_type).split("::")[1:2])
-        return next((entry for entry in found if entry.outcome == "skip"), found[0] if found else None)
+        return next(
+            (entry for entry in found if entry.outcome == "skip"), found[0] if found else None
+        )
 
     def stale(self, collected: Collection[str], all_files: Collection[str]) -> list[str]:
         """Entries that match no test, as far as the files that were collected can tell."""
@@ -97,7 +101,9 @@ class Expectations:
                 continue
             if key := _UPSTREAM_KEY.fullmatch(canonical(entry.test, self._device_type)):
                 certain = not unseen or key[2] in self._classes_seen
-            elif (path := _short(entry.test).partition("::")[0]).endswith(".py") and "*" not in path:
+            elif (path := _short(entry.test).partition("::")[0]).endswith(
+                ".py"
+            ) and "*" not in path:
                 certain = path not in unseen
             else:
                 certain = not any(map(Selector(path).covers_file, unseen))

@@ -49,7 +49,9 @@ class RunLedger:
         for name in set(names).difference(chosen):
             self.expectations.find(f"{path}::{name}")  # its entry is not stale
         ids = {f"{path}::{name}": name for name in chosen}
-        return [name for test, name in ids.items() if not self._skips(test) and test not in self.tests]
+        return [
+            name for test, name in ids.items() if not self._skips(test) and test not in self.tests
+        ]
 
     def _store(self, result: Result) -> None:
         if earlier := self.tests.get(result.id):

@@ -19,7 +19,13 @@ from torchgraft.workspace.atomic import replacing_folder
 from torchgraft.workspace.cache import cache_folder, locked
 from torchgraft.workspace.files import tree_files
 
-_OWN_OUTPUT = ("results", "previous-results", "durations.json", "report.html", ".torchgraft/patched/")
+_OWN_OUTPUT = (
+    "results",
+    "previous-results",
+    "durations.json",
+    "report.html",
+    ".torchgraft/patched/",
+)
 
 
 def _pack(tree: Path) -> tuple[bytes, str]:
@@ -39,7 +45,10 @@ class NodeSlot:
         tree = cache_folder("shipped") / digest
         with locked(tree):
             if not tree.is_dir():
-                with replacing_folder(tree) as draft, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+                with (
+                    replacing_folder(tree) as draft,
+                    tarfile.open(fileobj=io.BytesIO(archive)) as tar,
+                ):
                     tar.extractall(draft, filter="data")
         self._slot = LocalSlot(replace(spec, tree=tree))
         try:

@@ -149,7 +149,9 @@ class _Execution:
         self.plan = ""
         if request.shard:
             shares, self.plan = sharding.plan_shard(weight, *parse_shard(request.shard))
-            self.choices = {path: replace(self.choices[path], share=s) for path, s in shares.items()}
+            self.choices = {
+                path: replace(self.choices[path], share=s) for path, s in shares.items()
+            }
         vendor = request.profile.vendor_import
         self.tasks = [
             FileTask(path, weight[path], self.survey.needs_fresh_process(path, vendor))

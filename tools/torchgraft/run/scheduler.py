@@ -74,7 +74,9 @@ class Scheduler:
         return not (self._waiting or self._open)
 
     def share_done(self) -> float:
-        begun = sum(f.task.weight * min(1, f.finished / max(f.total, 1)) for f in self._open.values())
+        begun = sum(
+            f.task.weight * min(1, f.finished / max(f.total, 1)) for f in self._open.values()
+        )
         return (self._weight_done + begun) / self._total_weight if self._total_weight else 1.0
 
     def _next_file(self) -> _File | None:
@@ -128,7 +130,11 @@ class Scheduler:
             first = earlier[0]
             result = replace(result, flaky=True, message=first.message, details=first.details)
         judged = self._ledger.record(result)
-        if judged.outcome in FAILURES and len(earlier) < self._retries and not judged.simulator_limit:
+        if (
+            judged.outcome in FAILURES
+            and len(earlier) < self._retries
+            and not judged.simulator_limit
+        ):
             self._attempts[result.id] = [*earlier, result]
             job.file.to_retry.append(name)
 

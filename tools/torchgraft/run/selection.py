@@ -41,7 +41,9 @@ class FileChoice:
         if self.is_whole:
             chosen = {name for name in names if name.partition("::")[0] not in self.run_elsewhere}
         for selector in (each for each in self.selectors if each.names):
-            wanted = Selector(selector.path, tuple(canonical(n, device_type) for n in selector.names))
+            wanted = Selector(
+                selector.path, tuple(canonical(n, device_type) for n in selector.names)
+            )
             if exact := by_spelling.get("::".join(wanted.names)):
                 chosen.add(exact)
                 continue
@@ -61,11 +63,15 @@ def _covers(selector: Selector, name: str) -> bool:
     return selector.covers_test(names) or selector.covers_test(generic_names(names) or ())
 
 
-def choose_files(tree: Path, selectors: Sequence[str], known: Sequence[str]) -> dict[str, FileChoice]:
+def choose_files(
+    tree: Path, selectors: Sequence[str], known: Sequence[str]
+) -> dict[str, FileChoice]:
     """A file that is named outright is taken whatever its name."""
     parsed = [Selector.parse(text, tree) for text in selectors]
     if not parsed:
         return {path: FileChoice([Selector(path)]) for path in known}
-    named = {s.path for s in parsed if s.path.endswith(".py") and not s.path.startswith(("/", ".."))}
+    named = {
+        s.path for s in parsed if s.path.endswith(".py") and not s.path.startswith(("/", ".."))
+    }
     files = sorted({*known, *(path for path in named if (tree / path).is_file())})
     return {path: FileChoice(found) for path, found in select(parsed, files, tree).items()}

@@ -51,9 +51,14 @@ def plan_shard(weight: Mapping[str, float], index: int, count: int) -> tuple[dic
     """This shard's files, and a fingerprint of the whole plan."""
     fair = sum(weight.values()) / count
     largest = max(fair / 2, _SMALLEST_PIECE)
-    cuts = {path: min(count, math.ceil(w / largest)) if w > fair / 2 else 1 for path, w in weight.items()}
+    cuts = {
+        path: min(count, math.ceil(w / largest)) if w > fair / 2 else 1
+        for path, w in weight.items()
+    }
     pieces = sorted(
-        (-weight[path] / parts, path, piece) for path, parts in cuts.items() for piece in range(parts)
+        (-weight[path] / parts, path, piece)
+        for path, parts in cuts.items()
+        for piece in range(parts)
     )
     loads = [(0.0, shard) for shard in range(1, count + 1)]
     owners = []

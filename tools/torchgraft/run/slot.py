@@ -46,7 +46,7 @@ class SlotSpec:
     variables: dict[str, str] = field(default_factory=dict)
 
 
-class SlotLost(Exception):  # noqa: N818
+class SlotLost(Exception):
     """The machine went away. No test is to blame."""
 
 
@@ -160,7 +160,9 @@ class LocalSlot:
 
     def _log_tail(self) -> str:
         size = os.fstat(self._log.fileno()).st_size
-        text = os.pread(self._log.fileno(), 1 << 18, max(0, size - (1 << 18))).decode(errors="replace")
+        text = os.pread(self._log.fileno(), 1 << 18, max(0, size - (1 << 18))).decode(
+            errors="replace"
+        )
         hidden = ("/_pytest/", "/pluggy/", "/torchgraft_worker/", "Extension modules:")
         lines = [line for line in text.splitlines() if not any(part in line for part in hidden)]
         text = "\n".join(lines).strip()
@@ -182,7 +184,9 @@ class LocalSlot:
 
     def _over_memory(self, used: int) -> str:
         limit = self._spec.memory_bytes
-        return f"over the memory limit: {used / 2**30:.2f} of {limit / 2**30:.2f} GB" * (used > limit)
+        return f"over the memory limit: {used / 2**30:.2f} of {limit / 2**30:.2f} GB" * (
+            used > limit
+        )
 
     def _memory_used(self, now: float) -> int:
         used = 0
@@ -217,10 +221,16 @@ class LocalSlot:
 
     def _after_exit(self, status: int) -> list[Message]:
         seconds = time.monotonic() - self._since
-        fault = self._verdict or {"outcome": "crashed", "message": _ending(status), "seconds": seconds}
+        fault = self._verdict or {
+            "outcome": "crashed",
+            "message": _ending(status),
+            "seconds": seconds,
+        }
         events: list[Message] = []
         if self._test is not None:
-            events.append({"kind": "result", "name": self._test, "details": self._log_tail(), **fault})
+            events.append(
+                {"kind": "result", "name": self._test, "details": self._log_tail(), **fault}
+            )
         elif not self._answered:
             events.append({"kind": "file", "details": self._log_tail(), **fault})
         if self._host and self._host.poll() is not None:

@@ -10,13 +10,17 @@ from torchgraft.source.outline import Outline
 CUDA_DEVICE = re.compile(r"cuda(:\d+)?")
 # Upstream's flags that mean no more than "there is a GPU", and how many they ask for.
 AVAILABILITY_FLAGS = {
-    **dict.fromkeys(("TEST_CUDA", "RUN_CUDA", "RUN_CUDA_HALF", "HAS_CUDA", "HAS_GPU", "RUN_GPU"), 1),
+    **dict.fromkeys(
+        ("TEST_CUDA", "RUN_CUDA", "RUN_CUDA_HALF", "HAS_CUDA", "HAS_GPU", "RUN_GPU"), 1
+    ),
     **dict.fromkeys(("HAS_CUDA_AND_TRITON", "HAS_GPU_AND_TRITON"), 1),
     **dict.fromkeys(("TEST_MULTIGPU", "RUN_CUDA_MULTI_GPU", "HAS_MULTIGPU"), 2),
 }
 # Decorators that skip without a GPU, and how many they ask for.
 GATE_DECORATORS = {
-    **dict.fromkeys(("requires_cuda", "requires_cuda_and_triton", "requires_gpu", "skipIfNoCuda"), 1),
+    **dict.fromkeys(
+        ("requires_cuda", "requires_cuda_and_triton", "requires_gpu", "skipIfNoCuda"), 1
+    ),
     **dict.fromkeys(("requires_gpu_and_triton", "requires_nccl", "skip_unless_torch_gpu"), 1),
     "requires_multigpu": 2,
 }
@@ -28,7 +32,9 @@ _CUDA_FEATURE = re.compile(
     r"SM\d+OrLater|IS_(SM\d+|BIG_GPU|H100|A100|JETSON)|PLATFORM_SUPPORTS_\w+|TEST_(CUDNN|MAGMA|CUDA\w+)"
     r"|has_triton\w*|HAS_TRITON|is_nccl_available"
 )
-_NEEDS_CUDA = re.compile(r"requires?_\w*(nccl|triton|cuda|gpu|multicast)\w*|skip_if_(no|lt_x)_gpu|onlyCUDA")
+_NEEDS_CUDA = re.compile(
+    r"requires?_\w*(nccl|triton|cuda|gpu|multicast)\w*|skip_if_(no|lt_x)_gpu|onlyCUDA"
+)
 SKIP_IF = ("skipIf", "skipif", "skip_but_pass_in_sandcastle_if", "sandcastle_skip_if")
 _EXITS = ("skipTest", "skip", "exit")
 
@@ -113,7 +119,10 @@ class Conditions:
         return bool(_OTHER_ACCELERATOR.fullmatch(name))
 
     def _is_count(self, node: ast.AST) -> bool:
-        return isinstance(node, ast.Call) and self._file.qualified(node.func) == "torch.cuda.device_count"
+        return (
+            isinstance(node, ast.Call)
+            and self._file.qualified(node.func) == "torch.cuda.device_count"
+        )
 
     def _fewest_devices(self, node: ast.AST, truth: bool) -> int:
         """How many devices there are at least, if a comparison of their count has this value."""
@@ -160,7 +169,9 @@ class Conditions:
             return Guard(sum(flag.value for flag in Guard if own and all(flag in p for p in own)))
         if count := self.devices_asked(node):
             return Guard.AVAILABLE if truth else Guard.ABSENT if count == 1 else Guard.NONE
-        if self._fewest_devices(node, truth) or (truth and _CUDA_FEATURE.fullmatch(last_name(node))):
+        if self._fewest_devices(node, truth) or (
+            truth and _CUDA_FEATURE.fullmatch(last_name(node))
+        ):
             return Guard.AVAILABLE
         return Guard.ON_CUDA if self.device_check(node) == truth else Guard.NONE
 
@@ -182,7 +193,9 @@ class Conditions:
         elif isinstance(parent, ast.BoolOp):
             for earlier in parent.values[: parent.values.index(node)]:  # type: ignore[arg-type]
                 guard |= self.implied(earlier, isinstance(parent.op, ast.And))
-        elif isinstance(parent, Function) and node in parent.body and self.is_gated(parent, top=True):
+        elif (
+            isinstance(parent, Function) and node in parent.body and self.is_gated(parent, top=True)
+        ):
             guard = Guard.AVAILABLE
         if isinstance(node, ast.stmt):
             for block in (getattr(parent, name, []) for name in ("body", "orelse", "finalbody")):

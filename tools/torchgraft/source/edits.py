@@ -80,7 +80,9 @@ def append_argument(file: SourceFile, call: ast.Call, text: str) -> list[Splice]
     comma = _comma_after(file, last, closing)
     if comma is None:
         # After the brackets that may close around the last argument.
-        tail = re.sub(rb"#[^\r\n]*", lambda m: b" " * len(m[0]), file.data[file.end(last) : closing])
+        tail = re.sub(
+            rb"#[^\r\n]*", lambda m: b" " * len(m[0]), file.data[file.end(last) : closing]
+        )
         return [insert(file.end(last) + len(tail.rstrip()), f", {text}")]
     line = file.line_at(comma)
     if _starts_line(file, last) and file.line_at(closing) > line:

@@ -18,7 +18,7 @@ _NO_CHILDREN = {"ctx", "op", "ops", "id", "attr", "arg", "kind", "type_comment",
 _CHILD_FIELDS: dict[type, tuple[str, ...]] = {ast.Constant: ()}
 
 
-class UnreadableSource(Exception):  # noqa: N818
+class UnreadableSource(Exception):
     """The file is no Python that this interpreter can parse."""
 
 
@@ -95,7 +95,11 @@ class SourceFile:
 
     @cached_property
     def quote(self) -> str:
-        return "'" if self.data.count(b"'") > self.data.count(b'"') - 3 * self.data.count(b'"""') else '"'
+        return (
+            "'"
+            if self.data.count(b"'") > self.data.count(b'"') - 3 * self.data.count(b'"""')
+            else '"'
+        )
 
     def line_start(self, line: int) -> int:
         return self._line_starts[min(line, len(self._line_starts) - 1)]
@@ -131,7 +135,9 @@ class SourceFile:
         for node in nodes:
             names = _CHILD_FIELDS.get(type(node))
             if names is None:
-                names = _CHILD_FIELDS[type(node)] = tuple(f for f in node._fields if f not in _NO_CHILDREN)
+                names = _CHILD_FIELDS[type(node)] = tuple(
+                    f for f in node._fields if f not in _NO_CHILDREN
+                )
             for name in names:
                 value = getattr(node, name)
                 for child in value if type(value) is list else (value,):

@@ -109,9 +109,7 @@ def _defined(unit: Unit) -> set[str]:
         return {unit.node.name}
     names = set(unit.bound)
     for node in unit.nodes:
-        if isinstance(node, ast.Attribute) and node.attr in _MUTATORS:
-            names.add(dotted(node.value))
-        elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
+        if (isinstance(node, ast.Attribute) and node.attr in _MUTATORS) or (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)):
             names.add(dotted(node.value))
         elif isinstance(node, Import) and (unit.conditions or node is not unit.node):
             names.update(map(bound_name, node.names))
@@ -186,7 +184,9 @@ class Outline:
         for unit in queue:
             used = self._needed_by(unit)
             if owner and (unit.owner is None or unit.owner in owner.lineage):
-                used = used + [u for name in sorted(unit.own_attributes) for u in owner.lookup(name)]
+                used = used + [
+                    u for name in sorted(unit.own_attributes) for u in owner.lookup(name)
+                ]
             for each in used:
                 if each not in found:
                     found[each] = None
@@ -202,10 +202,14 @@ class Outline:
                 # A property or attribute that nothing here reads is there for a base class.
                 is_setting = any(
                     unit.runs_on_import
-                    or any(last_name(d) == "property" for d in getattr(unit.node, "decorator_list", ()))
+                    or any(
+                        last_name(d) == "property" for d in getattr(unit.node, "decorator_list", ())
+                    )
                     for unit in units
                 )
-                if name in FIXTURES or (is_setting and name not in self._used and name[:4] != "test"):
+                if name in FIXTURES or (
+                    is_setting and name not in self._used and name[:4] != "test"
+                ):
                     yield from units
 
     @cached_property
@@ -224,5 +228,7 @@ class Outline:
             )
             if owner.tests and not is_mixin:
                 shared = [*self._implicit(owner), *fixtures]
-                tests += [Test(unit, owner, self.reach([unit, *shared], owner)) for unit in owner.tests]
+                tests += [
+                    Test(unit, owner, self.reach([unit, *shared], owner)) for unit in owner.tests
+                ]
         return tests

@@ -17,13 +17,26 @@ _FACTORY = re.compile(
 _CPU_CONSTRUCTOR = re.compile(
     r"torch\.((Float|Double|Half|BFloat16|Long|Int|Short|Char|Byte|Bool)?Tensor|from_numpy)"
 )
-_MODULE = re.compile(r"torch\.(ao\.nn\.qat\.|nn\.(modules\.(\w+\.)?)?)(?!\w*Parameter$|\w*Buffer$)[A-Z]\w*")
+_MODULE = re.compile(
+    r"torch\.(ao\.nn\.qat\.|nn\.(modules\.(\w+\.)?)?)(?!\w*Parameter$|\w*Buffer$)[A-Z]\w*"
+)
 _STATELESS = re.compile(
     r"(Leaky|R)?ReLU6?|[CSG]?ELU|SiLU|Mish|Tanh|Sigmoid|(Log)?Softm(ax|in)|Hard\w+|Soft\w+|Identity"
     r"|(Unf|F)latten|\w*Dropout\w*|\w*Pool\dd|\w*Pad\dd|Upsample\w*|(MSE|L1|SmoothL1|Huber)Loss"
 )
 # What these give is a plain Python or NumPy value, on whatever device the tensor lives.
-_LEAVES_THE_DEVICE = {"shape", "size", "ndim", "dim", "numel", "item", "tolist", "numpy", "dtype", "stride"}
+_LEAVES_THE_DEVICE = {
+    "shape",
+    "size",
+    "ndim",
+    "dim",
+    "numel",
+    "item",
+    "tolist",
+    "numpy",
+    "dtype",
+    "stride",
+}
 
 
 def is_factory(file: SourceFile, function: ast.AST) -> bool:
@@ -32,8 +45,14 @@ def is_factory(file: SourceFile, function: ast.AST) -> bool:
 
 def follows_a_tensor(argument: ast.AST | None) -> bool:
     """As in `device=x.device`."""
-    value = argument.value if isinstance(argument, ast.keyword) and argument.arg == "device" else None
-    return isinstance(value, ast.Attribute) and value.attr == "device" and dotted(value) != "self.device"
+    value = (
+        argument.value if isinstance(argument, ast.keyword) and argument.arg == "device" else None
+    )
+    return (
+        isinstance(value, ast.Attribute)
+        and value.attr == "device"
+        and dotted(value) != "self.device"
+    )
 
 
 def is_cpu_constructor(file: SourceFile, function: ast.AST) -> bool:
@@ -41,7 +60,9 @@ def is_cpu_constructor(file: SourceFile, function: ast.AST) -> bool:
 
 
 def _derives_from_module(node: ast.ClassDef, outline: Outline, unit: Unit, depth: int) -> bool:
-    return depth < 20 and any(is_module_class(base, outline, unit, depth + 1) for base in node.bases)
+    return depth < 20 and any(
+        is_module_class(base, outline, unit, depth + 1) for base in node.bases
+    )
 
 
 def class_of(name: ast.AST, outline: Outline, unit: Unit) -> ast.ClassDef | None:
@@ -53,7 +74,9 @@ def class_of(name: ast.AST, outline: Outline, unit: Unit) -> ast.ClassDef | None
     if written in outline.class_named:
         return outline.class_named[written].node
     holder, _, own = written.partition(".")
-    owner: Class | None = unit.owner if holder in ("self", "cls") else outline.class_named.get(holder)
+    owner: Class | None = (
+        unit.owner if holder in ("self", "cls") else outline.class_named.get(holder)
+    )
     members = owner.lookup(own) if owner else []
     return members[0].node if members and isinstance(members[0].node, ast.ClassDef) else None
 

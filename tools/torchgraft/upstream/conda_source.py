@@ -18,7 +18,10 @@ BUILDS_WITH_TESTS = {
 
 
 def build_with_tests(release: str) -> str:
-    if release not in BUILDS_WITH_TESTS or (sys.platform, platform.machine()) != ("linux", "x86_64"):
+    if release not in BUILDS_WITH_TESTS or (sys.platform, platform.machine()) != (
+        "linux",
+        "x86_64",
+    ):
         raise TorchgraftError(
             f"No conda-forge build of PyTorch {release} for this machine is known to carry the "
             f"tests (known on Linux x86-64: {', '.join(BUILDS_WITH_TESTS)}). Fetch from git, or "

@@ -9,12 +9,16 @@ from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.layout import Release
 
 
-def supply_torch_files(release: Release, target: Target | None = None, also: Sequence[str] = ()) -> None:
+def supply_torch_files(
+    release: Release, target: Target | None = None, also: Sequence[str] = ()
+) -> None:
     """For the patches of every release, as `upgrade` may carry them to this one."""
     folder = release.patches.parent
     candidates = (file for file in patch_files(folder) if b"torch/" in file.read_bytes())
     named = {path for file in candidates for path in patched_paths(file, folder)}
-    wanted = [p for p in {*named, *also} if p.startswith("torch/") and not (release.upstream / p).exists()]
+    wanted = [
+        p for p in {*named, *also} if p.startswith("torch/") and not (release.upstream / p).exists()
+    ]
     if not wanted:
         return
     installed = (target or release_target(release)).torch_folder.parent

@@ -62,7 +62,9 @@ def open_for_edit(places: Places, path: str) -> Path:
         patched, _ = _patched_tree(places)
         content = patched.read(path)
         if content is None:
-            raise TorchgraftError(f"{path}: no such file in {places.upstream}.{did_you_mean(path, plan.files)}")
+            raise TorchgraftError(
+                f"{path}: no such file in {places.upstream}.{did_you_mean(path, plan.files)}"
+            )
         adapted.write(places.upstream, patched.files | {path: content}, patched.executable)
         if hand_edits.edits_path(places.edits, path).exists() and not adapted.is_edited(path):
             try:
@@ -112,9 +114,15 @@ class _Refresh:
         wanted = self._wanted(path, self.patched.read(path))
         last = max(n for n, change in enumerate(applied.changes) if change.path == path)
         applied.changes[last] = replace(applied.changes[last], after=wanted)
-        note = f"# {path}: {' '.join(self.reason.split())}\n".encode() if self.reason != NO_REASON else b""
+        note = (
+            f"# {path}: {' '.join(self.reason.split())}\n".encode()
+            if self.reason != NO_REASON
+            else b""
+        )
         preamble = applied.preamble + note * (note not in applied.preamble)
-        changed = _store_patch(self.places.patches / applied.patch, canonical_patches([(preamble, applied.changes)])[0])
+        changed = _store_patch(
+            self.places.patches / applied.patch, canonical_patches([(preamble, applied.changes)])[0]
+        )
         self._note(path, wanted or b"", wanted or b"")
         return changed
 
@@ -122,7 +130,9 @@ class _Refresh:
         content = self._wanted(path, None)
         if content is None:
             raise EditConflict("there is no such file")
-        patch = canonical_patches([(f"# {' '.join(self.reason.split())}\n".encode(), [Change(path, path, None, content)])])[0]
+        patch = canonical_patches(
+            [(f"# {' '.join(self.reason.split())}\n".encode(), [Change(path, path, None, content)])]
+        )[0]
         write_file(own_patch(self.places, path), patch)
         self._note(path, content, content)
         return True
@@ -149,7 +159,9 @@ class _Refresh:
 
     def _resolved(self, path: str, rules_diff: bytes, current: bytes) -> History:
         """The edited file settles a conflict between the hand edits and the rules."""
-        reasons = [why for why, _ in hand_edits.read_edits(hand_edits.edits_path(self.places.edits, path))]
+        reasons = [
+            why for why, _ in hand_edits.read_edits(hand_edits.edits_path(self.places.edits, path))
+        ]
         base = patched_by((self.places.upstream / path).read_bytes(), rules_diff)
         reasons += [self.reason] * (self.reason != NO_REASON)
         return History([base], []).then(self._wanted(path, current) or b"", "; ".join(reasons))
@@ -171,11 +183,23 @@ class _Refresh:
 
     def whole_set(self, done: set[str]) -> list[FileState]:
         """Every other hand-made patch in canonical form."""
-        names = {patch_name(f, self.places.patches) for files in self.plan.foreign.values() for f in files}
-        rest = [each for each in self.applied if each.patch in names and not done.intersection(each.paths)]
+        names = {
+            patch_name(f, self.places.patches)
+            for files in self.plan.foreign.values()
+            for f in files
+        }
+        rest = [
+            each
+            for each in self.applied
+            if each.patch in names and not done.intersection(each.paths)
+        ]
         sound = [each for each in rest if not each.error]
         texts = canonical_patches([(each.preamble, each.changes) for each in sound])
-        states = [FileState(each.paths[0], "failed", f"{each.patch}: {each.error}") for each in rest if each.error]
+        states = [
+            FileState(each.paths[0], "failed", f"{each.patch}: {each.error}")
+            for each in rest
+            if each.error
+        ]
         for each, text in zip(sound, texts, strict=True):
             changed = bool(text) and write_file(self.places.patches / each.patch, text)
             states.append(FileState(each.paths[0], "refreshed" if changed else "unchanged"))
@@ -212,12 +236,20 @@ def refresh(places: Places, names: Sequence[str] = (), reason: str = "") -> list
 def status(places: Places) -> list[FileState]:
     """Every file with something made by hand, the urgent ones first."""
     plan, (_, applied) = Plan(places), _patched_tree(places)
-    states = [FileState(each.paths[0], "broken", f"{each.patch}: {each.error}") for each in applied if each.error]
+    states = [
+        FileState(each.paths[0], "broken", f"{each.patch}: {each.error}")
+        for each in applied
+        if each.error
+    ]
     for path in AdaptedTree(places.tree).edited_files() if places.tree else ():
         states.append(FileState(path, "modified", "not refreshed yet"))
     for path in plan.ours:
         if holds_untracked_edits(plan, path):
-            states.append(FileState(path, "modified", "its patch was edited directly, and is not refreshed yet"))
+            states.append(
+                FileState(
+                    path, "modified", "its patch was edited directly, and is not refreshed yet"
+                )
+            )
     for path in hand_edits.edited_paths(places.edits):
         edits = hand_edits.read_edits(hand_edits.edits_path(places.edits, path))
         states.append(FileState(path, "edited", "; ".join(reason for reason, _ in edits)))

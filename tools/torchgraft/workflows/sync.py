@@ -84,13 +84,21 @@ def _fingerprint(request: RunRequest) -> str:
 
 
 def run_and_report(
-    request: RunRequest, *, jobs: int | None = None, force: bool = False, progress: Progress | None = None
+    request: RunRequest,
+    *,
+    jobs: int | None = None,
+    force: bool = False,
+    progress: Progress | None = None,
 ) -> Tested:
     """A run is repeated if anything changed, if it had failures, or if it is on hardware."""
     stamp, report = request.out / ".torchgraft/last-good-run", request.out / HTML_NAME
     may_reuse = not (force or request.profile.is_hardware) and stamp.is_file()
     reused = may_reuse and stamp.read_text() == _fingerprint(request)
-    run = read_results(request.results) if reused else run_tests(replace(request, jobs=jobs), progress)
+    run = (
+        read_results(request.results)
+        if reused
+        else run_tests(replace(request, jobs=jobs), progress)
+    )
     write_pieces(report, render_run(run, "html"))
     if run.ok and not reused:
         write_file(stamp, _fingerprint(request))

@@ -61,10 +61,14 @@ class Trial:
         self._standing = PatchedTree(places.upstream)
         self._standing.apply_folder(places.patches)
 
-    def run(self, files: Sequence[FileOutcome], profile: Profile, adapted: bool) -> dict[Key, list[Result]]:
+    def run(
+        self, files: Sequence[FileOutcome], profile: Profile, adapted: bool
+    ) -> dict[Key, list[Result]]:
         upstream, tree = self._places.upstream, self._scratch / "tree"
         originals = {file.path: (upstream / file.path).read_bytes() for file in files}
-        contents = {f.path: patched_by(originals[f.path], f.patch if adapted else b"") for f in files}
+        contents = {
+            f.path: patched_by(originals[f.path], f.patch if adapted else b"") for f in files
+        }
         AdaptedTree(tree).write(upstream, self._standing.files | contents, {})
         # With a wildcard, a test that is not generated on this backend is no error.
         selectors = [
@@ -74,16 +78,25 @@ class Trial:
             for name in ids
         ]
         bench = self._bench
-        request = RunRequest(tree, bench.target, profile, self._scratch / profile.name, tuple(selectors))
+        request = RunRequest(
+            tree, bench.target, profile, self._scratch / profile.name, tuple(selectors)
+        )
         run = run_tests(replace(request, timeout=bench.timeout, jobs=bench.jobs), bench.progress)
         if run.incomplete:
             raise KeyboardInterrupt
         by_path = {file.path: file for file in files}
-        defined = {path: set(re.findall(r"def (test\w*)", text.decode(errors="replace"))) for path, text in originals.items()}
+        defined = {
+            path: set(re.findall(r"def (test\w*)", text.decode(errors="replace")))
+            for path, text in originals.items()
+        }
         found: dict[Key, list[Result]] = {}
         for result in run.tests:
             file = by_path[result.path]
-            own = [_function_of(result, file, defined[file.path])] if "::" in result.id else file.output.changed
+            own = (
+                [_function_of(result, file, defined[file.path])]
+                if "::" in result.id
+                else file.output.changed
+            )
             for name in filter(None, own):
                 found.setdefault((file.path, name), []).append(result)
         return found
@@ -101,7 +114,10 @@ def decide(
     for old in (result for result in before if result.outcome == "passed"):
         new = after.get(old.id) or after.get(old.path)
         if new is None or new.outcome != "passed":
-            return TAKEN_BACK, f"it passed on the CPU, and no longer does: {_said(new) if new else 'gone'}"
+            return (
+                TAKEN_BACK,
+                f"it passed on the CPU, and no longer does: {_said(new) if new else 'gone'}",
+            )
     broken = {result.id: result for result in before if result.outcome in FAILURES}
     failures = [result for result in device if result.outcome in FAILURES]
     # A file that could not be imported before says nothing about its rewrite.
@@ -111,7 +127,10 @@ def decide(
     if failures:
         return UNVERIFIED, _said(failures[0])
     if not any(result.outcome in ("passed", "xfailed", "xpassed") for result in device):
-        return UNVERIFIED, f"it does not run here: {_said(device[0]) if device else 'not collected'}"
+        return (
+            UNVERIFIED,
+            f"it does not run here: {_said(device[0]) if device else 'not collected'}",
+        )
     return None
 
 

@@ -51,7 +51,9 @@ def release_places(release: Release) -> Places:
     upstream = release.fetched()
     version = version_of(release.name) or version_in_folder(upstream) or OLDEST
     adapters = release.workspace.adapters
-    return Places(upstream, release.patches, release.name, version, adapters, release.build, release)
+    return Places(
+        upstream, release.patches, release.name, version, adapters, release.build, release
+    )
 
 
 def find_places(

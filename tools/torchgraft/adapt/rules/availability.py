@@ -1,7 +1,18 @@
 import ast
 from collections.abc import Iterator
 
-from torchgraft.adapt.rule import DEVICE_TYPE, TORCH, Edit, Finding, Keeps, Left, Rewrites, Role, Site, rule
+from torchgraft.adapt.rule import (
+    DEVICE_TYPE,
+    TORCH,
+    Edit,
+    Finding,
+    Keeps,
+    Left,
+    Rewrites,
+    Role,
+    Site,
+    rule,
+)
 from torchgraft.source.cuda_conditions import Guard, leaves
 from torchgraft.source.edits import Splice, remove_statement, replace
 from torchgraft.source.file import Function, string

@@ -26,7 +26,9 @@ def collectives(node: ast.Constant | ast.Attribute, site: Site) -> Iterator[Find
     if is_nccl and node in site.file.parents and _chooses_backend(node, site):
         imported = (name for name, full in site.file.imports.items() if full == "torch.distributed")
         module = next(imported, f"{TORCH}.distributed")
-        yield Edit(replace(site.file, node, f"{module}.get_default_backend_for_device({DEVICE_TYPE})"))
+        yield Edit(
+            replace(site.file, node, f"{module}.get_default_backend_for_device({DEVICE_TYPE})")
+        )
 
 
 EXAMPLES = [

@@ -14,7 +14,9 @@ _CUDA_HELPERS = r"skip_if_no_gpu|init_multigpu_helper|gpus_for_rank|get_cycles_p
 _WORDS = f"{_VENDOR}|{_FEATURES}|{_GENERATED}|{_CUDA_HELPERS}"
 _CUDAS_ALONE = re.compile(f"(?i){_WORDS}")
 _IN_TEXT = re.compile(f"(?i){_VENDOR}|triton|max_autotune")
-_IN_TEST_NAME = re.compile(r"(?i)cudnn|cublas|cusparse|cusolver|cuda_?graph|triton|nvtx|tf32|cutlass")
+_IN_TEST_NAME = re.compile(
+    r"(?i)cudnn|cublas|cusparse|cusolver|cuda_?graph|triton|nvtx|tf32|cutlass"
+)
 # These decorators do something on CUDA, and nothing elsewhere.
 _INERT = re.compile(
     r"dtypesIfCUDA|skipCUDA(?!IfNoCudnn)\w+|expectedFailureCUDA|(skip|xfail)_if_triton\w*|skipGPUIf"
@@ -33,7 +35,9 @@ def _is_the_files_own(node: ast.Name | ast.Attribute, site: Site) -> bool:
 
 
 def _is_turned_off(key: ast.AST, options: ast.Dict) -> bool:
-    values = (value for each, value in zip(options.keys, options.values, strict=True) if each is key)
+    values = (
+        value for each, value in zip(options.keys, options.values, strict=True) if each is key
+    )
     return getattr(next(values, None), "value", None) is False
 
 

@@ -1,7 +1,17 @@
 import ast
 from collections.abc import Iterator
 
-from torchgraft.adapt.rule import DEVICE_TYPE, Edit, Finding, Keeps, Left, Rewrites, Role, Site, rule
+from torchgraft.adapt.rule import (
+    DEVICE_TYPE,
+    Edit,
+    Finding,
+    Keeps,
+    Left,
+    Rewrites,
+    Role,
+    Site,
+    rule,
+)
 from torchgraft.source.cuda_conditions import skip_condition
 from torchgraft.source.edits import Splice, insert, replace, replace_attribute
 from torchgraft.source.file import Function, SourceFile, last_name, string
@@ -31,7 +41,10 @@ def _is_cuda(node: ast.Attribute, site: Site, exact: bool) -> list[Splice]:
     operator = "==" if exact != negated else "!="
     test = f"device.type {operator} {DEVICE_TYPE if exact else site.quoted('cpu')}"
     if parent and negated:
-        return [Splice(file.start(parent), file.start(node), ""), replace_attribute(file, node, test)]
+        return [
+            Splice(file.start(parent), file.start(node), ""),
+            replace_attribute(file, node, test),
+        ]
     if _binds_tighter(file, node):
         return [insert(file.start(node), "("), replace_attribute(file, node, f"{test})")]
     return [replace_attribute(file, node, test)]

@@ -2,7 +2,18 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchgraft.adapt.rule import DEVICE_MODULE, TORCH, Edit, Finding, Keeps, Left, Rewrites, Role, Site, rule
+from torchgraft.adapt.rule import (
+    DEVICE_MODULE,
+    TORCH,
+    Edit,
+    Finding,
+    Keeps,
+    Left,
+    Rewrites,
+    Role,
+    Site,
+    rule,
+)
 from torchgraft.source.edits import replace
 from torchgraft.source.file import Function
 
@@ -37,7 +48,9 @@ def neutral_function(name: str, node: ast.AST, site: Site) -> str | None:
     if name in _ACCELERATOR and guarded:
         return f"{TORCH}.accelerator.{_ACCELERATOR[name]}"
     reached_on_cpu = not guarded and (_runs_on_import(node, site) or not site.needs_device)
-    if name in _EVERYWHERE or (name in _ON_ACCELERATORS and not (reached_on_cpu or site.drop_gates)):
+    if name in _EVERYWHERE or (
+        name in _ON_ACCELERATORS and not (reached_on_cpu or site.drop_gates)
+    ):
         return f"{DEVICE_MODULE}.{name}"
     return None
 
@@ -50,7 +63,9 @@ def device_module(node: ast.Attribute | ast.Name, site: Site) -> Iterator[Findin
         return
     name = match[1]
     if spelling := neutral_function(name, node, site):
-        role = Role.GATE if name == "device_count" else Role.MENTION if name in _SILENT else Role.USE
+        role = (
+            Role.GATE if name == "device_count" else Role.MENTION if name in _SILENT else Role.USE
+        )
         yield Edit(replace(site.file, node, spelling), role)
     elif name in _ON_ACCELERATORS:
         yield Left(f"torch.cuda.{name} is also reached on the CPU, whose module lacks it")

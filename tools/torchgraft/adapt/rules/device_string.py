@@ -2,7 +2,18 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchgraft.adapt.rule import DEVICE_TYPE, Edit, Finding, Harmless, Keeps, Left, Rewrites, Role, Site, rule
+from torchgraft.adapt.rule import (
+    DEVICE_TYPE,
+    Edit,
+    Finding,
+    Harmless,
+    Keeps,
+    Left,
+    Rewrites,
+    Role,
+    Site,
+    rule,
+)
 from torchgraft.adapt.rules.device_module import neutral_function
 from torchgraft.source.cuda_conditions import CUDA_DEVICE
 from torchgraft.source.edits import Splice, replace
@@ -15,13 +26,22 @@ _NOT_A_DEVICE = {
     **dict.fromkeys(("getattr", "hasattr", "setattr", "patch", "object"), "it names a module"),
     **dict.fromkeys(("impl", "Library", "_dispatch_key_parse"), "it names CUDA's dispatch key"),
     **dict.fromkeys(
-        ("check", "check_not", "check_count", "assertRaisesRegex", "assertWarnsRegex", "assertRegex"),
+        (
+            "check",
+            "check_not",
+            "check_count",
+            "assertRaisesRegex",
+            "assertWarnsRegex",
+            "assertRegex",
+        ),
         "it looks for the device's name in a text",
     ),
     "largeTensorTest": "largeTensorTest skips every device that it does not know",
 }
 _PLACING = ("to", "to_empty", "set_default_device", "init_device_mesh", "DeviceMesh", "Generator")
-_DEVICE_NAME = re.compile(r"(?i).*(dev|device|devices|device_type|map_location|location)\d*|.*device_.*")
+_DEVICE_NAME = re.compile(
+    r"(?i).*(dev|device|devices|device_type|map_location|location)\d*|.*device_.*"
+)
 
 
 def _consumer(node: ast.AST, site: Site) -> tuple[ast.AST, ast.AST | None]:
@@ -37,14 +57,18 @@ def _consumer(node: ast.AST, site: Site) -> tuple[ast.AST, ast.AST | None]:
 
 def _role(whole: ast.AST, consumer: ast.AST | None, site: Site) -> Role:
     if isinstance(consumer, ast.keyword):
-        registers = re.search("autocast|register|custom_op|impl", last_name(site.file.parents[consumer]))
+        registers = re.search(
+            "autocast|register|custom_op|impl", last_name(site.file.parents[consumer])
+        )
         names = [] if registers else [consumer.arg or ""]
     elif isinstance(consumer, ast.Assign):
         names = [last_name(target) for target in consumer.targets]
         if any(name in site.unit.names | site.unit.bound for name in names):
             uses = [n for n in site.unit.nodes if isinstance(n, ast.Name) and n.id in names]
             takers = [_consumer(n, site) for n in uses if isinstance(n.ctx, ast.Load)]
-            if any(not isinstance(t, ast.Assign) and _role(w, t, site) == Role.USE for w, t in takers):
+            if any(
+                not isinstance(t, ast.Assign) and _role(w, t, site) == Role.USE for w, t in takers
+            ):
                 return Role.USE
     elif isinstance(consumer, ast.For | ast.comprehension | ast.AnnAssign):
         names = [last_name(consumer.target)]
@@ -54,7 +78,11 @@ def _role(whole: ast.AST, consumer: ast.AST | None, site: Site) -> Role:
         is_helper = is_local or (dotted(consumer.func).startswith("self.") and name[:6] != "assert")
         return Role.USE if name in (*_PLACING, "parametrize") or is_helper else Role.MENTION
     else:
-        return Role.USE if isinstance(consumer, ast.withitem | ast.arguments | ast.Return) else Role.MENTION
+        return (
+            Role.USE
+            if isinstance(consumer, ast.withitem | ast.arguments | ast.Return)
+            else Role.MENTION
+        )
     return Role.USE if any(map(_DEVICE_NAME.fullmatch, names)) else Role.MENTION
 
 
@@ -106,12 +134,20 @@ def device_string(node: ast.expr, site: Site) -> Iterator[Finding]:
         yield Left("the device's name is the key of a table")
     elif isinstance(consumer, ast.Compare) and whole is not node and not site.needs_device:
         yield Harmless("it branches on CUDA's own behaviour")
-    elif listed and last_name(parent) != "device" and re.search("""["']cpu["']""", site.file.text(listed)):
+    elif (
+        listed
+        and last_name(parent) != "device"
+        and re.search("""["']cpu["']""", site.file.text(listed))
+    ):
         # Without an accelerator both would be "cpu", and two tests of one name are an error.
-        both = isinstance(parent, ast.List | ast.Tuple) and len(parent.elts) == 2 and whole is parent
+        both = (
+            isinstance(parent, ast.List | ast.Tuple) and len(parent.elts) == 2 and whole is parent
+        )
         direct = both and consumer is listed and "," not in (string(listed.args[0]) or ",")  # type: ignore[attr-defined]
         if parent and direct and string(node) == "cuda":
-            yield Edit(replace(site.file, parent, f"sorted({{{site.quoted('cpu')}, {DEVICE_TYPE}}})"))
+            yield Edit(
+                replace(site.file, parent, f"sorted({{{site.quoted('cpu')}, {DEVICE_TYPE}}})")
+            )
         else:
             yield Left("its cases for the CPU and for the device would get one name")
     else:

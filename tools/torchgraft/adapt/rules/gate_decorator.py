@@ -31,7 +31,9 @@ def _count_gate(node: ast.AST, count: str, site: Site) -> str:
 def _neutral(node: ast.expr, site: Site) -> str | None:
     arguments = node.args if isinstance(node, ast.Call) else []
     name = site.file.qualified(node.func if isinstance(node, ast.Call) else node).rpartition(".")[2]
-    if name == "onlyCUDA" or (name == "onlyOn" and arguments and site.conditions.names_cuda(arguments[0])):
+    if name == "onlyCUDA" or (
+        name == "onlyOn" and arguments and site.conditions.names_cuda(arguments[0])
+    ):
         return ONLY_ACCELERATOR
     if name == "skip_if_lt_x_gpu" and len(arguments) == 1 and not node.keywords:  # type: ignore[attr-defined]
         count = site.file.text(arguments[0])

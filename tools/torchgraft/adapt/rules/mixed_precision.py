@@ -1,7 +1,17 @@
 import ast
 from collections.abc import Iterator
 
-from torchgraft.adapt.rule import DEVICE_TYPE, TORCH, Edit, Finding, Keeps, Rewrites, Role, Site, rule
+from torchgraft.adapt.rule import (
+    DEVICE_TYPE,
+    TORCH,
+    Edit,
+    Finding,
+    Keeps,
+    Rewrites,
+    Role,
+    Site,
+    rule,
+)
 from torchgraft.source.edits import append_argument, prepend_argument, replace
 from torchgraft.source.file import keyword
 
@@ -28,7 +38,9 @@ def mixed_precision(node: ast.Call | ast.Attribute, site: Site) -> Iterator[Find
                 yield Edit(replace(file, node, f"{splices[0].text}(device_type={DEVICE_TYPE})"))
         return
     name = file.qualified(node.func)
-    if name in _CUDA_BY_DEFAULT and not (node.args or keyword(node, "device") or keyword(node, None)):
+    if name in _CUDA_BY_DEFAULT and not (
+        node.args or keyword(node, "device") or keyword(node, None)
+    ):
         yield Edit(prepend_argument(file, node, DEVICE_TYPE), Role.MENTION)
     elif name in _DEVICE_FIRST and not (name.endswith(".autocast") and len(node.args) > 1):
         # The old autocast's first argument is `enabled`.

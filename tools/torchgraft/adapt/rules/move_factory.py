@@ -1,10 +1,25 @@
 import ast
 from collections.abc import Iterator
 
-from torchgraft.adapt.rule import DEVICE_TYPE, Edit, Finding, Keeps, Left, Rewrites, Role, Site, rule
+from torchgraft.adapt.rule import (
+    DEVICE_TYPE,
+    Edit,
+    Finding,
+    Keeps,
+    Left,
+    Rewrites,
+    Role,
+    Site,
+    rule,
+)
 from torchgraft.source.edits import append_argument, insert
 from torchgraft.source.file import keyword, last_name
-from torchgraft.source.tensors import enclosing_constructor, follows_a_tensor, is_cpu_constructor, is_factory
+from torchgraft.source.tensors import (
+    enclosing_constructor,
+    follows_a_tensor,
+    is_cpu_constructor,
+    is_factory,
+)
 
 _STATE = ("Parameter", "Buffer", "register_buffer")
 
@@ -13,7 +28,11 @@ def _role(call: ast.Call, site: Site) -> Role:
     """A module's parameters and buffers move with it. Its plain tensor attributes do not."""
     takers = (last_name(each) for each in site.file.ancestors(call) if isinstance(each, ast.Call))
     is_state = any(name in _STATE for name in takers)
-    return Role.OPTIONAL if is_state and enclosing_constructor(call, site.outline, site.unit) else Role.USE
+    return (
+        Role.OPTIONAL
+        if is_state and enclosing_constructor(call, site.outline, site.unit)
+        else Role.USE
+    )
 
 
 def _sized_normal(call: ast.Call, site: Site) -> bool:
@@ -27,9 +46,7 @@ def move_factory(call: ast.Call, site: Site) -> Iterator[Finding]:
     file = site.file
     if is_cpu_constructor(file, call.func):
         yield Edit(insert(file.end(call), f".to({DEVICE_TYPE})"), _role(call, site))
-    elif not (is_factory(file, call.func) or _sized_normal(call, site)):
-        return
-    elif follows_a_tensor(keyword(call, "device")):
+    elif not (is_factory(file, call.func) or _sized_normal(call, site)) or follows_a_tensor(keyword(call, "device")):
         return
     elif keyword(call, "device") or keyword(call, None):
         yield Left("it chooses a tensor's device itself")

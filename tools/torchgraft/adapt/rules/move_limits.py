@@ -6,7 +6,13 @@ from collections.abc import Iterator
 
 from torchgraft.adapt.rule import Finding, Keeps, Left, Site, rule
 from torchgraft.source.file import dotted, last_name, string
-from torchgraft.source.tensors import follows_a_tensor, is_cpu_constructor, is_factory, is_module_class, is_stateless
+from torchgraft.source.tensors import (
+    follows_a_tensor,
+    is_cpu_constructor,
+    is_factory,
+    is_module_class,
+    is_stateless,
+)
 
 # Parts of torch that run on the CPU only, or that record the device in what they make.
 _CPU_PACKAGES = re.compile(
@@ -24,7 +30,9 @@ _ABOUT_THE_CPU = re.compile(
     r"|autocast|pack_padded|pack_sequence|packedsequence|tensor_split|__array|_make_wrapper_subclass).*"
     r"|device|get_device|is_meta|to_empty|apply_|map2?_|type|skip_init|opcheck|assert\w*Fused|graph_for"
 )
-_DEVICE_IN_TEXT = re.compile(r"(?i)\b(cpu|meta|lazy$|xla|device)\b|CPU|\btensor\(|(Float|Long|Double|Int)Tensor")
+_DEVICE_IN_TEXT = re.compile(
+    r"(?i)\b(cpu|meta|lazy$|xla|device)\b|CPU|\btensor\(|(Float|Long|Double|Int)Tensor"
+)
 _COMPARES_TEXT = re.compile(r"assertExpected\w*|FileCheck\w*|assertLeaksNoCudaTensors")
 # Helpers from outside the file that make no tensor of their own.
 _KNOWN_HELPERS = re.compile(
@@ -32,31 +40,44 @@ _KNOWN_HELPERS = re.compile(
     r"|TestCase|swap|slowTest|markDynamo|precision|tolerance|CompileCounter|same$|first_sample).*"
     r"|(IS|TEST|HAS)_\w+|NoTest|TwoTensor|run_tests|disable_gc|noncontiguous_like|is_iterable\w*"
 )
-_OWN_METHODS = re.compile(r"__\w+__|assert\w*|fail\w*|skipTest|subTest|addCleanup|id|setUp\w*|tearDown\w*|check(Script|Module|Trace)\w*")
+_OWN_METHODS = re.compile(
+    r"__\w+__|assert\w*|fail\w*|skipTest|subTest|addCleanup|id|setUp\w*|tearDown\w*|check(Script|Module|Trace)\w*"
+)
 _KNOWN_PACKAGES = {*sys.stdlib_module_names, "torch", "functorch", "numpy", "scipy", "pytest"}
-_TENSOR_MAKERS = ("torch.testing._internal", "torchvision", "hypothesis", "torch.testing.make_tensor")
+_TENSOR_MAKERS = (
+    "torch.testing._internal",
+    "torchvision",
+    "hypothesis",
+    "torch.testing.make_tensor",
+)
 
 
 def _is_foreign(full: str) -> bool:
     """From upstream's helpers, or from a file beside this one."""
     root = full.partition(".")[0]
-    return full.startswith(_TENSOR_MAKERS) or not (root in _KNOWN_PACKAGES)
+    return full.startswith(_TENSOR_MAKERS) or root not in _KNOWN_PACKAGES
 
 
 def _passed_around(node: ast.AST, site: Site) -> bool:
     """Whoever calls it later makes something that no rule sees."""
     file, parent = site.file, site.file.parents.get(node)
-    if file.call_of(node) or isinstance(parent, ast.Attribute | ast.ClassDef | ast.Compare | ast.arg):
+    if file.call_of(node) or isinstance(
+        parent, ast.Attribute | ast.ClassDef | ast.Compare | ast.arg
+    ):
         return False
     if is_factory(file, node):
         return True
-    makes = is_module_class(node, site.outline, site.unit) and not is_stateless(node, site.outline, site.unit)
+    makes = is_module_class(node, site.outline, site.unit) and not is_stateless(
+        node, site.outline, site.unit
+    )
     if not (makes or is_cpu_constructor(file, node)):
         return False
     if last_name(node) in ("Tensor", "Module"):
         return False
     taker = next((each for each in file.ancestors(node) if not isinstance(each, ast.Tuple)), None)
-    is_type_check = isinstance(taker, ast.Call) and re.search(r"(?i)instance|subclass|super|assert", last_name(taker))
+    is_type_check = isinstance(taker, ast.Call) and re.search(
+        r"(?i)instance|subclass|super|assert", last_name(taker)
+    )
     return not (makes and is_type_check)
 
 
@@ -68,7 +89,14 @@ def _named(node: ast.Name | ast.Attribute, site: Site) -> str | None:
     is_whole = not isinstance(file.parents.get(node), ast.Attribute)
     if follows_a_tensor(file.parents.get(node)):
         return None
-    whole = next((each for each in (node, *file.ancestors(node)) if not isinstance(file.parents.get(each), ast.Attribute)), node)
+    whole = next(
+        (
+            each
+            for each in (node, *file.ancestors(node))
+            if not isinstance(file.parents.get(each), ast.Attribute)
+        ),
+        node,
+    )
     if is_imported and _FAKE_QUANTIZATION.fullmatch(file.qualified(whole)):
         return None
     if package := _CPU_PACKAGES.match(full):
@@ -88,11 +116,18 @@ def _named(node: ast.Name | ast.Attribute, site: Site) -> str | None:
 def _unknown_call(call: ast.Call, site: Site) -> str | None:
     function, unit = call.func, site.unit
     name = last_name(function)
-    if name == "getattr" and call.args and site.file.qualified(call.args[0]) in ("torch", "torch.nn"):
+    if (
+        name == "getattr"
+        and call.args
+        and site.file.qualified(call.args[0]) in ("torch", "torch.nn")
+    ):
         return "it looks a part of torch up by name"
     if isinstance(function, ast.Name):
         known = name in unit.bound or name in site.file.imports or name in site.outline.globals
-        if not (known or name in site.outline.class_named or hasattr(builtins, name)) or name in ("exec", "eval"):
+        if not (known or name in site.outline.class_named or hasattr(builtins, name)) or name in (
+            "exec",
+            "eval",
+        ):
             return f"{name} is defined elsewhere, and may make CPU tensors"
     elif dotted(function) == f"self.{name}" and unit.owner and unit.owner.tests:
         own = any(name in each.members for each in site.outline.classes)
@@ -112,9 +147,17 @@ def move_limits(node: ast.AST, site: Site) -> Iterator[Finding]:
     elif isinstance(node, ast.Call):
         reason = _unknown_call(node, site)
     elif isinstance(node, ast.keyword):
-        reason = "it chooses a device itself" if node.arg in ("device", "map_location") and not follows_a_tensor(node) else None
+        reason = (
+            "it chooses a device itself"
+            if node.arg in ("device", "map_location") and not follows_a_tensor(node)
+            else None
+        )
     elif (text := string(node)) and not isinstance(site.file.parents.get(node), ast.Expr):
-        reason = "a text in it names a device, or shows a tensor" if _DEVICE_IN_TEXT.search(text) else None
+        reason = (
+            "a text in it names a device, or shows a tensor"
+            if _DEVICE_IN_TEXT.search(text)
+            else None
+        )
     if reason:
         yield Left(reason)
 

@@ -1,7 +1,17 @@
 import ast
 from collections.abc import Iterator
 
-from torchgraft.adapt.rule import DEVICE_TYPE, Edit, Finding, Keeps, Left, Rewrites, Role, Site, rule
+from torchgraft.adapt.rule import (
+    DEVICE_TYPE,
+    Edit,
+    Finding,
+    Keeps,
+    Left,
+    Rewrites,
+    Role,
+    Site,
+    rule,
+)
 from torchgraft.source.edits import insert
 from torchgraft.source.file import keyword, last_name
 from torchgraft.source.tensors import class_of, enclosing_constructor, is_module_class, is_stateless
@@ -61,7 +71,8 @@ EXAMPLES = [
     ),
     Rewrites(
         _MODEL.format("") + "def test_a():\n    model = Model()",
-        _MODEL.format(", device=device_type") + "def test_a():\n    model = Model().to(device_type)",
+        _MODEL.format(", device=device_type")
+        + "def test_a():\n    model = Model().to(device_type)",
     ),
     Keeps('model = nn.Linear(2, 2, device="meta")'),
 ]

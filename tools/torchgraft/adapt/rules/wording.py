@@ -36,12 +36,22 @@ def wording(node: ast.Constant | ast.JoinedStr, site: Site) -> Iterator[Finding]
     if isinstance(call, ast.Call) and _explains_a_gate(call, site) and string(node):
         text = site.file.text(node)
         reworded = re.sub(r"(?i)\b(?<!torch\.)cuda\b(?![.-]\w)", "accelerator", text)
-        yield Edit(replace(site.file, node, reworded), Role.OPTIONAL) if reworded != text else Harmless()
-    elif isinstance(parent, ast.Expr) or getattr(parent, "msg", None) is inner or named in ("msg", "reason"):
+        yield (
+            Edit(replace(site.file, node, reworded), Role.OPTIONAL)
+            if reworded != text
+            else Harmless()
+        )
+    elif (
+        isinstance(parent, ast.Expr)
+        or getattr(parent, "msg", None) is inner
+        or named in ("msg", "reason")
+    ):
         yield Harmless()
     elif isinstance(call, ast.Call) and not site.conditions.names_cuda(node):
         values = call.args[: _VALUES.get(last_name(call), 99)]
-        if _PROSE_TAKERS.fullmatch(last_name(call)) or not (named or inner in values or inner is call.func):
+        if _PROSE_TAKERS.fullmatch(last_name(call)) or not (
+            named or inner in values or inner is call.func
+        ):
             yield Harmless()
 
 

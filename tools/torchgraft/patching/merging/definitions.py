@@ -38,7 +38,9 @@ def owned_lines(file: SourceFile) -> Counter[tuple[str, bytes]]:
 
 
 def functions(file: SourceFile) -> dict[str, Item]:
-    found = [(name, node) for name, node in _owners(file.tree.body, "") if isinstance(node, Function)]
+    found = [
+        (name, node) for name, node in _owners(file.tree.body, "") if isinstance(node, Function)
+    ]
     counts = Counter(name for name, _ in found)
     return {
         name: Item(file, node, "statement", file.first_line(node), node.end_lineno or 0, 0)
@@ -53,13 +55,19 @@ def successor(lost: Item, newcomers: dict[str, Item]) -> str | None:
     candidates, needed = (same, _SAME_NAME_ALIKE) if same else (newcomers, _RENAMED_ALIKE)
 
     def score(item: Item) -> float:
-        return likeness(lost.text.replace(lost.node.name.encode(), item.node.name.encode()), item.text)
+        return likeness(
+            lost.text.replace(lost.node.name.encode(), item.node.name.encode()), item.text
+        )
 
     ranked = sorted(((score(item), name) for name, item in candidates.items()), reverse=True)
     if not ranked or ranked[0][0] < needed:
         return None
     is_exact = ranked[0][0] == 1 and (len(ranked) == 1 or ranked[1][0] < 1)
-    return ranked[0][1] if is_exact or len(ranked) == 1 or ranked[0][0] - ranked[1][0] > _CLEAR_LEAD else None
+    return (
+        ranked[0][1]
+        if is_exact or len(ranked) == 1 or ranked[0][0] - ranked[1][0] > _CLEAR_LEAD
+        else None
+    )
 
 
 def successors(old: dict[str, Item], new: dict[str, Item]) -> dict[str, str]:
@@ -67,7 +75,11 @@ def successors(old: dict[str, Item], new: dict[str, Item]) -> dict[str, str]:
     lost = {name: item for name, item in old.items() if name not in new}
     newcomers = {name: item for name, item in new.items() if name not in old}
     if len(lost) * len(newcomers) > _MOST_PAIRS:
-        names = {item.node.name for item in lost.values()} & {i.node.name for i in newcomers.values()}
-        lost, newcomers = ({k: v for k, v in side.items() if v.node.name in names} for side in (lost, newcomers))
+        names = {item.node.name for item in lost.values()} & {
+            i.node.name for i in newcomers.values()
+        }
+        lost, newcomers = (
+            {k: v for k, v in side.items() if v.node.name in names} for side in (lost, newcomers)
+        )
     found = {name: successor(item, newcomers) for name, item in lost.items()}
     return {name: to for name, to in found.items() if to and successor(newcomers[to], lost) == name}

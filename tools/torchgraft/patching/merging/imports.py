@@ -10,7 +10,11 @@ _LONGEST_LINE = 88
 
 
 def _written(node: Import, names: Sequence[str], indent: str, newline: str, tall: bool) -> bytes:
-    head = f"from {'.' * node.level}{node.module or ''} import" if isinstance(node, ast.ImportFrom) else "import"
+    head = (
+        f"from {'.' * node.level}{node.module or ''} import"
+        if isinstance(node, ast.ImportFrom)
+        else "import"
+    )
     line = f"{indent}{head} {', '.join(names)}"
     if isinstance(node, ast.ImportFrom) and (tall or len(line) > _LONGEST_LINE):
         rows = [f"{indent}{head} (", *(f"{indent}    {name}," for name in names), f"{indent})"]
@@ -33,18 +37,24 @@ def merge_imports(base: Item, edited: Item | None, target: Item | None) -> bytes
     return _written(model.node, names, model.indent, model.file.newline, model.last > model.first)
 
 
-def with_imports(merged: SourceFile, names: Collection[str], sources: Sequence[SourceFile]) -> bytes:
+def with_imports(
+    merged: SourceFile, names: Collection[str], sources: Sequence[SourceFile]
+) -> bytes:
     """Brings back the imports that one side dropped and the other still needs."""
     lines = {}
     for source in sources:
         for node in (each for each in source.tree.body if isinstance(each, Import)):
             for alias in node.names:
                 if bound_name(alias) in names and bound_name(alias) not in lines:
-                    lines[bound_name(alias)] = _written(node, [ast.unparse(alias)], "", merged.newline, False)
+                    lines[bound_name(alias)] = _written(
+                        node, [ast.unparse(alias)], "", merged.newline, False
+                    )
     last = None
     for statement in merged.tree.body:
         reads = (each.id for each in ast.walk(statement) if isinstance(each, ast.Name))
-        if isinstance(statement, ast.FunctionDef | ast.ClassDef) or any(name in names for name in reads):
+        if isinstance(statement, ast.FunctionDef | ast.ClassDef) or any(
+            name in names for name in reads
+        ):
             break
         last = statement if isinstance(statement, Import) else last
     if not last:

@@ -36,7 +36,9 @@ def _entry(key: ast.expr, value: ast.expr) -> ast.keyword:
 def rows_of(node: ast.AST) -> Sequence[ast.AST]:
     value = getattr(node, "value", None) if isinstance(node, ast.Assign | ast.AnnAssign) else None
     if isinstance(value, ast.Dict) and all(value.keys):
-        return [_entry(key, item) for key, item in zip(value.keys, value.values, strict=True) if key]
+        return [
+            _entry(key, item) for key, item in zip(value.keys, value.values, strict=True) if key
+        ]
     return value.elts if isinstance(value, ast.List | ast.Tuple | ast.Set) else ()
 
 
@@ -93,7 +95,9 @@ class Item:
         elif isinstance(node, ast.stmt):
             handlers = [handler.body for handler in getattr(node, "handlers", ())]
             rest = [getattr(node, name, []) for name in ("orelse", "finalbody")]
-            yield from (("statement", b) for b in (getattr(node, "body", []), *handlers, *rest) if b)
+            yield from (
+                ("statement", b) for b in (getattr(node, "body", []), *handlers, *rest) if b
+            )
 
     def parts(self) -> "list[bytes | list[Item]] | None":
         """Lists of inner items, and the lines between them. None if it does not divide by lines."""
@@ -101,7 +105,9 @@ class Item:
         done = self.first - 1
         if isinstance(self.node, Definition):
             done = self.node.lineno - 1
-            decorators = items_of(self.file, self.node.decorator_list, "decorator", self.first, done)
+            decorators = items_of(
+                self.file, self.node.decorator_list, "decorator", self.first, done
+            )
             if decorators is None:
                 return None
             parts.append(decorators)
@@ -123,10 +129,15 @@ def _stands_alone(file: SourceFile, node: ast.AST, kind: str) -> bool:
     after = file.data[file.end(node) : file.line_start(file.line_at(file.end(node) - 1) + 1)]
     if kind == "row":
         return not before and bool(_ENDS_ROW.fullmatch(after))
-    return before == (b"@" if kind == "decorator" else b"") and after.strip(b" \t\r\n;")[:1] in (b"", b"#")
+    return before == (b"@" if kind == "decorator" else b"") and after.strip(b" \t\r\n;")[:1] in (
+        b"",
+        b"#",
+    )
 
 
-def items_of(file: SourceFile, nodes: Sequence[Any], kind: str, first: int, last: int) -> list[Item] | None:
+def items_of(
+    file: SourceFile, nodes: Sequence[Any], kind: str, first: int, last: int
+) -> list[Item] | None:
     """The nodes, and each comment line around them, within these lines."""
     items: list[Item] = []
     line = first

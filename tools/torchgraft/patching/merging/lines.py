@@ -27,16 +27,28 @@ def conflict_sides(content: bytes) -> list[tuple[bytes, bytes, bytes]]:
 def _did(before: bytes, after: bytes) -> str:
     old, new = before.splitlines(), after.splitlines()
     added, removed = (sum(line not in b for line in a) for a, b in ((new, old), (old, new)))
-    parts = [f"{verb} {n} line{'s' * (n > 1)}" for verb, n in (("removes", removed), ("adds", added)) if n]
+    parts = [
+        f"{verb} {n} line{'s' * (n > 1)}"
+        for verb, n in (("removes", removed), ("adds", added))
+        if n
+    ]
     return " and ".join(parts) or ("reorders these lines" if old != new else "keeps this")
 
 
 def marked(base: bytes, edited: bytes, target: bytes) -> bytes:
     """Both versions, each under a line that says what that side did."""
-    ended = [text + b"\n" * (bool(text) and not text.endswith(b"\n")) for text in (edited, base, target)]
+    ended = [
+        text + b"\n" * (bool(text) and not text.endswith(b"\n")) for text in (edited, base, target)
+    ]
     opening = f"<<<<<<< {_EDITED} {_did(base, edited)}\n".encode()
     closing = f">>>>>>> {_TARGET} {_did(base, target)}\n".encode()
-    return b"%b%b||||||| %b\n%b=======\n%b%b" % (opening, ended[0], _BASE.encode(), *ended[1:], closing)
+    return b"%b%b||||||| %b\n%b=======\n%b%b" % (
+        opening,
+        ended[0],
+        _BASE.encode(),
+        *ended[1:],
+        closing,
+    )
 
 
 def describe(sides: tuple[bytes, bytes, bytes]) -> str:
@@ -69,4 +81,6 @@ def merge_lines(base: bytes, edited: bytes, target: bytes) -> tuple[bytes, bool]
         )
     if not 0 <= status < 128:
         raise TorchgraftError(f"git merge-file failed: {errors}")
-    return _CONFLICT.sub(lambda m: marked(m[2], m[1], m[3]), output) if status else output, not status
+    return _CONFLICT.sub(
+        lambda m: marked(m[2], m[1], m[3]), output
+    ) if status else output, not status

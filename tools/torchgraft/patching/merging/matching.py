@@ -25,7 +25,9 @@ def _by_name(items: Sequence[Item]) -> dict[str, Item]:
 
 
 def _may_be_one(old: Item, new: Item) -> bool:
-    if not (old.node and new.node and (type(old.node) is type(new.node) or old.kind == "decorator")):
+    if not (
+        old.node and new.node and (type(old.node) is type(new.node) or old.kind == "decorator")
+    ):
         return False
     if isinstance(old.node, Import) and names_of(old) == names_of(new):
         return True  # its module has moved
@@ -44,7 +46,9 @@ def _changed_pairs(old: Sequence[Item], new: Sequence[Item]) -> list[tuple[Item,
     }
     chosen: list[tuple[int, int]] = []
     for (i, j), score in sorted(scores.items(), key=lambda pair: -pair[1]):
-        needed = 0.85 if isinstance(old[i].node, Definition) and old[i].name != new[j].name else _ALIKE
+        needed = (
+            0.85 if isinstance(old[i].node, Definition) and old[i].name != new[j].name else _ALIKE
+        )
         in_order = all((i - a) * (j - b) > 0 for a, b in chosen)
         tied = len(old) != len(new) and any(
             s == score and (a == i) != (b == j) for (a, b), s in scores.items()
@@ -54,7 +58,9 @@ def _changed_pairs(old: Sequence[Item], new: Sequence[Item]) -> list[tuple[Item,
     return [(old[i], new[j]) for i, j in chosen]
 
 
-def without_moves(pairs: dict[Item, Item], old: Sequence[Item], new: Sequence[Item]) -> dict[Item, Item]:
+def without_moves(
+    pairs: dict[Item, Item], old: Sequence[Item], new: Sequence[Item]
+) -> dict[Item, Item]:
     """An import or a decorator that changed its place counts as removed, and added again."""
     left = [item for item in old if item in pairs]
     origin = {partner: item for item, partner in pairs.items()}
@@ -75,7 +81,7 @@ def match(old: Sequence[Item], new: Sequence[Item]) -> dict[Item, Item]:
     taken = {partner: item for item, partner in pairs.items()}
     # Named pairs stay in the sequences, where they anchor their neighbours.
     left = [item if item in pairs else item.meaning for item in old]
-    right = [taken.get(item, None) or item.meaning for item in new]
+    right = [taken.get(item) or item.meaning for item in new]
     for tag, a, b, c, d in SequenceMatcher(None, left, right, autojunk=False).get_opcodes():
         if tag == "equal":
             pairs.update(zip(old[a:b], new[c:d], strict=True))

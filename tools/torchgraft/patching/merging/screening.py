@@ -33,7 +33,12 @@ def _sections(source: bytes) -> Counter[tuple[bytes, bytes]]:
 def _changed_lines(old: bytes, new: bytes) -> list[Counter[tuple[bytes, bytes]]]:
     before, after = _sections(old), _sections(new)
     removed, added = (
-        Counter((name, line) for name, text in side.elements() for line in text.splitlines() if line.strip())
+        Counter(
+            (name, line)
+            for name, text in side.elements()
+            for line in text.splitlines()
+            if line.strip()
+        )
         for side in (before - after, after - before)
     )
     return [removed - added, added - removed]

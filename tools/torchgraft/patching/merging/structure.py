@@ -33,7 +33,11 @@ def _is_import(item: Item | None) -> bool:
 def _only_runs_tests(item: Item) -> bool:
     node = item.node
     plain = isinstance(node, ast.If) and not node.orelse and len(node.body) == 1
-    return plain and isinstance(node.body[0], ast.Expr) and last_name(node.body[0].value) == "run_tests"
+    return (
+        plain
+        and isinstance(node.body[0], ast.Expr)
+        and last_name(node.body[0].value) == "run_tests"
+    )
 
 
 class Structure:
@@ -75,7 +79,11 @@ class Structure:
             if not (clean and b"#" in merged) and same_comments and b"#" not in target.text:
                 return merge_imports(base, edited, target)
         notes = len(self.notes)
-        by_parts = self._by_parts(base, edited, target) if base.indent == edited.indent == target.indent else None
+        by_parts = (
+            self._by_parts(base, edited, target)
+            if base.indent == edited.indent == target.indent
+            else None
+        )
         if by_parts is not None and not has_markers(by_parts):
             return by_parts
         merged = self._text(old, mine, target.text, _brief(base))
@@ -94,12 +102,16 @@ class Structure:
         if _only_runs_tests(base) and _only_runs_tests(target):
             return b""  # the gate on the file's tests, whatever it asks for now
         if base.kind == "decorator" and tokens.became_neutral(base.text, target.text):
-            self.notes.append(f"dropped the removal of {_brief(base)}: upstream made it device-neutral")
+            self.notes.append(
+                f"dropped the removal of {_brief(base)}: upstream made it device-neutral"
+            )
             return target.text
         return marked(base.text, b"", target.text)
 
     def removed_upstream(self, base: Item, edited: Item, replacements: Sequence[Item]) -> bytes:
-        if base.meaning == edited.meaning and tokens.comments(base.text) == tokens.comments(edited.text):
+        if base.meaning == edited.meaning and tokens.comments(base.text) == tokens.comments(
+            edited.text
+        ):
             return b""
         elsewhere = {name for item in replacements if _is_import(item) for name in names_of(item)}
         # If its names now come from another module, the old one may be gone.
@@ -137,11 +149,17 @@ class _Lists:
     """One list of items in its three versions. The result follows the target's order."""
 
     def __init__(
-        self, structure: Structure, base: Sequence[Item], edited: Sequence[Item], target: Sequence[Item]
+        self,
+        structure: Structure,
+        base: Sequence[Item],
+        edited: Sequence[Item],
+        target: Sequence[Item],
     ) -> None:
         self.structure, self.base, self.edited, self.target = structure, base, edited, target
         self.mine, self.new = without_moves(match(base, edited), base, edited), match(base, target)
-        self.origin = {partner: item for pairs in (self.mine, self.new) for item, partner in pairs.items()}
+        self.origin = {
+            partner: item for pairs in (self.mine, self.new) for item, partner in pairs.items()
+        }
         self.position = {item: index for index, item in enumerate(target)}
         self.indent = next((item.indent for item in target if item.node), None)
         self.inserted: dict[int, list[bytes]] = {}
@@ -169,7 +187,11 @@ class _Lists:
         above = [self.origin[self.edited[i]] for i in known if i < index][-1:]
         below = [self.origin[self.edited[i]] for i in known if i > index][:1]
         start = self.base.index(above[0]) + 1 if above else 0
-        return [item for item in self.base[start : self.base.index(below[0]) if below else None] if item.node]
+        return [
+            item
+            for item in self.base[start : self.base.index(below[0]) if below else None]
+            if item.node
+        ]
 
     def _is_order_free(self, item: Item) -> bool:
         return item.kind != "statement" or _is_import(item) or isinstance(item.node, Definition)
@@ -180,8 +202,14 @@ class _Lists:
         everywhere = self._fresh(0, len(self.target)) if self._is_order_free(item) else fresh
         if any(other.meaning == item.meaning for other in everywhere):
             return low, b""
-        text = item.gap + (reindented(item.text, item.indent, self.indent) if item.node and self.indent is not None else item.text)
-        rival = next((o for o in everywhere if item.name and o.name == item.name and not _is_import(o)), None)
+        text = item.gap + (
+            reindented(item.text, item.indent, self.indent)
+            if item.node and self.indent is not None
+            else item.text
+        )
+        rival = next(
+            (o for o in everywhere if item.name and o.name == item.name and not _is_import(o)), None
+        )
         if rival:
             self.contested[rival] = self.structure.added_by_both(item, rival)
             return low, b""
@@ -191,10 +219,14 @@ class _Lists:
         replaced = [each for each in rewritten if each not in self.mine and not _is_import(each)]
         unsure = not self._is_order_free(item) and (rewritten or code) and item.indent
         if item.node and not _is_import(item) and ((replaced and code) or unsure):
-            return low, marked(b"".join(e.text for e in rewritten), text, b"".join(o.text for o in code))
+            return low, marked(
+                b"".join(e.text for e in rewritten), text, b"".join(o.text for o in code)
+            )
         # What stood right above the next item, such as its comment, stays there.
         following = self.edited[index + 1] if index + 1 < len(self.edited) else None
-        if isinstance(item.node, Definition) or (not item.node and following and not following.blank_above):
+        if isinstance(item.node, Definition) or (
+            not item.node and following and not following.blank_above
+        ):
             return (high if self._place(following) is not None or item.node else low), text
         return low, text
 
@@ -214,11 +246,17 @@ class _Lists:
             self.inserted.setdefault(last, []).append(text)
 
     def _reordered(self) -> bool:
-        order = [self.base.index(self.origin[item]) for item in self.edited if item in self.origin and item.node]
+        order = [
+            self.base.index(self.origin[item])
+            for item in self.edited
+            if item in self.origin and item.node
+        ]
         return order != sorted(order)
 
     def merged(self) -> bytes:
-        old, mine, new = (b"".join(i.gap + i.text for i in side) for side in (self.base, self.edited, self.target))
+        old, mine, new = (
+            b"".join(i.gap + i.text for i in side) for side in (self.base, self.edited, self.target)
+        )
         if (plain := settled(old, mine, new)) is not None:
             return plain
         if self._reordered():
@@ -234,6 +272,10 @@ class _Lists:
                 text = self.structure.item(origin, self.mine[origin], item)
             else:
                 text = self.structure.removed_by_edit(origin, item)
-            gap = self.mine[origin].gap if origin in self.mine and origin.gap == item.gap else item.gap
+            gap = (
+                self.mine[origin].gap
+                if origin in self.mine and origin.gap == item.gap
+                else item.gap
+            )
             pieces.append(gap + text if text else b"")
         return b"".join([*pieces, *self.inserted.get(len(self.target), ())])

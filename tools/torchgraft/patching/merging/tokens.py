@@ -29,7 +29,9 @@ def _tokens(text: bytes) -> list[_Token]:
     found = [_Token(m.start(), m.end(), m[0].replace(b"'", b'"')) for m in _TOKEN.finditer(text)]
     following = [token.text for token in found[1:]] + [b""]
     pairs = zip(found, following, strict=False)
-    return [token for token, after in pairs if not (token.text == b"," and after in (b")", b"]", b"}"))]
+    return [
+        token for token, after in pairs if not (token.text == b"," and after in (b")", b"]", b"}"))
+    ]
 
 
 def _code(text: bytes) -> list[bytes]:
@@ -63,7 +65,11 @@ def merge_tokens(base: bytes, edited: bytes, target: bytes) -> bytes | None:
         return None
     words = [[token.text for token in side] for side in (old, mine, new)]
     kept = SequenceMatcher(None, words[0], words[2], autojunk=False).get_matching_blocks()
-    changes = [c for c in SequenceMatcher(None, words[0], words[1], autojunk=False).get_opcodes() if c[0] != "equal"]
+    changes = [
+        c
+        for c in SequenceMatcher(None, words[0], words[1], autojunk=False).get_opcodes()
+        if c[0] != "equal"
+    ]
     pieces, done = [], 0
     for _, first, last, start, end in changes:
         low, high = max(0, first - _CONTEXT), min(len(old), last + _CONTEXT)
@@ -81,7 +87,9 @@ def merge_tokens(base: bytes, edited: bytes, target: bytes) -> bytes | None:
             text = gap + edited[mine[start].start : mine[end - 1].end]
         if b"\n" in text.removeprefix(gap or b"") or b"#" in text or begin < done:
             return None
-        if b"\n" in base[old[first - 1].end : old[last - 1].end].lstrip() or (gap is None and b"\n" in target[begin:finish]):
+        if b"\n" in base[old[first - 1].end : old[last - 1].end].lstrip() or (
+            gap is None and b"\n" in target[begin:finish]
+        ):
             return None
         pieces += [target[done:begin], text]
         done = finish

@@ -19,7 +19,9 @@ from torchgraft.source.file import SourceFile, UnreadableSource
 from torchgraft.workflows.upgrade.renames import Renames
 from torchgraft.workflows.upgrade.resolutions import Resolutions
 
-_CUDA_SITE = re.compile(rb"""(?i)\.cuda\b|["']cuda\b|\.is_cuda|_cuda\b(?!\()|onlyCUDA|requires_cuda""")
+_CUDA_SITE = re.compile(
+    rb"""(?i)\.cuda\b|["']cuda\b|\.is_cuda|_cuda\b(?!\()|onlyCUDA|requires_cuda"""
+)
 
 
 @dataclass
@@ -57,10 +59,14 @@ class Stray:
     old_name: str
 
 
-def _new_sites(path: str, before: bytes, edited: bytes, merged: bytes) -> list[tuple[str, int, str]]:
+def _new_sites(
+    path: str, before: bytes, edited: bytes, merged: bytes
+) -> list[tuple[str, int, str]]:
     if b"transfer_to_npu" in merged or not path.endswith(".py"):
         return []  # under that module, "cuda" means the NPU
-    known = Counter(map(bytes.strip, before.splitlines())) | Counter(map(bytes.strip, edited.splitlines()))
+    known = Counter(map(bytes.strip, before.splitlines())) | Counter(
+        map(bytes.strip, edited.splitlines())
+    )
     found = []
     for number, line in enumerate(map(bytes.strip, merged.splitlines()), start=1):
         if b"uda" in line.lower() and _CUDA_SITE.search(line) and not line.startswith(b"#"):
@@ -116,7 +122,11 @@ class Carrier:
     def _change(self, result: Carried, change: Change) -> Change | None:
         if change.before is None:
             return self._added(result, change)
-        source = change.source if self.tree.files.get(change.source) else self.renames.path(change.source)
+        source = (
+            change.source
+            if self.tree.files.get(change.source)
+            else self.renames.path(change.source)
+        )
         target = self.tree.read(source) if source else None
         path = source if change.path == change.source else change.path
         if source is None or path is None or target is None:
@@ -125,7 +135,10 @@ class Carrier:
             return None
         moved = replace(change, source=source, path=path, before=target)
         if change.after is None:
-            merged = Merged(marked(change.before, b"", target), conflicts=["the patch deletes a file that changed"])
+            merged = Merged(
+                marked(change.before, b"", target),
+                conflicts=["the patch deletes a file that changed"],
+            )
             kept = b"" if target == change.before else self._settle(result, path, merged)
             return None if kept is None else replace(moved, after=kept or None)
         if path != source and self.tree.read(path) is not None:
@@ -134,7 +147,12 @@ class Carrier:
         merged = merge_file(path, change.before, change.after, target)
         if merged.conflicts and path.endswith(".py"):
             rest, strays = self._without_strays(change)
-            if strays and not (again := merge_file(path, change.before, rest.after or b"", target)).conflicts:
+            if (
+                strays
+                and not (
+                    again := merge_file(path, change.before, rest.after or b"", target)
+                ).conflicts
+            ):
                 merged = again
                 self.strays += [(result.patch, stray) for stray in strays]
         after = self._settle(result, path, merged)
@@ -168,10 +186,16 @@ class Carrier:
             if (resolved := self._settle(result, result.new_path, merged)) is None:
                 result.status = "conflict"
                 return result
-            result.history = History([made.new_base], []).then(resolved, "; ".join(made.history.reasons))
+            result.history = History([made.new_base], []).then(
+                resolved, "; ".join(made.history.reasons)
+            )
         if len(result.history.reasons) < len(made.history.reasons):
             kept = " ".join(result.history.reasons)
-            result.notes += [f"the hand edit {r!r} has nothing left to do" for r in made.history.reasons if r not in kept]
+            result.notes += [
+                f"the hand edit {r!r} has nothing left to do"
+                for r in made.history.reasons
+                if r not in kept
+            ]
         return result
 
 
@@ -182,7 +206,10 @@ def carry_group(
     carrier = Carrier(renames, resolutions)
     gc.disable()  # syntax trees are large and live briefly
     try:
-        done = [carrier.rule_made(each, made) if made else carrier.hand_made(each) for each, made in group]
+        done = [
+            carrier.rule_made(each, made) if made else carrier.hand_made(each)
+            for each, made in group
+        ]
     finally:
         gc.enable()
     return done, carrier.strays
@@ -191,12 +218,22 @@ def carry_group(
 def with_stray(stray: Stray, content: bytes) -> bytes | None:
     """`content`, the moved test's new file, with the test's edit. None if that is not certain."""
     try:
-        base, edited = (SourceFile(stray.path, side or b"") for side in (stray.source.before, stray.source.after))
+        base, edited = (
+            SourceFile(stray.path, side or b"")
+            for side in (stray.source.before, stray.source.after)
+        )
         target = SourceFile(stray.path, content)
         there = functions(target)[stray.name]
-        text = Structure().item(functions(base)[stray.old_name], functions(edited)[stray.old_name], there)
-        merged, sides = SourceFile(stray.path, with_items(target, [(there, text)])), Sides(target, target, target)
-        merged = SourceFile(stray.path, with_imports(merged, sides.newly_undefined(merged), [edited]))
+        text = Structure().item(
+            functions(base)[stray.old_name], functions(edited)[stray.old_name], there
+        )
+        merged, sides = (
+            SourceFile(stray.path, with_items(target, [(there, text)])),
+            Sides(target, target, target),
+        )
+        merged = SourceFile(
+            stray.path, with_imports(merged, sides.newly_undefined(merged), [edited])
+        )
         doubtful = has_markers(text) or compile_error(merged.data) or sides.newly_undefined(merged)
     except (UnreadableSource, SyntaxError, KeyError):
         return None

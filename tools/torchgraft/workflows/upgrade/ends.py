@@ -21,7 +21,9 @@ def end_places(name: str, patches: Path | None, flag: str) -> Places:
     """A release that is not here yet is fetched."""
     if is_folder(name) or name.startswith((".", "/")):
         if not patches:
-            raise TorchgraftError(f"{name} is a folder, so {flag} must name the folder of its patches.")
+            raise TorchgraftError(
+                f"{name} is a folder, so {flag} must name the folder of its patches."
+            )
         # A folder such as upstream/2.8.0 says which release it holds.
         named = version_in_folder(Path(name)) is None and version_of(Path(name).absolute().name)
         release = ".".join(map(str, named)) if named else None
@@ -50,7 +52,11 @@ def unfinished(out: Path | None) -> list[dict[str, Any]]:
     """The arguments of the upgrades to go on with: in `out`, or else the last from this folder."""
     folders = [out, *sorted(out.glob("*/"))] if out else []
     if not out and (workspace := Workspace.find()):
-        folders = [f for f in sorted((workspace.root / "patches").glob("*/")) if any(f.rglob(f"*{CONFLICT_SUFFIX}"))]
+        folders = [
+            f
+            for f in sorted((workspace.root / "patches").glob("*/"))
+            if any(f.rglob(f"*{CONFLICT_SUFFIX}"))
+        ]
     if not (out or folders) and _last_upgrade().is_file():
         folders = list(map(Path, _last_upgrade().read_text().split("\0")))
     found = [arguments for folder in folders if (arguments := stored_arguments(folder))]

@@ -43,7 +43,12 @@ class Follower:
         """The class and the function that a test, maybe a generated one, comes from."""
         defined = self.renames.functions_in(self.renames.old / path)
         owners = [*names[:-1], *(generic_names(names) or ())[:1]] or [""]
-        found = ((o, own) for own in _prefixes(names[-1]) for o in owners if f"{o}.{own}".lstrip(".") in defined)
+        found = (
+            (o, own)
+            for own in _prefixes(names[-1])
+            for o in owners
+            if f"{o}.{own}".lstrip(".") in defined
+        )
         return next(found, None)
 
     def _test(self, path: str, names: list[str]) -> list[str] | None:
@@ -58,7 +63,11 @@ class Follower:
                 return None
             new_owner, _, new_own = there[1].rpartition(".")
             suffix = names[0].removeprefix(owner) if owner else ""
-            return [there[0], *([new_owner + suffix] if new_owner else []), new_own + names[-1].removeprefix(own)]
+            return [
+                there[0],
+                *([new_owner + suffix] if new_owner else []),
+                new_own + names[-1].removeprefix(own),
+            ]
         named = re.compile(rb"\b%b\b" % names[0].encode()) if names else None
         lost = named and named.search(old_text) and not named.search(new_text)
         return [new_path, *names] if new_path and not lost else None
@@ -67,7 +76,12 @@ class Follower:
         path, *names = written.split("::")
         prefix = "" if (self.renames.old / path).is_file() else "test/"
         if not (self.renames.old / (prefix + path)).is_file():
-            return written if (self.renames.new / (prefix + path)).is_file() or (self.renames.new / path).is_file() else None
+            return (
+                written
+                if (self.renames.new / (prefix + path)).is_file()
+                or (self.renames.new / path).is_file()
+                else None
+            )
         new = self._test(prefix + path, names)
         return "::".join(new).removeprefix(prefix) if new else None
 
@@ -88,7 +102,9 @@ class Follower:
 
         def followed(match: re.Match[str]) -> str:
             line = text[text.rfind("\n", 0, match.start()) + 1 : match.start()]
-            if not re.search(r"""(["']|^\s*- *)$""", line) or re.search(r"(reason|issue)\W+$", line):
+            if not re.search(r"""(["']|^\s*- *)$""", line) or re.search(
+                r"(reason|issue)\W+$", line
+            ):
                 return match[0]  # prose
             new = self._id(match[0]) if match["id"] else self._key(match)
             if new is None:
@@ -120,9 +136,13 @@ class Follower:
                     continue
                 values = dict(table.values) | {"releases": [new.name]}
                 for key in ("tests", "exclude") if "exclude" in values else ("tests",):
-                    values[key] = [self.text(f'"{each}', path.name)[1:] for each in table.strings(key)]
+                    values[key] = [
+                        self.text(f'"{each}', path.name)[1:] for each in table.strings(key)
+                    ]
                 if not releases or new.name in releases:
-                    values["tests"] = [each for each in values["tests"] if each not in table.strings("tests")]
+                    values["tests"] = [
+                        each for each in values["tests"] if each not in table.strings("tests")
+                    ]
                 if values["tests"]:
                     tables.append(values)
         if tables:

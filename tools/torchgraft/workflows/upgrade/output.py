@@ -53,7 +53,9 @@ class NewSet:
                 if path.endswith(".py"):
                     parse(resolved)
             except UnreadableSource as error:
-                raise TorchgraftError(f"{file}: the resolution is no valid Python: {error}.") from error
+                raise TorchgraftError(
+                    f"{file}: the resolution is no valid Python: {error}."
+                ) from error
             resolutions.record(self._as_asked(path).read_bytes(), resolved)
 
     def may_write(self, name: str, content: bytes) -> bool:
@@ -61,7 +63,9 @@ class NewSet:
         file = self.out / name
         if not file.is_file() or (present := file.read_bytes()) == content:
             return True
-        by_rules = origin_of(present, file) == Origin.RULES and HAND_EDIT not in header_rules(present)
+        by_rules = origin_of(present, file) == Origin.RULES and HAND_EDIT not in header_rules(
+            present
+        )
         return by_rules or digest(present) in self._written.get(name, ())
 
     def _save(self) -> None:
@@ -76,7 +80,9 @@ class NewSet:
         for name, content in patches.items():
             write_file(self.out / name, content)
         for name in self._written.keys() - patches.keys():
-            if (self.out / name).is_file() and digest((self.out / name).read_bytes()) in self._written[name]:
+            if (self.out / name).is_file() and digest(
+                (self.out / name).read_bytes()
+            ) in self._written[name]:
                 (self.out / name).unlink()
         for path, content in conflicts.items():
             file, asked = self.conflict_file(path), self._as_asked(path)

@@ -9,7 +9,13 @@ from typing import Any
 
 from torchgraft.adapt.adapters import file_settings
 from torchgraft.adapt.batch import RuleOutput
-from torchgraft.adapt.patches import history_of, holds_untracked_edits, patch_for, patched_by, planned
+from torchgraft.adapt.patches import (
+    history_of,
+    holds_untracked_edits,
+    patch_for,
+    patched_by,
+    planned,
+)
 from torchgraft.adapt.plan import Plan
 from torchgraft.adapt.stage import FileSettings
 from torchgraft.errors import TorchgraftError
@@ -71,7 +77,9 @@ def _renamed_patch(name: str, old: str, new: str | None) -> str:
 
 
 class _Upgrade:
-    def __init__(self, old: Places, new: Places, renames: Renames, resolutions: Resolutions) -> None:
+    def __init__(
+        self, old: Places, new: Places, renames: Renames, resolutions: Resolutions
+    ) -> None:
         self.old, self.new, self.renames, self.resolutions = old, new, renames, resolutions
         self.old_plan, self.new_plan = Plan(old), Plan(new)
         self.applied = PatchedTree(old.upstream).apply_folder(old.patches)
@@ -88,11 +96,24 @@ class _Upgrade:
         base, old = self.new_plan.base_settings(new_path), self.old_plan.standing_settings(path)
 
         def followed(tests: tuple[str, ...]) -> tuple[str, ...]:
-            moved = (self.renames.function(path, t.replace("::", ".")) if t else None for t in tests)
-            return tuple(m[1].replace(".", "::") if m else t for t, m in zip(tests, moved, strict=True))
+            moved = (
+                self.renames.function(path, t.replace("::", ".")) if t else None for t in tests
+            )
+            return tuple(
+                m[1].replace(".", "::") if m else t for t, m in zip(tests, moved, strict=True)
+            )
 
-        taken_back = zip(followed(tuple(t for t, _ in old.taken_back)), (r for _, r in old.taken_back), strict=True)
-        carried = replace(old, version=base.version, exported=base.exported, taken_back=base.taken_back or tuple(taken_back))
+        taken_back = zip(
+            followed(tuple(t for t, _ in old.taken_back)),
+            (r for _, r in old.taken_back),
+            strict=True,
+        )
+        carried = replace(
+            old,
+            version=base.version,
+            exported=base.exported,
+            taken_back=base.taken_back or tuple(taken_back),
+        )
         carried = replace(carried, tests=followed(old.tests), moved=followed(old.moved))
         return file_settings(new_path, self.new_plan.adapters, base) or carried
 
@@ -113,9 +134,15 @@ class _Upgrade:
         return history.then(patched, "made directly in the patch")
 
     def jobs(self) -> tuple[Group, list[Carried]]:
-        ruled = {a.patch: self.renames.path(a.paths[0]) for a in self.applied if self._is_rule_made(a)}
+        ruled = {
+            a.patch: self.renames.path(a.paths[0]) for a in self.applied if self._is_rule_made(a)
+        }
         by_name = {each.patch: each for each in self.applied}
-        self.settings = {new: self._new_settings(by_name[name].paths[0], new) for name, new in ruled.items() if new}
+        self.settings = {
+            new: self._new_settings(by_name[name].paths[0], new)
+            for name, new in ruled.items()
+            if new
+        }
         self.outputs = self.new_plan.outputs(self.settings)
         jobs: Group = []
         settled = []
@@ -126,10 +153,14 @@ class _Upgrade:
                 cause = error if new_path else f"it does not apply to the old release: {error}"
                 settled.append(Carried(each.patch, path, new_path, "conflict", conflicts=[cause]))
             elif new_path:
-                base = patched_by((self.new.upstream / new_path).read_bytes(), self.outputs[new_path].diff)
+                base = patched_by(
+                    (self.new.upstream / new_path).read_bytes(), self.outputs[new_path].diff
+                )
                 jobs.append((each, RuleMade(self._history(each), base)))
             elif each.patch in ruled:
-                lost = [f"the hand edit {why!r} goes with it" for why in self._history(each).reasons]
+                lost = [
+                    f"the hand edit {why!r} goes with it" for why in self._history(each).reasons
+                ]
                 notes = [f"{path} is not in the new release", *lost]
                 settled.append(Carried(each.patch, path, None, "gone", notes=notes))
             else:
@@ -146,18 +177,29 @@ class _Upgrade:
         else:
             with ProcessPoolExecutor(cores(), multiprocessing.get_context("fork")) as pool:
                 done = list(pool.map(_carry, range(len(groups)), chunksize=4))
-        results = sorted([*results, *(each for group, _ in done for each in group)], key=lambda r: r.patch)
+        results = sorted(
+            [*results, *(each for group, _ in done for each in group)], key=lambda r: r.patch
+        )
         for name, stray in (each for _, strays in done for each in strays):
             self._place_stray(results, next(each for each in results if each.patch == name), stray)
         return results
 
     def _place_stray(self, results: Sequence[Carried], owner: Carried, stray: Stray) -> None:
         """The edit joins the last patch that changes the test's new file, or else stays in its own."""
-        holders = [(r, n) for r in results for n, change in enumerate(r.changes) if change.path == stray.path]
+        holders = [
+            (r, n)
+            for r in results
+            for n, change in enumerate(r.changes)
+            if change.path == stray.path
+        ]
         blocked = stray.path in self.settings or any(stray.path in r.marked for r in results)
         original = (self.new.upstream / stray.path).read_bytes()
         holder, number = holders[-1] if holders else (owner, len(owner.changes))
-        change = holder.changes[number] if holders else Change(stray.path, stray.path, original, original)
+        change = (
+            holder.changes[number]
+            if holders
+            else Change(stray.path, stray.path, original, original)
+        )
         content = None if blocked else with_stray(stray, change.after or b"")
         if content is None and not blocked:
             cause = f"# {stray.old_name} has moved here from {stray.source.source}. Redo its edit by hand.\n"
@@ -166,7 +208,9 @@ class _Upgrade:
                 owner.marked[stray.path] = asked
         if content is None:
             owner.status = "conflict"
-            owner.conflicts.append(f"{stray.old_name} has moved to {stray.path}, where its edit does not fit")
+            owner.conflicts.append(
+                f"{stray.old_name} has moved to {stray.path}, where its edit does not fit"
+            )
             return
         holder.changes[number : number + 1] = [replace(change, after=content)]
         owner.notes.append(f"followed {stray.old_name} to {stray.path}")
@@ -182,11 +226,15 @@ class _Upgrade:
             path = each.new_path or ""
             if each.history:
                 output = self.outputs[path]
-                texts[each.patch] = patch_for(self.new, path, self.settings[path], output, each.history)
+                texts[each.patch] = patch_for(
+                    self.new, path, self.settings[path], output, each.history
+                )
                 each.new_sites = self._newly_left(each, output)
             name = _renamed_patch(each.patch, each.path, each.new_path)
             if not texts[each.patch]:
-                followed = any(note.startswith("followed") and note.endswith(".py") for note in each.notes)
+                followed = any(
+                    note.startswith("followed") and note.endswith(".py") for note in each.notes
+                )
                 each.status = "carried" if followed else "obsolete"
             elif name in self.texts or not new_set.may_write(name, texts[each.patch]):
                 each.status = "conflict"
@@ -197,15 +245,29 @@ class _Upgrade:
     def _newly_left(self, each: Carried, output: RuleOutput) -> list[tuple[str, int, str]]:
         known = set(map(bytes.strip, (self.old.upstream / each.path).read_bytes().splitlines()))
         lines = (self.new.upstream / (each.new_path or "")).read_bytes().splitlines()
-        sites = ((n, lines[n - 1].strip()) for n, _, why in output.left if n <= len(lines) and "not moved" not in why)
-        return [(each.new_path or "", n, text.decode(errors="replace")) for n, text in sites if text not in known]
+        sites = (
+            (n, lines[n - 1].strip())
+            for n, _, why in output.left
+            if n <= len(lines) and "not moved" not in why
+        )
+        return [
+            (each.new_path or "", n, text.decode(errors="replace"))
+            for n, text in sites
+            if text not in known
+        ]
 
     def fresh_patches(self, results: Sequence[Carried], new_set: NewSet) -> list[str]:
         """For the files that the adapters name and that had no patch."""
-        taken = {path for each in results for path in (each.new_path, *(c.path for c in each.changes))}
+        taken = {
+            path for each in results for path in (each.new_path, *(c.path for c in each.changes))
+        }
         files = planned(self.new_plan, (), move=False).files if self.new_plan.adapters else []
         fresh = [f for f in files if f.patch and not f.history and f.path not in taken]
-        self.texts |= {f"{f.path}.patch": f.patch for f in fresh if new_set.may_write(f"{f.path}.patch", f.patch)}
+        self.texts |= {
+            f"{f.path}.patch": f.patch
+            for f in fresh
+            if new_set.may_write(f"{f.path}.patch", f.patch)
+        }
         return [file.path for file in fresh]
 
 
@@ -220,7 +282,9 @@ def upgrade_patches(
     if not source.exists():
         raise TorchgraftError(f"{old.patches}: no such folder of patches.")
     if source.is_relative_to(out) or out.is_relative_to(source):
-        raise TorchgraftError(f"{new.patches}: the new set needs a folder apart from the old one. Pass --out.")
+        raise TorchgraftError(
+            f"{new.patches}: the new set needs a folder apart from the old one. Pass --out."
+        )
     remembered = cache_folder("resolutions") / cache_key(str(source))
     resolutions = Resolutions(old.adapters / "resolutions" if old.adapters else remembered)
     renames = Renames(old.upstream, new.upstream)
@@ -234,6 +298,10 @@ def upgrade_patches(
         added = job.fresh_patches(results, new_set)
         for each in results:
             if each.history and each.new_path and each.status == "carried":
-                hand_edits.write_edits(hand_edits.edits_path(new.edits, each.new_path), each.new_path, each.history)
-        new_set.write(job.texts, {path: text for each in results for path, text in each.marked.items()})
+                hand_edits.write_edits(
+                    hand_edits.edits_path(new.edits, each.new_path), each.new_path, each.history
+                )
+        new_set.write(
+            job.texts, {path: text for each in results for path, text in each.marked.items()}
+        )
     return Upgraded(old, new, results, followed, added)

@@ -15,7 +15,9 @@ _DEFINITION = re.compile(rb"def (test\w*)")
 
 
 def _files(root: Path) -> set[str]:
-    return {path for top in ("test", "torch") if (root / top).is_dir() for path in tree_files(root, top)}
+    return {
+        path for top in ("test", "torch") if (root / top).is_dir() for path in tree_files(root, top)
+    }
 
 
 def _lines(file: Path) -> Counter[bytes]:
@@ -32,12 +34,18 @@ class Renames:
 
     @cached_property
     def _newcomers(self) -> dict[str, Counter[bytes]]:
-        return {path: _lines(self.new / path) for path in sorted(_files(self.new) - _files(self.old))}
+        return {
+            path: _lines(self.new / path) for path in sorted(_files(self.new) - _files(self.old))
+        }
 
     def _likest(self, path: str) -> str | None:
         own = _lines(self.old / path)
         scores = [
-            ((own & lines).total() / max(own.total(), lines.total(), 1), Path(name).name == Path(path).name, name)
+            (
+                (own & lines).total() / max(own.total(), lines.total(), 1),
+                Path(name).name == Path(path).name,
+                name,
+            )
             for name, lines in self._newcomers.items()
             if Path(name).suffix == Path(path).suffix
         ]
@@ -83,7 +91,9 @@ class Renames:
             f"{other}::{there}": item
             for other in sorted(files)
             for there, item in self.functions_in(self.new / other).items()
-            if lost and item.node.name == lost.node.name and there not in self.functions_in(self.old / other)
+            if lost
+            and item.node.name == lost.node.name
+            and there not in self.functions_in(self.old / other)
         }
         chosen = successor(lost, found) if lost and found else None
         return (chosen.rpartition("::")[0], chosen.rpartition("::")[2]) if chosen else None

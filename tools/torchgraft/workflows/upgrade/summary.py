@@ -25,7 +25,10 @@ def upgrade_json(upgraded: Upgraded) -> dict[str, Any]:
         "out": out,
         "counts": _counts(upgraded),
         "files": [
-            {name: getattr(patch, name) for name in ("path", "new_path", "status", "patch", "method", "notes", "conflicts")}
+            {
+                name: getattr(patch, name)
+                for name in ("path", "new_path", "status", "patch", "method", "notes", "conflicts")
+            }
             | {"conflict_files": [out / (path + CONFLICT_SUFFIX) for path in patch.marked]}
             for patch in upgraded.patches
         ],
@@ -42,22 +45,43 @@ def upgrade_json(upgraded: Upgraded) -> dict[str, Any]:
     }
 
 
-def _sections(upgraded: Upgraded, code: Callable[[str], str], plain: Callable[[str], str]) -> dict[str, list[str]]:
+def _sections(
+    upgraded: Upgraded, code: Callable[[str], str], plain: Callable[[str], str]
+) -> dict[str, list[str]]:
     patches, lists = upgraded.patches, upgraded.lists
     return {
-        "Renamed files": [f"{code(p.path)} -> {code(p.new_path)}" for p in patches if p.new_path not in (None, p.path) and p.new_path],
-        "Merged with knowledge of Python, so worth a look": [code(p.path) for p in patches if p.method == "python" and p.status != "conflict"],
-        "Notes": [f"{code(p.path)}: {plain(note)}" for p in patches for note in p.notes if p.status != "gone"],
+        "Renamed files": [
+            f"{code(p.path)} -> {code(p.new_path)}"
+            for p in patches
+            if p.new_path not in (None, p.path) and p.new_path
+        ],
+        "Merged with knowledge of Python, so worth a look": [
+            code(p.path) for p in patches if p.method == "python" and p.status != "conflict"
+        ],
+        "Notes": [
+            f"{code(p.path)}: {plain(note)}"
+            for p in patches
+            for note in p.notes
+            if p.status != "gone"
+        ],
         "Obsolete": [code(p.patch) for p in patches if p.status == "obsolete"],
-        "Gone": [f"{code(p.patch)}: {plain('; '.join(p.notes))}" for p in patches if p.status == "gone"],
+        "Gone": [
+            f"{code(p.patch)}: {plain('; '.join(p.notes))}" for p in patches if p.status == "gone"
+        ],
         "New patches, made by the rules": [code(path) for path in upgraded.added],
         "New CUDA sites that nothing adapts": [
-            f"{code(f'{path}:{line}')} {code(text[:100])}" for p in patches for path, line, text in p.new_sites
+            f"{code(f'{path}:{line}')} {code(text[:100])}"
+            for p in patches
+            for path, line, text in p.new_sites
         ],
-        "Entries that follow a renamed test": [f"{code(old)} -> {code(new)}" for old, new in lists.renamed],
+        "Entries that follow a renamed test": [
+            f"{code(old)} -> {code(new)}" for old, new in lists.renamed
+        ],
         "Entries that match nothing any more": [code(entry) for entry in lists.unmatched],
         "Warnings": [plain(note) for note in lists.notes],
-        "In conflict": [f"{code(p.path)}: {plain(p.conflicts[0])}" for p in patches if p.status == "conflict"],
+        "In conflict": [
+            f"{code(p.path)}: {plain(p.conflicts[0])}" for p in patches if p.status == "conflict"
+        ],
     }
 
 
@@ -73,7 +97,12 @@ def upgrade_lines(upgraded: Upgraded) -> Iterator[str]:
 
 
 def upgrade_markdown(upgraded: Upgraded) -> Iterator[str]:
-    yield from (f"# Patches from {upgraded.old.name} to {upgraded.new.name}", "", "| status | patches |", "|---|--:|")
+    yield from (
+        f"# Patches from {upgraded.old.name} to {upgraded.new.name}",
+        "",
+        "| status | patches |",
+        "|---|--:|",
+    )
     yield from (f"| {status} | {count:,} |" for status, count in _counts(upgraded).items())
     yield ""
     for title, items in reversed(_sections(upgraded, markdown.code, markdown.plain).items()):

@@ -37,7 +37,9 @@ def _pad(tensor: Tensor, paddings: list[int]) -> Tensor:
     if len(paddings) % 2 or len(paddings) > 2 * tensor.dim():
         raise RuntimeError(f"npu_pad takes two paddings per dimension, got {list(paddings)}")
     amounts = [*paddings, *[0] * (2 * tensor.dim() - len(paddings))]
-    last_first = [n for dim in reversed(range(tensor.dim())) for n in amounts[2 * dim : 2 * dim + 2]]
+    last_first = [
+        n for dim in reversed(range(tensor.dim())) for n in amounts[2 * dim : 2 * dim + 2]
+    ]
     # Detached, as a vendor's kernel is opaque to autograd: the op has no formula.
     return torch.constant_pad_nd(tensor.detach(), last_first)
 

@@ -1,0 +1,144 @@
+import json
+
+import pytest
+
+from support import as_json, outcomes, torchgraft, write
+
+MAIN = 'if __name__ == "__main__":\n    '
+
+
+@pytest.fixture
+def run(tmp_path, python):
+    def run(*arguments, backend="cpu", **options):
+        return as_json(
+            "run",
+            "--tree",
+            ".",
+            "--out",
+            "out",
+            "--python",
+            python,
+            "--backend",
+            backend,
+            *arguments,
+            cwd=tmp_path,
+            **options,
+        )
+
+    return run
+
+
+def case(name, body="pass"):
+    return f"import unittest\nclass Test{name.title()}(unittest.TestCase):\n    def test_{name}(self):\n        {body}\n"
+
+
+def test_upstreams_habits(tmp_path, run):
+    write(tmp_path / "test", {
+        "conftest.py": "raise RuntimeError",
+        "jit/test_child.py": case("child") + MAIN + "raise RuntimeError('run test_parent.py')",
+        "test_parent.py": f"from jit.test_child import TestChild\n{case('parent')}{MAIN}unittest.main()",
+        "test_gated.py": case("gated", "self.fail()") + MAIN + "if False:\n        unittest.main()",
+        "test_setup.py": case("setup", "assert READY") + MAIN + "READY = True\n    unittest.main()",
+        "test_environment.py": "import os\nos.environ['PYTORCH_TEST_WITH_SLOW'] = '1'\n"
+        "from torch.testing._internal.common_utils import TEST_WITH_SLOW\n" + case("environment", "assert TEST_WITH_SLOW"),
+        **{
+            f"{folder}/{name}": text
+            for folder in "abc"
+            for name, text in {
+                "helper.py": f"WHERE = '{folder}'",
+                "test_twin.py": "import helper\nfrom torch.testing._internal.common_utils import TEST_WITH_SLOW\n"
+                + case(folder, f"assert helper.WHERE == '{folder}' and not TEST_WITH_SLOW"),
+            }.items()
+        },
+    })  # fmt: skip
+    write(tmp_path, {"torch/__init__.py": "raise RuntimeError('shadowed')"})
+    report = run("-j", "1")
+    found = outcomes(report)
+    assert found.pop("test_gated") == "skipped"
+    assert found == {
+        f"test_{name}": "passed" for name in ("child", "parent", "setup", "environment", *"abc")
+    }
+    assert "test/test_parent.py::TestChild::test_child" in [test["id"] for test in report["tests"]]
+
+
+def test_selection_retries_and_last_failed(tmp_path, run):
+    flaky = "import os; seen = os.path.exists('seen'); open('seen', 'w'); assert seen"
+    write(tmp_path, {"test_a.py": case("good") + case("bad", "self.fail()") + case("flaky", flaky)})
+    report = run("--retries", "1", status=1)
+    assert outcomes(report) == {"test_good": "passed", "test_bad": "failed", "test_flaky": "passed"}
+    assert [test["id"] for test in report["tests"] if test.get("flaky")] == [
+        "test_a.py::TestFlaky::test_flaky"
+    ]
+    assert outcomes(run("--last-failed", status=1)) == {"test_bad": "failed"}
+    assert outcomes(run("test_a.py::TestGood", "test_a.py::TestGod", status=1)) == {
+        "test_good": "passed",
+        "TestGod": "error",
+    }
+    assert run("-k", "nothing", status=1)["tests"] == []
+    assert "pytest refuses" in run("-k", "and (", status=2)["error"]
+
+
+def test_another_accelerator_is_never_used_in_its_place(tmp_path, run):
+    write(tmp_path, {"test_a.py": case("good"), "out/results.json": "earlier"})
+    assert "the backend is npu" in run(backend="npu", status=2)["error"]
+    assert (tmp_path / "out/results.json").read_text() == "earlier"
+
+
+def test_expectations_are_recorded_and_checked(tmp_path, run):
+    write(
+        tmp_path,
+        {
+            "test_a.py": case("good")
+            + case("bad", "self.fail()")
+            + case("fatal", "import os; os.abort()"),
+            "known.toml": "# ours\n",
+        },
+    )
+    run("--expectations", "known.toml", "--update-expectations")
+    assert (tmp_path / "known.toml").read_text().startswith("# ours")
+    assert outcomes(run("--expectations", "known.toml")) == {
+        "test_good": "passed",
+        "test_bad": "xfailed",
+        "test_fatal": "skipped",
+    }
+    disabled = json.loads(
+        torchgraft("report", "out", "--format", "disabled-tests", cwd=tmp_path).stdout
+    )
+    assert list(disabled) == ["test_bad (__main__.TestBad)", "test_fatal (__main__.TestFatal)"]
+    write(tmp_path, {"test_a.py": case("bad")})
+    report = run("--expectations", "known.toml")
+    assert outcomes(report) == {"test_bad": "xpassed"}
+    assert report["stale_expectations"] == ["known.toml: test_a.py::TestFatal::test_fatal"]
+
+
+def test_shards_give_each_test_once_and_a_missing_one_is_noticed(tmp_path, run):
+    many = "import pytest\n@pytest.mark.parametrize('n', range(60))\ndef test_many(n): ..."
+    write(tmp_path, {"test_big.py": many, "test_a.py": case("a"), "test_b.py": case("b")})
+    write(
+        tmp_path,
+        {
+            "out/durations.json": json.dumps(
+                {"files": {"test_big.py": 90, "test_a.py": 1, "test_b.py": 1}}
+            )
+        },
+    )
+    shards = [outcomes(run("--shard", f"{index}/3")) for index in (1, 2, 3)]
+    assert sum(map(len, shards)) == len(outcomes(as_json("report", "out", cwd=tmp_path))) == 62
+    assert min(map(len, shards)) > 10
+    (tmp_path / "out/results-shard-2-of-3.json").rename(tmp_path / "elsewhere.json")
+    (tmp_path / "out/results-shard-2-of-3.jsonl").unlink()
+    assert as_json("report", "out", cwd=tmp_path, status=1)["incomplete"] == "shard 2/3 is missing"
+
+
+def test_on_hardware_each_worker_has_a_device_of_its_own(tmp_path, python):
+    """A backend of the test's making: the simulator, loaded as a vendor's package would be."""
+    script = "import json, os; print(json.dumps({k: v for k, v in os.environ.items() if 'TORCHGRAFT_SIM' in k or k == 'PYTHONPATH'}))"
+    env = json.loads(
+        torchgraft("exec", "--python", python, "--", "-c", script, cwd=tmp_path).stdout
+    )
+    body = "import os, time; open(os.environ['ASCEND_RT_VISIBLE_DEVICES'], 'w'); [time.sleep(0.1) for _ in range(600) if not (os.path.exists('4') and os.path.exists('7'))]"
+    write(tmp_path, {f"test_{name}.py": case(name, body) for name in "ab"})
+    env["ASCEND_RT_VISIBLE_DEVICES"] = "4,7"
+    torchgraft("run", "--tree", ".", "--python", python, "--backend", "npu", cwd=tmp_path, env=env)
+    assert (tmp_path / "4").exists()
+    assert (tmp_path / "7").exists()

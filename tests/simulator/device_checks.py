@@ -1,0 +1,249 @@
+"""Runs in the target interpreter, under the simulator."""
+
+import io
+import warnings
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch_npu
+from torch import nn
+from torch.testing import assert_close
+from torch_npu.testing.common_utils import SupportedDevices, create_common_tensor
+from torch_npu.testing.testcase import TestCase
+from torchgraft_sim.faults import Fault, set_dtype_supported
+
+
+def npu(*shape, **options):
+    return torch.randn(*shape, device="npu", **options)
+
+
+def test_it_is_the_accelerator():
+    assert torch.accelerator.current_accelerator(check_available=True).type == "npu"
+    assert (torch.accelerator.device_count(), torch.npu.get_device_name()) == (2, "Ascend910A")
+    with torch.npu.device(1):
+        assert npu(1).device == torch.device("npu:1")
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda x: x + torch.ones(2, 2),
+        lambda x: x + x.to("npu:1"),
+        lambda x: torch.cat([x, x.cpu()]),
+        lambda x: x.index_select(0, torch.tensor([0])),
+        lambda x: x.cpu()[torch.tensor([0], device="npu")],
+        lambda x: nn.Conv1d(2, 2, 1)(x),
+        lambda x: x.numpy(),
+        lambda x: x.normal_(generator=torch.Generator()),
+        lambda x: x.to("npu:2"),
+    ],
+)
+def test_what_hardware_refuses(mistake):
+    with pytest.raises((RuntimeError, TypeError), match=r"(?i)device|cpu"):
+        mistake(npu(2, 2))
+
+
+def test_what_cuda_allows():
+    x = npu(3)
+    assert_close((x * torch.tensor(2.0))[torch.tensor([0, 2])].cpu(), 2 * x.cpu()[::2])
+    assert_close(torch.empty(3).copy_(x), x.cpu())
+
+
+def test_double_backward_and_complex_gradients():
+    x = npu(3, 3, dtype=torch.complex128, requires_grad=True)
+    assert torch.autograd.gradgradcheck(lambda x: (x @ x.conj()).sin(), x)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.LSTM(4, 3),
+        lambda: nn.GRU(4, 3),
+        lambda: nn.TransformerEncoderLayer(4, 2, dropout=0),
+        lambda: nn.Sequential(nn.Conv1d(2, 3, 2), nn.BatchNorm1d(3), nn.Tanh()),
+    ],
+)
+def test_modules_equal_the_cpu(make):
+    module, x = make(), torch.randn(5, 2, 4)
+    results = []
+    for device in ("cpu", "npu"):
+        out = module.to(device)(x.to(device))
+        out = out[0] if isinstance(out, tuple) else out
+        results.append([out, *torch.autograd.grad(out.sin().sum(), list(module.parameters()))])
+    assert_close(*results, check_device=False, atol=1e-4, rtol=1e-4)
+
+
+def test_a_module_keeps_its_parameter_objects():
+    module = nn.LazyLinear(2)
+    weight = module.weight
+    assert module.to("npu").weight is weight
+    assert module(npu(1, 3)).shape == (1, 2)
+
+
+def test_transforms_tracing_and_export():
+    x, conv = npu(3, 2, 4), nn.Conv1d(2, 1, 2).npu()
+    assert_close(torch.vmap(torch.func.grad(lambda row: row.sin().sum()))(x), x.cos())
+    assert_close(torch.jit.trace(conv, x)(x), conv(x))
+    assert_close(torch.export.export(conv, (x,)).module()(x), conv(x))
+
+
+def test_random_numbers_are_its_own_and_repeat():
+    draws = []
+    for device in ("npu", "npu", "cpu"):
+        torch.manual_seed(0)
+        draws.append(nn.functional.dropout(torch.rand(64, device=device)).cpu())
+    assert draws[0].equal(draws[1])
+    assert not draws[0].equal(draws[2])
+
+
+def test_autocast_and_scaling():
+    model, scaler = nn.Linear(2, 1).npu(), torch.amp.GradScaler("npu", init_scale=4.0)
+    with torch.autocast("npu"):
+        out = model(npu(1, 2))
+    scaler.scale(out.float().sum()).backward()
+    assert (out.dtype, model.bias.grad.item()) == (torch.float16, 4.0)
+    scaler.step(torch.optim.SGD(model.parameters(), 0.1))
+    assert model.bias.grad.item() == 1.0
+
+
+@pytest.mark.parametrize(("place", "device"), [(None, "npu:1"), ("cpu", "cpu"), ("npu:0", "npu:0")])
+def test_serialization(place, device):
+    x, file = npu(3).to("npu:1"), io.BytesIO()
+    torch.save(x, file)
+    assert_close(torch.load(io.BytesIO(file.getvalue()), map_location=place), x.to(device))
+
+
+def test_memory_streams_and_events():
+    before = torch.npu.memory_allocated()
+    stream, start, end = torch.npu.Stream(), *(torch.npu.Event(enable_timing=True) for _ in "ab")
+    with torch.npu.stream(stream):
+        assert torch.npu.current_stream() == stream
+        start.record()
+        x = torch.ones(1024).pin_memory()
+        moved = x.to("npu", non_blocking=True)
+        end.record()
+    assert x.is_pinned()
+    assert start.elapsed_time(end) >= 0
+    assert torch.npu.memory_allocated() - before == moved.nbytes
+
+
+def test_other_layouts_and_copy_on_write():
+    x = npu(3, 3)
+    assert_close(x.to_sparse().to_dense() + x.to_sparse_csr().to_dense(), 2 * x)
+    assert_close(
+        torch.quantize_per_tensor(x, 0.1, 0, torch.qint8).flip(0).dequantize(),
+        x.flip(0),
+        atol=0.06,
+        rtol=0,
+    )
+    copy, before = x._lazy_clone(), x.clone()
+    x += 1
+    copy += 2
+    assert_close((x, copy), (before + 1, before + 2))
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor", "npugraphs"])
+def test_compiled_mask_assignment_equals_eager(backend):
+    def assign(x, mask, value):
+        y = x.clone()
+        y[mask] = value
+        return y.sin() * x
+
+    torch.compiler.reset()
+    x, value = npu(4, 5, requires_grad=True), npu((), requires_grad=True)
+    outs = [f(x, x > 0, value) for f in (assign, torch.compile(assign, backend=backend))]
+    assert_close(*([out, *torch.autograd.grad(out.sum(), (x, value))] for out in outs))
+
+
+def collective(rank, store):
+    torch.npu.set_device(rank)
+    backend = dist.get_default_backend_for_device("npu")
+    dist.init_process_group(backend, f"file://{store}", rank=rank, world_size=2)
+    x = torch.full((2,), rank + 1.0, device="npu")
+    dist.all_reduce(x)
+    model = nn.parallel.DistributedDataParallel(nn.Linear(2, 1).npu(), device_ids=[rank])
+    model(x * rank).sum().backward()
+    assert (backend, x.tolist(), model.module.weight.grad.tolist()) == (
+        "hccl",
+        [3, 3],
+        [[1.5, 1.5]],
+    )
+    dist.destroy_process_group()
+
+
+def test_collectives(tmp_path):
+    torch.multiprocessing.spawn(collective, (tmp_path / "store",), nprocs=2)
+
+
+def test_a_limit_is_recognisable():
+    with pytest.raises(NotImplementedError, match="torchgraft simulator limit"):
+        torch.batch_norm_stats(npu(2, 2), 1e-5)
+
+
+@pytest.mark.parametrize("kind", ["values", "gradient", "dtype", "cpu"])
+def test_a_fault_spoils_its_op_until_it_is_withdrawn(kind):
+    x = npu(3, requires_grad=True)
+
+    def results():
+        out = x.exp()
+        return [out, *(torch.autograd.grad(out.sum(), x) if kind == "gradient" else ())]
+
+    sound = results()
+    with Fault("exp", kind) as fault, pytest.raises(AssertionError):
+        assert_close(results(), sound)
+    assert fault.fired
+    assert_close(results(), sound)
+
+
+def test_a_dtype_can_be_unsupported():
+    set_dtype_supported(torch.float64, False)
+    try:
+        with pytest.raises(RuntimeError, match=r"(?i)double|float64"):
+            npu(1).double() + 1
+    finally:
+        set_dtype_supported(torch.float64, True)
+
+
+def test_dtype_cast():
+    x = npu(3, dtype=torch.complex128, requires_grad=True)
+    assert "NpuDtypeCastBackward" in torch_npu.npu_dtype_cast(x, torch.complex64).grad_fn.name()
+    assert torch.autograd.gradgradcheck(
+        lambda x: torch_npu.npu_dtype_cast(x * x, torch.complex128), x
+    )
+
+
+def test_the_autograd_fallback():
+    x, mode = npu(2, 2, requires_grad=True), torch._C._get_autograd_fallback_mode()
+    try:
+        torch._C._set_autograd_fallback_mode("nothing")
+        with pytest.raises(RuntimeError, match="does not require grad"):
+            torch_npu.npu_pad(x, [1, 1, 1, 1]).sum().backward()
+        torch._C._set_autograd_fallback_mode("warn")
+        with pytest.warns(UserWarning, match="autograd kernel was not registered"):
+            torch_npu.npu_pad(x, [1, 1, 1, 1]).sum().backward()
+    finally:
+        torch._C._set_autograd_fallback_mode(mode)
+
+
+class TestVendorHelpers(TestCase):
+    def test_comparison(self):
+        on_cpu, on_npu = create_common_tensor(["float32", -1, (2, 3)], 1, 2)
+        self.assertRtolEqual(on_cpu.numpy(), on_npu.cpu().numpy())
+        self.assertEqual(on_cpu, on_npu + 0.01, prec=0.1)
+        with self.assertRaises(AssertionError):
+            self.assertRtolEqual(on_cpu, on_npu.cpu() + 1)
+
+    @SupportedDevices(["Ascend910B"])
+    def test_on_another_chip(self):
+        self.fail("the chip is an Ascend910A")
+
+
+def test_transfer_to_npu():  # last, as it cannot be undone
+    with warnings.catch_warnings():
+        from torch_npu.contrib import transfer_to_npu  # noqa: F401
+    assert torch.cuda.is_available()
+    assert (
+        torch.ones(1, device="cuda:1").device.type,
+        nn.Linear(1, 1).cuda().weight.device.type,
+    ) == ("npu", "npu")

@@ -1,0 +1,72 @@
+"""What the tests share."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-m", "torchgraft"]
+
+
+def write(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        content = text if isinstance(text, bytes) else dedent(text).lstrip("\n").encode()
+        (root / name).write_bytes(content)
+    return root
+
+
+def snapshot(root):
+    files = (path for path in sorted(root.rglob("*")) if path.is_file())
+    return {path.relative_to(root).as_posix(): path.read_bytes() for path in files}
+
+
+def torchgraft(*arguments, cwd, status=0, env=None):
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | {"VISUAL": "", "EDITOR": ""} | (env or {}),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def as_json(*arguments, **options):
+    return json.loads(torchgraft(*arguments, "--format", "json", **options).stdout)
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    done = subprocess.run(
+        ["git", *identity, *map(str, arguments)], cwd=folder, capture_output=True, check=False
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def need(condition, what):
+    if not condition:
+        (pytest.fail if os.environ.get("TORCHGRAFT_TESTS_NEED_ALL") else pytest.skip)(
+            f"needs {what}"
+        )
+
+
+def program(name):
+    need(shutil.which(name), name)
+    return shutil.which(name)
+
+
+def outcomes(report):
+    ids = [test["id"] for test in report["tests"]]
+    assert len(ids) == len(set(ids))
+    return {test["id"].rpartition("::")[2]: test["outcome"] for test in report["tests"]}

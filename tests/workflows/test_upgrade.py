@@ -1,0 +1,254 @@
+import itertools
+import os
+import shutil
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from support import as_json, git, snapshot, torchgraft, write
+from torchgraft.adapt.patches import adapt_patches
+from torchgraft.patching.apply import apply_patches
+from torchgraft.patching.diff import make_diffs
+from torchgraft.workflows.editing import refresh
+from torchgraft.workflows.upgrade.patches import upgrade_patches
+from torchgraft.workspace.places import find_places
+
+ARGUMENTS = ("upgrade", "--from", "old", "--to", "new", "--patches", "patches", "--out", "out")
+
+
+def module(name, value=1):
+    return "".join(
+        f"def test_{name}_{n}():\n    assert len('{name}{n}') > {value if n == 2 else 0}\n\n\n"
+        for n in range(5)
+    )
+
+
+def patch(path, old, new):
+    return make_diffs({path: (old.encode(), new.encode())})[path]
+
+
+@pytest.fixture
+def releases(tmp_path):
+    old = {name: module(name) for name in ("same", "renamed", "gone", "done", "clash")}
+    new = {
+        "same": old["same"],
+        "moved": old["renamed"],
+        "done": module("done", 2),
+        "clash": module("clash", 3),
+    }
+    for folder, files in (("old", old), ("new", new)):
+        write(tmp_path / folder, {f"test/test_{name}.py": text for name, text in files.items()})
+    patches = {
+        f"test/test_{name}.patch": patch(f"test/test_{name}.py", text, module(name, 2))
+        for name, text in old.items()
+    }
+    write(tmp_path / "patches", patches)
+    return tmp_path
+
+
+def statuses(report):
+    return {file["path"][10:-3]: file["status"] for file in report["files"]}
+
+
+def test_each_patch_gets_its_status_and_the_old_set_stays(releases):
+    before = snapshot(releases / "patches")
+    report = as_json(*ARGUMENTS, cwd=releases, status=1)
+    assert statuses(report) == {
+        "same": "carried",
+        "renamed": "carried",
+        "gone": "gone",
+        "done": "obsolete",
+        "clash": "conflict",
+    }
+    assert "test/test_moved.py" in [file["new_path"] for file in report["files"]]
+    assert snapshot(releases / "patches") == before
+    for name in ("same", "moved"):
+        git(releases / "new", "apply", "--check", releases / f"out/test/test_{name}.patch")
+    assert (
+        "| conflict | 1 |"
+        in torchgraft(*ARGUMENTS, "--format", "markdown", cwd=releases, status=1).stdout
+    )
+
+
+def test_a_conflict_is_resolved_once_for_all_releases(releases):
+    torchgraft(*ARGUMENTS, cwd=releases, status=1)
+    conflict = releases / "out/test/test_clash.py.conflict"
+    assert "<<<<<<< the patch removes 1 line and adds 1 line" in conflict.read_text()
+    conflict.write_text(conflict.read_text() + "# half done\n")
+    torchgraft("upgrade", "--continue", cwd=releases, status=1)
+    assert conflict.read_text().endswith("# half done\n")
+    conflict.write_text(module("clash", 4))
+    assert statuses(as_json("upgrade", "--continue", cwd=releases))["clash"] == "carried"
+    assert not conflict.exists()
+
+    shutil.copytree(releases / "new", releases / "newer")
+    write(releases, {"newer/test/test_clash.py": "import os\n" + module("clash", 3)})
+    torchgraft(
+        "upgrade",
+        "--from",
+        "old",
+        "--to",
+        "new",
+        "--to",
+        "newer",
+        "--patches",
+        "patches",
+        "--out",
+        "both",
+        cwd=releases,
+    )
+    assert (
+        "+    assert len('clash2') > 4"
+        in (releases / "both/newer/test/test_clash.patch").read_text()
+    )
+
+
+def test_other_work_in_the_new_set_is_not_overwritten(releases):
+    write(releases, {"out/test/test_same.patch": "mine"})
+    assert statuses(as_json(*ARGUMENTS, cwd=releases, status=1))["same"] == "conflict"
+    assert (releases / "out/test/test_same.patch").read_text() == "mine"
+
+
+def test_an_edit_follows_its_test_into_another_file(tmp_path):
+    mover = "def test_mover():\n    values = [1, 2, 3]\n    assert sum(values) == 6\n"
+    old = module("a") + mover
+    write(tmp_path, {"old/test/test_a.py": old, "old/test/test_b.py": f"import os\n{module('b')}"})
+    write(
+        tmp_path,
+        {
+            "new/test/test_a.py": module("a"),
+            "new/test/test_b.py": f"import os\n{module('b')}{mover}",
+        },
+    )
+    edited = "import math\n" + old.replace("sum(", "math.fsum(")
+    write(tmp_path, {"patches/a.patch": patch("test/test_a.py", old, edited)})
+    torchgraft(*ARGUMENTS, cwd=tmp_path)
+    git(tmp_path / "new", "apply", tmp_path / "out/a.patch")
+    text = (tmp_path / "new/test/test_b.py").read_text()
+    assert "import math" in text
+    assert "math.fsum(values)" in text
+
+
+def test_new_cuda_lines_under_a_hand_made_patch_are_listed(releases):
+    write(releases, {"new/test/test_same.py": module("same") + "def test_new(x):\n    x.cuda()\n"})
+    assert [
+        site["code"] for site in as_json(*ARGUMENTS, cwd=releases, status=1)["new_cuda_sites"]
+    ] == ["x.cuda()"]
+
+
+def test_expectations_and_adapters_follow_renames(sample):
+    tests = [
+        "test/test_scaling.py::TestScaling::test_gradient",
+        "test/test_rounding.py::TestRoundingNPU::test_halves_go_to_even_npu_float64",
+        "test/test_lost.py::TestLost::test_a",
+    ]
+    write(sample, {
+        "expectations/sample-1.toml": f"# ours\n[[expect]]\nreason = 'why'\ntests = {tests}\n",
+        "adapters/sample.toml": "[[adapt]]\nreleases = ['sample-1']\ntests = ['test/test_rounding.py']\n",
+        "disabled.json": '{"test_gradient (__main__.TestScaling)": ["", []]}',
+    })  # fmt: skip
+    torchgraft("adapt", cwd=sample)
+    report = as_json("upgrade", "--to", "sample-2", "--expectations", "disabled.json", cwd=sample)
+    text = (sample / "expectations/sample-2.toml").read_text()
+    assert text.startswith("# ours")
+    assert "TestScaling::test_weight_gradient" in text
+    assert (
+        "test/test_rounding_modes.py::TestRoundingNPU::test_halves_go_to_even_npu_float64" in text
+    )
+    assert report["unmatched_entries"] == [f"sample-1.toml: {tests[2]}"]
+    assert "test_weight_gradient (" in (sample / "patches/sample-2/disabled.json").read_text()
+    assert "test_rounding_modes.py" in (sample / "adapters/sample-2.toml").read_text()
+    torchgraft("adapt", "--check", "--release", "sample-2", cwd=sample)
+
+
+LINE = st.sampled_from(
+    ["    x.cuda()\n", "    y = 1\n", "    # note\n", "\n", "    torch.cuda.CUDAGraph()\n"]
+)
+
+
+@settings(max_examples=15)
+@given(st.lists(LINE, max_size=6), st.lists(LINE, min_size=1, max_size=3), st.booleans())
+def test_an_upgrade_to_the_same_release_gives_the_same_tree(tmp_path_factory, body, added, by_rule):
+    root = tmp_path_factory.mktemp("same")
+    source = "import torch\ndef test_a(x):\n    pass\n" + "".join(body)
+    write(root, {"up/test/test_a.py": source})
+    old, new = (
+        find_places("2.8", root / "up", root / name, root / f"{name}-tree")
+        for name in ("old", "new")
+    )
+    if by_rule:
+        adapt_patches(old)
+        apply_patches(old.upstream, old.patches, old.tree)
+        file = old.tree / "test/test_a.py"
+        file.write_text(file.read_text() + "".join(added))
+        refresh(old)
+    else:
+        write(old.patches, {"a.patch": patch("test/test_a.py", source, source + "".join(added))})
+    assert upgrade_patches(old, new).ok
+    for places in (old, new):
+        apply_patches(places.upstream, places.patches, places.tree)
+    assert snapshot(old.tree / "test") == snapshot(new.tree / "test")
+
+
+def killed_at(step, work):
+    """Runs `work` in a child that dies at its nth change to a folder. Returns whether it did."""
+    if child := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 9
+    counter = itertools.count()
+
+    def dying(real):
+        return lambda *args, **options: (
+            os._exit(9) if next(counter) == step else real(*args, **options)
+        )
+
+    os.replace, os.rename, os.unlink = map(dying, (os.replace, os.rename, os.unlink))
+    try:
+        work()
+    finally:
+        os._exit(0)
+
+
+@pytest.mark.parametrize("verb", ["apply", "refresh", "upgrade"])
+def test_a_kill_at_any_point_loses_nothing(tmp_path, verb):
+    source = "import torch\n\n\ndef test_a(x):\n    x.cuda()\n"
+    write(
+        tmp_path,
+        {"start/old/test/test_a.py": source, "start/new/test/test_a.py": f"# new\n{source}"},
+    )
+
+    def places(root):
+        return find_places("2.8", root / "old", root / "patches", root / "tree"), find_places(
+            "2.8", root / "new", root / "out", root / "new-tree"
+        )
+
+    def steps(root):
+        old, new = places(root)
+        return {
+            "apply": lambda: apply_patches(old.upstream, old.patches, old.tree),
+            "refresh": lambda: refresh(old, reason="mine"),
+            "upgrade": lambda: upgrade_patches(old, new),
+            "check": lambda: apply_patches(new.upstream, new.patches, new.tree),
+        }
+
+    start = tmp_path / "start"
+    adapt_patches(places(start)[0])
+    steps(start)["apply"]()
+    (start / "tree/test/test_a.py").write_text(
+        (start / "tree/test/test_a.py").read_text() + "# mine\n"
+    )
+    write(start, {"old/test/test_b.py": "b = 1\n"})
+    if verb == "upgrade":
+        steps(start)["refresh"]()
+    for step in itertools.count():
+        root = shutil.copytree(start, tmp_path / str(step))
+        was_killed = killed_at(step, steps(root)[verb])
+        for again in steps(root).values():
+            again()
+        assert (
+            (root / "new-tree/test/test_a.py").read_text().endswith("x.to(device_type)\n# mine\n")
+        )
+        assert (root / "out/.edits/test/test_a.py.edit").read_text().count("# reason: mine") == 1
+        if not was_killed:
+            break
+    assert step > 1
