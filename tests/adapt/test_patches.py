@@ -47,7 +47,7 @@ def test_a_patch_goes_when_upstream_no_longer_needs_it(folder):
 
 def test_a_hand_made_patch_stays_unless_a_merge_is_asked_for(folder):
     own = "--- a/test/test_a.py\n+++ b/test/test_a.py\n@@ -1,2 +1,3 @@\n import torch\n+import torch_npu\n \n"
-    write(folder, {"patches/mine.diff": own})
+    write(folder, {"patches/mine.diff": own.encode()})
     torchgraft("adapt", *FOLDERS, cwd=folder)
     assert snapshot(folder / "patches") == {"mine.diff": own.encode()}
     torchgraft("adapt", "--merge", *FOLDERS, cwd=folder)

@@ -57,7 +57,7 @@ MERGES = {
     "a renamed test": ([("zeros(3)", "zeros(3).npu()")], [("test_second", "test_zeros")], None),
     "a moved test": (
         [("zeros(3)", "zeros(3).npu()")],
-        [(SECOND, ""), ("slow = None\n", f"slow = None\nclass TestB:\n{SECOND}")],
+        [(SECOND, ""), ("OPS = [", f"class TestB:\n{SECOND}OPS = [")],
         None,
     ),
     "reformatted": (

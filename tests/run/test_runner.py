@@ -29,7 +29,8 @@ def run(tmp_path, python):
 
 
 def case(name, body="pass"):
-    return f"import unittest\nclass Test{name.title()}(unittest.TestCase):\n    def test_{name}(self):\n        {body}\n"
+    top = f"import unittest\nclass Test{name.title()}(unittest.TestCase):\n"
+    return f"{top}    def test_{name}(self):\n        {body}\n"
 
 
 def test_upstreams_habits(tmp_path, run):
@@ -40,7 +41,8 @@ def test_upstreams_habits(tmp_path, run):
         "test_gated.py": case("gated", "self.fail()") + MAIN + "if False:\n        unittest.main()",
         "test_setup.py": case("setup", "assert READY") + MAIN + "READY = True\n    unittest.main()",
         "test_environment.py": "import os\nos.environ['PYTORCH_TEST_WITH_SLOW'] = '1'\n"
-        "from torch.testing._internal.common_utils import TEST_WITH_SLOW\n" + case("environment", "assert TEST_WITH_SLOW"),
+        "from torch.testing._internal.common_utils import TEST_WITH_SLOW\n"
+        + case("environment", "assert TEST_WITH_SLOW"),
         **{
             f"{folder}/{name}": text
             for folder in "abc"
@@ -132,11 +134,14 @@ def test_shards_give_each_test_once_and_a_missing_one_is_noticed(tmp_path, run):
 
 def test_on_hardware_each_worker_has_a_device_of_its_own(tmp_path, python):
     """A backend of the test's making: the simulator, loaded as a vendor's package would be."""
-    script = "import json, os; print(json.dumps({k: v for k, v in os.environ.items() if 'TORCHGRAFT_SIM' in k or k == 'PYTHONPATH'}))"
+    script = "import json, os; print(json.dumps(dict(os.environ)))"
     env = json.loads(
         torchgraft("exec", "--python", python, "--", "-c", script, cwd=tmp_path).stdout
     )
-    body = "import os, time; open(os.environ['ASCEND_RT_VISIBLE_DEVICES'], 'w'); [time.sleep(0.1) for _ in range(600) if not (os.path.exists('4') and os.path.exists('7'))]"
+    body = (
+        "import os, time; open(os.environ['ASCEND_RT_VISIBLE_DEVICES'], 'w'); "
+        "[time.sleep(0.1) for _ in range(600) if not {'4', '7'} <= set(os.listdir())]"
+    )
     write(tmp_path, {f"test_{name}.py": case(name, body) for name in "ab"})
     env["ASCEND_RT_VISIBLE_DEVICES"] = "4,7"
     torchgraft("run", "--tree", ".", "--python", python, "--backend", "npu", cwd=tmp_path, env=env)

@@ -89,7 +89,10 @@ def test_a_killed_fetch_leaves_the_old_tree_whole(fetch, workspace, remote, tmp_
     fetch("release/2.8")
     before = snapshot(workspace / "upstream_tests")
     commit(remote, "moved")
-    stalling = f'#!/bin/sh\ncase " $* " in *" checkout "*) touch "{tmp_path}/stalled"; sleep 60;; esac\nexec {program("git")} "$@"\n'
+    stalling = (
+        f'#!/bin/sh\ncase " $* " in *" checkout "*) touch "{tmp_path}/stalled"; sleep 60;; esac\n'
+    )
+    stalling += f'exec {program("git")} "$@"\n'
     (write(tmp_path, {"bin/git": stalling}) / "bin/git").chmod(0o755)
     env = os.environ | {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
     process = subprocess.Popen(

@@ -197,11 +197,11 @@ class Freeing:
     def _loose_helpers(self) -> Iterator[Case]:
         """Functions that no test here reaches. Other files may, so each is judged like a test."""
         for unit in self.outline.units:
-            if unit not in self.users and unit in self.findings and unit not in self.aliases:
-                if isinstance(unit.node, Function | ast.Assign):
-                    reach = self.outline.reach([unit], unit.owner)
-                    gated = isinstance(unit.node, Function) and self.conditions.is_gated(unit.node)
-                    yield Case(Test(unit, unit.owner, reach), reach, False, gated)
+            is_loose = unit not in self.users and unit in self.findings
+            if is_loose and isinstance(unit.node, Function | ast.Assign):
+                reach = self.outline.reach([unit], unit.owner)
+                gated = isinstance(unit.node, Function) and self.conditions.is_gated(unit.node)
+                yield Case(Test(unit, unit.owner, reach), reach, False, gated)
 
     def stage(self) -> Stage:
         for unit in self.outline.units:

@@ -14,7 +14,6 @@ from torchgraft.source.file import (
     dotted,
     keyword,
     last_name,
-    statements,
     string,
 )
 from torchgraft.source.outline import Class, Outline, Test, Unit
@@ -122,9 +121,9 @@ class SharedGates:
         for unit in (*owner.lookup("setUp"), *owner.lookup("setUpClass")):
             if isinstance(unit.node, Function) and self._conditions.is_gated(unit.node):
                 gate = self._conditions.opening_gate(unit.node)
-                if not gate or not any(isinstance(s, ast.Return) for s in statements(gate.body)):
-                    if not gate or leaves(gate.body):
-                        yield self._asking(unit, unit.node)
+                # Returning from `setUp` skips nothing.
+                if not gate or (leaves(gate.body) and not isinstance(gate.body[-1], ast.Return)):
+                    yield self._asking(unit, unit.node)
 
     def over(self, test: Test) -> list[SharedGate]:
         """The nearest first."""

@@ -124,7 +124,7 @@ def compiled_edits(
         plain = (
             unit.runs_on_import
             or of_test
-            or _constructs_module(unit.node, unit.owner and unit.owner.node)
+            or _constructs_module(unit.node, unit.owner.node if unit.owner else None)
             or unit is test.function
         )
         is_model = decorated or not (plain or (not unit.owner and name in called))

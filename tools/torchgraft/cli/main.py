@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from itertools import pairwise
 from typing import Annotated
 
 import typer
@@ -67,9 +68,7 @@ def _explained(error: Exception) -> str:
 
 
 def _wants_json(arguments: list[str]) -> bool:
-    return "--format=json" in arguments or ("--format", "json") in zip(
-        arguments, arguments[1:], strict=False
-    )
+    return "--format=json" in arguments or ("--format", "json") in pairwise(arguments)
 
 
 def main() -> None:

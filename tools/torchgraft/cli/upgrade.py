@@ -21,8 +21,9 @@ def _arguments(
     from torchgraft.workflows.upgrade.ends import is_folder
 
     def absolute(name: str | Path | None) -> str | None:
-        is_path = isinstance(name, Path) or (name and is_folder(name))
-        return str(Path(name).absolute()) if name and is_path else name and str(name)
+        if isinstance(name, Path) or (name and is_folder(name)):
+            return str(Path(name).absolute())
+        return name
 
     names = [
         Path(name).absolute().name if is_folder(name) else name.replace("/", "-")

@@ -84,9 +84,9 @@ class _Placement:
                 if self._is_free(hunk, range(start, start + length)):
                     return start, range(start, start + length), f"fuzz {fuzz}" if fuzz else ""
             # Fuzz would put an insertion that is there already in a second time.
-            if not fuzz and hunk.side(without=REMOVED):
-                if next(_places(self.lines, hunk.reversed(), guess, 0), None) is not None:
-                    raise PatchError(f"hunk {number} is applied already, near line {guess + 1}")
+            applied = _places(self.lines, hunk.reversed(), guess, 0)
+            if not fuzz and hunk.side(without=REMOVED) and next(applied, None) is not None:
+                raise PatchError(f"hunk {number} is applied already, near line {guess + 1}")
         if (rows := self._past_comments(hunk)) and self._is_free(hunk, rows):
             return rows[0], rows, "fuzz for comments that it leaves out"
         raise PatchError(f"hunk {number} does not fit at line {guess + 1}")

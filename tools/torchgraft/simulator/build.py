@@ -73,7 +73,7 @@ def _compile(target: Target, folder: Path) -> None:
         list(pool.map(lambda command: _run(command, target), commands))
     libraries = [f"-L{target.torch_folder / 'lib'}", "-lc10", "-ltorch_cpu"]
     _run([*compiler, "-shared", *objects, *libraries, "-o", str(folder / LIBRARY_NAME)], target)
-    for leftover in (unit, *objects):
+    for leftover in (str(unit), *objects):
         Path(leftover).unlink()
 
 

@@ -109,7 +109,9 @@ def _defined(unit: Unit) -> set[str]:
         return {unit.node.name}
     names = set(unit.bound)
     for node in unit.nodes:
-        if (isinstance(node, ast.Attribute) and node.attr in _MUTATORS) or (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)):
+        if (isinstance(node, ast.Attribute) and node.attr in _MUTATORS) or (
+            isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
+        ):
             names.add(dotted(node.value))
         elif isinstance(node, Import) and (unit.conditions or node is not unit.node):
             names.update(map(bound_name, node.names))

@@ -76,7 +76,9 @@ def _download(release: Release, source: str, pinned: Lock | None) -> Lock:
             lock = replace(lock, build=build)
         else:
             url = local.resolve().as_uri() if local.is_dir() else source
-            ref, commit = git_source.check_out(url, release.name, pinned and pinned.commit, folder)
+            ref, commit = git_source.check_out(
+                url, release.name, pinned.commit if pinned else None, folder
+            )
             lock = replace(lock, ref=ref, commit=commit)
             if not (folder / "test").is_dir():
                 raise TorchgraftError(f"{lock.source}: {release.name} has no test/ folder.")

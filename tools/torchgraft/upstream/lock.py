@@ -32,9 +32,11 @@ def read_lock(path: Path) -> Lock | None:
     for key, shape in _HASHES.items():
         if (value := table.get(key, str)) and not re.fullmatch(shape, value):
             raise table.error(f"{key} is no hash. Restore the file, or delete it and fetch again.")
-    required = {key: table.require(key, str) for key in ("release", "kind", "source", "tree")}
-    optional = {key: table.get(key, str) for key in ("ref", "commit", "build")}
-    return Lock(**required, **optional)
+    release, kind, source, tree = (
+        table.require(k, str) for k in ("release", "kind", "source", "tree")
+    )
+    ref, commit, build = (table.get(key, str) for key in ("ref", "commit", "build"))
+    return Lock(release, kind, source, tree, ref, commit, build)
 
 
 def write_lock(path: Path, lock: Lock) -> None:

@@ -31,7 +31,7 @@ def cuda_method(call: ast.Call, site: Site) -> Iterator[Finding]:
     elif _may_be_none(index, site):
         yield Left("its device may be None, with which `.to()` would move nothing")
     elif isinstance(index, ast.Constant) and not isinstance(index.value, str):
-        spelt = f"f{site.quoted(f'{{{DEVICE_TYPE}}}:{index.value}')}"
+        spelt = f"f{site.quoted(f'{{{DEVICE_TYPE}}}:{index.value!r}')}"
         yield Edit([*splices, replace(file, index, DEVICE_TYPE if index.value is None else spelt)])
     else:
         yield Edit(splices)  # torch takes a bare index to be the accelerator's

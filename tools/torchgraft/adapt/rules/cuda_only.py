@@ -76,9 +76,10 @@ def cuda_only(node: ast.AST, site: Site) -> Iterator[Finding]:
             yield Left(f"the option {node.arg} is CUDA's alone")
     elif isinstance(parent, ast.Dict) and _is_turned_off(node, parent):
         yield Harmless()
-    elif isinstance(node, ast.JoinedStr) or string(node):
-        if found := _IN_TEXT.search(site.file.text(node)):
-            yield Left(f"a text spells out {found[0].lower()}")
+    elif (isinstance(node, ast.JoinedStr) or string(node)) and (
+        found := _IN_TEXT.search(site.file.text(node))
+    ):
+        yield Left(f"a text spells out {found[0].lower()}")
 
 
 EXAMPLES = [

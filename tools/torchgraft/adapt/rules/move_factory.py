@@ -46,7 +46,9 @@ def move_factory(call: ast.Call, site: Site) -> Iterator[Finding]:
     file = site.file
     if is_cpu_constructor(file, call.func):
         yield Edit(insert(file.end(call), f".to({DEVICE_TYPE})"), _role(call, site))
-    elif not (is_factory(file, call.func) or _sized_normal(call, site)) or follows_a_tensor(keyword(call, "device")):
+    elif not (is_factory(file, call.func) or _sized_normal(call, site)) or follows_a_tensor(
+        keyword(call, "device")
+    ):
         return
     elif keyword(call, "device") or keyword(call, None):
         yield Left("it chooses a tensor's device itself")

@@ -101,9 +101,11 @@ def _named(node: ast.Name | ast.Attribute, site: Site) -> str | None:
         return None
     if package := _CPU_PACKAGES.match(full):
         return f"it uses {package[0].rstrip('.')}, which the move does not follow"
-    if (is_imported or isinstance(node, ast.Attribute)) and _ABOUT_THE_CPU.fullmatch(name):
-        if name != "type" or file.call_of(node):
-            return f"it uses {name}, so the CPU may be its point"
+    is_torchs = (is_imported or isinstance(node, ast.Attribute)) and (
+        name != "type" or file.call_of(node)
+    )
+    if is_torchs and _ABOUT_THE_CPU.fullmatch(name):
+        return f"it uses {name}, so the CPU may be its point"
     if _COMPARES_TEXT.fullmatch(name):
         return "it compares a text that may name the device"
     if is_whole and full and _is_foreign(full) and not _KNOWN_HELPERS.fullmatch(name):

@@ -27,10 +27,11 @@ def typed_tensor(call: ast.Call, site: Site) -> Iterator[Finding]:
     if (made := _TYPE.fullmatch(file.qualified(function))) and not call.keywords:
         cpu = replace(file, function, f"{TORCH}.{made[1]}Tensor")
         yield Edit([cpu, insert(file.end(call), f".to({DEVICE_TYPE})")])
-    elif isinstance(function, ast.Attribute) and function.attr == "type" and len(call.args) == 1:
-        if cast := _TYPE.fullmatch(file.qualified(call.args[0])):
-            target = replace(file, call.args[0], f"{DEVICE_TYPE}, {TORCH}.{_DTYPES[cast[1]]}")
-            yield Edit([replace_attribute(file, function, "to"), target])
+        return
+    cast = _TYPE.fullmatch(file.qualified(call.args[0])) if len(call.args) == 1 else None
+    if cast and isinstance(function, ast.Attribute) and function.attr == "type":
+        target = replace(file, call.args[0], f"{DEVICE_TYPE}, {TORCH}.{_DTYPES[cast[1]]}")
+        yield Edit([replace_attribute(file, function, "to"), target])
 
 
 EXAMPLES = [

@@ -77,9 +77,11 @@ class Sides:
         """An edit that sets an imported name anew needs the last word on it."""
         old, mine, result = map(_last_bindings, (self.base, self.edited, merged))
         for name, binding in mine.items():
-            if isinstance(binding, ast.Assign) and isinstance(result.get(name), Import):
-                if not isinstance(old.get(name), ast.Assign):
-                    return f"the patch sets {name}, and an import of the new release undoes that"
+            is_override = isinstance(binding, ast.Assign) and not isinstance(
+                old.get(name), ast.Assign
+            )
+            if is_override and isinstance(result.get(name), Import):
+                return f"the patch sets {name}, and an import of the new release undoes that"
         return ""
 
     def _origin(self, owner: str, old: Lines, new: Lines) -> str | None:

@@ -20,7 +20,10 @@ def row_key(node: ast.AST) -> str:
     if not isinstance(node, ast.Call) or not node.args:
         return ""
     variant = keyword(node, "variant_test_name")
-    names = [string(node.args[0]) or dotted(node.args[0]), variant and string(variant.value)]
+    names = [
+        string(node.args[0]) or dotted(node.args[0]),
+        string(variant.value) if variant else None,
+    ]
     if last_name(node) in ("xfail", "skip") and len(node.args) > 1:
         names[1] = string(node.args[1])
     return ":".join(filter(None, names))
@@ -85,7 +88,8 @@ class Item:
         if self.kind == "row":
             return row_key(node) and f"row {row_key(node)}"
         if isinstance(node, ast.Assign | ast.AnnAssign) and not self.indent:
-            return f"set {self.file.text(node.targets[0] if isinstance(node, ast.Assign) else node.target)}"
+            target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+            return f"set {self.file.text(target)}"
         return ""
 
     def _blocks(self) -> Iterator[tuple[str, Sequence[ast.AST]]]:

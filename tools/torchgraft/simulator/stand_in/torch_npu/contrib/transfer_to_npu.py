@@ -81,9 +81,10 @@ def _redirect_device_module() -> None:
 def _redirect_tensors_and_modules() -> None:
     # Read before anything is replaced: torch caches this set and compares with it.
     for constructor in _device_constructors():
+        name = constructor.__name__
         for owner in (torch, torch.fft):
-            if getattr(owner, constructor.__name__, None) is constructor:
-                _redirect(owner, constructor.__name__)
+            if getattr(owner, name, None) is constructor:
+                _redirect(owner, name)
     _redirect(torch, *_MORE_FUNCTIONS.split())
     _redirect(torch.Tensor, *_TENSOR_METHODS.split())
     _redirect(torch.nn.Module, "to", "to_empty")

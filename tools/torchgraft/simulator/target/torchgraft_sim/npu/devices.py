@@ -50,7 +50,7 @@ def index_of(device: DeviceLike) -> int:
         if device.type != settings.DEVICE_TYPE:
             raise ValueError(f"Expected a {settings.DEVICE_TYPE} device, but got: {device}")
         device = device.index
-    return current_device() if device is None else device
+    return current_device() if device is None else int(device)
 
 
 def existing_index(device: DeviceLike) -> int:

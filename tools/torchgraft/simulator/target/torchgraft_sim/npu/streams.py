@@ -67,13 +67,18 @@ def _plain(stream: torch.Stream) -> torch.Stream:
     return torch.Stream(**_identity(stream.stream_id, stream.device_index))
 
 
+def _stream(stream_id: int, index: int) -> Stream:
+    found: Stream = Stream(**_identity(stream_id, index))
+    return found
+
+
 def current_stream(device: DeviceLike = None) -> Stream:
     index = existing_index(device)
-    return Stream(**_identity(torch.accelerator.current_stream(index).stream_id, index))
+    return _stream(torch.accelerator.current_stream(index).stream_id, index)
 
 
 def default_stream(device: DeviceLike = None) -> Stream:
-    return Stream(**_identity(0, existing_index(device)))
+    return _stream(0, existing_index(device))
 
 
 def set_stream(stream: torch.Stream | None) -> None:
