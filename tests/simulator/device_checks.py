@@ -6,6 +6,7 @@ import warnings
 import pytest
 import torch
 import torch.distributed as dist
+import torch.utils.checkpoint
 import torch_npu
 from torch import nn
 from torch.testing import assert_close
@@ -154,6 +155,17 @@ def test_compiled_mask_assignment_equals_eager(backend):
     x, value = npu(4, 5, requires_grad=True), npu((), requires_grad=True)
     outs = [f(x, x > 0, value) for f in (assign, torch.compile(assign, backend=backend))]
     assert_close(*([out, *torch.autograd.grad(out.sum(), (x, value))] for out in outs))
+
+
+def test_a_compiled_checkpoint_repeats_its_dropout():
+    def f(x):
+        return torch.utils.checkpoint.checkpoint(
+            lambda x: torch.dropout(x, 0.5, True).sin(), x, use_reentrant=False
+        )
+
+    x = npu(64, requires_grad=True)
+    out = torch.compile(f, backend="aot_eager")(x)
+    assert torch.autograd.grad(out.sum(), x)[0].ne(0).equal(out.ne(0))
 
 
 def collective(rank, store):

@@ -4,8 +4,8 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
 
+from torchgraft.adapt.closed_parts import closed_part
 from torchgraft.adapt.findings import Finder, Findings, Found
 from torchgraft.adapt.gates import SharedGates
 from torchgraft.adapt.judgement import Case, judge
@@ -13,38 +13,12 @@ from torchgraft.adapt.rule import Role, Rule, Site
 from torchgraft.adapt.stage import FileSettings, Stage, scripted_edits
 from torchgraft.source.cuda_conditions import Conditions, Guard
 from torchgraft.source.edits import insert
-from torchgraft.source.file import Function, dotted, last_name
+from torchgraft.source.file import Function, last_name
 from torchgraft.source.outline import Outline, Test, Unit
 
 # With these, a test can name CUDA on a machine that has none.
 _PRETENDING = re.compile(r"(?i)fake|mock")
 _EXPECTING = re.compile(r"assert(Raises|Warns)|raises$")
-# Upstream's bases that start their processes on CUDA, or else on the CPU, whatever the test says.
-_CUDA_BASES = re.compile(
-    r"torch\.testing\._internal\.(common_fsdp|distributed)\..*(Test|TestBase|TestMultiThread|Fixture)"
-    r"|torch\.testing\._internal\.common_distributed\.DynamoDistributed\w+"
-)
-
-
-# Parts of torch that have code for CUDA and the CPU, and for no other device.
-_CLOSED_PARTS = {
-    "the TorchScript fuser": r"assert\w*Fused|FUSION_GROUP|graph_for|_jit_pass_\w+|freeze|optimize_for_inference",
-    "the profiler": r"profiler?|_?profile_\w+|ProfilerActivity|supported_activities",
-    "DLPack": r"\w*dlpack\w*",
-    "DataParallel": r"DataParallel|data_parallel|parallel_apply|(broadcast|reduce_add)_coalesced",
-    "sharing memory between processes": r"multiprocessing_context|share_memory_|_share_\w+",
-    "registering kernels by device": r"register_autocast|_custom_op|custom_ops",
-    "FlexAttention": r"flex_attention|create_block_mask",
-    "associative_scan": r"associative_scan",
-    "a compiled extension": r"cpp_extension|load_inline|init_torchbind_implementations|aot[i_]\w*compile\w*|AOTI\w+",
-}
-_CLOSED_PART = re.compile("|".join(f"({pattern})" for pattern in _CLOSED_PARTS.values()))
-
-
-@cache
-def _closed_part(word: str) -> str:
-    match = _CLOSED_PART.fullmatch(word)
-    return list(_CLOSED_PARTS)[match.lastindex - 1] if match and match.lastindex else ""
 
 
 class Freeing:
@@ -52,11 +26,11 @@ class Freeing:
         self.outline, self.file, self.settings = outline, outline.file, settings
         self.conditions = Conditions(self.file, outline)
         self.gates = SharedGates(outline, self.conditions)
-        aliases = [
-            name for name, full in self.file.imports.items() if re.search("cuda.|triton", full)
+        special = [
+            name
+            for name, full in self.file.imports.items()
+            if re.search(r"torch\.cuda|triton", full)
         ]
-        special = [name for name in aliases if self.file.imports[name].startswith("torch.cuda")]
-        special += [name for name in aliases if "triton" in self.file.imports[name]]
         special += [*self.conditions.flags, *self.conditions.gates]
         self.finder = Finder(self.file, rules, settings.rules_off, special)
         self.cases = [self._case(test) for test in outline.tests]
@@ -147,13 +121,8 @@ class Freeing:
 
     def _own_reason(self, case: Case) -> str:
         test = case.test
-        for each in test.owner.lineage if test.owner else ():
-            for base in each.node.bases:
-                if _CUDA_BASES.fullmatch(self.file.qualified(base)):
-                    return f"its base class {dotted(base)} chooses between CUDA and the CPU itself"
-        words = sorted({word for unit in test.reach for word in (*unit.names, *unit.attributes)})
-        if (part := next(filter(None, map(_closed_part, words)), "")) and self.needed_cuda(case):
-            return f"it uses {part}, which torch has for CUDA and the CPU only"
+        if self.needed_cuda(case) and (reason := closed_part(self.file, test)):
+            return reason
         if not (case.own_gate or case.shared_gates):
             edits = [edit for unit in case.units for edit in self.findings[unit].edits]
             asks = any(edit.role == Role.GATE for edit in edits)

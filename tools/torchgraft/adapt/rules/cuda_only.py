@@ -7,13 +7,14 @@ from torchgraft.source.file import Function, dotted, last_name, string
 
 _VENDOR = r"cuda|cudnn|cublas|cusparse|cusolver|cufft|cutlass|cupti|nccl|nvtx|nvfuser|nvml|nvshmem"
 _FEATURES = r"triton|sm\d+orlater|is_sm\d|platform_supports_|is_big_gpu|is_[ah]100|magma|tunable"
+_FEATURES += "|philox|functionalize_rng"
 # What reads or tunes the code that Inductor generates for a GPU.
 _GENERATED = r"run_and_get_\w*code|run_and_get_kernels|run_fw_bw_and_get_code|max_autotune|generated_kernel_count"
 # Upstream's helpers that choose CUDA or NCCL for themselves.
 _CUDA_HELPERS = r"skip_if_no_gpu|init_multigpu_helper|gpus_for_rank|get_cycles_per_ms|get_gpu_\w+"
 _WORDS = f"{_VENDOR}|{_FEATURES}|{_GENERATED}|{_CUDA_HELPERS}"
 _CUDAS_ALONE = re.compile(f"(?i){_WORDS}")
-_IN_TEXT = re.compile(f"(?i){_VENDOR}|triton|max_autotune")
+_IN_TEXT = re.compile(f"(?i){_VENDOR}|triton|max_autotune|functionalize_rng")
 _IN_TEST_NAME = re.compile(
     r"(?i)cudnn|cublas|cusparse|cusolver|cuda_?graph|triton|nvtx|tf32|cutlass"
 )

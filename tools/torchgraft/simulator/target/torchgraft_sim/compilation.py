@@ -66,6 +66,42 @@ def _allow_flex_attention(module: Any) -> None:
     module._validate_device = validate_other_devices
 
 
+def _replay_random_ops(prims: Any) -> None:
+    """A compiled checkpoint recomputes dropout through two ops that list the devices they know."""
+    select = torch._C.DispatchKey.BackendSelect
+    save, replay = prims.run_and_save_rng_state, prims.run_with_rng_state
+    save_elsewhere, replay_elsewhere = save.py_kernels[select], replay.py_kernels[select]
+
+    def is_here(args: Any, options: dict[str, Any]) -> bool:
+        devices = [options.get("device"), *(each.device for each in args if torch.is_tensor(each))]
+        return any(str(device).startswith(DEVICE_TYPE) for device in devices)
+
+    def run_and_save(op: Any, *args: Any, **options: Any) -> Any:
+        if not is_here(args, options):
+            return save_elsewhere(op, *args, **options)
+        return npu.get_rng_state(), op(*args, **options)
+
+    def run_with(state: torch.Tensor, op: Any, *args: Any, **options: Any) -> Any:
+        if not is_here(args, options):
+            return replay_elsewhere(state, op, *args, **options)
+        present = npu.get_rng_state()
+        npu.set_rng_state(state)
+        try:
+            return op(*args, **options)
+        finally:
+            npu.set_rng_state(present)
+
+    for op, ours in ((save, run_and_save), (replay, run_with)):
+        # The kernels for fake and traced tensors call theirs through a closure.
+        cells = [
+            cell for kernel in op.python_key_table.values() for cell in kernel.__closure__ or ()
+        ]
+        for cell in cells:
+            if cell.cell_contents is op.py_kernels[select]:
+                cell.cell_contents = ours
+        op.py_kernels[select] = ours
+
+
 def npugraphs(graph: torch.fx.GraphModule, inputs: list[Any], **options: Any) -> Callable[..., Any]:
     """Traces forward and backward as the real backend does, and runs them without capture."""
     return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)  # type: ignore[no-any-return]
@@ -73,5 +109,6 @@ def npugraphs(graph: torch.fx.GraphModule, inputs: list[Any], **options: Any) ->
 
 def register() -> None:
     after_import("torch._dynamo.device_interface", _register_with_dynamo)
+    after_import("torch._prims.rng_prims", _replay_random_ops)
     after_import("torch._inductor.graph", _register_with_inductor)
     after_import("torch.nn.attention.flex_attention", _allow_flex_attention)

@@ -1,0 +1,81 @@
+"""Adapts a whole release, and looks for files that are broken by it. Needs pyflakes.
+
+python benchmarks/adapt_soundness.py UPSTREAM RELEASE [--move]
+"""
+
+import ast
+import gc
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from pyflakes.checker import Checker
+
+from torchgraft.adapt.patches import adapt_patches
+from torchgraft.patching.apply import apply_patches
+from torchgraft.source.file import statements
+from torchgraft.workspace.places import find_places
+
+FAULTS = ("UndefinedName", "UndefinedLocal", "UnusedImport")
+
+
+def facts(path: Path) -> tuple[Counter[str], list[str]]:
+    with warnings.catch_warnings(action="ignore"):
+        tree = ast.parse(path.read_bytes())
+        compile(tree, path, "exec")
+    messages = [each for each in Checker(tree).messages if type(each).__name__ in FAULTS]
+    names = [
+        node.name
+        for node in statements(tree.body)
+        if isinstance(node, ast.FunctionDef | ast.ClassDef)
+    ]
+    return Counter(each.message % each.message_args for each in messages), names
+
+
+def problems(old: Path, new: Path) -> list[str]:
+    gc.freeze()
+    (faults, names), (new_faults, new_names) = facts(old), facts(new)
+    return [*(new_faults - faults), *(["it defines other tests"] if names != new_names else [])]
+
+
+def main(upstream: Path, release: str, move: bool) -> int:
+    with tempfile.TemporaryDirectory() as name:
+        patches, tree = Path(name, "patches"), Path(name, "tree")
+        result = adapt_patches(find_places(release, upstream, patches), move=move)
+        found = [f"{file.path}: {file.reason}" for file in result.files if file.status == "failed"]
+        paths = [file.path for file in result.files if file.patch]
+        check = ["git", "--git-dir=/dev/null", "apply", "--check", "--whitespace=nowarn"]
+        for path in paths:
+            if subprocess.run(
+                [*check, patches / f"{path}.patch"], cwd=upstream, check=False
+            ).returncode:
+                found.append(f"{path}: git refuses its patch")
+        apply_patches(upstream, patches, tree)
+        with ProcessPoolExecutor() as pool:
+            answers = pool.map(
+                problems, *([root / path for path in paths] for root in (upstream, tree))
+            )
+            found += [
+                f"{path}: {text}"
+                for path, texts in zip(paths, answers, strict=True)
+                for text in texts
+            ]
+        again = adapt_patches(
+            find_places(release, tree, Path(name, "again")), paths, move=move, write=False
+        )
+        found += [f"{file.path}: a second pass changes it" for file in again.files if file.patch]
+    left = [reason for file in result.files for _, _, reason in file.output.left]
+    print(*found, sep="\n")
+    print(
+        f"{len(paths)} patches, {len(result.tests('freed'))} tests freed, {len(result.tests('moved'))} moved, "
+        f"{len(left)} sites left ({left.count('')} with no reason), {len(found)} problems"
+    )
+    return int(bool(found))
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]).absolute(), sys.argv[2], "--move" in sys.argv))

@@ -1,0 +1,40 @@
+"""What the benchmarks share. Each figure is a ratio of two times from one run."""
+
+import ast
+import os
+import subprocess
+import sys
+import time
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+TORCHGRAFT = [sys.executable, "-m", "torchgraft"]
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    megabytes: float  # of the largest single process
+
+
+def cost(command: Sequence[object], cwd: Path | None = None, **variables: object) -> Cost:
+    env = os.environ | {name: str(value) for name, value in variables.items()}
+    start = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), cwd=cwd, env=env, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode not in (0, 1):
+        sys.exit(f"{command} ended with status {process.returncode}")
+    return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024)
+
+
+def parse_time(upstream: Path) -> float:
+    """P: `ast.parse` over every file of `test/`, in one process."""
+    start = time.perf_counter()
+    for path in (upstream / "test").rglob("*.py"):
+        with suppress(SyntaxError), warnings.catch_warnings(action="ignore"):
+            ast.parse(path.read_bytes())
+    return time.perf_counter() - start

@@ -1,0 +1,46 @@
+"""Parts of torch that serve CUDA and the CPU only, although their names do not say so."""
+
+import re
+from functools import cache
+
+from torchgraft.source.file import SourceFile, dotted
+from torchgraft.source.outline import Test
+
+_PARTS = {
+    "the TorchScript fuser": r"assert\w*Fused|FUSION_GROUP|graph_for|_jit_pass_\w+|freeze|optimize_for_inference",
+    "the profiler": r"profiler?|_?profile_\w+|ProfilerActivity|supported_activities",
+    "DLPack": r"\w*dlpack\w*",
+    "DataParallel": r"DataParallel|data_parallel|parallel_apply|(?:broadcast|reduce_add)_coalesced",
+    "memory that processes share": r"\w*multiprocessing_contexts?|share_memory_|_share_\w+",
+    "kernels that are registered by device": r"register_autocast|_custom_op|custom_ops",
+    "FlexAttention": r"flex_attention|create_block_mask",
+    "associative_scan": r"associative_scan",
+    "the fused attention kernels": r"_transform_bias_rescale_qkv|_native_multi_head_attention",
+    "a compiled extension": r"cpp_extension|load_inline|init_torchbind_\w+|aot[i_]\w*compile_and\w*|AOTI\w+",
+}
+_PART = re.compile("|".join(f"({pattern})" for pattern in _PARTS.values()))
+# Upstream's bases that start their processes on CUDA, or else on the CPU, whatever the test says.
+_BASES = re.compile(
+    r"torch\.testing\._internal\.(common_fsdp|distributed)\..*(Test|TestBase|TestMultiThread|Fixture)"
+    r"|torch\.testing\._internal\.common_distributed\.DynamoDistributed\w+"
+)
+
+
+@cache
+def _part(word: str) -> str:
+    match = _PART.fullmatch(word)
+    return list(_PARTS)[match.lastindex - 1] if match and match.lastindex else ""
+
+
+def closed_part(file: SourceFile, test: Test) -> str:
+    """Why the test can run on no other accelerator, or nothing."""
+    for each in test.owner.lineage if test.owner else ():
+        for base in each.node.bases:
+            if _BASES.fullmatch(file.qualified(base)):
+                return f"its base class {dotted(base)} chooses between CUDA and the CPU itself"
+    words = sorted({word for unit in test.reach for word in (*unit.names, *unit.attributes)})
+    if part := next(filter(None, map(_part, words)), ""):
+        return f"it uses {part}, which torch has for CUDA and the CPU only"
+    if any(word.startswith("assertExpected") for word in words):
+        return "it compares with a text that was recorded on CUDA"
+    return ""
