@@ -27,6 +27,10 @@ def snapshot(root):
     return {path.relative_to(root).as_posix(): path.read_bytes() for path in files}
 
 
+def _telling(output):
+    return "\n".join(line for line in output.splitlines() if '"outcome": "passed"' not in line)
+
+
 def torchgraft(*arguments, cwd, status=0, env=None):
     done = subprocess.run(
         [*COMMAND, *map(str, arguments)],
@@ -36,7 +40,7 @@ def torchgraft(*arguments, cwd, status=0, env=None):
         text=True,
         check=False,
     )
-    assert done.returncode == status, done.stdout + done.stderr
+    assert done.returncode == status, _telling(done.stdout) + done.stderr
     assert "Traceback" not in done.stderr
     return done
 

@@ -16,10 +16,11 @@ from ray.cluster_utils import Cluster
 marks = Path(os.environ["MARKS"])
 subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
 with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as scratch:
+    os.environ["RAY_TMPDIR"] = scratch
     node = {"num_cpus": 0, "resources": {"NPU": 1}, "object_store_memory": 100 << 20}
     cluster = Cluster(
         initialize_head=True,
-        head_node_args={**node, "temp_dir": scratch, "include_dashboard": False},
+        head_node_args={**node, "include_dashboard": False},
     )
     doomed = cluster.add_node(**node)
     try:

@@ -219,7 +219,8 @@ def test_a_dtype_can_be_unsupported():
 
 def test_dtype_cast():
     x = npu(3, dtype=torch.complex128, requires_grad=True)
-    assert "NpuDtypeCastBackward" in torch_npu.npu_dtype_cast(x, torch.complex64).grad_fn.name()
+    cast = torch_npu.npu_dtype_cast(x, torch.complex64)
+    assert "NpuDtypeCastBackward" in cast.grad_fn.name()
     assert torch.autograd.gradgradcheck(
         lambda x: torch_npu.npu_dtype_cast(x * x, torch.complex128), x
     )

@@ -85,6 +85,12 @@ class FaultyKernel final : public c10::OperatorKernel {
   std::shared_ptr<std::atomic<int64_t>> fired_;
 };
 
+// A call for one key finds only a kernel that was registered under that very key.
+std::optional<Key> first_with_kernel(const c10::OperatorHandle& op, std::initializer_list<Key> keys) {
+  auto found = std::find_if(keys.begin(), keys.end(), [&](Key key) { return op.hasKernelForDispatchKey(key); });
+  return found == keys.end() ? std::nullopt : std::optional<Key>(*found);
+}
+
 struct Injection {
   std::shared_ptr<std::atomic<int64_t>> fired = std::make_shared<std::atomic<int64_t>>(0);
   std::vector<c10::RegistrationHandleRAII> kernels;
@@ -124,10 +130,14 @@ SIM_EXPORT void* sim_inject(const char* op_name, const char* overload, int kind)
     bool implicit = !own && op->hasKernelForDispatchKey(Key::CompositeImplicitAutograd);
     bool at_autograd = implicit || fault == Fault::Gradient;
     if (at_autograd) own.reset();
+    auto sound = at_autograd
+        ? first_with_kernel(*op, {Key::AutogradCPU, Key::Autograd, Key::CompositeImplicitAutograd})
+        : first_with_kernel(*op, {Key::CPU, Key::CompositeExplicitAutogradNonFunctional,
+                                  Key::CompositeExplicitAutograd});
+    if (!sound) continue;
     injection->kernels.push_back(register_kernel(
         name, at_autograd ? Key::AutogradPrivateUse1 : Key::PrivateUse1,
-        std::make_unique<FaultyKernel>(fault, at_autograd ? Key::AutogradCPU : Key::CPU,
-                                       std::move(own), injection->fired)));
+        std::make_unique<FaultyKernel>(fault, *sound, std::move(own), injection->fired)));
   }
   return injection->kernels.empty() ? nullptr : injection.release();
 }

@@ -158,7 +158,8 @@ def run_file(channel: Channel, settings: Message, job: Message) -> None:
     session = Session(channel, settings, job)
     session.clear_log()
     faulthandler.enable(session.log)
-    faulthandler.register(signal.SIGUSR2, session.log)
+    # Chained, so the worker ends there: the signal may well wake a test that hangs.
+    faulthandler.register(signal.SIGUSR2, session.log, chain=True)
     try:
         if job["needs_import"]:
             importlib.import_module(settings["vendor_import"])
