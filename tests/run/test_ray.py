@@ -9,11 +9,12 @@ from support import COMMAND, need, outcomes, program, write
 SUITE = """
     import os, pathlib, time, psutil, pytest, torch
 
+    raylet = next(p for p in psutil.Process().parents() if p.name() == "raylet")
+    node = next(word for word in raylet.cmdline() if word.startswith("--node_id="))[10:]
+
     @pytest.mark.parametrize("n", range(8))
     def test_NAME(n):
         assert "shipped" in __file__ and torch.ones(1).npu() == 1
-        raylet = next(p for p in psutil.Process().parents() if p.name() == "raylet")
-        node = next(word for word in raylet.cmdline() if word.startswith("--node_id="))[10:]
         marks = pathlib.Path(os.environ["MARKS"])
         (marks / f"{node}-NAME{n}").touch()
         # The last tests wait for the kill, so that it always comes midway.

@@ -19,6 +19,7 @@ from torchgraft.cli import (
     init,
     refresh,
     report,
+    review,
     run,
     status,
     sync,
@@ -35,7 +36,7 @@ app = typer.Typer(
 )
 _VERBS = (
     *(init.init, sync.sync, fetch.fetch, adapt.adapt, apply.apply, run.run, report.report),
-    *(edit.edit, refresh.refresh, status.status, upgrade.upgrade),
+    *(edit.edit, refresh.refresh, status.status, upgrade.upgrade, review.review),
 )
 for verb in _VERBS:
     app.command()(verb)

@@ -2,11 +2,12 @@
 
 import contextlib
 import hashlib
+import io
 import json
 import os
 import shutil
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
@@ -16,21 +17,43 @@ from torchgraft.workspace.tables import read_json
 
 TREE_VERSION = 1
 _STATE = ".torchgraft"
+_LINK = b"link to "
 
 
 def digest(content: bytes) -> str:
     return hashlib.sha1(content, usedforsecurity=False).hexdigest()
 
 
-def _read(path: str) -> bytes | None:
-    """A link counts by where it points."""
+def _load(path: str) -> tuple[bytes | None, int]:
+    """Content and mode. A link counts by where it points. This runs for every file, so it is terse."""
     try:
-        if os.path.islink(path):  # noqa: PTH114 (plain strings: this runs for every file)
-            return b"link to " + os.fsencode(os.readlink(path))  # noqa: PTH115
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-            return file.read()
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
     except (FileNotFoundError, NotADirectoryError):
-        return None
+        return None, 0
+    except OSError:
+        if not Path(path).is_symlink():
+            raise
+        return _LINK + bytes(Path(path).readlink()), stat.S_IFLNK
+    with io.FileIO(descriptor) as file:
+        return file.readall(), os.fstat(descriptor).st_mode
+
+
+def _read(path: str) -> bytes | None:
+    return _load(path)[0]
+
+
+def _create(path: str, content: bytes, mode: int) -> None:
+    if stat.S_ISLNK(mode):
+        Path(path).symlink_to(os.fsdecode(content.removeprefix(_LINK)))
+        return
+    descriptor = os.open(
+        path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if mode & stat.S_IXUSR else 0o666
+    )
+    try:
+        while content:
+            content = content[os.write(descriptor, content) :]
+    finally:
+        os.close(descriptor)
 
 
 class AdaptedTree:
@@ -76,19 +99,11 @@ class AdaptedTree:
             if copy.name not in used:
                 copy.unlink()
 
-    def _put(self, path: str, content: bytes, origin: str, executable: bool | None) -> None:
-        draft, target = f"{self._state}/draft", f"{self.root}/{path}"
-        mode = os.lstat(origin).st_mode if os.path.lexists(origin) else 0o644
-        if stat.S_ISLNK(mode):
-            Path(draft).symlink_to(Path(origin).readlink())
-        else:
-            runs = mode & stat.S_IXUSR if executable is None else executable
-            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-            with open(os.open(draft, flags, 0o777 if runs else 0o666), "wb") as file:  # noqa: PTH123
-                file.write(content)
-        os.replace(draft, target)  # noqa: PTH105
+    def _put(self, path: str, content: bytes, mode: int) -> None:
+        _create(f"{self._state}/draft", content, mode)
+        (self._state / "draft").replace(self.root / path)
 
-    def _prepare(self, upstream: Path, paths: list[str]) -> None:
+    def _prepare(self, upstream: Path) -> None:
         root, source = self.root.resolve(), upstream.resolve()
         if (
             root == source
@@ -98,12 +113,41 @@ class AdaptedTree:
             raise TorchgraftError(
                 f"{self.root}: the adapted tree cannot share files with {upstream}."
             )
-        for folder in sorted({path.rpartition("/")[0] for path in paths}):
-            if not (root / folder).resolve().is_relative_to(root):
-                raise TorchgraftError(f"{self.root / folder}: this link leaves the adapted tree.")
-            (root / folder).mkdir(parents=True, exist_ok=True)
         (self._state / "patched").mkdir(parents=True, exist_ok=True)
         (self._state / "draft").unlink(missing_ok=True)
+        shutil.rmtree(self._state / "first", ignore_errors=True)
+
+    def _make_folders(self, under: Path, paths: list[str]) -> None:
+        root = self.root.resolve()
+        for folder in sorted({path.rpartition("/")[0] for path in paths}):
+            if not (under / folder).resolve().is_relative_to(root):
+                raise TorchgraftError(f"{under / folder}: this link leaves the adapted tree.")
+            (under / folder).mkdir(parents=True, exist_ok=True)
+
+    def _write_first(self, files: Iterable[tuple[str, bytes, int]], paths: list[str]) -> None:
+        """With no `test/` to keep anything of, it is written aside and renamed into place once."""
+        draft, written = self._state / "first", {}
+        self._make_folders(draft, paths)
+        for path, content, mode in files:
+            _create(f"{draft}/{path}", content, mode)
+            written[path] = digest(content)
+        (draft / "test").rename(self.root / "test")
+        draft.rmdir()
+        self.written |= written
+
+    def _update(self, files: Iterable[tuple[str, bytes, int]], paths: list[str]) -> Iterator[str]:
+        """Yields the edited files, which it leaves."""
+        self._make_folders(self.root, paths)
+        for path, content, mode in files:
+            present = self.read(path)
+            if present not in (content, None) and self.is_edited(path):
+                yield path
+                continue
+            if present != content:
+                self._put(path, content, mode)
+                # Python would trust its bytecode if the file kept its size and its second.
+                shutil.rmtree((self.root / path).with_name("__pycache__"), ignore_errors=True)
+            self.written[path] = digest(content)
 
     def _drop(self, paths: set[str]) -> Iterator[str]:
         for path in sorted(paths):
@@ -122,30 +166,29 @@ class AdaptedTree:
         """Makes it upstream's `test/` with `patched` on top. Returns the edited files it kept."""
         paths = [*tree_files(upstream, "test"), *patched]
         paths = [path for path in dict.fromkeys(paths) if patched.get(path, b"") is not None]
-        self._prepare(upstream, paths)
-        kept = []
+
+        def files(names: list[str]) -> Iterator[tuple[str, bytes, int]]:
+            for path in names:
+                content, mode = _load(f"{upstream}/{path}")
+                if path in executable:
+                    mode = stat.S_IXUSR * executable[path]
+                yield path, patched.get(path, content) or b"", mode
+
+        self._prepare(upstream)
+        first = (
+            []
+            if os.path.lexists(self.root / "test")
+            else [p for p in paths if p.startswith("test/")]
+        )
+        rest = [path for path in paths if not (first and path.startswith("test/"))]
         try:
-            for path in paths:
-                origin = f"{upstream}/{path}"
-                wanted = patched.get(path) if path in patched else _read(origin)
-                assert wanted is not None
-                present = self.read(path)
-                if present != wanted and present is not None and self.is_edited(path):
-                    kept.append(path)
-                    continue
-                if present != wanted:
-                    self._put(path, wanted, origin, executable.get(path))
-                    if present is not None:
-                        self._forget_bytecode(path)
-                self.written[path] = digest(wanted)
-                copy = self._state / "patched" / self.written[path] if path in patched else None
-                if copy and not copy.exists():
-                    self._put(f"{_STATE}/patched/{copy.name}", wanted, "", False)
-            kept += self._drop(self.written.keys() - set(paths))
+            if first:
+                self._write_first(files(first), first)
+            kept = [*self._update(files(rest), rest), *self._drop(self.written.keys() - set(paths))]
+            for path, content in patched.items():
+                copy = f"{_STATE}/patched/{self.written.get(path)}"
+                if content is not None and path not in kept and not (self.root / copy).exists():
+                    self._put(copy, content, 0)
         finally:
             self.save()
         return kept
-
-    def _forget_bytecode(self, path: str) -> None:
-        # Python would trust it if the file changed within a second and kept its size.
-        shutil.rmtree((self.root / path).with_name("__pycache__"), ignore_errors=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from torchgraft.patching.model import ADDED, CONTEXT, REMOVED, Hunk, PatchError, split_lines
+from torchgraft.patching.model import ADDED, CONTEXT, REMOVED, Hunk, PatchError
 
 _MOST_FUZZ = 2
 
@@ -13,6 +13,9 @@ _MOST_FUZZ = 2
 class Patched:
     content: bytes
     warnings: list[str]
+    added: dict[int, int]  # from a line of the result to its line in the patch
+    shown: dict[int, int]  # the same for each old line that a hunk shows
+    removed: set[int]  # those of the old lines that it removes
 
 
 def _bare(line: bytes) -> bytes:
@@ -54,12 +57,19 @@ def _places(lines: list[bytes], hunk: Hunk, guess: int, fuzz: int) -> Iterator[i
 
 class _Placement:
     def __init__(self, content: bytes) -> None:
-        self.original = split_lines(content)
-        self.lines = [_bare(line) for line in self.original]
+        # Without line feeds, and with one empty part after the last of them.
+        self.parts = content.split(b"\n")
+        lines = self.parts if self.parts[-1] else self.parts[:-1]
+        self.lines = [line.rstrip(b"\r") for line in lines] if b"\r" in content else lines
         self.removed: set[int] = set()
-        self.inserted: dict[int, list[bytes]] = {}
+        self.inserted: dict[int, list[tuple[bytes, int]]] = {}
+        self.shown: dict[int, int] = {}
         self.warnings: list[str] = []
         self.offset = 0
+
+    def _text(self, start: int, end: int) -> bytes:
+        ends = start < end < len(self.parts)
+        return b"\n".join(self.parts[start:end]) + b"\n" * ends
 
     def _is_free(self, hunk: Hunk, rows: Sequence[int]) -> bool:
         old = (line for line in hunk.lines if line.mark != ADDED)
@@ -93,7 +103,7 @@ class _Placement:
 
     def _line_end(self, hunk: Hunk, start: int) -> bytes | None:
         """The file's line end, if the hunk has another."""
-        pair = [*hunk.side(without=ADDED)[:1], *self.original[max(start, 0) :][:1]]
+        pair = [*hunk.side(without=ADDED)[:1], self._text(max(start, 0), max(start, 0) + 1)]
         ends = [line[len(_bare(line)) :] for line in pair]
         return ends[1] if len(ends) == 2 and all(ends) and ends[0] != ends[1] else None
 
@@ -114,22 +124,29 @@ class _Placement:
                     if line_end and line.text.endswith(b"\n")
                     else line.text
                 )
-                self.inserted.setdefault(position, []).append(text)
+                self.inserted.setdefault(position, []).append((text, line.number))
                 continue
             position = next(remaining) + 1
+            self.shown[position] = line.number
             if line.mark == REMOVED:
                 self.removed.add(position - 1)
 
     def result(self) -> Patched:
-        out: list[bytes] = []
-        done = 0
+        pieces: list[bytes] = []
+        added, done, length = {}, 0, 0
         for index in sorted(self.inserted.keys() | self.removed):
-            out += [*self.original[done:index], *self.inserted.get(index, ())]
+            pieces.append(self._text(done, index))
+            length += index - done
+            for text, number in self.inserted.get(index, ()):
+                pieces.append(text)
+                length += 1
+                added[length] = number
             done = index + (index in self.removed)
-        out += self.original[done:]
+        *first, last = [*filter(None, [*pieces, self._text(done, len(self.parts))])] or [b""]
         # A line that was the last may no longer be.
-        ended = [line if line.endswith(b"\n") else line + b"\n" for line in out[:-1]]
-        return Patched(b"".join(ended + out[-1:]), list(dict.fromkeys(self.warnings)))
+        content = b"".join(p if p.endswith(b"\n") else p + b"\n" for p in first) + last
+        removed = {index + 1 for index in self.removed}
+        return Patched(content, list(dict.fromkeys(self.warnings)), added, self.shown, removed)
 
 
 def apply_hunks(content: bytes, hunks: Sequence[Hunk]) -> Patched:

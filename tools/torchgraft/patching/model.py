@@ -19,6 +19,7 @@ def split_lines(data: bytes) -> list[bytes]:
 class Line:
     mark: bytes
     text: bytes  # with its line end, if it has one
+    number: int  # in the patch file
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Hunk:
     old_start: int  # the index of its first line in the old file, from 0
     new_start: int
     lines: list[Line]
+    heading: bytes = b""  # what follows its `@@`: mostly the definition that it is in
 
     def side(self, without: bytes) -> list[bytes]:
         return [line.text for line in self.lines if line.mark != without]

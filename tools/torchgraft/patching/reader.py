@@ -76,12 +76,12 @@ class _Reader:
             if mark == b"\\":
                 if lines:
                     last = lines[-1]
-                    lines[-1] = Line(last.mark, last.text.removesuffix(b"\n"))
+                    lines[-1] = Line(last.mark, last.text.removesuffix(b"\n"), last.number)
                 continue
             if mark not in _MARKS:
                 stripped += old < old_count and new < new_count
                 mark, raw = CONTEXT, b" " + raw
-            lines.append(Line(mark, raw[1:] + b"\n"))
+            lines.append(Line(mark, raw[1:] + b"\n", self.at))
             old, new = old + (mark != ADDED), new + (mark != REMOVED)
         # Blank lines after the hunk are no part of it.
         while (
@@ -125,7 +125,8 @@ class _Reader:
                 f"hunk {number} counts {old_count} and {new_count} lines, but has {old} and {new}"
             )
         # With no old lines, the header names the line before the hunk.
-        return Hunk(max(0, old_start - bool(old)), max(0, new_start - bool(new)), lines)
+        starts = max(0, old_start - bool(old)), max(0, new_start - bool(new))
+        return Hunk(*starts, lines, self.lines[start][header.end() :].strip())
 
     def extended_header(self, diff: FileDiff) -> None:
         while self.at < len(self.lines):

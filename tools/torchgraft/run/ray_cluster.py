@@ -4,9 +4,10 @@ import hashlib
 import io
 import logging
 import os
+import sys
 import tarfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -134,4 +135,5 @@ def ray_slots(spec: SlotSpec, jobs: int | None, preloader: Preloader) -> Iterato
     archive, digest = _pack(spec.tree)
     spec = with_threads(replace(spec, preload=preloader(jobs)), 1)
     actors = ray.remote(**options)(NodeSlot)
-    yield [partial(RaySlot, ray, actors, spec, ray.put(archive), digest)] * jobs
+    with redirect_stdout(sys.stderr):  # Ray prints the loss of a node, and stdout is for results
+        yield [partial(RaySlot, ray, actors, spec, ray.put(archive), digest)] * jobs

@@ -22,8 +22,9 @@ from torchgraft.upstream.target import Target, mismatch_warnings
 from torchgraft.upstream.torch_files import supply_torch_files
 from torchgraft.upstream.trees import cached_tree, copy_tree, store_tree, tree_hash
 from torchgraft.workspace.atomic import recover_folder, replacing_folder
-from torchgraft.workspace.cache import cache_folder, locked
-from torchgraft.workspace.layout import Release
+from torchgraft.workspace.cache import cache_folder, cache_key, locked
+from torchgraft.workspace.config import Config
+from torchgraft.workspace.layout import Release, Workspace
 from torchgraft.workspace.releases import version_of
 
 
@@ -157,3 +158,16 @@ def fetch_release(
             f"{target.torch_commit}. To match it: torchgraft fetch {target.torch_commit}"
         )
     return Fetched(lock, release.upstream, changed, target, warnings)
+
+
+def fetch_tree(release: str, source: str) -> Path:
+    """A release's tests alone, kept in the cache, for work outside any workspace."""
+    root = cache_folder("releases") / cache_key(
+        str(Path(source).resolve()) if Path(source).is_dir() else source
+    )
+    chosen = Workspace(root, Config()).release(release)
+    with locked(chosen.upstream):
+        _fetch_tests(
+            chosen, str(Path(source).absolute()) if Path(source).is_dir() else source, update=False
+        )
+    return chosen.upstream

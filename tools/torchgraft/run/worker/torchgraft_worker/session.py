@@ -45,6 +45,7 @@ class Session:
         self.log = os.dup(2)  # a file, which the controller reads after a crash
         self.reports: list[Any] = []
         self.used_device: bool | None = False
+        self.uncollected: dict[str, Message] = {}
         self.skip_reason = ""
         self.answered = False
 
@@ -84,7 +85,15 @@ class Session:
     def pytest_collectreport(self, report: Any) -> None:
         if report.failed and not self.answered:
             details = without_framework(str(report.longrepr))
-            self.end_file("error", details.strip().splitlines()[-1].removeprefix("E   "), details)
+            message = details.strip().splitlines()[-1].removeprefix("E   ")
+            if name := report.nodeid.partition("::")[2]:  # one class, which costs no other its run
+                self.uncollected[name] = {
+                    "outcome": "error",
+                    "message": message,
+                    "details": details,
+                }
+            else:
+                self.end_file("error", message, details)
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         self.reports.append(report)
@@ -133,13 +142,15 @@ class Session:
             return True
         self.answered = True
         items = {item.nodeid.partition("::")[2]: item for item in session.items}
-        self.channel.send("collected", names=list(items))
+        self.channel.send("collected", names=[*items, *self.uncollected])
         for name, following in self.requested():
             self.clear_log()
             self.channel.send("started", name=name)
             start = time.perf_counter()
             if self.skip_reason:
                 result: Message = {"outcome": "skipped", "message": self.skip_reason}
+            elif name in self.uncollected:
+                result = self.uncollected[name]
             elif name not in items:
                 result = {"outcome": "error", "message": "its file gave other tests this time"}
             else:

@@ -1,0 +1,120 @@
+"""A review for a terminal, for GitHub's annotations, and as SARIF."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import quote
+
+from torchgraft.report.findings import SEVERITIES, Finding, Review
+
+_LEVELS = {"critical": "error", "high": "error", "medium": "warning", "low": "note"}
+WORDS = {
+    "en": {
+        **{severity: severity for severity in SEVERITIES},
+        "when": "When",
+        "instead": "Suggestion",
+        "none": "No findings in {files} files.",
+        "some": "{counts} in {files} files.",
+        "alone": "{count} patches were reviewed alone, without their upstream files, so some checks did not run.",
+        "confirmed": "The test fails on the simulator.",
+        "unconfirmed": "The test passes on the simulator.",
+        "more": "Not shown on a line:",
+    },
+    "zh": {
+        **dict(zip(SEVERITIES, ("严重", "高", "中", "低"), strict=True)),
+        "when": "触发条件",
+        "instead": "建议",
+        "none": "{files} 个文件中未发现问题。",
+        "some": "{files} 个文件中发现：{counts}。",
+        "alone": "{count} 个补丁缺少上游文件，仅检视了补丁本身，部分检查未运行。",
+        "confirmed": "该测试在模拟器上失败。",
+        "unconfirmed": "该测试在模拟器上通过。",
+        "more": "未能标注到具体行的问题：",
+    },
+}
+
+
+def summary_lines(review: Review, lang: str) -> Iterator[str]:
+    words, found = WORDS[lang], Counter(finding.severity for finding in review.findings)
+    counts = ", ".join(
+        f"{found[severity]} {words[severity]}" for severity in SEVERITIES if found[severity]
+    )
+    if review.alone:
+        yield words["alone"].format(count=len(review.alone))
+    yield words["some" if counts else "none"].format(counts=counts, files=review.files)
+
+
+def review_lines(review: Review, lang: str) -> Iterator[str]:
+    words = WORDS[lang]
+    for each in review.findings:
+        where = f" ({each.test})" if each.test else ""
+        yield f"{each.file}:{each.file_line}: {words[each.severity]} [{each.check}]{where} {each.message}"
+        yield from [f"    | {each.code}"] * bool(each.code)
+        yield f"    {words['when']}: {each.trigger}"
+        if each.suggestion is not None:
+            yield f"    {words['instead']}: {each.suggestion.removeprefix('+').strip()}"
+        if each.confirmed is not None:
+            yield f"    {words['confirmed' if each.confirmed else 'unconfirmed']}"
+    yield from review.notes
+    yield from summary_lines(review, lang)
+
+
+def _escaped(text: str, more: str = "") -> str:
+    return "".join(f"%{ord(letter):02X}" if letter in f"%\r\n{more}" else letter for letter in text)
+
+
+def annotation_lines(review: Review, lang: str) -> Iterator[str]:
+    for each in review.findings:
+        level = _LEVELS[each.severity].replace("note", "notice")
+        place = f"file={_escaped(each.file, ':,')},line={each.file_line},title={each.check}"
+        text = f"{each.message}\n{WORDS[lang]['when']}: {each.trigger}"
+        yield f"::{level} {place}::{_escaped(text)}"
+    yield from summary_lines(review, lang)
+
+
+def _sarif_result(finding: Finding) -> dict[str, Any]:
+    artifact = {"uri": quote(finding.file, errors="replace")}
+    result = {
+        "ruleId": finding.check,
+        "level": _LEVELS[finding.severity],
+        "message": {"text": f"{finding.message}\n{finding.trigger}"},
+        "locations": [
+            {
+                "physicalLocation": {
+                    "artifactLocation": artifact,
+                    "region": {"startLine": finding.file_line},
+                }
+            }
+        ],
+        "partialFingerprints": {"torchgraft/v1": finding.fingerprint},
+        "properties": {"severity": finding.severity},
+    }
+    if finding.suggestion is not None:
+        change = {
+            "deletedRegion": {"startLine": finding.file_line},
+            "insertedContent": {"text": finding.suggestion},
+        }
+        result["fixes"] = [
+            {"artifactChanges": [{"artifactLocation": artifact, "replacements": [change]}]}
+        ]
+    return result
+
+
+def sarif(review: Review, checks: Mapping[str, str], version: str) -> dict[str, Any]:
+    """`checks` has each check's explanation."""
+    rules = [
+        {"id": name, "shortDescription": {"text": text.partition("\n")[0]}}
+        for name, text in checks.items()
+    ]
+    notes = [{"message": {"text": line}} for line in summary_lines(review, "en")]
+    return {
+        "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
+        "version": "2.1.0",
+        "runs": [
+            {
+                "tool": {"driver": {"name": "torchgraft", "version": version, "rules": rules}},
+                "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": notes}],
+                "results": list(map(_sarif_result, review.findings)),
+            }
+        ],
+    }

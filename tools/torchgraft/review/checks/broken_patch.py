@@ -1,0 +1,48 @@
+import ast
+from collections.abc import Iterator
+
+from torchgraft.review.check import Flags, Message, Remark, check
+from torchgraft.review.subject import Subject
+
+_ALWAYS = ("Whenever the patch is applied.", "每次应用该补丁时。")
+PROBLEMS = {
+    "malformed": Message(
+        "critical", ("The patch is malformed: {cause}.", "补丁格式错误：{cause}。"), _ALWAYS
+    ),
+    "apply": Message(
+        "critical", ("The patch does not apply: {cause}.", "补丁无法应用：{cause}。"), _ALWAYS
+    ),
+    "compile": Message(
+        "critical",
+        ("The result does not compile: {cause}.", "修改后的文件无法编译：{cause}。"),
+        (
+            "When the file is imported: none of its tests runs.",
+            "导入该文件时：其中的测试都不会运行。",
+        ),
+    ),
+    "unreadable": Message(
+        "medium",
+        (
+            "This Python cannot parse the file, so it is not reviewed: {cause}.",
+            "当前 Python 无法解析该文件，未做检视：{cause}。",
+        ),
+        (
+            "Unless the file is written for a newer Python, it is broken.",
+            "除非该文件面向更新的 Python，否则它已损坏。",
+        ),
+    ),
+}
+
+
+@check("broken-patch")
+def broken_patch(subject: Subject) -> Iterator[Remark]:
+    """The patch is malformed, does not apply, or gives a file that does not compile."""
+    body = subject.file.tree.body
+    # With the whole file at hand, compiling it has told.
+    for number, node in enumerate([] if subject.whole else body):
+        is_future = isinstance(node, ast.ImportFrom) and node.module == "__future__"
+        if is_future and any(isinstance(each, ast.Import | ast.Assign) for each in body[:number]):
+            yield PROBLEMS["compile"].at(body[0], cause="from __future__ imports must come first")
+
+
+EXAMPLES = [Flags("+x = (", "critical")]

@@ -1,0 +1,70 @@
+import ast
+from collections.abc import Iterator
+
+from torchgraft.review.check import Allows, Flags, Message, Remark, check
+from torchgraft.review.subject import Subject
+from torchgraft.source.edits import Splice, append_argument
+from torchgraft.source.file import keyword, last_name
+from torchgraft.source.tensors import is_factory
+
+_SAYS = (
+    "A tensor that requires grad is moved after it is made, so it is no leaf.",
+    "需要梯度的张量在创建后被搬移，因此不再是叶子节点。",
+)
+READ = Message(
+    "high",
+    _SAYS,
+    ("Its `.grad` is read on line {line}, and is None.", "第 {line} 行读取的 `.grad` 为 None。"),
+)
+UNREAD = Message(
+    "medium",
+    _SAYS,
+    (
+        "On backward: the gradient goes to a CPU tensor that nothing holds.",
+        "反向传播时：梯度会累积到无人持有的 CPU 张量上。",
+    ),
+)
+
+
+def _fix(move: ast.AST, subject: Subject) -> list[Splice]:
+    file, made = subject.file, getattr(getattr(move, "func", None), "value", None)
+    if not (
+        isinstance(move, ast.Call) and isinstance(made, ast.Call) and is_factory(file, made.func)
+    ):
+        return []
+    if keyword(made, "device") or move.keywords or len(move.args) != (last_name(move) == "to"):
+        return []
+    device = file.text(move.args[0]) if move.args else f"{file.quote}{last_name(move)}{file.quote}"
+    return [
+        *append_argument(file, made, f"device={device}"),
+        Splice(file.end(made), file.end(move), ""),
+    ]
+
+
+@check("lost-leaf")
+def lost_leaf(subject: Subject) -> Iterator[Remark]:
+    """`torch.rand(3, requires_grad=True).to(d)` is no leaf. `device=d` keeps it one."""
+    events = [
+        event
+        for event in subject.events
+        if event.kind == "leaf" and subject.new.touches(event.node)
+    ]
+    read = {event.node: event.origins[0] for event in events if event.detail}
+    for move in dict.fromkeys(event.node for event in events):
+        fix = _fix(move, subject)
+        if move in read:
+            yield READ.at(move, *fix, safe=True, line=getattr(read[move], "lineno", ""))
+        elif subject.old and fix:
+            yield UNREAD.at(move, *fix, safe=True)
+
+
+EXAMPLES = [
+    Flags(
+        "-x = torch.rand(3, requires_grad=True)\n+x = torch.rand(3, requires_grad=True).npu()\n"
+        " x.sum().backward()\n self.assertIsNotNone(x.grad)",
+        fixed='x = torch.rand(3, requires_grad=True, device="npu")',
+    ),
+    Allows(
+        "-x = torch.rand(3).requires_grad_()\n+x = torch.rand(3).npu().requires_grad_()\n x.grad"
+    ),
+]

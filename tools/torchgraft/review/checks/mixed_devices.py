@@ -1,0 +1,54 @@
+import ast
+from collections.abc import Iterator
+
+from torchgraft.review.check import Allows, Flags, Message, Remark, check
+from torchgraft.review.subject import Subject
+
+MIXED = Message(
+    "high",
+    (
+        "`{code}` mixes devices ({places}): see lines {lines}.",
+        "`{code}` 混用了不同设备（{places}）：见第 {lines} 行。",
+    ),
+    (
+        "On an accelerator it raises: all tensors must be on one device.",
+        "在加速器上会报错：所有张量必须位于同一设备。",
+    ),
+)
+
+
+@check("mixed-devices")
+def mixed_devices(subject: Subject) -> Iterator[Remark]:
+    """A model and its input, two operands, or a plain tensor attribute are on different devices.
+
+    Values are followed through assignments, containers, local functions, modules, `setUp` and helpers.
+    """
+    told: set[ast.AST] = set()
+    for event in subject.events:
+        if event.kind == "mixed" and told.isdisjoint(event.origins):
+            lines = ", ".join(
+                dict.fromkeys(str(getattr(each, "lineno", "")) for each in event.origins)
+            )
+            code = " ".join(subject.file.text(event.node).split())[:80]
+            yield MIXED.at(subject.cause_of(event), code=code, places=event.detail, lines=lines)
+        if event.kind == "mixed":
+            told.update(event.origins)
+
+
+EXAMPLES = [
+    Flags(" model = nn.Linear(2, 2)\n-x = torch.ones(2)\n+x = torch.ones(2).npu()\n model(x)"),
+    Flags(
+        '-x = torch.ones(2)\n+x = torch.ones(2, device="npu:1")\n x + torch.ones(2, device="npu:0")'
+    ),
+    Flags(
+        " class Model(nn.Module):\n     def __init__(self):\n         super().__init__()\n"
+        "         self.scale = torch.ones(2)\n     def forward(self, x):\n         return x * self.scale\n"
+        " def test_a():\n-    Model()(torch.ones(2))\n+    Model().npu()(torch.ones(2).npu())"
+    ),
+    Allows(
+        " model = nn.Linear(2, 2)\n+model.npu()\n-model(torch.ones(2))\n+model(torch.ones(2).npu())"
+    ),
+    Allows(
+        "-x = torch.ones(2)\n+x = torch.ones(2).npu()\n (x * torch.tensor(2.0))[torch.tensor([0])]"
+    ),
+]

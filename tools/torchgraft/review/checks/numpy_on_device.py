@@ -1,0 +1,41 @@
+import ast
+from collections.abc import Iterator
+
+from torchgraft.review.check import Allows, Flags, Message, Remark, check
+from torchgraft.review.subject import Subject
+from torchgraft.source.edits import replace_attribute
+
+ON_DEVICE = Message(
+    "high",
+    (
+        "`.numpy()` on line {line} is called on a device tensor.",
+        "第 {line} 行对设备上的张量调用了 `.numpy()`。",
+    ),
+    ("On an accelerator it raises TypeError.", "在加速器上会抛出 TypeError。"),
+)
+
+
+@check("numpy-on-device")
+def numpy_on_device(subject: Subject) -> Iterator[Remark]:
+    """NumPy reads CPU memory only."""
+    for event in subject.events:
+        if event.kind == "numpy" and isinstance(
+            method := getattr(event.node, "func", None), ast.Attribute
+        ):
+            cause = subject.cause_of(event)
+            fix = (
+                [replace_attribute(subject.file, method, "cpu().numpy")]
+                if cause is event.node
+                else []
+            )
+            yield ON_DEVICE.at(cause, *fix, safe=True, line=method.lineno)
+
+
+EXAMPLES = [
+    Flags(
+        "-x = torch.ones(2)\n+x = torch.ones(2, device=device_type)\n expected = (x * 2).numpy()"
+    ),
+    Allows(
+        "-x = torch.ones(2)\n+x = torch.ones(2, device=device_type)\n expected = x.cpu().numpy()"
+    ),
+]

@@ -1,0 +1,79 @@
+"""What is under review: paths, or the files that a range of commits changes."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from torchgraft.errors import TorchgraftError
+from torchgraft.patching.git import git_in
+from torchgraft.patching.model import PatchError
+from torchgraft.patching.patchset import PATCH_SUFFIXES, patch_files
+from torchgraft.patching.reader import patch_bytes
+from torchgraft.review.engine import Input
+from torchgraft.workspace.selectors import python_files
+
+
+def is_reviewable(name: str) -> bool:
+    return name.lower().endswith((".py", *PATCH_SUFFIXES))
+
+
+def _files(path: Path) -> list[Path]:
+    if path.is_dir():
+        return sorted([*patch_files(path), *(path / name for name in python_files(path))])
+    if not path.is_file() or not is_reviewable(path.name):
+        raise TorchgraftError(f"{path}: no such patch, Python file or folder.")
+    return [path]
+
+
+def path_inputs(paths: Sequence[Path], upstream: Path | None) -> Iterator[Input]:
+    """A Python file that upstream has too, under another root, is judged by how it differs."""
+    for file in dict.fromkeys(file for path in paths for file in _files(path)):
+        name = Path(os.path.relpath(file)) if file.absolute().is_relative_to(Path.cwd()) else file
+        try:
+            content = patch_bytes(file)
+        except PatchError as error:
+            raise TorchgraftError(f"{file}: {error}.") from error
+        parts = file.absolute().parts
+        tails = (
+            Path(*parts[n:])
+            for n, part in enumerate(parts)
+            if part == "test" and file.suffix == ".py"
+        )
+        original = next(
+            (upstream / tail for tail in tails if upstream and (upstream / tail).is_file()), None
+        )
+        before = original.read_bytes() if original and not original.samefile(file) else None
+        yield Input(name.as_posix(), content, before)
+
+
+def _git(*arguments: str) -> bytes:
+    git: Any = git_in(Path.cwd(), user_config=True)
+    status, output, errors = git.execute(
+        ["git", *arguments],
+        with_extended_output=True,
+        with_exceptions=False,
+        stdout_as_string=False,
+        strip_newline_in_stdout=False,
+    )
+    if status:
+        raise TorchgraftError(f"--diff: git says: {errors.strip().splitlines()[0]}")
+    return bytes(output)
+
+
+def diff_inputs(revisions: str, paths: Sequence[Path]) -> Iterator[Input]:
+    """`revisions` is what `git diff` takes: `main...HEAD`, or one commit against the work tree."""
+    if revisions.startswith("-"):
+        raise TorchgraftError(f"--diff {revisions}: name commits, as in main...HEAD.")
+    options = ["--raw", "-z", "--no-abbrev", "--relative", "--find-renames", "--diff-filter=d"]
+    fields = iter(_git("diff", *options, revisions, "--", *map(str, paths)).split(b"\0")[:-1])
+    for line in fields:
+        _, mode, old, new, status = line.decode().split()
+        names = [os.fsdecode(next(fields)) for _ in range(2 if status[0] in "RC" else 1)]
+        if is_reviewable(names[-1]) and mode.startswith("100"):
+            before, content = (
+                _git("cat-file", "blob", blob) if blob.strip("0") else None for blob in (old, new)
+            )
+            yield Input(
+                names[-1], Path(names[-1]).read_bytes() if content is None else content, before
+            )

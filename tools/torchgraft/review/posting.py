@@ -1,0 +1,100 @@
+"""Puts a review on a pull request. Posting again updates, and removes what was fixed."""
+
+import re
+from collections.abc import Sequence
+
+from torchgraft.report import markdown
+from torchgraft.report.findings import SEVERITIES, Finding, Review
+from torchgraft.report.review_forms import WORDS, summary_lines
+from torchgraft.review.forges.base import ChangedFile, Comment, Forge, Refused
+
+_MOST_INLINE, _MOST_LISTED = 30, 100
+# Only at the very start, so that a reply which quotes a comment is not taken for it.
+_MARK = re.compile(r"<!-- torchgraft:(\w+) -->")
+_SUMMARY = "summary"
+
+
+def _fenced(text: str, kind: str) -> str:
+    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", text)))
+    return f"{fence}{kind}\n{text}\n{fence}"
+
+
+def _prose(text: str) -> str:
+    """Messages quote code between backticks, and that code may hold anything."""
+    parts = text.split("`")
+    return "".join(
+        markdown.code(p)
+        if n % 2
+        else re.sub(r"\S+", lambda m: markdown.plain(m[0]), p.replace("\n", " "))
+        for n, p in enumerate(parts)
+    )
+
+
+def _body(finding: Finding, forge: Forge, lang: str) -> str:
+    words = WORDS[lang]
+    parts = [
+        f"<!-- torchgraft:{finding.fingerprint} -->",
+        f"**{words[finding.severity]}** {markdown.code(finding.check)}: {_prose(finding.message)}",
+        f"{words['when']}: {_prose(finding.trigger)}",
+    ]
+    if finding.confirmed is not None:
+        parts.append(words["confirmed" if finding.confirmed else "unconfirmed"])
+    if finding.suggestion is not None:
+        parts += [] if forge.has_suggestions else [f"{words['instead']}:"]
+        parts.append(_fenced(finding.suggestion, "suggestion" if forge.has_suggestions else ""))
+    return "\n\n".join(parts)
+
+
+def _summary(review: Review, rest: Sequence[Finding], lang: str) -> str:
+    words = WORDS[lang]
+    lines = [
+        f"<!-- torchgraft:{_SUMMARY} -->",
+        "",
+        "### torchgraft review",
+        "",
+        *summary_lines(review, lang),
+        "",
+    ]
+    items = [
+        f"**{words[f.severity]}** {markdown.code(f'{f.file}:{f.file_line}')} {_prose(f.message)}"
+        for f in rest
+    ]
+    return "\n".join(
+        [*lines, *([words["more"], "", *markdown.bullets(items, _MOST_LISTED)] if rest else [])]
+    ).strip()
+
+
+def _keep_one(forge: Forge, present: Sequence[Comment], body: str | None) -> None:
+    for number, comment in enumerate(present):
+        if number or body is None:
+            forge.delete(comment)
+        elif comment.body.replace("\r\n", "\n") != body:
+            forge.update(comment, body)
+
+
+def post_review(forge: Forge, files: Sequence[ChangedFile], review: Review, lang: str) -> None:
+    """Raises Refused if the token cannot write."""
+    present: dict[str, list[Comment]] = {}
+    for comment in forge.comments():
+        if mark := _MARK.match(comment.body):
+            present.setdefault(mark[1], []).append(comment)
+    shown = {file.path: file.lines for file in files}
+    ranked = sorted(review.findings, key=lambda finding: SEVERITIES.index(finding.severity))
+    placed = [each for each in ranked if each.file_line in shown.get(each.file, ())][:_MOST_INLINE]
+    bodies = {each.fingerprint: _body(each, forge, lang) for each in placed}
+    for fingerprint, comments in present.items():
+        if fingerprint != _SUMMARY:
+            _keep_one(forge, comments, bodies.get(fingerprint))
+    fresh = [each for each in placed if each.fingerprint not in present]
+    try:
+        if fresh:
+            forge.post_inline([Comment(bodies[f.fingerprint], f.file, f.file_line) for f in fresh])
+    except Refused as refusal:
+        if refusal.status not in (400, 422):
+            raise
+        placed = [each for each in placed if each not in fresh]  # the forge knows the diff better
+    summary = _summary(review, [each for each in ranked if each not in placed], lang)
+    if _SUMMARY in present:
+        _keep_one(forge, present[_SUMMARY], summary)
+    else:
+        forge.post_summary(summary)

@@ -1,0 +1,62 @@
+"""Reads a pull request. Its address comes from the command line, and never from the checkout."""
+
+import importlib
+import pkgutil
+import re
+from collections.abc import Sequence
+from urllib.parse import urlsplit
+
+from torchgraft.errors import TorchgraftError
+from torchgraft.review import forges
+from torchgraft.review.engine import Input
+from torchgraft.review.forges.base import ChangedFile, Forge, Refused
+
+_PULL = re.compile(r"/(\w[\w.-]*/[\w.-]*\w)/(?:-/)?(pulls?|merge_requests)/(\d{1,9})(?:/.*)?")
+
+
+def _known_forges() -> dict[str, type[Forge]]:
+    names = (module.name for module in pkgutil.iter_modules(forges.__path__))
+    modules = {name: importlib.import_module(f"{forges.__name__}.{name}") for name in names}
+    return {name: module.FORGE for name, module in modules.items() if hasattr(module, "FORGE")}
+
+
+def open_pull_request(url: str, forge: str | None = None, api: str | None = None) -> Forge:
+    parts, known = urlsplit(url), _known_forges()
+    pull = _PULL.fullmatch(parts.path)
+    if not (pull and parts.hostname and parts.scheme in ("http", "https")) or parts.username:
+        raise TorchgraftError(
+            "--pr takes a pull request's address, as in https://HOST/OWNER/REPO/pull/12."
+        )
+    public = next(
+        (name for name, each in known.items() if parts.hostname.removeprefix("www.") == each.host),
+        None,
+    )
+    name = forge or public or ("gitcode" if pull[2] == "merge_requests" else "github")
+    if name not in known:
+        raise TorchgraftError(f"There is no forge {name!r}. Choose from: {', '.join(known)}.")
+    kind = known[name]
+    api = api or (
+        known[public].public_api
+        if public == name
+        else f"{parts.scheme}://{parts.netloc}{kind.api_path}"
+    )
+    if urlsplit(api).scheme != "https" and urlsplit(api).hostname not in (
+        "localhost",
+        "127.0.0.1",
+        "::1",
+    ):
+        raise TorchgraftError(f"{api}: a token is sent over https only.")
+    return kind(api, pull[1], int(pull[3]))
+
+
+def pull_inputs(forge: Forge, files: Sequence[ChangedFile]) -> list[Input]:
+    start, inputs = forge.starting_commit(), []
+    for file in files:
+        try:
+            before = forge.content(file.old_path, start) if file.old_path else None
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+            before = None
+        inputs.append(Input(file.path, forge.content(file.path, forge.head), before))
+    return inputs

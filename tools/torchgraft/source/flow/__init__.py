@@ -1,0 +1,1 @@
+"""Which device each value lives on, followed through a test without running it."""
