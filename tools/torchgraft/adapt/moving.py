@@ -12,7 +12,7 @@ from torchgraft.adapt.stage import Stage, compiled_edits, covers, scripted_edits
 from torchgraft.source.file import Function, dotted, last_name
 from torchgraft.source.outline import Test, Unit
 
-_KNOWS_DEVICES = re.compile(r"(?i)accelerator|device_type|^device$|^devices$|xpu|gpu")
+_KNOWS_DEVICES = re.compile(r"(?i)accelerator|device_type|^device$|^devices$|xpu|gpu|mps$|^mps")
 _TRACING = re.compile(
     r"compile|optimize\w*|export\w*|\w*trace\w*|make_fx|aot_\w+|CompileCounter\w*|standard_test"
 )
@@ -69,6 +69,10 @@ class Moving:
             foreign = dotted(base) not in self.outline.class_named and last_name(base) != "object"
             if foreign and not re.fullmatch(r"(NN|Jit)?TestCase|\w*Logging\w*", last_name(base)):
                 return f"its base class {last_name(base)} may make CPU tensors"
+        if name := next(
+            (n for unit in test.reach for n in sorted(unit.bound) if "cpu" in n.lower()), None
+        ):
+            return f"it has a name {name}, so the CPU may be its point"
         if words & _SEEDING and _RECORDED_VALUE.search(self.file.text(test.function.node)):
             return "it expects the CPU's random numbers"
         if any(map(_TRACING.fullmatch, words)) and any(

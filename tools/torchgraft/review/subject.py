@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -189,15 +190,9 @@ class Subject:
         for name in self._affected():
             events = self.new.events(name)
             if events and self.old and was.get(name, name) in self.old.functions:
-                before = {(e.kind, e.detail) for e in self.old.events(was.get(name, name))}
-                events = [
-                    e
-                    for e in events
-                    if (e.kind, e.detail) not in before or self.new.touches(e.node)
-                ]
-                events = [
-                    e for e in events if not (e.kind == "mixed" and (e.kind, e.detail) in before)
-                ]
+                before = Counter(event.kind for event in self.old.events(was.get(name, name)))
+                more = Counter(event.kind for event in events) - before
+                events = [event for event in events if event.kind in more]
             found += events
         return found
 

@@ -31,7 +31,7 @@ _ABOUT_THE_CPU = re.compile(
     r"|device|get_device|is_meta|to_empty|apply_|map2?_|type|skip_init|opcheck|assert\w*Fused|graph_for"
 )
 _DEVICE_IN_TEXT = re.compile(
-    r"(?i)\b(cpu|meta|lazy$|xla|device)\b|CPU|\btensor\(|(Float|Long|Double|Int)Tensor"
+    r"(?i)\b(cpu|meta|mps|lazy$|xla|device)\b|CPU|\btensor\(|(Float|Long|Double|Int)Tensor"
 )
 _COMPARES_TEXT = re.compile(r"assertExpected\w*|FileCheck\w*|assertLeaksNoCudaTensors")
 # Helpers from outside the file that make no tensor of their own.

@@ -71,13 +71,6 @@ class Structure:
         old, mine = (reindented(each.text, each.indent, target.indent) for each in (base, edited))
         if (plain := settled(old, mine, target.text)) is not None:
             return plain
-        same_comments = tokens.comments(old) == tokens.comments(mine)
-        if same_comments and edited.meaning in (base.meaning, target.meaning):
-            return target.text
-        if _is_import(base) and base.name == edited.name == target.name:
-            merged, clean = merge_lines(old, mine, target.text)
-            if not (clean and b"#" in merged) and same_comments and b"#" not in target.text:
-                return merge_imports(base, edited, target)
         notes = len(self.notes)
         by_parts = (
             self._by_parts(base, edited, target)
@@ -86,6 +79,13 @@ class Structure:
         )
         if by_parts is not None and not has_markers(by_parts):
             return by_parts
+        same_comments = tokens.comments(old) == tokens.comments(mine)
+        if same_comments and edited.meaning in (base.meaning, target.meaning):
+            return target.text
+        if _is_import(base) and base.name == edited.name == target.name:
+            merged, clean = merge_lines(old, mine, target.text)
+            if not (clean and b"#" in merged) and same_comments and b"#" not in target.text:
+                return merge_imports(base, edited, target)
         merged = self._text(old, mine, target.text, _brief(base))
         if not has_markers(merged):
             del self.notes[notes : len(self.notes) - (merged == target.text)]

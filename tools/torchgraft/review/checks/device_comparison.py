@@ -50,6 +50,22 @@ def _kind(node: ast.AST, subject: Subject, generic: bool) -> str:
     return "type" if is_type or is_name or string(node) == "npu" else ""
 
 
+def _gets_its_device(subject: Subject, test: Function) -> bool:
+    """From `instantiate_device_type_tests`, and from nowhere else."""
+    if not (test.name.startswith("test") and b"instantiate_device_type_tests" in subject.file.data):
+        return False
+    decorators = " ".join(map(subject.file.text, test.decorator_list))
+    stores = (
+        n
+        for n in subject.new.nodes(test)
+        if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
+    )
+    is_own = re.search(r"""parametri\w+\(\s*["'][^"']*device|onlyCPU""", decorators)
+    return any(each.arg == "device" for each in test.args.args) and not (
+        is_own or any(n.id == "device" for n in stores)
+    )
+
+
 @check("device-comparison")
 def device_comparison(subject: Subject) -> Iterator[Remark]:
     """A type is compared with an indexed device, or a string with a `torch.device`."""
@@ -62,20 +78,7 @@ def device_comparison(subject: Subject) -> Iterator[Remark]:
         else:
             continue
         test = next((each for each in file.ancestors(node) if isinstance(each, Function)), None)
-        takes = (
-            test
-            and test.name.startswith("test")
-            and any(each.arg == "device" for each in test.args.args)
-        )
-        generic = bool(
-            test
-            and takes
-            and b"instantiate_device_type_tests" in file.data
-            and not re.search(
-                r"""parametri\w+\(\s*["'][^"']*device|onlyCPU|\bdevice = |for device\b""",
-                file.between(file.line_start(file.first_line(test)), file.end(test)),
-            )
-        )
+        generic = bool(test and _gets_its_device(subject, test))
         kinds = {_kind(side, subject, generic): side for side in sides}
         if kinds.keys() == {"indexed", "type"} and (subject.old or string(kinds["type"])):
             yield WITH_INDEX.at(node, replace(file, kinds["indexed"], "torch.device(device).type"))

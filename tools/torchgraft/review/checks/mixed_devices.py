@@ -15,6 +15,17 @@ MIXED = Message(
         "在加速器上会报错：所有张量必须位于同一设备。",
     ),
 )
+TOGETHER = Message(
+    "medium",
+    (
+        "`{code}` gets values from the CPU and from the device: see lines {lines}.",
+        "`{code}` 同时接收了 CPU 和设备上的值：见第 {lines} 行。",
+    ),
+    (
+        "On an accelerator it raises, if it computes with both.",
+        "若它用两者一起计算，在加速器上会报错。",
+    ),
+)
 
 
 @check("mixed-devices")
@@ -24,14 +35,16 @@ def mixed_devices(subject: Subject) -> Iterator[Remark]:
     Values are followed through assignments, containers, local functions, modules, `setUp` and helpers.
     """
     told: set[ast.AST] = set()
-    for event in subject.events:
-        if event.kind == "mixed" and told.isdisjoint(event.origins):
-            lines = ", ".join(
-                dict.fromkeys(str(getattr(each, "lineno", "")) for each in event.origins)
-            )
-            code = " ".join(subject.file.text(event.node).split())[:80]
-            yield MIXED.at(subject.cause_of(event), code=code, places=event.detail, lines=lines)
-        if event.kind == "mixed":
+    for kind, message in (("mixed", MIXED), ("together", TOGETHER))[: 2 if subject.old else 1]:
+        for event in (each for each in subject.events if each.kind == kind):
+            if told.isdisjoint(event.origins):
+                lines = ", ".join(
+                    dict.fromkeys(str(getattr(each, "lineno", "")) for each in event.origins)
+                )
+                code = " ".join(subject.file.text(event.node).split())[:80]
+                yield message.at(
+                    subject.cause_of(event), code=code, places=event.detail, lines=lines
+                )
             told.update(event.origins)
 
 

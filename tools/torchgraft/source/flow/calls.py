@@ -84,6 +84,27 @@ class Torch:
         same = tensors and all(t.place == tensors[0].place for t in tensors)
         return tensors[0].derived() if same else Tensor(None, node) if tensors else None
 
+    def handed_over(self, call: Call, *more: Any) -> None:
+        """Code that is not followed gets values of two devices. It most likely joins them."""
+        if knowledge.MAY_MIX.fullmatch(call.name) or call.name in knowledge.NEEDS_ONE_DEVICE:
+            return
+        values = (*more, *call.arguments, *call.options.values())
+        modules = [
+            each
+            for each in values
+            if isinstance(each, Instance) and each.is_module and each.holds_state()
+        ]
+        known = [
+            t
+            for value in values
+            for t in tensors_in(value)
+            if t.place and (t.dims or not t.place.on_cpu)
+        ]
+        known += [Tensor(each.place, each.origin) for each in modules if each.place]
+        sides = {each.place.on_cpu: each.origin for each in known if each.place}
+        if len(sides) == 2:
+            self.note("together", call.node, sides[True], sides[False])
+
     def destination(self, call: Call) -> Place | bool | None:
         """Where a move goes: None if that is not known, and False if it changes only the dtype."""
         if call.name != "to":

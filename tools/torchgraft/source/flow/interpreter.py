@@ -27,7 +27,7 @@ _DEEPEST, _MOST_STEPS = 5, 4000
 _ACCELERATOR_NAMES = re.compile(r"(device|accelerator)_type|GPU_TYPE")
 _CPU_ONLY = re.compile(r"(?i)onlyCPU|skipCUDAIf$|parametrize|expectedFailure|skip$")
 _HARMLESS = re.compile(
-    r"assert\w*|print|len|isinstance|type|id|str|repr|list|zip|enumerate|SGD|Adam\w*|parameters"
+    r"assert\w*|print|len|isinstance|type|id|str|repr|list|zip|enumerate|SGD|Adam\w*|parameters|\w*structured|custom_from_mask|remove|\w+_norm|register_\w+"
 )
 
 
@@ -132,6 +132,10 @@ class Flow:
             {each.arg: options.get(each.arg) for each in everything if each}, closure.scope
         )
         scope.names.update(zip(names, given, strict=False))
+        if spec.kwarg:
+            scope.names[spec.kwarg.arg] = (
+                Items(tuple(options.values()), tuple(options)) if options else None
+            )
         self._depth += 1
         self._returned.append([])
         if isinstance(function, ast.Lambda):
@@ -155,6 +159,17 @@ class Flow:
             return self._invoke(forward, call.arguments, call.options)
         return self.torch.run_module(module, call)
 
+    def _apply(self, callee: Any, call: Call) -> Any:
+        if isinstance(callee, Instance):
+            return self._run_module(callee, call)
+        if isinstance(callee, Closure) and isinstance(callee.definition, ast.ClassDef):
+            return self._construct(callee, call)
+        return (
+            self._invoke(callee, call.arguments, call.options)
+            if isinstance(callee, Closure)
+            else None
+        )
+
     def _call(self, node: ast.Call, scope: Scope) -> Any:
         function = node.func
         subject = self.value(function.value, scope) if isinstance(function, ast.Attribute) else None
@@ -172,6 +187,12 @@ class Flow:
             arguments = list(starred.values) if isinstance(starred, Items) else []
         call = Call(node, arguments, options)
         callee = None
+        if (
+            call.name in knowledge.CALLS_WITH
+            and len(arguments) > 1
+            and isinstance(arguments[1], Items)
+        ):
+            self._apply(arguments[0], Call(node, list(arguments[1].values), {}))
         if isinstance(subject, Instance):
             callee = self._member(subject, call.name)
             if call.name in ("register_buffer", "register_parameter") and len(arguments) > 1:
@@ -183,19 +204,13 @@ class Flow:
                 subject.attributes[string(node.args[0]) or ""] = state
         elif not isinstance(function, ast.Attribute):
             callee = self.value(function, scope)
-        if isinstance(callee, Instance):
-            return self._run_module(callee, call)
-        if isinstance(callee, Closure):
-            is_class = isinstance(callee.definition, ast.ClassDef)
-            return (
-                self._construct(callee, call)
-                if is_class
-                else self._invoke(callee, arguments, options)
-            )
+        if isinstance(callee, Instance | Closure):
+            return self._apply(callee, call)
         if isinstance(function, ast.Attribute) and (
             subject is not None or call.name in knowledge.MOVES
         ):
             return self._method(function, subject, call, scope)
+        self.torch.handed_over(call)
         result = self.torch.function(call)
         if result is None and not _HARMLESS.fullmatch(call.name):
             self._forget([*arguments, *options.values()], node)
@@ -216,6 +231,7 @@ class Flow:
                 replace(subject, lost_leaf=None, wants_grad=not subject.lost_leaf),
                 scope,
             )
+        self.torch.handed_over(call, subject)
         result = self.torch.method(subject, call)
         if isinstance(result, Tensor) and result.lost_leaf is call.node:
             self.torch.note("leaf", call.node, subject.origin)

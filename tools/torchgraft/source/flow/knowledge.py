@@ -22,13 +22,19 @@ NEEDS_ONE_DEVICE = _words(
     vstack where allclose equal isclose gather scatter scatter_add index_select index_add index_copy
     masked_fill masked_select take linear bilinear conv1d conv2d conv3d conv_transpose2d embedding
     layer_norm batch_norm group_norm mse_loss l1_loss nll_loss cross_entropy binary_cross_entropy
-    cosine_similarity scaled_dot_product_attention backward solve cdist"""
+    cosine_similarity scaled_dot_product_attention backward solve cdist
+    complex polar fmod remainder hypot copysign addcdiv inner vdot"""
 )
 # What these give is no tensor, or is on a device of their own choosing.
 GIVES_NO_TENSOR = re.compile(
     r"item|tolist|size|dim|numel|stride|numpy|data_ptr|allclose|equal|backward|register_\w+|is_\w+|\w*storage\w*"
     r"|get_device|element_size|nelement|ndimension|type|to_\w+|pin_memory|\w*shape\w*|_\w+|result_type"
     r"|save|load|compile|manual_seed|from_\w+|\w*assert\w*|cond|vmap|typename|set|Size|\w*dlpack"
+)
+# These take tensors of several devices, or may well.
+MAY_MIX = re.compile(
+    r"(?i).*(assert|check|compare|verify|test|equal|copy|load|index|split|repeat|pack|ctc|sparse|bernoulli"
+    r"|narrow|_as$|_like$|device|cpu|mesh|save|print|format|append|extend|zip|product|chain|cast|move|to$).*"
 )
 TENSOR_ATTRIBUTES = _words("T mT H data grad real imag")
 # Built-in modules whose input must be where their weights are.
@@ -38,6 +44,8 @@ _WITH_WEIGHTS = re.compile(
 )
 # These give a callable that computes where the one that they are given does.
 WRAPS = _words("compile script trace symbolic_trace deepcopy split_module vmap checkpoint_wrapper")
+# These call their first argument with the items of their second.
+CALLS_WITH = _words("checkScript checkModule checkTrace gradcheck gradgradcheck export trace")
 # Inside these, mixed devices are the point, or factories do not make CPU tensors.
 SUSPENDS = re.compile(
     r"(?i)assert(Raises|Warns)\w*|raises|\w*fake\w*|\w*mode|device|\w*default_\w+|\w*ctx|\w*context"

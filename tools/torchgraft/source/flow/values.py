@@ -50,6 +50,13 @@ class Instance:
     attributes: dict[str, Any] = field(default_factory=dict)
     scope: "Scope | None" = None
 
+    def holds_state(self) -> bool:
+        inner = (
+            v.holds_state() if isinstance(v, Instance) else getattr(v, "is_state", False)
+            for v in self.attributes.values()
+        )
+        return self.has_weights or any(inner)
+
     def move(self, place: Place | None, origin: ast.AST) -> None:
         self.place, self.origin = place, origin
         for name, value in self.attributes.items():
@@ -107,7 +114,7 @@ def place_named(text: str) -> Place | None:
 
 @dataclass(frozen=True)
 class Event:
-    """Something that a review may want to tell: `kind` is mixed, numpy, leaf, dropped or misplaced."""
+    """Something that a review may want to tell: `kind` is mixed, together, numpy, leaf, dropped or misplaced."""
 
     kind: str
     node: ast.AST
