@@ -33,7 +33,8 @@ def facts(path: Path) -> tuple[Counter[str], list[str]]:
         for node in statements(tree.body)
         if isinstance(node, ast.FunctionDef | ast.ClassDef)
     ]
-    return Counter(each.message % each.message_args for each in messages), names
+    # Some messages hold a line number, which every patch shifts.
+    return Counter(f"{type(each).__name__} {each.message_args[0]}" for each in messages), names
 
 
 def problems(old: Path, new: Path) -> list[str]:

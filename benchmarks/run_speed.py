@@ -23,7 +23,7 @@ from torchgraft.upstream.target import find_python, inspect_target
 JOBS = 2
 FLAGS = f"-c {os.devnull} --noconftest --assert=plain -p no:cacheprovider -p no:warnings -q"
 # None of these starts another interpreter, which costs every runner the same.
-SMALL = """nn/test_lazy_modules test_pruning_op test_module_tracker test_type_info test_native_functions
+SMALL = """nn/test_lazy_modules functorch/test_parsing test_module_tracker test_type_info test_native_functions
 test_functional_optim test_subclass test_comparison_utils nn/test_module_hooks nn/test_pruning
 nn/test_load_state_dict functorch/test_rearrange"""
 MORE = """nn/test_dropout test_stateless nn/test_packed_sequence nn/test_parametrization

@@ -1,6 +1,7 @@
 import threading
 
 import pytest
+from markdown_it import MarkdownIt
 
 from check_examples import PATH, patch_of, sides
 from forge_server import TOKEN, Forge
@@ -108,7 +109,7 @@ def test_quoted_code_stays_code(forge, post):
     moved, skipped = (each["body"] for each in inline(forge))
     assert moved.endswith("# ```` @all\n`````")
     assert "@everyone" not in skipped
-    assert "<b>" not in skipped.replace("\\<b\\>", "")
+    assert "<b>" not in MarkdownIt().render(skipped)
 
 
 def test_a_token_that_cannot_write_gives_plain_output(forge, post):

@@ -27,7 +27,7 @@ from torchgraft.workspace.machine import cores
 
 LANGUAGES = ("en", "zh")
 _FOR_ANY_CODE = ("broken-patch", "undefined-name", "debug-output", "double-move")
-_IGNORE = re.compile(r"#\s*torchgraft:\s*ignore\[([\w\s,-]+)\]\W*\w")
+_IGNORE = re.compile(r"#\s*torchgraft:\s*ignore\[([\w\s,-]+)\][^\w\n]*\w")
 
 
 @dataclass(frozen=True)

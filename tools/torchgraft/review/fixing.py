@@ -11,7 +11,8 @@ from torchgraft.workspace.atomic import write_file
 def apply_fixes(findings: Sequence[Finding]) -> int:
     """At most one on a line, as each is made for the line as it was. Returns how many."""
     by_file: dict[str, dict[int, Finding]] = {}
-    for finding in findings:
+    # Removals first: another fix could hide what they would have removed.
+    for finding in sorted(findings, key=lambda each: len(each.suggestion or "")):
         if finding.safe:
             by_file.setdefault(finding.file, {}).setdefault(finding.file_line, finding)
     count = 0

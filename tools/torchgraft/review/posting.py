@@ -21,7 +21,8 @@ def _fenced(text: str, kind: str) -> str:
 
 def _prose(text: str) -> str:
     """Messages quote code between backticks, and that code may hold anything."""
-    parts = text.split("`")
+    # A run counts as one, or two spans would touch and a renderer would pair them otherwise.
+    parts = re.split("`+", text)
     return "".join(
         markdown.code(p)
         if n % 2

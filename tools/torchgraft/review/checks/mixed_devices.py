@@ -51,7 +51,8 @@ def mixed_devices(subject: Subject) -> Iterator[Remark]:
 EXAMPLES = [
     Flags(" model = nn.Linear(2, 2)\n-x = torch.ones(2)\n+x = torch.ones(2).npu()\n model(x)"),
     Flags(
-        '-x = torch.ones(2)\n+x = torch.ones(2, device="npu:1")\n x + torch.ones(2, device="npu:0")'
+        '-x = torch.ones(2, device="npu:0")\n+x = torch.ones(2, device="npu:1")\n'
+        ' x + torch.ones(2, device="npu:0")'
     ),
     Flags(
         " class Model(nn.Module):\n     def __init__(self):\n         super().__init__()\n"
