@@ -190,3 +190,23 @@ def test_selection_and_exclusion_go_by_test():
     code = "def test_a():\n    x.cuda()\ndef test_b():\n    x.cuda()"
     assert adapted(code, tests=("test_b",))[0].freed == ["test_b"]
     assert adapted(code, excluded=("test_b",))[0].freed == ["test_a"]
+
+
+def test_a_test_behind_a_gate_under_main_is_never_moved():
+    result, _ = adapted(
+        """
+        class TestA(TestCase):
+            def test_a(self):
+                torch.ones(1).cuda()
+
+            def test_b(self):
+                torch.ones(1)
+
+        if __name__ == "__main__":
+            if torch.cuda.is_available():
+                run_tests()
+        """,
+        moved=("",),
+    )
+    assert "TestA.test_a" in result.freed
+    assert result.moved == []
