@@ -172,3 +172,12 @@ def test_a_hand_edit_is_in_its_function_or_in_a_conflict(where, line, replaces, 
             result.content.partition(b"BY HAND")[0].rpartition(b"def test_")[2][:1]
             == where.encode()
         )
+
+
+def test_an_edit_of_a_local_that_upstream_renamed_is_a_conflict():
+    base = (
+        b"def test_a():\n    x = make()\n    a = 1\n    b = 2\n    c = 3\n    d = 4\n    run(x)\n"
+    )
+    edited = base.replace(b"    c = 3\n", b"    x = x.npu()\n    c = 3\n")
+    result = merge_file("t.py", base, edited, base.replace(b"x", b"inp"))
+    assert result.conflicts == ["the patch uses x in test_a, which no longer has it"]

@@ -252,3 +252,36 @@ def test_a_kill_at_any_point_loses_nothing(tmp_path, verb):
         if not was_killed:
             break
     assert step > 1
+
+
+CLASH = "out/test/test_clash.py.conflict"
+
+
+def test_an_open_conflict_is_told_when_the_set_is_applied(releases):
+    torchgraft(*ARGUMENTS, cwd=releases, status=1)
+    report = as_json("apply", "--upstream", "new", "--patches", "out", "--out", "t", cwd=releases)
+    assert report["open_conflicts"] == ["test/test_clash.py"]
+
+
+def test_an_emptied_conflict_file_is_no_resolution(releases):
+    torchgraft(*ARGUMENTS, cwd=releases, status=1)
+    write(releases, {CLASH: ""})
+    torchgraft(*ARGUMENTS, cwd=releases, status=2)
+    assert not (releases / "out/test/test_clash.patch").exists()
+
+
+def test_a_resolution_saved_on_windows_keeps_upstreams_line_ends(releases):
+    torchgraft(*ARGUMENTS, cwd=releases, status=1)
+    write(releases, {CLASH: module("clash", 4).replace("\n", "\r\n").encode("utf-8-sig")})
+    torchgraft(*ARGUMENTS, cwd=releases)
+    expected = patch("test/test_clash.py", module("clash", 3), module("clash", 4))
+    assert (releases / "out/test/test_clash.patch").read_bytes() == expected
+
+
+def test_a_conflict_that_changed_is_asked_anew_and_the_old_answer_is_kept(releases):
+    torchgraft(*ARGUMENTS, cwd=releases, status=1)
+    changed = patch("test/test_clash.py", module("clash"), module("clash", 5))
+    write(releases, {CLASH: module("clash", 4), "patches/test/test_clash.patch": changed})
+    torchgraft(*ARGUMENTS, cwd=releases, status=1)
+    assert "> 5" in (releases / CLASH).read_text()
+    assert (releases / f"{CLASH}.earlier").read_text() == module("clash", 4)

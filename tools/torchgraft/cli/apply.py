@@ -17,6 +17,8 @@ def apply_lines(result: "ApplyResult") -> Iterator[str]:
     yield from (f"FAILED: {patch.patch}: {patch.error.removesuffix('.')}" for patch in failed)
     if any("does not fit" in patch.error for patch in failed):
         yield "Were they made for another release? `torchgraft upgrade` carries them over."
+    for path in result.open_conflicts:
+        yield f"warning: {path} lacks its patch. Resolve its conflict, then: torchgraft upgrade --continue"
     for path in result.kept_edits:
         yield f"kept your edit of {path}. To put it into the patch: torchgraft refresh {path}"
     done = len(result.patches) - len(failed)

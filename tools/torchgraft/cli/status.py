@@ -20,5 +20,5 @@ def status(
     lines = list(state_lines(own)) if own else ["No hand edits."]
     if len(own) < len(states):
         lines.append(f"Hand-made patches touch {counted(len(states) - len(own), 'file')}.")
-    ok = all(state.status != "broken" for state in states)
+    ok = all(state.status not in ("broken", "conflict") for state in states)
     finish(form, {"files": [vars(state) for state in states]}, lines, ok)

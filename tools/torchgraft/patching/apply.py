@@ -1,12 +1,13 @@
 """Writes the adapted tree: upstream's tests with a folder of patches applied."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching.adapted_tree import AdaptedTree
-from torchgraft.patching.patchset import Applied, PatchedTree
+from torchgraft.patching.patchset import Applied, PatchedTree, open_conflicts
 from torchgraft.workspace.cache import locked
 from torchgraft.workspace.places import check_upstream
 
@@ -16,6 +17,7 @@ class ApplyResult:
     tree: Path
     patches: list[Applied]
     kept_edits: list[str]  # changed by hand and not refreshed, so left as they are
+    open_conflicts: Sequence[str] = ()  # files that lack their patch until an upgrade is finished
 
     @property
     def ok(self) -> bool:
@@ -33,7 +35,12 @@ class ApplyResult:
             for patch in self.patches
             for path in patch.paths
         ]
-        return {"tree": self.tree, "kept_edits": self.kept_edits, "files": files}
+        return {
+            "tree": self.tree,
+            "kept_edits": self.kept_edits,
+            "open_conflicts": list(self.open_conflicts),
+            "files": files,
+        }
 
 
 def apply_patches(upstream: Path, patches: Path, out: Path, *, strict: bool = False) -> ApplyResult:
@@ -44,4 +51,4 @@ def apply_patches(upstream: Path, patches: Path, out: Path, *, strict: bool = Fa
     applied = tree.apply_folder(patches)
     with locked(out):
         kept = AdaptedTree(out).write(upstream, tree.files, tree.executable)
-    return ApplyResult(out, applied, kept)
+    return ApplyResult(out, applied, kept, open_conflicts(patches))

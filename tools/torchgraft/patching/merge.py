@@ -34,7 +34,7 @@ def checked(sides: Sides, content: bytes, *, by_lines: bool) -> tuple[bytes, str
     try:
         merged = SourceFile(sides.target.path, content)
         problem = compile_error(merged.data) or sides.stray_edit(merged, by_lines=by_lines)
-        if problem := problem or sides.lost_override(merged):
+        if problem := problem or sides.lost_override(merged) or sides.lost_local(merged):
             return content, problem, []
         if names := sides.newly_undefined(merged):
             content = with_imports(merged, names, (sides.target, sides.edited))

@@ -12,6 +12,7 @@ from torchgraft.patching.model import Change, FileDiff, Patch, PatchError
 from torchgraft.patching.reader import parse_patch, patch_bytes
 
 PATCH_SUFFIXES = (".patch", ".diff")
+CONFLICT_SUFFIX = ".conflict"
 
 
 def patch_files(folder: Path) -> list[Path]:
@@ -153,3 +154,9 @@ def patched_paths(patch: Path, folder: Path) -> list[str]:
     except PatchError:
         return [_guessed_target(patch_name(patch, folder))]
     return list(dict.fromkeys(name for diff in diffs for name in (diff.old, diff.new) if name))
+
+
+def open_conflicts(folder: Path) -> list[str]:
+    """The files whose patch an upgrade has left unfinished in this set."""
+    names = (file.relative_to(folder).as_posix() for file in folder.rglob(f"*{CONFLICT_SUFFIX}"))
+    return sorted(name.removesuffix(CONFLICT_SUFFIX) for name in names)

@@ -13,8 +13,8 @@ WORDS = {
         **{severity: severity for severity in SEVERITIES},
         "when": "When",
         "instead": "Suggestion",
-        "none": "No findings in {files} files.",
-        "some": "{counts} in {files} files.",
+        "none": "No findings in {files} file{s}.",
+        "some": "{counts} in {files} file{s}.",
         "alone": "{count} patches were reviewed alone, without their upstream files, so some checks did not run.",
         "confirmed": "The test fails on the simulator.",
         "unconfirmed": "The test passes on the simulator.",
@@ -41,7 +41,9 @@ def summary_lines(review: Review, lang: str) -> Iterator[str]:
     )
     if review.alone:
         yield words["alone"].format(count=len(review.alone))
-    yield words["some" if counts else "none"].format(counts=counts, files=review.files)
+    yield words["some" if counts else "none"].format(
+        counts=counts, files=review.files, s="s" * (review.files != 1)
+    )
 
 
 def review_lines(review: Review, lang: str) -> Iterator[str]:

@@ -21,7 +21,14 @@ from torchgraft.patching.hand_edits import EditConflict, History
 from torchgraft.patching.merge import merge_file
 from torchgraft.patching.merging.lines import has_markers
 from torchgraft.patching.model import Change, PatchError
-from torchgraft.patching.patchset import Applied, PatchedTree, patch_name, read_inside
+from torchgraft.patching.patchset import (
+    Applied,
+    PatchedTree,
+    open_conflicts,
+    patch_name,
+    read_inside,
+)
+from torchgraft.patching.saved_text import saved_like
 from torchgraft.source.file import UnreadableSource, parse
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import locked
@@ -85,7 +92,7 @@ class _Refresh:
         """`current` with the edit in the adapted tree, which may have started from an older text."""
         if not (self.adapted and self.adapted.is_edited(path)):
             return current
-        edited = self.adapted.read(path) or b""
+        edited = saved_like(self.adapted.read(path) or b"", current or b"")
         if has_markers(edited):
             raise EditConflict("it still has conflict markers")
         if path.endswith(".py") and _parses(current or b""):
@@ -240,6 +247,10 @@ def status(places: Places) -> list[FileState]:
         FileState(each.paths[0], "broken", f"{each.patch}: {each.error}")
         for each in applied
         if each.error
+    ]
+    states += [
+        FileState(path, "conflict", "resolve it, then: torchgraft upgrade --continue")
+        for path in open_conflicts(places.patches)
     ]
     for path in AdaptedTree(places.tree).edited_files() if places.tree else ():
         states.append(FileState(path, "modified", "not refreshed yet"))

@@ -38,6 +38,7 @@ _NOT_A_DEVICE = {
     ),
     "largeTensorTest": "largeTensorTest skips every device that it does not know",
 }
+_SKIPS = ("skipIf", "skipUnless", "skipTest", "SkipTest")
 _PLACING = ("to", "to_empty", "set_default_device", "init_device_mesh", "DeviceMesh", "Generator")
 _DEVICE_NAME = re.compile(
     r"(?i).*(dev|device|devices|device_type|map_location|location)\d*|.*device_.*"
@@ -128,6 +129,8 @@ def device_string(node: ast.expr, site: Site) -> Iterator[Finding]:
     listed = _parametrization(node, site) if not site.on_accelerator(node) else None
     if name in ("DecorateInfo", "xfail", "skip", "decorate", "tol1", "tol2"):
         yield Harmless("it is upstream's note on CUDA's own results")
+    elif name in _SKIPS and whole is node:
+        yield Harmless("it is the reason for a skip")
     elif isinstance(spelling, str) or name in _NOT_A_DEVICE:
         yield Left(spelling if isinstance(spelling, str) else _NOT_A_DEVICE[name])
     elif isinstance(parent, ast.Dict | ast.Subscript) and node not in getattr(parent, "values", ()):
@@ -155,6 +158,10 @@ def device_string(node: ast.expr, site: Site) -> Iterator[Finding]:
 
 
 EXAMPLES = [
+    Rewrites(
+        '@unittest.skipIf(IS_WINDOWS, "cuda")\ndef test_a():\n    x.cuda()',
+        '@unittest.skipIf(IS_WINDOWS, "cuda")\ndef test_a():\n    x.to(device_type)',
+    ),
     Rewrites('x = torch.ones(2, device="cuda")', "x = torch.ones(2, device=device_type)"),
     Rewrites("x = x.to('cuda:1')", "x = x.to(f'{device_type}:1')"),
     Rewrites('device = torch.device("cuda", 0)', "device = torch.device(device_type, 0)"),

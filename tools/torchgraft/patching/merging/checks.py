@@ -57,6 +57,12 @@ def _last_bindings(file: SourceFile) -> dict[str, ast.stmt]:
     return found
 
 
+def _names(function: ast.AST, context: type[ast.expr_context]) -> set[str]:
+    nodes = list(ast.walk(function))
+    names = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, context)}
+    return names | {n.arg for n in nodes if isinstance(n, ast.arg) and context is ast.Store}
+
+
 class Sides:
     """The three versions that a merge starts from."""
 
@@ -82,6 +88,19 @@ class Sides:
             )
             if is_override and isinstance(result.get(name), Import):
                 return f"the patch sets {name}, and an import of the new release undoes that"
+        return ""
+
+    def lost_local(self, merged: SourceFile) -> str:
+        """`x = x.npu()` defines x, so it looks sound although upstream has renamed x."""
+        old, new = functions(self.base), functions(self.target)
+        was = {now: name for name, now in self.renamed.items()}
+        for name, item in functions(merged).items():
+            before = old.get(was.get(name, name))
+            if before and name in new and new[name].text not in (item.text, before.text):
+                kept = _names(new[name].node, ast.Store) | _names(new[name].node, ast.Load)
+                gone = _names(before.node, ast.Store) - kept
+                if used := sorted(gone & _names(item.node, ast.Load)):
+                    return f"the patch uses {used[0]} in {name}, which no longer has it"
         return ""
 
     def _origin(self, owner: str, old: Lines, new: Lines) -> str | None:

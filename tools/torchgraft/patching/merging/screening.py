@@ -8,6 +8,7 @@ from collections import Counter
 
 from torchgraft.patching.merging.checks import compile_error, undefined_names
 
+Sections = Counter[tuple[bytes, bytes]]
 # A definition with the decorators above it, or the opening of an entry such as `OpInfo("sum",`.
 _OPENING = re.compile(
     rb"""(?m)^(?:( *)@.*\n(?:\1[ @#)].*\n|[ \t\r]*\n)*?)?( *)(?:(?:async )?def|class) (\w+)"""
@@ -16,9 +17,9 @@ _OPENING = re.compile(
 _ASSIGNMENT = re.compile(rb"(\w+) *=[^=]")
 
 
-def _sections(source: bytes) -> Counter[tuple[bytes, bytes]]:
+def _sections(source: bytes) -> Sections:
     """The text from each opening to the next, under the dotted name of what it opens."""
-    found: Counter[tuple[bytes, bytes]] = Counter()
+    found: Sections = Counter()
     stack: list[tuple[int, bytes]] = []
     name, start = b"", 0
     for match in _OPENING.finditer(source):
@@ -30,8 +31,7 @@ def _sections(source: bytes) -> Counter[tuple[bytes, bytes]]:
     return found
 
 
-def _changed_lines(old: bytes, new: bytes) -> list[Counter[tuple[bytes, bytes]]]:
-    before, after = _sections(old), _sections(new)
+def _changed_lines(before: Sections, after: Sections) -> list[Sections]:
     removed, added = (
         Counter(
             (name, line)
@@ -44,9 +44,21 @@ def _changed_lines(old: bytes, new: bytes) -> list[Counter[tuple[bytes, bytes]]]
     return [removed - added, added - removed]
 
 
+def _uses_a_lost_name(added: Sections, base: Sections, target: Sections) -> bool:
+    """An added line has a word that its definition assigned, and has no longer."""
+    old, new = (dict(side.keys()) for side in (base - target, target - base))
+    for name, line in added:
+        for word in set(re.findall(rb"\w+", line)) if name in old else ():
+            is_local = re.search(rb"(?m)^[^=\n]*\b%b\b[^=\n]*(=|:\r?$)" % word, old[name])
+            if is_local and not re.search(rb"\b%b\b" % word, new.get(name, b"")):
+                return True
+    return False
+
+
 def is_plainly_sound(base: bytes, edited: bytes, target: bytes, merged: bytes) -> bool:
-    meant = _changed_lines(base, edited)
-    if meant != _changed_lines(target, merged):
+    old, mine, new, result = map(_sections, (base, edited, target, merged))
+    meant = _changed_lines(old, mine)
+    if meant != _changed_lines(new, result) or _uses_a_lost_name(meant[1], old, new):
         return False
     overrides = {match[1] for _, line in meant[1] if (match := _ASSIGNMENT.match(line))}
     for name in overrides:

@@ -26,6 +26,12 @@ def _numbers(side: Side, function: Function) -> dict[str, list[tuple[float, ast.
             pairs = list(zip(map(last_name, targets), values, strict=False))
         elif isinstance(node, ast.Call) and last_name(node) == "precisionOverride" and node.args:
             pairs = [("precision", value) for value in getattr(node.args[0], "values", ())]
+        elif isinstance(node, ast.Call) and last_name(node) in ("allclose", "isclose"):
+            is_torchs = side.file.qualified(node.func).startswith(("torch.", "numpy."))
+            pairs = list(zip(("rtol", "atol"), node.args[1 + is_torchs :], strict=False))
+        elif isinstance(node, ast.Call) and last_name(node) in ("assertLess", "assertLessEqual"):
+            bounds = [n for n in node.args[1:2] if isinstance(getattr(n, "value", None), float)]
+            pairs = [("tolerance", bound) for bound in bounds]
         for name, value in pairs:
             choices = [value.body, value.orelse] if isinstance(value, ast.IfExp) else [value]
             numbers = [
@@ -42,6 +48,7 @@ def _numbers(side: Side, function: Function) -> dict[str, list[tuple[float, ast.
                 size = (
                     10.0 ** -min(numbers[0], 99) if name in ("places", "decimal") else max(numbers)
                 )
+                name = "tolerance" if name in ("places", "decimal") else name
                 found.setdefault(name, []).append((size, value))
     return found
 
@@ -77,6 +84,8 @@ def loosened_tolerance(subject: Subject) -> Iterator[Remark]:
 
 
 EXAMPLES = [
+    Flags("-self.assertLess(error, 1e-6)\n+self.assertLess(error, 1e-1)"),
+    Flags("-assert torch.allclose(a, b, 1e-6, 1e-6)\n+assert torch.allclose(a, b, 0.1, 0.1)"),
     Flags("-self.assertEqual(y, x, atol=1e-5, rtol=0)\n+self.assertEqual(y, x, atol=1e-2, rtol=0)"),
     Flags("-self.assertEqual(y, x)\n+self.assertEqual(y, x, atol=0.1, rtol=0.1)"),
     Allows(

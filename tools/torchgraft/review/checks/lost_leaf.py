@@ -41,6 +41,11 @@ def _fix(move: ast.AST, subject: Subject) -> list[Splice]:
     ]
 
 
+def _retains_grad(move: ast.AST, subject: Subject) -> bool:
+    function = subject.new.functions.get(subject.new.function_at(getattr(move, "lineno", 0)) or "")
+    return function is not None and ".retain_grad(" in subject.file.text(function)
+
+
 @check("lost-leaf")
 def lost_leaf(subject: Subject) -> Iterator[Remark]:
     """`torch.rand(3, requires_grad=True).to(d)` is no leaf. `device=d` keeps it one."""
@@ -54,7 +59,7 @@ def lost_leaf(subject: Subject) -> Iterator[Remark]:
         fix = _fix(move, subject)
         if move in read:
             yield READ.at(move, *fix, safe=True, line=getattr(read[move], "lineno", ""))
-        elif subject.old and fix:
+        elif subject.old and fix and not _retains_grad(move, subject):
             yield UNREAD.at(move, *fix, safe=True)
 
 

@@ -34,6 +34,11 @@ def _checks(side: Side, function: Function) -> list[ast.AST]:
     return sorted(filter(_is_check, nodes), key=side.file.start)
 
 
+def _looped(side: Side, checks: list[ast.AST]) -> int:
+    """One assertion in a loop may do the work of several."""
+    return sum(any(isinstance(p, ast.For) for p in side.file.ancestors(each)) for each in checks)
+
+
 def _cannot_fail(node: ast.AST) -> bool:
     given = [node.test] if isinstance(node, ast.Assert) else getattr(node, "args", [])
     if isinstance(node, ast.Assert) or last_name(node) == "assertTrue":
@@ -64,6 +69,8 @@ def removed_assertion(subject: Subject) -> Iterator[Remark]:
         count = len(was) - len(now) - max(0, raises)
         if count <= 0 or any(last_name(node) in helpers for node in new.nodes(after)):
             continue
+        if _looped(new, now) > _looped(old, was):
+            continue
         texts = [subject.file.text(each).encode() for each in now if new.touches(each)]
 
         def nearest(node: ast.AST, texts: list[bytes] = texts, old: Side = old) -> float:
@@ -80,6 +87,10 @@ def removed_assertion(subject: Subject) -> Iterator[Remark]:
 
 
 EXAMPLES = [
+    Allows(
+        "-self.assertEqual(y[0], 2)\n-self.assertEqual(y[1], 2)\n"
+        "+for i in range(2):\n+    self.assertEqual(y[i], 2)"
+    ),
     Flags(" y = run(x)\n-self.assertEqual(y, x)\n+# self.assertEqual(y, x)"),
     Flags("-self.assertEqual(y, x)\n+self.assertEqual(y, y)"),
     Allows("-self.assertEqual(y, x)\n+self.assertRtolEqual(y.cpu(), x)"),

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.workflows.upgrade.output import CONFLICT_SUFFIX, stored_arguments
+from torchgraft.patching.patchset import CONFLICT_SUFFIX
+from torchgraft.workflows.upgrade.output import stored_arguments
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import cache_folder, cache_key
 from torchgraft.workspace.layout import Workspace

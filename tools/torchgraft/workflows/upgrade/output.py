@@ -1,6 +1,7 @@
 """The new set on disk: its patches, its open conflicts, and a record of what `upgrade` wrote."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +9,15 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.patching.adapted_tree import digest
 from torchgraft.patching.header import HAND_EDIT, Origin, header_rules, origin_of
 from torchgraft.patching.merging.lines import has_markers
+from torchgraft.patching.patchset import CONFLICT_SUFFIX
+from torchgraft.patching.saved_text import saved_like
 from torchgraft.source.file import UnreadableSource, parse
 from torchgraft.workflows.upgrade.resolutions import Resolutions
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.tables import read_json
 
 STATE_VERSION = 1
-CONFLICT_SUFFIX = ".conflict"
+_CONFLICT = re.compile(rb"(?ms)^<{7}.*?^>{7}[^\n]*")
 _STATE = ".upgrade/state.json"
 
 
@@ -49,6 +52,12 @@ class NewSet:
             file = self.conflict_file(path)
             if not file.is_file() or has_markers(resolved := file.read_bytes()):
                 continue
+            asked = self._as_asked(path).read_bytes()
+            resolved = saved_like(resolved, asked)
+            if not resolved.strip() and _CONFLICT.sub(b"", asked).strip():
+                raise TorchgraftError(
+                    f"{file}: it is empty, which would remove every test. Delete it to start anew."
+                )
             try:
                 if path.endswith(".py"):
                     parse(resolved)
@@ -56,7 +65,17 @@ class NewSet:
                 raise TorchgraftError(
                     f"{file}: the resolution is no valid Python: {error}."
                 ) from error
-            resolutions.record(self._as_asked(path).read_bytes(), resolved)
+            resolutions.record(asked, resolved)
+
+    def set_aside(self, path: str) -> Path | None:
+        """Keeps a resolution that did not settle the conflict, so that it can be asked anew."""
+        file = self.conflict_file(path)
+        if not file.is_file() or has_markers(resolved := file.read_bytes()):
+            return None
+        earlier = file.with_name(f"{file.name}.earlier")
+        write_file(earlier, resolved)
+        file.unlink()
+        return earlier
 
     def may_write(self, name: str, content: bytes) -> bool:
         """Only over what an upgrade, or the rules alone, put there."""

@@ -20,6 +20,7 @@ from torchgraft.adapt.plan import Plan
 from torchgraft.adapt.stage import FileSettings
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching import hand_edits
+from torchgraft.patching.adapted_tree import AdaptedTree
 from torchgraft.patching.canonical import canonical_patches
 from torchgraft.patching.hand_edits import EditConflict, History
 from torchgraft.patching.header import HAND_EDIT, header_rules
@@ -296,7 +297,13 @@ def upgrade_patches(
         results = job.carry()
         job.render(results, new_set)
         added = job.fresh_patches(results, new_set)
+        for path in AdaptedTree(old.tree).edited_files() if old.tree else ():
+            followed.notes.append(f"{path}: its edit is not refreshed, so it was not carried")
         for each in results:
+            for earlier in filter(None, map(new_set.set_aside, each.marked)):
+                each.conflicts.insert(
+                    0, f"the conflict has changed since you resolved it in {earlier.name}"
+                )
             if each.history and each.new_path and each.status == "carried":
                 hand_edits.write_edits(
                     hand_edits.edits_path(new.edits, each.new_path), each.new_path, each.history

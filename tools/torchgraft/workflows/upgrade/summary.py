@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from torchgraft.patching.patchset import CONFLICT_SUFFIX
 from torchgraft.report import markdown
 from torchgraft.report.terminal import first_few
-from torchgraft.workflows.upgrade.output import CONFLICT_SUFFIX
 from torchgraft.workflows.upgrade.patches import Upgraded
 
 _STATUSES = ("carried", "obsolete", "conflict", "gone")
