@@ -10,7 +10,7 @@ _PARTS = {
     "the TorchScript fuser": r"assert\w*Fused|FUSION_GROUP|graph_for|_jit_pass_\w+|freeze|optimize_for_inference",
     "the profiler": r"profiler?|_?profile_\w+|ProfilerActivity|supported_activities",
     "DLPack": r"\w*dlpack\w*",
-    "DataParallel": r"DataParallel|data_parallel|parallel_apply|(?:broadcast|reduce_add)_coalesced",
+    "DataParallel": r"DataParallel|data_parallel|parallel_apply|scatter_gather|(?:broadcast|reduce_add)_coalesced",
     "memory that processes share": r"\w*multiprocessing_contexts?|share_memory_|_share_\w+",
     "kernels that are registered by device": r"register_autocast|_custom_op|custom_ops",
     "FlexAttention": r"flex_attention|create_block_mask",

@@ -12,6 +12,7 @@ _FEATURES += "|philox|functionalize_rng"
 _GENERATED = r"run_and_get_\w*code|run_and_get_kernels|run_fw_bw_and_get_code|max_autotune|generated_kernel_count"
 # Upstream's helpers that choose CUDA or NCCL for themselves.
 _CUDA_HELPERS = r"skip_if_no_gpu|init_multigpu_helper|gpus_for_rank|get_cycles_per_ms|get_gpu_\w+"
+_CUDA_HELPERS += r"|_create_scaling_\w+"
 _WORDS = f"{_VENDOR}|{_FEATURES}|{_GENERATED}|{_CUDA_HELPERS}"
 _CUDAS_ALONE = re.compile(f"(?i){_WORDS}")
 _IN_TEXT = re.compile(f"(?i){_VENDOR}|triton|max_autotune|functionalize_rng")

@@ -45,7 +45,8 @@ def neutral_function(name: str, node: ast.AST, site: Site) -> str | None:
     guarded = site.on_accelerator(node)
     if name in ("device_count", "is_available"):
         return f"{TORCH}.accelerator.{name}"
-    if name in _ACCELERATOR and guarded:
+    # The accelerator's functions take their device by position only.
+    if name in _ACCELERATOR and guarded and not getattr(site.file.call_of(node), "keywords", None):
         return f"{TORCH}.accelerator.{_ACCELERATOR[name]}"
     reached_on_cpu = not guarded and (_runs_on_import(node, site) or not site.needs_device)
     if name in _EVERYWHERE or (
@@ -72,6 +73,10 @@ def device_module(node: ast.Attribute | ast.Name, site: Site) -> Iterator[Findin
 
 
 EXAMPLES = [
+    Rewrites(
+        "if TEST_CUDA:\n    torch.cuda.synchronize(device=0)",
+        "if torch.accelerator.is_available():\n    device_module.synchronize(device=0)",
+    ),
     Rewrites(
         "if TEST_CUDA:\n    torch.cuda.synchronize()",
         "if torch.accelerator.is_available():\n    torch.accelerator.synchronize()",

@@ -33,7 +33,7 @@ _ABOUT_THE_CPU = re.compile(
 _DEVICE_IN_TEXT = re.compile(
     r"(?i)\b(cpu|meta|mps|lazy$|xla|device)\b|CPU|\btensor\(|(Float|Long|Double|Int)Tensor"
 )
-_COMPARES_TEXT = re.compile(r"assertExpected\w*|FileCheck\w*|assertLeaksNoCudaTensors")
+_COMPARES_TEXT = re.compile(r"assertExpected\w*|FileCheck\w*|assertLeaksNoCudaTensors|StringIO")
 # Helpers from outside the file that make no tensor of their own.
 _KNOWN_HELPERS = re.compile(
     r"(?i).*(skip|xfail|expectedFailure|gradcheck|parametri[sz]e|subtest|warn|temporary|dtype|_types"
@@ -139,7 +139,16 @@ def _unknown_call(call: ast.Call, site: Site) -> str | None:
     return None
 
 
-@rule("move-limits", ast.Name, ast.Attribute, ast.Call, ast.Constant, ast.keyword, moves=True)
+@rule(
+    "move-limits",
+    ast.Name,
+    ast.Attribute,
+    ast.Call,
+    ast.Constant,
+    ast.keyword,
+    ast.FunctionDef,
+    moves=True,
+)
 def move_limits(node: ast.AST, site: Site) -> Iterator[Finding]:
     """A test stays on the CPU if that may be its point, or if it is not known where its tensors
     come from."""
@@ -148,6 +157,9 @@ def move_limits(node: ast.AST, site: Site) -> Iterator[Finding]:
         reason = _named(node, site) if isinstance(node.ctx, ast.Load) else None
     elif isinstance(node, ast.Call):
         reason = _unknown_call(node, site)
+    elif isinstance(node, ast.FunctionDef):
+        is_hash = node.name == "__hash__" and isinstance(node.body[-1], ast.Raise)
+        reason = "`.to()` hashes each module, and one here refuses that" if is_hash else None
     elif isinstance(node, ast.keyword):
         reason = (
             "it chooses a device itself"
@@ -165,6 +177,9 @@ def move_limits(node: ast.AST, site: Site) -> Iterator[Finding]:
 
 
 EXAMPLES = [
+    Keeps(
+        "class M(nn.Module):\n    def __hash__(self):\n        raise TypeError\nM()(torch.ones(2))"
+    ),
     Keeps("x = torch.ones(2)\nself.assertEqual(x.device, torch.device('cpu'))"),
     Keeps("for make in (torch.ones, torch.zeros):\n    x = make(2) + torch.rand(2)"),
     Keeps("x = torch.ones(2)\nself.helper_of_the_base_class(x)"),

@@ -1,0 +1,1 @@
+"""Replays a captured call. This runs in the target interpreter."""
