@@ -9,7 +9,9 @@ from support import COMMAND, need, outcomes, program, write
 SUITE = """
     import os, pathlib, time, psutil, pytest, torch
 
-    raylet = next(p for p in psutil.Process().parents() if p.name() == "raylet")
+    raylet = next((p for p in psutil.Process().parents() if p.name() == "raylet"), None)
+    if not raylet:  # the node was killed just now, and this process is about to follow
+        time.sleep(300)
     node = next(word for word in raylet.cmdline() if word.startswith("--node_id="))[10:]
 
     @pytest.mark.parametrize("n", range(8))
