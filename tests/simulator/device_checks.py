@@ -1,5 +1,6 @@
 """Runs in the target interpreter, under the simulator."""
 
+import gc
 import io
 import warnings
 
@@ -181,6 +182,9 @@ def collective(rank, store):
         [3, 3],
         [[1.5, 1.5]],
     )
+    # As the group's last owner, it would wait for gloo's threads while it holds the GIL.
+    del model
+    gc.collect()
     dist.destroy_process_group()
 
 
