@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from torchgraft.cli import options
+from torchgraft.cli.api_find import find
 from torchgraft.cli.api_replay import replay
 from torchgraft.cli.options import Format, FormatOption
 from torchgraft.cli.output import counted, finish, shown, working
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from torchgraft.apis.generate import Suite
 
 app = Typer(help="Validate single APIs.", no_args_is_help=True, rich_markup_mode=None)
+app.command()(find)
 app.command()(replay)
 
 

@@ -1,0 +1,59 @@
+import pytest
+
+from support import as_json, write
+
+TESTS = """
+    import torch
+    import torch.nn.functional as F
+    from torch import sinh as hyperbolic
+    from torch.nn.modules.linear import Linear
+
+    def helper(x):
+        return torch.sinh(x)
+
+    class TestA(TestCase):
+        def test_helped(self):
+            helper(1)
+
+        def test_method(self, device):
+            x.sinh()
+
+        @unittest.skipIf(not TEST_CUDA, "needs CUDA")
+        def test_alias(self):
+            hyperbolic(1)
+
+        def test_other(self, hyperbolic):
+            hyperbolic(F.linear(Linear(1, 1)))
+
+        @ops(op_db)
+        def test_table(self, device, op): ...
+"""
+
+
+@pytest.fixture
+def find(tmp_path):
+    write(tmp_path, {"up/test/test_a.py": TESTS})
+    return lambda *arguments: as_json("api", "find", "--upstream", "up", *arguments, cwd=tmp_path)
+
+
+def rows(report):
+    return [(t["id"].rpartition("::")[2], t["via"], t["runs_on"]) for t in report["tests"]]
+
+
+def test_each_way_of_use_is_found_and_ranked(find, python):
+    assert rows(find("torch.sinh", "--python", python)) == [
+        ("test_alias", "direct", "cuda-gated"),
+        ("test_method", "method", "device"),
+        ("test_helped", "helper", "cpu-only"),
+        ("test_table", "opinfo", "device"),
+    ]
+
+
+def test_a_reexport_is_the_same_api_and_a_changed_file_is_read_again(find, tmp_path):
+    assert rows(find("torch.nn.Linear")) == [("test_other", "direct", "cpu-only")]
+    write(tmp_path, {"up/test/test_a.py": TESTS.replace("Linear(1, 1)", "1")})
+    assert rows(find("torch.nn.Linear")) == []
+
+
+def test_a_misspelt_name_gets_near_ones(find):
+    assert "Did you mean torch.nn.Linear" in find("torch.nn.Lineer")["warnings"][-1]

@@ -1,0 +1,23 @@
+"""One spelling for an API that torch offers under several."""
+
+import re
+
+_REEXPORTS = [
+    (re.compile(pattern), spelling)
+    for pattern, spelling in {
+        r"torch\.nn\.(?:modules(?:\.[a-z_]+)?|parameter)\.([A-Z].*)": r"torch.nn.\1",
+        r"torch\.(optim|distributions)\.(?!lr_|swa_)[a-z_]+\.([A-Z].*)": r"torch.\1.\2",
+        r"torch\.autograd\.(?:grad_mode\.)?(\w*_grad|set_grad_enabled|inference_mode)": r"torch.\1",
+        r"torch\.(?:functional|random|serialization)\.(\w+)": r"torch.\1",
+        r"(?:functorch|torch\._functorch\.(?:apis|eager_transforms|vmap))\.([a-z_]+)": r"torch.func.\1",
+        r"torch\.vmap": "torch.func.vmap",
+    }.items()
+]
+
+
+def canonical(name: str) -> str:
+    """It is a key for looking up, and torch need not have it."""
+    for pattern, spelling in _REEXPORTS:
+        if match := pattern.fullmatch(name):
+            return match.expand(spelling)
+    return name
