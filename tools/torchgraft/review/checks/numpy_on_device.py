@@ -8,8 +8,8 @@ from torchgraft.source.edits import replace_attribute
 ON_DEVICE = Message(
     "high",
     (
-        "`.numpy()` on line {line} is called on a device tensor.",
-        "第 {line} 行对设备上的张量调用了 `.numpy()`。",
+        "Line {line} hands a device tensor to NumPy.",
+        "第 {line} 行把设备上的张量交给了 NumPy。",
     ),
     ("On an accelerator it raises TypeError.", "在加速器上会抛出 TypeError。"),
 )
@@ -25,13 +25,16 @@ def numpy_on_device(subject: Subject) -> Iterator[Remark]:
             cause = subject.cause_of(event)
             fix = (
                 [replace_attribute(subject.file, method, "cpu().numpy")]
-                if cause is event.node
+                if cause is event.node and method.attr == "numpy"
                 else []
             )
             yield ON_DEVICE.at(cause, *fix, safe=True, line=method.lineno)
 
 
 EXAMPLES = [
+    Flags(
+        "+import numpy\n-x = torch.ones(2)\n+x = torch.ones(2).npu()\n expected = numpy.array(x)"
+    ),
     Flags(
         "-x = torch.ones(2)\n+x = torch.ones(2, device=device_type)\n expected = (x * 2).numpy()"
     ),

@@ -232,6 +232,10 @@ class Torch:
                 if isinstance(first, Place) and isinstance(index, int)
                 else first
             )
+        if full in ("numpy.array", "numpy.asarray") and isinstance(first, Tensor):
+            if first.place and not first.place.on_cpu:
+                self.note("numpy", call.node, first.origin)
+            return None
         if name == "current_accelerator":
             return DEVICE
         makes = (

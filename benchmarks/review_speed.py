@@ -1,0 +1,22 @@
+"""Times `review` of a set of patches, and of its median patch alone, against P.
+
+python benchmarks/review_speed.py UPSTREAM PATCHES
+"""
+
+import sys
+from pathlib import Path
+
+from timing import TORCHGRAFT, cost, parse_time
+from torchgraft.patching.patchset import patch_files
+
+
+def main(upstream: Path, patches: Path) -> None:
+    p = parse_time(upstream)
+    files = sorted(patch_files(patches), key=lambda path: path.stat().st_size)
+    for label, given in (("one patch", files[len(files) // 2]), (f"all {len(files)}", patches)):
+        seconds = cost([*TORCHGRAFT, "review", given, "--upstream", upstream]).seconds
+        print(f"{label}: {seconds / p:.2f} P")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]))
