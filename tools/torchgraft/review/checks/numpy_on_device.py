@@ -32,6 +32,10 @@ def numpy_on_device(subject: Subject) -> Iterator[Remark]:
 
 
 EXAMPLES = [
+    Allows(
+        "+import numpy\n-x = torch.ones(2)\n+x = torch.ones(2).npu()\n"
+        " a = x.cpu().numpy() if torch.is_tensor(x) else numpy.array(x)"
+    ),
     Flags(
         "+import numpy\n-x = torch.ones(2)\n+x = torch.ones(2).npu()\n expected = numpy.array(x)"
     ),

@@ -233,7 +233,10 @@ class Torch:
                 else first
             )
         if full in ("numpy.array", "numpy.asarray") and isinstance(first, Tensor):
-            if first.place and not first.place.on_cpu:
+            branches = (n for n in file.ancestors(call.node) if isinstance(n, ast.If | ast.IfExp))
+            tests = " ".join(file.text(each.test) for each in branches)
+            asks_type = "is_tensor" in tests or "isinstance" in tests
+            if first.place and not first.place.on_cpu and not asks_type:
                 self.note("numpy", call.node, first.origin)
             return None
         if name == "current_accelerator":
