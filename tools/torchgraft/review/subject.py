@@ -9,7 +9,15 @@ from functools import cached_property
 
 from torchgraft.patching.merging.definitions import functions, successors
 from torchgraft.source.cuda_conditions import Conditions
-from torchgraft.source.file import Function, SourceFile, dotted, last_name, statements
+from torchgraft.source.file import (
+    Function,
+    SourceFile,
+    dotted,
+    keyword,
+    last_name,
+    statements,
+    string,
+)
 from torchgraft.source.flow.interpreter import Flow
 from torchgraft.source.flow.values import Event
 from torchgraft.source.outline import Outline
@@ -110,6 +118,14 @@ def is_assertion(node: ast.AST) -> bool:
             re.match(r"_?assert|fail$|(grad)+check$|check_(not|count)$|raises$", last_name(node))
         )
     return isinstance(node, ast.Assert)
+
+
+def puts_on_cuda(node: ast.AST) -> bool:
+    if not isinstance(node, ast.Call):
+        return False
+    device = keyword(node, "device")
+    given = [device.value] if device else node.args[:1] if last_name(node) == "to" else []
+    return last_name(node) == "cuda" or any((string(g) or "").startswith("cuda") for g in given)
 
 
 class Subject:

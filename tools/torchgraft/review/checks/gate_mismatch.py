@@ -3,8 +3,8 @@ import re
 from collections.abc import Iterator
 
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
-from torchgraft.review.subject import Subject
-from torchgraft.source.file import Function, keyword, last_name, string
+from torchgraft.review.subject import Subject, puts_on_cuda
+from torchgraft.source.file import Function
 
 GATE_STAYED = Message(
     "high",
@@ -64,16 +64,12 @@ def _cuda_use(subject: Subject, function: Function) -> ast.AST | None:
         is_call = isinstance(node, ast.Call) and file.start(node) > file.start(function)
         if not (is_call and isinstance(node, ast.Call)) or subject.new.conditions.guard(node):
             continue
-        device = keyword(node, "device")
-        placed = [device.value] if device else node.args[:1] if last_name(node) == "to" else []
-        uses = last_name(node) == "cuda" or _NEEDS_CUDA.match(file.qualified(node.func))
+        uses = puts_on_cuda(node) or _NEEDS_CUDA.match(file.qualified(node.func))
         expected = any(
             isinstance(p, ast.With | ast.Call) and "assertRaises" in file.text(p).partition("\n")[0]
             for p in file.ancestors(node)
         )
-        if (
-            uses or any((string(each) or "").startswith("cuda") for each in placed)
-        ) and not expected:
+        if uses and not expected:
             return node
     return None
 

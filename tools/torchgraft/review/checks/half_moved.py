@@ -3,8 +3,8 @@ import re
 from collections.abc import Iterator
 
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
-from torchgraft.review.subject import Side, Subject
-from torchgraft.source.file import Function, keyword, last_name, string
+from torchgraft.review.subject import Subject, puts_on_cuda
+from torchgraft.source.file import keyword, last_name, string
 
 LEFT_BEHIND = Message(
     "high",
@@ -31,18 +31,6 @@ ON_THE_CPU = Message(
 _ANY_DEVICE = re.compile(r"(?i)cuda|npu\b|npu_|_npu|\bnpu|xpu|gpu|\bdev|_dev|accelerator|\.to\(")
 
 
-def _placements(side: Side, function: Function) -> list[ast.Call]:
-    """Calls that put something on CUDA."""
-    found = []
-    for node in side.nodes(function):
-        if isinstance(node, ast.Call):
-            device = keyword(node, "device")
-            given = [device.value] if device else node.args[:1] if last_name(node) == "to" else []
-            if last_name(node) == "cuda" or any((string(g) or "")[:4] == "cuda" for g in given):
-                found.append(node)
-    return found
-
-
 def _means_cuda(node: ast.AST, subject: Subject) -> bool:
     if not isinstance(node, ast.Call):
         return False
@@ -62,8 +50,8 @@ def half_moved(subject: Subject) -> Iterator[Remark]:
         return
     new, file = subject.new, subject.file
     for pair, old, before, after in subject.both():
-        placed = _placements(old, before) if pair.is_test else []
-        if not placed or _placements(new, after) or new.conditions.is_gated(after):
+        placed = list(filter(puts_on_cuda, old.nodes(before))) if pair.is_test else []
+        if not placed or any(map(puts_on_cuda, new.nodes(after))) or new.conditions.is_gated(after):
             continue
         body = "\n".join(map(file.text, after.body))
         if not _ANY_DEVICE.search(body) and b"set_default_device" not in file.data:
