@@ -1,6 +1,7 @@
 """What the benchmarks share. Each figure is a ratio of two times from one run."""
 
 import ast
+import json
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 TORCHGRAFT = [sys.executable, "-m", "torchgraft"]
 
@@ -29,6 +31,15 @@ def cost(command: Sequence[object], cwd: Path | None = None, **variables: object
     if process.returncode not in (0, 1):
         sys.exit(f"{command} ended with status {process.returncode}")
     return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024)
+
+
+def answer(*arguments: object) -> Any:
+    """What a verb prints as JSON."""
+    command = [*TORCHGRAFT, *map(str, arguments), "--format", "json"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode not in (0, 1):
+        sys.exit(done.stderr)
+    return json.loads(done.stdout)
 
 
 def parse_time(upstream: Path) -> float:

@@ -1,105 +1,157 @@
 """`api generate`: suites for single APIs, as plain tests in upstream's manner."""
 
-import hashlib
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
+from torchgraft.apis.drafts import Draft, draft_of, question
+from torchgraft.apis.inspection import answers
+from torchgraft.apis.pruning import pruned, test_names
 from torchgraft.apis.render import render
-from torchgraft.apis.specs import Spec, checked_name, read_specs
-from torchgraft.backends.profile import Profile
-from torchgraft.errors import TorchgraftError, did_you_mean
+from torchgraft.apis.specs import Spec, blank_spec, checked_name, read_specs
+from torchgraft.apis.suite_files import is_edited, read_header, suite_path, write_suite
+from torchgraft.apis.values import read_values
+from torchgraft.backends.profile import Profile, load_profile
+from torchgraft.errors import did_you_mean
 from torchgraft.simulator.launch import backend_variables
-from torchgraft.upstream.target import Target, ask
+from torchgraft.upstream.target import Target
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.init import shipped_specs
 
-_CHECKSUM = re.compile(r"# Generated\. A change by hand is kept\. Checksum: ([0-9a-f]+)\n")
-_FIND_ABSENT = """
-import importlib, json, sys
-
-def exists(name):
-    parts = name.split(".")
-    for length in range(len(parts), 0, -1):
-        try:
-            found = importlib.import_module(".".join(parts[:length]))
-        except ModuleNotFoundError:
-            continue
-        for part in parts[length:]:
-            found = getattr(found, part, None)
-        return found is not None
-    return False
-
-print(json.dumps({"absent": [name for name in sys.argv[1:] if not exists(name)]}))
-"""
+HEADER_NAME = "header.txt"
 
 
 @dataclass(frozen=True)
 class Suite:
     api: str
-    status: str  # generated, absent, or kept
+    status: str  # generated, absent, kept or needs-spec
     path: Path | None = None
     tests: int = 0
     reason: str = ""
-
-
-def _checksum(source: str) -> str:
-    return hashlib.sha256(source.encode()).hexdigest()[:16]
-
-
-def _is_edited(path: Path) -> bool:
-    text = path.read_text(encoding="utf-8", errors="replace") if path.exists() else None
-    stated = _CHECKSUM.match(text) if text else None
-    return text is not None and not (stated and stated[1] == _checksum(text[stated.end() :]))
+    family: str = ""
+    inputs: str = ""  # where they come from
+    left_out: dict[str, str] = field(default_factory=dict)  # tests that do not apply, and why
+    spec: Path | None = None  # the one to fill in
 
 
 def chosen_specs(names: Sequence[str], folder: Path | None) -> list[Spec]:
-    """With no names, all in `folder`. A name is looked up there, then among the shipped specs."""
+    """With no names, all in `folder`. A name is looked up there, then among the shipped specs.
+
+    A name that has none gets an empty spec, which leaves all to inspection.
+    """
     own = read_specs(folder) if folder else {}
     if not names:
         return list((own if folder else read_specs(shipped_specs())).values())
     specs = [*read_specs(shipped_specs()).values(), *own.values()]
     known = {name: spec for spec in specs for name in spec.names}
     for name in map(checked_name, names):
-        if name not in known:
-            raise TorchgraftError(
-                f"There is no spec for {name}.{did_you_mean(name, known)} "
-                "Write one in adapters/apis/, as docs/api-suites.md describes."
-            )
+        empty = Spec(name, (), "", {}, Path())
+        known.setdefault(name, replace(empty, file=(folder or Path()) / f"{empty.stem}.toml"))
     return list({known[name].api: known[name] for name in names}.values())
 
 
-def _suite(spec: Spec, out: Path, missing: list[str], torch_version: str) -> Suite:
-    path = out / f"test_{'_'.join(spec.words).lower()}.py"
-    edited = _is_edited(path)
-    if missing:
-        if not edited:
-            path.unlink(missing_ok=True)
-        return Suite(spec.api, "absent", reason=f"torch {torch_version} has no {missing[0]}")
-    if edited:
-        return Suite(
-            spec.api, "kept", path, reason="it was changed by hand; delete it to start anew"
-        )
-    source = render(spec)
-    write_file(
-        path, f"# Generated. A change by hand is kept. Checksum: {_checksum(source)}\n{source}"
-    )
-    return Suite(spec.api, "generated", path, len(re.findall(r"(?m)^ *def test", source)))
+def with_compile_backends(spec: Spec, backends: Sequence[str]) -> Spec:
+    if not (backends and spec.compares):
+        return spec
+    stated = [vars(each) for each in read_values(spec).backends if each.name not in backends]
+    return replace(spec, values=spec.values | {"compile": [*stated, *backends]})
+
+
+def is_vendors(name: str, profile: Profile) -> bool:
+    own = (profile.vendor_import, profile.module, f"torch.ops.{profile.device_type}")
+    return profile.device_type != "cpu" and name.startswith(tuple(f"{p}." for p in own if p))
+
+
+def look_up(names: Sequence[str], target: Target, profile: Profile) -> dict[str, Any]:
+    """For each name, the `imports` that reach it, or else why it is `absent`."""
+    # Only a vendor's own API needs the backend, and with it a compiler for the simulator.
+    foreign = [name for name in names if is_vendors(name, profile) or not name.startswith("torch.")]
+    found: dict[str, Any] = {}
+    for group in (foreign, [name for name in names if name not in foreign]):
+        if group:
+            vendor = [profile.vendor_import] if group is foreign and profile.vendor_import else []
+            variables = backend_variables(
+                target, profile if group is foreign else load_profile("cpu")
+            )
+            questions = [{"api": name, "imports": vendor} for name in group]
+            found |= zip(group, answers(target, variables, questions), strict=True)
+    for name, answer in found.items():
+        if answer.get("absent"):
+            lacking = f"torch {target.torch_version}" if name not in foreign else "the interpreter"
+            answer["absent"] = f"{lacking} has no {name}"
+            answer["hint"] = did_you_mean(name, answer["near"])
+    return found
+
+
+def _on_cpu(target: Target, questions: Mapping[str, Any]) -> dict[str, Any]:
+    """The device is never asked, or its faults would decide what is tested."""
+    due = {api: each for api, each in questions.items() if each}
+    variables = backend_variables(target, load_profile("cpu"))
+    return dict(zip(due, answers(target, variables, list(due.values())), strict=True))
+
+
+def _written(draft: Draft, source: str, failures: dict[str, str], path: Path, header: str) -> Suite:
+    spec = draft.spec
+    if draft.context:
+        names, patterns = test_names(source), read_values(spec).without
+        unwanted = [n for n in names if any(fnmatchcase(n, f"*{each}*") for each in patterns)]
+        failures = failures | dict.fromkeys(unwanted, "its spec leaves it out")
+        telling = ("test_values", "test_same_seed", "test_compiled")
+        if not any(name.startswith(telling) for name in set(names) - failures.keys()):
+            reason = f"no test of its values holds on the CPU ({failures[names[0]]})"
+            return Suite(spec.api, "needs-spec", reason=reason, family=spec.family)
+        source = pruned(source, failures)
+    write_suite(path, source, header)
+    count = len(test_names(source))
+    return Suite(spec.api, "generated", path, count, "", spec.family, draft.inputs, failures)
 
 
 def generate_suites(
-    specs: Sequence[Spec], target: Target, profile: Profile, out: Path
+    specs: Sequence[Spec], target: Target, profile: Profile, out: Path, header: Path | None = None
 ) -> list[Suite]:
-    """An API that the target's torch lacks gets no file, and is reported as absent."""
-    if not specs:
-        return []
-    names = [name for spec in specs for name in spec.names]
-    # Only a vendor's own API needs the backend, and with it a compiler for the simulator.
-    is_vendors = any(not name.startswith("torch.") or profile.module in name for name in names)
-    variables = backend_variables(target, profile) if is_vendors else {}
-    absent = ask(target.python, _FIND_ABSENT, *names, env=variables)["absent"]
-    return [
-        _suite(spec, out, [name for name in spec.names if name in absent], target.torch_version)
-        for spec in specs
-    ]
+    """An API that the target lacks gets no file. One that allows no test gets a spec to fill in.
+
+    The licence `header` is by default `header.txt` beside the spec.
+    """
+    found = look_up(list(dict.fromkeys(n for spec in specs for n in spec.names)), target, profile)
+    absent = {s.api: found[n] for s in specs for n in reversed(s.names) if "absent" in found[n]}
+    due = [s for s in specs if s.api not in absent and not is_edited(suite_path(s, out))]
+    facts = _on_cpu(target, {s.api: question(s, is_vendors(s.api, profile)) for s in due})
+    drafts = {
+        s.api: draft_of(s, facts.get(s.api, found[s.api]), is_vendors(s.api, profile)) for s in due
+    }
+    sources = {api: render(d.spec, d.context) for api, d in drafts.items() if not d.reason}
+    tried = {
+        a: {"api": a, "suite": pruned(s, ())} for a, s in sources.items() if drafts[a].is_tried
+    }
+    failures = _on_cpu(target, tried)
+
+    def suite(spec: Spec, path: Path) -> Suite:
+        if spec.api in absent:
+            hint = "" if spec.file.is_file() else absent[spec.api]["hint"]
+            return Suite(
+                spec.api, "absent", reason=absent[spec.api]["absent"] + f".{hint}" * bool(hint)
+            )
+        if not (draft := drafts.get(spec.api)):
+            return Suite(
+                spec.api, "kept", path, reason="it was changed by hand; delete it to start anew"
+            )
+        if draft.reason:
+            return Suite(spec.api, "needs-spec", reason=draft.reason, family=draft.spec.family)
+        licence = header or spec.file.with_name(HEADER_NAME)
+        text = read_header(licence) if header or licence.is_file() else ""
+        return _written(draft, sources[spec.api], failures.get(spec.api, {}), path, text)
+
+    suites = []
+    for spec in specs:
+        made = suite(spec, path := suite_path(spec, out))
+        if not made.path and not is_edited(path):
+            path.unlink(missing_ok=True)
+        if made.status == "needs-spec":
+            if not spec.file.exists():
+                write_file(spec.file, blank_spec(spec.api, made.reason, made.family == "vendor-op"))
+            made = replace(made, spec=spec.file)
+        suites.append(made)
+    return suites

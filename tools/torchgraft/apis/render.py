@@ -2,7 +2,9 @@
 
 import ast
 import json
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from jinja2 import FileSystemLoader, StrictUndefined, TemplateError, TemplateNotFound
 from jinja2.sandbox import SandboxedEnvironment
@@ -10,7 +12,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from torchgraft.apis.specs import Spec
 from torchgraft.errors import TorchgraftError, did_you_mean
 
-_TEMPLATES = Path(__file__).parent / "templates"
+TEMPLATES = Path(__file__).parent / "templates"
 _SUFFIX = ".py.j2"
 
 
@@ -34,9 +36,9 @@ def _imported(name: str) -> str:
     return f"from {module} import {last}"
 
 
-def render(spec: Spec) -> str:
+def render(spec: Spec, context: Mapping[str, Any] | None = None) -> str:
     """A template in `templates/` beside the spec comes before a built-in one of its name."""
-    loader = FileSystemLoader([spec.file.parent / "templates", _TEMPLATES])
+    loader = FileSystemLoader([spec.file.parent / "templates", TEMPLATES])
     environment = SandboxedEnvironment(
         loader=loader,
         undefined=StrictUndefined,
@@ -47,6 +49,7 @@ def render(spec: Spec) -> str:
     environment.filters |= {"literal": literal, "imported": _imported}
     try:
         source = environment.get_template(spec.family + _SUFFIX).render(
+            context or {},
             api=spec.api,
             companions=spec.companions,
             values={name: literal(value) for name, value in spec.values.items()},
@@ -54,7 +57,8 @@ def render(spec: Spec) -> str:
         )
         ast.parse(source)
     except TemplateNotFound as error:
-        known = [name.removesuffix(_SUFFIX) for name in loader.list_templates() if name[0] != "_"]
+        files = (name for name in loader.list_templates() if name.endswith(_SUFFIX))
+        known = [name.removesuffix(_SUFFIX) for name in files if name[0] != "_"]
         hint = did_you_mean(spec.family, known) or f" Known: {', '.join(known)}."
         raise TorchgraftError(f"{spec.file}: there is no family {spec.family!r}.{hint}") from error
     except (TemplateError, SyntaxError, UnicodeError) as error:

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from torchgraft.apis.inspection import TARGET_CODE
 from torchgraft.apis.specs import checked_name
 from torchgraft.backends.profile import Profile
 from torchgraft.errors import TorchgraftError
@@ -13,7 +14,6 @@ from torchgraft.simulator.launch import Simulation, backend_variables, with_pyth
 from torchgraft.upstream.target import Target, ask
 from torchgraft.workspace.atomic import write_file
 
-_TARGET_CODE = Path(__file__).parent / "target"
 _SCRIPT = """
 import json, sys
 from torchgraft_replay.request import answer
@@ -59,7 +59,7 @@ class Replayed:
 
 
 def _regression_test(api: str, limits: Limits) -> str:
-    comparing = (_TARGET_CODE / "torchgraft_replay/comparing.py").read_text(encoding="utf-8")
+    comparing = (TARGET_CODE / "torchgraft_replay/comparing.py").read_text(encoding="utf-8")
     code = comparing[comparing.index("import copy") :]
     code = code.replace("import copy\n", "import copy\nimport pkgutil\n")
     code = code.replace("from typing", "from pathlib import Path\nfrom typing")
@@ -90,7 +90,7 @@ def replay(
     for path in (emit, emit.with_suffix(".pt")) if emit else ():
         if path.exists():
             raise TorchgraftError(f"{path} exists already. Move it away, or --emit another name.")
-    variables = with_python_path(backend_variables(target, profile, simulation), [_TARGET_CODE])
+    variables = with_python_path(backend_variables(target, profile, simulation), [TARGET_CODE])
     with tempfile.TemporaryDirectory() as folder:
         inputs = Path(folder, "inputs.pt")
         request = {

@@ -7,27 +7,43 @@ from typing import Any
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.workspace.tables import read_toml, toml_files
+from torchgraft.workspace.text import read_text
 
 SPEC_VERSION = 1
+# These compare calls on the device with a reference, and share their values.
+COMPARING_FAMILIES = ("function", "module", "transform", "compile-parity", "vendor-op")
 
 
 @dataclass(frozen=True)
 class Spec:
     api: str
     companions: tuple[str, ...]  # the suite tests these too, and cannot run without them
-    family: str
+    family: str  # "" leaves the choice to inspection
     values: dict[str, Any]
-    file: Path
+    file: Path  # for an API that has no spec, where one would be
 
     @property
     def names(self) -> tuple[str, ...]:
         return (self.api, *self.companions)
 
     @property
+    def compares(self) -> bool:
+        """A family of the user's joins in with `infer = true`."""
+        return self.family in ("", *COMPARING_FAMILIES) or self.values.get("infer") is True
+
+    @property
     def words(self) -> list[str]:
-        return [
-            word for word in self.api.removeprefix("torch.").replace(".", "_").split("_") if word
-        ]
+        plain = self.api.removeprefix("torch.").replace(".", "_")
+        words = [word for word in plain.split("_") if word]
+        last = self.api.rpartition(".")[2]
+        # `add_`, `_add` and `__add__` are other APIs than `add`.
+        marks = {(True, True): "operator", (True, False): "private", (False, True): "inplace"}
+        mark = marks.get((last.startswith("_"), last.endswith("_")))
+        return [*words, mark] if mark and self.compares else words
+
+    @property
+    def stem(self) -> str:
+        return "_".join(self.words).lower()
 
 
 def checked_name(name: str, where: str = "") -> str:
@@ -38,13 +54,19 @@ def checked_name(name: str, where: str = "") -> str:
     return name
 
 
+def read_names(path: Path) -> list[str]:
+    """One name on each line. `#` starts a comment."""
+    lines = enumerate((line.partition("#")[0].strip() for line in read_text(path).split("\n")), 1)
+    return [checked_name(name, f"{path}: line {number}: ") for number, name in lines if name]
+
+
 def _spec(path: Path) -> Spec:
     top = read_toml(path).check_version("spec", SPEC_VERSION)
     top.allow("version", "api", "with", "family", "values")
     return Spec(
-        api=checked_name(top.require("api", str), f"{path}: "),
-        companions=tuple(checked_name(name, f"{path}: ") for name in top.strings("with")),
-        family=top.require("family", str),
+        api=checked_name(top.require("api", str).strip(), f"{path}: "),
+        companions=tuple(checked_name(name.strip(), f"{path}: ") for name in top.strings("with")),
+        family=top.get("family", str, "").strip(),
         values=top.get("values", dict, {}),
         file=path,
     )
@@ -56,3 +78,22 @@ def read_specs(folder: Path) -> dict[str, Spec]:
         if (first := specs.setdefault(spec.api, spec)) is not spec:
             raise TorchgraftError(f"{spec.file}: {first.file} is a spec for {spec.api} too.")
     return specs
+
+
+def blank_spec(api: str, reason: str, is_vendors: bool) -> str:
+    """For the user to fill in."""
+    lines = [
+        f"# No suite can be made yet: {' '.join(reason.split())}.",
+        f"version = {SPEC_VERSION}",
+        f'api = "{api}"',
+        *['family = "vendor-op"'] * is_vendors,
+        "",
+        "[values]",
+        '# The arguments of each call. make(3, 4) is a random tensor, as in "make(3, 4), dim=1".',
+        "# For a module, the module comes first.",
+        "calls = []",
+        '# What gives the right result on the CPU, as in "lambda x, dim: x.sum(dim)".',
+        'reference = ""' if is_vendors else '# reference = ""',
+        'dtypes = ["float32"]',
+    ]
+    return "\n".join(lines) + "\n"

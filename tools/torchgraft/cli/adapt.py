@@ -78,22 +78,18 @@ def adapt(
     extra: dict[str, Any] = {}
     lines: list[str] = []
     if verify:
-        from torchgraft.workflows.running import choose_profile, choose_target
-        from torchgraft.workflows.verify import Bench, verify_patches
-        from torchgraft.workspace.config import Config
+        from torchgraft.workflows.running import choose_bench, choose_target
+        from torchgraft.workflows.verify import verify_patches
         from torchgraft.workspace.layout import Workspace
 
         workspace = Workspace.find()
-        target, profile = (
-            choose_target(workspace, release, python),
-            choose_profile(workspace, backend),
-        )
-        limit = timeout or (workspace.config if workspace else Config()).timeout
+        target = choose_target(workspace, release, python)
         with test_progress() as progress:
-            bench = Bench(target, profile, limit, jobs, progress)
+            bench = choose_bench(workspace, target, backend, timeout, jobs, progress=progress)
             verified = verify_patches(places, selectors or (), bench, move=move)
-        result, lines = verified.adapted, list(_verified_lines(verified, profile.simulated))
-        extra = {"simulated": profile.simulated, "held": verified.held}
+        simulated = bench.profile.simulated
+        result, lines = verified.adapted, list(_verified_lines(verified, simulated))
+        extra = {"simulated": simulated, "held": verified.held}
         extra["decisions"] = [vars(each) for each in verified.decisions]
     else:
         with working("adapting"):

@@ -11,7 +11,10 @@ import typer
 from torchgraft import __version__
 from torchgraft.cli import (
     adapt,
-    api,
+    api_find,
+    api_generate,
+    api_replay,
+    api_validate,
     apply,
     edit,
     execute,
@@ -41,7 +44,10 @@ _VERBS = (
 for verb in _VERBS:
     app.command()(verb)
 app.command("exec", context_settings={"ignore_unknown_options": True})(execute.execute)
-app.add_typer(api.app, name="api")
+api = typer.Typer(help="Validate single APIs.", no_args_is_help=True, rich_markup_mode=None)
+for api_verb in (api_validate.validate, api_find.find, api_generate.generate, api_replay.replay):
+    api.command()(api_verb)
+app.add_typer(api, name="api")
 
 
 def _print_version(asked: bool) -> None:

@@ -12,6 +12,11 @@ class Format(StrEnum):
     JSON = "json"
 
 
+class Language(StrEnum):
+    en = "en"
+    zh = "zh"
+
+
 FormatOption = Annotated[Format, Option("--format", help="json prints one object on stdout.")]
 Release = Annotated[
     str | None, Option("--release", metavar="NAME", help="The release; by default, the config's.")
@@ -47,4 +52,7 @@ Faults = Annotated[
 Chip = Annotated[str | None, Option("--chip", metavar="NAME", help="The simulated chip's name.")]
 Devices = Annotated[
     int | None, Option("--devices", min=1, max=16, metavar="N", help="Simulated devices [2].")
+]
+Specs = Annotated[
+    Path | None, Option("--specs", metavar="DIR", help="API specs; by default, adapters/apis.")
 ]

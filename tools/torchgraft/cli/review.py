@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from torchgraft.cli import options
-from torchgraft.cli.options import Format
+from torchgraft.cli.options import Format, Language
 from torchgraft.cli.output import counted, finish, warn, working
 from torchgraft.errors import TorchgraftError
 
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 ReviewFormat = StrEnum("ReviewFormat", "text json sarif github")
 Severity = StrEnum("Severity", "critical high medium low never")
-Language = StrEnum("Language", "en zh")
 
 
 def _finish(result: "Review", form: str, lang: str, fail_on: str) -> None:

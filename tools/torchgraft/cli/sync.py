@@ -4,7 +4,7 @@ from typer import Option
 
 from torchgraft.cli import options
 from torchgraft.cli.adapt import adapt_lines
-from torchgraft.cli.api import suite_lines
+from torchgraft.cli.api_generate import suite_lines
 from torchgraft.cli.apply import apply_lines
 from torchgraft.cli.fetch import fetch_line
 from torchgraft.cli.options import Format, FormatOption

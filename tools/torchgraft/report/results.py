@@ -18,6 +18,7 @@ RESULTS_NAME = "results.json"
 FAILURES = ("failed", "error", "crashed", "timeout")
 OUTCOMES = ("passed", *FAILURES, "skipped", "xfailed", "xpassed")
 PASSES = ("passed", "xpassed")
+UNSEEN = "?"  # calls of the watched API leave no trace
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +35,7 @@ class Result:
     expected: str = ""  # the reason of the expectation that covers it
     simulator_limit: bool = False
     flaky: bool = False
+    called: str = ""  # the first of the watched APIs that it called, or UNSEEN
 
     @property
     def path(self) -> str:

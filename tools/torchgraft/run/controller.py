@@ -36,6 +36,7 @@ def _result(test_id: str, event: Message) -> Result:
         message=message[:_MESSAGE_KEPT].strip(),
         details=details.strip(),
         simulator_limit=limit,
+        called=event.get("called", ""),
     )
 
 

@@ -53,6 +53,7 @@ class RunRequest:
     release: str = ""
     command: tuple[str, ...] = ()  # how a report says to run one test again
     warnings: tuple[str, ...] = ()
+    watch: tuple[str, ...] = ()  # APIs, of which each result says whether it called one
 
     @property
     def results(self) -> Path:
@@ -108,6 +109,7 @@ def _slots(
         timeout=request.timeout,
         memory_bytes=int(request.memory_gb * 2**30) if request.memory_gb else limit,
         keyword=request.keyword,
+        watch=request.watch,
     )
     forked = [task.path for task in tasks if not task.fresh and request.profile.fork_safe]
 

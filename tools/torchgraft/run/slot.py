@@ -44,6 +44,7 @@ class SlotSpec:
     keyword: str = ""
     preload: tuple[str, ...] = ()
     variables: dict[str, str] = field(default_factory=dict)
+    watch: tuple[str, ...] = ()
 
 
 class SlotLost(Exception):
@@ -97,6 +98,7 @@ class LocalSlot:
             "vendor_import": spec.profile.vendor_import,
             "keyword": spec.keyword,
             "preload": spec.preload,
+            "watch": spec.watch,
         }
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)

@@ -16,6 +16,7 @@ from torchgraft.upstream.interpreters import (
     release_target,
     remember_python,
     tests_version,
+    usual_source,
 )
 from torchgraft.upstream.lock import Lock, read_lock, write_lock
 from torchgraft.upstream.target import Target, mismatch_warnings
@@ -140,7 +141,7 @@ def fetch_release(
     """
     with locked(release.upstream):
         old = read_lock(release.lock)
-        source = source or release.config.source or (old and old.source) or git_source.UPSTREAM_URL
+        source = source or release.config.source or (old and old.source) or usual_source(release)
         has_python = python or release.config.python_from or named_python(release)
         unversioned = not (has_python or version_of(release.name))
         if unversioned and _kind(source, release.workspace.root) == "git":

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.upstream import environments
-from torchgraft.upstream.conda_source import CONDA_FORGE, build_with_tests
+from torchgraft.upstream.conda_source import BUILDS_WITH_TESTS, CONDA_FORGE, build_with_tests
+from torchgraft.upstream.git_source import UPSTREAM_URL
 from torchgraft.upstream.lock import read_lock
 from torchgraft.upstream.target import Target, find_python, inspect_target
 from torchgraft.workspace.atomic import write_file
@@ -17,6 +18,16 @@ def tests_version(release: Release) -> Version | None:
     named, found = version_of(release.name), version_in_folder(release.upstream)
     # A branch's name lacks the patch level, which its version.txt has.
     return found if found and (not named or found[: len(named)] == named) else named
+
+
+def usual_source(release: Release) -> str:
+    """A release that the config does not name comes from where the default one does, if it can."""
+    config = release.workspace.config
+    if release.name in config.releases or not config.release:
+        return release.config.source or UPSTREAM_URL
+    shared = release.workspace.release().config.source or ""
+    fits = release.name in BUILDS_WITH_TESTS if shared == CONDA_FORGE else ":" in shared
+    return shared if fits else UPSTREAM_URL
 
 
 def _remembered(release: Release) -> Path:
@@ -48,7 +59,7 @@ def _built_python(release: Release) -> Path:
     lock = read_lock(release.lock)
     if lock and lock.build:
         return environments.conda_python(release.name, lock.build)
-    if not lock and release.config.source == CONDA_FORGE:
+    if not lock and usual_source(release) == CONDA_FORGE:
         build = release.config.build or build_with_tests(release.name)
         return environments.conda_python(release.name, build)
     version = tests_version(release)

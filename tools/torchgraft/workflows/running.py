@@ -7,12 +7,13 @@ from pathlib import Path
 
 from torchgraft.backends.profile import Profile, load_profile
 from torchgraft.errors import TorchgraftError
-from torchgraft.run.runner import RunRequest
+from torchgraft.run.runner import Progress, RunRequest
 from torchgraft.run.selection import test_files
 from torchgraft.simulator.launch import Simulation
 from torchgraft.upstream.interpreters import release_target, tests_version
 from torchgraft.upstream.target import Target, find_python, inspect_target, mismatch_warnings
 from torchgraft.workflows.results_folder import results_folder
+from torchgraft.workflows.trials import Bench
 from torchgraft.workspace.config import Config
 from torchgraft.workspace.layout import SUITES_FOLDER, Release, Workspace
 from torchgraft.workspace.releases import version_in_folder, version_of
@@ -33,6 +34,20 @@ def choose_target(workspace: Workspace | None, release: str | None, python: str 
 def choose_profile(workspace: Workspace | None, backend: str | None) -> Profile:
     config = workspace.config if workspace else Config()
     return load_profile(backend or config.backend, workspace.profiles if workspace else None)
+
+
+def choose_bench(
+    workspace: Workspace | None,
+    target: Target,
+    backend: str | None,
+    timeout: float | None = None,
+    jobs: int | None = None,
+    simulation: Simulation | None = None,
+    progress: Progress | None = None,
+) -> Bench:
+    limit = timeout or (workspace.config if workspace else Config()).timeout
+    profile = choose_profile(workspace, backend)
+    return Bench(target, profile, limit, jobs, progress, simulation or Simulation())
 
 
 def _configured_tests(release: Release) -> tuple[str, ...]:

@@ -1,23 +1,17 @@
 """`adapt --verify`: keeps the rewrites that hold when they are run, and takes back the rest."""
 
-import re
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchgraft.adapt.decisions import TAKEN_BACK, UNVERIFIED, Decision, write_decisions
-from torchgraft.adapt.patches import AdaptResult, FileOutcome, adapt_patches, patched_by, planned
+from torchgraft.adapt.patches import AdaptResult, FileOutcome, adapt_patches, planned
 from torchgraft.adapt.plan import Plan
-from torchgraft.backends.profile import Profile, load_profile
-from torchgraft.patching.adapted_tree import AdaptedTree
-from torchgraft.patching.patchset import PatchedTree
 from torchgraft.report.causes import first_line
-from torchgraft.report.ids import generic_names
 from torchgraft.report.results import FAILURES, Result
-from torchgraft.run.runner import Progress, RunRequest, run_tests
-from torchgraft.upstream.target import Target
-from torchgraft.workspace.config import DEFAULT_TIMEOUT
+from torchgraft.workflows.trials import Bench as Bench
+from torchgraft.workflows.trials import ScratchTree, by_function, selectors_of
 from torchgraft.workspace.places import Places
 
 # A file, and a test function in it as `Class.test`.
@@ -31,75 +25,21 @@ class Verified:
     decisions: list[Decision]
 
 
-@dataclass(frozen=True)
-class Bench:
-    """Where the tests are run."""
-
-    target: Target
-    profile: Profile
-    timeout: float = DEFAULT_TIMEOUT
-    jobs: int | None = None
-    progress: Progress | None = None
-
-
-def _function_of(result: Result, file: FileOutcome, defined: set[str]) -> str | None:
-    """Generated tests add to their function's name, so the longest name that fits is the one."""
-    names = result.id.partition("[")[0].split("::")[1:]
-    words = names[-1].split("_")
-    starts = ("_".join(words[:length]) for length in range(len(words), 0, -1))
-    own = next((name for name in starts if name in defined), None)
-    classes = {*names[:-1], *(generic_names(names) or ())[:1]} or {""}
-    wanted = {f"{owner}::{own}".removeprefix("::") for owner in classes}
-    return next((name for name, ids in file.output.changed.items() if wanted & set(ids)), None)
-
-
-class Trial:
-    """Runs the changed tests of some files, and sorts their results by test function."""
-
-    def __init__(self, places: Places, bench: Bench, scratch: Path) -> None:
-        self._places, self._bench, self._scratch = places, bench, scratch
-        self._standing = PatchedTree(places.upstream)
-        self._standing.apply_folder(places.patches)
-
-    def run(
-        self, files: Sequence[FileOutcome], profile: Profile, adapted: bool
-    ) -> dict[Key, list[Result]]:
-        upstream, tree = self._places.upstream, self._scratch / "tree"
-        originals = {file.path: (upstream / file.path).read_bytes() for file in files}
-        contents = {
-            f.path: patched_by(originals[f.path], f.patch if adapted else b"") for f in files
-        }
-        AdaptedTree(tree).write(upstream, self._standing.files | contents, {})
-        # With a wildcard, a test that is not generated on this backend is no error.
-        selectors = [
-            f"{file.path}::{name.replace('::', '*::')}*"
-            for file in files
-            for ids in file.output.changed.values()
-            for name in ids
-        ]
-        bench = self._bench
-        request = RunRequest(
-            tree, bench.target, profile, self._scratch / profile.name, tuple(selectors)
-        )
-        run = run_tests(replace(request, timeout=bench.timeout, jobs=bench.jobs), bench.progress)
-        if run.incomplete:
-            raise KeyboardInterrupt
-        by_path = {file.path: file for file in files}
-        defined = {
-            path: set(re.findall(r"def (test\w*)", text.decode(errors="replace")))
-            for path, text in originals.items()
-        }
-        found: dict[Key, list[Result]] = {}
-        for result in run.tests:
-            file = by_path[result.path]
-            own = (
-                [_function_of(result, file, defined[file.path])]
-                if "::" in result.id
-                else file.output.changed
-            )
-            for name in filter(None, own):
-                found.setdefault((file.path, name), []).append(result)
-        return found
+def _results(
+    tree: ScratchTree, files: Sequence[FileOutcome], bench: Bench, adapted: bool
+) -> dict[Key, list[Result]]:
+    """Runs the changed tests of some files."""
+    tree.write(files, adapted)
+    ids = {
+        (file.path, test): [f"{file.path}::{name}" for name in names]
+        for file in files
+        for test, names in file.output.changed.items()
+    }
+    every = [each for names in ids.values() for each in names]
+    selectors = [selector for each in every for selector in selectors_of(each)]
+    run = bench.run(tree.root, tree.root.with_name(bench.profile.name), selectors)
+    found = by_function(run, tree.root, every)
+    return {key: [r for each in names for r in found[each]] for key, names in ids.items()}
 
 
 def _said(result: Result) -> str:
@@ -149,20 +89,20 @@ def verify_patches(
 
     The decisions about the selected files are made afresh, and stored beside the adapters.
     """
-    cpu, plan = load_profile("cpu"), Plan(places)
+    cpu, plan = bench.on_cpu(), Plan(places)
     chosen = plan.selected(selectors, move)
     others = [each for each in plan.decisions if each.test.partition("::")[0] not in chosen]
     decisions: dict[Key, Decision] = {}
     tried: set[Key] = set()
     with tempfile.TemporaryDirectory() as scratch:
-        trial = Trial(places, bench, Path(scratch))
+        tree = ScratchTree(places, Path(scratch, "tree"))
         while True:
             result = planned(Plan(places, [*others, *decisions.values()]), selectors, move=move)
             if not (files := list(_due(result, tried))):
                 break
-            before, after = (trial.run(files, cpu, adapted) for adapted in (False, True))
-            on_cpu = bench.profile.name == cpu.name
-            device = after if on_cpu else trial.run(files, bench.profile, adapted=True)
+            before, after = (_results(tree, files, cpu, adapted) for adapted in (False, True))
+            on_cpu = bench.profile.name == cpu.profile.name
+            device = after if on_cpu else _results(tree, files, bench, adapted=True)
             for key in ((file.path, test) for file in files for test in file.output.changed):
                 tried.add(key)
                 old, new, there = (each.get(key, []) for each in (before, after, device))

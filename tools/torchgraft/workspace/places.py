@@ -81,3 +81,8 @@ def find_places(
     name = release_name(release) if release else None
     version = version_of(name or "") or version_in_folder(upstream) or OLDEST
     return Places(check_upstream(upstream), patches, name or spelled(version), version, tree=out)
+
+
+def unpatched_places(upstream: Path, release: str | None = None) -> Places:
+    """For a verb that only reads upstream's tests."""
+    return find_places(release, upstream, upstream / ".no-patches")

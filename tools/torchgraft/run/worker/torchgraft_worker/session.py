@@ -21,6 +21,7 @@ import pytest
 from . import device, processes, script
 from .channel import Channel, Message
 from .outcomes import outcome_of, without_framework
+from .watch import Watch
 
 # Upstream's own conftest.py does not work with every pytest.
 _FLAGS = (
@@ -42,6 +43,7 @@ class Session:
         self.channel, self.settings, self.job = channel, settings, job
         self.path = Path(settings["tree"], job["path"])
         self.meter = device.Meter(settings["device_type"])
+        self.watch = Watch(settings["watch"])
         self.log = os.dup(2)  # a file, which the controller reads after a crash
         self.reports: list[Any] = []
         self.used_device: bool | None = False
@@ -102,7 +104,8 @@ class Session:
     def pytest_runtest_call(self) -> Generator[None, None, None]:
         reading = self.meter.read()
         try:
-            return (yield)
+            with self.watch.watching():
+                return (yield)
         finally:
             self.used_device = self.meter.used_since(reading)
 
@@ -121,13 +124,13 @@ class Session:
             yield queue.popleft(), queue[0] if queue else None
 
     def run_test(self, item: Any, following: Any) -> Message:
-        self.reports, self.used_device = [], False
+        self.reports, self.used_device, self.watch.called = [], False, ""
         try:
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
         except (KeyboardInterrupt, pytest.exit.Exception) as error:
             message = f"the test tried to end the run with {error!r}"
             return {"outcome": "error", "message": message, "last": True}
-        result = outcome_of(self.reports)
+        result = outcome_of(self.reports) | {"called": self.watch.called}
         if "details" in result and (output := self.last_output()):
             result["output"] = output
         suspect = self.used_device or ("details" in result and self.used_device is None)

@@ -1,0 +1,89 @@
+"""What a spec and the inspection of its API come to: a family, and what its template needs."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any
+
+from torchgraft.apis.render import TEMPLATES
+from torchgraft.apis.specs import Spec
+from torchgraft.apis.spellings import canonical
+from torchgraft.apis.values import Values, read_values
+
+_FLOATS = ["float32", "float16", "bfloat16"]
+_ALL = [*_FLOATS, "complex64", "int64", "bool"]
+_UNINITIALISED = re.compile(r"(^|_)empty(_|$)|^resize(_as)?_?$|^new$|^[A-Za-z0-9]*Tensor$")
+_SIGNED_FREELY = re.compile(r"(svd|eig|eigh|qr)")
+
+
+@dataclass(frozen=True)
+class Draft:
+    spec: Spec  # with its family chosen
+    context: dict[str, Any] = field(default_factory=dict)
+    inputs: str = ""  # where they come from
+    reason: str = ""  # why no suite can be made
+
+    @property
+    def is_tried(self) -> bool:
+        """Whether the CPU can tell which of its tests apply."""
+        return bool(self.context.get("is_tried"))
+
+
+@cache
+def _programs() -> dict[str, dict[str, str]]:
+    listed = tomllib.loads((TEMPLATES / "programs.toml").read_text(encoding="utf-8"))["program"]
+    return {name: program for program in listed for name in program["names"]}
+
+
+def question(spec: Spec, is_vendors: bool) -> dict[str, Any] | None:
+    """What to ask about the API on the CPU, if anything."""
+    if is_vendors or spec.family == "vendor-op" or not spec.compares:
+        return None
+    values = read_values(spec)
+    find_inputs = values.infer and canonical(spec.api) not in _programs()
+    return {"api": spec.api, "find_inputs": find_inputs, "calls": values.calls}
+
+
+def _context(spec: Spec, values: Values, facts: Mapping[str, Any]) -> dict[str, Any]:
+    last, family = spec.api.rpartition(".")[2], spec.family
+    usual = _FLOATS if facts.get("is_module") or family in ("transform", "vendor-op") else _ALL
+    main = facts.get("main_dtype", "float32")
+    magnitudes = bool(_SIGNED_FREELY.fullmatch(last))
+    return {
+        "imports": [module for module in facts["imports"] if module != "torch"],
+        "calls": [*values.calls, *facts.get("calls", [])],
+        "dtypes": values.dtypes or list(dict.fromkeys([main, *usual])),
+        "reference": values.reference,
+        "backends": values.backends,
+        "chips": values.chips,
+        "gradient": values.gradient,
+        "magnitudes": magnitudes if values.magnitudes is None else values.magnitudes,
+        "values_unspecified": bool(_UNINITIALISED.search(last)),
+        "is_tried": family != "vendor-op",
+        "program": _programs().get(canonical(spec.api)),
+        **{key: facts.get(key) for key in ("op_entries", "module_entry", "cpu_arguments")},
+        **{key: facts.get(key) for key in ("is_factory", "is_module", "is_random")},
+    }
+
+
+def draft_of(spec: Spec, facts: Mapping[str, Any], is_vendors: bool) -> Draft:
+    if not spec.compares:
+        return Draft(spec, inputs="spec")
+    if not spec.family and facts.get("family") == "config-patch":
+        keys = dict(zip(("key", "other_key"), facts["keys"], strict=False))
+        reason = "" if keys else "its config has no setting"
+        return Draft(replace(spec, family="config-patch", values=keys), {}, "its config", reason)
+    values = read_values(spec)
+    if canonical(spec.api) in _programs():
+        facts = {**facts, "family": "transform", "source": "template", "reason": ""}
+        facts["calls"] = ["make(3, 4), make(4, 2)", "make(1, 5), make(5, 5)"] * values.infer
+    chosen = replace(spec, family=spec.family or ("vendor-op" if is_vendors else facts["family"]))
+    context = _context(chosen, values, facts)
+    sources = ["spec"] * bool(values.calls) + [facts.get("source")] * (not facts.get("reason"))
+    if chosen.family == "vendor-op" and not (values.calls and values.reference):
+        return Draft(chosen, reason="a vendor's API needs calls and a reference from a spec")
+    if not (context["calls"] or context["op_entries"] or context["module_entry"]):
+        return Draft(chosen, reason=facts.get("reason") or "its spec has no calls")
+    return Draft(chosen, context, " and ".join(filter(None, sources)))

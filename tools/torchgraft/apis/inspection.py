@@ -1,0 +1,58 @@
+"""Questions about APIs and suites, which only the target interpreter can answer."""
+
+import json
+import tempfile
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from torchgraft.simulator.launch import with_python_path
+from torchgraft.upstream.target import Target, ask
+from torchgraft.workspace.atomic import write_file
+from torchgraft.workspace.cache import cache_folder, cache_key
+from torchgraft.workspace.machine import cores
+
+TARGET_CODE = Path(__file__).parent / "target"
+_SCRIPT = "from torchgraft_inspect.request import main; main()"
+# Few enough for the time that an interpreter is given, and enough to pay for its start.
+_BATCH = 16
+
+Question = Mapping[str, Any]
+
+
+@cache
+def _code_key() -> str:
+    return cache_key([p.read_bytes() for p in sorted(TARGET_CODE.glob("torchgraft_inspect/*.py"))])
+
+
+def _asked(target: Target, variables: Mapping[str, str], batch: Sequence[Question]) -> list[Any]:
+    with tempfile.NamedTemporaryFile("w") as file:
+        json.dump(batch, file)
+        file.flush()
+        env = with_python_path({**variables, "PYTHONHASHSEED": "0"}, [TARGET_CODE])
+        return list(ask(target.python, _SCRIPT, file.name, env=env)["answers"])
+
+
+def answers(
+    target: Target, variables: Mapping[str, str], questions: Sequence[Question]
+) -> list[Any]:
+    """Those about torch's own APIs are kept in the cache, for that build of torch."""
+    folder = cache_folder("apis")
+    files = [folder / cache_key(target.build_id, _code_key(), variables, q) for q in questions]
+    found = {n: json.loads(file.read_bytes()) for n, file in enumerate(files) if file.is_file()}
+    due = [number for number in range(len(questions)) if number not in found]
+    count = max(-(-len(due) // _BATCH), min(cores(), len(due) // 2))
+    batches = [due[start::count] for start in range(count)]
+
+    def ask_batch(numbers: list[int]) -> None:
+        batch = [questions[number] for number in numbers]
+        for number, answer in zip(numbers, _asked(target, variables, batch), strict=True):
+            found[number] = answer
+            if questions[number]["api"].startswith("torch.") and not answer.get("absent"):
+                write_file(files[number], json.dumps(answer))
+
+    with ThreadPoolExecutor(cores()) as pool:
+        list(pool.map(ask_batch, batches))
+    return [found[number] for number in range(len(questions))]

@@ -1,0 +1,120 @@
+"""The API under inspection, and what makes a call of it worth a test."""
+
+from __future__ import annotations
+
+import copy
+import importlib
+import re
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch.testing import make_tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+Call = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+class Absent(Exception):
+    """Its arguments are the names that stand where the missing one would."""
+
+
+def _gist(error: Exception) -> str:
+    return re.split(r"\n|\. ", f"{type(error).__name__}: {error}")[0][:200]
+
+
+def tensors(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    value: Any
+    owner: Any
+    module: str  # what a suite imports to reach it
+
+    @classmethod
+    def named(cls, name: str) -> Subject:
+        parts = name.split(".")
+        try:
+            owner, value, module = None, importlib.import_module(parts[0]), parts[0]
+        except ModuleNotFoundError:
+            raise Absent from None
+        for length, part in enumerate(parts[1:], start=2):
+            owner, prefix = value, ".".join(parts[:length])
+            try:
+                value = getattr(owner, part)
+            except AttributeError:
+                try:
+                    value = importlib.import_module(prefix)
+                except ModuleNotFoundError:
+                    rest = parts[length:]
+                    near = (".".join((*parts[: length - 1], n, *rest)) for n in dir(owner))
+                    raise Absent(*near) from None
+            if getattr(getattr(value, "__spec__", None), "name", None) == prefix:
+                module = prefix
+        return cls(name, value, owner, module)
+
+    @property
+    def last(self) -> str:
+        return self.name.rpartition(".")[2]
+
+    @property
+    def is_module(self) -> bool:
+        return isinstance(self.value, type) and issubclass(self.value, torch.nn.Module)
+
+    @property
+    def is_method(self) -> bool:
+        return self.owner is torch.Tensor
+
+    def evaluated(self, arguments: str) -> Call:
+        """The arguments that a line of a suite's `samples` stands for."""
+        names = {
+            "torch": torch,
+            "dtype": torch.float32,
+            "make": partial(make_tensor, dtype=torch.float32, device="cpu", low=-2, high=2),
+            "call": lambda *args, **kwargs: (args, kwargs),
+        }
+        top = self.module.partition(".")[0]
+        torch.default_generator.manual_seed(0)
+        call: Call = eval(f"call({arguments})", {top: importlib.import_module(top), **names})
+        return call
+
+    def run(self, call: Call) -> Any:
+        args, kwargs = tree_map_only(torch.Tensor, torch.clone, call)
+        if self.is_module:
+            return copy.deepcopy(args[0])(*args[1:], **kwargs)
+        returned = self.value(*args, **kwargs)
+        before, after = tensors(call), tensors((args, kwargs))
+        changed = [new for old, new in zip(before, after, strict=True) if not old.equal(new)]
+        return changed if returned is None else returned
+
+    def flaw(self, call: Call) -> str:
+        """Why the call shows nothing of a device, or "" if it does."""
+        if not (tensors(call) or "device" in call[1]):
+            return "it takes no tensor"
+        try:
+            returned = self.run(call)
+            found = [each.detach().to_dense() for each in tensors(returned)]
+            if any(each.is_quantized for each in found):
+                return "it gives quantized tensors"
+            if found and not any(each.isfinite().any() for each in found):
+                return "it gives no finite value"
+        except Exception as error:
+            return _gist(error)
+        plain = (bool, int, float, complex, torch.dtype)
+        has_value = found or any(isinstance(leaf, plain) for leaf in tree_leaves(returned))
+        return "" if has_value else "it gives no tensor and no number"
+
+    def text_flaw(self, arguments: str) -> str:
+        try:
+            return self.flaw(self.evaluated(arguments))
+        except Exception as error:
+            return _gist(error)
+
+    def is_random(self, call: Call) -> bool:
+        state = torch.get_rng_state()
+        self.flaw(call)
+        return not torch.equal(state, torch.get_rng_state())

@@ -1,0 +1,181 @@
+"""What validating an API on a release found, and the same as Markdown for a pull request."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torchgraft.report.causes import first_line
+from torchgraft.report.findings import Finding
+from torchgraft.report.markdown import bullets, code, plain
+from torchgraft.report.results import FAILURES, Result, Setting
+
+_SHOWN = 40
+# English, then Chinese.
+_WORDS = {
+    "title": ("API validation", "API 验证"),
+    "passed": ("passed", "通过"),
+    "failed": ("failed", "失败"),
+    "error": ("error", "错误"),
+    "crashed": ("crashed", "崩溃"),
+    "timeout": ("timed out", "超时"),
+    "skipped": ("skipped", "跳过"),
+    "xfailed": ("failed as expected", "预期失败"),
+    "xpassed": ("passed unexpectedly", "意外通过"),
+    "absent": ("absent", "该版本无此 API"),
+    "unvalidated": ("not validated", "未验证"),
+    "tally": ("{} of {} passed on the device", "{1} 个用例中 {0} 个在设备上通过"),
+    "cpu tally": ("{} of {} passed on the CPU", "{1} 个用例中 {0} 个在 CPU 上通过"),
+    "simulated": ("simulated", "模拟设备"),
+    "real": ("real", "真实设备"),
+    "notice": (
+        "The device is simulated: a pass here is no pass on hardware.",
+        "设备为模拟设备：此处通过不代表在真实硬件上通过。",
+    ),
+    "versions": ("Versions", "版本"),
+    "device": ("Device", "设备"),
+    "faults": ("Faults on request", "注入的故障"),
+    "stand-in": ("Stand-in for vendor code", "厂商代码的替身"),
+    "stood in": ("yes, for {}", "是，替代了 {}"),
+    "patches": ("Patches", "补丁"),
+    "suite": ("Generated suite", "生成的用例"),
+    "review": ("Review", "检视"),
+    "no findings": ("no findings", "未发现问题"),
+    "findings": ("{} found", "发现 {} 个问题"),
+    "note": ("Note", "说明"),
+    "head": ("| test | result | used the device |", "| 用例 | 结果 | 是否使用设备 |"),
+    "more": ("And {} more.", "另有 {} 个用例。"),
+    "set aside": ("Upstream tests that were tried and set aside:", "已尝试但未采用的上游用例："),
+    "True": ("yes", "是"),
+    "False": ("no", "否"),
+    "None": ("not known", "未知"),
+    ": ": (": ", "："),
+}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    api: str
+    release: str
+    versions: dict[str, str]
+    setting: Setting | None = None  # None if nothing ran
+    tests: list[Result] = field(default_factory=list)
+    absent: bool = False
+    patches: list[str] = field(default_factory=list)
+    suite: str = ""
+    stand_ins: list[str] = field(default_factory=list)  # vendor code that did not really run
+    faults: tuple[str, ...] = ()
+    set_aside: dict[str, str] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def is_on_cpu(self) -> bool:
+        return bool(self.setting and self.setting.backend == "cpu")
+
+    @property
+    def telling(self) -> int:
+        """The passes that say something of the device."""
+        return sum(
+            t.outcome == "passed" and bool(t.used_device or self.is_on_cpu) for t in self.tests
+        )
+
+    @property
+    def verdict(self) -> str:
+        if self.absent:
+            return "absent"
+        failed = any(test.outcome in FAILURES and not test.simulator_limit for test in self.tests)
+        if failed or any(finding.reaches("high") for finding in self.findings):
+            return "failed"
+        return "passed" if self.telling else "unvalidated"
+
+    def as_json(self) -> dict[str, Any]:
+        setting = vars(self.setting) if self.setting else {}
+        return {
+            "verdict": self.verdict,
+            **{name: value for name, value in vars(self).items() if name != "setting"},
+            **{name: setting.get(name) for name in ("backend", "simulated", "device")},
+            "tests": [test.as_json() for test in self.tests],
+            "findings": [vars(finding) for finding in self.findings],
+        }
+
+
+def _words(lang: str) -> dict[str, str]:
+    return {key: both[lang == "zh"] for key, both in _WORDS.items()}
+
+
+def _cell(text: str) -> str:
+    return code(text).replace("|", "\\|")
+
+
+def summary(evidence: Evidence, lang: str = "en") -> str:
+    words = _words(lang)
+    if not (evidence.tests and evidence.setting):
+        return words[evidence.verdict]
+    tally = words["cpu tally" if evidence.is_on_cpu else "tally"]
+    text = (
+        words[evidence.verdict] + words[": "] + tally.format(evidence.telling, len(evidence.tests))
+    )
+    return f"{text} ({words['simulated']})" if evidence.setting.simulated else text
+
+
+def _facts(evidence: Evidence, words: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    yield "versions", plain(", ".join(f"{name} {v}" for name, v in evidence.versions.items()))
+    if setting := evidence.setting:
+        kind = words["simulated" if setting.simulated else "real"]
+        yield (
+            "device",
+            f"{plain(setting.device or 'CPU' * evidence.is_on_cpu)} ({code(setting.backend)}, {kind})",
+        )
+        stood_in = words["stood in"].format(", ".join(map(code, evidence.stand_ins)))
+        yield "stand-in", stood_in if evidence.stand_ins else words["False"]
+        yield "faults", ", ".join(map(code, evidence.faults))
+        yield "patches", ", ".join(map(code, evidence.patches))
+        yield "suite", code(evidence.suite)
+        count = len(evidence.findings)
+        yield "review", words["findings"].format(count) if count else words["no findings"]
+    yield from (("note", plain(note)) for note in evidence.notes)
+
+
+def _section(evidence: Evidence, lang: str) -> Iterator[str]:
+    words = _words(lang)
+    yield from (f"### {plain(evidence.release)}{words[': ']}{summary(evidence, lang)}", "")
+    yield from (
+        f"- {words[key]}{words[': ']}{text}" for key, text in _facts(evidence, words) if text
+    )
+    yield ""
+    if evidence.tests:
+        yield from (words["head"], "|---|---|---|")
+        for test in sorted(evidence.tests, key=lambda test: test.outcome not in FAILURES)[:_SHOWN]:
+            result = f"{words[test.outcome]} {_cell(first_line(test.message))}".strip()
+            yield f"| {_cell(test.id)} | {result} | {words[str(test.used_device)]} |"
+        yield ""
+    if len(evidence.tests) > _SHOWN:
+        yield from (words["more"].format(len(evidence.tests) - _SHOWN), "")
+    if found := evidence.findings:
+        yield from bullets(
+            [f"{code(f'{f.file}:{f.file_line}')} {f.severity}: {plain(f.message)}" for f in found]
+        )
+    if aside := evidence.set_aside:
+        yield from (words["set aside"], "")
+        yield from bullets(
+            [f"{code(test)}{words[': ']}{plain(why)}" for test, why in aside.items()]
+        )
+
+
+def evidence_markdown(all_evidence: Sequence[Evidence], lang: str = "en") -> Iterator[str]:
+    """A table of APIs by release, then the details of each cell."""
+    words = _words(lang)
+    cells = {(each.api, each.release): each for each in all_evidence}
+    apis, releases = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
+    yield from (f"# {words['title']}", "")
+    if any(each.setting and each.setting.simulated for each in all_evidence):
+        yield from (f"**{words['notice']}**", "")
+    yield f"| API | {' | '.join(map(plain, releases))} |"
+    yield "|---" * (len(releases) + 1) + "|"
+    for api in apis:
+        yield f"| {code(api)} | {' | '.join(summary(cells[api, r], lang) for r in releases)} |"
+    yield ""
+    for api in apis:
+        yield from (f"## {code(api)}", "")
+        for release in releases:
+            yield from _section(cells[api, release], lang)

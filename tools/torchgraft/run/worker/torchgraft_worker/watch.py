@@ -1,0 +1,74 @@
+"""Tells which of some APIs a test calls. The profiler is in C, so Dynamo never traces it."""
+
+from __future__ import annotations
+
+import contextlib
+import cProfile
+import inspect
+import pkgutil
+import re
+from collections.abc import Iterator, Sequence
+from types import CodeType
+from typing import Any
+
+# As in report/results.py: the API is a type written in C, or the like, whose calls leave no trace.
+UNSEEN = "?"
+
+
+def _codes(value: Any) -> Iterator[CodeType]:
+    if isinstance(value, type):
+        for member in vars(value).values():
+            yield from _codes(member) if not isinstance(member, type) else ()
+        return
+    function = inspect.unwrap(getattr(value, "fget", None) or getattr(value, "__func__", value))
+    if inspect.isfunction(function):
+        # A dispatcher that was made in a function shares its code with others of its kind.
+        inner = (
+            inspect.getclosurevars(function).nonlocals
+            if "<locals>" in function.__qualname__
+            else {}
+        )
+        held = [each.__code__ for each in inner.values() if inspect.isfunction(each)]
+        yield from held or [function.__code__]
+
+
+def _label(value: Any) -> re.Pattern[str] | None:
+    """How the profiler names a function that is written in C."""
+    if inspect.ismethoddescriptor(value) and not value.__name__.startswith("__"):
+        return re.compile(rf"<method '{value.__name__}' of 'torch")
+    if inspect.isbuiltin(value):
+        return re.compile(rf"<built-in method torch[\w.]*\.{value.__name__}>")
+    return None
+
+
+def _was_called(name: str, ran: list[Any]) -> bool | None:
+    try:
+        value = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError):
+        return False
+    if label := _label(value):
+        return any(label.match(each) for each in ran if isinstance(each, str))
+    codes = set(_codes(value))
+    return not codes.isdisjoint(ran) if codes else None
+
+
+class Watch:
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
+        self.called = ""
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Afterwards, `called` is the first of the names that was."""
+        self.called = ""
+        if not self._names:
+            yield
+            return
+        try:
+            with cProfile.Profile() as profile:
+                yield
+        finally:
+            ran = [entry.code for entry in profile.getstats()]
+            seen = {name: _was_called(name, ran) for name in self._names}
+            unseen = UNSEEN if seen[self._names[0]] is None else ""
+            self.called = next((name for name in seen if seen[name]), unseen)

@@ -1,0 +1,103 @@
+"""Runs test functions, as the source names them, in a tree that is thrown away afterwards."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from torchgraft.adapt.patches import FileOutcome, patched_by
+from torchgraft.backends.profile import Profile, load_profile
+from torchgraft.patching.adapted_tree import AdaptedTree
+from torchgraft.patching.patchset import PatchedTree
+from torchgraft.report.ids import generic_names
+from torchgraft.report.results import Result, Run
+from torchgraft.run.runner import Progress, RunRequest, run_tests
+from torchgraft.simulator.launch import Simulation
+from torchgraft.upstream.target import Target
+from torchgraft.workspace.config import DEFAULT_TIMEOUT
+from torchgraft.workspace.places import Places
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Where the tests are run."""
+
+    target: Target
+    profile: Profile
+    timeout: float = DEFAULT_TIMEOUT
+    jobs: int | None = None
+    progress: Progress | None = None
+    simulation: Simulation = field(default_factory=Simulation)
+
+    def on_cpu(self) -> "Bench":
+        return replace(self, profile=load_profile("cpu"), simulation=Simulation())
+
+    def run(
+        self, tree: Path, out: Path, selectors: Iterable[str], watch: Iterable[str] = ()
+    ) -> Run:
+        request = RunRequest(
+            tree,
+            self.target,
+            self.profile,
+            out,
+            tuple(selectors),
+            timeout=self.timeout,
+            jobs=self.jobs,
+            simulation=self.simulation,
+            watch=tuple(watch),
+        )
+        run = run_tests(request, self.progress)
+        if run.incomplete:
+            raise KeyboardInterrupt
+        return run
+
+
+class ScratchTree:
+    """Upstream's tests with the standing patches, and others in their place."""
+
+    def __init__(self, places: Places, root: Path) -> None:
+        self.root, self._upstream = root, places.upstream
+        self._standing = PatchedTree(places.upstream)
+        self._standing.apply_folder(places.patches)
+
+    def write(self, files: Iterable[FileOutcome], adapted: bool = True) -> None:
+        contents = {
+            f.path: patched_by((self._upstream / f.path).read_bytes(), f.patch if adapted else b"")
+            for f in files
+        }
+        AdaptedTree(self.root).write(self._upstream, self._standing.files | contents, {})
+
+
+def selectors_of(test_id: str) -> Iterator[str]:
+    """For all that is generated from a test function. It is no error if nothing is."""
+    path, _, name = test_id.partition("::")
+    stem = f"{path}::{name.replace('::', '*::')}"
+    yield from (f"{stem}_*", stem if "*" in stem else f"{stem}*")
+
+
+def _defined(file: Path) -> set[str]:
+    return set(re.findall(r"def (test\w*)", file.read_text(errors="replace")))
+
+
+def _source_ids(result: Result, defined: Collection[str]) -> set[str]:
+    """Generated tests add to their function's name, so the longest name that fits is the one."""
+    names = result.id.partition("[")[0].split("::")[1:]
+    words = names[-1].split("_")
+    starts = ("_".join(words[:length]) for length in range(len(words), 0, -1))
+    own = next((name for name in starts if name in defined), None)
+    classes = {*names[:-1], *(generic_names(names) or ())[:1]}
+    return {f"{result.path}::{owner}::{own}" for owner in classes} or {f"{result.path}::{own}"}
+
+
+def by_function(run: Run, tree: Path, ids: Iterable[str]) -> Mapping[str, list[Result]]:
+    """The results of each test function. A fault of the whole file counts for all of them."""
+    found: dict[str, list[Result]] = {test_id: [] for test_id in ids}
+    defined = {path: _defined(tree / path) for path in {result.path for result in run.tests}}
+    for result in run.tests:
+        if "::" in result.id:
+            owners = _source_ids(result, defined[result.path]) & found.keys()
+        else:
+            owners = {each for each in found if each.startswith(f"{result.path}::")}
+        for owner in owners:
+            found[owner].append(result)
+    return found

@@ -1,0 +1,1 @@
+"""`api validate`: one API on one release, from finding its tests to the evidence."""

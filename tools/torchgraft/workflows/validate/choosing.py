@@ -1,0 +1,126 @@
+"""Picks the upstream tests that stand for an API, and keeps the choice as an adapter."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from torchgraft.adapt.adapters import ADAPTER_VERSION
+from torchgraft.adapt.plan import Plan
+from torchgraft.apis.find import Hit
+from torchgraft.report.causes import first_line
+from torchgraft.report.results import FAILURES, UNSEEN, Result
+from torchgraft.workflows.confirming import Observed, adapted_for, observe, without_cpu_copies
+from torchgraft.workflows.trials import Bench
+from torchgraft.workspace.atomic import write_file
+from torchgraft.workspace.places import Places
+from torchgraft.workspace.tables import read_toml
+
+_MOST_FILES = 3
+# Tests in these folders are about that part of torch, whatever else they call.
+_PARTS = (
+    *("distributed", "inductor", "dynamo", "onnx", "quantization", "jit", "export", "fx", "ao"),
+    *("profiler", "mobile", "lazy", "package", "mps", "xpu", "cuda", "mkldnn", "cpp", "sparse"),
+)
+
+
+def _candidates(api: str, hits: Sequence[Hit], count: int) -> list[Hit]:
+    """The best, from a few files, as each file is one more patch to keep up."""
+    words = {word.strip("_") for word in api.split(".")}
+
+    def is_elsewhere(hit: Hit) -> bool:
+        place = hit.id.partition("::")[0].removesuffix(".py").replace("/", "_").split("_")
+        return any(part in place for part in _PARTS if part not in words)
+
+    usable = [hit for hit in hits if hit.via in ("direct", "method", "helper")]
+    usable = [hit for hit in usable if not is_elsewhere(hit)] or usable
+    files = list(dict.fromkeys(hit.id.partition("::")[0] for hit in usable))[:_MOST_FILES]
+    return [hit for hit in usable if hit.id.partition("::")[0] in files][: 2 * count]
+
+
+def _failures(observed: Observed) -> list[Result]:
+    return [result for result in without_cpu_copies(observed.results) if result.outcome in FAILURES]
+
+
+def _not_the_devices_fault(
+    api: str, seen: Sequence[Observed], tree: Path, bench: Bench
+) -> dict[str, Result]:
+    """Tests that fail with sound kernels too, so by their rewrite or by what this machine lacks."""
+    failing = [each for each in seen if _failures(each)]
+    sound = replace(bench, simulation=replace(bench.simulation, faults=()))
+    sound = sound if bench.profile.simulated else bench.on_cpu()
+    if failing and sound != bench:
+        failing = observe(
+            api, [each.hit for each in failing], tree, tree.with_name("sound"), sound
+        )[1]
+    return {each.hit.id: found[0] for each in failing if (found := _failures(each))}
+
+
+def _why_not(observed: Observed, broken: Result | None, bench: Bench) -> str:
+    results = without_cpu_copies(observed.results)
+    if broken:
+        return f"it fails with sound kernels too: {first_line(broken.message) or broken.outcome}"
+    if _failures(observed):
+        return ""
+    if not (observed.calls or any(result.called == UNSEEN for result in results)):
+        return observed.reason
+    passed = [result for result in results if result.outcome == "passed"]
+    if not passed:
+        return f"{results[0].outcome}: {first_line(results[0].message)}"
+    on_device = bench.profile.device_type == "cpu" or any(result.used_device for result in passed)
+    return "" if on_device else "it stays on the CPU"
+
+
+def choose_tests(
+    api: str, hits: Sequence[Hit], places: Places, bench: Bench, count: int
+) -> tuple[list[str], dict[str, str]]:
+    """Those that call the API and use the device once they are moved, and why the others do not.
+
+    A test that fails on the device alone is always among them.
+    """
+    if not (candidates := _candidates(api, hits, count)):
+        return [], {}
+    with tempfile.TemporaryDirectory() as scratch:
+        tree = adapted_for(candidates, places, Path(scratch, "tree"), move=True)
+        seen = observe(api, candidates, tree, Path(scratch), bench)[1]
+        broken = _not_the_devices_fault(api, seen, tree, bench)
+    reasons = {each.hit.id: _why_not(each, broken.get(each.hit.id), bench) for each in seen}
+    usable = [each for each in seen if not reasons[each.hit.id]]
+    chosen = [each.hit.id for n, each in enumerate(usable) if n < count or _failures(each)]
+    return chosen, {test: why for test, why in reasons.items() if why}
+
+
+def _standing_tables(places: Places, paths: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """An adapter for a file overrules what its patch was made with, so that is said again."""
+    plan = Plan(places)
+    for path in paths:
+        if path in plan.ours and not any(each.tests_in(path) for each in plan.adapters):
+            was = plan.standing_settings(path)
+            shared = {
+                "exclude": [f"{path}::{name}" for name in was.excluded],
+                "gates": "drop" * was.drop_gates,
+                "without_rules": list(was.rules_off),
+            }
+            for names, move in ((was.tests, False), (was.moved, True)):
+                if tests := [f"{path}::{name}".removesuffix("::") for name in names]:
+                    table = {"tests": tests, "move": move, **shared}
+                    yield {key: value for key, value in table.items() if value}
+
+
+def store_choice(adapter: Path, api: str, tests: Sequence[str], places: Places) -> None:
+    paths = list(dict.fromkeys(test.partition("::")[0] for test in tests))
+    tables = [{"tests": list(tests), "move": True}, *_standing_tables(places, paths)]
+    written = (f"\n[[adapt]]\n{tomli_w.dumps({'releases': [places.name], **t})}" for t in tables)
+    comment = (
+        f"# The first table has the tests that validate {api}. Delete this file to choose anew."
+    )
+    write_file(adapter, f"{comment}\nversion = {ADAPTER_VERSION}\n{''.join(written)}")
+
+
+def stored_choice(adapter: Path) -> list[str]:
+    return [
+        test for table in read_toml(adapter).tables("adapt")[:1] for test in table.strings("tests")
+    ]

@@ -1,0 +1,59 @@
+"""Where an API is validated: a release of the workspace, or folders that flags name."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from torchgraft.errors import TorchgraftError
+from torchgraft.upstream.fetch import fetch_release
+from torchgraft.upstream.interpreters import release_target
+from torchgraft.upstream.target import Target, mismatch_warnings
+from torchgraft.workspace.layout import SUITES_FOLDER, Release
+from torchgraft.workspace.places import Places, find_places, release_places
+from torchgraft.workspace.releases import spelled, version_in_folder
+
+
+@dataclass(frozen=True)
+class Site:
+    name: str
+    target: Target
+    root: Path  # the evidence names files from here
+    tree: Path
+    specs: Path
+    places: Places | None = None  # None without upstream's tests
+    notes: tuple[str, ...] = ()
+
+    @property
+    def suites(self) -> Path:
+        return self.tree / SUITES_FOLDER
+
+
+def release_site(release: Release, python: str | None = None, *, search: bool = True) -> Site:
+    """If the release's tests cannot be fetched, a generated suite can still validate it."""
+    workspace, places, notes = release.workspace, None, []
+    if search:
+        try:
+            notes = fetch_release(release, python=python).warnings
+            places = release_places(release)
+        except TorchgraftError as error:
+            notes = [f"Upstream's tests were not searched. {error}"]
+    target = release_target(release, python)
+    return Site(
+        release.name,
+        target,
+        workspace.root,
+        release.build,
+        workspace.api_specs,
+        places,
+        tuple(notes),
+    )
+
+
+def folder_site(target: Target, out: Path, upstream: Path | None, release: str | None) -> Site:
+    """`out` gets what a workspace would hold."""
+    version = (upstream and version_in_folder(upstream)) or target.version
+    site = Site(release or spelled(version), target, out, out / "tree", out / "specs")
+    if not upstream:
+        return replace(site, notes=("Upstream's tests were not searched, as none were named.",))
+    places = find_places(site.name, upstream, out / "patches", site.tree)
+    notes = tuple(mismatch_warnings(places.version, target))
+    return replace(site, places=replace(places, adapters=out / "adapters"), notes=notes)

@@ -1,0 +1,158 @@
+"""Finds, adapts or generates, runs and reviews."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from torchgraft import __version__
+from torchgraft.adapt.patches import adapt_patches
+from torchgraft.adapt.plan import Plan, own_patch
+from torchgraft.apis.find import Hit, find_tests
+from torchgraft.apis.generate import chosen_specs, generate_suites, look_up
+from torchgraft.apis.specs import Spec
+from torchgraft.errors import TorchgraftError
+from torchgraft.report.evidence import Evidence
+from torchgraft.report.findings import Finding
+from torchgraft.review.engine import Input, review_inputs
+from torchgraft.upstream.target import ask
+from torchgraft.workflows.applying import apply_places
+from torchgraft.workflows.confirming import observe, without_cpu_copies
+from torchgraft.workflows.trials import Bench
+from torchgraft.workflows.validate.choosing import choose_tests, store_choice, stored_choice
+from torchgraft.workflows.validate.sites import Site
+from torchgraft.workspace.places import Places
+from torchgraft.workspace.releases import folder_name
+
+DEFAULT_TESTS = 6
+_VERSIONS = """
+import importlib.metadata, json, platform, sys
+found = {"Python": platform.python_version()}
+for name in sys.argv[1:]:
+    try:
+        found[name] = importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        pass
+print(json.dumps(found))
+"""
+# What the simulator has its own version of, by how a test names it.
+_STAND_INS = {
+    "torch_npu": r"\btorch_npu\b|\btorch\.ops\.npu\b",
+    "torch.npu": r"\btorch\.npu\b",
+    "npugraphs": r"\bnpugraphs\b",
+    "Inductor's NPU code": r"""["']inductor["']|\b_inductor\b""",
+    "graph capture": r"cudagraphs|reduce-overhead",
+    "HCCL": r"init_process_group|\bhccl\b",
+}
+
+
+class _Validation:
+    def __init__(self, spec: Spec, site: Site, bench: Bench, lang: str, start: Evidence) -> None:
+        self.api, self.spec, self.site, self.bench, self.lang = start.api, spec, site, bench, lang
+        self.evidence = start
+        self.results = site.tree / ".torchgraft/validated" / spec.stem
+
+    def _shown(self, path: Path) -> str:
+        return Path(os.path.relpath(path, self.site.root)).as_posix()
+
+    def _findings(self, files: Sequence[Path], upstream: Path | None) -> list[Finding]:
+        inputs = [Input(self._shown(file), file.read_bytes()) for file in files]
+        return review_inputs(inputs, upstream, self.lang).findings
+
+    def _stand_ins(self, files: Sequence[Path]) -> list[str]:
+        texts = [self.api, *(file.read_text(errors="replace") for file in files)]
+        named = [n for n, sign in _STAND_INS.items() if any(re.search(sign, t) for t in texts)]
+        known = [*self.evidence.stand_ins, *named] if self.bench.profile.simulated else []
+        return list(dict.fromkeys(known))
+
+    def _chosen(self, places: Places, count: int) -> list[str]:
+        assert places.adapters
+        adapter = places.adapters / f"{self.spec.stem}-{folder_name(places.name)}.toml"
+        if adapter.exists():
+            return stored_choice(adapter)
+        hits = find_tests(self.api, places.upstream).tests
+        chosen, set_aside = choose_tests(self.api, hits, places, self.bench, count)
+        self.evidence = replace(self.evidence, set_aside=set_aside)
+        if chosen:
+            store_choice(adapter, self.api, chosen, places)
+        return chosen
+
+    def run_upstream_tests(self, places: Places, count: int) -> None:
+        if not (chosen := self._chosen(places, count)):
+            return
+        adapted = adapt_patches(places, chosen, move=True)
+        applied = apply_places(places)
+        paths = [file.path for file in adapted.files]
+        problems = [f"{f.path}: {f.reason}" for f in adapted.files if f.status == "failed"]
+        problems += [p.error for p in applied.patches if p.error and set(p.paths) & set(paths)]
+        problems += [
+            f"{p} has an edit that no patch holds. Try: torchgraft refresh"
+            for p in paths
+            if p in applied.kept_edits
+        ]
+        if problems:
+            raise TorchgraftError(f"{self.api} cannot be validated on {places.name}: {problems[0]}")
+        plan = Plan(places)
+        patches = [own_patch(places, path) for path in paths if path in plan.ours]
+        patches += [file for path in paths for file in plan.foreign.get(path, ())]
+        hits = [Hit(test, "method", "") for test in chosen]
+        run, seen = observe(self.api, hits, self.site.tree, self.results / "upstream", self.bench)
+        tests = {t.id: t for each in seen for t in without_cpu_copies(each.results)}
+        names = {None, *(".".join(test.split("::")[1:]) for test in chosen)}
+        self.evidence = replace(
+            self.evidence,
+            setting=run.setting,
+            tests=list(tests.values()),
+            patches=[self._shown(patch) for patch in patches],
+            stand_ins=self._stand_ins(patches),
+            findings=[f for f in self._findings(patches, places.upstream) if f.test in names],
+        )
+
+    def run_suite(self) -> None:
+        site, bench, evidence = self.site, self.bench, self.evidence
+        (suite,) = generate_suites([self.spec], bench.target, bench.profile, site.suites)
+        if not suite.path:
+            todo = f" Fill in {self._shown(suite.spec)}." if suite.spec else ""
+            self.evidence = replace(
+                evidence, notes=[*evidence.notes, f"No suite, as {suite.reason}.{todo}"]
+            )
+            return
+        run = bench.run(
+            site.tree, self.results / "suite", [suite.path.relative_to(site.tree).as_posix()]
+        )
+        self.evidence = replace(
+            evidence,
+            setting=run.setting,
+            tests=[*evidence.tests, *run.tests],
+            suite=self._shown(suite.path),
+            stand_ins=self._stand_ins([suite.path]),
+            findings=[*evidence.findings, *self._findings([suite.path], None)],
+        )
+
+
+def validate(
+    api: str, site: Site, bench: Bench, *, tests: int = DEFAULT_TESTS, lang: str = "en"
+) -> Evidence:
+    """Up to `tests` of upstream's are adapted and moved. Their patches and their adapter stay.
+
+    A suite is generated if none of them reaches the device, or if the API has a spec.
+    """
+    (spec,) = chosen_specs([api], site.specs)
+    vendor = [bench.profile.vendor_import] if bench.profile.vendor_import else []
+    versions = {"torch": site.target.torch_version, **ask(site.target.python, _VERSIONS, *vendor)}
+    start = Evidence(
+        api,
+        site.name,
+        versions | {"torchgraft": __version__},
+        faults=bench.simulation.faults,
+        notes=list(site.notes),
+    )
+    if "absent" in (found := look_up([api], site.target, bench.profile)[api]):
+        return replace(start, absent=True, notes=[f"{found['absent']}.{found['hint']}"])
+    validation = _Validation(spec, site, bench, lang, start)
+    if site.places:
+        validation.run_upstream_tests(site.places, tests)
+    if spec.file.exists() or not validation.evidence.telling:
+        validation.run_suite()
+    return validation.evidence
