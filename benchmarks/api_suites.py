@@ -42,6 +42,10 @@ print(json.dumps({"names": [
 """
 
 
+def population(python: Path) -> list[str]:
+    return list(ask(python, _POPULATION)["names"])
+
+
 def _faults(python: str, suite: str) -> list[list[object]]:
     script = Path(__file__).with_name("api_faults.py")
     command = [*TORCHGRAFT, "exec", "--python", python, "--backend", "sim", "--", script, suite]
@@ -51,8 +55,8 @@ def _faults(python: str, suite: str) -> list[list[object]]:
 
 
 def main(python: str, out: Path, seed: int, count: int, faults: bool) -> None:
-    population = ask(Path(python), _POPULATION)["names"]
-    names = random.Random(seed).sample(population, count)
+    public = population(Path(python))
+    names = random.Random(seed).sample(public, count)
     where = ("--python", python, "--backend", "sim")
     suites = answer("api", "generate", *names, "--out", out, "--specs", out / "specs", *where)[
         "apis"
@@ -71,7 +75,7 @@ def main(python: str, out: Path, seed: int, count: int, faults: bool) -> None:
         else:
             said = f"FAILS {bad[0]['id']}: {bad[0].get('message')}" if bad else suite["reason"]
             print(f"{suite['api']}: {said.splitlines()[0][:220] if said else 'NO DEVICE'}")
-    print(f"{len(good)} of {count}, from {len(population)}, have a suite that passes on the device")
+    print(f"{len(good)} of {count}, from {len(public)}, have a suite that passes on the device")
     print("inputs:", dict(Counter(suite["inputs"] for suite in good)))
     if faults:
         with ThreadPoolExecutor(cores()) as pool:

@@ -27,6 +27,10 @@ class Hit:
     via: str
     runs_on: str
 
+    @property
+    def path(self) -> str:
+        return self.id.partition("::")[0]
+
 
 @dataclass(frozen=True)
 class Found:

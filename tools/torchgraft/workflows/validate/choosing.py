@@ -1,5 +1,6 @@
 """Picks the upstream tests that stand for an API, and keeps the choice as an adapter."""
 
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,8 +10,10 @@ from typing import Any
 import tomli_w
 
 from torchgraft.adapt.adapters import ADAPTER_VERSION
+from torchgraft.adapt.patches import planned
 from torchgraft.adapt.plan import Plan
 from torchgraft.apis.find import Hit
+from torchgraft.patching.hand_edits import edits_path
 from torchgraft.report.causes import first_line
 from torchgraft.report.results import FAILURES, UNSEEN, Result
 from torchgraft.workflows.confirming import Observed, adapted_for, observe, without_cpu_copies
@@ -27,18 +30,33 @@ _PARTS = (
 )
 
 
-def _candidates(api: str, hits: Sequence[Hit], count: int) -> list[Hit]:
-    """The best, from a few files, as each file is one more patch to keep up."""
-    words = {word.strip("_") for word in api.split(".")}
+def _best(hits: Sequence[Hit], files: int, tests: int) -> list[Hit]:
+    """From a few files, as each file is one more patch to keep up."""
+    paths = list(dict.fromkeys(hit.path for hit in hits))[:files]
+    return [hit for hit in hits if hit.path in paths][:tests]
 
-    def is_elsewhere(hit: Hit) -> bool:
-        place = hit.id.partition("::")[0].removesuffix(".py").replace("/", "_").split("_")
-        return any(part in place for part in _PARTS if part not in words)
 
-    usable = [hit for hit in hits if hit.via in ("direct", "method", "helper")]
-    usable = [hit for hit in usable if not is_elsewhere(hit)] or usable
-    files = list(dict.fromkeys(hit.id.partition("::")[0] for hit in usable))[:_MOST_FILES]
-    return [hit for hit in usable if hit.id.partition("::")[0] in files][: 2 * count]
+def _relevant(api: str, hits: Sequence[Hit]) -> list[Hit]:
+    others = set(_PARTS) - {word.strip("_") for word in api.split(".")}
+    return [
+        hit
+        for hit in hits
+        if hit.via in ("direct", "method", "helper") and others.isdisjoint(re.split("[/_.]", hit.path))
+    ]
+
+
+def _unreachable(hits: Sequence[Hit], places: Places) -> dict[str, str]:
+    """Tests that no rule and no patch brings to the device, so that running them is no use."""
+    plan = Plan(places)
+    outputs = {f.path: f.output for f in planned(plan, [hit.id for hit in hits], move=True).files}
+    reasons = {}
+    for hit in hits:
+        output, name = outputs[hit.path], hit.id.partition("::")[2]
+        by_hand = hit.path in plan.foreign or edits_path(places.edits, hit.path).exists()
+        if not (hit.runs_on == "device" or by_hand or any(name in ids for ids in output.changed.values())):
+            own = (why for _, test, why in output.left if test == name.replace("::", "."))
+            reasons[hit.id] = next(own, "no rule brings it to the device")
+    return reasons
 
 
 def _failures(observed: Observed) -> list[Result]:
@@ -81,8 +99,11 @@ def choose_tests(
 
     A test that fails on the device alone is always among them.
     """
-    if not (candidates := _candidates(api, hits, count)):
-        return [], {}
+    pool = _best(_relevant(api, hits), 3 * _MOST_FILES, 6 * count)
+    unreachable = _unreachable(pool, places) if pool else {}
+    candidates = _best([hit for hit in pool if hit.id not in unreachable], _MOST_FILES, 2 * count)
+    if not candidates:
+        return [], unreachable
     with tempfile.TemporaryDirectory() as scratch:
         tree = adapted_for(candidates, places, Path(scratch, "tree"), move=True)
         seen = observe(api, candidates, tree, Path(scratch), bench)[1]
@@ -90,7 +111,7 @@ def choose_tests(
     reasons = {each.hit.id: _why_not(each, broken.get(each.hit.id), bench) for each in seen}
     usable = [each for each in seen if not reasons[each.hit.id]]
     chosen = [each.hit.id for n, each in enumerate(usable) if n < count or _failures(each)]
-    return chosen, {test: why for test, why in reasons.items() if why}
+    return chosen, {test: why for test, why in reasons.items() if why} | unreachable
 
 
 def _standing_tables(places: Places, paths: Sequence[str]) -> Iterator[dict[str, Any]]:
