@@ -9,6 +9,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+from api_suites import population
 from timing import TORCHGRAFT, cost, parse_time
 from torchgraft.apis.find import find_tests
 from torchgraft.backends.profile import load_profile
@@ -16,8 +17,6 @@ from torchgraft.upstream.target import inspect_target
 from torchgraft.workflows.confirming import confirm_hits
 from torchgraft.workflows.trials import Bench
 from torchgraft.workspace.places import unpatched_places
-
-from api_suites import population
 
 _APIS, _HITS = 20, 6
 # Their tests start processes or compilers, and take minutes each.

@@ -49,6 +49,15 @@ def as_json(*arguments, **options):
     return json.loads(torchgraft(*arguments, "--format", "json", **options).stdout)
 
 
+def copy_checkout(folder):
+    """What a clone would hold if the working tree were committed."""
+    listed = git(ROOT, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    names = (os.fsdecode(name) for name in listed.split(b"\0") if name)
+    return write(
+        folder, {name: (ROOT / name).read_bytes() for name in names if (ROOT / name).is_file()}
+    )
+
+
 def git(folder, *arguments):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     done = subprocess.run(

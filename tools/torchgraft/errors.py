@@ -8,6 +8,14 @@ class TorchgraftError(Exception):
     """Its message names the file, the cause and the next step. The command exits with 2."""
 
 
+def explained(error: Exception) -> str:
+    if isinstance(error, TorchgraftError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename2 or error.filename or 'cannot go on'}: {error.strerror}."
+    return f"unexpected {type(error).__name__}: {error}. `torchgraft --debug ...` shows where."
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence with the nearest known names, or nothing if none is near."""
     by_folded = {candidate.casefold(): candidate for candidate in known}

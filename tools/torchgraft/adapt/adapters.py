@@ -52,7 +52,9 @@ def _rules_off(table: Table, known: Collection[str]) -> tuple[str, ...]:
     for name in (*chosen, *without):
         if name not in known:
             hint = did_you_mean(name, known) or f" Known: {', '.join(sorted(known))}."
-            raise table.error(f"there is no rule {name!r}.{hint}")
+            raise table.error(
+                f"there is no rule {name!r}.{hint}", "rules" if name in chosen else "without_rules"
+            )
     others = [name for name in known if name not in chosen] if "rules" in table.values else []
     return tuple(sorted({*without, *others}))
 

@@ -14,6 +14,7 @@ from torchgraft.adapt.catalogue import all_rules
 from torchgraft.adapt.engine import adapt_source
 from torchgraft.adapt.stage import FileSettings
 from torchgraft.patching.diff import make_diffs
+from torchgraft.source.file import source_bytes
 from torchgraft.workspace.atomic import replacing
 from torchgraft.workspace.cache import cache_folder, cache_key
 from torchgraft.workspace.machine import cores
@@ -39,7 +40,7 @@ class RuleOutput:
 def _adapt_some(
     root: Path, own_rules: tuple[Path, ...], files: Sequence[tuple[str, FileSettings]]
 ) -> dict[str, RuleOutput]:
-    contents = {path: (root / path).read_bytes() for path, _ in files}
+    contents = {path: source_bytes(root / path) for path, _ in files}
     # Syntax trees are large and live briefly: collecting among them would double the time.
     gc.disable()
     try:
@@ -127,7 +128,7 @@ def rule_outputs(
     keys = {}
     for path, settings in files.items():
         digest = hashlib.sha1(code + ascii((path, settings)).encode(), usedforsecurity=False)
-        digest.update((root / path).read_bytes())
+        digest.update(source_bytes(root / path))
         keys[digest.hexdigest()] = path
     cache = cache_folder("adapted") / cache_key(str(root.resolve()))
     outputs = _stored(cache, keys)

@@ -13,6 +13,7 @@ from torchgraft.adapt.stage import FileSettings, LeftSite, Stage
 from torchgraft.source.edits import Splice, spliced
 from torchgraft.source.file import SourceFile, UnreadableSource, parse
 from torchgraft.source.outline import Outline, Unit
+from torchgraft.workspace.limits import LARGEST_SOURCE
 
 _HAS_TESTS = re.compile(rb"def test")
 
@@ -102,15 +103,23 @@ def adapt_source(
 ) -> Adapted:
     """A result that would not parse is an error, and is never returned."""
     start = _substituted(content, settings)
+    is_hidden = len(start) > LARGEST_SOURCE or b"\0" in start[:4]  # too large, or UTF-16
     may_move = settings.moved and _HAS_TESTS.search(start)
-    if start == content and not (may_move or mentions(start, [r for r in rules if not r.moves])):
+    if start == content and not (
+        is_hidden or may_move or mentions(start, [r for r in rules if not r.moves])
+    ):
         return Adapted()
     try:
         file = SourceFile(path, start)
     except UnreadableSource as error:
         if start != content:
             return Adapted(error=f"after an adapter's substitutions it does not parse: {error}")
-        reason = f"this Python cannot parse the file, which may need a newer one: {error}"
+        newer = (
+            ""
+            if re.search("UTF-8|limit|too deeply", str(error))
+            else ", which may need a newer one"
+        )
+        reason = f"this Python cannot parse the file{newer}: {error}"
         line = re.match(r"line (\d+)", str(error))
         return Adapted(left=[LeftSite(int(line[1]) if line else 1, None, reason)])
     try:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from torchgraft.source.file import source_bytes
+
 _FROM = re.compile(rb"from (?!torch\b)([\w.]+) import +(\([^)]*\)|.*)")
 _PLAIN = re.compile(rb"\n[ \t]*import (?!torch\b)([\w.]+)")
 _WORD = re.compile(rb"\w+")
@@ -24,7 +26,7 @@ def exported_names(root: Path, files: Sequence[str]) -> dict[str, tuple[str, ...
     stems = {Path(path).stem.encode(errors="replace") for path in files}
     found: dict[bytes, set[bytes]] = {}
     for path in files:
-        data = (root / path).read_bytes() if (root / path).is_file() else b""
+        data = source_bytes(root / path) if (root / path).is_file() else b""
         for module, names in _imports(data, stems):
             if module in stems:
                 found.setdefault(module, set()).update(names)

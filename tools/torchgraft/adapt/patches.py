@@ -1,5 +1,6 @@
 """`adapt`: turns what the rules make of each file, and its hand edits, into its patch."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,13 +13,14 @@ from torchgraft.adapt.census import census
 from torchgraft.adapt.engine import adapt_source
 from torchgraft.adapt.plan import Plan, own_patch
 from torchgraft.adapt.stage import FileSettings
+from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.patching import hand_edits
 from torchgraft.patching.diff import make_diffs
 from torchgraft.patching.hand_edits import EditConflict, History
 from torchgraft.patching.header import HAND_EDIT, Origin, header_rules, origin_of, with_header
 from torchgraft.patching.hunks import apply_hunks
 from torchgraft.patching.model import PatchError
-from torchgraft.patching.patchset import PatchedTree
+from torchgraft.patching.patchset import PatchedTree, open_conflicts
 from torchgraft.patching.reader import parse_patch
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import locked
@@ -197,7 +199,17 @@ def planned(
         absent = [
             test for test in named if not all(f" {name}" in text for name in test.split("::"))
         ]
-        warnings += [f"{path}::{test} names no test of that file" for test in absent]
+        for test in absent:
+            if any(selector.endswith(f"::{test}") for selector in selectors):
+                hint = did_you_mean(
+                    test.rpartition("::")[2], re.findall(r"(?:def|class) (\w+)", text)
+                )
+                raise TorchgraftError(f"{path}::{test} names no test of that file.{hint}")
+            warnings.append(f"{path}::{test} names no test of that file")
+    warnings += [
+        f"{path} is in conflict. Resolve it, then: torchgraft upgrade --continue"
+        for path in open_conflicts(plan.places.patches)
+    ]
     return AdaptResult(outcomes, warnings)
 
 

@@ -16,8 +16,9 @@ from torchgraft.workspace.machine import cores
 
 TARGET_CODE = Path(__file__).parent / "target"
 _SCRIPT = "from torchgraft_inspect.request import main; main()"
-# Few enough for the time that an interpreter is given, and enough to pay for its start.
 _BATCH = 16
+# For one question. The target ends a single trial far sooner.
+_SECONDS = 1800
 
 Question = Mapping[str, Any]
 
@@ -32,7 +33,11 @@ def _asked(target: Target, variables: Mapping[str, str], batch: Sequence[Questio
         json.dump(batch, file)
         file.flush()
         env = with_python_path({**variables, "PYTHONHASHSEED": "0"}, [TARGET_CODE])
-        return list(ask(target.python, _SCRIPT, file.name, env=env)["answers"])
+        return list(
+            ask(target.python, _SCRIPT, file.name, env=env, seconds=_SECONDS * len(batch))[
+                "answers"
+            ]
+        )
 
 
 def answers(

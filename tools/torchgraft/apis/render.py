@@ -11,6 +11,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from torchgraft.apis.specs import Spec
 from torchgraft.errors import TorchgraftError, did_you_mean
+from torchgraft.workspace.tables import Spot, Table
 
 TEMPLATES = Path(__file__).parent / "templates"
 _SUFFIX = ".py.j2"
@@ -38,7 +39,7 @@ def _imported(name: str) -> str:
 
 def render(spec: Spec, context: Mapping[str, Any] | None = None) -> str:
     """A template in `templates/` beside the spec comes before a built-in one of its name."""
-    loader = FileSystemLoader([spec.file.parent / "templates", TEMPLATES])
+    loader = FileSystemLoader([spec.file.parent / "templates", TEMPLATES], encoding="utf-8-sig")
     environment = SandboxedEnvironment(
         loader=loader,
         undefined=StrictUndefined,
@@ -60,8 +61,9 @@ def render(spec: Spec, context: Mapping[str, Any] | None = None) -> str:
         files = (name for name in loader.list_templates() if name.endswith(_SUFFIX))
         known = [name.removesuffix(_SUFFIX) for name in files if name[0] != "_"]
         hint = did_you_mean(spec.family, known) or f" Known: {', '.join(known)}."
-        raise TorchgraftError(f"{spec.file}: there is no family {spec.family!r}.{hint}") from error
-    except (TemplateError, SyntaxError, UnicodeError) as error:
+        top = Table({}, str(spec.file), Spot(spec.file))
+        raise top.error(f"there is no family {spec.family!r}.{hint}", "family") from error
+    except (TemplateError, SyntaxError, ValueError, RecursionError) as error:
         raise TorchgraftError(
             f"{spec.file}: the template of {spec.family} fails with its [values]: {error}."
         ) from error

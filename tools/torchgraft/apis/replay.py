@@ -13,6 +13,7 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.simulator.launch import Simulation, backend_variables, with_python_path
 from torchgraft.upstream.target import Target, ask
 from torchgraft.workspace.atomic import write_file
+from torchgraft.workspace.limits import LARGEST_CAPTURE, size_problem
 
 _SCRIPT = """
 import json, sys
@@ -83,6 +84,8 @@ def replay(
     limits = limits or Limits()
     if not file.is_file():
         raise TorchgraftError(f"{file}: no such file.")
+    if problem := size_problem(file, LARGEST_CAPTURE):
+        raise TorchgraftError(f"{file}: {problem}.")
     if not (0 <= limits.diff_thd < float("inf") and 0 <= limits.pct_thd <= 1):
         raise TorchgraftError("--diff-thd must be 0 or more, and --pct-thd a share from 0 to 1.")
     if emit and emit.suffix != ".py":

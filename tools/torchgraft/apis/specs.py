@@ -63,9 +63,16 @@ def read_names(path: Path) -> list[str]:
 def _spec(path: Path) -> Spec:
     top = read_toml(path).check_version("spec", SPEC_VERSION)
     top.allow("version", "api", "with", "family", "values")
+
+    def checked(name: str, key: str) -> str:
+        try:
+            return checked_name(name.strip())
+        except TorchgraftError as error:
+            raise top.error(str(error), key) from error
+
     return Spec(
-        api=checked_name(top.require("api", str).strip(), f"{path}: "),
-        companions=tuple(checked_name(name.strip(), f"{path}: ") for name in top.strings("with")),
+        api=checked(top.require("api", str), "api"),
+        companions=tuple(checked(name, "with") for name in top.strings("with")),
         family=top.get("family", str, "").strip(),
         values=top.get("values", dict, {}),
         file=path,

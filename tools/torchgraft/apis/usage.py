@@ -13,7 +13,14 @@ from pathlib import Path
 from torchgraft import __version__
 from torchgraft.apis.spellings import canonical
 from torchgraft.source.cuda_conditions import Conditions
-from torchgraft.source.file import Function, SourceFile, UnreadableSource, dotted, last_name
+from torchgraft.source.file import (
+    Function,
+    SourceFile,
+    UnreadableSource,
+    dotted,
+    last_name,
+    source_bytes,
+)
 from torchgraft.source.outline import Outline, Test, Unit
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import cache_folder, cache_key
@@ -59,7 +66,7 @@ def _file_index(root: Path, path: str) -> str:
     """One line of JSON: the units that have each name, and the units that each test reaches."""
     gc.disable()  # syntax trees are large and live briefly
     try:
-        content = (root / path).read_bytes()
+        content = source_bytes(root / path)
         if b"def test" not in content:
             return ""
         outline = Outline(file := SourceFile(path, content))

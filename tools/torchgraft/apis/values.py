@@ -7,7 +7,7 @@ from typing import Any
 
 from torchgraft.apis.specs import COMPARING_FAMILIES, Spec
 from torchgraft.errors import did_you_mean
-from torchgraft.workspace.tables import Table, as_table
+from torchgraft.workspace.tables import Spot, Table, as_table
 
 _KEYS = "calls infer reference dtypes compile chips gradient magnitudes tolerance without"
 _DTYPES = (
@@ -44,14 +44,14 @@ def _expression(text: str, table: Table, key: str) -> ast.expr:
         return ast.parse(text.strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         cause = getattr(error, "msg", "it is nested too deeply")
-        raise table.error(f"{key}: {text[:80]!r} is no Python expression: {cause}.") from error
+        raise table.error(f"{key}: {text[:80]!r} is no Python expression: {cause}.", key) from error
 
 
 def _arguments(text: str, table: Table) -> str:
     """Written anew from its syntax tree, so that it cannot be more than arguments."""
     call = _expression(f"call({text})", table, "calls")
     if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name)):
-        raise table.error(f"calls: {text[:80]!r} is not the arguments of one call.")
+        raise table.error(f"calls: {text[:80]!r} is not the arguments of one call.", "calls")
     return ast.unparse(call)[len("call(") : -1]
 
 
@@ -59,7 +59,7 @@ def _dtype(given: str, table: Table) -> str:
     name = given.strip().lower().removeprefix("torch.")
     if name not in _DTYPES:
         hint = did_you_mean(name, _DTYPES) or f" Known: {', '.join(_DTYPES)}."
-        raise table.error(f"there is no dtype {given!r}.{hint}")
+        raise table.error(f"there is no dtype {given!r}.{hint}", "dtypes")
     return name
 
 
@@ -85,7 +85,7 @@ def _chips(table: Table) -> dict[str, list[str]]:
 
 
 def read_values(spec: Spec) -> Values:
-    table = Table(spec.values, f"{spec.file}: [values]")
+    table = Table(spec.values, f"{spec.file}: [values]", Spot(spec.file).within("values"))
     if spec.family in ("", *COMPARING_FAMILIES):
         table.allow(*_KEYS.split())
     table.positive("tolerance", 1)

@@ -47,7 +47,7 @@ def _pattern(table: Table, name: str) -> re.Pattern[str]:
     try:
         return re.compile(table.require(name, str), re.IGNORECASE)
     except re.error as error:
-        raise table.error(f"{name} is no regular expression: {error}.") from error
+        raise table.error(f"{name} is no regular expression: {error}.", name) from error
 
 
 def _files(folder: Path | None) -> dict[str, Path]:
@@ -60,7 +60,7 @@ def _settings(path: Path) -> Table:
         return table
     built_in = _files(_BUILT_IN)
     base = _settings(built_in[table.choice("extends", built_in, "")])
-    return Table({**base.values, **table.values}, table.where)
+    return Table({**base.values, **table.values}, table.where, table.spot)
 
 
 def load_profile(name: str, folder: Path | None = None) -> Profile:

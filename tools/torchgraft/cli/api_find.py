@@ -26,7 +26,7 @@ def find(
     timeout: options.Timeout = None,
     form: FormatOption = Format.TEXT,
 ) -> None:
-    """List the upstream tests that exercise an API, best first."""
+    """List the upstream tests that exercise an API."""
     from torchgraft.apis.find import find_tests
     from torchgraft.upstream.interpreters import release_target
     from torchgraft.upstream.target import find_python, inspect_target

@@ -26,7 +26,7 @@ def suite_lines(suites: Sequence["Suite"]) -> Iterator[str]:
 
 def generate(
     names: Annotated[
-        list[str] | None, Argument(metavar="[NAME]...", help="By default, each that has a spec.")
+        list[str] | None, Argument(metavar="NAME", help="By default, each that has a spec.")
     ] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="The folder for the suites.")] = None,
     specs: options.Specs = None,

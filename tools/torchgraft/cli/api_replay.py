@@ -44,7 +44,7 @@ def replay(
     chip: options.Chip = None,
     form: FormatOption = Format.TEXT,
 ) -> None:
-    """Run a captured call on the device, against the CPU at higher precision."""
+    """Run a captured call on the device, against the CPU."""
     from torchgraft.apis import replay as replaying
     from torchgraft.simulator.launch import Simulation
     from torchgraft.workflows.running import choose_profile, choose_target

@@ -11,7 +11,7 @@ from torchgraft.errors import TorchgraftError
 
 def validate(
     names: Annotated[
-        list[str] | None, Argument(metavar="NAME...", help="As in torch.nn.Linear.")
+        list[str] | None, Argument(metavar="NAME", help="As in torch.nn.Linear.")
     ] = None,
     listed: Annotated[
         Path | None, Option("--names", metavar="FILE", help="More names, one on each line.")
@@ -36,7 +36,7 @@ def validate(
     chip: options.Chip = None,
     form: FormatOption = Format.TEXT,
 ) -> None:
-    """Find or generate each API's tests, run and review them, and write the evidence."""
+    """Find or generate tests, run them, and write the evidence."""
     from torchgraft.apis.specs import checked_name, read_names
     from torchgraft.report.evidence import evidence_markdown, summary
     from torchgraft.report.summary import SIMULATED_NOTICE

@@ -33,7 +33,7 @@ def apply(
     release: Release = None,
     form: FormatOption = Format.TEXT,
 ) -> None:
-    """Write the adapted tree: upstream's tests with the patches applied."""
+    """Write upstream's tests with the patches applied."""
     from torchgraft.workflows.applying import apply_places
     from torchgraft.workspace.places import find_places
 

@@ -21,20 +21,22 @@ def edit(
     release: options.Release = None,
     form: FormatOption = Format.TEXT,
 ) -> None:
-    """Open an adapted file in $VISUAL or $EDITOR, then put the change into its patch."""
+    """Edit an adapted file, and put the change into its patch.
+
+    It opens $VISUAL or $EDITOR.
+    """
     import os
     import shlex
     import subprocess
 
+    from torchgraft.workflows.applying import supply_patched_torch
     from torchgraft.workflows.editing import open_for_edit, refresh, tree_path
     from torchgraft.workspace.places import find_places
 
     places = find_places(release, upstream, patches, out)
     path = tree_path(places, file)
     if places.release:
-        from torchgraft.upstream.torch_files import supply_torch_files
-
-        supply_torch_files(places.release, also=[path])
+        supply_patched_torch(places, places.patches, also=[path])
     opened = open_for_edit(places, path)
     editor = "" if no_editor else os.environ.get("VISUAL") or os.environ.get("EDITOR", "")
     later = f"torchgraft refresh {shlex.quote(path)} --reason WHY"

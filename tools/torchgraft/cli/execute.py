@@ -9,7 +9,7 @@ from torchgraft.cli.output import working
 
 def execute(
     arguments: Annotated[
-        list[str] | None, Argument(metavar="[-- PYTHON_ARGUMENT...]", help="As in: -- script.py")
+        list[str] | None, Argument(metavar="PYTHON_ARGUMENT", help="As in: -- script.py")
     ] = None,
     release: options.Release = None,
     python: options.Python = None,
@@ -18,7 +18,7 @@ def execute(
     chip: options.Chip = None,
     devices: options.Devices = None,
 ) -> None:
-    """Start the target interpreter with the backend loaded, for a script or a debugger."""
+    """Start the target interpreter with the backend loaded."""
     from torchgraft.simulator.launch import Simulation, backend_variables
     from torchgraft.workflows.running import choose_profile, choose_target
     from torchgraft.workspace.layout import Workspace

@@ -22,7 +22,7 @@ def fetch_line(fetched: "Fetched") -> str:
 
 def fetch(
     name: Annotated[
-        str | None, Argument(metavar="[RELEASE]", help="2.8.0, release/2.8, main or a commit.")
+        str | None, Argument(metavar="RELEASE", help="2.8.0, release/2.8, main or a commit.")
     ] = None,
     source: Annotated[
         str | None, Option(metavar="URL|conda-forge|DIR", help="By default, the config's.")
@@ -32,7 +32,7 @@ def fetch(
     release: Release = None,
     form: FormatOption = Format.TEXT,
 ) -> None:
-    """Fetch a release's tests, lock them, and build its interpreter."""
+    """Fetch a release's tests, and build its interpreter."""
     import os
 
     from torchgraft.upstream.fetch import fetch_release

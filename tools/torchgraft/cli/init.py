@@ -8,7 +8,7 @@ from torchgraft.cli.output import finish, shown
 
 
 def init(
-    folder: Annotated[Path, Argument(metavar="[DIR]")] = Path(),
+    folder: Annotated[Path, Argument(metavar="DIR")] = Path(),
     release: Annotated[str, Option(metavar="NAME", help="The first release.")] = "2.8.0",
     source: Annotated[
         str | None, Option(metavar="URL|conda-forge|DIR", help="By default, upstream's repository.")

@@ -16,6 +16,7 @@ from torchgraft.cli import (
     api_replay,
     api_validate,
     apply,
+    doctor,
     edit,
     execute,
     fetch,
@@ -28,7 +29,7 @@ from torchgraft.cli import (
     sync,
     upgrade,
 )
-from torchgraft.errors import TorchgraftError
+from torchgraft.errors import explained
 
 app = typer.Typer(
     help="Adapts PyTorch's own tests to a new accelerator, and runs them with or without one.",
@@ -39,7 +40,7 @@ app = typer.Typer(
 )
 _VERBS = (
     *(init.init, sync.sync, fetch.fetch, adapt.adapt, apply.apply, run.run, report.report),
-    *(edit.edit, refresh.refresh, status.status, upgrade.upgrade, review.review),
+    *(edit.edit, refresh.refresh, status.status, upgrade.upgrade, review.review, doctor.doctor),
 )
 for verb in _VERBS:
     app.command()(verb)
@@ -66,14 +67,6 @@ def _options(
     pass
 
 
-def _explained(error: Exception) -> str:
-    if isinstance(error, TorchgraftError):
-        return str(error)
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename2 or error.filename or 'cannot go on'}: {error.strerror}."
-    return f"unexpected {type(error).__name__}: {error}. `torchgraft --debug ...` shows where."
-
-
 def _wants_json(arguments: list[str]) -> bool:
     return "--format=json" in arguments or ("--format", "json") in pairwise(arguments)
 
@@ -98,7 +91,7 @@ def main() -> None:
             raise
         from torchgraft.cli.output import print_json, printable
 
-        print(f"torchgraft: {printable(_explained(error))}", file=sys.stderr)
+        print(f"torchgraft: {printable(explained(error))}", file=sys.stderr)
         if _wants_json(own):
-            print_json({"error": _explained(error)})
+            print_json({"error": explained(error)})
         sys.exit(2)

@@ -23,7 +23,7 @@ Release = Annotated[
 ]
 Selectors = Annotated[
     list[str] | None,
-    Argument(metavar="[SELECTOR]...", help="A file, a folder, a glob, or path::Class::test."),
+    Argument(metavar="SELECTOR", help="A file, a folder, a glob, or path::Class::test."),
 ]
 Upstream = Annotated[
     Path | None, Option("--upstream", metavar="DIR", help="A folder that holds upstream's test/.")

@@ -21,7 +21,7 @@ def state_lines(states: Sequence["FileState"]) -> Iterator[str]:
 
 def refresh(
     files: Annotated[
-        list[str] | None, Argument(metavar="[FILE]...", help="By default, all that is changed.")
+        list[str] | None, Argument(metavar="FILE", help="By default, all that is changed.")
     ] = None,
     reason: options.Reason = "",
     upstream: options.Upstream = None,
@@ -30,7 +30,10 @@ def refresh(
     release: options.Release = None,
     form: FormatOption = Format.TEXT,
 ) -> None:
-    """Put edits of the adapted tree into the patches, and rewrite patches in canonical form."""
+    """Put edits of the adapted tree into the patches.
+
+    With no FILE, it also rewrites hand-made patches as git would.
+    """
     from torchgraft.workflows import editing
     from torchgraft.workspace.places import find_places
 

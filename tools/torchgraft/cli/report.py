@@ -30,7 +30,7 @@ _BY_SUFFIX = {
 def report(
     results: Annotated[
         list[Path] | None,
-        Argument(metavar="[RESULTS]...", help="Results files or their folders; shards are merged."),
+        Argument(metavar="RESULTS", help="Results files or their folders; shards are merged."),
     ] = None,
     compare: Annotated[
         tuple[str, str] | None,

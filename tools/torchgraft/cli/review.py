@@ -35,7 +35,7 @@ def _finish(result: "Review", form: str, lang: str, fail_on: str) -> None:
 
 def review(
     paths: Annotated[
-        list[Path] | None, Argument(metavar="[PATH]...", help="Patches, Python files, or folders.")
+        list[Path] | None, Argument(metavar="PATH", help="Patches, Python files, or folders.")
     ] = None,
     upstream: options.Upstream = None,
     release: options.Release = None,
@@ -65,7 +65,7 @@ def review(
         ReviewFormat, Option("--format", help="github gives annotations.")
     ] = ReviewFormat.text,
 ) -> None:
-    """Find device mistakes and weakened tests in patches, or in test files."""
+    """Find device mistakes and weakened tests in patches."""
     from torchgraft.review.baseline import without_baseline, write_baseline
     from torchgraft.review.engine import review_inputs
     from torchgraft.review.fixing import apply_fixes

@@ -21,7 +21,10 @@ def sync(
     ] = False,
     form: FormatOption = Format.TEXT,
 ) -> None:
-    """Fetch, adapt, apply, generate, run and report, redoing only what changed."""
+    """Fetch, adapt, apply, generate, run and report.
+
+    It redoes only what changed.
+    """
     from torchgraft.report.terminal import run_lines
     from torchgraft.workflows.sync import prepare, run_and_report
     from torchgraft.workspace.layout import Workspace

@@ -52,6 +52,9 @@ def upgrade(
     ] = None,
     patches: Annotated[Path | None, Option(metavar="DIR", help="The old set, which stays.")] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="The folder for the new set.")] = None,
+    in_place: Annotated[
+        bool, Option("--in-place", help="Write the new set where --patches has the old one.")
+    ] = False,
     expectations: Annotated[
         list[Path] | None, Option(metavar="FILE", help="A list of tests to carry into --out.")
     ] = None,
@@ -62,7 +65,7 @@ def upgrade(
         SummaryFormat, Option("--format", help="markdown suits a pull request.")
     ] = SummaryFormat.TEXT,
 ) -> None:
-    """Carry patches, with their hand edits, to a newer or an older release."""
+    """Carry patches and hand edits to another release."""
     from torchgraft.workflows.upgrade import ends, summary
     from torchgraft.workflows.upgrade.patches import upgrade_patches
     from torchgraft.workspace.layout import Workspace
@@ -71,7 +74,12 @@ def upgrade(
         raise TorchgraftError("Pass --to with a release or an upstream folder, or --continue.")
     if targets:
         source = source or Workspace.require(instead="--from").release().name
-        jobs = _arguments(source, targets, patches, out, expectations or [])
+        lists = expectations or []
+        if in_place:
+            if not patches or out or len(targets) > 1:
+                raise TorchgraftError("--in-place takes --patches and one --to, and no --out.")
+            out, (patches, lists) = patches, ends.step_aside(source, targets[0], patches, lists)
+        jobs = _arguments(source, targets, patches, out, lists)
     else:
         jobs = ends.unfinished(out)
     results = []

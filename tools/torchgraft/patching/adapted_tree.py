@@ -13,6 +13,7 @@ from pathlib import Path
 from torchgraft.errors import TorchgraftError
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.files import tree_files
+from torchgraft.workspace.selectors import python_files
 from torchgraft.workspace.tables import read_json
 
 TREE_VERSION = 1
@@ -78,6 +79,10 @@ class AdaptedTree:
 
     def edited_files(self) -> list[str]:
         return [path for path in self.written if self.is_edited(path)]
+
+    def new_files(self) -> list[str]:
+        """Python files only, as tests leave others behind."""
+        return [path for path in python_files(self.root, "test") if path not in self.written]
 
     def as_written(self, path: str, upstream: Path) -> bytes | None:
         """The content that an edit of `path` started from."""

@@ -15,8 +15,8 @@ from torchgraft.patching.model import (
     PatchError,
 )
 from torchgraft.patching.names import git_line_paths, tree_path
+from torchgraft.workspace.limits import LARGEST_PATCH, MOST_PATCH_LINES, size_problem
 
-LARGEST_PATCH = 64 << 20
 _HUNK_HEADER = re.compile(rb"@@ +-(\d{1,9})(?:,(\d{1,9}))? +\+(\d{1,9})(?:,(\d{1,9}))? *@@")
 _MAIL_START = re.compile(rb"(From|commit) [0-9a-f]{40}\b")
 _MARKS = (CONTEXT, REMOVED, ADDED)
@@ -38,6 +38,11 @@ class _Reader:
     def __init__(self, data: bytes) -> None:
         self.repairs: list[str] = []
         data = _decoded(data, self.repairs)
+        if b"\n" not in data and b"\r+++ " in data:
+            self.repairs.append("its lines end in CR")
+            data = data.replace(b"\r", b"\n")
+        if data.count(b"\n") > MOST_PATCH_LINES:
+            raise PatchError(f"it is over the limit of {MOST_PATCH_LINES:,} lines")
         # A CR on a header line comes from an editor. Elsewhere it may belong to the patched file.
         if re.search(rb"(?m)^(\+\+\+ |diff --git ).*\r$", data):
             self.repairs.append("its lines end in CRLF")
@@ -201,8 +206,8 @@ def parse_patch(data: bytes) -> Patch:
 
 def patch_bytes(path: Path) -> bytes:
     try:
-        if path.stat().st_size > LARGEST_PATCH:
-            raise PatchError(f"it is over the limit of {LARGEST_PATCH >> 20} MB")
+        if problem := size_problem(path, LARGEST_PATCH):
+            raise PatchError(problem)
         return path.read_bytes()
     except OSError as error:
         raise PatchError(f"it cannot be read: {error.strerror}") from error

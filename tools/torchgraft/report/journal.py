@@ -8,6 +8,7 @@ from typing import Any
 from torchgraft.errors import TorchgraftError
 from torchgraft.report.results import RESULTS_VERSION, Result, Setting
 from torchgraft.workspace.atomic import replacing
+from torchgraft.workspace.limits import LARGEST_RESULTS, size_problem
 from torchgraft.workspace.tables import as_table, parse_json
 
 
@@ -21,6 +22,8 @@ class Journal:
 
 
 def read_journal(path: Path) -> Journal:
+    if problem := size_problem(path, LARGEST_RESULTS):
+        raise TorchgraftError(f"{path}: {problem}.")
     with path.open(encoding="utf-8", errors="replace") as lines:
         top = as_table(parse_json(next(lines, ""), f"{path}: line 1"), str(path))
         top.check_version("results", RESULTS_VERSION)
@@ -36,7 +39,7 @@ def read_journal(path: Path) -> Journal:
                 else:
                     result = Result.from_json(row)
                     journal.tests[result.id] = result  # a retry replaces the first attempt
-            except (ValueError, TypeError, AttributeError) as error:
+            except (ValueError, TypeError, AttributeError, RecursionError) as error:
                 raise TorchgraftError(f"{path}: line {number} is no result: {error}.") from error
     return journal
 

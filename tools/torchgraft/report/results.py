@@ -10,6 +10,7 @@ from typing import Any
 from torchgraft.errors import TorchgraftError
 from torchgraft.report.json_text import json_lines
 from torchgraft.workspace.atomic import replacing
+from torchgraft.workspace.limits import LARGEST_RESULTS
 from torchgraft.workspace.tables import as_table
 from torchgraft.workspace.text import read_text
 
@@ -150,7 +151,7 @@ def read_results(path: Path) -> Run:
         return Result.from_json(row) if "outcome" in row else row
 
     try:
-        top = as_table(json.loads(read_text(path), object_hook=record), str(path))
+        top = as_table(json.loads(read_text(path, LARGEST_RESULTS), object_hook=record), str(path))
     except (ValueError, RecursionError) as error:
         raise TorchgraftError(f"{path}: not a results file: {error}.") from error
     top.check_version("results", RESULTS_VERSION)

@@ -12,7 +12,16 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.report.causes import first_line
 from torchgraft.report.results import FAILURES, Result
 from torchgraft.workspace.atomic import write_file
-from torchgraft.workspace.tables import Table, as_table, parse_json, read_toml
+from torchgraft.workspace.limits import DEEPEST, LARGEST_YAML, MOST_YAML_ALIASES
+from torchgraft.workspace.tables import (
+    Spot,
+    Table,
+    as_table,
+    briefly,
+    parse_json,
+    read_toml,
+    too_deep,
+)
 from torchgraft.workspace.text import read_text
 
 EXPECTATIONS_VERSION = 1
@@ -58,7 +67,7 @@ def _own(path: Path) -> Iterator[Expectation]:
 def _vendor_entry(test: object, value: Any, path: Path, where: str) -> Expectation:
     platforms: tuple[str, ...] = ()
     if not isinstance(test, str) or not test.strip():
-        raise TorchgraftError(f"{where}: expected a test's id, not {repr(test)[:60]}.")
+        raise TorchgraftError(f"{where}: expected a test's id, not {briefly(test)}.")
     if isinstance(value, list) and len(value) == 2:
         table = Table({"reason": value[0], "platforms": value[1]}, f"{where}: {test}")
         reason = table.get("reason", str, "")
@@ -106,11 +115,24 @@ def _json(path: Path) -> Iterator[Expectation]:
 def _paths(path: Path) -> Table:
     import yaml  # few teams need it
 
+    text, loader = read_text(path, LARGEST_YAML), getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    depth = aliases = 0
     try:
-        top = yaml.load(read_text(path), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    except (yaml.YAMLError, RecursionError) as error:
+        # Deep nesting overflows the loader's stack, and each alias can double what it builds.
+        for event in yaml.parse(text, loader):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            aliases += isinstance(event, yaml.AliasEvent)
+            if depth > DEEPEST and event.start_mark:
+                raise too_deep(path, event.start_mark.line + 1)
+            if aliases > MOST_YAML_ALIASES:
+                raise TorchgraftError(
+                    f"{path}: it is over the limit of {MOST_YAML_ALIASES} aliases."
+                )
+        top = yaml.load(text, loader)
+    except (yaml.YAMLError, ValueError) as error:
         raise TorchgraftError(f"{path}: not valid YAML: {' '.join(str(error).split())}.") from error
-    return as_table(top or {}, str(path)).allow("whitelist", "blacklist")
+    return as_table(top or {}, str(path), Spot(path)).allow("whitelist", "blacklist")
 
 
 def read_lists(paths: Sequence[Path]) -> Lists:

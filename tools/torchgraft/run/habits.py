@@ -2,11 +2,12 @@
 
 import ast
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from torchgraft.source.file import UnreadableSource, parse, source_bytes
 
 # Slow to import, and without effect on tests that do not use them.
 _PRELOADABLE = (
@@ -75,9 +76,8 @@ def _called_on_import(tree: ast.Module) -> Iterator[ast.AST]:
 
 def read_habits(path: Path) -> Habits:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(path.read_bytes())
-    except (SyntaxError, ValueError, OSError, RecursionError):
+        tree = parse(source_bytes(path))
+    except (UnreadableSource, OSError):
         return Habits(sets_environment=True)  # the target's Python may read it
     habits = Habits(refuses_to_run=any(map(_refuses, tree.body)))
     for node in _called_on_import(tree):

@@ -10,7 +10,10 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
+
+from torchgraft.workspace.limits import LARGEST_SOURCE, MB
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Import = ast.Import | ast.ImportFrom
@@ -22,14 +25,40 @@ class UnreadableSource(Exception):
     """The file is no Python that this interpreter can parse."""
 
 
+def source_bytes(path: Path) -> bytes:
+    """Of a file that is too large, only as much as `parse` needs to refuse it."""
+    with path.open("rb") as file:
+        return file.read(min(path.stat().st_size, LARGEST_SOURCE) + 1)
+
+
+def _undecodable(data: bytes) -> str:
+    """Python's own message names neither the line nor the cause."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "line 1: it is saved as UTF-16. Save it as UTF-8"
+    try:
+        data.decode()
+    except UnicodeDecodeError as error:
+        if not re.match(rb"(.*\n)?.*coding[:=]", data):
+            line = data.count(b"\n", 0, error.start) + 1
+            return f"line {line} is not UTF-8. Save it as UTF-8"
+    return ""
+
+
 def parse(data: bytes) -> ast.Module:
+    if len(data) > LARGEST_SOURCE:
+        raise UnreadableSource(f"it is over the limit of {LARGEST_SOURCE // MB} MB")
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(data)
     except SyntaxError as error:
-        raise UnreadableSource(f"line {error.lineno}: {error.msg}") from error
+        raise UnreadableSource(
+            _undecodable(data) or f"line {error.lineno or 1}: {error.msg}"
+        ) from error
     except (ValueError, RecursionError, MemoryError) as error:
-        raise UnreadableSource(str(error) or "it is nested too deeply") from error
+        raise UnreadableSource(
+            _undecodable(data)
+            or (str(error) if isinstance(error, ValueError) else "it is nested too deeply")
+        ) from error
 
 
 def statements(body: Sequence[ast.AST]) -> Iterator[ast.AST]:

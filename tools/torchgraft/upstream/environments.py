@@ -30,27 +30,33 @@ def _pip_install(prefix: Path, *arguments: str) -> None:
     _run(prefix / "bin/python", "-I", "-m", "pip", "install", "--quiet", *arguments)
 
 
-def _cached(name: str, build: Callable[[Path], None]) -> Path:
+class NotBuilt(Exception):
+    """The cache lacks an interpreter, and it was not to be built."""
+
+
+def _cached(name: str, build: Callable[[Path], None] | None) -> Path:
     # Built in place, as an environment cannot be moved; the marker says that it is whole.
     prefix = cache_folder("envs") / f"{name}-{cache_key(_TEST_PACKAGES, _PIP_ONLY_PACKAGES)[:6]}"
     marker, python = prefix / ".complete", prefix / "bin/python"
+    if not (build or marker.exists()):
+        raise NotBuilt
     with locked(prefix):
-        if not (marker.exists() and python.exists()):
+        if build and not (marker.exists() and python.exists()):
             shutil.rmtree(prefix, ignore_errors=True)
             build(prefix)
             marker.touch()
     return python
 
 
-def conda_python(version: str, build: str) -> Path:
+def conda_python(version: str, build: str, *, may_build: bool = True) -> Path:
     def create(prefix: Path) -> None:
         install_build(version, build, prefix, ("pip", *_TEST_PACKAGES))
         _pip_install(prefix, *_PIP_ONLY_PACKAGES)
 
-    return _cached(f"conda-{version}-{cache_key(build)[:6]}", create)
+    return _cached(f"conda-{version}-{cache_key(build)[:6]}", create if may_build else None)
 
 
-def wheel_python(version: str) -> Path:
+def wheel_python(version: str, *, may_build: bool = True) -> Path:
     """A virtual environment with that version's CPU wheel."""
 
     def create(prefix: Path) -> None:
@@ -63,4 +69,4 @@ def wheel_python(version: str) -> Path:
             _pip_install(prefix, wheel, "--index-url", _CPU_WHEELS)
         _pip_install(prefix, *_TEST_PACKAGES, *_PIP_ONLY_PACKAGES)
 
-    return _cached(f"wheel-{version}-py{sys.version_info.minor}", create)
+    return _cached(f"wheel-{version}-py{sys.version_info.minor}", create if may_build else None)

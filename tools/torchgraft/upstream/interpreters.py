@@ -55,24 +55,36 @@ def needs_python(release: Release) -> TorchgraftError:
     )
 
 
-def _built_python(release: Release) -> Path:
+def _built_python(release: Release, may_build: bool) -> Path:
     lock = read_lock(release.lock)
     if lock and lock.build:
-        return environments.conda_python(release.name, lock.build)
+        return environments.conda_python(release.name, lock.build, may_build=may_build)
     if not lock and usual_source(release) == CONDA_FORGE:
         build = release.config.build or build_with_tests(release.name)
-        return environments.conda_python(release.name, build)
+        return environments.conda_python(release.name, build, may_build=may_build)
     version = tests_version(release)
     # The version.txt of `main` names a release that does not exist yet.
     if not version or (lock and lock.kind == "git" and not version_of(release.name)):
         raise needs_python(release)
-    return environments.wheel_python(spelled((*version, 0)[:3]))
+    return environments.wheel_python(spelled((*version, 0)[:3]), may_build=may_build)
+
+
+def _own_python(release: Release, may_build: bool) -> Path:
+    chosen = named_python(release)
+    if not chosen and release.config.python_from:
+        release = release.workspace.release(release.config.python_from)
+        chosen = named_python(release)
+    return chosen or _built_python(release, may_build)
+
+
+def present_python(release: Release) -> Path | None:
+    """The release's interpreter, unless it has yet to be built."""
+    try:
+        return _own_python(release, may_build=False)
+    except environments.NotBuilt:
+        return None
 
 
 def release_target(release: Release, python: str | Path | None = None) -> Target:
     """`python` if given, else the one that the user chose before, else one built for it."""
-    chosen = find_python(python) if python else named_python(release)
-    if not chosen and release.config.python_from:
-        release = release.workspace.release(release.config.python_from)
-        chosen = named_python(release)
-    return inspect_target(chosen or _built_python(release))
+    return inspect_target(find_python(python) if python else _own_python(release, may_build=True))

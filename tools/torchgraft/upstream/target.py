@@ -47,7 +47,13 @@ class Target:
         return version_of(self.torch_version) or OLDEST
 
 
-def ask(python: Path, script: str, *arguments: str, env: Mapping[str, str] | None = None) -> Any:
+def ask(
+    python: Path,
+    script: str,
+    *arguments: str,
+    env: Mapping[str, str] | None = None,
+    seconds: float = 600,
+) -> Any:
     """Runs a script in another interpreter, and returns the JSON on its last line of output."""
     try:
         # An empty folder: a `torch/` in the current one would shadow the installed package.
@@ -60,7 +66,7 @@ def ask(python: Path, script: str, *arguments: str, env: Mapping[str, str] | Non
                 capture_output=True,
                 text=True,
                 errors="replace",
-                timeout=600,
+                timeout=seconds,
                 check=False,
             )
     except (OSError, subprocess.TimeoutExpired) as error:

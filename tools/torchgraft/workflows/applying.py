@@ -1,13 +1,22 @@
 """`apply`, for a release of the workspace or for folders."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 from torchgraft.patching.apply import ApplyResult, apply_patches
 from torchgraft.workspace.places import Places
 
 
+def supply_patched_torch(places: Places, patches: Path, also: Sequence[str] = ()) -> None:
+    """If the upstream folder is the workspace's, it gets the files of torch that `patches` target."""
+    if places.fetched_for:
+        from torchgraft.upstream.torch_files import named_torch_files, supply_torch_files  # slow
+
+        supply_torch_files(places.fetched_for, also=[*also, *named_torch_files(patches)])
+
+
 def apply_places(places: Places, *, strict: bool = False) -> ApplyResult:
     if places.release:
-        from torchgraft.upstream.torch_files import supply_torch_files  # slow to import
-
         places.patches.mkdir(parents=True, exist_ok=True)
-        supply_torch_files(places.release)
+    supply_patched_torch(places, places.patches)
     return apply_patches(places.upstream, places.patches, places.adapted_tree(), strict=strict)

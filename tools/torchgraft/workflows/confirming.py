@@ -53,7 +53,7 @@ def _observed(hit: Hit, results: list[Result], api: str) -> Observed:
     if any(result.called in wanted for result in results):
         return Observed(hit, results, True, "")
     if any(result.called == UNSEEN for result in results):
-        return Observed(hit, results, None, f"calls of {api} leave no trace")
+        return Observed(hit, results, None, f"calls of {api} cannot be seen in it")
     if any(result.outcome in PASSES for result in results):
         return Observed(hit, results, False, "it passes without calling the API")
     if not results:

@@ -252,8 +252,13 @@ def status(places: Places) -> list[FileState]:
         FileState(path, "conflict", "resolve it, then: torchgraft upgrade --continue")
         for path in open_conflicts(places.patches)
     ]
-    for path in AdaptedTree(places.tree).edited_files() if places.tree else ():
-        states.append(FileState(path, "modified", "not refreshed yet"))
+    if places.tree:
+        tree = AdaptedTree(places.tree)
+        states += [FileState(path, "modified", "not refreshed yet") for path in tree.edited_files()]
+        states += [
+            FileState(path, "new", f"to keep it: torchgraft refresh {path}")
+            for path in tree.new_files()
+        ]
     for path in plan.ours:
         if holds_untracked_edits(plan, path):
             states.append(

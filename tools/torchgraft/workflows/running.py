@@ -56,7 +56,7 @@ def _configured_tests(release: Release) -> tuple[str, ...]:
     return (*tests, SUITES_FOLDER) if tests and has_suites else tests
 
 
-def _expectation_files(release: Release) -> tuple[Path, ...]:
+def expectation_files(release: Release) -> tuple[Path, ...]:
     listed = [release.workspace.root / name for name in release.workspace.config.expectations]
     return (*([release.expectations] if release.expectations.is_file() else []), *listed)
 
@@ -102,7 +102,7 @@ def run_request(
         profile=profile,
         out=own.build if own else results_folder(tree),
         default_selectors=_configured_tests(own) if own else (),
-        expectations=_expectation_files(own) if own else (),
+        expectations=expectation_files(own) if own else (),
         timeout=config.timeout,
         memory_gb=config.memory_gb,
         simulation=simulation,

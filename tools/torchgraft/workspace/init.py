@@ -5,7 +5,7 @@ from pathlib import Path
 
 import tomli_w
 
-from torchgraft.errors import TorchgraftError
+from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.config import CONFIG_NAME, CONFIG_VERSION, DEFAULT_BACKEND
 from torchgraft.workspace.releases import release_name
@@ -39,8 +39,14 @@ def init_workspace(
     if config.exists():
         raise TorchgraftError(f"{config} exists already. Edit it, or choose another folder.")
     name = release_name(release)
-    local = Path(source) if source and Path(source).is_dir() else None
-    if local and not local.is_absolute():
+    given = Path(source or "").expanduser()
+    local = next((path for path in (given, folder / given) if source and path.is_dir()), None)
+    if source and not (local or source == "conda-forge" or ":" in source):
+        hint = did_you_mean(source, ["conda-forge"])
+        raise TorchgraftError(
+            f"--source {source}: it is no folder, no git URL and not conda-forge.{hint}"
+        )
+    if local and not given.is_absolute():
         source = os.path.relpath(local, folder)
     tests = _starter_tests(local)
 

@@ -28,6 +28,9 @@ class Workspace:
     def require(cls, start: Path | None = None, instead: str = "") -> "Workspace":
         if workspace := cls.find(start):
             return workspace
+        for file in (start or Path.cwd()).glob("*"):
+            if file.name.lower() in (CONFIG_NAME, f"{CONFIG_NAME}.txt"):
+                raise TorchgraftError(f"{file}: rename it to {CONFIG_NAME}.")
         raise TorchgraftError(
             f"No {CONFIG_NAME} in {start or Path.cwd()} or above it. "
             f"Make a workspace with `torchgraft init`{instead and ', or pass ' + instead}."

@@ -1,6 +1,6 @@
 """The folders that a verb works on: from its flags, else from the workspace."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
@@ -24,6 +24,7 @@ class Places:
     adapters: Path | None = None
     tree: Path | None = None
     release: Release | None = None  # None if flags name the folders
+    fetched_for: Release | None = None  # None if a flag names the upstream folder
 
     @property
     def edits(self) -> Path:
@@ -52,7 +53,7 @@ def release_places(release: Release) -> Places:
     version = version_of(release.name) or version_in_folder(upstream) or OLDEST
     adapters = release.workspace.adapters
     return Places(
-        upstream, release.patches, release.name, version, adapters, release.build, release
+        upstream, release.patches, release.name, version, adapters, release.build, release, release
     )
 
 
@@ -67,16 +68,8 @@ def find_places(
         chosen = Workspace.require(instead="--upstream and --patches").release(release)
         if not upstream:
             places = release_places(chosen)
-            own = None if patches else chosen
-            return Places(
-                places.upstream,
-                patches or places.patches,
-                places.name,
-                places.version,
-                places.adapters,
-                out or places.tree,
-                own,
-            )
+            places = replace(places, patches=patches, release=None) if patches else places
+            return replace(places, tree=out or places.tree)
         patches, out, release = chosen.patches, out or chosen.build, chosen.name
     name = release_name(release) if release else None
     version = version_of(name or "") or version_in_folder(upstream) or OLDEST

@@ -1,13 +1,16 @@
 """Checked reading of stored formats: types, unknown keys and versions."""
 
 import json
+import re
+import reprlib
 import tomllib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
 from torchgraft.errors import TorchgraftError, did_you_mean
+from torchgraft.workspace.limits import DEEPEST, LARGEST_TOML, line_too_deep
 from torchgraft.workspace.text import read_text
 
 T = TypeVar("T")
@@ -22,20 +25,51 @@ _TYPE_NAMES: dict[type, str] = {
 
 
 @dataclass(frozen=True)
+class Spot:
+    """Where a table starts in its file. Parsers keep no lines, so they are looked up on an error."""
+
+    path: Path
+    keys: tuple[tuple[str, int], ...] = ()  # each with its number among the tables of that name
+
+    def within(self, key: str, number: int = 1) -> "Spot":
+        return Spot(self.path, (*self.keys, (key, number)))
+
+    def line(self, key: str = "") -> int | None:
+        text, at = read_text(self.path) if self.path.is_file() else "", None
+        for name, number in (*self.keys, *[(key, 1)] * bool(key)):
+            quoted = rf"[\"']?(?P<key>{re.escape(name)})[\"']?[ \t]*"
+            starts = re.compile(rf"(?m)^(?:[^#\n]*?[\[{{,.])?[ \t]*{quoted}[=:.\]]")
+            found = starts.finditer(text, text.rfind("\n", 0, at or 0) + 1)
+            at = next((m.start("key") for n, m in enumerate(found, 1) if n == number), at)
+        return None if at is None else text.count("\n", 0, at) + 1
+
+
+def briefly(value: object) -> str:
+    """For a message, however large the value is."""
+    return repr(value[:60]) if isinstance(value, str) else reprlib.repr(value)[:60]
+
+
+@dataclass(frozen=True)
 class Table:
     """A table of a TOML or JSON file, and where it stands, for messages."""
 
     values: Mapping[str, Any]
     where: str
+    spot: Spot | None = field(default=None, compare=False)
 
-    def error(self, cause: str) -> TorchgraftError:
-        return TorchgraftError(f"{self.where}: {cause}")
+    def error(self, cause: str, key: str = "") -> TorchgraftError:
+        """It names the line of `key`, or else the table's own."""
+        line = self.spot and self.spot.line(key)
+        return TorchgraftError(f"{self.where}{f': line {line}' if line else ''}: {cause}")
+
+    def _within(self, key: str, number: int = 1) -> Spot | None:
+        return self.spot and self.spot.within(key, number)
 
     def allow(self, *known: str) -> "Table":
         for key in self.values:
             if key not in known:
-                hint = did_you_mean(str(key), known) or f" Known keys: {', '.join(known)}."
-                raise self.error(f"unknown key {key!r}.{hint}")
+                hint = did_you_mean(str(key)[:100], known) or f" Known keys: {', '.join(known)}."
+                raise self.error(f"unknown key {briefly(key)}.{hint}", str(key))
         return self
 
     def check_version(self, what: str, newest: int) -> "Table":
@@ -43,7 +77,8 @@ class Table:
         if version > newest:
             raise self.error(
                 f"this is version {version} of the {what} format, and this torchgraft knows "
-                f"versions up to {newest}. Upgrade torchgraft."
+                f"versions up to {newest}. Upgrade torchgraft.",
+                "version",
             )
         return self
 
@@ -58,25 +93,25 @@ class Table:
         if kind is float and type(value) is int:
             return float(value)
         if type(value) is not kind:
-            raise self.error(f"{key} must be {_TYPE_NAMES[kind]}, not {repr(value)[:60]}.")
+            raise self.error(f"{key} must be {_TYPE_NAMES[kind]}, not {briefly(value)}.", key)
         return value
 
     def require(self, key: str, kind: type[T]) -> T:
         value = self.get(key, kind)
         if value is None or value == "":
-            raise self.error(f"{key} is missing.")
+            raise self.error(f"{key} is missing.", key)
         return value
 
     def choice(self, key: str, choices: Collection[str], default: str) -> str:
         value = self.get(key, str, default)
         if value.strip().lower() not in choices:
-            raise self.error(f"{key} is {value!r}. Choose from: {', '.join(choices)}.")
+            raise self.error(f"{key} is {briefly(value)}. Choose from: {', '.join(choices)}.", key)
         return value.strip().lower()
 
     def positive(self, key: str, default: float) -> float:
         value = self.get(key, float, default)
         if not value > 0:
-            raise self.error(f"{key} must be above 0, not {value:g}.")
+            raise self.error(f"{key} must be above 0, not {value:g}.", key)
         return value
 
     def strings(self, key: str) -> tuple[str, ...]:
@@ -86,36 +121,44 @@ class Table:
         items = self.get(key, list, [])
         for item in items:
             if not isinstance(item, str):
-                raise self.error(f"{key} must hold text in quotes, not {repr(item)[:60]}.")
+                raise self.error(f"{key} must hold text in quotes, not {briefly(item)}.", key)
         return tuple(items)
 
     def table(self, key: str) -> "Table":
-        return Table(self.get(key, dict, {}), f"{self.where}: [{key}]")
+        return Table(self.get(key, dict, {}), f"{self.where}: [{key}]", self._within(key))
 
     def tables(self, key: str) -> list["Table"]:
         """An array of tables. A single table counts as an array of one."""
         if isinstance(self.values.get(key), dict):
             return [self.table(key)]
         return [
-            as_table(item, f"{self.where}: [[{key}]] number {number}")
+            as_table(item, f"{self.where}: [[{key}]] number {number}", self._within(key, number))
             for number, item in enumerate(self.get(key, list, []), start=1)
         ]
 
 
-def as_table(value: object, where: str) -> Table:
+def as_table(value: object, where: str, spot: Spot | None = None) -> Table:
     if not isinstance(value, dict):
-        raise TorchgraftError(f"{where}: expected a table of keys, not {repr(value)[:60]}.")
-    return Table(value, where)
+        raise TorchgraftError(f"{where}: expected a table of keys, not {briefly(value)}.")
+    return Table(value, where, spot)
+
+
+def too_deep(where: object, line: int) -> TorchgraftError:
+    return TorchgraftError(f"{where}: line {line} is nested over the limit of {DEEPEST} levels.")
 
 
 def read_toml(path: Path) -> Table:
+    if line := line_too_deep(text := read_text(path, LARGEST_TOML)):
+        raise too_deep(path, line)
     try:
-        return Table(tomllib.loads(read_text(path)), str(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        return Table(tomllib.loads(text), str(path), Spot(path))
+    except (ValueError, RecursionError) as error:
         raise TorchgraftError(f"{path}: not valid TOML: {error}.") from error
 
 
 def parse_json(text: str, where: str) -> Any:
+    if line := line_too_deep(text):
+        raise too_deep(where, line)
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -123,7 +166,7 @@ def parse_json(text: str, where: str) -> Any:
 
 
 def read_json(path: Path) -> Table:
-    return as_table(parse_json(read_text(path), str(path)), str(path))
+    return as_table(parse_json(read_text(path), str(path)), str(path), Spot(path))
 
 
 def toml_files(folder: Path) -> list[Path]:

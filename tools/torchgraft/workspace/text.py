@@ -4,6 +4,7 @@ import codecs
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
+from torchgraft.workspace.limits import LARGEST_JSON, size_problem
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -13,9 +14,11 @@ _MARKS = (
 )
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, largest: int = LARGEST_JSON) -> str:
     """The text with plain line ends. An encoding that the file does not declare is not guessed."""
     try:
+        if problem := size_problem(path, largest):
+            raise TorchgraftError(f"{path}: {problem}.")
         data = path.read_bytes()
     except OSError as error:
         raise TorchgraftError(f"{path}: cannot be read: {error.strerror}.") from error
@@ -26,5 +29,8 @@ def read_text(path: Path) -> str:
         line = data.count(b"\n", 0, error.start) + 1
         raise TorchgraftError(f"{path}: line {line} is not UTF-8. Save it as UTF-8.") from error
     if "\0" in text:
-        raise TorchgraftError(f"{path}: holds NUL bytes, so it is not UTF-8. Save it as UTF-8.")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise TorchgraftError(
+            f"{path}: line {line} holds NUL bytes, so it is not UTF-8. Save it as UTF-8."
+        )
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -6,12 +6,14 @@ from typing import Any
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching.patchset import CONFLICT_SUFFIX
+from torchgraft.run.expectation_files import read_lists
+from torchgraft.workflows.upgrade.in_place import set_aside
 from torchgraft.workflows.upgrade.output import stored_arguments
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import cache_folder, cache_key
 from torchgraft.workspace.layout import Workspace
 from torchgraft.workspace.places import Places, find_places, release_places
-from torchgraft.workspace.releases import version_in_folder, version_of
+from torchgraft.workspace.releases import folder_name, version_in_folder, version_of
 
 
 def is_folder(name: str) -> bool:
@@ -30,15 +32,28 @@ def end_places(name: str, patches: Path | None, flag: str) -> Places:
         release = ".".join(map(str, named)) if named else None
         return find_places(release, Path(name), patches)
     from torchgraft.upstream.fetch import fetch_release  # slow to import
-    from torchgraft.upstream.torch_files import supply_torch_files
 
     chosen = Workspace.require(instead="folders that hold test/").release(name)
     if not (chosen.upstream / "test").is_dir():
         fetch_release(chosen)
-    supply_torch_files(chosen)
     places = release_places(chosen)
     own = not patches or patches.resolve() == places.patches.resolve()
     return places if own or not patches else replace(places, patches=patches, release=None)
+
+
+def step_aside(
+    source: str, target: str, patches: Path, lists: list[Path]
+) -> tuple[Path, list[Path]]:
+    """For an upgrade in place. Nothing moves until both ends and the lists are known to be sound."""
+    old, _ = (end_places(name, patches, "--patches") for name in (source, target))
+    if old.release:
+        raise TorchgraftError(
+            f"{patches}: a workspace keeps a set for each release. Drop --in-place."
+        )
+    read_lists([file for file in lists if file.exists() or not (patches / ".upgrade").exists()])
+    return set_aside(
+        patches, f"{folder_name(old.name)}-{cache_key(old.upstream.resolve().name)[:6]}", lists
+    )
 
 
 def _last_upgrade() -> Path:

@@ -29,6 +29,10 @@ def stored_arguments(out: Path) -> dict[str, Any] | None:
     return state.get("arguments", dict, {})
 
 
+def forget_upgrade(out: Path) -> None:
+    (out / _STATE).unlink(missing_ok=True)
+
+
 class NewSet:
     def __init__(self, out: Path, arguments: dict[str, Any]) -> None:
         self.out, self._arguments = out, arguments

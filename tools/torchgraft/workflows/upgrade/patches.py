@@ -27,6 +27,7 @@ from torchgraft.patching.header import HAND_EDIT, header_rules
 from torchgraft.patching.merging.lines import marked
 from torchgraft.patching.model import Change
 from torchgraft.patching.patchset import Applied, PatchedTree
+from torchgraft.workflows.applying import supply_patched_torch
 from torchgraft.workflows.upgrade.carrying import Carried, RuleMade, Stray, carry_group, with_stray
 from torchgraft.workflows.upgrade.lists import Followed, follow_lists
 from torchgraft.workflows.upgrade.output import NewSet
@@ -262,7 +263,9 @@ class _Upgrade:
         taken = {
             path for each in results for path in (each.new_path, *(c.path for c in each.changes))
         }
-        files = planned(self.new_plan, (), move=False).files if self.new_plan.adapters else []
+        # A set that is kept outside the workspace gets nothing that it did not ask for.
+        is_wanted = self.new_plan.adapters and (self.old.release or self.new.release)
+        files = planned(self.new_plan, (), move=False).files if is_wanted else []
         fresh = [f for f in files if f.patch and not f.history and f.path not in taken]
         self.texts |= {
             f"{f.path}.patch": f.patch
@@ -282,10 +285,13 @@ def upgrade_patches(
     source, out = old.patches.resolve(), new.patches.resolve()
     if not source.exists():
         raise TorchgraftError(f"{old.patches}: no such folder of patches.")
-    if source.is_relative_to(out) or out.is_relative_to(source):
+    is_aside = source.parent == out / ".upgrade"
+    if (source.is_relative_to(out) and not is_aside) or out.is_relative_to(source):
         raise TorchgraftError(
-            f"{new.patches}: the new set needs a folder apart from the old one. Pass --out."
+            f"{new.patches}: the new set needs a folder apart from the old one. Pass --out, or --in-place."
         )
+    for end in (old, new):
+        supply_patched_torch(end, old.patches)
     remembered = cache_folder("resolutions") / cache_key(str(source))
     resolutions = Resolutions(old.adapters / "resolutions" if old.adapters else remembered)
     renames = Renames(old.upstream, new.upstream)

@@ -17,6 +17,13 @@ def _counts(upgraded: Upgraded) -> dict[str, int]:
     return {status: counts[status] for status in _STATUSES}
 
 
+def _end_names(upgraded: Upgraded) -> list[str]:
+    """Folders that do not say their release go by their own names."""
+    ends = (upgraded.old, upgraded.new)
+    alike = upgraded.old.name == upgraded.new.name
+    return [end.upstream.absolute().name if alike else end.name for end in ends]
+
+
 def upgrade_json(upgraded: Upgraded) -> dict[str, Any]:
     out, lists = upgraded.new.patches, upgraded.lists
     return {
@@ -91,14 +98,14 @@ def upgrade_lines(upgraded: Upgraded) -> Iterator[str]:
             yield f"{title} ({len(items):,}):"
             yield from first_few(items, len(items) if title == "In conflict" else 10)
     counts = ", ".join(f"{count:,} {status}" for status, count in _counts(upgraded).items())
-    yield f"{upgraded.old.name} -> {upgraded.new.name}: {counts}. Written to {upgraded.new.patches}"
+    yield f"{' -> '.join(_end_names(upgraded))}: {counts}. Written to {upgraded.new.patches}"
     if any(patch.marked for patch in upgraded.patches):
         yield f"Resolve the markers in the *{CONFLICT_SUFFIX} files there, then: torchgraft upgrade --continue"
 
 
 def upgrade_markdown(upgraded: Upgraded) -> Iterator[str]:
     yield from (
-        f"# Patches from {upgraded.old.name} to {upgraded.new.name}",
+        f"# Patches from {' to '.join(map(markdown.plain, _end_names(upgraded)))}",
         "",
         "| status | patches |",
         "|---|--:|",

@@ -41,7 +41,8 @@ def _relevant(api: str, hits: Sequence[Hit]) -> list[Hit]:
     return [
         hit
         for hit in hits
-        if hit.via in ("direct", "method", "helper") and others.isdisjoint(re.split("[/_.]", hit.path))
+        if hit.via in ("direct", "method", "helper")
+        and others.isdisjoint(re.split("[/_.]", hit.path))
     ]
 
 
@@ -53,7 +54,11 @@ def _unreachable(hits: Sequence[Hit], places: Places) -> dict[str, str]:
     for hit in hits:
         output, name = outputs[hit.path], hit.id.partition("::")[2]
         by_hand = hit.path in plan.foreign or edits_path(places.edits, hit.path).exists()
-        if not (hit.runs_on == "device" or by_hand or any(name in ids for ids in output.changed.values())):
+        if not (
+            hit.runs_on == "device"
+            or by_hand
+            or any(name in ids for ids in output.changed.values())
+        ):
             own = (why for _, test, why in output.left if test == name.replace("::", "."))
             reasons[hit.id] = next(own, "no rule brings it to the device")
     return reasons

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .subject import Subject
+from .subject import Subject, tensors
 
 _TRIES = 2500
 _WANTED = 3
@@ -50,14 +50,14 @@ def _options(parameter: Parameter, rank: int, is_first: bool) -> list[str]:
     name, kind = parameter.name, parameter.kind.lower()
     is_list = bool(re.search(r"list|tuple|sequence|iterable|size", kind))
     none = ["None"] * bool(re.search("optional|none", kind))
-    tensors = _tensors(name, rank, is_first)
+    made = _tensors(name, rank, is_first)
     numbers = ["1", "0"] if re.search("dim|axis", name) else ["2", "1", str(_LENGTH), "0"]
     if re.search("features|channels|normalized|hidden|input_size|embed", name):
         numbers = [str(_LENGTH), *numbers]
     lengths = dict.fromkeys((max(1, rank - 2), 1, 2, rank))
     lists = [f"[{', '.join([n] * length)}]" for n in numbers for length in lengths]
     if "tensor" in kind and not re.search(r"\bint\b", kind):
-        return [f"[{each}, {each}]" for each in tensors] if is_list else tensors + none
+        return [f"[{each}, {each}]" for each in made] if is_list else made + none
     if "dtype" in name or "dtype" in kind or "scalartype" in kind:
         return ["torch.float32", "torch.float16"]
     if "bool" in kind:
@@ -69,9 +69,9 @@ def _options(parameter: Parameter, rank: int, is_first: bool) -> list[str]:
     if "str" in kind:
         return ['"mean"', '"constant"', '"sum"', *none]
     if is_first and _TENSOR.search(name):
-        return [*tensors, f"[{tensors[0]}, {tensors[0]}]"]
+        return [*made, f"[{made[0]}, {made[0]}]"]
     others = [*numbers, "0.5", *lists[:2]]
-    return (tensors + others if _TENSOR.search(name) else others + tensors) + none
+    return (made + others if _TENSOR.search(name) else others + made) + none
 
 
 def _required(function: Any) -> list[Parameter]:
@@ -100,8 +100,12 @@ def _signatures(subject: Subject) -> Iterator[list[Parameter]]:
                 if not each.has_default_value()
             ]
     try:
-        yield _required(subject.value)
+        required = _required(subject.value)
     except (TypeError, ValueError):  # a builtin that states none
+        required = None
+    if required is not None:
+        yield required
+    if not required:
         yield [Parameter("input", "Tensor")]
         yield [Parameter("input", "Tensor"), Parameter("other", "")]
 
@@ -131,13 +135,20 @@ def _guesses(subject: Subject, dice: random.Random) -> Iterator[str]:
         yield text if "make(" in text else f'{text}, device="cpu"'.removeprefix(", ")
 
 
+def _blankness(subject: Subject, text: str) -> str:
+    """A guess that misses the point of an API often gets zeros, which any device would give."""
+    results = tensors(subject.run(subject.evaluated(text)))
+    is_blank = results and not any(each.to_dense().count_nonzero() for each in results)
+    return "it gives only zeros" if is_blank else ""
+
+
 def from_signature(subject: Subject, seed: int) -> tuple[list[str], str]:
     """The calls that work, and what the CPU said to the first that did not."""
     flaws: dict[str, str] = {}
     found: list[str] = []
     for text in _guesses(subject, random.Random(seed)):
         if text not in flaws:
-            flaws[text] = subject.text_flaw(text)
+            flaws[text] = subject.text_flaw(text) or _blankness(subject, text)
             found += [text] * (not flaws[text])
         if len(found) == _WANTED:
             break

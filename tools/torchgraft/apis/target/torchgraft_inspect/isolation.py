@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-_SECONDS = 60
+_SECONDS = 120
 # A docstring's example may download and run code, as those of torch.hub do.
 _REFUSED = ("socket.connect", "socket.getaddrinfo", "socket.bind", "os.system")
 
@@ -26,13 +26,17 @@ def _refuse_network(event: str, arguments: object) -> None:
         raise PermissionError(f"{event} is not allowed while inputs are tried")
 
 
+def restart_clock() -> None:
+    signal.alarm(_SECONDS)
+
+
 def isolated(work: Callable[[], Any]) -> Any:
     """What `work` returns, through JSON. Raises Died if it does not return."""
     gc.freeze()  # or the child's first collection would copy every page
     with tempfile.TemporaryFile("w+") as answer:
         if not (child := os.fork()):
             try:
-                signal.alarm(_SECONDS)
+                restart_clock()
                 sys.addaudithook(_refuse_network)
                 warnings.simplefilter("ignore")
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .isolation import Died, isolated
+from .isolation import Died, isolated, restart_clock
 
 
 def _compile_quickly() -> None:
@@ -29,6 +29,7 @@ def _compile_quickly() -> None:
 
 
 def _failure(test: unittest.TestCase) -> str:
+    restart_clock()
     if "_compiled_" in test.id() and torch.compile.__module__ == "torch":
         _compile_quickly()
     result = unittest.TestResult()

@@ -126,6 +126,8 @@ def read_capture(path: Path) -> dict[str, Any]:
         capture = _plain(_load(path.read_bytes()))
     except BadCapture:
         raise
+    except RecursionError as error:
+        raise BadCapture("it is nested too deeply, or holds itself") from error
     except Exception as error:  # a damaged pickle may raise anything
         cause = f"{type(error).__name__}: {error}"
         raise BadCapture(f"it is no whole pickle or torch.save file ({cause})") from error

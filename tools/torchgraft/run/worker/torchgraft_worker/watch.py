@@ -7,11 +7,12 @@ import cProfile
 import inspect
 import pkgutil
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from types import CodeType
 from typing import Any
 
-# As in report/results.py: the API is a type written in C, or the like, whose calls leave no trace.
+# As in report/results.py: calls of the API leave no trace, as with a type written in C.
 UNSEEN = "?"
 
 
@@ -64,11 +65,16 @@ class Watch:
         if not self._names:
             yield
             return
+        profile = cProfile.Profile()
+        profile.enable()
+        hook = sys.getprofile()
         try:
-            with cProfile.Profile() as profile:
-                yield
+            yield
         finally:
+            # Torch's own profiler takes the place of this one.
+            was_ousted = sys.getprofile() is not hook
+            profile.disable()
             ran = [entry.code for entry in profile.getstats()]
             seen = {name: _was_called(name, ran) for name in self._names}
-            unseen = UNSEEN if seen[self._names[0]] is None else ""
+            unseen = UNSEEN if was_ousted or seen[self._names[0]] is None else ""
             self.called = next((name for name in seen if seen[name]), unseen)

@@ -1,0 +1,3 @@
+whitelist: []
+blacklist:
+  - distributed

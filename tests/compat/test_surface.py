@@ -1,0 +1,115 @@
+"""surface.json pins the flags, JSON keys and public functions. Nothing is ever taken out of it.
+
+TORCHGRAFT_PIN=1 adds what is new.
+"""
+
+import dataclasses
+import inspect
+import json
+import os
+import pickle
+import shutil
+import typing
+from pathlib import Path
+
+from reference_page import PUBLIC, choices, commands, flags, function, page
+from support import ROOT, as_json, write
+
+PINS = Path(__file__).with_name("surface.json")
+# Their keys are data.
+MAPPINGS = ("reasons", "left_out", "set_aside", "versions")
+SUBJECT = """
+import torch
+from torch.testing._internal.common_utils import TestCase
+
+class TestA(TestCase):
+    def test_a(self):
+        self.assertEqual(torch.ones(2).sum().item(), 2)
+
+    def test_b(self):
+        self.assertTrue(torch.ones)
+"""
+VERBS = {
+    "init": ("init new", 0),
+    "doctor": ("doctor --python PY", 0),
+    "fetch": ("fetch --python PY", 0),
+    "adapt": ("adapt", 0),
+    "apply": ("apply", 0),
+    "edit": ("edit test/test_scaling.py --no-editor", 0),
+    "refresh": ("refresh", 0),
+    "status": ("status", 0),
+    "upgrade": ("upgrade --continue", 0),
+    "review": ("review", 1),
+    "sync": ("sync", 0),
+    "run": ("run test/test_by_hand.py", 0),
+    "report": ("report", 0),
+    "api find": ("api find torch.ones --confirm --upstream up --python PY", 0),
+    "api generate": ("api generate", 0),
+    "api replay": ("api replay case.pkl --api torch.eye", 1),
+    "api validate": ("api validate torch_npu.npu_dtype_cast --generate", 0),
+}
+
+
+def check(part, present):
+    pins = json.loads(PINS.read_text())
+    if os.environ.get("TORCHGRAFT_PIN"):
+        for name, items in present.items():
+            pins[part][name] = list(dict.fromkeys([*pins[part].get(name, ()), *items]))
+        PINS.write_text(json.dumps(pins, indent=1, sort_keys=True) + "\n")
+    pinned, found = (
+        {(n, i) for n, items in each.items() for i in items} for each in (pins[part], present)
+    )
+    assert not pinned - found, "users rely on these"
+    assert not found - pinned, "these are new; pin them with TORCHGRAFT_PIN=1"
+
+
+def test_flags():
+    def spellings(command, flag):
+        return [*flag.opts, *(f"{flag.opts[-1]} {choice}" for choice in choices(command, flag))]
+
+    check(
+        "flags",
+        {name: [s for flag in flags(c) for s in spellings(c, flag)] for name, c in commands()},
+    )
+
+
+def test_functions():
+    def surface(target):
+        parameters = inspect.signature(target).parameters.values()
+        for position, each in enumerate(parameters):
+            yield (
+                f"{each.name} by name"
+                if each.kind == each.KEYWORD_ONLY
+                else f"{each.name} at {position}"
+            )
+        # No new argument may be required.
+        yield f"requires {' '.join(each.name for each in parameters if each.default is each.empty)}"
+        returned = typing.get_type_hints(target)["return"]
+        for kind in filter(dataclasses.is_dataclass, (returned, *typing.get_args(returned))):
+            yield from (f"gives {kind.__name__}.{each.name}" for each in dataclasses.fields(kind))
+
+    check("functions", {name: list(surface(function(name))) for name in PUBLIC})
+
+
+def keys(value, prefix=""):
+    for item in value if isinstance(value, list) else ():
+        yield from keys(item, prefix)
+    for key, item in value.items() if isinstance(value, dict) else ():
+        yield prefix + key
+        yield from keys(item, f"{prefix}{key}.") if key not in MAPPINGS else ()
+
+
+def test_json_keys(tmp_path, python):
+    assert VERBS.keys() == {name for name, _ in commands()} - {"exec"}
+    root = shutil.copytree(PINS.with_name("stored") / "v1", tmp_path / "v1")
+    capture = {"call_param_args": [2], "call_param_kwargs": {}}
+    write(root, {"up/test/test_a.py": SUBJECT, "case.pkl": pickle.dumps(capture)})
+    found = {}
+    for verb, (command, status) in VERBS.items():
+        words = [python if word == "PY" else word for word in command.split()]
+        found[verb] = sorted(set(keys(as_json(*words, cwd=root, status=status))))
+    check("json", found)
+
+
+def test_the_reference_page_is_up_to_date():
+    assert (ROOT / "docs/reference.md").read_text() == "\n".join(page()) + "\n"

@@ -1,0 +1,119 @@
+"""Prints docs/reference.md: the commands from their own help, and the public functions."""
+
+import enum
+import inspect
+import pkgutil
+import re
+import typing
+
+import typer
+
+from torchgraft.cli.main import app
+
+# What each verb calls, and what makes its arguments.
+PUBLIC = {
+    "workspace.init:init_workspace": "init",
+    "workspace.layout:Workspace.find": "",
+    "workspace.layout:Workspace.release": "",
+    "workspace.places:find_places": "",
+    "workflows.running:choose_target": "",
+    "workflows.running:choose_profile": "",
+    "workflows.running:choose_bench": "",
+    "workflows.running:run_request": "",
+    "upstream.fetch:fetch_release": "fetch",
+    "adapt.patches:adapt_patches": "adapt",
+    "workflows.verify:verify_patches": "adapt --verify",
+    "workflows.applying:apply_places": "apply",
+    "patching.apply:apply_patches": "apply",
+    "workflows.editing:open_for_edit": "edit",
+    "workflows.editing:refresh": "refresh",
+    "workflows.editing:status": "status",
+    "workflows.upgrade.patches:upgrade_patches": "upgrade",
+    "run.runner:run_tests": "run",
+    "report.shards:load_run": "report",
+    "report.render:render_run": "report",
+    "review.inputs:path_inputs": "review",
+    "review.engine:review_inputs": "review",
+    "apis.find:find_tests": "api find",
+    "workflows.confirming:confirm_hits": "api find --confirm",
+    "apis.generate:chosen_specs": "api generate",
+    "apis.generate:generate_suites": "api generate",
+    "apis.replay:replay": "api replay",
+    "workflows.validate.sites:release_site": "api validate",
+    "workflows.validate.validation:validate": "api validate",
+    "workflows.sync:prepare": "sync",
+    "workflows.sync:run_and_report": "sync",
+    "workflows.doctor:diagnose": "doctor",
+}
+
+
+def commands(group=None, prefix=""):
+    group = group or typer.main.get_command(app)
+    for name, command in group.commands.items():
+        if hasattr(command, "commands"):
+            yield from commands(command, f"{name} ")
+        else:
+            yield prefix + name, command
+
+
+def flags(command):
+    return [each for each in command.params if each.opts[0].startswith("-")]
+
+
+def function(name):
+    return pkgutil.resolve_name(f"torchgraft.{name}")
+
+
+def choices(command, flag):
+    hint = typing.get_type_hints(inspect.unwrap(command.callback))[flag.name]
+    kinds = [kind for kind in (hint, *typing.get_args(hint)) if isinstance(kind, enum.EnumType)]
+    return [member.value for kind in kinds for member in kind]
+
+
+def _flag_row(command, flag):
+    value = "" if flag.is_flag else "|".join(choices(command, flag)) or flag.metavar
+    spelled = f"{', '.join(flag.opts)} {value}".strip().replace("|", "\\|")
+    return f"| `{spelled}` | {flag.help} |"
+
+
+def _argument(argument):
+    return (argument.metavar if argument.required else f"[{argument.metavar}]") + "…" * (
+        argument.nargs < 0
+    )
+
+
+def page():
+    yield from (
+        "# Reference",
+        "",
+        "`torchgraft VERB --help` says the same. `--debug` works with every verb.",
+    )
+    for name, command in commands():
+        arguments = [_argument(each) for each in command.params if each not in flags(command)]
+        yield from (
+            "",
+            f"## {' '.join([name, *arguments])}".replace("[", "\\["),
+            "",
+            " ".join(command.help.split()),
+        )
+        yield from (
+            "",
+            "| flag | |",
+            "|---|---|",
+            *(_flag_row(command, flag) for flag in flags(command)),
+        )
+    yield from ("", "## From Python", "")
+    yield "These are under `torchgraft.`, typed, and raise `errors.TorchgraftError` for bad input."
+    yield from ("Those with no verb make the arguments of the others.", "")
+    yield from ("| function | verb |", "|---|---|")
+    for name, verb in PUBLIC.items():
+        parameters = (
+            p.replace(annotation=p.empty)
+            for p in inspect.signature(function(name)).parameters.values()
+        )
+        signature = re.sub(r"=(\(\)|[^,)]+)", "=…", str(inspect.Signature(list(parameters))))
+        yield f"| `{name.replace(':', '.')}{signature.replace('self, ', '')}` | {verb} |"
+
+
+if __name__ == "__main__":
+    print("\n".join(page()))

@@ -1,0 +1,112 @@
+"""Runs the commands of the pages in docs/jobs/ as they stand there, on real releases."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+
+import pytest
+
+from support import COMMAND, ROOT, git, torchgraft, write
+from torchgraft.backends.profile import load_profile
+from torchgraft.simulator.launch import Simulation, backend_variables
+from torchgraft.upstream.fetch import fetch_tree
+from torchgraft.upstream.target import inspect_target
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+IDENTITY = {
+    f"GIT_{who}_{what}": value
+    for who in ("AUTHOR", "COMMITTER")
+    for what, value in (("NAME", "test"), ("EMAIL", "test@example.invalid"))
+}
+
+
+def follow(page, folder, spelled=lambda script: script, **variables):
+    """The status of each torchgraft command. Any other command must succeed."""
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/jobs" / page).read_text(), re.DOTALL)
+    tool = (
+        f'torchgraft() {{ {shlex.join(COMMAND)} "$@" && echo "status 0" || echo "status $?"; }}\n'
+    )
+    command, env = (
+        ["bash", "-ec", tool + spelled("".join(blocks))],
+        os.environ | IDENTITY | variables,
+    )
+    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=False)
+    print(done.stdout, done.stderr)
+    assert done.returncode == 0
+    return [int(status) for status in re.findall(r"(?m)^status (\d+)$", done.stdout)]
+
+
+def test_a_patch_set_moves_to_the_next_release(tmp_path):
+    ours = tmp_path / "repo/test_upstream"
+    folders = ("--upstream", fetch_tree("2.7.1", "conda-forge"), "--patches", tmp_path / "ruled")
+    patch = torchgraft("adapt", "test/nn/test_dropout.py", *folders, "--diff", cwd=tmp_path).stdout
+    helper = "torch/testing/_internal/common_nn.py"
+    skips = {"test_Dropout3d (__main__.TestDropoutNNDeviceType)": ["slow", []]}
+    files = {
+        "test/nn/test_dropout.diff": patch[patch.index("diff --git") :]
+        .replace("\n", "\r\n")
+        .encode(),
+        f"{helper}.patch": f"--- a/{helper}\n+++ b/{helper}\n@@ -1,0 +2 @@\n+# ours\n",
+        "disabled_testcases.json": json.dumps(skips),
+    }
+    git(write(ours, files), "init")
+
+    assert set(follow("next-release.md", tmp_path)) == {0}
+    assert set(git(ours, "ls-files", "--others", "--exclude-standard").decode().split()) == set(
+        files
+    )
+    assert "# ours" in (tmp_path / "graft/build/2.8.0" / helper).read_text()
+    results = json.loads((tmp_path / "graft/build/2.8.0/results.json").read_text())
+    assert results["counts"]["passed_on_device"] > 5
+    assert any(test.get("expected") == "slow" for test in results["tests"])
+
+
+def test_an_api_is_validated_on_two_releases(tmp_path):
+    git(tmp_path, "init")
+    assert follow("validate-an-api.md", tmp_path) == [0, 0]
+    evidence = (tmp_path / "build/validation/evidence.md").read_text()
+    assert re.search(
+        r"\| `torch.nn.Dropout2d` \| passed.*simulated.* \| passed.*simulated", evidence
+    )
+    committed = git(tmp_path, "ls-files").decode().split()
+    assert {"adapters/nn_dropout2d-2.7.1.toml", "upstream_tests/2.8.0.lock"} <= set(committed)
+    assert not [name for name in committed if name.endswith(".py")]
+
+
+def test_another_backend_gets_a_first_report(tmp_path, python):
+    # To torchgraft this is hardware: an interpreter that comes with a device, which lacks a dtype.
+    lacking = Simulation(faults=("complex64=unsupported",))
+    variables = backend_variables(inspect_target(python), load_profile("sim"), lacking)
+    assignments = [f"{name}={value}" for name, value in variables.items()]
+    write(
+        tmp_path,
+        {"python": f'#!/bin/sh\nexec env {shlex.join([*assignments, str(python)])} "$@"\n'},
+    )
+    (tmp_path / "python").chmod(0o755)
+
+    def spelled(script):
+        return script.replace('"acme"', '"npu"').replace("torch_acme", "torch_npu")
+
+    assert follow("new-backend.md", tmp_path, spelled, PYTHON=str(tmp_path / "python")) == [
+        0,
+        0,
+        1,
+        0,
+    ]
+    first = json.loads((tmp_path / "build/2.8.0/previous-results.json").read_text())
+    assert (first["backend"], first["simulated"]) == ("acme", False)
+    assert {test["category"] for test in first["tests"] if test["outcome"] == "failed"} == {"DTYPE"}
+    assert 'backend = "acme"' in (tmp_path / "expectations/2.8.0.toml").read_text()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)
+    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / (file or page.name)
+        assert target.exists()
+        if anchor:
+            titles = re.findall(r"(?m)^#+ (.*)", target.read_text())
+            assert anchor in [re.sub(r"[^\w-]", "", t.lower().replace(" ", "-")) for t in titles]

@@ -1,0 +1,138 @@
+"""Damaged copies of sound files: a reader takes them, or refuses them with its own error.
+
+TORCHGRAFT_FUZZ=100000 makes it a long run.
+"""
+
+import contextlib
+import os
+import random
+import re
+
+import pytest
+
+from support import ROOT
+from torchgraft.adapt.adapters import read_adapters
+from torchgraft.adapt.decisions import read_decisions
+from torchgraft.apis.specs import read_specs
+from torchgraft.apis.values import read_values
+from torchgraft.backends.profile import load_profile
+from torchgraft.errors import TorchgraftError
+from torchgraft.patching.hand_edits import EditConflict, read_edits
+from torchgraft.patching.model import PatchError
+from torchgraft.patching.patchset import PatchedTree
+from torchgraft.report.findings import Review
+from torchgraft.report.journal import read_journal
+from torchgraft.report.render import render_run
+from torchgraft.report.results import read_results
+from torchgraft.review.baseline import without_baseline
+from torchgraft.review.engine import Input, review_inputs
+from torchgraft.run.expectation_files import read_lists
+from torchgraft.run.sharding import read_durations
+from torchgraft.upstream.lock import read_lock
+from torchgraft.workspace.config import read_config
+
+ROUNDS = int(os.environ.get("TORCHGRAFT_FUZZ", "150"))
+STORED = ROOT / "tests/compat/stored/v1"
+UPSTREAM = STORED / "upstream_tests/sample-1"
+PATCH = "patches/sample-1/test/test_scaling.py.patch"
+TOKENS = [
+    *b'\0 \xff \r \\ " [ ] { } = : , . .. / # - + @@ -1 0 1e999 99999999999 nan null true [] {} "" \\ud800'.split(
+        b" "
+    ),
+    *(
+        b"\n",
+        b" ",
+        b"\t",
+        "中".encode(),
+        b"--- a/x\n+++ b/../x\n",
+        b"@@ -0,0 +1 @@\n",
+        b"/dev/null",
+    ),
+    *(
+        b"rename from a\n",
+        b"new file mode 100644\n",
+        b"\\ No newline at end of file\n",
+        b"diff --git ",
+    ),
+]
+
+
+def damaged(data, dice):
+    for _ in range(dice.randint(1, 3)):
+        cut = dice.choice((rb"(?<=\n)", rb'("[^"\n]*"|[\w.]+)', rb"(?<=[^\w])"))
+        parts = re.split(cut, data)
+        at, other = dice.randrange(len(parts)), dice.choice(parts)
+        parts[at] = dice.choice(
+            (b"", other, parts[at] * 2, *dice.sample(TOKENS, 2), parts[at] + dice.choice(TOKENS))
+        )
+        data = b"".join(parts[: at + 1] if dice.random() < 0.05 else parts)
+    return data
+
+
+def apply(path):
+    tree = PatchedTree(UPSTREAM)
+    applied = tree.apply_file(path, path.parent)
+    assert not (applied.error and tree.files), "a patch applies whole or not at all"
+    assert not any(name.startswith("/") or ".." in name.split("/") for name in tree.files)
+
+
+def review(path):
+    review_inputs([Input(path.name, path.read_bytes())], UPSTREAM)
+
+
+def review_alone(path):
+    review_inputs([Input(path.name, path.read_bytes())])
+
+
+def results(path):
+    run = read_results(path)
+    for form in ("text", "json", "markdown", "junit", "html"):
+        list(render_run(run, form))
+
+
+def lists(path):
+    read_lists([path])
+
+
+READERS = [
+    (PATCH, apply),
+    ("patches/sample-1/test/test_by_hand.diff", apply),
+    (PATCH, review),
+    (PATCH, review_alone),
+    ("adapters/edits/sample-1/test/test_scaling.py.edit", read_edits),
+    ("torchgraft.toml", read_config),
+    ("adapters/sample.toml", lambda path: read_adapters(path.parent, "sample-1", ["wording"])),
+    ("adapters/verified/sample-1.toml", read_decisions),
+    (
+        "adapters/apis/cast.toml",
+        lambda path: list(map(read_values, read_specs(path.parent).values())),
+    ),
+    ("backends/acme.toml", lambda path: load_profile(str(path))),
+    ("upstream_tests/2.8.0.lock", read_lock),
+    ("expectations/sample-1.toml", lists),
+    ("expectations/disabled.json", lists),
+    ("expectations/paths.yml", lists),
+    ("baseline.json", lambda path: without_baseline(Review([]), path)),
+    ("build/sample-1/results.json", results),
+    ("build/sample-1/results.jsonl", read_journal),
+    ("build/sample-1/durations.json", read_durations),
+]
+
+
+@pytest.mark.parametrize(("sample", "read"), READERS, ids=[f"{s} {r.__name__}" for s, r in READERS])
+def test_a_damaged_file_raises_nothing_unexpected(tmp_path, sample, read):
+    sound, path, dice = (
+        (STORED / sample).read_bytes(),
+        tmp_path / sample.split("/")[-1],
+        random.Random(1),
+    )
+    path.write_bytes(sound)
+    read(path)
+    for _ in range(ROUNDS):
+        path.write_bytes(data := damaged(sound, dice))
+        try:
+            with contextlib.suppress(TorchgraftError, PatchError, EditConflict):
+                read(path)
+        except Exception as error:
+            error.add_note(repr(data))
+            raise

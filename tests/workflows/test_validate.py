@@ -1,0 +1,107 @@
+import pytest
+from markdown_it import MarkdownIt
+
+from support import as_json, torchgraft, write
+from torchgraft.report.evidence import Evidence, evidence_markdown
+from torchgraft.report.results import Result, Setting
+
+TESTS = """
+import unittest
+
+import torch
+from torch import tril as lower
+from torch.testing._internal.common_utils import TestCase, run_tests
+
+
+class TestTriangles(TestCase):
+    def test_sum(self):
+        self.assertEqual(lower(torch.ones(3, 3)).sum().item(), 6)
+
+    @unittest.skipIf(not torch.cuda.is_available(), "needs CUDA")
+    def test_gated(self):
+        self.assertEqual(torch.tril(torch.ones(2, 2, device="cuda")).sum().item(), 3)
+
+    def test_only_names_it(self):
+        self.assertEqual(torch.ones(2).sum().item() if torch.tril else 0, 2)
+
+    def test_broken(self):
+        self.assertEqual(torch.tril(torch.ones(2, 2)).sum().item(), 99)
+
+    def test_other(self):
+        self.assertEqual(torch.ones(2).cumsum(0)[1].item(), 2)
+
+
+if __name__ == "__main__":
+    run_tests()
+"""
+PREFIX = "test/test_triangles.py::TestTriangles::"
+
+
+@pytest.fixture
+def workspace(tmp_path, python):
+    releases = (f'[releases.{n}]\nsource = "{n}"\npython = "{python}"\n' for n in ("old", "new"))
+    files = {"old/test/test_triangles.py": TESTS, "new/test/test_none.py": "import torch\n"}
+    return write(tmp_path, {"torchgraft.toml": "".join(releases), **files})
+
+
+def test_confirm_keeps_the_tests_that_really_call_it(workspace, python):
+    arguments = ("api", "find", "torch.tril", "--confirm", "--upstream", "old", "--python", python)
+    found = as_json(*arguments, cwd=workspace)
+    names = {test["id"].removeprefix(PREFIX) for test in found["tests"]}
+    assert names == {"test_sum", "test_gated", "test_broken"}
+    assert [(t["id"], t["calls"]) for t in found["unconfirmed"]] == [
+        (f"{PREFIX}test_only_names_it", False)
+    ]
+    assert [path.name for path in (workspace / "old").iterdir()] == ["test"]
+
+
+def test_upstreams_tests_are_moved_or_else_a_suite_is_generated(workspace):
+    torchgraft("fetch", cwd=workspace)
+    torchgraft("adapt", f"{PREFIX}test_other", "--move", cwd=workspace)
+    arguments = ("api", "validate", "torch.tril", "--release", "old", "--release", "new")
+    old, new = as_json(*arguments, "--lang", "zh", cwd=workspace)["apis"]
+    assert (old["verdict"], new["verdict"], old["simulated"]) == ("passed", "passed", True)
+    assert {(t["id"].removeprefix(PREFIX), t["used_device"]) for t in old["tests"]} == {
+        ("test_sum", True),
+        ("test_gated", True),
+    }
+    assert set(old["set_aside"]) == {f"{PREFIX}test_only_names_it", f"{PREFIX}test_broken"}
+    assert (old["suite"], new["suite"]) == ("", "build/new/api_suites/test_tril.py")
+    page = (workspace / "build/validation/evidence.md").read_text()
+    assert "| API | old | new |" in page
+    assert "不代表在真实硬件上通过" in page
+
+    # The choice is stored, and what was adapted before stays so.
+    torchgraft("adapt", "--check", cwd=workspace)
+    patch = (workspace / old["patches"][0]).read_text().splitlines()
+    added = "".join(line for line in patch if line.startswith("+"))
+    assert "cumsum" in added
+    assert "99" not in added
+
+
+def test_a_fault_of_the_device_is_never_set_aside(workspace, python):
+    folders = ("--upstream", "old", "--python", python, "--out", "out")
+    arguments = ("api", "validate", "torch.tril", "torch.no_such_api", *folders)
+    failed, absent = as_json(*arguments, "--fault=tril=values", cwd=workspace, status=1)["apis"]
+    assert (failed["verdict"], absent["verdict"]) == ("failed", "absent")
+    assert f"{PREFIX}test_sum" in [t["id"] for t in failed["tests"] if t["outcome"] == "failed"]
+    assert f"{PREFIX}test_broken" in failed["set_aside"]
+    assert "tril=values" in (workspace / "out/evidence.md").read_text()
+
+
+def test_the_evidence_says_when_a_stand_in_ran(workspace):
+    write(workspace, {"names.txt": "# this week\ntorch_npu.npu_pad\n"})
+    torchgraft("api", "validate", "--names", "names.txt", "--generate", cwd=workspace)
+    page = (workspace / "build/validation/evidence.md").read_text()
+    assert "Stand-in for vendor code: yes, for `torch_npu`" in page
+
+
+def test_text_in_the_evidence_stays_text_and_a_pass_off_the_device_is_none():
+    odd = "a | `b` <img src=x> [c](d)"
+    tests = [Result(f"t.py::{odd}", "passed", used_device=False, message=odd)]
+    evidence = Evidence("torch.add", odd, {}, Setting("npu", False, odd), tests, notes=[odd])
+    html = MarkdownIt().enable("table").render("\n".join(evidence_markdown([evidence])))
+    assert evidence.verdict == "unvalidated"
+    assert "<img" not in html
+    assert "<a " not in html
+    assert html.count("<td>") == 5

@@ -1,0 +1,62 @@
+"""`upgrade --in-place`: the old set steps aside, and the new one is written where it was."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from torchgraft.errors import TorchgraftError
+from torchgraft.patching.patchset import open_conflicts, patch_files, patch_name
+from torchgraft.workflows.upgrade.output import NewSet, forget_upgrade, stored_arguments
+from torchgraft.workspace.atomic import replacing_folder, write_file
+from torchgraft.workspace.cache import locked
+from torchgraft.workspace.files import tree_files
+
+
+def _content(file: Path) -> bytes | None:
+    return file.read_bytes() if file.is_file() else None
+
+
+def _copy_aside(folder: Path, aside: Path, lists: Sequence[Path]) -> None:
+    if unfinished := open_conflicts(folder):
+        raise TorchgraftError(
+            f"{folder}: {unfinished[0]} is still in conflict. "
+            "Resolve it, then: torchgraft upgrade --continue"
+        )
+    edits = tree_files(folder, ".edits") if (folder / ".edits").is_dir() else ()
+    patches = (patch_name(file, folder) for file in patch_files(folder))
+    write_file(aside.parent / ".gitignore", "*\n")
+    with replacing_folder(aside) as draft:
+        for name in (*patches, *edits, *(file.name for file in lists)):
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(folder / name, draft / name)
+    forget_upgrade(folder)
+
+
+def _check_repeat(folder: Path, aside: Path) -> None:
+    """A patch that is neither of the old set nor of the new one could be for either release."""
+    new_set = NewSet(folder, {})
+    for name in (patch_name(file, folder) for file in patch_files(folder)):
+        if not new_set.may_write(name, _content(aside / name) or b""):
+            raise TorchgraftError(
+                f"{folder / name} has changed since this upgrade began. Go on with `torchgraft "
+                f"upgrade --continue`, or delete {aside.parent} if the folder holds the old set."
+            )
+
+
+def set_aside(folder: Path, label: str, lists: Sequence[Path]) -> tuple[Path, list[Path]]:
+    """Where the old set and its lists are from now on. It can be repeated after a kill."""
+    if not folder.is_dir():
+        raise TorchgraftError(f"{folder}: no such folder of patches.")
+    aside = folder.absolute() / ".upgrade" / f"from-{label}"
+    inside = [file for file in lists if file.resolve().parent == folder.resolve()]
+    with locked(folder):
+        last = stored_arguments(folder)
+        if aside.exists() and (not last or Path(last["patches"]).name == aside.name):
+            _check_repeat(folder, aside)
+        else:
+            _copy_aside(folder, aside, inside)
+        for name in tree_files(aside):
+            if _content(folder / name) == _content(aside / name):
+                (folder / name).unlink()
+    kept = {file: aside / file.name for file in inside if (aside / file.name).exists()}
+    return aside, [kept.get(file, file) for file in lists]
