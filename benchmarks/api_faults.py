@@ -1,9 +1,11 @@
 """For api_suites.py, on the simulator: each kind of fault on each op that a suite's API dispatches."""
 
 import json
+import re
 import runpy
 import sys
 import unittest
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -66,6 +68,9 @@ def _trial(suite: dict[str, Any], op: str, kind: str) -> list[bool]:
 def main(path: str) -> None:
     torch.set_num_threads(1)
     suite = runpy.run_path(path)
+    if suite["api"] is suite["reference"]:  # no fork survives a transform's backward pass
+        for name in set(re.findall(r"cases\(torch\.(\w+)", Path(path).read_text())):
+            suite["cases"](getattr(torch, name))  # once, and not in each child
     rows = []
     for op, phase in isolated(lambda: _dispatched(suite)).items():
         for kind in KINDS:

@@ -109,7 +109,13 @@ def main(upstream: Path, python: Path, compares: bool) -> None:
     print(f"torchgraft: {ours:.1f} s; one pytest for each file: {alone / ours:.2f} times that")
     if not compares:
         xdist = [python, "-m", "pytest", *FLAGS.split(), "--rootdir", upstream, "-n", JOBS]
-        peer = cost([*xdist, *(upstream / path for path in paths)], upstream / "test", **variables)
+        with tempfile.TemporaryDirectory() as extra:
+            install = ["pip", "install", "--quiet", "--no-deps", "--target", extra]
+            subprocess.run([python, "-m", *install, "pytest-xdist", "execnet"], check=True)
+            variables = with_python_path(variables, [Path(extra)])
+            peer = cost(
+                [*xdist, *(upstream / path for path in paths)], upstream / "test", **variables
+            )
         print(f"pytest-xdist: {peer.seconds / ours:.2f} times that")
 
 

@@ -41,11 +41,11 @@ def follow(page, folder, spelled=lambda script: script, **variables):
 def test_a_patch_set_moves_to_the_next_release(tmp_path):
     ours = tmp_path / "repo/test_upstream"
     folders = ("--upstream", fetch_tree("2.7.1", "conda-forge"), "--patches", tmp_path / "ruled")
-    patch = torchgraft("adapt", "test/nn/test_dropout.py", *folders, "--diff", cwd=tmp_path).stdout
+    patch = torchgraft("adapt", "test/test_shape_ops.py", *folders, "--diff", cwd=tmp_path).stdout
     helper = "torch/testing/_internal/common_nn.py"
-    skips = {"test_Dropout3d (__main__.TestDropoutNNDeviceType)": ["slow", []]}
+    skips = {"test_clamp (__main__.TestShapeOps)": ["slow", []]}
     files = {
-        "test/nn/test_dropout.diff": patch[patch.index("diff --git") :]
+        "test/test_shape_ops.diff": patch[patch.index("diff --git") :]
         .replace("\n", "\r\n")
         .encode(),
         f"{helper}.patch": f"--- a/{helper}\n+++ b/{helper}\n@@ -1,0 +2 @@\n+# ours\n",
@@ -68,10 +68,13 @@ def test_an_api_is_validated_on_two_releases(tmp_path):
     assert follow("validate-an-api.md", tmp_path) == [0, 0]
     evidence = (tmp_path / "build/validation/evidence.md").read_text()
     assert re.search(
-        r"\| `torch.nn.Dropout2d` \| passed.*simulated.* \| passed.*simulated", evidence
+        r"\| `torch.nn.utils.rnn.unpad_sequence` \| passed.*simulated.* \| passed.*simulated",
+        evidence,
     )
     committed = git(tmp_path, "ls-files").decode().split()
-    assert {"adapters/nn_dropout2d-2.7.1.toml", "upstream_tests/2.8.0.lock"} <= set(committed)
+    assert {"adapters/nn_utils_rnn_unpad_sequence-2.7.1.toml", "upstream_tests/2.8.0.lock"} <= set(
+        committed
+    )
     assert not [name for name in committed if name.endswith(".py")]
 
 

@@ -25,6 +25,7 @@ from torchgraft.patching.reader import parse_patch
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import locked
 from torchgraft.workspace.places import Places
+from torchgraft.workspace.selectors import Selector
 
 
 @dataclass(frozen=True)
@@ -186,26 +187,28 @@ def store(places: Places, file: FileOutcome) -> None:
             replaced.unlink()
 
 
+def _no_such_test(upstream: Path, selector: Selector) -> str:
+    if not selector.names or any(c in str(selector) for c in "*?"):
+        return ""
+    text = (upstream / selector.path).read_text(errors="replace")
+    if not (absent := [name for name in selector.names if f" {name}" not in text]):
+        return ""
+    hint = did_you_mean(absent[0], re.findall(r"(?:def|class) (\w+)", text))
+    return f"{selector} names no test of that file.{hint}"
+
+
 def planned(
     plan: Plan, selectors: Sequence[str], *, move: bool, merge: bool = False
 ) -> AdaptResult:
     files = plan.selected(selectors, move)
+    upstream = plan.places.upstream
+    for selector in (Selector.parse(text, upstream) for text in selectors):
+        if selector.path in files and (problem := _no_such_test(upstream, selector)):
+            raise TorchgraftError(problem)
     outputs = plan.outputs(files)
     outcomes = [_outcome(plan, path, files[path], outputs[path], merge) for path in files]
-    warnings = list(plan.warnings)
-    for path, settings in files.items():
-        named = [test for test in settings.tests if test and not any(c in test for c in "*?")]
-        text = (plan.places.upstream / path).read_text(errors="replace") if named else ""
-        absent = [
-            test for test in named if not all(f" {name}" in text for name in test.split("::"))
-        ]
-        for test in absent:
-            if any(selector.endswith(f"::{test}") for selector in selectors):
-                hint = did_you_mean(
-                    test.rpartition("::")[2], re.findall(r"(?:def|class) (\w+)", text)
-                )
-                raise TorchgraftError(f"{path}::{test} names no test of that file.{hint}")
-            warnings.append(f"{path}::{test} names no test of that file")
+    named = (Selector.parse(f"{path}::{t}") for path, each in files.items() for t in each.tests)
+    warnings = [*plan.warnings, *filter(None, (_no_such_test(upstream, s) for s in named))]
     warnings += [
         f"{path} is in conflict. Resolve it, then: torchgraft upgrade --continue"
         for path in open_conflicts(plan.places.patches)

@@ -90,12 +90,10 @@ def usage_index(upstream: Path) -> list[str]:
     """A line for each file, so that a search decodes only those which hold its word."""
     paths = python_files(upstream, "test")
     states = [(p, s.st_size, s.st_mtime_ns) for p in paths if (s := (upstream / p).stat())]
-    stored = cache_folder("usage") / cache_key(str(upstream.resolve()))
-    stamp = cache_key(__version__, Path(__file__).stat().st_mtime_ns, states) + "\n"
-    lines = stored.read_text().splitlines(keepends=True) if stored.is_file() else []
-    if lines[:1] != [stamp]:
+    # Fetching keeps time stamps, so all workspaces share the index of a release.
+    stored = cache_folder("usage") / cache_key(__version__, Path(__file__).read_bytes(), states)
+    if not stored.is_file():
         with ProcessPoolExecutor(cores(), multiprocessing.get_context("fork")) as pool:
             made = pool.map(partial(_file_index, upstream), paths, chunksize=4)
-            lines = [stamp, *filter(None, made)]
-        write_file(stored, "".join(lines))
-    return lines[1:]
+            write_file(stored, "".join(made))
+    return stored.read_text().splitlines(keepends=True)

@@ -13,7 +13,7 @@ from torchgraft.workspace.tables import toml_files
 
 DEFAULT_RELEASE = "2.8.0"
 _IGNORED = ("/build/", "/upstream_tests/*/")
-_STARTER = ("test/nn/test_dropout.py", "test/nn/test_lazy_modules.py")
+_STARTER = ("test/nn/test_lazy_modules.py", "test/test_shape_ops.py")
 
 
 def shipped_specs() -> Path:

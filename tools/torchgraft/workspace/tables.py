@@ -4,6 +4,7 @@ import json
 import re
 import reprlib
 import tomllib
+import unicodedata
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -147,13 +148,23 @@ def too_deep(where: object, line: int) -> TorchgraftError:
     return TorchgraftError(f"{where}: line {line} is nested over the limit of {DEEPEST} levels.")
 
 
+def _odd_character(text: str, error: Exception) -> str:
+    """An input method's punctuation and a no-break space look like their plain kin."""
+    place = re.search(r"line (\d+),? column (\d+)", str(error))
+    rows = text.split("\n")[int(place[1]) - 1 :] if place else []
+    found = rows[0][int(place[2]) - 1 :][:1] if place and rows else ""
+    return "" if found.isascii() else f" It has a {unicodedata.name(found, 'character')} there."
+
+
 def read_toml(path: Path) -> Table:
     if line := line_too_deep(text := read_text(path, LARGEST_TOML)):
         raise too_deep(path, line)
     try:
         return Table(tomllib.loads(text), str(path), Spot(path))
     except (ValueError, RecursionError) as error:
-        raise TorchgraftError(f"{path}: not valid TOML: {error}.") from error
+        raise TorchgraftError(
+            f"{path}: not valid TOML: {error}.{_odd_character(text, error)}"
+        ) from error
 
 
 def parse_json(text: str, where: str) -> Any:
@@ -162,7 +173,9 @@ def parse_json(text: str, where: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise TorchgraftError(f"{where}: not valid JSON: {error}.") from error
+        raise TorchgraftError(
+            f"{where}: not valid JSON: {error}.{_odd_character(text, error)}"
+        ) from error
 
 
 def read_json(path: Path) -> Table:

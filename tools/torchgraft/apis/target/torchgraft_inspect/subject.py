@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import importlib
 import re
 from dataclasses import dataclass
@@ -85,7 +84,7 @@ class Subject:
     def run(self, call: Call) -> Any:
         args, kwargs = tree_map_only(torch.Tensor, torch.clone, call)
         if self.is_module:
-            return copy.deepcopy(args[0])(*args[1:], **kwargs)
+            return args[0](*args[1:], **kwargs)
         returned = self.value(*args, **kwargs)
         before, after = tensors(call), tensors((args, kwargs))
         changed = [new for old, new in zip(before, after, strict=True) if not old.equal(new)]

@@ -52,7 +52,8 @@ def from_op_info(subject: Subject) -> dict[str, Any] | None:
     for name in dict.fromkeys(_entry_names(subject)):
         for dtype in _DTYPES:
             torch.manual_seed(0)
-            if calls := [c for c in _op_calls(name, "cpu", dtype) if not subject.flaw(c)]:
+            every = list(_op_calls(name, "cpu", dtype))
+            if calls := [c for c in every[:: len(every) // 200 + 1] if not subject.flaw(c)]:
                 entry = next(each for each in op_db if each.name == name)
                 return {
                     "op_entries": name,

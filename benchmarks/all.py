@@ -1,0 +1,72 @@
+"""Runs every benchmark, one after the other, each beside its peers. It takes a few hours.
+
+python benchmarks/all.py [--patches DIR] [NAME...]
+
+DIR holds a real set of patches for 2.7.1. A NAME picks the benchmarks that contain it.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from timing import TORCHGRAFT
+from torchgraft.upstream.fetch import fetch_release
+from torchgraft.upstream.torch_files import named_torch_files, supply_torch_files
+from torchgraft.workspace.layout import Workspace
+
+HERE = Path(__file__).absolute().parent
+# SIM runs the script under the simulator. The other capitals are filled in.
+BENCHMARKS = (
+    "start_speed",
+    "adapt_speed NEW",
+    "adapt_soundness OLD 2.7.1 --move",
+    "adapt_soundness NEW 2.8.0 --move",
+    "adapt_sample NEW PYTHON --release 2.8.0 --seed 3",
+    "patch_set OLD NEW PATCHES",
+    "run_speed NEW PYTHON",
+    "run_speed NEW PYTHON --outcomes",
+    "run_scale PYTHON",
+    "simulator_speed SIM",
+    "opinfo_parity SIM",
+    "vendor_collection OLD PATCHES OLD_PYTHON 120",
+    "review_speed OLD PATCHES",
+    "review_recall NEW PYTHON 2.8.0 7",
+    "api_find NEW PYTHON",
+    "api_suites PYTHON SCRATCH --seed 2",
+)
+
+
+def _inputs(patches: Path | None) -> dict[str, Path]:
+    old, new = (Workspace.require(HERE).release(name) for name in ("2.7.1", "2.8.0"))
+    inputs = {"OLD": old.upstream, "NEW": new.upstream}
+    for release, name in ((old, "OLD_PYTHON"), (new, "PYTHON")):
+        inputs[name] = fetch_release(release).target.python
+        supply_torch_files(release, also=list(named_torch_files(patches)) if patches else ())
+    return inputs | ({"PATCHES": patches.absolute()} if patches else {})
+
+
+def main(names: list[str], patches: Path | None) -> int:
+    inputs, failed = _inputs(patches), []
+    for line in (each for each in BENCHMARKS if not names or any(n in each for n in names)):
+        print(f"\n== {line}", flush=True)
+        name, *words = line.split()
+        if "PATCHES" in words and not patches:
+            print("left out: it needs --patches")
+            continue
+        simulated = [*TORCHGRAFT, "exec", "--backend", "sim", "--python", inputs["PYTHON"], "--"]
+        with tempfile.TemporaryDirectory() as scratch:
+            arguments = [{**inputs, "SCRATCH": scratch}.get(w, w) for w in words if w != "SIM"]
+            runner = simulated if "SIM" in words else [sys.executable]
+            if subprocess.call([*runner, HERE / f"{name}.py", *arguments]):
+                failed.append(line)
+    print(f"\nEnded with a complaint: {', '.join(failed)}" if failed else "\nAll ended well.")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--patches", type=Path)
+    sys.exit(main(**vars(parser.parse_args())))
