@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from torchgraft.adapt.rule import TORCH, UNITTEST, provided
 from torchgraft.source.cuda_conditions import Conditions, Guard, leaves
@@ -130,6 +131,16 @@ class SharedGates:
         own = list(self._of_class(test.owner)) if test.owner else []
         gates = [*self._headers(test.function), *own, *self._file_gates]
         return list({gate.unit: gate for gate in gates}.values())
+
+    @cached_property
+    def for_any_accelerator(self) -> list[Unit]:
+        """Gates under `__main__` that are none of CUDA's, as they take any accelerator."""
+        return [
+            unit
+            for unit in self._outline.units
+            if "__name__" in unit.names or any("__name__" in h.names for h, _ in unit.conditions)
+            if "accelerator" in unit.attributes
+        ]
 
     def instantiations(self, test: Test) -> list[Unit]:
         return self._setups.get(test.owner, []) if test.owner else []

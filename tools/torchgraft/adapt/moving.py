@@ -27,13 +27,6 @@ class Moving:
         self.finder = Finder(self.file, rules, self.settings.rules_off, ())
         self.findings: dict[Unit, Findings] = {}
         self._knowing: dict[Unit, bool] = {}
-        # A gate under `__main__` that asks for any accelerator is no longer one of CUDA's.
-        self._main_gates = [
-            unit
-            for unit in self.outline.units
-            if "__name__" in unit.names or any("__name__" in h.names for h, _ in unit.conditions)
-            if "accelerator" in unit.attributes
-        ]
 
     def _knows_devices(self, unit: Unit) -> bool:
         if unit not in self._knowing:
@@ -47,7 +40,11 @@ class Moving:
         gates, function = self.freeing.gates, test.function.node
         assert isinstance(function, Function)
         takes_device = any(_KNOWS_DEVICES.search(each.arg) for each in function.args.args)
-        around = [*test.reach, *(gate.unit for gate in gates.over(test)), *self._main_gates]
+        around = [
+            *test.reach,
+            *(gate.unit for gate in gates.over(test)),
+            *gates.for_any_accelerator,
+        ]
         return not (
             takes_device or gates.is_device_generic(test) or any(map(self._knows_devices, around))
         )

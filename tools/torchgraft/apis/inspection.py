@@ -43,9 +43,11 @@ def _asked(target: Target, variables: Mapping[str, str], batch: Sequence[Questio
 def answers(
     target: Target, variables: Mapping[str, str], questions: Sequence[Question]
 ) -> list[Any]:
-    """Those about torch's own APIs are kept in the cache, for that build of torch."""
-    folder = cache_folder("apis")
-    files = [folder / cache_key(target.build_id, _code_key(), variables, q) for q in questions]
+    """Those about torch's or a vendor's APIs are cached, until a package is installed."""
+    folder, packages = cache_folder("apis"), target.torch_folder.parent.stat().st_mtime_ns
+    files = [
+        folder / cache_key(target.build_id, packages, _code_key(), variables, q) for q in questions
+    ]
     found = {n: json.loads(file.read_bytes()) for n, file in enumerate(files) if file.is_file()}
     due = [number for number in range(len(questions)) if number not in found]
     count = max(-(-len(due) // _BATCH), min(cores(), len(due) // 2))
@@ -55,7 +57,7 @@ def answers(
         batch = [questions[number] for number in numbers]
         for number, answer in zip(numbers, _asked(target, variables, batch), strict=True):
             found[number] = answer
-            if questions[number]["api"].startswith("torch.") and not answer.get("absent"):
+            if questions[number]["api"].startswith(("torch.", "torch_")):
                 write_file(files[number], json.dumps(answer))
 
     with ThreadPoolExecutor(cores()) as pool:

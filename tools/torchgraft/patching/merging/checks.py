@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from torchgraft.patching.merging.definitions import functions, owned_lines, successors
+from torchgraft.patching.merging.items import Item
 from torchgraft.source.file import Import, SourceFile, bound_name, dotted
 
 Lines = Counter[tuple[str, bytes]]
@@ -57,10 +58,10 @@ def _last_bindings(file: SourceFile) -> dict[str, ast.stmt]:
     return found
 
 
-def _names(function: ast.AST, context: type[ast.expr_context]) -> set[str]:
+def _names(function: ast.AST, *contexts: type[ast.expr_context]) -> set[str]:
     nodes = list(ast.walk(function))
-    names = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, context)}
-    return names | {n.arg for n in nodes if isinstance(n, ast.arg) and context is ast.Store}
+    names = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, contexts)}
+    return names | {n.arg for n in nodes if isinstance(n, ast.arg) and ast.Store in contexts}
 
 
 class Sides:
@@ -70,8 +71,12 @@ class Sides:
         self.base, self.edited, self.target = base, edited, target
 
     @cached_property
+    def _functions(self) -> tuple[dict[str, Item], dict[str, Item]]:
+        return functions(self.base), functions(self.target)
+
+    @cached_property
     def renamed(self) -> dict[str, str]:
-        return successors(functions(self.base), functions(self.target))
+        return successors(*self._functions)
 
     def newly_undefined(self, merged: SourceFile) -> set[str]:
         names = undefined_names(merged.data)
@@ -92,12 +97,12 @@ class Sides:
 
     def lost_local(self, merged: SourceFile) -> str:
         """`x = x.npu()` defines x, so it looks sound although upstream has renamed x."""
-        old, new = functions(self.base), functions(self.target)
+        old, new = self._functions
         was = {now: name for name, now in self.renamed.items()}
         for name, item in functions(merged).items():
             before = old.get(was.get(name, name))
             if before and name in new and new[name].text not in (item.text, before.text):
-                kept = _names(new[name].node, ast.Store) | _names(new[name].node, ast.Load)
+                kept = _names(new[name].node, ast.Store, ast.Load)
                 gone = _names(before.node, ast.Store) - kept
                 if used := sorted(gone & _names(item.node, ast.Load)):
                     return f"the patch uses {used[0]} in {name}, which no longer has it"

@@ -41,11 +41,6 @@ def _fix(move: ast.AST, subject: Subject) -> list[Splice]:
     ]
 
 
-def _retains_grad(move: ast.AST, subject: Subject) -> bool:
-    function = subject.new.functions.get(subject.new.function_at(getattr(move, "lineno", 0)) or "")
-    return function is not None and ".retain_grad(" in subject.file.text(function)
-
-
 @check("lost-leaf")
 def lost_leaf(subject: Subject) -> Iterator[Remark]:
     """`torch.rand(3, requires_grad=True).to(d)` is no leaf. `device=d` keeps it one."""
@@ -55,11 +50,12 @@ def lost_leaf(subject: Subject) -> Iterator[Remark]:
         if event.kind == "leaf" and subject.new.touches(event.node)
     ]
     read = {event.node: event.origins[0] for event in events if event.detail}
+    retained = {event.node for event in subject.events if event.kind == "retained"}
     for move in dict.fromkeys(event.node for event in events):
         fix = _fix(move, subject)
         if move in read:
             yield READ.at(move, *fix, safe=True, line=getattr(read[move], "lineno", ""))
-        elif subject.old and fix and not _retains_grad(move, subject):
+        elif subject.old and fix and move not in retained:
             yield UNREAD.at(move, *fix, safe=True)
 
 
@@ -68,6 +64,10 @@ EXAMPLES = [
         "-x = torch.rand(3, requires_grad=True)\n+x = torch.rand(3, requires_grad=True).npu()\n"
         " x.sum().backward()\n self.assertIsNotNone(x.grad)",
         fixed='x = torch.rand(3, requires_grad=True, device="npu")',
+    ),
+    Allows(
+        "-x = torch.rand(3, requires_grad=True)\n+x = torch.rand(3, requires_grad=True).npu()\n"
+        "+x.retain_grad()\n x.grad"
     ),
     Allows(
         "-x = torch.rand(3).requires_grad_()\n+x = torch.rand(3).npu().requires_grad_()\n x.grad"

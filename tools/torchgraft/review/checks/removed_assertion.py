@@ -35,7 +35,7 @@ def _checks(side: Side, function: Function) -> list[ast.AST]:
 
 
 def _looped(side: Side, checks: list[ast.AST]) -> int:
-    """One assertion in a loop may do the work of several."""
+    """One assertion in a loop may do the work of several of its kind."""
     return sum(any(isinstance(p, ast.For) for p in side.file.ancestors(each)) for each in checks)
 
 
@@ -69,14 +69,17 @@ def removed_assertion(subject: Subject) -> Iterator[Remark]:
         count = len(was) - len(now) - max(0, raises)
         if count <= 0 or any(last_name(node) in helpers for node in new.nodes(after)):
             continue
+        lost = list(filter(old.touches, was))
         if _looped(new, now) > _looped(old, was):
-            continue
+            kinds = {last_name(each) for each in now if new.touches(each)}
+            lost = [each for each in lost if last_name(each) not in kinds]
+            count = min(count, len(lost))
         texts = [subject.file.text(each).encode() for each in now if new.touches(each)]
 
         def nearest(node: ast.AST, texts: list[bytes] = texts, old: Side = old) -> float:
             return max((likeness(old.file.text(node).encode(), text) for text in texts), default=0)
 
-        if gone := min(filter(old.touches, was), key=nearest, default=None):
+        if gone := min(lost, key=nearest, default=None):
             first = old.file.text(gone).partition("\n")[0].strip().encode()
             comment = re.compile(rb"#\s*(with )?" + re.escape(first))
             commented = len(comment.findall(subject.file.data)) > len(
@@ -89,6 +92,10 @@ def removed_assertion(subject: Subject) -> Iterator[Remark]:
 EXAMPLES = [
     Allows(
         "-self.assertEqual(y[0], 2)\n-self.assertEqual(y[1], 2)\n"
+        "+for i in range(2):\n+    self.assertEqual(y[i], 2)"
+    ),
+    Flags(
+        "-self.assertEqual(y[0], 2)\n-self.assertEqual(y[1], 2)\n-self.assertIsNone(y.grad)\n"
         "+for i in range(2):\n+    self.assertEqual(y[i], 2)"
     ),
     Flags(" y = run(x)\n-self.assertEqual(y, x)\n+# self.assertEqual(y, x)"),

@@ -9,6 +9,7 @@ from typing import Any
 from torchgraft.source.file import SourceFile, dotted, last_name, statements, string
 from torchgraft.source.flow import knowledge
 from torchgraft.source.flow.calls import Call, Torch
+from torchgraft.source.flow.members import lineage, member
 from torchgraft.source.flow.values import (
     DEVICE,
     Closure,
@@ -57,7 +58,7 @@ class Flow:
         if (
             case
             and function.name != "setUp"
-            and isinstance(set_up := self._member(case, "setUp"), Closure)
+            and isinstance(set_up := member(case, "setUp"), Closure)
         ):
             self._invoke(set_up, [], {})
         is_generic = function.name.startswith("test") and not any(
@@ -67,40 +68,15 @@ class Flow:
         self._invoke(Closure(function, self.globals, case), [], options, decorated=True)
         return self.torch.events
 
-    def _classes(self, definition: ast.ClassDef, scope: Scope) -> list[ast.ClassDef]:
-        found = [definition]
-        for each in found:
-            for name in map(dotted, each.bases):
-                base = holder.names[name] if (holder := scope.holder(name)) else None
-                if (
-                    isinstance(base, Closure)
-                    and isinstance(base.definition, ast.ClassDef)
-                    and base.definition not in found
-                ):
-                    found.append(base.definition)
-        return found
-
-    def _member(self, instance: Instance, name: str) -> Any:
-        if name in instance.attributes:
-            return instance.attributes[name]
-        scope = instance.scope or self.globals
-        for definition in self._classes(instance.definition, scope) if instance.definition else ():
-            for node in definition.body:
-                if isinstance(node, ast.FunctionDef) and node.name == name:
-                    return Closure(node, scope, instance)
-        if name == "weight" and instance.has_weights and instance.is_module:
-            return Tensor(instance.place, instance.origin, 1, is_state=True)
-        return None
-
     def _construct(self, closure: Closure, call: Call) -> Instance | None:
         assert isinstance(closure.definition, ast.ClassDef)
-        classes = self._classes(closure.definition, closure.scope)
+        classes = lineage(closure.definition, closure.scope)
         bases = {self.file.qualified(base) for each in classes for base in each.bases}
         members = {getattr(node, "name", "") for each in classes for node in each.body}
         if "torch.nn.Module" not in bases or members & {"to", "_apply", "__call__", "cuda"}:
             return None
         module = Instance(call.node, closure.definition, scope=closure.scope)
-        if isinstance(constructor := self._member(module, "__init__"), Closure):
+        if isinstance(constructor := member(module, "__init__"), Closure):
             self._invoke(constructor, call.arguments, call.options)
         return module
 
@@ -155,7 +131,7 @@ class Flow:
                 self._forget(value.values, where)
 
     def _run_module(self, module: Instance, call: Call) -> Any:
-        if isinstance(forward := self._member(module, "forward"), Closure):
+        if isinstance(forward := member(module, "forward"), Closure):
             return self._invoke(forward, call.arguments, call.options)
         return self.torch.run_module(module, call)
 
@@ -194,7 +170,7 @@ class Flow:
         ):
             self._apply(arguments[0], Call(node, list(arguments[1].values), {}))
         if isinstance(subject, Instance):
-            callee = self._member(subject, call.name)
+            callee = member(subject, call.name)
             if call.name in ("register_buffer", "register_parameter") and len(arguments) > 1:
                 state = (
                     replace(arguments[1], is_state=True)
@@ -226,6 +202,8 @@ class Flow:
         ):
             self._forget([*call.arguments, *call.options.values()], call.node)
         elif isinstance(subject, Tensor) and call.name in ("requires_grad_", "retain_grad"):
+            if subject.lost_leaf and call.name == "retain_grad":
+                self.torch.note("retained", subject.lost_leaf)
             self._bind(
                 function.value,
                 replace(subject, lost_leaf=None, wants_grad=not subject.lost_leaf),
@@ -240,7 +218,7 @@ class Flow:
     def _attribute(self, node: ast.Attribute, scope: Scope) -> Any:
         subject = self.value(node.value, scope)
         if isinstance(subject, Instance):
-            return self._member(subject, node.attr)
+            return member(subject, node.attr)
         if isinstance(subject, Tensor) and node.attr == "grad" and subject.lost_leaf:
             self.torch.note("leaf", subject.lost_leaf, node, detail="read")
         if isinstance(subject, Tensor) and node.attr in knowledge.TENSOR_ATTRIBUTES:
@@ -373,7 +351,7 @@ class Flow:
         elif isinstance(target, ast.Attribute | ast.Subscript):
             subject = self.value(target.value, scope)
             if isinstance(subject, Instance) and isinstance(target, ast.Attribute):
-                was = self._member(subject, target.attr)
+                was = member(subject, target.attr)
                 is_state = isinstance(was, Tensor) and was.is_state and isinstance(value, Tensor)
                 subject.attributes[target.attr] = (
                     replace(value, is_state=True) if is_state else value

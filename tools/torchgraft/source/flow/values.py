@@ -114,9 +114,9 @@ def place_named(text: str) -> Place | None:
 
 @dataclass(frozen=True)
 class Event:
-    """Something that a review may want to tell: `kind` is mixed, together, numpy, leaf, dropped or misplaced."""
+    """Something that a review may want to tell."""
 
-    kind: str
+    kind: str  # mixed, together, numpy, leaf, retained, dropped or misplaced
     node: ast.AST
     origins: tuple[ast.AST, ...] = ()
     detail: str = ""

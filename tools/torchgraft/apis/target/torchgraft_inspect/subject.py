@@ -64,10 +64,6 @@ class Subject:
     def is_module(self) -> bool:
         return isinstance(self.value, type) and issubclass(self.value, torch.nn.Module)
 
-    @property
-    def is_method(self) -> bool:
-        return self.owner is torch.Tensor
-
     def evaluated(self, arguments: str) -> Call:
         """The arguments that a line of a suite's `samples` stands for."""
         names = {
