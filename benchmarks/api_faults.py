@@ -1,19 +1,28 @@
-"""For api_suites.py, on the simulator: each kind of fault on each op that a suite's API dispatches."""
+"""For api_suites.py, on the simulator: each kind of fault on each op that a suite's API dispatches.
+
+torchgraft exec -- benchmarks/api_faults.py call|backward SUITE...
+"""
 
 import json
+import multiprocessing
 import re
 import runpy
 import sys
 import unittest
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-import torch._dynamo  # once, and not in each child
+import torch.testing._internal.common_modules  # once, and not in each child
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torchgraft_inspect.isolation import Died, isolated
 from torchgraft_sim.faults import KINDS, Fault
+
+Suite = dict[str, Any]
+# Most faults show in these, which ends their trial at once.
+_FIRST = ("test_values_float32", "test_same_seed_float32", "test_gradient_float32")
 
 
 class Recorder(TorchDispatchMode):
@@ -35,28 +44,28 @@ class Recorder(TorchDispatchMode):
         return result
 
 
-def _passes(suite: dict[str, Any]) -> bool:
+def _passes(suite: Suite, failfast: bool = True) -> bool:
     (kind,) = (v for n, v in suite.items() if n.startswith("Test") and n != "TestCase")
     result = unittest.TestResult()
-    result.failfast = True
-    # The tests of values first, which end most trials at once.
-    names = reversed(unittest.defaultTestLoader.getTestCaseNames(kind))
-    unittest.TestSuite(map(kind, names)).run(result)
+    result.failfast = failfast
+    names = unittest.defaultTestLoader.getTestCaseNames(kind)
+    unittest.TestSuite(map(kind, sorted(names, key=lambda name: name not in _FIRST))).run(result)
     return result.wasSuccessful()
 
 
-def _dispatched(suite: dict[str, Any]) -> dict[str, str]:
-    """In the API's calls and their backward passes, and not where the suite prepares or compares."""
-    forward, backward = Recorder(), Recorder()
-    suite["placed"].__globals__["api"] = forward.around(suite["api"])
-    torch.autograd.grad = backward.around(torch.autograd.grad)
-    _passes(suite)
-    return dict.fromkeys(sorted(backward.ops), "backward") | dict.fromkeys(
-        sorted(forward.ops), "call"
-    )
+def _dispatched(suite: Suite, phase: str) -> list[str]:
+    """In the API's calls, or in their backward passes. Not where the suite prepares or compares."""
+    recorder, scope = Recorder(), suite["placed"].__globals__
+    scope["DRAWS"] = 2
+    if phase == "call":
+        scope["api"] = recorder.around(suite["api"])
+    else:
+        torch.autograd.grad = recorder.around(torch.autograd.grad)
+    _passes(suite, failfast=False)
+    return sorted(recorder.ops)
 
 
-def _trial(suite: dict[str, Any], op: str, kind: str) -> list[bool]:
+def _trial(suite: Suite, op: str, kind: str) -> list[bool]:
     try:
         fault = Fault(op, kind)
     except ValueError:  # an op with no kernel of that kind
@@ -65,24 +74,25 @@ def _trial(suite: dict[str, Any], op: str, kind: str) -> list[bool]:
     return [fault.fired > 0, not passed]
 
 
-def main(path: str) -> None:
-    torch.set_num_threads(1)
-    suite = runpy.run_path(path)
+def _trials(phase: str, path: str) -> dict[str, Any]:
+    suite, caught = runpy.run_path(path), {}
     if suite["api"] is suite["reference"]:  # no fork survives a transform's backward pass
         for name in set(re.findall(r"cases\(torch\.(\w+)", Path(path).read_text())):
-            suite["cases"](getattr(torch, name))  # once, and not in each child
-    rows = []
-    for op, phase in isolated(lambda: _dispatched(suite)).items():
+            for options in ({}, {"random": True}):
+                suite["cases"](getattr(torch, name), **options)  # once, and not in each child
+    for op in isolated(partial(_dispatched, suite, phase)):
         for kind in KINDS:
             try:
-                fired, caught = isolated(lambda op=op, kind=kind: _trial(suite, op, kind))
-            except Died:  # a crash fails the suite too
-                fired = caught = True
-            rows += [
-                [op.removeprefix("aten::").removesuffix(".default"), kind, caught, phase]
-            ] * fired
-    print(json.dumps(rows))
+                fired, failed = isolated(partial(_trial, suite, op, kind))
+            except Died as death:  # a crash fails the suite too
+                fired, failed = True, "crashes" in str(death)
+            if fired:
+                caught[f"{op.removeprefix('aten::').removesuffix('.default')}={kind}"] = failed
+    return {"suite": Path(path).name, "caught": caught}
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    torch.set_num_threads(1)
+    with multiprocessing.get_context("fork").Pool(maxtasksperchild=1) as pool:
+        for row in pool.imap_unordered(partial(_trials, sys.argv[1]), sys.argv[2:]):
+            print(json.dumps(row), flush=True)

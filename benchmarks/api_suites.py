@@ -1,6 +1,6 @@
 """Generates suites with no spec for a random sample of public APIs, and puts faults to them.
 
-python benchmarks/api_suites.py PYTHON OUT [--seed N] [--count N] [--no-faults]
+python benchmarks/api_suites.py PYTHON OUT [--seed N] [--count N] [--faults [call] [backward]]
 """
 
 import argparse
@@ -8,14 +8,13 @@ import json
 import os
 import random
 import subprocess
+import sys
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from timing import TORCHGRAFT, answer
 from torchgraft.apis.inspection import TARGET_CODE
 from torchgraft.upstream.target import ask
-from torchgraft.workspace.machine import cores
 
 # By torch's own word, and by nothing that the generator knows.
 _POPULATION = """
@@ -46,15 +45,26 @@ def population(python: Path) -> list[str]:
     return list(ask(python, _POPULATION)["names"])
 
 
-def _faults(python: str, suite: str) -> list[list[object]]:
+def put_faults(python: str, phase: str, suites: list[str]) -> None:
     script = Path(__file__).with_name("api_faults.py")
-    command = [*TORCHGRAFT, "exec", "--python", python, "--backend", "sim", "--", script, suite]
-    env = os.environ | {"PYTHONPATH": str(TARGET_CODE)}
-    done = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
-    return list(json.loads(done.stdout.splitlines()[-1]))
+    command = [*TORCHGRAFT, "exec", "--python", python, "--backend", "sim", "--", script, phase]
+    env, caught = os.environ | {"PYTHONPATH": str(TARGET_CODE)}, []
+    with subprocess.Popen([*command, *suites], env=env, stdout=subprocess.PIPE) as process:
+        for row in map(json.loads, process.stdout or ()):
+            caught += row["caught"].values()
+            missed = [fault for fault, is_caught in row["caught"].items() if not is_caught]
+            print(
+                f"{row['suite']}: {len(row['caught'])} fire; missed: {' '.join(missed) or 'none'}",
+                flush=True,
+            )
+    if process.returncode:
+        sys.exit("the trials of faults broke off")
+    print(
+        f"{phase}: {sum(caught)} of the {len(caught)} faults that fire are caught: {sum(caught) / len(caught):.1%}"
+    )
 
 
-def main(python: str, out: Path, seed: int, count: int, faults: bool) -> None:
+def main(python: str, out: Path, seed: int, count: int, faults: list[str]) -> None:
     public = population(Path(python))
     names = random.Random(seed).sample(public, count)
     where = ("--python", python, "--backend", "sim")
@@ -77,18 +87,8 @@ def main(python: str, out: Path, seed: int, count: int, faults: bool) -> None:
             print(f"{suite['api']}: {said.splitlines()[0][:220] if said else 'NO DEVICE'}")
     print(f"{len(good)} of {count}, from {len(public)}, have a suite that passes on the device")
     print("inputs:", dict(Counter(suite["inputs"] for suite in good)))
-    if faults:
-        with ThreadPoolExecutor(cores()) as pool:
-            tried = list(pool.map(lambda suite: _faults(python, suite["path"]), good))
-        for suite, each in zip(good, tried, strict=True):
-            if missed := [f"{op}={kind}" for op, kind, caught, _ in each if not caught]:
-                print(f"{suite['api']} misses {' '.join(missed)}")
-        for phases in (("call",), ("backward",), ("call", "backward")):
-            caught = [bool(row[2]) for each in tried for row in each if row[3] in phases]
-            share = sum(caught) / len(caught)
-            print(
-                f"{' and '.join(phases)}: {sum(caught)} of {len(caught)} faults that fired are caught: {share:.1%}"
-            )
+    for phase in faults:
+        put_faults(python, phase, [suite["path"] for suite in good])
 
 
 if __name__ == "__main__":
@@ -97,5 +97,5 @@ if __name__ == "__main__":
     parser.add_argument("out", type=Path)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--count", type=int, default=100)
-    parser.add_argument("--no-faults", dest="faults", action="store_false")
+    parser.add_argument("--faults", nargs="*", choices=("call", "backward"), default=["call"])
     main(**vars(parser.parse_args()))

@@ -151,6 +151,8 @@ def test_where_no_test_can_be_made_a_spec_is_left_to_fill_in(tmp_path, python):
     filled = spec.read_text().replace(
         "calls = []", 'calls = ["make(2, 3), 2"]\nchips = "Ascend910B"'
     )
+    spec.write_text(filled.replace('reference = ""', 'reference = "lambda x: x.clone()"'))
+    assert "takes 1 positional" in as_json(*arguments, cwd=tmp_path, status=1)["apis"][0]["reason"]
     spec.write_text(filled.replace('reference = ""', 'reference = "lambda x, _: x.clone()"'))
     assert as_json(*arguments, cwd=tmp_path, status=1)["apis"][0]["status"] == "generated"
     run = ("run", "--tree", ".", "--python", python)

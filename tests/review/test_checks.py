@@ -33,6 +33,12 @@ def test_example(tmp_path, check, case):
         assert chinese.fingerprint == finding.fingerprint
 
 
+def test_an_undefined_name_is_shown_where_no_local_has_it(tmp_path):
+    diff = "+def first():\n+    size = 1\n+    return size\n+def second():\n+    return size"
+    (finding,), _ = reviewed(tmp_path, diff)
+    assert (finding.check, finding.test) == ("undefined-name", "second")
+
+
 def test_manual_is_current():
     assert (ROOT / "docs/checks.md").read_text() == manual()
 

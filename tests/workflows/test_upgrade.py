@@ -285,3 +285,34 @@ def test_a_conflict_that_changed_is_asked_anew_and_the_old_answer_is_kept(releas
     torchgraft(*ARGUMENTS, cwd=releases, status=1)
     assert "> 5" in (releases / CLASH).read_text()
     assert (releases / f"{CLASH}.earlier").read_text() == module("clash", 4)
+
+
+IN_PLACE = ("upgrade", "--from", "old", "--to", "new", "--patches", "ours", "--in-place")
+
+
+@pytest.fixture
+def conflicting(tmp_path):
+    old = "LIMIT = 1\n\n\ndef test_a():\n    assert 0 < LIMIT\n"
+    files = {
+        "old/test/test_a.py": old,
+        "new/test/test_a.py": "def test_a():\n    assert 0 < 1\n",
+        "ours/a.patch": patch("test/test_a.py", old, old.replace("0 <", "0 + LIMIT <=")),
+    }
+    return write(tmp_path, files)
+
+
+def test_in_place_moves_nothing_of_a_set_that_is_for_another_release(conflicting):
+    before = snapshot(conflicting)
+    swapped = [{"old": "new", "new": "old"}.get(word, word) for word in IN_PLACE]
+    assert "Nothing was moved" in torchgraft(*swapped, cwd=conflicting, status=2).stderr
+    assert snapshot(conflicting) == before
+
+
+def test_in_place_goes_on_after_the_old_set_is_back_and_tells_of_a_bad_resolution(conflicting):
+    original = snapshot(conflicting / "ours")
+    torchgraft(*IN_PLACE, cwd=conflicting, status=1)
+    write(conflicting / "ours", original)
+    write(
+        conflicting / "ours", {"test/test_a.py.conflict": "def test_a():\n    assert 0 < LIMIT\n"}
+    )
+    assert "USES LIMIT" in torchgraft("upgrade", "--continue", cwd=conflicting).stdout

@@ -89,11 +89,26 @@ def test_a_fault_of_the_device_is_never_set_aside(workspace, python):
     assert "tril=values" in (workspace / "out/evidence.md").read_text()
 
 
+def test_tests_that_would_miss_wrong_values_get_a_suite_beside_them(workspace):
+    weak = TESTS.replace(
+        "torch.ones(2).cumsum(0)[1].item(), 2", "torch.erf(torch.ones(2)).shape, (2,)"
+    )
+    write(workspace, {"old/test/test_triangles.py": weak})
+    arguments = ("api", "validate", "torch.erf", "--fault=erf=values")
+    (found,) = as_json(*arguments, cwd=workspace, status=1)["apis"]
+    assert (found["tests"][0]["id"], found["tests"][0]["outcome"]) == (
+        f"{PREFIX}test_other",
+        "passed",
+    )
+    assert (found["verdict"], found["suite"]) == ("failed", "build/old/api_suites/test_erf.py")
+
+
 def test_the_evidence_says_when_a_stand_in_ran(workspace):
-    write(workspace, {"names.txt": "# this week\ntorch_npu.npu_pad\n"})
-    torchgraft("api", "validate", "--names", "names.txt", "--generate", cwd=workspace)
+    write(workspace, {"names.txt": "# this week\ntorch_npu.npu_pad\ntorch_npu.npu_rms_norm\n"})
+    torchgraft("api", "validate", "--names", "names.txt", "--generate", cwd=workspace, status=1)
     page = (workspace / "build/validation/evidence.md").read_text()
     assert "Stand-in for vendor code: yes, for `torch_npu`" in page
+    assert "| `torch_npu.npu_rms_norm` | not validated |" in page
 
 
 def test_text_in_the_evidence_stays_text_and_a_pass_off_the_device_is_none():

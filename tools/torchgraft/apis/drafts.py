@@ -15,6 +15,7 @@ from torchgraft.apis.values import Values, read_values
 _FLOATS = ["float32", "float16", "bfloat16"]
 _ALL = [*_FLOATS, "complex64", "int64", "bool"]
 _UNINITIALISED = re.compile(r"(^|_)empty(_|$)|^resize(_as)?_?$|^new$|^[A-Za-z0-9]*Tensor$")
+_LOADED_WITH_TORCH = {"torch", "torch.nn", "torch.nn.functional", "torch.linalg", "torch.func"}
 _SIGNED_FREELY = re.compile(r"(svd|eig|eigh|qr)")
 
 
@@ -24,6 +25,11 @@ class Draft:
     context: dict[str, Any] = field(default_factory=dict)
     inputs: str = ""  # where they come from
     reason: str = ""  # why no suite can be made
+
+    @property
+    def is_inferred(self) -> bool:
+        """Otherwise its template alone decides, and its text is left as it is."""
+        return bool(self.context) or self.inputs != "spec"
 
     @property
     def is_tried(self) -> bool:
@@ -46,13 +52,31 @@ def question(spec: Spec, is_vendors: bool) -> dict[str, Any] | None:
     return {"api": spec.api, "find_inputs": find_inputs, "calls": values.calls}
 
 
+def stated_question(draft: Draft) -> dict[str, Any] | None:
+    """Asks whether the calls of its spec are valid."""
+    if not draft.context or draft.spec.family == "transform":
+        return None
+    values = read_values(draft.spec)
+    stated = {
+        "reference": values.reference,
+        "calls": values.calls,
+        "dtypes": draft.context["dtypes"],
+    }
+    question = {
+        "api": draft.spec.api,
+        "is_vendors": draft.spec.family == "vendor-op",
+        "stated": stated,
+    }
+    return question if values.calls else None
+
+
 def _context(spec: Spec, values: Values, facts: Mapping[str, Any]) -> dict[str, Any]:
     last, family = spec.api.rpartition(".")[2], spec.family
     usual = _FLOATS if facts.get("is_module") or family in ("transform", "vendor-op") else _ALL
     main = facts.get("main_dtype", "float32")
     magnitudes = bool(_SIGNED_FREELY.fullmatch(last))
     return {
-        "imports": [module for module in facts["imports"] if module != "torch"],
+        "imports": [module for module in facts["imports"] if module not in _LOADED_WITH_TORCH],
         "calls": [*values.calls, *facts.get("calls", [])],
         "dtypes": values.dtypes or list(dict.fromkeys([main, *usual])),
         "reference": values.reference,
@@ -83,7 +107,8 @@ def draft_of(spec: Spec, facts: Mapping[str, Any], is_vendors: bool) -> Draft:
     context = _context(chosen, values, facts)
     sources = ["spec"] * bool(values.calls) + [facts.get("source")] * (not facts.get("reason"))
     if chosen.family == "vendor-op" and not (values.calls and values.reference):
-        return Draft(chosen, reason="a vendor's API needs calls and a reference from a spec")
+        lacking = ["calls"] * (not values.calls) + ["a reference"] * (not values.reference)
+        return Draft(chosen, reason=f"a vendor's API needs {' and '.join(lacking)} from a spec")
     if not (context["calls"] or context["op_entries"] or context["module_entry"]):
         return Draft(chosen, reason=facts.get("reason") or "its spec has no calls")
     return Draft(chosen, context, " and ".join(filter(None, sources)))

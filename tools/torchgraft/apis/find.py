@@ -92,5 +92,7 @@ def find_tests(api: str, upstream: Path, torch_folder: Path | None = None) -> Fo
         warnings.append("OpInfo and ModuleInfo entries are left out. Pass --python for them")
     if not hits:
         known = set(re.findall(r'"(torch[\w.]+)":', "".join(index))) - {name}
-        warnings.append(f"no test uses {api}.{did_you_mean(api, known)}")
+        full = re.sub(r"^nn\.", "torch.nn.", re.sub(r"^F\.", "nn.functional.", api))
+        known = {each for each in known if each.startswith("torch_") == api.startswith("torch_")}
+        warnings.append(f"no test uses {api}.{did_you_mean(full, known)}")
     return Found(hits, warnings)

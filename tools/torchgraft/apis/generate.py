@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from torchgraft.apis.drafts import Draft, draft_of, question
+from torchgraft.apis.drafts import Draft, draft_of, question, stated_question
 from torchgraft.apis.inspection import answers
 from torchgraft.apis.pruning import pruned, test_names
 from torchgraft.apis.render import render
@@ -81,6 +81,11 @@ def look_up(names: Sequence[str], target: Target, profile: Profile) -> dict[str,
         if answer.get("absent"):
             lacking = f"torch {target.torch_version}" if name not in foreign else "the interpreter"
             answer["absent"] = f"{lacking} has no {name}"
+            answer["is_unknown"] = profile.simulated and is_vendors(name, profile)
+            if answer["is_unknown"]:
+                answer["absent"] = (
+                    f"the simulator has no stand-in for {name}, so it needs real hardware"
+                )
             answer["hint"] = did_you_mean(name, answer["near"])
     return found
 
@@ -90,6 +95,20 @@ def _on_cpu(target: Target, questions: Mapping[str, Any]) -> dict[str, Any]:
     due = {api: each for api, each in questions.items() if each}
     variables = backend_variables(target, load_profile("cpu"))
     return dict(zip(due, answers(target, variables, list(due.values())), strict=True))
+
+
+def _drafts(
+    specs: Sequence[Spec], found: Mapping[str, Any], target: Target, profile: Profile
+) -> dict[str, Draft]:
+    facts = {
+        **found,
+        **_on_cpu(target, {s.api: question(s, is_vendors(s.api, profile)) for s in specs}),
+    }
+    drafts = {s.api: draft_of(s, facts[s.api], is_vendors(s.api, profile)) for s in specs}
+    checked = _on_cpu(target, {api: stated_question(draft) for api, draft in drafts.items()})
+    return drafts | {
+        api: replace(drafts[api], reason=each["refusal"]) for api, each in checked.items()
+    }
 
 
 def _written(draft: Draft, source: str, failures: dict[str, str], path: Path, header: str) -> Suite:
@@ -102,6 +121,7 @@ def _written(draft: Draft, source: str, failures: dict[str, str], path: Path, he
         if not any(name.startswith(telling) for name in set(names) - failures.keys()):
             reason = f"no test of its values holds on the CPU ({failures[names[0]]})"
             return Suite(spec.api, "needs-spec", reason=reason, family=spec.family)
+    if draft.is_inferred:
         source = pruned(source, failures)
     write_suite(path, source, header)
     count = len(test_names(source))
@@ -118,10 +138,7 @@ def generate_suites(
     found = look_up(list(dict.fromkeys(n for spec in specs for n in spec.names)), target, profile)
     absent = {s.api: found[n] for s in specs for n in reversed(s.names) if "absent" in found[n]}
     due = [s for s in specs if s.api not in absent and not is_edited(suite_path(s, out))]
-    facts = _on_cpu(target, {s.api: question(s, is_vendors(s.api, profile)) for s in due})
-    drafts = {
-        s.api: draft_of(s, facts.get(s.api, found[s.api]), is_vendors(s.api, profile)) for s in due
-    }
+    drafts = _drafts(due, found, target, profile)
     sources = {api: render(d.spec, d.context) for api, d in drafts.items() if not d.reason}
     tried = {
         a: {"api": a, "suite": pruned(s, ())} for a, s in sources.items() if drafts[a].is_tried

@@ -78,8 +78,9 @@ def validate(
     lines = []
     for each in found:
         lines.append(f"{each.api} on {each.release}: {summary(each)}")
-        lines += [f"  {note}" for note in each.notes if each.verdict != "passed"]
-        lines += [f"  {path}" for path in (*each.patches, each.suite) if path]
+        lines += [f"  {note}" for note in each.notes if note not in site.notes]
+        lines += [f"  {shown(site.root / path)}" for path in (*each.patches, each.suite) if path]
+        lines += [f"  Fill in {shown(site.root / each.spec)}"] * bool(each.spec)
     lines += [SIMULATED_NOTICE] * bench.profile.simulated + [f"Evidence: {shown(page)}"]
     ok = not nowhere and all(each.verdict in ("passed", "absent") for each in found)
     finish(form, {"evidence": page, "apis": [each.as_json() for each in found]}, lines, ok)

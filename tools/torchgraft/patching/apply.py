@@ -46,7 +46,9 @@ class ApplyResult:
 def apply_patches(upstream: Path, patches: Path, out: Path, *, strict: bool = False) -> ApplyResult:
     """A file whose patch fails is written as upstream has it. `upstream` never changes."""
     if not patches.exists():
-        raise TorchgraftError(f"{patches}: no such folder of patches. `torchgraft adapt` makes it.")
+        raise TorchgraftError(
+            f"{patches}: no such folder of patches. Check --patches, or run `torchgraft adapt`."
+        )
     tree = PatchedTree(check_upstream(upstream), strict=strict)
     applied = tree.apply_folder(patches)
     with locked(out):

@@ -62,6 +62,7 @@ class Evidence:
     absent: bool = False
     patches: list[str] = field(default_factory=list)
     suite: str = ""
+    spec: str = ""  # the one to fill in
     stand_ins: list[str] = field(default_factory=list)  # vendor code that did not really run
     faults: tuple[str, ...] = ()
     set_aside: dict[str, str] = field(default_factory=dict)

@@ -34,6 +34,11 @@ def find_compiler() -> list[str] | None:
     return None
 
 
+def missing_compiler() -> str:
+    named = os.environ.get("CXX")
+    return f"CXX names {named}, which is not on PATH" if named else "none is on PATH"
+
+
 def _run(command: list[str], target: Target) -> None:
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
@@ -49,9 +54,8 @@ def _run(command: list[str], target: Target) -> None:
 def _compile(target: Target, folder: Path) -> None:
     compiler = find_compiler()
     if not compiler:
-        missing = f"CXX names {os.environ['CXX']}, which is" if os.environ.get("CXX") else "one is"
         raise TorchgraftError(
-            f"The simulated NPU needs a C++ compiler, and {missing} not on PATH. "
+            f"The simulated NPU needs a C++ compiler, and {missing_compiler()}. "
             "Install g++ or clang++, or run on the CPU with --backend cpu."
         )
     headers = target.torch_folder / "include"

@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 
 from torchgraft.adapt.adapters import own_rule_files, read_adapters
@@ -14,7 +15,7 @@ from torchgraft.apis.values import read_values
 from torchgraft.backends.profile import Profile
 from torchgraft.errors import TorchgraftError, explained
 from torchgraft.run.expectation_files import read_lists
-from torchgraft.simulator.build import find_compiler
+from torchgraft.simulator.build import find_compiler, missing_compiler
 from torchgraft.simulator.launch import backend_variables
 from torchgraft.upstream.interpreters import present_python, tests_version
 from torchgraft.upstream.lock import read_lock
@@ -51,13 +52,6 @@ class Diagnosis:
     fix: str = ""
 
 
-def _guarded(name: str, check: Callable[[], Iterator[Diagnosis]]) -> Iterator[Diagnosis]:
-    try:
-        yield from check()
-    except (TorchgraftError, OSError) as error:
-        yield Diagnosis(name, MISSING, explained(error))
-
-
 def _git() -> Diagnosis:
     if git := shutil.which("git"):
         return Diagnosis("git", OK, git)
@@ -65,7 +59,7 @@ def _git() -> Diagnosis:
 
 
 def _compiler(is_needed: bool) -> Diagnosis:
-    compiler, detail = find_compiler(), "none is on PATH, and the simulator needs one"
+    compiler, detail = find_compiler(), f"{missing_compiler()}, and the simulator needs one"
     if compiler:
         command = [*compiler, "-std=c++20", "-fsyntax-only", "-x", "c++", "-"]
         done = subprocess.run(
@@ -98,14 +92,26 @@ def _cache() -> Iterator[Diagnosis]:
 
 def _files(release: Release) -> Iterator[Diagnosis]:
     workspace = release.workspace
-    rules = [rule.name for rule in all_rules(own_rule_files(workspace.adapters))]
-    read_adapters(workspace.adapters, release.name, rules)
-    for spec in read_specs(workspace.api_specs).values():
-        if spec.compares:
-            read_values(spec)
-    read_lists(expectation_files(release))
-    read_lock(release.lock)
-    yield Diagnosis("workspace", OK, f"the files in {workspace.root} can be read")
+
+    def adapters() -> None:
+        rules = [rule.name for rule in all_rules(own_rule_files(workspace.adapters))]
+        read_adapters(workspace.adapters, release.name, rules)
+
+    readers: list[Callable[[], object]] = [
+        adapters,
+        lambda: [read_values(s) for s in read_specs(workspace.api_specs).values() if s.compares],
+        lambda: read_lock(release.lock),
+        *(partial(read_lists, [file]) for file in expectation_files(release)),
+    ]
+    problems = []
+    for read in readers:
+        try:
+            read()
+        except (TorchgraftError, OSError) as error:
+            problems.append(Diagnosis("workspace", MISSING, explained(error)))
+    yield from problems or [
+        Diagnosis("workspace", OK, f"the files in {workspace.root} can be read")
+    ]
 
 
 def _tests(release: Release) -> Diagnosis:
@@ -182,10 +188,13 @@ def diagnose(
     profile = choose_profile(workspace, backend)
     found.append(_compiler(profile.simulated))
     if chosen:
-        found += [*_guarded("workspace", lambda: _files(chosen)), _tests(chosen)]
+        found += [*_files(chosen), _tests(chosen)]
     else:
         found.append(Diagnosis("workspace", NOTE, "none is here", "torchgraft init"))
-    found += _guarded("interpreter", lambda: _interpreter(chosen, python, profile))
+    try:
+        found += _interpreter(chosen, python, profile)
+    except (TorchgraftError, OSError) as error:
+        found.append(Diagnosis("interpreter", MISSING, explained(error)))
     if not find_spec("ray"):
         fix = 'In a clone of torchgraft: pip install ".[ray]"'
         found.append(Diagnosis("Ray", NOTE, "only `run --executor ray` needs it", fix))

@@ -24,6 +24,10 @@ def conflict_sides(content: bytes) -> list[tuple[bytes, bytes, bytes]]:
     return _CONFLICT.findall(content)
 
 
+def with_target_side(content: bytes) -> bytes:
+    return _CONFLICT.sub(lambda conflict: conflict[3], content)
+
+
 def _did(before: bytes, after: bytes) -> str:
     old, new = before.splitlines(), after.splitlines()
     added, removed = (sum(line not in b for line in a) for a, b in ((new, old), (old, new)))

@@ -11,9 +11,14 @@ DROPPED = Message(
     ("Always, on every device.", "总是发生，对所有设备都是如此。"),
 )
 _ALIASES = {
-    "half": "float16", "float": "float32", "double": "float64",
-    "short": "int16", "int": "int32", "long": "int64",
-    "cfloat": "complex64", "cdouble": "complex128",
+    "half": "float16",
+    "float": "float32",
+    "double": "float64",
+    "short": "int16",
+    "int": "int32",
+    "long": "int64",
+    "cfloat": "complex64",
+    "cdouble": "complex128",
 }
 _DTYPES = {*_ALIASES.values(), "bfloat16", "uint8", "int8", "bool"}
 

@@ -34,6 +34,11 @@ def _undefined(subject: Subject) -> set[str]:
     return names & _DEVICE_NAMES if has_star or not subject.old else names
 
 
+def _is_local(use: ast.Name, subject: Subject) -> bool:
+    """Another function may have a name of its own that is spelt the same."""
+    return any(use.id in unit.bound and use in unit.nodes for unit in subject.new.outline.units)
+
+
 def _own_names(node: ast.AST) -> Iterator[ast.Name]:
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.Name):
@@ -57,7 +62,7 @@ def undefined_name(subject: Subject) -> Iterator[Remark]:
     file = subject.file
     for name in sorted(_undefined(subject)):
         uses = [n for n in ast.walk(file.tree) if isinstance(n, ast.Name) and n.id == name]
-        if uses:
+        if uses := [use for use in uses if not _is_local(use, subject)] or uses:
             yield UNDEFINED.at(
                 min(uses, key=lambda n: (not subject.new.touches(n), n.lineno)), name=name
             )

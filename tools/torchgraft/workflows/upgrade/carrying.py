@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 
 from torchgraft.patching.hand_edits import EditConflict, History, rebased
 from torchgraft.patching.merge import Merged, merge_file, with_items
-from torchgraft.patching.merging.checks import Sides, compile_error
+from torchgraft.patching.merging.checks import Sides, compile_error, undefined_names
 from torchgraft.patching.merging.definitions import functions
 from torchgraft.patching.merging.imports import with_imports
-from torchgraft.patching.merging.lines import has_markers, marked
+from torchgraft.patching.merging.lines import has_markers, marked, with_target_side
 from torchgraft.patching.merging.structure import Structure
 from torchgraft.patching.model import Change
 from torchgraft.patching.patchset import Applied, PatchedTree
@@ -76,6 +76,13 @@ def _new_sites(
     return found
 
 
+def _newly_undefined(conflicting: bytes, resolved: bytes) -> list[str]:
+    try:
+        return sorted(undefined_names(resolved) - undefined_names(with_target_side(conflicting)))
+    except SyntaxError:
+        return []
+
+
 class Carrier:
     def __init__(self, renames: Renames, resolutions: Resolutions) -> None:
         self.renames, self.resolutions = renames, resolutions
@@ -89,6 +96,13 @@ class Carrier:
             result.conflicts += merged.conflicts
         elif merged.conflicts:
             result.method = "resolved by hand"
+            result.notes.append(
+                f"took your resolution, which is kept as {self.resolutions.kept(merged.content)}"
+            )
+            if path.endswith(".py") and (names := _newly_undefined(merged.content, resolved)):
+                result.notes.append(
+                    f"THAT RESOLUTION USES {', '.join(names)}, WHICH NOTHING DEFINES"
+                )
         else:
             result.method = merged.method if merged.method != "lines" else result.method
             result.notes += merged.notes

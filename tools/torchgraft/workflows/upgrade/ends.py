@@ -7,6 +7,7 @@ from typing import Any
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching.patchset import CONFLICT_SUFFIX
 from torchgraft.run.expectation_files import read_lists
+from torchgraft.workflows.applying import supply_patched_torch
 from torchgraft.workflows.upgrade.in_place import set_aside
 from torchgraft.workflows.upgrade.output import stored_arguments
 from torchgraft.workspace.atomic import write_file
@@ -51,8 +52,9 @@ def step_aside(
             f"{patches}: a workspace keeps a set for each release. Drop --in-place."
         )
     read_lists([file for file in lists if file.exists() or not (patches / ".upgrade").exists()])
+    supply_patched_torch(old, patches)
     return set_aside(
-        patches, f"{folder_name(old.name)}-{cache_key(old.upstream.resolve().name)[:6]}", lists
+        old, f"{folder_name(old.name)}-{cache_key(old.upstream.resolve().name)[:6]}", lists
     )
 
 
@@ -77,5 +79,7 @@ def unfinished(out: Path | None) -> list[dict[str, Any]]:
         folders = list(map(Path, _last_upgrade().read_text().split("\0")))
     found = [arguments for folder in folders if (arguments := stored_arguments(folder))]
     if not found:
-        raise TorchgraftError("There is no upgrade to go on with. Name its folder with --out.")
+        raise TorchgraftError(
+            "There is no upgrade to go on with. Run this where it was started, or name its folder with --out."
+        )
     return found

@@ -5,23 +5,31 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.patching.patchset import open_conflicts, patch_files, patch_name
+from torchgraft.patching.patchset import PatchedTree, open_conflicts, patch_files, patch_name
 from torchgraft.workflows.upgrade.output import NewSet, forget_upgrade, stored_arguments
 from torchgraft.workspace.atomic import replacing_folder, write_file
 from torchgraft.workspace.cache import locked
 from torchgraft.workspace.files import tree_files
+from torchgraft.workspace.places import Places
 
 
 def _content(file: Path) -> bytes | None:
     return file.read_bytes() if file.is_file() else None
 
 
-def _copy_aside(folder: Path, aside: Path, lists: Sequence[Path]) -> None:
+def _copy_aside(old: Places, aside: Path, lists: Sequence[Path]) -> None:
+    folder = old.patches
     if unfinished := open_conflicts(folder):
         raise TorchgraftError(
             f"{folder}: {unfinished[0]} is still in conflict. "
             "Resolve it, then: torchgraft upgrade --continue"
         )
+    for applied in PatchedTree(old.upstream).apply_folder(folder):
+        if applied.error:
+            raise TorchgraftError(
+                f"{folder / applied.patch} does not apply to {old.name}: {applied.error}. "
+                "Nothing was moved. Mend it, or name the set's release with --from."
+            )
     edits = tree_files(folder, ".edits") if (folder / ".edits").is_dir() else ()
     patches = (patch_name(file, folder) for file in patch_files(folder))
     write_file(aside.parent / ".gitignore", "*\n")
@@ -43,9 +51,16 @@ def _check_repeat(folder: Path, aside: Path) -> None:
             )
 
 
-def set_aside(folder: Path, label: str, lists: Sequence[Path]) -> tuple[Path, list[Path]]:
+def clear_old_set(folder: Path, aside: Path) -> None:
+    """On each go, since git may have brought the old files back."""
+    for name in tree_files(aside):
+        if _content(folder / name) == _content(aside / name):
+            (folder / name).unlink()
+
+
+def set_aside(old: Places, label: str, lists: Sequence[Path]) -> tuple[Path, list[Path]]:
     """Where the old set and its lists are from now on. It can be repeated after a kill."""
-    if not folder.is_dir():
+    if not (folder := old.patches).is_dir():
         raise TorchgraftError(f"{folder}: no such folder of patches.")
     aside = folder.absolute() / ".upgrade" / f"from-{label}"
     inside = [file for file in lists if file.resolve().parent == folder.resolve()]
@@ -54,9 +69,6 @@ def set_aside(folder: Path, label: str, lists: Sequence[Path]) -> tuple[Path, li
         if aside.exists() and (not last or Path(last["patches"]).name == aside.name):
             _check_repeat(folder, aside)
         else:
-            _copy_aside(folder, aside, inside)
-        for name in tree_files(aside):
-            if _content(folder / name) == _content(aside / name):
-                (folder / name).unlink()
+            _copy_aside(old, aside, inside)
     kept = {file: aside / file.name for file in inside if (aside / file.name).exists()}
     return aside, [kept.get(file, file) for file in lists]

@@ -121,7 +121,9 @@ class Follower:
 
     def _write(self, file: Path, text: str) -> None:
         if file.is_file() and read_text(file) != text:
-            self.result.notes.append(f"{file} exists already, and stays as it is")
+            self.result.notes.append(
+                f"{file} exists already, and stays as it is: no renamed test is followed in it"
+            )
         else:
             write_file(file, text)
             self.result.written.append(file)

@@ -29,6 +29,7 @@ from torchgraft.patching.model import Change
 from torchgraft.patching.patchset import Applied, PatchedTree
 from torchgraft.workflows.applying import supply_patched_torch
 from torchgraft.workflows.upgrade.carrying import Carried, RuleMade, Stray, carry_group, with_stray
+from torchgraft.workflows.upgrade.in_place import clear_old_set
 from torchgraft.workflows.upgrade.lists import Followed, follow_lists
 from torchgraft.workflows.upgrade.output import NewSet
 from torchgraft.workflows.upgrade.renames import Renames
@@ -296,6 +297,8 @@ def upgrade_patches(
     resolutions = Resolutions(old.adapters / "resolutions" if old.adapters else remembered)
     renames = Renames(old.upstream, new.upstream)
     with locked(new.patches):
+        if is_aside:
+            clear_old_set(new.patches, old.patches)
         new_set = NewSet(new.patches, arguments or {})
         new_set.learn(resolutions)
         followed = follow_lists(renames, old.release, new.release, lists, new.patches)

@@ -1,6 +1,7 @@
 """Remembers how a conflict was resolved, and resolves the same one again."""
 
 import hashlib
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,10 @@ class Resolutions:
     def _files(self, marked: bytes) -> tuple[Path, Path]:
         name = hashlib.sha256(repr(conflict_sides(marked)).encode()).hexdigest()[:20]
         return self.folder / f"{name}.conflict", self.folder / f"{name}.resolved"
+
+    def kept(self, marked: bytes) -> str:
+        answer = self._files(marked)[1]
+        return os.path.relpath(answer) if answer.is_relative_to(Path.cwd()) else str(answer)
 
     def record(self, marked: bytes, resolved: bytes) -> None:
         asked, answer = self._files(marked)

@@ -9,6 +9,7 @@ from torchgraft.report import markdown
 from torchgraft.report.terminal import first_few
 from torchgraft.workflows.upgrade.patches import Upgraded
 
+_BY_HAND = "resolved by hand"
 _STATUSES = ("carried", "obsolete", "conflict", "gone")
 
 
@@ -69,8 +70,15 @@ def _sections(
             f"{code(p.path)}: {plain(note)}"
             for p in patches
             for note in p.notes
-            if p.status != "gone"
+            if p.status != "gone" and p.method != _BY_HAND
         ],
+        "Resolved by hand; delete a resolution to be asked anew": [
+            f"{code(p.path)}: {plain(note)}"
+            for p in patches
+            for note in p.notes
+            if p.method == _BY_HAND
+        ],
+        "Lists that were written": [code(path.name) for path in lists.written],
         "Obsolete": [code(p.patch) for p in patches if p.status == "obsolete"],
         "Gone": [
             f"{code(p.patch)}: {plain('; '.join(p.notes))}" for p in patches if p.status == "gone"
@@ -96,7 +104,9 @@ def upgrade_lines(upgraded: Upgraded) -> Iterator[str]:
     for title, items in _sections(upgraded, str, str).items():
         if items:
             yield f"{title} ({len(items):,}):"
-            yield from first_few(items, len(items) if title == "In conflict" else 10)
+            yield from first_few(
+                items, len(items) if title.startswith(("In conflict", "Resolved")) else 10
+            )
     counts = ", ".join(f"{count:,} {status}" for status, count in _counts(upgraded).items())
     yield f"{' -> '.join(_end_names(upgraded))}: {counts}. Written to {upgraded.new.patches}"
     if any(patch.marked for patch in upgraded.patches):

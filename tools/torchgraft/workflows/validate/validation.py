@@ -21,6 +21,7 @@ from torchgraft.workflows.applying import apply_places
 from torchgraft.workflows.confirming import observe, without_cpu_copies
 from torchgraft.workflows.trials import Bench
 from torchgraft.workflows.validate.choosing import choose_tests, store_choice, stored_choice
+from torchgraft.workflows.validate.sensitivity import doubt_about
 from torchgraft.workflows.validate.sites import Site
 from torchgraft.workspace.places import Places
 from torchgraft.workspace.releases import folder_name
@@ -50,7 +51,7 @@ _STAND_INS = {
 class _Validation:
     def __init__(self, spec: Spec, site: Site, bench: Bench, lang: str, start: Evidence) -> None:
         self.api, self.spec, self.site, self.bench, self.lang = start.api, spec, site, bench, lang
-        self.evidence = start
+        self.evidence, self.doubt = start, ""
         self.results = site.tree / ".torchgraft/validated" / spec.stem
 
     def _shown(self, path: Path) -> str:
@@ -109,13 +110,20 @@ class _Validation:
             findings=[f for f in self._findings(patches, places.upstream) if f.test in names],
         )
 
+        if self.evidence.verdict == "passed" and not self.spec.file.exists():
+            self.doubt = doubt_about(
+                self.api, chosen, self.site.tree, self.results / "faulty", self.bench
+            )
+            self.evidence.notes.extend(filter(None, [self.doubt]))
+
     def run_suite(self) -> None:
         site, bench, evidence = self.site, self.bench, self.evidence
         (suite,) = generate_suites([self.spec], bench.target, bench.profile, site.suites)
         if not suite.path:
-            todo = f" Fill in {self._shown(suite.spec)}." if suite.spec else ""
             self.evidence = replace(
-                evidence, notes=[*evidence.notes, f"No suite, as {suite.reason}.{todo}"]
+                evidence,
+                notes=[*evidence.notes, f"No suite, as {suite.reason}."],
+                spec=self._shown(suite.spec) if suite.spec else "",
             )
             return
         run = bench.run(
@@ -126,6 +134,7 @@ class _Validation:
             setting=run.setting,
             tests=[*evidence.tests, *run.tests],
             suite=self._shown(suite.path),
+            notes=[*evidence.notes, *["The suite was changed by hand."] * (suite.status == "kept")],
             stand_ins=self._stand_ins([suite.path]),
             findings=[*evidence.findings, *self._findings([suite.path], None)],
         )
@@ -136,7 +145,7 @@ def validate(
 ) -> Evidence:
     """Up to `tests` of upstream's are adapted and moved. Their patches and their adapter stay.
 
-    A suite is generated if none of them reaches the device, or if the API has a spec.
+    A suite is generated if they do not reach the device or miss wrong values, or if it has a spec.
     """
     (spec,) = chosen_specs([api], site.specs)
     vendor = [bench.profile.vendor_import] if bench.profile.vendor_import else []
@@ -149,10 +158,12 @@ def validate(
         notes=list(site.notes),
     )
     if "absent" in (found := look_up([api], site.target, bench.profile)[api]):
-        return replace(start, absent=True, notes=[f"{found['absent']}.{found['hint']}"])
+        return replace(
+            start, absent=not found["is_unknown"], notes=[f"{found['absent']}.{found['hint']}"]
+        )
     validation = _Validation(spec, site, bench, lang, start)
     if site.places:
         validation.run_upstream_tests(site.places, tests)
-    if spec.file.exists() or not validation.evidence.telling:
+    if spec.file.exists() or validation.doubt or not validation.evidence.telling:
         validation.run_suite()
     return validation.evidence

@@ -19,6 +19,12 @@ def _answer(question: dict[str, Any]) -> Any:
         from .trial import failures_on_cpu
 
         return failures_on_cpu(question["suite"])
+    if "stated" in question:
+        from .stated import refusal_of
+
+        # A vendor's API is not here, and its reference stands for it.
+        subject = Subject.named("torch.clone" if question["is_vendors"] else question["api"])
+        return {"refusal": refusal_of(subject, **question["stated"])}
     for module in question.get("imports", ()):
         with contextlib.suppress(ModuleNotFoundError):
             importlib.import_module(module)

@@ -64,12 +64,12 @@ class Subject:
     def is_module(self) -> bool:
         return isinstance(self.value, type) and issubclass(self.value, torch.nn.Module)
 
-    def evaluated(self, arguments: str) -> Call:
+    def evaluated(self, arguments: str, dtype: Any = torch.float32) -> Call:
         """The arguments that a line of a suite's `samples` stands for."""
         names = {
             "torch": torch,
-            "dtype": torch.float32,
-            "make": partial(make_tensor, dtype=torch.float32, device="cpu", low=-2, high=2),
+            "dtype": dtype,
+            "make": partial(make_tensor, dtype=dtype, device="cpu", low=-2, high=2),
             "call": lambda *args, **kwargs: (args, kwargs),
         }
         top = self.module.partition(".")[0]
@@ -103,9 +103,9 @@ class Subject:
         has_value = found or any(isinstance(leaf, plain) for leaf in tree_leaves(returned))
         return "" if has_value else "it gives no tensor and no number"
 
-    def text_flaw(self, arguments: str) -> str:
+    def text_flaw(self, arguments: str, dtype: Any = torch.float32) -> str:
         try:
-            return self.flaw(self.evaluated(arguments))
+            return self.flaw(self.evaluated(arguments, dtype))
         except Exception as error:
             return _gist(error)
 
