@@ -82,11 +82,11 @@ def test_another_backend_gets_a_first_report(tmp_path, python):
     # To torchgraft this is hardware: an interpreter that comes with a device, which lacks a dtype.
     lacking = Simulation(faults=("complex64=unsupported",))
     variables = backend_variables(inspect_target(python), load_profile("sim"), lacking)
-    assignments = [f"{name}={value}" for name, value in variables.items()]
-    write(
-        tmp_path,
-        {"python": f'#!/bin/sh\nexec env {shlex.join([*assignments, str(python)])} "$@"\n'},
+    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+    wrapper = (
+        f'#!/bin/sh\ngiven=$PYTHONPATH\n{exports}PYTHONPATH=$given:$PYTHONPATH exec {python} "$@"\n'
     )
+    write(tmp_path, {"python": wrapper})
     (tmp_path / "python").chmod(0o755)
 
     def spelled(script):

@@ -36,7 +36,7 @@ def test_an_installation_does_the_main_job_in_an_empty_folder(tmp_path, package)
     checkout, folder = copy_checkout(tmp_path / "checkout"), tmp_path / "an empty 文件夹"
     python, command = (tmp_path / "venv/bin" / name for name in ("python", "torchgraft"))
     run(sys.executable, "-m", "venv", tmp_path / "venv", cwd=tmp_path)
-    run(python, "-m", "pip", "install", "--quiet", "--no-compile", package(checkout), cwd=tmp_path)
+    run(python, "-m", "pip", "install", "--quiet", package(checkout), cwd=tmp_path)
     checkout.rename(tmp_path / "gone")
     folder.mkdir()
 

@@ -70,7 +70,7 @@ INFERRED = {
     "torch.nn.BatchNorm1d": ("module", "ModuleInfo"),
     "torch.nn.PixelShuffle": ("module", "docstring"),
     "torch.native_channel_shuffle": ("function", "OpInfo"),
-    "torch.dropout": ("function", "OpInfo"),
+    "torch.dropout": ("function", "signature"),
     "torch.batch_norm": ("function", "signature"),
     "torch.func.vjp": ("transform", "template"),
     "torch._dynamo.config.patch": ("config-patch", "its config"),

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 from support import ROOT, as_json, git, outcomes, torchgraft, write
 from torchgraft.upstream.target import inspect_target
@@ -70,33 +68,3 @@ def test_the_real_job():
     for patch in (ROOT / "patches/2.8.0").rglob("*.patch"):
         # Away from this repository, where git would pass over paths outside the current folder.
         git(ROOT / "upstream_tests/2.8.0", "--git-dir=/dev/null", "apply", "--check", patch)
-
-
-def test_an_installed_wheel_does_the_job_in_an_empty_folder(tmp_path, python):
-    install = [
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "-q",
-        "--no-deps",
-        "--target",
-        tmp_path / "site",
-        ROOT,
-    ]
-    subprocess.run(install, check=True)
-    env, folder = {"PYTHONPATH": str(tmp_path / "site")}, tmp_path / "new"
-    torchgraft(
-        "init",
-        folder,
-        "--release",
-        "mine",
-        "--source",
-        ROOT / "upstream_tests/sample-1",
-        cwd=tmp_path,
-        env=env,
-    )
-    report = as_json("sync", "--python", python, cwd=folder, env=env)
-    assert sorted(api["status"] for api in report["apis"]) == ["absent", "generated", "generated"]
-    assert report["counts"]["passed_on_device"] > 15
-    assert (tmp_path / "site/torchgraft/workspace/specs").is_dir()

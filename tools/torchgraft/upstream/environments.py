@@ -1,5 +1,7 @@
 """Builds target interpreters in the cache."""
 
+import contextlib
+import os
 import shutil
 import subprocess
 import sys
@@ -9,6 +11,7 @@ from pathlib import Path
 from torchgraft.errors import TorchgraftError
 from torchgraft.upstream.conda_source import install_build
 from torchgraft.workspace.cache import cache_folder, cache_key, locked
+from torchgraft.workspace.machine import cores
 
 # What upstream's test files import besides torch.
 _TEST_PACKAGES = ("pytest", "numpy", "scipy", "hypothesis", "psutil", "pyyaml")
@@ -48,12 +51,31 @@ def _cached(name: str, build: Callable[[Path], None] | None) -> Path:
     return python
 
 
+def _compile_once(python: Path) -> None:
+    """conda's packages come without bytecode. Where none may be written, each import takes triple."""
+    prefix = python.parent.parent
+    with locked(prefix), contextlib.suppress(OSError):  # a read-only cache only stays slow
+        if not (marker := prefix / ".compiled").exists() and os.access(prefix, os.W_OK):
+            options = ("-qq", "-j", str(cores()), "-x", "/(tests?|pip|idlelib|setuptools)/")
+            folders = {folder.resolve() for folder in prefix.glob("lib/python3*")}
+            # Some files are templates, or for another Python, so the status says nothing.
+            subprocess.run(
+                [python, "-I", "-m", "compileall", *options, *folders],
+                capture_output=True,
+                check=False,
+            )
+            marker.touch()
+
+
 def conda_python(version: str, build: str, *, may_build: bool = True) -> Path:
     def create(prefix: Path) -> None:
         install_build(version, build, prefix, ("pip", *_TEST_PACKAGES))
         _pip_install(prefix, *_PIP_ONLY_PACKAGES)
 
-    return _cached(f"conda-{version}-{cache_key(build)[:6]}", create if may_build else None)
+    python = _cached(f"conda-{version}-{cache_key(build)[:6]}", create if may_build else None)
+    if may_build:
+        _compile_once(python)
+    return python
 
 
 def wheel_python(version: str, *, may_build: bool = True) -> Path:

@@ -6,15 +6,19 @@ import contextlib
 import doctest
 import inspect
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
 from typing import Any
 from unittest import mock
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from .subject import Call, Subject
 
 _MOST_LISTED = 32
+_SMALL = 1000
 _LARGEST = 500_000
 
 
@@ -101,6 +105,19 @@ def _examples(subject: Subject) -> list[str]:
     return [example.source for example in found]
 
 
+def _shrunk(call: Call) -> Iterator[Call]:
+    """Examples tend to be large. The lengths that a module was made for must stay."""
+
+    def cut(tensor: torch.Tensor, kept: Sequence[int]) -> torch.Tensor:
+        whole = {dim % tensor.dim() for dim in kept} if tensor.dim() else set()
+        ends = (None if dim in whole else 3 + dim for dim in range(tensor.dim()))
+        return tensor[tuple(slice(end) for end in ends)] if tensor.numel() > _SMALL else tensor
+
+    for kept in ((), (1,), (-1,), (1, 2, 3, 4)):
+        yield tree_map_only(torch.Tensor, partial(cut, kept=kept), call)
+    yield call
+
+
 def from_docstring(subject: Subject) -> list[str]:
     calls: list[Call] = []
     torch.manual_seed(0)
@@ -110,16 +127,17 @@ def from_docstring(subject: Subject) -> list[str]:
         for source in _examples(subject):
             with contextlib.suppress(Exception):  # many name what they never define
                 exec(source, names)
-    written = []
+    written: list[str] = []
     for args, kwargs in calls:
         takes_tensor = any(torch.is_tensor(each) for each in (*args, *kwargs.values()))
         placements = [{}] if takes_tensor or subject.is_module else [{}, {"device": "cpu"}]
         with contextlib.suppress(_Unwritable):
             # Random values cover more, but the example's own may be the only valid ones.
-            texts = [
-                _arguments_text((args, kwargs | placement), listed)
+            texts = (
+                _arguments_text(call, listed)
                 for placement in placements
+                for call in _shrunk((args, kwargs | placement))
                 for listed in (False, True)
-            ]
-            written += [text for text in texts if not subject.text_flaw(text)][:1]
+            )
+            written += islice((text for text in texts if not subject.text_flaw(text)), 1)
     return list(dict.fromkeys(written))[:6]
