@@ -1,5 +1,6 @@
 """The `torchgraft` command. Verbs import their work late, so that it starts at once."""
 
+import gc
 import os
 import signal
 import sys
@@ -73,6 +74,7 @@ def _wants_json(arguments: list[str]) -> bool:
 
 def main() -> None:
     """The one place where errors become messages and exit statuses."""
+    gc.freeze()  # what is imported stays, so no collection need look at it, nor the one at exit
     arguments = sys.argv[1:]
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
     debug = "--debug" in own
