@@ -316,3 +316,11 @@ def test_in_place_goes_on_after_the_old_set_is_back_and_tells_of_a_bad_resolutio
         conflicting / "ours", {"test/test_a.py.conflict": "def test_a():\n    assert 0 < LIMIT\n"}
     )
     assert "USES LIMIT" in torchgraft("upgrade", "--continue", cwd=conflicting).stdout
+
+
+def test_in_place_keeps_the_list_when_a_resolution_is_refused(conflicting):
+    write(conflicting, {"ours/skips.json": '["test/test_a.py"]'})
+    torchgraft(*IN_PLACE, "--expectations", "ours/skips.json", cwd=conflicting, status=1)
+    before = snapshot(write(conflicting / "ours", {"test/test_a.py.conflict": "def test_a(:\n"}))
+    torchgraft("upgrade", "--continue", cwd=conflicting, status=2)
+    assert snapshot(conflicting / "ours") == before

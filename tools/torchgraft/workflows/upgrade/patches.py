@@ -297,10 +297,10 @@ def upgrade_patches(
     resolutions = Resolutions(old.adapters / "resolutions" if old.adapters else remembered)
     renames = Renames(old.upstream, new.upstream)
     with locked(new.patches):
-        if is_aside:
-            clear_old_set(new.patches, old.patches)
         new_set = NewSet(new.patches, arguments or {})
         new_set.learn(resolutions)
+        if is_aside:
+            clear_old_set(new.patches, old.patches)
         followed = follow_lists(renames, old.release, new.release, lists, new.patches)
         job = _Upgrade(old, new, renames, resolutions)
         results = job.carry()
