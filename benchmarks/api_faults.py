@@ -84,8 +84,8 @@ def _trials(phase: str, path: str) -> dict[str, Any]:
         for kind in KINDS:
             try:
                 fired, failed = isolated(partial(_trial, suite, op, kind))
-            except Died:  # by the fault or by the fork, so it counts neither way
-                continue
+            except Died as death:  # a crash fails the suite too
+                fired, failed = True, "crashes" in str(death)
             if fired:
                 caught[f"{op.removeprefix('aten::').removesuffix('.default')}={kind}"] = failed
     return {"suite": Path(path).name, "caught": caught}
