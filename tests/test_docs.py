@@ -38,6 +38,7 @@ def follow(page, folder, spelled=lambda script: script, **variables):
     return [int(status) for status in re.findall(r"(?m)^status (\d+)$", done.stdout)]
 
 
+@pytest.mark.slow
 def test_a_patch_set_moves_to_the_next_release(tmp_path):
     ours = tmp_path / "repo/test_upstream"
     folders = ("--upstream", fetch_tree("2.7.1", "conda-forge"), "--patches", tmp_path / "ruled")
@@ -63,6 +64,7 @@ def test_a_patch_set_moves_to_the_next_release(tmp_path):
     assert any(test.get("expected") == "slow" for test in results["tests"])
 
 
+@pytest.mark.slow
 def test_an_api_is_validated_and_committed(tmp_path):
     git(tmp_path, "init")
     # Each release costs a build of the simulator. test_validate.py has two.
@@ -82,6 +84,7 @@ def test_an_api_is_validated_and_committed(tmp_path):
     assert not [name for name in committed if name.endswith(".py")]
 
 
+@pytest.mark.slow
 def test_another_backend_gets_a_first_report(tmp_path, python):
     # To torchgraft this is hardware: an interpreter that comes with a device, which lacks a dtype.
     lacking = Simulation(faults=("complex64=unsupported",))

@@ -134,6 +134,7 @@ def test_commands_at_once_give_what_they_give_in_turn(edited):
     assert stored(edited) == expected
 
 
+@pytest.mark.slow
 def test_two_syncs_at_once_both_end_well(sample):
     running = [
         subprocess.Popen([*COMMAND, "sync"], cwd=sample, stdout=subprocess.DEVNULL) for _ in "ab"

@@ -129,6 +129,7 @@ def test_inferred_suites_are_clean_and_carry_the_licence_as_a_comment(inferred):
             assert Checker(ast.parse(text)).messages == []
 
 
+@pytest.mark.slow
 def test_a_new_machine_generates_the_same_bytes(inferred, tmp_path):
     folder, flags, _ = inferred
     suite = folder / "suites/test_batch_norm.py"
@@ -139,6 +140,7 @@ def test_a_new_machine_generates_the_same_bytes(inferred, tmp_path):
     assert suite.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_where_no_test_can_be_made_a_spec_is_left_to_fill_in(tmp_path, python):
     name = "torch_npu.npu_format_cast"
     arguments = ("api", "generate", name, "torch.nn.ModuleList", "--python", python, "--out", ".")

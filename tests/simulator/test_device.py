@@ -26,6 +26,7 @@ def test_the_device(request, tmp_path, interpreter):
     ] == ["test_on_another_chip"]
 
 
+@pytest.mark.slow
 def test_two_builds_at_once_both_succeed(tmp_path, python):
     command = [
         *COMMAND,

@@ -55,6 +55,7 @@ def test_confirm_keeps_the_tests_that_really_call_it(workspace, python):
     assert [path.name for path in (workspace / "old").iterdir()] == ["test"]
 
 
+@pytest.mark.slow
 def test_upstreams_tests_are_moved_or_else_a_suite_is_generated(workspace):
     torchgraft("fetch", cwd=workspace)
     torchgraft("adapt", f"{PREFIX}test_other", "--move", cwd=workspace)
@@ -89,6 +90,7 @@ def test_a_fault_of_the_device_is_never_set_aside(workspace, python):
     assert "tril=values" in (workspace / "out/evidence.md").read_text()
 
 
+@pytest.mark.slow
 def test_tests_that_would_miss_wrong_values_get_a_suite_beside_them(workspace):
     weak = TESTS.replace(
         "torch.ones(2).cumsum(0)[1].item(), 2", "torch.erf(torch.ones(2)).shape, (2,)"
