@@ -52,7 +52,7 @@ def _cached(name: str, build: Callable[[Path], None] | None) -> Path:
 
 
 def _compile_once(python: Path) -> None:
-    """conda's packages come without bytecode. Where none may be written, each import takes triple."""
+    """conda's packages come without bytecode. Where none may be written, imports take twice as long."""
     prefix = python.parent.parent
     with locked(prefix), contextlib.suppress(OSError):  # a read-only cache only stays slow
         if not (marker := prefix / ".compiled").exists() and os.access(prefix, os.W_OK):
