@@ -1,11 +1,8 @@
 """Adapts many files on all cores, and remembers the answers."""
 
-import gc
 import hashlib
 import json
-import multiprocessing
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -17,7 +14,7 @@ from torchgraft.patching.diff import make_diffs
 from torchgraft.source.file import source_bytes
 from torchgraft.workspace.atomic import replacing
 from torchgraft.workspace.cache import cache_folder, cache_key
-from torchgraft.workspace.machine import cores
+from torchgraft.workspace.parallel import on_all_cores
 
 # Large enough that one call of git is cheap beside it, small enough to keep the cores even.
 _BYTES_PER_TASK = 600_000
@@ -41,14 +38,9 @@ def _adapt_some(
     root: Path, own_rules: tuple[Path, ...], files: Sequence[tuple[str, FileSettings]]
 ) -> dict[str, RuleOutput]:
     contents = {path: source_bytes(root / path) for path, _ in files}
-    # Syntax trees are large and live briefly: collecting among them would double the time.
-    gc.disable()
-    try:
-        adapted = {
-            p: adapt_source(p, contents[p], settings, all_rules(own_rules)) for p, settings in files
-        }
-    finally:
-        gc.enable()
+    adapted = {
+        p: adapt_source(p, contents[p], settings, all_rules(own_rules)) for p, settings in files
+    }
     diffs = make_diffs(
         {p: (contents[p], each.content) for p, each in adapted.items() if each.content}
     )
@@ -84,11 +76,8 @@ def _tasks(
 def _computed(
     root: Path, files: Mapping[str, FileSettings], own_rules: tuple[Path, ...]
 ) -> dict[str, RuleOutput]:
-    tasks, work = list(_tasks(root, files)), partial(_adapt_some, root, own_rules)
-    if len(tasks) < 2 or cores() < 2:
-        return {path: output for task in tasks for path, output in work(task).items()}
-    with ProcessPoolExecutor(min(cores(), len(tasks)), multiprocessing.get_context("fork")) as pool:
-        return {path: output for done in pool.map(work, tasks) for path, output in done.items()}
+    done = on_all_cores(partial(_adapt_some, root, own_rules), list(_tasks(root, files)), chunk=1)
+    return {path: output for outputs in done for path, output in outputs.items()}
 
 
 def _stored(file: Path, keys: Mapping[str, str]) -> dict[str, RuleOutput]:

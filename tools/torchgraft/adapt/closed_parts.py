@@ -38,7 +38,7 @@ def closed_part(file: SourceFile, test: Test) -> str:
         for base in each.node.bases:
             if _BASES.fullmatch(file.qualified(base)):
                 return f"its base class {dotted(base)} chooses between CUDA and the CPU itself"
-    words = sorted({word for unit in test.reach for word in (*unit.names, *unit.attributes)})
+    words = sorted(test.words)
     if part := next(filter(None, map(_part, words)), ""):
         return f"it uses {part}, which torch has for CUDA and the CPU only"
     if any(word.startswith("assertExpected") for word in words):

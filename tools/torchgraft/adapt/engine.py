@@ -15,6 +15,8 @@ from torchgraft.source.file import SourceFile, UnreadableSource, parse
 from torchgraft.source.outline import Outline, Unit
 from torchgraft.workspace.limits import LARGEST_SOURCE
 
+# How the reasons of such sites start.
+NOT_MOVED, NOT_PARSED = "not moved", "this Python cannot parse the file"
 _HAS_TESTS = re.compile(rb"def test")
 
 
@@ -59,7 +61,7 @@ def _substitutes_need(outline: Outline, settings: FileSettings) -> list[Splice]:
 def _unmoved(stage: Stage, file: SourceFile) -> list[LeftSite]:
     reasons = {case.test.function: case.reason for case in stage.cases if case.reason}
     return [
-        LeftSite(file.line_at(file.start(unit.node)), unit.name, f"not moved: {reason}")
+        LeftSite(file.line_at(file.start(unit.node)), unit.name, f"{NOT_MOVED}: {reason}")
         for unit, reason in reasons.items()
     ]
 
@@ -114,14 +116,8 @@ def adapt_source(
     except UnreadableSource as error:
         if start != content:
             return Adapted(error=f"after an adapter's substitutions it does not parse: {error}")
-        newer = (
-            ""
-            if re.search("UTF-8|limit|too deeply", str(error))
-            else ", which may need a newer one"
-        )
-        reason = f"this Python cannot parse the file{newer}: {error}"
-        line = re.match(r"line (\d+)", str(error))
-        return Adapted(left=[LeftSite(int(line[1]) if line else 1, None, reason)])
+        newer = ", which may need a newer one" * error.may_be_newer
+        return Adapted(left=[LeftSite(error.line, None, f"{NOT_PARSED}{newer}: {error}")])
     try:
         adapted = _adapt(file, settings, rules)
         if adapted.content:

@@ -65,7 +65,7 @@ class Moving:
         return self.findings[unit]
 
     def _own_reason(self, test: Test) -> str:
-        words = {word for unit in test.reach for word in (*unit.names, *unit.attributes)}
+        words = test.words
         owners = test.owner.lineage if test.owner else []
         if any(owner in self.freeing.gates.generated for owner in owners):
             return "its class is a template for tests that are made elsewhere"

@@ -10,7 +10,7 @@ from torchgraft.adapt.adapters import header_options
 from torchgraft.adapt.batch import RuleOutput
 from torchgraft.adapt.catalogue import all_rules
 from torchgraft.adapt.census import census
-from torchgraft.adapt.engine import adapt_source
+from torchgraft.adapt.engine import NOT_PARSED, adapt_source
 from torchgraft.adapt.plan import Plan, own_patch
 from torchgraft.adapt.stage import FileSettings
 from torchgraft.errors import TorchgraftError, did_you_mean
@@ -165,7 +165,7 @@ def _outcome(
     patch = patch_for(plan.places, path, settings, output, history)
     present = plan.ours.get(path, b"")
     outdated = patch != present and patch != present.replace(b"\r\n", b"\n")
-    unread = next((why for _, test, why in output.left if "cannot parse" in why and not test), "")
+    unread = next((why for _, _, why in output.left if why.startswith(NOT_PARSED)), "")
     return FileOutcome(
         path, "adapted" if patch else "unchanged", output, patch, outdated, unread, history
     )

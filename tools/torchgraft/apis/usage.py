@@ -1,12 +1,9 @@
 """What each test of a file names. The index of a release is kept in the cache."""
 
 import ast
-import gc
 import json
-import multiprocessing
 import re
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -24,7 +21,7 @@ from torchgraft.source.file import (
 from torchgraft.source.outline import Outline, Test, Unit
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import cache_folder, cache_key
-from torchgraft.workspace.machine import cores
+from torchgraft.workspace.parallel import on_all_cores
 from torchgraft.workspace.selectors import python_files
 
 _ANY_DEVICE = {"device", "devices", "device_type"}
@@ -64,7 +61,6 @@ def _place(conditions: Conditions, test: Test) -> str:
 
 def _file_index(root: Path, path: str) -> str:
     """One line of JSON: the units that have each name, and the units that each test reaches."""
-    gc.disable()  # syntax trees are large and live briefly
     try:
         content = source_bytes(root / path)
         if b"def test" not in content:
@@ -82,8 +78,6 @@ def _file_index(root: Path, path: str) -> str:
         return json.dumps([path, names, tests], separators=(",", ":")) + "\n"
     except (UnreadableSource, RecursionError):
         return json.dumps([path, None, []]) + "\n"
-    finally:
-        gc.enable()
 
 
 def usage_index(upstream: Path) -> list[str]:
@@ -93,7 +87,5 @@ def usage_index(upstream: Path) -> list[str]:
     # Fetching keeps time stamps, so all workspaces share the index of a release.
     stored = cache_folder("usage") / cache_key(__version__, Path(__file__).read_bytes(), states)
     if not stored.is_file():
-        with ProcessPoolExecutor(cores(), multiprocessing.get_context("fork")) as pool:
-            made = pool.map(partial(_file_index, upstream), paths, chunksize=4)
-            write_file(stored, "".join(made))
+        write_file(stored, "".join(on_all_cores(partial(_file_index, upstream), paths)))
     return stored.read_text().splitlines(keepends=True)

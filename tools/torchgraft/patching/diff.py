@@ -5,10 +5,9 @@ import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.patching.git import git_in
+from torchgraft.patching.git import run_git
 from torchgraft.patching.model import Change
 
 _OPTIONS = "--no-index --no-prefix --no-ext-diff --no-renames --no-color --text"
@@ -28,14 +27,8 @@ def _hunks(changes: Sequence[Change]) -> dict[int, bytes]:
             Path(scratch, name).mkdir()
             for number, pair in pairs.items():
                 Path(scratch, name, str(number)).write_bytes(pair[side])
-        git: Any = git_in(Path(scratch), user_config=False)
-        status, output, errors = git.execute(
-            ["git", "diff", *_OPTIONS.split(), "a", "b"],
-            with_extended_output=True,
-            with_exceptions=False,
-            stdout_as_string=False,
-            strip_newline_in_stdout=False,
-        )
+        arguments = ("diff", *_OPTIONS.split(), "a", "b")
+        status, output, errors = run_git(Path(scratch), *arguments, user_config=False)
     if status != 1:
         raise TorchgraftError(f"git diff failed: {errors}")
     parts = re.split(rb"(?m)^diff --git a/(\d+) .*\nindex .*\n--- .*\n\+\+\+ .*\n", output)

@@ -3,12 +3,9 @@
 import os
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from torchgraft.errors import TorchgraftError
-
-if TYPE_CHECKING:
-    from git import Git
 
 # A hook that runs torchgraft sets these, and they would aim git at the user's repository.
 _REPOSITORY_VARIABLES = (
@@ -16,15 +13,18 @@ _REPOSITORY_VARIABLES = (
 )
 
 
-def git_in(folder: Path, *, user_config: bool) -> "Git":
-    """Fetching wants the user's config, for proxies and credentials. A diff must not vary by it."""
+def run_git(folder: Path, *arguments: str, user_config: bool) -> tuple[int, bytes, str]:
+    """Its status, its output and its errors.
+
+    Fetching wants the user's config, for proxies and credentials. A diff must not vary by it.
+    """
     if not shutil.which("git"):
         raise TorchgraftError("git is not on PATH. Install it, and try again.")
     from git import Git  # slow to import
 
     for name in _REPOSITORY_VARIABLES.split():
         os.environ.pop(name, None)
-    git = Git(folder)
+    git: Any = Git(folder)
     git.update_environment(GIT_TERMINAL_PROMPT="0")
     if not user_config:
         git.update_environment(
@@ -32,4 +32,11 @@ def git_in(folder: Path, *, user_config: bool) -> "Git":
             GIT_CONFIG_NOSYSTEM="1",
             GIT_CEILING_DIRECTORIES=str(folder.parent),
         )
-    return git
+    status, output, errors = git.execute(
+        ["git", *arguments],
+        with_extended_output=True,
+        with_exceptions=False,
+        stdout_as_string=False,
+        strip_newline_in_stdout=False,
+    )
+    return status, output, errors

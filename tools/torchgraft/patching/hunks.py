@@ -96,10 +96,12 @@ class _Placement:
             # Fuzz would put an insertion that is there already in a second time.
             applied = _places(self.lines, hunk.reversed(), guess, 0)
             if not fuzz and hunk.side(without=REMOVED) and next(applied, None) is not None:
-                raise PatchError(f"hunk {number} is applied already, near line {guess + 1}")
+                raise PatchError(
+                    f"hunk {number} is applied already, near line {guess + 1}", hunk=number
+                )
         if (rows := self._past_comments(hunk)) and self._is_free(hunk, rows):
             return rows[0], rows, "fuzz for comments that it leaves out"
-        raise PatchError(f"hunk {number} does not fit at line {guess + 1}")
+        raise PatchError(f"hunk {number} does not fit at line {guess + 1}", hunk=number)
 
     def _line_end(self, hunk: Hunk, start: int) -> bytes | None:
         """The file's line end, if the hunk has another."""

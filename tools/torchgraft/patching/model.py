@@ -8,6 +8,10 @@ CONTEXT, REMOVED, ADDED = b" ", b"-", b"+"
 class PatchError(Exception):
     """One patch cannot be read or applied. The rest of its set goes on."""
 
+    def __init__(self, message: str, *, line: int = 1, hunk: int = 1) -> None:
+        super().__init__(message)
+        self.line, self.hunk = line, hunk  # where in the patch, counted from 1
+
 
 def split_lines(data: bytes) -> list[bytes]:
     """Lines with their ends. As for git, only a line feed ends a line."""

@@ -53,7 +53,8 @@ class _Reader:
         self.at = 0
 
     def error(self, cause: str, index: int | None = None) -> PatchError:
-        return PatchError(f"line {(self.at if index is None else index) + 1}: {cause}")
+        line = (self.at if index is None else index) + 1
+        return PatchError(f"line {line}: {cause}", line=line)
 
     def line(self, index: int) -> bytes:
         return self.lines[index] if index < len(self.lines) else b""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from textwrap import dedent
 
 from torchgraft.patching.model import Hunk, Line
-from torchgraft.source.file import UnreadableSource, parse
+from torchgraft.source.file import parses
 
 UNKNOWN = "unknown_"  # starts the name of a definition that the hunk does not show
 _LONGEST_STATEMENT = 40
@@ -22,11 +22,7 @@ class _Statement:
 
 
 def _parses(text: str) -> bool:
-    try:
-        parse(text.encode(errors="replace"))
-    except UnreadableSource:
-        return False
-    return True
+    return parses(text.encode(errors="replace"))
 
 
 def _statement(lines: Sequence[Line]) -> _Statement | None:

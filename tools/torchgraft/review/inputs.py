@@ -3,10 +3,9 @@
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.patching.git import git_in
+from torchgraft.patching.git import run_git
 from torchgraft.patching.model import PatchError
 from torchgraft.patching.patchset import PATCH_SUFFIXES, patch_files
 from torchgraft.patching.reader import patch_bytes
@@ -48,17 +47,10 @@ def path_inputs(paths: Sequence[Path], upstream: Path | None) -> Iterator[Input]
 
 
 def _git(*arguments: str) -> bytes:
-    git: Any = git_in(Path.cwd(), user_config=True)
-    status, output, errors = git.execute(
-        ["git", *arguments],
-        with_extended_output=True,
-        with_exceptions=False,
-        stdout_as_string=False,
-        strip_newline_in_stdout=False,
-    )
+    status, output, errors = run_git(Path.cwd(), *arguments, user_config=True)
     if status:
         raise TorchgraftError(f"--diff: git says: {errors.strip().splitlines()[0]}")
-    return bytes(output)
+    return output
 
 
 def diff_inputs(revisions: str, paths: Sequence[Path]) -> Iterator[Input]:

@@ -1,6 +1,5 @@
 """Turns a patch, or a file with its earlier version, into subjects with their line numbers."""
 
-import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from torchgraft.patching.diff import make_diffs
 from torchgraft.patching.hunks import Patched, apply_hunks
-from torchgraft.patching.merging.checks import compile_error
+from torchgraft.patching.merging.checks import compile_failure
 from torchgraft.patching.model import ADDED, CONTEXT, REMOVED, FileDiff, PatchError
 from torchgraft.patching.patchset import read_inside
 from torchgraft.patching.reader import parse_patch
@@ -66,10 +65,9 @@ def _whole(path: str, before: bytes | None, patched: Patched) -> Reading:
     if not old:
         return reading  # it needs a newer Python
     new = _parsed(path, patched.content)
-    if cause := compile_error(new.data if new else patched.content):
-        line = re.search(r"line (\d+)\)", cause)
-        cause = re.sub(r".*?: | \(<merged>.*", "", cause, count=2)
-        reading.problem = ("compile", cause, int(line[1]) if line else None)
+    if error := compile_failure(new.data if new else patched.content):
+        cause, line = getattr(error, "msg", str(error)), getattr(error, "lineno", None)
+        reading.problem = ("compile", cause, line)
     if new:
         reading.subject = Subject(Side(new, set(patched.added)), Side(old, patched.removed))
     return reading
@@ -104,9 +102,8 @@ def read_patch(name: str, data: bytes, upstream: Path | None) -> Iterator[Readin
     try:
         patch = parse_patch(data)
     except PatchError as error:
-        line = re.match(r"line (\d+): ", str(error))
         broken = Reading(name.rpartition(".")[0], problem=("malformed", str(error), 1))
-        broken.new_to_patch = {1: int(line[1]) if line else 1}
+        broken.new_to_patch = {1: error.line}
         yield broken
         return
     staged: dict[str, bytes] = {}
@@ -124,8 +121,7 @@ def read_patch(name: str, data: bytes, upstream: Path | None) -> Iterator[Readin
                 continue
             patched = apply_hunks(before or b"", diff.hunks)
         except PatchError as error:
-            hunk = re.match(r"hunk (\d+)", str(error))
-            lines = diff.hunks[int(hunk[1]) - 1 if hunk else 0].lines if diff.hunks else []
+            lines = diff.hunks[error.hunk - 1].lines if diff.hunks else []
             yield Reading(
                 diff.path, None, ("apply", str(error), 1), {1: lines[0].number - 1 if lines else 1}
             )
@@ -145,5 +141,4 @@ def read_file(path: str, content: bytes, before: bytes | None) -> Reading:
     try:
         return Reading(path, Subject(Side(SourceFile(path, content), None), None))
     except UnreadableSource as error:
-        line = re.match(r"line (\d+)", str(error))
-        return Reading(path, problem=("unreadable", str(error), int(line[1]) if line else 1))
+        return Reading(path, problem=("unreadable", str(error), error.line))

@@ -222,3 +222,28 @@ class Subject:
         value = node.value if isinstance(node, ast.Constant) else None
         is_name = dotted(node) in ("device_type", "accelerator_type") or last_name(node) == "npu"
         return is_name or (isinstance(value, str) and bool(re.fullmatch(r"npu(:\d*)?", value)))
+
+    def is_move(self, node: ast.AST | None) -> bool:
+        """To an accelerator, and with no change of dtype."""
+        if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)):
+            return False
+        given = [*node.args, *(each.value for each in node.keywords)]
+        if node.func.attr in ("npu", "cuda", "xpu"):
+            return not given
+        text = self.file.text(given[0]) if len(given) == 1 else ""
+        return (
+            node.func.attr == "to"
+            and bool(re.fullmatch(r"""(self\.)?(device|\w+_type)|["'](npu|cuda)["']""", text))
+            and "dtype" not in text
+            and "data_" not in text
+        )
+
+    def expects_error(self, call: ast.Call) -> bool:
+        """It is inside `assertRaises`, or its kin."""
+        around = (
+            each for each in self.file.ancestors(call) if isinstance(each, ast.With | ast.Call)
+        )
+        heads = (
+            each.items[0].context_expr if isinstance(each, ast.With) else each for each in around
+        )
+        return any("raises" in last_name(head).lower() for head in heads)

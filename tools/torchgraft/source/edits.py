@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from torchgraft.source.file import SourceFile
 
 _GAP = re.compile(rb"(?:\s|\\\r?\n|#[^\r\n]*|\))*")
-_LONGEST_LINE = 88
+LONGEST_LINE = 88  # upstream's
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,6 +121,6 @@ def remove_statement(file: SourceFile, node: ast.stmt, siblings: Sequence[ast.st
 
 def wrapped_call(head: str, inside: str, indent: str, newline: str) -> str:
     """`head(inside)`, over three lines if one would be too long."""
-    if len(f"{indent}{head}({inside})".replace("\0", "")) <= _LONGEST_LINE:
+    if len(f"{indent}{head}({inside})".replace("\0", "")) <= LONGEST_LINE:
         return f"{head}({inside})"
     return f"{head}({newline}{indent}    {inside}{newline}{indent})"

@@ -17,12 +17,17 @@ from torchgraft.workspace.limits import LARGEST_SOURCE, MB
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Import = ast.Import | ast.ImportFrom
+_LONGEST_EXCERPT = 80
 _NO_CHILDREN = {"ctx", "op", "ops", "id", "attr", "arg", "kind", "type_comment", "level"}
 _CHILD_FIELDS: dict[type, tuple[str, ...]] = {ast.Constant: ()}
 
 
 class UnreadableSource(Exception):
     """The file is no Python that this interpreter can parse."""
+
+    def __init__(self, message: str, line: int = 1, *, may_be_newer: bool = False) -> None:
+        super().__init__(message)
+        self.line, self.may_be_newer = line, may_be_newer
 
 
 def source_bytes(path: Path) -> bytes:
@@ -31,17 +36,16 @@ def source_bytes(path: Path) -> bytes:
         return file.read(min(path.stat().st_size, LARGEST_SOURCE) + 1)
 
 
-def _undecodable(data: bytes) -> str:
+def _check_encoding(data: bytes) -> None:
     """Python's own message names neither the line nor the cause."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "line 1: it is saved as UTF-16. Save it as UTF-8"
+        raise UnreadableSource("line 1: it is saved as UTF-16. Save it as UTF-8")
     try:
         data.decode()
     except UnicodeDecodeError as error:
         if not re.match(rb"(.*\n)?.*coding[:=]", data):
             line = data.count(b"\n", 0, error.start) + 1
-            return f"line {line} is not UTF-8. Save it as UTF-8"
-    return ""
+            raise UnreadableSource(f"line {line} is not UTF-8. Save it as UTF-8", line) from error
 
 
 def parse(data: bytes) -> ast.Module:
@@ -51,14 +55,21 @@ def parse(data: bytes) -> ast.Module:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(data)
     except SyntaxError as error:
-        raise UnreadableSource(
-            _undecodable(data) or f"line {error.lineno or 1}: {error.msg}"
-        ) from error
+        _check_encoding(data)
+        line = error.lineno or 1
+        raise UnreadableSource(f"line {line}: {error.msg}", line, may_be_newer=True) from error
     except (ValueError, RecursionError, MemoryError) as error:
-        raise UnreadableSource(
-            _undecodable(data)
-            or (str(error) if isinstance(error, ValueError) else "it is nested too deeply")
-        ) from error
+        _check_encoding(data)
+        cause = str(error) if isinstance(error, ValueError) else "it is nested too deeply"
+        raise UnreadableSource(cause) from error
+
+
+def parses(data: bytes) -> bool:
+    try:
+        parse(data)
+    except UnreadableSource:
+        return False
+    return True
 
 
 def statements(body: Sequence[ast.AST]) -> Iterator[ast.AST]:
@@ -84,6 +95,12 @@ def last_name(node: ast.AST | None) -> str:
     """`f` for `f`, `x.f`, `f()` and `x().f()`."""
     node = node.func if isinstance(node, ast.Call) else node
     return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
+
+
+def receiver(node: ast.AST | None) -> ast.expr | None:
+    """`x` for `x.f()`."""
+    function = node.func if isinstance(node, ast.Call) else None
+    return function.value if isinstance(function, ast.Attribute) else None
 
 
 def keyword(call: ast.Call, name: str | None) -> ast.keyword | None:
@@ -148,6 +165,10 @@ class SourceFile:
     def text(self, node: ast.AST) -> str:
         return self.between(self.start(node), self.end(node))
 
+    def excerpt(self, node: ast.AST) -> str:
+        """Its start, on one line, for a message."""
+        return " ".join(self.text(node).split())[:_LONGEST_EXCERPT]
+
     def first_line(self, node: Any) -> int:
         """A definition starts at its first decorator's `@`."""
         if decorators := getattr(node, "decorator_list", None):
@@ -179,6 +200,14 @@ class SourceFile:
         while parent := self.parents.get(node):
             yield parent
             node = parent
+
+    def function_of(self, node: ast.AST) -> Function | None:
+        """The innermost function around `node`."""
+        return next((each for each in self.ancestors(node) if isinstance(each, Function)), None)
+
+    def is_operand(self, node: ast.AST) -> bool:
+        """A comparison in its place would need brackets."""
+        return isinstance(self.parents.get(node), ast.Compare | ast.BinOp | ast.Attribute)
 
     def call_of(self, node: ast.AST) -> ast.Call | None:
         """The call that calls `node`."""

@@ -85,6 +85,11 @@ class Test:
         own = self.function.name.rpartition(".")[2]
         return (self.owner.node.name, own) if self.owner else (own,)
 
+    @property
+    def words(self) -> set[str]:
+        """The names and attributes in all that it reaches."""
+        return {word for unit in self.reach for word in (*unit.names, *unit.attributes)}
+
 
 def _note_names(unit: Unit) -> None:
     for node in unit.nodes:

@@ -97,8 +97,7 @@ def is_stateless(name: ast.AST, outline: Outline, unit: Unit) -> bool:
 
 def enclosing_constructor(node: ast.AST, outline: Outline, unit: Unit) -> bool:
     """The node is in the `__init__` of a module."""
-    functions = (each for each in outline.file.ancestors(node) if isinstance(each, ast.FunctionDef))
-    function = next(functions, None)
+    function = outline.file.function_of(node)
     if not function or function.name != "__init__":
         return False
     holder = outline.file.parents.get(function) or (unit.owner.node if unit.owner else None)

@@ -1,11 +1,11 @@
 """Upstream's tests from a git repository, sparse and shallow."""
 
+import os
 import re
 from pathlib import Path
-from typing import Any
 
 from torchgraft.errors import TorchgraftError, did_you_mean
-from torchgraft.patching.git import git_in
+from torchgraft.patching.git import run_git
 
 UPSTREAM_URL = "https://github.com/pytorch/pytorch.git"
 
@@ -20,16 +20,12 @@ def is_commit(release: str) -> bool:
 
 
 def _run(folder: Path, url: str, *arguments: str) -> str:
-    git: Any = git_in(folder, user_config=True)
-    status, output, errors = git.execute(
-        ["git", "-c", "core.autocrlf=false", "-c", "core.eol=lf", *arguments],
-        with_extended_output=True,
-        with_exceptions=False,
-    )
+    as_stored = ("-c", "core.autocrlf=false", "-c", "core.eol=lf")
+    status, output, errors = run_git(folder, *as_stored, *arguments, user_config=True)
     if status:
         cause = " ".join(errors.split()) or f"git ended with status {status}"
         raise TorchgraftError(without_credentials(f"{url}: cannot be fetched: {cause}"))
-    return str(output)
+    return os.fsdecode(output).strip()
 
 
 def _resolve(folder: Path, url: str, release: str) -> str:

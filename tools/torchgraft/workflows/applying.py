@@ -12,7 +12,9 @@ def supply_patched_torch(places: Places, patches: Path, also: Sequence[str] = ()
     if places.fetched_for:
         from torchgraft.upstream.torch_files import named_torch_files, supply_torch_files  # slow
 
-        supply_torch_files(places.fetched_for, also=[*also, *named_torch_files(patches)])
+        is_own = patches.parent == places.fetched_for.patches.parent  # those are always looked at
+        named = () if is_own else named_torch_files(patches)
+        supply_torch_files(places.fetched_for, also=[*also, *named])
 
 
 def apply_places(places: Places, *, strict: bool = False) -> ApplyResult:

@@ -29,7 +29,7 @@ from torchgraft.patching.patchset import (
     read_inside,
 )
 from torchgraft.patching.saved_text import saved_like
-from torchgraft.source.file import UnreadableSource, parse
+from torchgraft.source.file import UnreadableSource, parse, parses
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import locked
 from torchgraft.workspace.places import Places
@@ -95,7 +95,7 @@ class _Refresh:
         edited = saved_like(self.adapted.read(path) or b"", current or b"")
         if has_markers(edited):
             raise EditConflict("it still has conflict markers")
-        if path.endswith(".py") and _parses(current or b""):
+        if path.endswith(".py") and parses(current or b""):
             try:
                 parse(edited)
             except UnreadableSource as error:
@@ -211,14 +211,6 @@ class _Refresh:
             changed = bool(text) and write_file(self.places.patches / each.patch, text)
             states.append(FileState(each.paths[0], "refreshed" if changed else "unchanged"))
         return states
-
-
-def _parses(content: bytes) -> bool:
-    try:
-        parse(content)
-    except UnreadableSource:
-        return False
-    return True
 
 
 def _store_patch(file: Path, patch: bytes) -> bool:

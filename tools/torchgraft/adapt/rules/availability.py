@@ -65,7 +65,7 @@ def availability(node: ast.expr, site: Site) -> Iterator[Finding]:
         yield Edit(removal, Role.GATE)
     else:
         text = accelerator_condition(count, present=not negated)
-        tight = isinstance(file.parents.get(node), ast.Compare | ast.BinOp | ast.Attribute)
+        tight = file.is_operand(node)
         yield Edit(replace(file, node, f"({text})" if tight and count > 1 else text), Role.GATE)
 
 

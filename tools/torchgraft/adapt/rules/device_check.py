@@ -14,7 +14,7 @@ from torchgraft.adapt.rule import (
 )
 from torchgraft.source.cuda_conditions import skip_condition
 from torchgraft.source.edits import Splice, insert, replace, replace_attribute
-from torchgraft.source.file import Function, SourceFile, last_name, string
+from torchgraft.source.file import Function, last_name, string
 
 
 def _role(node: ast.AST, site: Site) -> Role:
@@ -30,11 +30,6 @@ def _role(node: ast.AST, site: Site) -> Role:
     return Role.BRANCH
 
 
-def _binds_tighter(file: SourceFile, node: ast.AST) -> bool:
-    parent = file.parents.get(node)
-    return isinstance(parent, ast.Compare | ast.BinOp | ast.Attribute)
-
-
 def _is_cuda(node: ast.Attribute, site: Site, exact: bool) -> list[Splice]:
     file, parent = site.file, site.file.parents.get(node)
     negated = isinstance(parent, ast.UnaryOp) and file.text(parent) == f"not {file.text(node)}"
@@ -45,7 +40,7 @@ def _is_cuda(node: ast.Attribute, site: Site, exact: bool) -> list[Splice]:
             Splice(file.start(parent), file.start(node), ""),
             replace_attribute(file, node, test),
         ]
-    if _binds_tighter(file, node):
+    if file.is_operand(node):
         return [insert(file.start(node), "("), replace_attribute(file, node, f"{test})")]
     return [replace_attribute(file, node, test)]
 
@@ -54,7 +49,7 @@ def _against_cpu(node: ast.Compare | ast.Call, positive: bool, site: Site) -> li
     file = site.file
     if isinstance(node, ast.Call):
         literal = node.args[0]
-        flip = [] if _binds_tighter(file, node) else [insert(file.start(node), "not ")]
+        flip = [] if file.is_operand(node) else [insert(file.start(node), "not ")]
         parent = file.parents.get(node)
         if isinstance(parent, ast.UnaryOp) and file.text(parent) == f"not {file.text(node)}":
             flip = [Splice(file.start(parent), file.start(node), "")]

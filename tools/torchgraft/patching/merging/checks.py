@@ -39,13 +39,19 @@ def undefined_names(source: bytes) -> set[str]:
     return read - bound - _GIVEN
 
 
-def compile_error(source: bytes) -> str:
+def compile_failure(source: bytes) -> Exception | None:
+    """Compiling finds more than parsing does, such as a `return` outside a function."""
     try:
         with warnings.catch_warnings(action="ignore"):
             compile(source.decode(errors="replace"), "<merged>", "exec", dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError) as error:
-        return f"the result does not compile: {error}"
-    return ""
+        return error
+    return None
+
+
+def compile_error(source: bytes) -> str:
+    # Stored resolutions are found by the text of their conflict, so this wording must stay.
+    return f"the result does not compile: {error}" if (error := compile_failure(source)) else ""
 
 
 def _last_bindings(file: SourceFile) -> dict[str, ast.stmt]:

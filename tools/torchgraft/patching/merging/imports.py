@@ -4,9 +4,8 @@ import ast
 from collections.abc import Collection, Sequence
 
 from torchgraft.patching.merging.items import Item
+from torchgraft.source.edits import LONGEST_LINE
 from torchgraft.source.file import Import, SourceFile, bound_name
-
-_LONGEST_LINE = 88
 
 
 def _written(node: Import, names: Sequence[str], indent: str, newline: str, tall: bool) -> bytes:
@@ -16,7 +15,7 @@ def _written(node: Import, names: Sequence[str], indent: str, newline: str, tall
         else "import"
     )
     line = f"{indent}{head} {', '.join(names)}"
-    if isinstance(node, ast.ImportFrom) and (tall or len(line) > _LONGEST_LINE):
+    if isinstance(node, ast.ImportFrom) and (tall or len(line) > LONGEST_LINE):
         rows = [f"{indent}{head} (", *(f"{indent}    {name}," for name in names), f"{indent})"]
         line = newline.join(rows)
     return (line + newline).encode() if names else b""

@@ -3,10 +3,9 @@
 import re
 import tempfile
 from pathlib import Path
-from typing import Any
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.patching.git import git_in
+from torchgraft.patching.git import run_git
 
 _EDITED, _BASE, _TARGET = "the patch", "the old release", "the new release"
 _CONFLICT = re.compile(
@@ -26,6 +25,10 @@ def conflict_sides(content: bytes) -> list[tuple[bytes, bytes, bytes]]:
 
 def with_target_side(content: bytes) -> bytes:
     return _CONFLICT.sub(lambda conflict: conflict[3], content)
+
+
+def without_conflicts(content: bytes) -> bytes:
+    return _CONFLICT.sub(b"", content)
 
 
 def _did(before: bytes, after: bytes) -> str:
@@ -74,17 +77,11 @@ def merge_lines(base: bytes, edited: bytes, target: bytes) -> tuple[bytes, bool]
     with tempfile.TemporaryDirectory() as scratch:
         for name, content in (("edited", edited), ("base", base), ("target", target)):
             Path(scratch, name).write_bytes(content)
-        git: Any = git_in(Path(scratch), user_config=False)
         labels = [word for label in (_EDITED, _BASE, _TARGET) for word in ("-L", label)]
-        status, output, errors = git.execute(
-            ["git", "merge-file", "-p", "--diff3", *labels, "edited", "base", "target"],
-            with_extended_output=True,
-            with_exceptions=False,
-            stdout_as_string=False,
-            strip_newline_in_stdout=False,
-        )
+        arguments = ("merge-file", "-p", "--diff3", *labels, "edited", "base", "target")
+        status, output, errors = run_git(Path(scratch), *arguments, user_config=False)
     if not 0 <= status < 128:
         raise TorchgraftError(f"git merge-file failed: {errors}")
-    return _CONFLICT.sub(
-        lambda m: marked(m[2], m[1], m[3]), output
-    ) if status else output, not status
+    if not status:
+        return output, True
+    return _CONFLICT.sub(lambda sides: marked(sides[2], sides[1], sides[3]), output), False

@@ -1,6 +1,7 @@
 import ast
 import re
 from collections.abc import Iterator
+from typing import TypeVar
 
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.subject import Side, Subject, is_assertion
@@ -32,7 +33,7 @@ SWALLOWED = Message(
     ),
     ("Whenever the code in its `try` fails.", "每当 `try` 中的代码出错时。"),
 )
-_EXITS = (ast.Return, ast.Continue)
+Statement = TypeVar("Statement", bound=ast.stmt)
 
 
 def _asserts(side: Side, body: list[ast.stmt]) -> bool:
@@ -43,20 +44,20 @@ def _asserts(side: Side, body: list[ast.stmt]) -> bool:
 
 
 def _new(
-    subject: Subject, old: Side, before: Function, after: Function, kinds: type | tuple[type, ...]
-) -> list[ast.AST]:
+    subject: Subject, old: Side, before: Function, after: Function, *kinds: type[Statement]
+) -> list[Statement]:
     """Those of a kind that start on a changed line, if the function has more of them than before."""
     was, now = (
         [n for n in side.nodes(f) if isinstance(n, kinds)]
         for side, f in ((old, before), (subject.new, after))
     )
     changed = subject.new.changed or ()
-    return [n for n in now if n.lineno in changed] if len(now) > len(was) else []  # type: ignore[attr-defined]
+    return [n for n in now if n.lineno in changed] if len(now) > len(was) else []
 
 
 def _exits(subject: Subject, old: Side, before: Function, after: Function) -> Iterator[Remark]:
     file = subject.file
-    for node in _new(subject, old, before, after, _EXITS):
+    for node in _new(subject, old, before, after, ast.Return, ast.Continue):
         holder = next(
             each
             for each in file.ancestors(node)
@@ -71,9 +72,7 @@ def _exits(subject: Subject, old: Side, before: Function, after: Function) -> It
         later = any(
             is_assertion(each) and file.start(each) > file.end(node) for each in ast.walk(scope)
         )
-        condition = (
-            " ".join(file.text(holder.test).split())[:80] if isinstance(holder, ast.If) else "True"
-        )
+        condition = file.excerpt(holder.test) if isinstance(holder, ast.If) else "True"
         is_gate = re.search(r"not .*is_available|device_count|not \w*(TEST|HAS|RUN)_", condition)
         own = isinstance(holder, ast.If) and _asserts(subject.new, holder.body)
         if later and not (
@@ -85,8 +84,7 @@ def _exits(subject: Subject, old: Side, before: Function, after: Function) -> It
 def _branches(subject: Subject, old: Side, before: Function, after: Function) -> Iterator[Remark]:
     known = {ast.dump(each): each for each in old.nodes(before) if is_assertion(each)}
     for node in _new(subject, old, before, after, ast.If):
-        assert isinstance(node, ast.If)
-        condition = " ".join(subject.file.text(node.test).split())[:80]
+        condition = subject.file.excerpt(node.test)
         for taken, other in ((node.body, node.orelse), (node.orelse, node.body)):
             moved = [
                 n for s in taken for n in ast.walk(s) if is_assertion(n) and ast.dump(n) in known
@@ -107,7 +105,6 @@ def bypassed_assertion(subject: Subject) -> Iterator[Remark]:
         remarks = [*_exits(subject, old, before, after), *_branches(subject, old, before, after)]
         checks = pair.is_test or any(map(is_assertion, old.nodes(before)))
         for node in _new(subject, old, before, after, ast.Try) if checks else ():
-            assert isinstance(node, ast.Try)
             is_old_code = any(
                 ast.dump(s) in map(ast.dump, statements(before.body))
                 for s in node.body
@@ -121,9 +118,9 @@ def bypassed_assertion(subject: Subject) -> Iterator[Remark]:
             ]
             if quiet and (is_old_code or _asserts(subject.new, node.body)):
                 remarks.append(SWALLOWED.at(quiet[0]))
-        for node in _new(subject, old, before, after, ast.With) if checks else ():
-            if isinstance(node, ast.With) and last_name(node.items[0].context_expr) == "suppress":
-                remarks.append(SWALLOWED.at(node.items[0].context_expr))
+        for block in _new(subject, old, before, after, ast.With) if checks else ():
+            if last_name(block.items[0].context_expr) == "suppress":
+                remarks.append(SWALLOWED.at(block.items[0].context_expr))
         yield from remarks[:1]
 
 

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.subject import Subject
-from torchgraft.source.file import Function, dotted, keyword, last_name, string
+from torchgraft.source.file import dotted, keyword, last_name, string
 
 MISMATCH = Message(
     "high",
@@ -29,7 +29,7 @@ def _is_cpu_generator(node: ast.AST, subject: Subject) -> bool:
 
 def _values(node: ast.expr, subject: Subject) -> list[ast.expr]:
     """All that its function assigns to a name."""
-    function = next((f for f in subject.file.ancestors(node) if isinstance(f, Function)), None)
+    function = subject.file.function_of(node)
     if not (function and isinstance(node, ast.Name)):
         return [node]
     assignments = (each for each in subject.new.nodes(function) if isinstance(each, ast.Assign))

@@ -77,7 +77,7 @@ def device_comparison(subject: Subject) -> Iterator[Remark]:
             sides = node.args[:2]
         else:
             continue
-        test = next((each for each in file.ancestors(node) if isinstance(each, Function)), None)
+        test = file.function_of(node)
         generic = bool(test and _gets_its_device(subject, test))
         kinds = {_kind(side, subject, generic): side for side in sides}
         if kinds.keys() == {"indexed", "type"} and (subject.old or string(kinds["type"])):

@@ -1,10 +1,9 @@
-import ast
-import re
 from collections.abc import Iterator
 
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.subject import Subject
 from torchgraft.source.edits import Splice
+from torchgraft.source.file import receiver
 
 TWICE = Message(
     "medium",
@@ -16,33 +15,17 @@ TWICE = Message(
 )
 
 
-def is_move(node: ast.AST | None, subject: Subject) -> bool:
-    """To an accelerator, and with no change of dtype."""
-    if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)):
-        return False
-    given = [*node.args, *(each.value for each in node.keywords)]
-    if node.func.attr in ("npu", "cuda", "xpu"):
-        return not given
-    text = subject.file.text(given[0]) if len(given) == 1 else ""
-    return (
-        node.func.attr == "to"
-        and bool(re.fullmatch(r"""(self\.)?(device|\w+_type)|["'](npu|cuda)["']""", text))
-        and "dtype" not in text
-        and "data_" not in text
-    )
-
-
 @check("double-move")
 def double_move(subject: Subject) -> Iterator[Remark]:
     """`.to(device_type).to(device)`, or `.npu().npu()`: one of the two is left over."""
     file = subject.file
     for node in subject.new.changed_nodes:
-        inner = getattr(getattr(node, "func", None), "value", None)
+        inner = receiver(node)
         outer = file.parents.get(file.parents.get(node, node))
-        if is_move(node, subject) and is_move(inner, subject) and not is_move(outer, subject):
+        if subject.is_move(node) and subject.is_move(inner) and not subject.is_move(outer):
             first = inner
-            while is_move(first, subject):
-                first = first.func.value  # type: ignore[union-attr]
+            while subject.is_move(first):
+                first = receiver(first)
             assert inner and first
             # The last move decides where it ends up. Brackets around the subject stay.
             start = file.data.index(b".", file.end(first))

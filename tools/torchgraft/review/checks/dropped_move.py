@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.subject import Subject
 from torchgraft.source.edits import insert
-from torchgraft.source.file import dotted
+from torchgraft.source.file import dotted, receiver
 
 DROPPED = Message(
     "high",
@@ -22,7 +22,7 @@ def dropped_move(subject: Subject) -> Iterator[Remark]:
     """A module's `.to()` works in place. A tensor's does not."""
     for event in subject.events:
         if event.kind == "dropped" and subject.new.touches(event.node):
-            name = dotted(event.node.func.value)  # type: ignore[attr-defined]
+            name = dotted(receiver(event.node))
             # Upstream copies for the copy's own sake, and then never uses the tensor on the device.
             if subject.old:
                 yield DROPPED.at(

@@ -61,15 +61,11 @@ def _is_opened(subject: Subject, function: Function) -> bool:
 def _cuda_use(subject: Subject, function: Function) -> ast.AST | None:
     file = subject.file
     for node in subject.new.nodes(function):
-        is_call = isinstance(node, ast.Call) and file.start(node) > file.start(function)
-        if not (is_call and isinstance(node, ast.Call)) or subject.new.conditions.guard(node):
+        in_body = isinstance(node, ast.Call) and file.start(node) > file.start(function)
+        if not (in_body and isinstance(node, ast.Call)) or subject.new.conditions.guard(node):
             continue
         uses = puts_on_cuda(node) or _NEEDS_CUDA.match(file.qualified(node.func))
-        expected = any(
-            isinstance(p, ast.With | ast.Call) and "assertRaises" in file.text(p).partition("\n")[0]
-            for p in file.ancestors(node)
-        )
-        if uses and not expected:
+        if uses and not subject.expects_error(node):
             return node
     return None
 
@@ -106,9 +102,9 @@ def gate_mismatch(subject: Subject) -> Iterator[Remark]:
         elif (
             old.conditions.is_gated(before)
             and (use := _cuda_use(subject, after))
-            and "ake" not in subject.file.text(after)
+            and "fake" not in subject.file.text(after).lower()  # fake tensors need no device
         ):
-            yield BODY_STAYED.at(use, code=" ".join(subject.file.text(use).split())[:60])
+            yield BODY_STAYED.at(use, code=subject.file.excerpt(use))
 
 
 EXAMPLES = [
@@ -116,6 +112,10 @@ EXAMPLES = [
         ' @requires_cuda\n def test_a():\n-    torch.ones(1, device="cuda")\n+    torch.ones(1, device="npu")'
     ),
     Flags("-@requires_cuda\n def test_a():\n     torch.ones(1).cuda()"),
+    Flags('-@requires_cuda\n def test_a():\n     make_tensor(2, device="cuda")'),
+    Allows(
+        "-@requires_cuda\n def test_a():\n     with FakeTensorMode():\n         torch.ones(1).cuda()"
+    ),
     Allows(
         "+from torch_npu.contrib import transfer_to_npu\n-@requires_cuda\n def test_a():\n     torch.ones(1).cuda()"
     ),

@@ -64,7 +64,7 @@ def half_moved(subject: Subject) -> Iterator[Remark]:
                 if not new.conditions.guard(node) and not (
                     told and last_name(node) == "synchronize"
                 ):
-                    yield LEFT_BEHIND.at(node, code=" ".join(file.text(node).split())[:60])
+                    yield LEFT_BEHIND.at(node, code=file.excerpt(node))
                     break
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.subject import Subject
 from torchgraft.source.edits import Splice, append_argument
-from torchgraft.source.file import keyword, last_name
+from torchgraft.source.file import keyword, last_name, receiver
 from torchgraft.source.tensors import is_factory
 
 _SAYS = (
@@ -27,7 +27,7 @@ UNREAD = Message(
 
 
 def _fix(move: ast.AST, subject: Subject) -> list[Splice]:
-    file, made = subject.file, getattr(getattr(move, "func", None), "value", None)
+    file, made = subject.file, receiver(move)
     if not (
         isinstance(move, ast.Call) and isinstance(made, ast.Call) and is_factory(file, made.func)
     ):

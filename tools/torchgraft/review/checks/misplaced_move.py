@@ -3,10 +3,9 @@ import re
 from collections.abc import Iterator
 
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
-from torchgraft.review.checks.double_move import is_move
 from torchgraft.review.subject import Subject
 from torchgraft.source.edits import Splice, insert
-from torchgraft.source.file import keyword, last_name
+from torchgraft.source.file import keyword, last_name, receiver
 from torchgraft.source.tensors import is_factory
 
 _RAISES = (
@@ -39,10 +38,10 @@ def misplaced_move(subject: Subject) -> Iterator[Remark]:
     """The move is on the wrong object: on what is no tensor, or on a result that the CPU computed."""
     file = subject.file
     for node in subject.new.changed_nodes:
-        moved = getattr(getattr(node, "func", None), "value", None)
-        if not moved or not is_move(node, subject):
+        moved = receiver(node)
+        if not moved or not subject.is_move(node):
             continue
-        what = " ".join(file.text(moved).split())[:60]
+        what = file.excerpt(moved)
         is_literal = isinstance(
             moved, ast.List | ast.Tuple | ast.Dict | ast.ListComp | ast.Constant
         )
@@ -70,10 +69,10 @@ def misplaced_move(subject: Subject) -> Iterator[Remark]:
                     *(insert(file.end(each), move) for each in made),
                     Splice(file.end(moved), file.end(node), ""),
                 ]
-                yield ON_RESULT.at(node, *fixes, what=file.text(moved.func)[:60])
+                yield ON_RESULT.at(node, *fixes, what=file.excerpt(moved.func))
     for event in subject.events:
-        if event.kind == "misplaced":
-            yield NO_TENSOR.at(event.node, what=file.text(event.node.func.value)[:60])  # type: ignore[attr-defined]
+        if event.kind == "misplaced" and (moved := receiver(event.node)):
+            yield NO_TENSOR.at(event.node, what=file.excerpt(moved))
 
 
 EXAMPLES = [

@@ -23,14 +23,6 @@ def _meant(text: str) -> str | None:
     return None
 
 
-def _expects_error(call: ast.Call, subject: Subject) -> bool:
-    around = (
-        each for each in subject.file.ancestors(call) if isinstance(each, ast.With | ast.Call)
-    )
-    heads = (each.items[0].context_expr if isinstance(each, ast.With) else each for each in around)
-    return any("raises" in last_name(head).lower() for head in heads)
-
-
 @check("misspelt-device")
 def misspelt_device(subject: Subject) -> Iterator[Remark]:
     """A device string is nearly right, as `"npu0"`, `"NPU"` or `"nup"` is."""
@@ -39,7 +31,7 @@ def misspelt_device(subject: Subject) -> Iterator[Remark]:
         given = [named.value] if named else call.args[:1] * (last_name(call) in ("to", "device"))
         for node in filter(subject.new.touches, given):
             text = string(node) or ""
-            if (meant := _meant(text)) and meant != text and not _expects_error(call, subject):
+            if (meant := _meant(text)) and meant != text and not subject.expects_error(call):
                 quote = subject.file.quote
                 yield UNKNOWN.at(
                     node, replace(subject.file, node, f"{quote}{meant}{quote}"), text=text

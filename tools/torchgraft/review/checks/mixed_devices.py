@@ -41,7 +41,7 @@ def mixed_devices(subject: Subject) -> Iterator[Remark]:
                 lines = ", ".join(
                     dict.fromkeys(str(getattr(each, "lineno", "")) for each in event.origins)
                 )
-                code = " ".join(subject.file.text(event.node).split())[:80]
+                code = subject.file.excerpt(event.node)
                 yield message.at(
                     subject.cause_of(event), code=code, places=event.detail, lines=lines
                 )

@@ -1,6 +1,5 @@
 """Carries the changes of patches to the new release, file by file. It writes nothing."""
 
-import gc
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -19,6 +18,7 @@ from torchgraft.source.file import SourceFile, UnreadableSource
 from torchgraft.workflows.upgrade.renames import Renames
 from torchgraft.workflows.upgrade.resolutions import Resolutions
 
+BY_HAND = "resolved by hand"
 _CUDA_SITE = re.compile(
     rb"""(?i)\.cuda\b|["']cuda\b|\.is_cuda|_cuda\b(?!\()|onlyCUDA|requires_cuda"""
 )
@@ -39,6 +39,7 @@ class Carried:
     changes: list[Change] = field(default_factory=list)
     new_sites: list[tuple[str, int, str]] = field(default_factory=list)
     history: History | None = None
+    edits_elsewhere: bool = False  # it followed a test to another file
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class Carrier:
             result.marked[path] = merged.content
             result.conflicts += merged.conflicts
         elif merged.conflicts:
-            result.method = "resolved by hand"
+            result.method = BY_HAND
             result.notes.append(
                 f"took your resolution, which is kept as {self.resolutions.kept(merged.content)}"
             )
@@ -218,14 +219,9 @@ def carry_group(
 ) -> tuple[list[Carried], list[tuple[str, Stray]]]:
     """Patches that share a file go together, each on top of those before it."""
     carrier = Carrier(renames, resolutions)
-    gc.disable()  # syntax trees are large and live briefly
-    try:
-        done = [
-            carrier.rule_made(each, made) if made else carrier.hand_made(each)
-            for each, made in group
-        ]
-    finally:
-        gc.enable()
+    done = [
+        carrier.rule_made(each, made) if made else carrier.hand_made(each) for each, made in group
+    ]
     return done, carrier.strays
 
 

@@ -1,14 +1,13 @@
 """The new set on disk: its patches, its open conflicts, and a record of what `upgrade` wrote."""
 
 import json
-import re
 from pathlib import Path
 from typing import Any
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching.adapted_tree import digest
 from torchgraft.patching.header import HAND_EDIT, Origin, header_rules, origin_of
-from torchgraft.patching.merging.lines import has_markers
+from torchgraft.patching.merging.lines import has_markers, without_conflicts
 from torchgraft.patching.patchset import CONFLICT_SUFFIX
 from torchgraft.patching.saved_text import saved_like
 from torchgraft.source.file import UnreadableSource, parse
@@ -17,7 +16,6 @@ from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.tables import read_json
 
 STATE_VERSION = 1
-_CONFLICT = re.compile(rb"(?ms)^<{7}.*?^>{7}[^\n]*")
 _STATE = ".upgrade/state.json"
 
 
@@ -58,7 +56,7 @@ class NewSet:
                 continue
             asked = self._as_asked(path).read_bytes()
             resolved = saved_like(resolved, asked)
-            if not resolved.strip() and _CONFLICT.sub(b"", asked).strip():
+            if not resolved.strip() and without_conflicts(asked).strip():
                 raise TorchgraftError(
                     f"{file}: it is empty, which would remove every test. Delete it to start anew."
                 )

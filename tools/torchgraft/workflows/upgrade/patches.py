@@ -1,14 +1,14 @@
 """Carries every patch of a set. The old set is only read."""
 
-import multiprocessing
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from torchgraft.adapt.adapters import file_settings
 from torchgraft.adapt.batch import RuleOutput
+from torchgraft.adapt.engine import NOT_MOVED
 from torchgraft.adapt.patches import (
     history_of,
     holds_untracked_edits,
@@ -35,11 +35,10 @@ from torchgraft.workflows.upgrade.output import NewSet
 from torchgraft.workflows.upgrade.renames import Renames
 from torchgraft.workflows.upgrade.resolutions import Resolutions
 from torchgraft.workspace.cache import cache_folder, cache_key, locked
-from torchgraft.workspace.machine import cores
+from torchgraft.workspace.parallel import on_all_cores
 from torchgraft.workspace.places import Places
 
 Group = list[tuple[Applied, RuleMade | None]]
-_shared: tuple[Renames, Resolutions, list[Group]]  # forked workers read it, so nothing is pickled
 
 
 @dataclass(frozen=True)
@@ -53,10 +52,6 @@ class Upgraded:
     @property
     def ok(self) -> bool:
         return all(patch.status != "conflict" for patch in self.patches)
-
-
-def _carry(number: int) -> tuple[list[Carried], list[tuple[str, Stray]]]:
-    return carry_group(_shared[0], _shared[1], _shared[2][number])
 
 
 def _grouped(jobs: Group) -> list[Group]:
@@ -171,15 +166,8 @@ class _Upgrade:
         return jobs, settled
 
     def carry(self) -> list[Carried]:
-        global _shared
         jobs, results = self.jobs()
-        groups = _grouped(jobs)
-        _shared = (self.renames, self.resolutions, groups)
-        if len(groups) < 20:
-            done = list(map(_carry, range(len(groups))))
-        else:
-            with ProcessPoolExecutor(cores(), multiprocessing.get_context("fork")) as pool:
-                done = list(pool.map(_carry, range(len(groups)), chunksize=4))
+        done = on_all_cores(partial(carry_group, self.renames, self.resolutions), _grouped(jobs))
         results = sorted(
             [*results, *(each for group, _ in done for each in group)], key=lambda r: r.patch
         )
@@ -217,7 +205,7 @@ class _Upgrade:
             return
         holder.changes[number : number + 1] = [replace(change, after=content)]
         owner.notes.append(f"followed {stray.old_name} to {stray.path}")
-        owner.new_path = owner.new_path or stray.path
+        owner.new_path, owner.edits_elsewhere = owner.new_path or stray.path, True
         owner.status, owner.method = "carried" if owner.status == "gone" else owner.status, "python"
 
     def render(self, results: Sequence[Carried], new_set: NewSet) -> None:
@@ -235,10 +223,7 @@ class _Upgrade:
                 each.new_sites = self._newly_left(each, output)
             name = _renamed_patch(each.patch, each.path, each.new_path)
             if not texts[each.patch]:
-                followed = any(
-                    note.startswith("followed") and note.endswith(".py") for note in each.notes
-                )
-                each.status = "carried" if followed else "obsolete"
+                each.status = "carried" if each.edits_elsewhere else "obsolete"
             elif name in self.texts or not new_set.may_write(name, texts[each.patch]):
                 each.status = "conflict"
                 each.conflicts.append(f"{new_set.out / name} holds other work. Move it away")
@@ -251,7 +236,7 @@ class _Upgrade:
         sites = (
             (n, lines[n - 1].strip())
             for n, _, why in output.left
-            if n <= len(lines) and "not moved" not in why
+            if n <= len(lines) and not why.startswith(NOT_MOVED)
         )
         return [
             (each.new_path or "", n, text.decode(errors="replace"))

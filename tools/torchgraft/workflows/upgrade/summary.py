@@ -7,9 +7,9 @@ from typing import Any
 from torchgraft.patching.patchset import CONFLICT_SUFFIX
 from torchgraft.report import markdown
 from torchgraft.report.terminal import first_few
+from torchgraft.workflows.upgrade.carrying import BY_HAND
 from torchgraft.workflows.upgrade.patches import Upgraded
 
-_BY_HAND = "resolved by hand"
 _STATUSES = ("carried", "obsolete", "conflict", "gone")
 
 
@@ -70,13 +70,13 @@ def _sections(
             f"{code(p.path)}: {plain(note)}"
             for p in patches
             for note in p.notes
-            if p.status != "gone" and p.method != _BY_HAND
+            if p.status != "gone" and p.method != BY_HAND
         ],
         "Resolved by hand; delete a resolution to be asked anew": [
             f"{code(p.path)}: {plain(note)}"
             for p in patches
             for note in p.notes
-            if p.method == _BY_HAND
+            if p.method == BY_HAND
         ],
         "Lists that were written": [code(path.name) for path in lists.written],
         "Obsolete": [code(p.patch) for p in patches if p.status == "obsolete"],

@@ -1,0 +1,42 @@
+"""Spreads work on syntax trees over the cores."""
+
+import gc
+import multiprocessing
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, TypeVar
+
+from torchgraft.workspace.machine import cores
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+_inherited: list[Callable[[int], Any]] = []  # filled in each child, so that no item is pickled
+
+
+def _answer_in_child(number: int) -> Any:
+    return _inherited[-1](number)
+
+
+def _inherit(answer: Callable[[int], Any]) -> None:
+    _inherited.append(answer)
+
+
+def on_all_cores(
+    work: Callable[[Item], Answer], items: Sequence[Item], *, chunk: int = 4
+) -> list[Answer]:
+    """The answers in order. A child takes `chunk` items at a time, and too few need no child."""
+
+    def answer(number: int) -> Answer:
+        # Syntax trees are large and live briefly: collecting among them would double the time.
+        gc.disable()
+        try:
+            return work(items[number])
+        finally:
+            gc.enable()
+
+    numbers, children = range(len(items)), min(cores(), len(items) // chunk)
+    if children < 2:
+        return list(map(answer, numbers))
+    fork = multiprocessing.get_context("fork")
+    with ProcessPoolExecutor(children, fork, _inherit, (answer,)) as pool:
+        return list(pool.map(_answer_in_child, numbers, chunksize=chunk))
