@@ -30,7 +30,7 @@ def _run(*command: str | Path) -> None:
 
 
 def _pip_install(prefix: Path, *arguments: str) -> None:
-    _run(prefix / "bin/python", "-I", "-m", "pip", "install", "--quiet", *arguments)
+    _run(prefix / "bin/python", "-I", "-m", "pip", "install", "--quiet", "--no-compile", *arguments)
 
 
 class NotBuilt(Exception):
@@ -48,11 +48,13 @@ def _cached(name: str, build: Callable[[Path], None] | None) -> Path:
             shutil.rmtree(prefix, ignore_errors=True)
             build(prefix)
             marker.touch()
+    if build:
+        _compile_once(python)
     return python
 
 
 def _compile_once(python: Path) -> None:
-    """conda's packages come without bytecode. Where none may be written, imports take twice as long."""
+    """On all cores, and without packages' own tests. With no bytecode, imports take twice as long."""
     prefix = python.parent.parent
     with locked(prefix), contextlib.suppress(OSError):  # a read-only cache only stays slow
         if not (marker := prefix / ".compiled").exists() and os.access(prefix, os.W_OK):
@@ -72,10 +74,7 @@ def conda_python(version: str, build: str, *, may_build: bool = True) -> Path:
         install_build(version, build, prefix, ("pip", *_TEST_PACKAGES))
         _pip_install(prefix, *_PIP_ONLY_PACKAGES)
 
-    python = _cached(f"conda-{version}-{cache_key(build)[:6]}", create if may_build else None)
-    if may_build:
-        _compile_once(python)
-    return python
+    return _cached(f"conda-{version}-{cache_key(build)[:6]}", create if may_build else None)
 
 
 def wheel_python(version: str, *, may_build: bool = True) -> Path:
