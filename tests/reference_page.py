@@ -41,6 +41,7 @@ PUBLIC = {
     "apis.replay:replay": "api replay",
     "workflows.validate.sites:release_site": "api validate",
     "workflows.validate.validation:validate": "api validate",
+    "workflows.validate.validation:keep_specs": "api validate",
     "workflows.sync:prepare": "sync",
     "workflows.sync:run_and_report": "sync",
     "workflows.doctor:diagnose": "doctor",

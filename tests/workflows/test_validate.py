@@ -1,7 +1,10 @@
+import shutil
+
 import pytest
 from markdown_it import MarkdownIt
 
 from support import as_json, torchgraft, write
+from torchgraft.apis.specs import read_specs
 from torchgraft.report.evidence import Evidence, evidence_markdown
 from torchgraft.report.results import Result, Setting
 
@@ -55,7 +58,6 @@ def test_confirm_keeps_the_tests_that_really_call_it(workspace, python):
     assert [path.name for path in (workspace / "old").iterdir()] == ["test"]
 
 
-@pytest.mark.slow
 def test_upstreams_tests_are_moved_or_else_a_suite_is_generated(workspace):
     torchgraft("fetch", cwd=workspace)
     torchgraft("adapt", f"{PREFIX}test_other", "--move", cwd=workspace)
@@ -78,6 +80,11 @@ def test_upstreams_tests_are_moved_or_else_a_suite_is_generated(workspace):
     added = "".join(line for line in patch if line.startswith("+"))
     assert "cumsum" in added
     assert "99" not in added
+
+    # A clone has no build/, and gets the suite from its spec.
+    shutil.rmtree(workspace / "build/new/api_suites")
+    (again,) = as_json("api", "generate", "--release", "new", cwd=workspace)["apis"]
+    assert (again["api"], again["status"]) == ("torch.tril", "generated")
 
 
 def test_a_fault_of_the_device_is_never_set_aside(workspace, python):
@@ -103,6 +110,15 @@ def test_tests_that_would_miss_wrong_values_get_a_suite_beside_them(workspace):
         "passed",
     )
     assert (found["verdict"], found["suite"]) == ("failed", "build/old/api_suites/test_erf.py")
+
+
+@pytest.mark.slow
+def test_compile_backends_are_run_and_kept_in_the_spec(workspace):
+    arguments = ("api", "validate", "torch.erf", "--compile", "aot_eager", "--generate")
+    report = as_json(*arguments, cwd=workspace)
+    assert any("test_compiled_aot_eager" in test["id"] for test in report["apis"][0]["tests"])
+    assert read_specs(workspace / "adapters/apis")["torch.erf"].values == {"compile": ["aot_eager"]}
+    assert len(report["specs"]) == 1
 
 
 def test_the_evidence_says_when_a_stand_in_ran(workspace):

@@ -1,9 +1,12 @@
 """`adapters/apis/*.toml`: what a suite for one API is made from."""
 
 import keyword
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import tomli_w
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.workspace.tables import read_toml, toml_files
@@ -85,6 +88,12 @@ def read_specs(folder: Path) -> dict[str, Spec]:
         if (first := specs.setdefault(spec.api, spec)) is not spec:
             raise TorchgraftError(f"{spec.file}: {first.file} is a spec for {spec.api} too.")
     return specs
+
+
+def plain_spec(api: str, compile_with: Sequence[str]) -> str:
+    """It leaves the family and the inputs to inspection."""
+    values = {"values": {"compile": list(compile_with)}} if compile_with else {}
+    return tomli_w.dumps({"version": SPEC_VERSION, "api": api, **values})
 
 
 def blank_spec(api: str, reason: str, is_vendors: bool) -> str:

@@ -33,10 +33,7 @@ def generate(
     header: Annotated[
         Path | None, Option(metavar="FILE", help="A licence for the top of each suite.")
     ] = None,
-    backends: Annotated[
-        list[str] | None,
-        Option("--compile", metavar="BACKEND", help="Compare torch.compile with eager too."),
-    ] = None,
+    backends: options.CompileBackends = None,
     left_out: Annotated[
         bool, Option("--left-out", help="List the tests that do not apply, and why.")
     ] = False,

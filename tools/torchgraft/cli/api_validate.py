@@ -23,6 +23,7 @@ def validate(
     generate: Annotated[
         bool, Option("--generate", help="Use a generated suite, and no upstream test.")
     ] = False,
+    backends: options.CompileBackends = None,
     lang: Annotated[Language, Option(help="The language of the evidence.")] = Language.en,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="For evidence.md; by default build/validation.")
@@ -70,17 +71,24 @@ def validate(
             bench = choose_bench(workspace, site.target, backend, timeout, jobs, simulation)
             for api in apis:
                 step(f"validating {api} on {site.name}")
-                found.append(validation.validate(api, site, bench, tests=tests, lang=lang))
+                found.append(
+                    validation.validate(
+                        api, site, bench, tests=tests, lang=lang, compile_with=backends or ()
+                    )
+                )
     nowhere = [api for api in apis if all(each.absent for each in found if each.api == api)]
     if nowhere == list(apis):
         raise TorchgraftError(found[0].notes[0])
     write_file(page := out / "evidence.md", "\n".join(evidence_markdown(found, lang)))
+    specs = validation.keep_specs(found, site.specs, backends or ())
     lines = []
     for each in found:
         lines.append(f"{each.api} on {each.release}: {summary(each)}")
         lines += [f"  {note}" for note in each.notes if note not in site.notes]
         lines += [f"  {shown(site.root / path)}" for path in (*each.patches, each.suite) if path]
         lines += [f"  Fill in {shown(site.root / each.spec)}"] * bool(each.spec)
+    lines += [f"Wrote {shown(spec)}, from which its suite is made again" for spec in specs]
     lines += [SIMULATED_NOTICE] * bench.profile.simulated + [f"Evidence: {shown(page)}"]
     ok = not nowhere and all(each.verdict in ("passed", "absent") for each in found)
-    finish(form, {"evidence": page, "apis": [each.as_json() for each in found]}, lines, ok)
+    top = {"evidence": page, "specs": specs, "apis": [each.as_json() for each in found]}
+    finish(form, top, lines, ok)

@@ -56,3 +56,7 @@ Devices = Annotated[
 Specs = Annotated[
     Path | None, Option("--specs", metavar="DIR", help="API specs; by default, adapters/apis.")
 ]
+CompileBackends = Annotated[
+    list[str] | None,
+    Option("--compile", metavar="BACKEND", help="Compare torch.compile with eager too."),
+]

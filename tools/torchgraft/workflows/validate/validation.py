@@ -4,25 +4,27 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from torchgraft import __version__
 from torchgraft.adapt.patches import adapt_patches
 from torchgraft.adapt.plan import Plan, own_patch
 from torchgraft.apis.find import Hit, find_tests
-from torchgraft.apis.generate import chosen_specs, generate_suites, look_up
-from torchgraft.apis.specs import Spec
+from torchgraft.apis.generate import chosen_specs, generate_suites, look_up, with_compile_backends
+from torchgraft.apis.specs import Spec, plain_spec
 from torchgraft.errors import TorchgraftError
 from torchgraft.report.evidence import Evidence
 from torchgraft.report.findings import Finding
 from torchgraft.review.engine import Input, review_inputs
-from torchgraft.upstream.target import ask
+from torchgraft.upstream.target import Target, ask
 from torchgraft.workflows.applying import apply_places
 from torchgraft.workflows.confirming import observe, without_cpu_copies
 from torchgraft.workflows.trials import Bench
 from torchgraft.workflows.validate.choosing import choose_tests, store_choice, stored_choice
 from torchgraft.workflows.validate.sensitivity import doubt_about
 from torchgraft.workflows.validate.sites import Site
+from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.places import Places
 from torchgraft.workspace.releases import folder_name
 
@@ -46,6 +48,11 @@ _STAND_INS = {
     "graph capture": r"cudagraphs|reduce-overhead",
     "HCCL": r"init_process_group|\bhccl\b",
 }
+
+
+@cache
+def _versions(target: Target, vendor: str | None) -> dict[str, str]:
+    return {"torch": target.torch_version, **ask(target.python, _VERSIONS, *filter(None, [vendor]))}
 
 
 class _Validation:
@@ -141,15 +148,22 @@ class _Validation:
 
 
 def validate(
-    api: str, site: Site, bench: Bench, *, tests: int = DEFAULT_TESTS, lang: str = "en"
+    api: str,
+    site: Site,
+    bench: Bench,
+    *,
+    tests: int = DEFAULT_TESTS,
+    lang: str = "en",
+    compile_with: Sequence[str] = (),
 ) -> Evidence:
     """Up to `tests` of upstream's are adapted and moved. Their patches and their adapter stay.
 
     A suite is generated if they do not reach the device or miss wrong values, or if it has a spec.
+    It is also generated to compare eager code with the backends of `compile_with`.
     """
     (spec,) = chosen_specs([api], site.specs)
-    vendor = [bench.profile.vendor_import] if bench.profile.vendor_import else []
-    versions = {"torch": site.target.torch_version, **ask(site.target.python, _VERSIONS, *vendor)}
+    spec = with_compile_backends(spec, compile_with)
+    versions = _versions(site.target, bench.profile.vendor_import)
     start = Evidence(
         api,
         site.name,
@@ -164,6 +178,19 @@ def validate(
     validation = _Validation(spec, site, bench, lang, start)
     if site.places:
         validation.run_upstream_tests(site.places, tests)
-    if spec.file.exists() or validation.doubt or not validation.evidence.telling:
+    if spec.file.exists() or compile_with or validation.doubt or not validation.evidence.telling:
         validation.run_suite()
     return validation.evidence
+
+
+def keep_specs(
+    found: Sequence[Evidence], folder: Path, compile_with: Sequence[str] = ()
+) -> list[Path]:
+    """Suites are not committed, so each that has no spec gets one, from which `sync` makes it again."""
+    apis = list(dict.fromkeys(each.api for each in found if each.suite))
+    written = []
+    for spec in chosen_specs(apis, folder) if apis else ():
+        if not spec.file.exists():
+            write_file(spec.file, plain_spec(spec.api, compile_with))
+            written.append(spec.file)
+    return written
