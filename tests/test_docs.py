@@ -38,7 +38,6 @@ def follow(page, folder, spelled=lambda script: script, **variables):
     return [int(status) for status in re.findall(r"(?m)^status (\d+)$", done.stdout)]
 
 
-@pytest.mark.slow
 def test_a_patch_set_moves_to_the_next_release(tmp_path):
     ours = tmp_path / "repo/test_upstream"
     folders = ("--upstream", fetch_tree("2.7.1", "conda-forge"), "--patches", tmp_path / "ruled")
@@ -64,19 +63,14 @@ def test_a_patch_set_moves_to_the_next_release(tmp_path):
     assert any(test.get("expected") == "slow" for test in results["tests"])
 
 
-@pytest.mark.slow
-def test_an_api_is_validated_and_committed(tmp_path):
+# Each release costs a build of the simulator.
+@pytest.mark.parametrize("left_out", [" --release 2.7.1", pytest.param("", marks=pytest.mark.slow)])
+def test_an_api_is_validated_and_committed(tmp_path, left_out):
     git(tmp_path, "init")
-    # Each release costs a build of the simulator. test_validate.py has two.
-    assert follow("validate-an-api.md", tmp_path, lambda s: s.replace(" --release 2.7.1", "")) == [
-        0,
-        0,
-    ]
+    assert follow("validate-an-api.md", tmp_path, lambda s: s.replace(left_out, "")) == [0, 0]
     evidence = (tmp_path / "build/validation/evidence.md").read_text()
-    assert re.search(
-        r"\| `torch.nn.utils.rnn.unpad_sequence` \| passed.*simulated",
-        evidence,
-    )
+    (row,) = re.findall(r"(?m)^\| `torch.nn.utils.rnn.unpad_sequence` \|.*", evidence)
+    assert len(re.findall(r"\| passed[^|]*simulated", row)) == (1 if left_out else 2)
     committed = git(tmp_path, "ls-files").decode().split()
     assert {"adapters/nn_utils_rnn_unpad_sequence-2.8.0.toml", "upstream_tests/2.8.0.lock"} <= set(
         committed
@@ -84,7 +78,6 @@ def test_an_api_is_validated_and_committed(tmp_path):
     assert not [name for name in committed if name.endswith(".py")]
 
 
-@pytest.mark.slow
 def test_another_backend_gets_a_first_report(tmp_path, python):
     # To torchgraft this is hardware: an interpreter that comes with a device, which lacks a dtype.
     lacking = Simulation(faults=("complex64=unsupported",))
