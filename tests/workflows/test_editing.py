@@ -100,3 +100,13 @@ def test_undoing_an_edit_withdraws_it(sample, tree):
         torchgraft("refresh", tree / FILE, cwd=sample)
     assert snapshot(sample / "patches") == before
     assert snapshot(sample / "adapters/edits") == {}
+
+
+def test_an_edit_of_a_tree_from_other_patches_needs_them_named(sample, tree):
+    (sample / "patches/sample-1").rename(sample / "ours")
+    torchgraft("apply", "--patches", "ours", cwd=sample)
+    change(tree / FILE, "* 2", "* 3")
+    for verb in (["refresh"], ["edit", GAIN]):
+        assert "Pass that as --patches" in torchgraft(*verb, cwd=sample, status=2).stderr
+    torchgraft("refresh", "--patches", "ours", cwd=sample)
+    assert "* 3" in (sample / f"ours/{FILE}.patch").read_text()

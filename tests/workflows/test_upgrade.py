@@ -324,3 +324,62 @@ def test_in_place_keeps_the_list_when_a_resolution_is_refused(conflicting):
     before = snapshot(write(conflicting / "ours", {"test/test_a.py.conflict": "def test_a(:\n"}))
     torchgraft("upgrade", "--continue", cwd=conflicting, status=2)
     assert snapshot(conflicting / "ours") == before
+
+
+def in_place(releases):
+    """Leaves one conflict open in `ours`."""
+    (releases / "patches").rename(releases / "ours")
+    original = snapshot(releases / "ours")
+    # One that both releases have under one name, in another form.
+    write(releases, {"new/test/test_same.py": "import os\n" + module("same")})
+    torchgraft(*IN_PLACE, cwd=releases, status=1)
+    return original
+
+
+def test_a_conflict_stays_open_when_git_cleans_its_file_away(releases):
+    in_place(releases)
+    (releases / "ours/test/test_clash.py.conflict").unlink()
+    said = torchgraft("status", "--upstream", "new", "--patches", "ours", cwd=releases, status=1)
+    assert "test_clash.py: its conflict file is gone" in said.stdout
+    torchgraft("upgrade", "--continue", cwd=releases, status=1)
+    assert (releases / "ours/test/test_clash.py.conflict").exists()
+
+
+def test_another_branch_has_no_conflict_and_is_not_written_over(releases):
+    original = in_place(releases)
+    shutil.rmtree(releases / "ours/test")
+    before = snapshot(write(releases / "ours", original))
+    torchgraft("status", "--upstream", "old", "--patches", "ours", cwd=releases)
+    assert "old patch again" in torchgraft("upgrade", "--continue", cwd=releases, status=2).stderr
+    assert snapshot(releases / "ours") == before
+
+
+def test_an_edit_of_a_carried_patch_stays_when_the_upgrade_goes_on(releases):
+    in_place(releases)
+    folders = ("--upstream", "new", "--patches", "ours", "--out", "tree")
+    torchgraft("apply", *folders, cwd=releases)
+    with (releases / "tree/test/test_same.py").open("a") as file:
+        file.write("# mine\n")
+    torchgraft("refresh", *folders, cwd=releases)
+    write(releases, {"ours/test/test_clash.py.conflict": module("clash", 4)})
+    for _ in range(2):
+        torchgraft("upgrade", "--continue", cwd=releases)
+        assert "+# mine" in (releases / "ours/test/test_same.patch").read_text()
+
+
+def test_a_copy_goes_on_by_itself_once_it_has_the_record(releases):
+    in_place(releases)
+    before, go_on = snapshot(releases / "ours"), ("upgrade", "--continue", "--out", "clone")
+    shutil.copytree(releases / "ours/test", releases / "clone/test")
+    write(releases, {"clone/test/test_clash.py.conflict": module("clash", 4)})
+    assert "Copy .upgrade/" in torchgraft(*go_on, cwd=releases, status=2).stderr
+    shutil.copytree(releases / "ours/.upgrade", releases / "clone/.upgrade")
+    torchgraft(*go_on, cwd=releases)
+    assert "> 4" in (releases / "clone/test/test_clash.patch").read_text()
+    assert snapshot(releases / "ours") == before
+
+
+def test_a_resolution_with_a_comment_in_gbk_is_refused(releases):
+    torchgraft(*ARGUMENTS, cwd=releases, status=1)
+    write(releases, {CLASH: f"# 中文\n{module('clash', 4)}".encode("gbk")})
+    assert "line 1 is not UTF-8" in torchgraft(*ARGUMENTS, cwd=releases, status=2).stderr

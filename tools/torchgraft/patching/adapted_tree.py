@@ -62,9 +62,19 @@ class AdaptedTree:
         self.root = root
         self._state = root / _STATE
         self.written: dict[str, str] = {}
+        self._patches = ""  # the folder that it was written from, as seen from the root
         if (self._state / "tree.json").is_file():
             top = read_json(self._state / "tree.json").check_version("tree", TREE_VERSION)
             self.written = dict(top.get("files", dict, {}))
+            self._patches = top.get("patches", str, "")
+
+    def note_patches(self, folder: Path) -> None:
+        self._patches = os.path.relpath(folder.resolve(), self.root.resolve())
+
+    def other_patches(self, folder: Path) -> Path | None:
+        """The folder that it was written from, if that is not `folder` and is still there."""
+        source = (self.root / self._patches).resolve()
+        return source if self._patches and source.exists() and source != folder.resolve() else None
 
     def read(self, path: str) -> bytes | None:
         return _read(f"{self.root}/{path}")
@@ -97,7 +107,11 @@ class AdaptedTree:
         write_file(self._state / "patched" / self.written[path], content)
 
     def save(self) -> None:
-        state = {"version": TREE_VERSION, "files": dict(sorted(self.written.items()))}
+        state = {
+            "version": TREE_VERSION,
+            "patches": self._patches,
+            "files": dict(sorted(self.written.items())),
+        }
         write_file(self._state / "tree.json", json.dumps(state, indent=0))
         used = set(self.written.values())
         for copy in (self._state / "patched").glob("*"):

@@ -52,5 +52,7 @@ def apply_patches(upstream: Path, patches: Path, out: Path, *, strict: bool = Fa
     tree = PatchedTree(check_upstream(upstream), strict=strict)
     applied = tree.apply_folder(patches)
     with locked(out):
-        kept = AdaptedTree(out).write(upstream, tree.files, tree.executable)
+        adapted = AdaptedTree(out)
+        adapted.note_patches(patches)
+        kept = adapted.write(upstream, tree.files, tree.executable)
     return ApplyResult(out, applied, kept, open_conflicts(patches))

@@ -8,11 +8,13 @@ from torchgraft.errors import did_you_mean
 from torchgraft.patching.diff import blob_hash
 from torchgraft.patching.header import origin_of
 from torchgraft.patching.hunks import apply_hunks
-from torchgraft.patching.model import Change, FileDiff, Patch, PatchError
+from torchgraft.patching.model import REMOVED, Change, FileDiff, Patch, PatchError
 from torchgraft.patching.reader import parse_patch, patch_bytes
+from torchgraft.source.encoding import encoding_problem
 
 PATCH_SUFFIXES = (".patch", ".diff")
 CONFLICT_SUFFIX = ".conflict"
+ASKED_FOLDER = ".upgrade/asked"
 
 
 def patch_files(folder: Path) -> list[Path]:
@@ -59,6 +61,18 @@ def _guessed_target(name: str) -> str:
     return stem if "." in stem.rpartition("/")[2] else f"{stem}.py"
 
 
+def _misencoded(diff: FileDiff, before: bytes) -> str:
+    """Python refuses to run such a file, even if the line is only a comment."""
+    lines = [line for hunk in diff.hunks for line in hunk.lines if not line.text.isascii()]
+    foreign = next((line for line in lines if encoding_problem(line.text)), None)
+    if not (foreign and diff.path.endswith(".py")):
+        return ""
+    start = before or b"".join(diff.hunks[0].side(without=REMOVED))
+    if encoding_problem(before) or not encoding_problem(start + foreign.text):
+        return ""  # the file has another encoding too
+    return f"line {foreign.number} is not UTF-8, as {diff.path} is. Save the patch as UTF-8"
+
+
 class PatchedTree:
     """The upstream folder with patches laid over it. Nothing on disk changes."""
 
@@ -96,8 +110,12 @@ class PatchedTree:
             (self.upstream / above).is_file() for above in Path(path).parents
         ):
             raise PatchError(f"{path} would lie under a file")
-        patched = apply_hunks(before or b"", diff.hunks)
-        notes += patched.warnings
+        misencoded = _misencoded(diff, before or b"")
+        try:
+            patched = apply_hunks(before or b"", diff.hunks)
+        except PatchError as error:
+            raise PatchError(misencoded or str(error)) from error
+        notes += [*patched.warnings, *filter(None, [misencoded])]
         if before and diff.old_blob.strip("0") and not blob_hash(before).startswith(diff.old_blob):
             notes.append(f"its index line names another version of {source}")
         if not diff.new and patched.content:
@@ -156,7 +174,18 @@ def patched_paths(patch: Path, folder: Path) -> list[str]:
     return list(dict.fromkeys(name for diff in diffs for name in (diff.old, diff.new) if name))
 
 
+def asked_conflicts(folder: Path) -> list[str]:
+    """The files of which an upgrade has kept the conflict as it first wrote it."""
+    asked = folder / ASKED_FOLDER
+    copies = sorted(asked.rglob("*.txt"))
+    return [file.relative_to(asked).as_posix().removesuffix(".txt") for file in copies]
+
+
 def open_conflicts(folder: Path) -> list[str]:
     """The files whose patch an upgrade has left unfinished in this set."""
     names = (file.relative_to(folder).as_posix() for file in folder.rglob(f"*{CONFLICT_SUFFIX}"))
-    return sorted(name.removesuffix(CONFLICT_SUFFIX) for name in names)
+    present = {name.removesuffix(CONFLICT_SUFFIX) for name in names}
+    # `git clean` removes conflict files. Another branch lacks them too, but has its own patches.
+    if removed := set(asked_conflicts(folder)) - present:
+        removed -= {path for file in patch_files(folder) for path in patched_paths(file, folder)}
+    return sorted(present | removed)

@@ -13,6 +13,7 @@ from torchgraft.patching.patchset import read_inside
 from torchgraft.patching.reader import parse_patch
 from torchgraft.review.fragments import fragments
 from torchgraft.review.subject import Side, Subject
+from torchgraft.source.encoding import new_encoding_problem
 from torchgraft.source.file import SourceFile, UnreadableSource
 
 
@@ -65,7 +66,9 @@ def _whole(path: str, before: bytes | None, patched: Patched) -> Reading:
     if not old:
         return reading  # it needs a newer Python
     new = _parsed(path, patched.content)
-    if error := compile_failure(new.data if new else patched.content):
+    if misencoded := new_encoding_problem(patched.content, before or b""):
+        reading.problem = ("compile", *misencoded)
+    elif error := compile_failure(new.data if new else patched.content):
         cause, line = getattr(error, "msg", str(error)), getattr(error, "lineno", None)
         reading.problem = ("compile", cause, line)
     if new:

@@ -13,6 +13,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+from torchgraft.source.encoding import encoding_problem
 from torchgraft.workspace.limits import LARGEST_SOURCE, MB
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -38,14 +39,8 @@ def source_bytes(path: Path) -> bytes:
 
 def _check_encoding(data: bytes) -> None:
     """Python's own message names neither the line nor the cause."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise UnreadableSource("line 1: it is saved as UTF-16. Save it as UTF-8")
-    try:
-        data.decode()
-    except UnicodeDecodeError as error:
-        if not re.match(rb"(.*\n)?.*coding[:=]", data):
-            line = data.count(b"\n", 0, error.start) + 1
-            raise UnreadableSource(f"line {line} is not UTF-8. Save it as UTF-8", line) from error
+    if problem := encoding_problem(data):
+        raise UnreadableSource(problem.message, problem.line)
 
 
 def parse(data: bytes) -> ast.Module:

@@ -22,6 +22,7 @@ from torchgraft.patching.merge import merge_file
 from torchgraft.patching.merging.lines import has_markers
 from torchgraft.patching.model import Change, PatchError
 from torchgraft.patching.patchset import (
+    CONFLICT_SUFFIX,
     Applied,
     PatchedTree,
     open_conflicts,
@@ -29,6 +30,7 @@ from torchgraft.patching.patchset import (
     read_inside,
 )
 from torchgraft.patching.saved_text import saved_like
+from torchgraft.source.encoding import new_encoding_problem
 from torchgraft.source.file import UnreadableSource, parse, parses
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import locked
@@ -62,9 +64,20 @@ def _patched_tree(places: Places) -> tuple[PatchedTree, list[Applied]]:
     return tree, tree.apply_folder(places.patches)
 
 
+def _check_same_patches(places: Places) -> None:
+    """With --patches forgotten, an edit would go into the workspace's set."""
+    tree = places.tree if places.release else None
+    if tree and (other := AdaptedTree(tree).other_patches(places.patches)):
+        raise TorchgraftError(
+            f"{tree} was written from {other}. Pass that as --patches, "
+            "or run `torchgraft apply` first to work on the workspace's own patches."
+        )
+
+
 def open_for_edit(places: Places, path: str) -> Path:
     """Sees that the adapted tree has the file, with markers if its hand edits are in conflict."""
     with locked(places.adapted_tree()):
+        _check_same_patches(places)
         adapted, plan = AdaptedTree(places.adapted_tree()), Plan(places)
         patched, _ = _patched_tree(places)
         content = patched.read(path)
@@ -72,6 +85,7 @@ def open_for_edit(places: Places, path: str) -> Path:
             raise TorchgraftError(
                 f"{path}: no such file in {places.upstream}.{did_you_mean(path, plan.files)}"
             )
+        adapted.note_patches(places.patches)
         adapted.write(places.upstream, patched.files | {path: content}, patched.executable)
         if hand_edits.edits_path(places.edits, path).exists() and not adapted.is_edited(path):
             try:
@@ -96,6 +110,8 @@ class _Refresh:
         if has_markers(edited):
             raise EditConflict("it still has conflict markers")
         if path.endswith(".py") and parses(current or b""):
+            if misencoded := new_encoding_problem(edited, current or b""):
+                raise EditConflict(misencoded.message)
             try:
                 parse(edited)
             except UnreadableSource as error:
@@ -223,6 +239,7 @@ def _store_patch(file: Path, patch: bytes) -> bool:
 def refresh(places: Places, names: Sequence[str] = (), reason: str = "") -> list[FileState]:
     """Puts edits into the patches. With no names: every edit, and the whole set made canonical."""
     with locked(places.patches), locked(places.tree or places.edits):
+        _check_same_patches(places)
         job = _Refresh(places, reason.strip() or NO_REASON)
         paths = [tree_path(places, name) for name in names]
         if not names:
@@ -241,7 +258,13 @@ def status(places: Places) -> list[FileState]:
         if each.error
     ]
     states += [
-        FileState(path, "conflict", "resolve it, then: torchgraft upgrade --continue")
+        FileState(
+            path,
+            "conflict",
+            "resolve it, then: torchgraft upgrade --continue"
+            if (places.patches / f"{path}{CONFLICT_SUFFIX}").exists()
+            else "its conflict file is gone. To get it back: torchgraft upgrade --continue",
+        )
         for path in open_conflicts(places.patches)
     ]
     if places.tree:

@@ -8,7 +8,12 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.patching.patchset import CONFLICT_SUFFIX
 from torchgraft.run.expectation_files import read_lists
 from torchgraft.workflows.applying import supply_patched_torch
-from torchgraft.workflows.upgrade.in_place import set_aside
+from torchgraft.workflows.upgrade.in_place import (
+    check_not_undone,
+    check_record_is_here,
+    is_aside,
+    set_aside,
+)
 from torchgraft.workflows.upgrade.output import stored_arguments
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import cache_folder, cache_key
@@ -66,6 +71,22 @@ def remember_outs(outs: list[Path]) -> None:
     write_file(_last_upgrade(), "\0".join(str(out.absolute()) for out in outs))
 
 
+def _going_on(arguments: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """The new set may have been moved or copied since, with what is kept inside it."""
+    if not (was := arguments.get("out")):
+        return arguments
+
+    def now(name: str | None) -> str | None:
+        inside = name and Path(name).is_relative_to(was)
+        return str(folder.absolute() / Path(name).relative_to(was)) if name and inside else name
+
+    patches = now(arguments["patches"])
+    if patches and is_aside(Path(patches), folder):
+        check_not_undone(folder, Path(patches))
+    lists = list(map(now, arguments["lists"]))
+    return arguments | {"out": now(was), "patches": patches, "lists": lists}
+
+
 def unfinished(out: Path | None) -> list[dict[str, Any]]:
     """The arguments of the upgrades to go on with: in `out`, or else the last from this folder."""
     folders = [out, *sorted(out.glob("*/"))] if out else []
@@ -77,8 +98,10 @@ def unfinished(out: Path | None) -> list[dict[str, Any]]:
         ]
     if not (out or folders) and _last_upgrade().is_file():
         folders = list(map(Path, _last_upgrade().read_text().split("\0")))
-    found = [arguments for folder in folders if (arguments := stored_arguments(folder))]
+    found = [_going_on(given, folder) for folder in folders if (given := stored_arguments(folder))]
     if not found:
+        for folder in folders:
+            check_record_is_here(folder)
         raise TorchgraftError(
             "There is no upgrade to go on with. Run this where it was started, or name its folder with --out."
         )

@@ -17,8 +17,29 @@ def _content(file: Path) -> bytes | None:
     return file.read_bytes() if file.is_file() else None
 
 
+def check_record_is_here(folder: Path) -> None:
+    if stored_arguments(folder) is None and (unfinished := open_conflicts(folder)):
+        raise TorchgraftError(
+            f"{folder}: {unfinished[0]} is in conflict, but the upgrade's record is not here, as "
+            "git ignores it. Copy .upgrade/ from the checkout where it began, and pass --continue "
+            "with --out. Or put the old patches back, move the conflict files away, and begin anew."
+        )
+
+
+def check_not_undone(folder: Path, aside: Path) -> None:
+    """Going on would write the new set over another branch, or under a stash."""
+    new_set = NewSet(folder, {})
+    for file in patch_files(aside):
+        if new_set.was_undone(name := patch_name(file, aside), file.read_bytes()):
+            raise TorchgraftError(
+                f"{folder / name} is the old patch again. Go back to the upgrade's branch or "
+                "stash; or repeat the first command, to write the new set here."
+            )
+
+
 def _copy_aside(old: Places, aside: Path, lists: Sequence[Path]) -> None:
     folder = old.patches
+    check_record_is_here(folder)
     if unfinished := open_conflicts(folder):
         raise TorchgraftError(
             f"{folder}: {unfinished[0]} is still in conflict. "
@@ -56,6 +77,10 @@ def clear_old_set(folder: Path, aside: Path) -> None:
     for name in tree_files(aside):
         if _content(folder / name) == _content(aside / name):
             (folder / name).unlink()
+
+
+def is_aside(old: Path, out: Path) -> bool:
+    return old.resolve().parent == out.resolve() / ".upgrade"
 
 
 def set_aside(old: Places, label: str, lists: Sequence[Path]) -> tuple[Path, list[Path]]:

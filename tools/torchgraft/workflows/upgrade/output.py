@@ -8,8 +8,9 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.patching.adapted_tree import digest
 from torchgraft.patching.header import HAND_EDIT, Origin, header_rules, origin_of
 from torchgraft.patching.merging.lines import has_markers, without_conflicts
-from torchgraft.patching.patchset import CONFLICT_SUFFIX
+from torchgraft.patching.patchset import ASKED_FOLDER, CONFLICT_SUFFIX, asked_conflicts
 from torchgraft.patching.saved_text import saved_like
+from torchgraft.source.encoding import new_encoding_problem
 from torchgraft.source.file import UnreadableSource, parse
 from torchgraft.workflows.upgrade.resolutions import Resolutions
 from torchgraft.workspace.atomic import write_file
@@ -42,15 +43,11 @@ class NewSet:
         return self.out / (path + CONFLICT_SUFFIX)
 
     def _as_asked(self, path: str) -> Path:
-        return self.out / ".upgrade/asked" / (path + ".txt")
-
-    def _open_conflicts(self) -> list[str]:
-        folder = self.out / ".upgrade/asked"
-        return [file.relative_to(folder).as_posix()[:-4] for file in sorted(folder.rglob("*.txt"))]
+        return self.out / ASKED_FOLDER / (path + ".txt")
 
     def learn(self, resolutions: Resolutions) -> None:
         """A conflict file without markers is a resolution."""
-        for path in self._open_conflicts():
+        for path in asked_conflicts(self.out):
             file = self.conflict_file(path)
             if not file.is_file() or has_markers(resolved := file.read_bytes()):
                 continue
@@ -60,6 +57,8 @@ class NewSet:
                 raise TorchgraftError(
                     f"{file}: it is empty, which would remove every test. Delete it to start anew."
                 )
+            if path.endswith(".py") and (misencoded := new_encoding_problem(resolved, asked)):
+                raise TorchgraftError(f"{file}: {misencoded.message}.")
             try:
                 if path.endswith(".py"):
                     parse(resolved)
@@ -89,17 +88,30 @@ class NewSet:
         )
         return by_rules or digest(present) in self._written.get(name, ())
 
+    def was_changed(self, name: str, content: bytes) -> bool:
+        """An earlier go wrote just this, and somebody has worked on it since."""
+        return digest(content) in self._written.get(name, ()) and not self.may_write(name, content)
+
+    def was_undone(self, name: str, old: bytes) -> bool:
+        """An earlier go rewrote it, and it is as in the old set again."""
+        written, file = self._written.get(name), self.out / name
+        return bool(written and digest(old) not in written and file.is_file()) and (
+            file.read_bytes() == old
+        )
+
     def _save(self) -> None:
         state = {"version": STATE_VERSION, "arguments": self._arguments, "written": self._written}
         write_file(self.out / _STATE, json.dumps(state, indent=1, sort_keys=True) + "\n")
 
     def write(self, patches: dict[str, bytes], conflicts: dict[str, bytes]) -> None:
+        changed = {name for name, content in patches.items() if self.was_changed(name, content)}
         # The record comes first, so that after a kill each patch is still known as ours.
         for name, content in patches.items():
             self._written[name] = sorted({*self._written.get(name, ()), digest(content)})
         self._save()
         for name, content in patches.items():
-            write_file(self.out / name, content)
+            if name not in changed:
+                write_file(self.out / name, content)
         for name in self._written.keys() - patches.keys():
             if (self.out / name).is_file() and digest(
                 (self.out / name).read_bytes()
@@ -111,7 +123,7 @@ class NewSet:
             if not begun:
                 write_file(file, content)
                 write_file(asked, content)
-        for path in set(self._open_conflicts()) - conflicts.keys():
+        for path in set(asked_conflicts(self.out)) - conflicts.keys():
             self.conflict_file(path).unlink(missing_ok=True)
             self._as_asked(path).unlink()
         self._written = {name: [digest(content)] for name, content in patches.items()}

@@ -29,7 +29,7 @@ from torchgraft.patching.model import Change
 from torchgraft.patching.patchset import Applied, PatchedTree
 from torchgraft.workflows.applying import supply_patched_torch
 from torchgraft.workflows.upgrade.carrying import Carried, RuleMade, Stray, carry_group, with_stray
-from torchgraft.workflows.upgrade.in_place import clear_old_set
+from torchgraft.workflows.upgrade.in_place import clear_old_set, is_aside
 from torchgraft.workflows.upgrade.lists import Followed, follow_lists
 from torchgraft.workflows.upgrade.output import NewSet
 from torchgraft.workflows.upgrade.renames import Renames
@@ -224,6 +224,9 @@ class _Upgrade:
             name = _renamed_patch(each.patch, each.path, each.new_path)
             if not texts[each.patch]:
                 each.status = "carried" if each.edits_elsewhere else "obsolete"
+            elif name not in self.texts and new_set.was_changed(name, texts[each.patch]):
+                self.texts[name], each.history = texts[each.patch], None  # its edits stay too
+                each.notes.append("its patch was changed after it was carried, and stays so")
             elif name in self.texts or not new_set.may_write(name, texts[each.patch]):
                 each.status = "conflict"
                 each.conflicts.append(f"{new_set.out / name} holds other work. Move it away")
@@ -271,8 +274,8 @@ def upgrade_patches(
     source, out = old.patches.resolve(), new.patches.resolve()
     if not source.exists():
         raise TorchgraftError(f"{old.patches}: no such folder of patches.")
-    is_aside = source.parent == out / ".upgrade"
-    if (source.is_relative_to(out) and not is_aside) or out.is_relative_to(source):
+    in_place = is_aside(source, out)
+    if (source.is_relative_to(out) and not in_place) or out.is_relative_to(source):
         raise TorchgraftError(
             f"{new.patches}: the new set needs a folder apart from the old one. Pass --out, or --in-place."
         )
@@ -284,7 +287,7 @@ def upgrade_patches(
     with locked(new.patches):
         new_set = NewSet(new.patches, arguments or {})
         new_set.learn(resolutions)
-        if is_aside:
+        if in_place:
             clear_old_set(new.patches, old.patches)
         followed = follow_lists(renames, old.release, new.release, lists, new.patches)
         job = _Upgrade(old, new, renames, resolutions)
