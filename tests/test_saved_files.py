@@ -8,7 +8,8 @@ import pytest
 from support import ROOT, as_json, snapshot, torchgraft, write
 from torchgraft.apis.specs import read_specs
 from torchgraft.backends.profile import load_profile
-from torchgraft.run.expectation_files import read_lists
+from torchgraft.errors import TorchgraftError
+from torchgraft.run.expectation_files import read_lists, unknown_backends
 from torchgraft.run.expectations import Expectations
 
 STORED = ROOT / "tests/compat/stored/v1"
@@ -104,3 +105,50 @@ def test_what_cannot_be_read_is_named_with_its_line(sample, name, content, said)
     )
     assert said in done.stdout + done.stderr
     assert name.rpartition("/")[2] in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("source", "hunk", "said"),
+    [
+        (b"x = 1\n", "@@ -1 +1,2 @@\n x = 1\n+# 中文\n", "line 5 is not UTF-8"),
+        ("x = '中文'\n".encode(), "@@ -1 +1 @@\n-x = '中文'\n+x = 1\n", "line 4 is not UTF-8"),
+        (b"# coding: utf-8\n", "@@ -1 +1,2 @@\n # coding: utf-8\n+# 中文\n", "line 5 is not UTF-8"),
+        (b"# coding: gbk\n", "@@ -1 +1,2 @@\n # coding: gbk\n+# 中文\n", None),
+    ],
+)
+def test_a_patch_in_gbk_needs_a_file_in_gbk(tmp_path, source, hunk, said):
+    patch = f"--- a/test/a.py\n+++ b/test/a.py\n{hunk}".encode("gbk")
+    write(tmp_path, {"up/test/a.py": source, "a.patch": patch})
+    folders, status = ("--upstream", "up", "--patches", "a.patch", "--out", "t"), int(bool(said))
+    applied = torchgraft("apply", "--strict", *folders, cwd=tmp_path, status=status)
+    assert (said or "applied 1 of 1") in applied.stdout
+    torchgraft("review", "a.patch", "--upstream", "up", cwd=tmp_path, status=status)
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("releases = ['sample1']", "line 3: there is no release 'sample1' here"),
+        ("exclude = ['test/Test_scaling.py']", "Did you mean test/test_scaling.py"),
+        ("releases = ['sample-2']", None),
+    ],
+)
+def test_a_typo_that_would_disable_an_adapter_is_told(sample, line, said):
+    write(sample, {"adapters/a.toml": f"[[adapt]]\ntests = 'test'\n{line}"})
+    warnings = as_json("adapt", cwd=sample)["warnings"]
+    assert [said in warning for warning in warnings] == [True] * bool(said)
+
+
+def test_typos_that_would_disable_an_expectation_are_told(tmp_path):
+    entry = "[[expect]]\ntests = 'test'\nreason = 'x'\nbackend = ['NPU', 'smi']"
+    write(tmp_path, {"a.toml": entry, "a.yml": "blacklist: [a]\nblacklist: [b]"})
+    (warning,) = unknown_backends(tmp_path / "a.toml", {"sim", "npu"})
+    assert "line 4: there is no backend 'smi'. Did you mean sim?" in warning
+    with pytest.raises(TorchgraftError, match="line 2: 'blacklist' comes twice"):
+        read_lists([tmp_path / "a.yml"])
+
+
+def test_a_simulated_profile_is_an_npu(tmp_path):
+    write(tmp_path, {"a.toml": "extends = 'sim'\ndevice_type = 'acme'"})
+    with pytest.raises(TorchgraftError, match=r"line 2: .* always npu"):
+        load_profile("a", tmp_path)

@@ -1,13 +1,15 @@
 """`adapters/*.toml`: which files and tests to adapt, and how."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from torchgraft.adapt.stage import FileSettings, Substitution
 from torchgraft.errors import did_you_mean
+from torchgraft.workspace.layout import Release
 from torchgraft.workspace.releases import release_name
 from torchgraft.workspace.selectors import Selector
 from torchgraft.workspace.tables import Table, read_toml, toml_files
@@ -93,6 +95,21 @@ def read_adapters(folder: Path | None, release: str, rules: Collection[str]) -> 
             if not releases or release in map(release_name, releases):
                 adapters.append(adapter)
     return adapters
+
+
+def misspelt_releases(release: Release) -> Iterator[str]:
+    """Names that are nearly this release's, and that the workspace does not have."""
+    workspace = release.workspace
+    for path in toml_files(workspace.adapters):
+        for table in read_toml(path).tables("adapt"):
+            names = list(map(release_name, table.strings("releases")))
+            for name in () if release.name in names else names:
+                is_known = (
+                    name in workspace.config.releases or workspace.release(name).lock.exists()
+                )
+                if not is_known and get_close_matches(name, [release.name], cutoff=0.75):
+                    cause = f"there is no release {name!r} here. Did you mean {release.name}?"
+                    yield table.located(cause, "releases")
 
 
 def own_rule_files(folder: Path | None) -> tuple[Path, ...]:

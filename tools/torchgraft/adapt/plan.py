@@ -8,6 +8,7 @@ from pathlib import Path
 from torchgraft.adapt.adapters import (
     Adapter,
     file_settings,
+    misspelt_releases,
     own_rule_files,
     read_adapters,
     settings_from_header,
@@ -44,7 +45,7 @@ class Plan:
             if not (places.upstream / path).is_symlink()
         ]
         self.decisions = read_decisions(places.decisions) if decisions is None else decisions
-        self.warnings: list[str] = []
+        self.warnings = list(misspelt_releases(places.release)) if places.release else []
         # Patches with our header at their own place, and the files that all others touch.
         self.ours: dict[str, bytes] = {}
         self.foreign: dict[str, list[Path]] = {}
@@ -93,7 +94,7 @@ class Plan:
 
     def _check_adapters(self) -> None:
         for adapter in self.adapters:
-            for selector in adapter.selectors:
+            for selector in (*adapter.selectors, *adapter.excluded):
                 if selector.path not in self.files and not any(
                     map(selector.covers_file, self.files)
                 ):

@@ -63,15 +63,22 @@ def _settings(path: Path) -> Table:
     return Table({**base.values, **table.values}, table.where, table.spot)
 
 
+def profile_files(folder: Path | None) -> dict[str, Path]:
+    """By name: the built-in backends, and those in `folder`."""
+    return _files(_BUILT_IN) | _files(folder)
+
+
 def load_profile(name: str, folder: Path | None = None) -> Profile:
     """`name` is a built-in backend, a file's stem in `folder`, or the path of a TOML file."""
-    known = _files(_BUILT_IN) | _files(folder)
+    known = profile_files(folder)
     path = Path(name) if name.lower().endswith(".toml") else known.get(name.strip().lower())
     if path is None:
         hint = did_you_mean(name, known) or f" Known: {', '.join(sorted(known))}."
         raise TorchgraftError(f"There is no backend {name!r}.{hint}")
     table = _settings(path)
     device_type = table.require("device_type", str)
+    if table.get("simulated", bool) and device_type != "npu":
+        raise table.error("the simulator's device_type is always npu.", "device_type")
     chips, categories = table.table("chips"), table.table("categories")
     return Profile(
         name=path.stem.lower(),

@@ -1,14 +1,14 @@
 """Reads the lists of known failures that teams keep, and adds to our own."""
 
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
-from torchgraft.errors import TorchgraftError
+from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.report.causes import first_line
 from torchgraft.report.results import FAILURES, Result
 from torchgraft.workspace.atomic import write_file
@@ -62,6 +62,16 @@ def _own(path: Path) -> Iterator[Expectation]:
             raise table.error("tests is missing.")
         for test in table.strings("tests"):
             yield Expectation(test.strip(), outcome, reason, path.name, backends, chips)
+
+
+def unknown_backends(path: Path, known: Collection[str]) -> Iterator[str]:
+    """An entry for a misspelt backend would never hold, and never be reported as stale."""
+    for table in read_toml(path).tables("expect") if path.suffix.lower() == ".toml" else ():
+        for name in table.strings("backend"):
+            if name.lower() not in known:
+                yield table.located(
+                    f"there is no backend {name!r}.{did_you_mean(name, known)}", "backend"
+                )
 
 
 def _vendor_entry(test: object, value: Any, path: Path, where: str) -> Expectation:
@@ -129,6 +139,14 @@ def _paths(path: Path) -> Table:
                 raise TorchgraftError(
                     f"{path}: it is over the limit of {MOST_YAML_ALIASES} aliases."
                 )
+        root, seen = yaml.compose(text, loader), set()
+        for key, _ in root.value if isinstance(root, yaml.MappingNode) else ():
+            if str(key.value) in seen:  # the loader would drop the first
+                line = key.start_mark.line + 1
+                raise TorchgraftError(
+                    f"{path}: line {line}: {briefly(key.value)} comes twice. Join the two."
+                )
+            seen.add(str(key.value))
         top = yaml.load(text, loader)
     except (yaml.YAMLError, ValueError) as error:
         raise TorchgraftError(f"{path}: not valid YAML: {' '.join(str(error).split())}.") from error

@@ -5,8 +5,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from torchgraft.backends.profile import Profile, load_profile
+from torchgraft.backends.profile import Profile, load_profile, profile_files
 from torchgraft.errors import TorchgraftError
+from torchgraft.run.expectation_files import unknown_backends
 from torchgraft.run.runner import Progress, RunRequest
 from torchgraft.run.selection import test_files
 from torchgraft.simulator.launch import Simulation
@@ -96,17 +97,20 @@ def run_request(
         chip=simulation.chip,
     )
     flags += [word for fault in simulation.faults for word in _flags(fault=fault)]
+    expectations = expectation_files(own) if own else ()
+    backends = {profile.name, *profile_files(workspace.profiles if workspace else None)}
+    typos = (warning for file in expectations for warning in unknown_backends(file, backends))
     return RunRequest(
         tree=tree,
         target=target,
         profile=profile,
         out=own.build if own else results_folder(tree),
         default_selectors=_configured_tests(own) if own else (),
-        expectations=expectation_files(own) if own else (),
+        expectations=expectations,
         timeout=config.timeout,
         memory_gb=config.memory_gb,
         simulation=simulation,
         release=own.name if own else release or "",
         command=("torchgraft", "run", *flags),
-        warnings=tuple(mismatch_warnings(version, target)),
+        warnings=(*mismatch_warnings(version, target), *typos),
     )

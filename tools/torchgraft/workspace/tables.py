@@ -58,10 +58,13 @@ class Table:
     where: str
     spot: Spot | None = field(default=None, compare=False)
 
-    def error(self, cause: str, key: str = "") -> TorchgraftError:
+    def located(self, cause: str, key: str = "") -> str:
         """It names the line of `key`, or else the table's own."""
         line = self.spot and self.spot.line(key)
-        return TorchgraftError(f"{self.where}{f': line {line}' if line else ''}: {cause}")
+        return f"{self.where}{f': line {line}' if line else ''}: {cause}"
+
+    def error(self, cause: str, key: str = "") -> TorchgraftError:
+        return TorchgraftError(self.located(cause, key))
 
     def _within(self, key: str, number: int = 1) -> Spot | None:
         return self.spot and self.spot.within(key, number)
