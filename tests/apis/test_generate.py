@@ -182,3 +182,20 @@ def test_bad_values_are_named(tmp_path, values, message):
     write(tmp_path, {"a.toml": f"api = 'torch.add'\n[values]\n{values}"})
     with pytest.raises(TorchgraftError, match=rf"a\.toml.*{message}"):
         read_values(read_specs(tmp_path)["torch.add"])
+
+
+def test_a_test_of_ones_own_stays_although_it_fails_on_the_cpu(tmp_path, python):
+    template = """
+        {% extends "function.py.j2" %}
+        {% block own_tests %}
+
+            def test_on_the_npu(self):
+                self.assertEqual(device_type, "npu")
+        {% endblock %}
+    """
+    spec = "api = 'torch.dropout'\nfamily = 'mine'\n[values]\ninfer = true\ndtypes = ['float32']"
+    write(tmp_path / "specs", {"templates/mine.py.j2": template, "a.toml": spec})
+    torchgraft(
+        "api", "generate", "--specs", "specs", "--python", python, "--out", ".", cwd=tmp_path
+    )
+    assert "def test_on_the_npu" in (tmp_path / "test_dropout.py").read_text()

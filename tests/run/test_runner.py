@@ -147,3 +147,14 @@ def test_on_hardware_each_worker_has_a_device_of_its_own(tmp_path, python):
     torchgraft("run", "--tree", ".", "--python", python, "--backend", "npu", cwd=tmp_path, env=env)
     assert (tmp_path / "4").exists()
     assert (tmp_path / "7").exists()
+
+
+def test_an_extension_of_the_cpu_is_imported_first(tmp_path, python):
+    test = "import sys\ndef test_a():\n    assert 'acme' in sys.modules"
+    profile = "extends = 'cpu'\nimport = 'acme'"
+    write(tmp_path, {"a.toml": profile, "tree/test_a.py": test, "lib/acme.py": ""})
+    flags = ("--backend", "a.toml", "--python", python)
+    assert "has no acme" in torchgraft("doctor", *flags, cwd=tmp_path, status=1).stdout
+    run = ("run", "--tree", "tree", *flags)
+    assert "No module named 'acme'" in torchgraft(*run, cwd=tmp_path, status=2).stderr
+    torchgraft(*run, cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "lib")})

@@ -12,6 +12,7 @@ TESTS = """
 import unittest
 
 import torch
+import torch._inductor
 from torch import tril as lower
 from torch.testing._internal.common_utils import TestCase, run_tests
 
@@ -95,6 +96,7 @@ def test_a_fault_of_the_device_is_never_set_aside(workspace, python):
     assert f"{PREFIX}test_sum" in [t["id"] for t in failed["tests"] if t["outcome"] == "failed"]
     assert f"{PREFIX}test_broken" in failed["set_aside"]
     assert "tril=values" in (workspace / "out/evidence.md").read_text()
+    assert failed["stand_ins"] == []
 
 
 @pytest.mark.slow
@@ -113,9 +115,10 @@ def test_tests_that_would_miss_wrong_values_get_a_suite_beside_them(workspace):
 
 
 @pytest.mark.slow
-def test_compile_backends_are_run_and_kept_in_the_spec(workspace):
-    arguments = ("api", "validate", "torch.erf", "--compile", "aot_eager", "--generate")
+def test_compile_backends_are_run_and_kept_in_the_spec(workspace, python):
+    arguments = ("api", "validate", "torch.erf", "--compile", "aot_eager", "--python", python)
     report = as_json(*arguments, cwd=workspace)
+    assert not (workspace / "build/old/.python").exists()
     assert any("test_compiled_aot_eager" in test["id"] for test in report["apis"][0]["tests"])
     assert read_specs(workspace / "adapters/apis")["torch.erf"].values == {"compile": ["aot_eager"]}
     assert len(report["specs"]) == 1

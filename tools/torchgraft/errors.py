@@ -16,6 +16,14 @@ def explained(error: Exception) -> str:
     return f"unexpected {type(error).__name__}: {error}. `torchgraft --debug ...` shows where."
 
 
+def last_words(output: str) -> str:
+    """How another process ended. Of a traceback, only the error and its place."""
+    lines = output.strip().splitlines()
+    place = next((line for line in reversed(lines) if line.startswith('  File "')), None)
+    told = [x for x in lines if x is place or (x and not x.startswith(("  ", "Traceback (")))]
+    return "\n".join(told[-8:])
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence with the nearest known names, or nothing if none is near."""
     by_folded = {candidate.casefold(): candidate for candidate in known}

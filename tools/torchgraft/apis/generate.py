@@ -10,7 +10,7 @@ from torchgraft.apis.drafts import Draft, draft_of, question, stated_question
 from torchgraft.apis.inspection import answers
 from torchgraft.apis.pruning import pruned, test_names
 from torchgraft.apis.render import render
-from torchgraft.apis.specs import Spec, blank_spec, checked_name, read_specs
+from torchgraft.apis.specs import COMPARING_FAMILIES, Spec, blank_spec, checked_name, read_specs
 from torchgraft.apis.suite_files import is_edited, read_header, suite_path, write_suite
 from torchgraft.apis.values import read_values
 from torchgraft.backends.profile import Profile, load_profile
@@ -111,9 +111,19 @@ def _drafts(
     }
 
 
+def _own_tests(draft: Draft, source: str) -> set[str]:
+    """Those that a user's family adds. They may well need the device, so no trial drops them."""
+    if draft.spec.family in COMPARING_FAMILIES:
+        return set()
+    base = replace(draft.spec, family="module" if draft.context["is_module"] else "function")
+    return set(test_names(source)) - set(test_names(render(base, draft.context)))
+
+
 def _written(draft: Draft, source: str, failures: dict[str, str], path: Path, header: str) -> Suite:
     spec = draft.spec
     if draft.context:
+        own = _own_tests(draft, source)
+        failures = {name: why for name, why in failures.items() if name not in own}
         names, patterns = test_names(source), read_values(spec).without
         unwanted = [n for n in names if any(fnmatchcase(n, f"*{each}*") for each in patterns)]
         failures = failures | dict.fromkeys(unwanted, "its spec leaves it out")

@@ -18,7 +18,7 @@ def execute(
     chip: options.Chip = None,
     devices: options.Devices = None,
 ) -> None:
-    """Start the target interpreter with the backend loaded."""
+    """Start the target interpreter in the backend's environment."""
     from torchgraft.simulator.launch import Simulation, backend_variables
     from torchgraft.workflows.running import choose_profile, choose_target
     from torchgraft.workspace.layout import Workspace

@@ -31,6 +31,11 @@ _WORDS = {
         "The device is simulated: a pass here is no pass on hardware.",
         "设备为模拟设备：此处通过不代表在真实硬件上通过。",
     ),
+    "scope": (
+        "An upstream test counts if it calls the API and uses the device. It may make that call on "
+        "CPU tensors, or check little of its result.",
+        "上游用例只要调用了该 API 并使用了设备即被计入；该调用可能作用于 CPU 张量，也可能很少检查其结果。",
+    ),
     "versions": ("Versions", "版本"),
     "device": ("Device", "设备"),
     "faults": ("Faults on request", "注入的故障"),
@@ -176,6 +181,8 @@ def evidence_markdown(all_evidence: Sequence[Evidence], lang: str = "en") -> Ite
     for api in apis:
         yield f"| {code(api)} | {' | '.join(summary(cells[api, r], lang) for r in releases)} |"
     yield ""
+    if any(test.id.startswith("test/") for each in all_evidence for test in each.tests):
+        yield from (words["scope"], "")
     for api in apis:
         yield from (f"## {code(api)}", "")
         for release in releases:

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 import psutil
 
 from torchgraft.backends.profile import Profile
-from torchgraft.errors import TorchgraftError
+from torchgraft.errors import TorchgraftError, last_words
 from torchgraft.simulator.launch import Simulation, backend_variables, with_python_path
 from torchgraft.upstream.overlay import torch_overlay
 from torchgraft.upstream.target import inspect_target
@@ -125,7 +125,7 @@ class LocalSlot:
         while "ended" not in seen:
             seen |= {event["kind"]: event for event in self.exchange(None)}
         if "device" not in seen:
-            tail = "\n".join(seen["file"]["details"].splitlines()[-12:])
+            tail = last_words(seen["file"]["details"])
             raise TorchgraftError(
                 f"{self._spec.python} cannot start the {self._spec.profile.name} backend: "
                 f"{seen['file']['message']}.\n{tail}"

@@ -133,11 +133,13 @@ def fetch_release(
     source: str | None = None,
     python: str | Path | None = None,
     update: bool = False,
+    remember: bool = True,
 ) -> Fetched:
     """Makes the upstream folder match the lock, and sees to the target interpreter.
 
     Without a lock, with another source or with `update`, it asks the source and writes the lock.
-    A relative `source` is taken from the workspace's root.
+    A relative `source` is taken from the workspace's root. `python` becomes the release's own,
+    unless `remember` is false.
     """
     with locked(release.upstream):
         old = read_lock(release.lock)
@@ -148,7 +150,7 @@ def fetch_release(
             raise needs_python(release)
         lock, changed, warnings = _fetch_tests(release, source, update)
     target = release_target(release, python)
-    if python:
+    if python and remember:
         remember_python(release, target.python)
     supply_torch_files(release, target)
     warnings += mismatch_warnings(tests_version(release), target)

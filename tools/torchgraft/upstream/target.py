@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torchgraft.errors import TorchgraftError
+from torchgraft.errors import TorchgraftError, last_words
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import cache_folder, cache_key
 from torchgraft.workspace.releases import OLDEST, Version, spelled, version_of
@@ -74,7 +74,7 @@ def ask(
     for line in reversed(done.stdout.splitlines()) if done.returncode == 0 else ():
         if line.startswith("{"):
             return json.loads(line)
-    cause = "\n".join(done.stderr.strip().splitlines()[-8:]) or "it gave no answer"
+    cause = last_words(done.stderr) or "it gave no answer"
     raise TorchgraftError(f"{python} does not work as a target interpreter:\n{cause}")
 
 

@@ -136,9 +136,13 @@ def _device(target: Target, profile: Profile) -> Diagnosis:
     if profile.simulated and target.has_torch_npu:
         detail = f"{target.python} has a real torch_npu, which the simulator never replaces"
         return Diagnosis(name, MISSING, detail, "Use --backend npu, or a --python without it.")
+    vendor = [profile.vendor_import] if profile.vendor_import and not profile.simulated else []
     if not profile.is_hardware:
+        if vendor and ask(target.python, _LACKING, *vendor)["lacking"]:
+            return Diagnosis(
+                name, MISSING, f"{target.python} has no {vendor[0]}", "Install it there."
+            )
         return Diagnosis(name, OK, "it needs no hardware")
-    vendor = [profile.vendor_import] if profile.vendor_import else []
     found = ask(target.python, _ACCELERATOR, *vendor, env=backend_variables(target, profile))
     if found["type"] == profile.device_type:
         return Diagnosis(name, OK, f"{profile.device_type} devices: {found['count']}")

@@ -32,7 +32,7 @@ def release_site(release: Release, python: str | None = None, *, search: bool = 
     workspace, places, notes = release.workspace, None, []
     if search:
         try:
-            notes = fetch_release(release, python=python).warnings
+            notes = fetch_release(release, python=python, remember=False).warnings
             places = release_places(release)
         except TorchgraftError as error:
             notes = [f"Upstream's tests were not searched. {error}"]

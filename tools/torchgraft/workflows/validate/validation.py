@@ -1,8 +1,9 @@
 """Finds, adapts or generates, runs and reviews."""
 
+import contextlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -17,6 +18,8 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.report.evidence import Evidence
 from torchgraft.report.findings import Finding
 from torchgraft.review.engine import Input, review_inputs
+from torchgraft.source.file import SourceFile, UnreadableSource, source_bytes
+from torchgraft.source.outline import Outline
 from torchgraft.upstream.target import Target, ask
 from torchgraft.workflows.applying import apply_places
 from torchgraft.workflows.confirming import observe, without_cpu_copies
@@ -55,6 +58,17 @@ def _versions(target: Target, vendor: str | None) -> dict[str, str]:
     return {"torch": target.torch_version, **ask(target.python, _VERSIONS, *filter(None, [vendor]))}
 
 
+def _reached_sources(tree: Path, tests: Sequence[str]) -> Iterator[str]:
+    """The code that these tests reach in their files, and what the files import of the vendor."""
+    for path in dict.fromkeys(test.partition("::")[0] for test in tests):
+        with contextlib.suppress(UnreadableSource):
+            file = SourceFile(path, source_bytes(tree / path))
+            yield from (name for name in file.imports.values() if name.startswith("torch_npu"))
+            for test in Outline(file).tests:
+                if "::".join((path, *test.names)) in tests:
+                    yield from (file.text(unit.node) for unit in test.reach)
+
+
 class _Validation:
     def __init__(self, spec: Spec, site: Site, bench: Bench, lang: str, start: Evidence) -> None:
         self.api, self.spec, self.site, self.bench, self.lang = start.api, spec, site, bench, lang
@@ -68,8 +82,8 @@ class _Validation:
         inputs = [Input(self._shown(file), file.read_bytes()) for file in files]
         return review_inputs(inputs, upstream, self.lang).findings
 
-    def _stand_ins(self, files: Sequence[Path]) -> list[str]:
-        texts = [self.api, *(file.read_text(errors="replace") for file in files)]
+    def _stand_ins(self, sources: Iterable[str]) -> list[str]:
+        texts = [self.api, *sources]
         named = [n for n, sign in _STAND_INS.items() if any(re.search(sign, t) for t in texts)]
         known = [*self.evidence.stand_ins, *named] if self.bench.profile.simulated else []
         return list(dict.fromkeys(known))
@@ -78,6 +92,9 @@ class _Validation:
         assert places.adapters
         adapter = places.adapters / f"{self.spec.stem}-{folder_name(places.name)}.toml"
         if adapter.exists():
+            self.evidence.notes.append(
+                f"Its upstream tests are those that {self._shown(adapter)} names."
+            )
             return stored_choice(adapter)
         hits = find_tests(self.api, places.upstream).tests
         chosen, set_aside = choose_tests(self.api, hits, places, self.bench, count)
@@ -113,7 +130,7 @@ class _Validation:
             setting=run.setting,
             tests=list(tests.values()),
             patches=[self._shown(patch) for patch in patches],
-            stand_ins=self._stand_ins(patches),
+            stand_ins=self._stand_ins(_reached_sources(self.site.tree, chosen)),
             findings=[f for f in self._findings(patches, places.upstream) if f.test in names],
         )
 
@@ -142,7 +159,7 @@ class _Validation:
             tests=[*evidence.tests, *run.tests],
             suite=self._shown(suite.path),
             notes=[*evidence.notes, *["The suite was changed by hand."] * (suite.status == "kept")],
-            stand_ins=self._stand_ins([suite.path]),
+            stand_ins=self._stand_ins([suite.path.read_text(errors="replace")]),
             findings=[*evidence.findings, *self._findings([suite.path], None)],
         )
 
@@ -186,8 +203,11 @@ def validate(
 def keep_specs(
     found: Sequence[Evidence], folder: Path, compile_with: Sequence[str] = ()
 ) -> list[Path]:
-    """Suites are not committed, so each that has no spec gets one, from which `sync` makes it again."""
-    apis = list(dict.fromkeys(each.api for each in found if each.suite))
+    """Suites are not committed, so each that has no spec gets one, from which `sync` makes it again.
+
+    A run with faults is an experiment, and leaves none.
+    """
+    apis = list(dict.fromkeys(each.api for each in found if each.suite and not each.faults))
     written = []
     for spec in chosen_specs(apis, folder) if apis else ():
         if not spec.file.exists():

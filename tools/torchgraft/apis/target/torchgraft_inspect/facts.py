@@ -22,7 +22,7 @@ Facts = dict[str, Any]
 # By its name, an API that no comparison with the CPU can validate.
 _INCOMPARABLE = {
     r"\._?(cudnn|miopen|mkldnn|fbgemm|mkl|nnpack)_|_mkldnn$": "it belongs to another backend's library",
-    r"\.(get_device|is_pinned|pin_memory|data_ptr|cpu|cuda|xpu|numpy|type)$|storage$": (
+    r"\.(get_device|is_pinned|pin_memory|is_shared|share_memory_|data_ptr|cpu|cuda|xpu|numpy|type)$|storage$": (
         "its result depends on where the tensor lives"
     ),
     r"\.(quantized?_|q_|dequantize|int_repr)": "it works on quantized tensors",

@@ -33,7 +33,10 @@ def describe(settings: Message) -> Message:
     import torch
 
     needs_import = _accelerator() != settings["device_type"] and bool(settings["vendor_import"])
-    if needs_import:
+    if settings["vendor_import"] and settings["device_type"] == "cpu":
+        needs_import = True  # no missing device would show that it failed
+        importlib.import_module(settings["vendor_import"])
+    elif needs_import:
         with contextlib.suppress(ImportError):
             importlib.import_module(settings["vendor_import"])
     device_type = _accelerator()
