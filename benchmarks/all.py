@@ -17,24 +17,24 @@ from torchgraft.upstream.torch_files import named_torch_files, supply_torch_file
 from torchgraft.workspace.layout import Workspace
 
 HERE = Path(__file__).absolute().parent
-# SIM runs the script under the simulator. The other capitals are filled in.
+# The quick ones first. SIM runs the script under the simulator. The other capitals are filled in.
 BENCHMARKS = (
     "start_speed",
     "adapt_speed NEW",
+    "patch_set OLD NEW PATCHES",
+    "review_speed OLD PATCHES",
+    "run_speed NEW PYTHON",
+    "simulator_speed SIM",
+    "run_scale PYTHON",
     "adapt_soundness OLD 2.7.1 --move",
     "adapt_soundness NEW 2.8.0 --move",
-    "adapt_sample NEW PYTHON --release 2.8.0 --seed 3",
-    "patch_set OLD NEW PATCHES",
-    "run_speed NEW PYTHON",
     "run_speed NEW PYTHON --outcomes",
-    "run_scale PYTHON",
-    "simulator_speed SIM",
+    "api_suites PYTHON SCRATCH --seed 3",
+    "api_find NEW PYTHON",
+    "review_recall NEW PYTHON 2.8.0 8",
+    "adapt_sample NEW PYTHON --release 2.8.0 --seed 4",
     "opinfo_parity SIM",
     "vendor_collection OLD PATCHES OLD_PYTHON 120",
-    "review_speed OLD PATCHES",
-    "review_recall NEW PYTHON 2.8.0 7",
-    "api_find NEW PYTHON",
-    "api_suites PYTHON SCRATCH --seed 2",
 )
 
 
