@@ -15,8 +15,25 @@ from torchgraft.backends.profile import load_profile
 from torchgraft.report.causes import first_line
 from torchgraft.report.results import FAILURES, Result
 from torchgraft.upstream.target import find_python, inspect_target
-from torchgraft.workflows.verify import Bench, Trial
+from torchgraft.workflows.trials import Bench, ScratchTree
+from torchgraft.workflows.verify import changed_results
 from torchgraft.workspace.places import find_places
+
+# On two cores these take hours: they compile, start processes, or run over every OpInfo.
+SLOW = (
+    *("test/inductor/", "test/distributed/", "test/test_ops", "test/test_decomp.py"),
+    *(
+        "test/test_meta.py",
+        "test/test_modules.py",
+        "test/test_foreach.py",
+        "test/test_proxy_tensor.py",
+    ),
+    *(
+        "test/functorch/test_ops.py",
+        "test/functorch/test_vmap.py",
+        "test/functorch/test_aotdispatch.py",
+    ),
+)
 
 
 def verdict(results: list[Result]) -> str:
@@ -33,9 +50,9 @@ def main() -> None:
     parser.add_argument("selectors", nargs="*")
     parser.add_argument("--release", required=True)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--files", type=int, default=50)
+    parser.add_argument("--files", type=int, default=60)
     parser.add_argument("--tests", type=int, default=8, help="freed, and moved, from each file")
-    parser.add_argument("--skip", action="append", default=[], help="a folder to leave out")
+    parser.add_argument("--skip", nargs="*", default=SLOW, help="how paths to leave out begin")
     parser.add_argument("--timeout", type=float, default=120)
     options = parser.parse_args()
     chance = random.Random(options.seed)
@@ -56,11 +73,13 @@ def main() -> None:
             tests = {name: file.output.changed[name][:1] for name in names}
             if tests:
                 files.append(replace(file, output=replace(file.output, changed=tests)))
-        cpu, sim = load_profile("cpu"), load_profile("sim")
+        sim = load_profile("sim")
         bench = Bench(inspect_target(find_python(options.python)), sim, options.timeout)
-        trial = Trial(places, bench, Path(scratch))
-        before, after = trial.run(files, cpu, False), trial.run(files, cpu, True)
-        device = trial.run(files, sim, True)
+        tree = ScratchTree(places, Path(scratch, "tree"))
+        before, after = (
+            changed_results(tree, files, bench.on_cpu(), each) for each in (False, True)
+        )
+        device = changed_results(tree, files, bench, adapted=True)
 
     counts: Counter[tuple[str, str]] = Counter()
     running = set()

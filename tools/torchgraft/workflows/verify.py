@@ -25,7 +25,7 @@ class Verified:
     decisions: list[Decision]
 
 
-def _results(
+def changed_results(
     tree: ScratchTree, files: Sequence[FileOutcome], bench: Bench, adapted: bool
 ) -> dict[Key, list[Result]]:
     """Runs the changed tests of some files."""
@@ -100,9 +100,11 @@ def verify_patches(
             result = planned(Plan(places, [*others, *decisions.values()]), selectors, move=move)
             if not (files := list(_due(result, tried))):
                 break
-            before, after = (_results(tree, files, cpu, adapted) for adapted in (False, True))
+            before, after = (
+                changed_results(tree, files, cpu, adapted) for adapted in (False, True)
+            )
             on_cpu = bench.profile.name == cpu.profile.name
-            device = after if on_cpu else _results(tree, files, bench, adapted=True)
+            device = after if on_cpu else changed_results(tree, files, bench, adapted=True)
             for key in ((file.path, test) for file in files for test in file.output.changed):
                 tried.add(key)
                 old, new, there = (each.get(key, []) for each in (before, after, device))
