@@ -103,6 +103,7 @@ def test_inferred_suites_pass_on_the_device(inferred, python):
         "test_wrong_shapes_raise_float32",
         "test_documented_errors",
         "test_distribution_float32",
+        "test_slope_float32",
     }
 
 
@@ -118,6 +119,14 @@ def test_each_kind_of_fault_fails_the_suite_that_meets_it(inferred, python):
     arguments = ("run", "--tree", "suites", "--python", python, *flags, *faults.values())
     report = as_json(*arguments, cwd=inferred[0], status=1)
     assert [test["outcome"] for test in report["tests"]] == ["failed"] * len(faults)
+
+
+def test_a_wrong_gradient_of_a_random_api_is_caught(inferred, python):
+    flags = ("--fault=native_dropout=gradient", "test_dropout.py::*::test_slope_float32")
+    report = as_json(
+        "run", "--tree", "suites", "--python", python, *flags, cwd=inferred[0], status=1
+    )
+    assert [test["outcome"] for test in report["tests"]] == ["failed"]
 
 
 def test_inferred_suites_are_clean_and_carry_the_licence_as_a_comment(inferred):
