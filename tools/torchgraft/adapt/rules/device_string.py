@@ -114,6 +114,20 @@ def _parametrization(node: ast.AST, site: Site) -> ast.AST | None:
     return next((each for each in above if "parametri" in site.file.text(each)[:40]), None)
 
 
+def _both_devices(node: ast.AST, whole: ast.AST, decorator: ast.AST, site: Site) -> Finding:
+    """Without an accelerator both cases would be the CPU's, and two tests of one name are an error."""
+    file, parent = site.file, site.file.parents[node]
+    wrapper = parent if isinstance(parent, ast.Call) and parent.args == [node] else None
+    pair = whole.elts if isinstance(whole, ast.List | ast.Tuple) else []
+    is_plain = len(pair) == 2 and (wrapper or node) in pair and string(node) == "cuda"
+    given = decorator.args if isinstance(decorator, ast.Call) else []
+    if not (is_plain and whole in given and "," not in (string(given[0]) or ",")):
+        return Left("its cases for the CPU and for the device would get one name")
+    names = f"sorted({{{site.quoted('cpu')}, {DEVICE_TYPE}}})"
+    devices = f"list(map({file.text(wrapper.func)}, {names}))" if wrapper else names
+    return Edit(replace(file, whole, devices))
+
+
 @rule("device-string", ast.Constant, ast.JoinedStr, ast.Name, ast.Attribute, words="cuda|gpu_type")
 def device_string(node: ast.expr, site: Site) -> Iterator[Finding]:
     """The device's name, with or without an index, becomes `device_type`."""
@@ -137,22 +151,8 @@ def device_string(node: ast.expr, site: Site) -> Iterator[Finding]:
         yield Left("the device's name is the key of a table")
     elif isinstance(consumer, ast.Compare) and whole is not node and not site.needs_device:
         yield Harmless("it branches on CUDA's own behaviour")
-    elif (
-        listed
-        and last_name(parent) != "device"
-        and re.search("""["']cpu["']""", site.file.text(listed))
-    ):
-        # Without an accelerator both would be "cpu", and two tests of one name are an error.
-        both = (
-            isinstance(parent, ast.List | ast.Tuple) and len(parent.elts) == 2 and whole is parent
-        )
-        direct = both and consumer is listed and "," not in (string(listed.args[0]) or ",")  # type: ignore[attr-defined]
-        if parent and direct and string(node) == "cuda":
-            yield Edit(
-                replace(site.file, parent, f"sorted({{{site.quoted('cpu')}, {DEVICE_TYPE}}})")
-            )
-        else:
-            yield Left("its cases for the CPU and for the device would get one name")
+    elif listed and re.search("""["']cpu["']""", site.file.text(listed)):
+        yield _both_devices(node, whole, listed, site)
     else:
         yield Edit(spelling, _role(whole, consumer, site))
 
@@ -172,6 +172,11 @@ EXAMPLES = [
     Rewrites(
         '@parametrize("device", ["cpu", "cuda"])\ndef test_a(device): ...',
         '@parametrize("device", sorted({"cpu", device_type}))\ndef test_a(device): ...',
+    ),
+    Rewrites(
+        '@parametrize("device", [torch.device("cpu"), torch.device("cuda")])\ndef test_a(device): ...',
+        '@parametrize("device", list(map(torch.device, sorted({"cpu", device_type}))))\n'
+        "def test_a(device): ...",
     ),
     Keeps('self.assertEqual(str(torch.device("cuda:0")), "cuda:0")'),
     Keeps('with FakeTensorMode():\n    x = torch.ones(2, device="cuda")'),
