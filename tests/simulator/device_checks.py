@@ -127,6 +127,8 @@ def test_memory_streams_and_events():
         end.record()
     assert x.is_pinned()
     assert start.elapsed_time(end) >= 0
+    assert (start.device, torch.npu.Event().device) == (stream.device, None)
+    assert torch.npu.memory_allocated(torch.npu.device(0)) == torch.npu.memory_allocated()
     assert torch.npu.memory_allocated() - before == moved.nbytes
 
 

@@ -44,6 +44,7 @@ class DeviceProperties(NamedTuple):
 
 
 def index_of(device: DeviceLike) -> int:
+    device = getattr(device, "idx", device)  # as CUDA does, it takes the context manager too
     if isinstance(device, str):
         device = torch.device(device)
     if isinstance(device, torch.device):

@@ -25,14 +25,17 @@ _DEVICE_TYPE_ID = int(torch._C._autograd.DeviceType.PrivateUse1)
 
 
 class Event(torch.Event):
+    device: torch.device | None = None  # that of the stream on which it was recorded
+
     def __new__(
         cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
     ) -> Any:
         return super().__new__(cls, DEVICE_TYPE, enable_timing=enable_timing)
 
     def record(self, stream: torch.Stream | None = None) -> None:
-        super().record(_plain(stream or current_stream()))
-        self._recorded_at = time.perf_counter()
+        stream = stream or current_stream()
+        super().record(_plain(stream))
+        self._recorded_at, self.device = time.perf_counter(), stream.device
 
     def elapsed_time(self, end_event: Event) -> float:
         # torch's own takes no subclass. Kernels end before they return, so the clock is right.
