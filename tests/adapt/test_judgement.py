@@ -210,3 +210,25 @@ def test_a_test_behind_a_gate_under_main_is_never_moved():
     )
     assert "TestA.test_a" in result.freed
     assert result.moved == []
+
+
+@pytest.mark.parametrize(
+    ("rest", "devices"),
+    [
+        ("", 'sorted({"cpu", device_type})'),
+        ("for name in NAMES: add_tests(name, DEVICES)", '["cpu", "cuda"]'),
+    ],
+)
+def test_a_files_list_of_devices_never_names_the_cpu_twice(rest, devices):
+    _, code = adapted(f"""
+        DEVICES = ["cpu", "cuda"]
+
+        class TestA(TestCase):
+            @requires_cuda
+            @parametrize("device", DEVICES)
+            def test_a(self, device):
+                torch.ones(1, device=device)
+
+        {rest}
+    """)
+    assert f"DEVICES = {devices}" in code

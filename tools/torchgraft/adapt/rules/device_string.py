@@ -114,6 +114,22 @@ def _parametrization(node: ast.AST, site: Site) -> ast.AST | None:
     return next((each for each in above if "parametri" in site.file.text(each)[:40]), None)
 
 
+def _both_names(site: Site) -> str:
+    return f"sorted({{{site.quoted('cpu')}, {DEVICE_TYPE}}})"
+
+
+def _is_shared_pair(whole: ast.AST, consumer: ast.AST | None, site: Site) -> bool:
+    """A list that is made on import, for whatever makes a test of each device."""
+    names = list(map(string, whole.elts)) if isinstance(whole, ast.List) else []
+    is_shared = isinstance(consumer, ast.Assign) and site.unit.runs_on_import
+    return names == ["cpu", "cuda"] and is_shared and not site.on_accelerator(whole)
+
+
+def _is_read_by_a_loop_on_import(site: Site) -> bool:
+    loops = (unit for unit in site.outline.units if isinstance(unit.node, ast.For))
+    return any(site.unit.bound & loop.names for loop in loops)
+
+
 def _both_devices(node: ast.AST, whole: ast.AST, decorator: ast.AST, site: Site) -> Finding:
     """Without an accelerator both cases would be the CPU's, and two tests of one name are an error."""
     file, parent = site.file, site.file.parents[node]
@@ -123,7 +139,7 @@ def _both_devices(node: ast.AST, whole: ast.AST, decorator: ast.AST, site: Site)
     given = decorator.args if isinstance(decorator, ast.Call) else []
     if not (is_plain and whole in given and "," not in (string(given[0]) or ",")):
         return Left("its cases for the CPU and for the device would get one name")
-    names = f"sorted({{{site.quoted('cpu')}, {DEVICE_TYPE}}})"
+    names = _both_names(site)
     devices = f"list(map({file.text(wrapper.func)}, {names}))" if wrapper else names
     return Edit(replace(file, whole, devices))
 
@@ -153,6 +169,11 @@ def device_string(node: ast.expr, site: Site) -> Iterator[Finding]:
         yield Harmless("it branches on CUDA's own behaviour")
     elif listed and re.search("""["']cpu["']""", site.file.text(listed)):
         yield _both_devices(node, whole, listed, site)
+    elif _is_shared_pair(whole, consumer, site):
+        if _is_read_by_a_loop_on_import(site):
+            yield Left("code that runs on import makes tests for exactly these devices")
+        else:
+            yield Edit(replace(site.file, whole, _both_names(site)), _role(whole, consumer, site))
     else:
         yield Edit(spelling, _role(whole, consumer, site))
 

@@ -83,5 +83,6 @@ EXAMPLES = [
         "def test_a(): ...",
     ),
     Keeps("@requires_cuda\ndef test_a():\n    torch.cuda.CUDAGraph()"),
+    Keeps('@requires_cuda\ndef test_a():\n    run(["python", "setup.py", "build"])'),
     Keeps("@onlyCUDA\n@dtypesIfCUDA(torch.half)\ndef test_a(device, dtype): ..."),
 ]
