@@ -1,8 +1,11 @@
 """Adapts a whole release, and looks for files that are broken by it. Needs pyflakes.
 
-python benchmarks/adapt_soundness.py UPSTREAM RELEASE [--move]
+python benchmarks/adapt_soundness.py UPSTREAM RELEASE [--move] [--python PY]
+
+With --python, each adapted file is also imported, on the CPU and on the simulator.
 """
 
+import argparse
 import ast
 import gc
 import subprocess
@@ -15,10 +18,14 @@ from pathlib import Path
 
 from pyflakes.checker import Checker
 
+from torchgraft.adapt.exports import exported_names
 from torchgraft.adapt.patches import adapt_patches
 from torchgraft.patching.apply import apply_patches
+from torchgraft.run.selection import is_test_file
 from torchgraft.source.file import statements
+from torchgraft.upstream.target import find_python, inspect_target
 from torchgraft.workspace.places import find_places
+from vendor_collection import uncollectable
 
 FAULTS = ("UndefinedName", "UndefinedLocal", "UnusedImport")
 
@@ -43,7 +50,20 @@ def problems(old: Path, new: Path) -> list[str]:
     return [*(new_faults - faults), *(["it defines other tests"] if names != new_names else [])]
 
 
-def main(upstream: Path, release: str, move: bool) -> int:
+def import_problems(upstream: Path, tree: Path, paths: list[str], python: str) -> list[str]:
+    target, out, found = inspect_target(find_python(python)), tree.with_name("results"), []
+    for backend in ("cpu", "sim"):
+        after = uncollectable(tree, list(filter(is_test_file, paths)), target, out, backend)
+        failed = sorted({name.partition("::")[0] for name in after})
+        before = uncollectable(upstream, failed, target, out, backend) if failed else {}
+        found += [
+            f"{name}: on {backend}: {why}" for name, why in after.items() if name not in before
+        ]
+        print(f"{backend}: {len(before)} cannot be imported here even unadapted")
+    return found
+
+
+def main(upstream: Path, release: str, move: bool, python: str | None) -> int:
     with tempfile.TemporaryDirectory() as name:
         patches, tree = Path(name, "patches"), Path(name, "tree")
         result = adapt_patches(find_places(release, upstream, patches), move=move)
@@ -56,6 +76,7 @@ def main(upstream: Path, release: str, move: bool) -> int:
             ).returncode:
                 found.append(f"{path}: git refuses its patch")
         apply_patches(upstream, patches, tree)
+        exported = exported_names(upstream, [file.path for file in result.files])
         with ProcessPoolExecutor() as pool:
             answers = pool.map(
                 problems, *([root / path for path in paths] for root in (upstream, tree))
@@ -64,7 +85,13 @@ def main(upstream: Path, release: str, move: bool) -> int:
                 f"{path}: {text}"
                 for path, texts in zip(paths, answers, strict=True)
                 for text in texts
+                # Another file reads it from there.
+                if not (
+                    text.startswith("Unused")
+                    and text.rpartition(".")[2] in exported.get(Path(path).stem, ())
+                )
             ]
+        found += import_problems(upstream, tree, paths, python) if python else []
         again = adapt_patches(
             find_places(release, tree, Path(name, "again")), paths, move=move, write=False
         )
@@ -79,4 +106,9 @@ def main(upstream: Path, release: str, move: bool) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]).absolute(), sys.argv[2], "--move" in sys.argv))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("upstream", type=lambda name: Path(name).absolute())
+    parser.add_argument("release")
+    parser.add_argument("--move", action="store_true")
+    parser.add_argument("--python")
+    sys.exit(main(**vars(parser.parse_args())))

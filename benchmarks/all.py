@@ -1,4 +1,4 @@
-"""Runs every benchmark, one after the other, each beside its peers. It takes a few hours.
+"""Runs every benchmark, one after the other, each beside its peers. It takes over an hour.
 
 python benchmarks/all.py [--patches DIR] [NAME...]
 
@@ -27,13 +27,13 @@ BENCHMARKS = (
     "simulator_speed SIM",
     "run_scale PYTHON",
     "adapt_soundness OLD 2.7.1 --move",
-    "adapt_soundness NEW 2.8.0 --move",
     "run_speed NEW PYTHON --outcomes",
     "api_suites PYTHON SCRATCH --seed 3",
     "api_find NEW PYTHON",
     "review_recall NEW PYTHON 2.8.0 8",
     "adapt_sample NEW PYTHON --release 2.8.0 --seed 4",
     "opinfo_parity SIM",
+    "adapt_soundness NEW 2.8.0 --move --python PYTHON",
     "vendor_collection OLD PATCHES OLD_PYTHON 120",
 )
 

@@ -17,10 +17,12 @@ from torchgraft.run.selection import is_test_file
 from torchgraft.upstream.target import Target, find_python, inspect_target
 
 
-def uncollectable(tree: Path, paths: list[str], target: Target, out: Path) -> dict[str, str]:
+def uncollectable(
+    tree: Path, paths: list[str], target: Target, out: Path, backend: str = "sim"
+) -> dict[str, str]:
     # A selector that no test matches has each file imported and collected, and nothing run.
     selectors = tuple(f"{path}::no test*" for path in paths)
-    run = run_tests(RunRequest(tree, target, load_profile("sim"), out, selectors, timeout=120))
+    run = run_tests(RunRequest(tree, target, load_profile(backend), out, selectors, timeout=120))
     return {test.id: first_line(test.message) for test in run.tests if test.outcome in FAILURES}
 
 
