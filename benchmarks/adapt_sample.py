@@ -21,18 +21,17 @@ from torchgraft.workspace.places import find_places
 
 # On two cores these take hours: they compile, start processes, or run over every OpInfo.
 SLOW = (
-    *("test/inductor/", "test/distributed/", "test/test_ops", "test/test_decomp.py"),
-    *(
-        "test/test_meta.py",
-        "test/test_modules.py",
-        "test/test_foreach.py",
-        "test/test_proxy_tensor.py",
-    ),
-    *(
-        "test/functorch/test_ops.py",
-        "test/functorch/test_vmap.py",
-        "test/functorch/test_aotdispatch.py",
-    ),
+    "test/inductor/",
+    "test/distributed/",
+    "test/test_ops",
+    "test/test_decomp.py",
+    "test/test_meta.py",
+    "test/test_modules.py",
+    "test/test_foreach.py",
+    "test/test_proxy_tensor.py",
+    "test/functorch/test_ops.py",
+    "test/functorch/test_vmap.py",
+    "test/functorch/test_aotdispatch.py",
 )
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from torchgraft.adapt.adapters import (
     Adapter,
     file_settings,
-    misspelt_releases,
     own_rule_files,
     read_adapters,
     settings_from_header,
@@ -45,7 +44,7 @@ class Plan:
             if not (places.upstream / path).is_symlink()
         ]
         self.decisions = read_decisions(places.decisions) if decisions is None else decisions
-        self.warnings = list(misspelt_releases(places.release)) if places.release else []
+        self.warnings: list[str] = []
         # Patches with our header at their own place, and the files that all others touch.
         self.ours: dict[str, bytes] = {}
         self.foreign: dict[str, list[Path]] = {}

@@ -61,8 +61,9 @@ def _is_opened(subject: Subject, function: Function) -> bool:
 def _cuda_use(subject: Subject, function: Function) -> ast.AST | None:
     file = subject.file
     for node in subject.new.nodes(function):
-        in_body = isinstance(node, ast.Call) and file.start(node) > file.start(function)
-        if not (in_body and isinstance(node, ast.Call)) or subject.new.conditions.guard(node):
+        if not isinstance(node, ast.Call) or file.start(node) <= file.start(function):
+            continue
+        if subject.new.conditions.guard(node):
             continue
         uses = puts_on_cuda(node) or _NEEDS_CUDA.match(file.qualified(node.func))
         if uses and not subject.expects_error(node):
