@@ -440,6 +440,8 @@ class Project:
         ops: OneOrMany = None,
         recheck: bool = False,
         hw_classification: OneOrMany = None,
+        sample: float | None = None,
+        seed: int = 0,
     ) -> FinishedRun:
         """Runs tests, and gives each one a true outcome.
 
@@ -452,7 +454,11 @@ class Project:
         from torchgraft.verbs import run as steps
         from torchgraft.workflows.running import run_request
 
-        check_positive(jobs=jobs, timeout=timeout, memory_gb=memory_gb, devices=devices)
+        check_positive(
+            jobs=jobs, timeout=timeout, memory_gb=memory_gb, devices=devices, sample=sample
+        )
+        if seed and not (sample or repeat):
+            raise TorchgraftError("--seed is for a sample. Add --sample SECONDS.")
         workspace, lists = self._workspace(), as_paths(expectations)
         record = None
         if update_expectations:
@@ -501,6 +507,8 @@ class Project:
             ops=as_texts(ops),
             recheck=recheck,
             hw_classification=hardware_classes(hw_classification),
+            sample=sample,
+            seed=seed,
             command=(*request.command, *steps.limit_flags(as_paths(limits), no_fallback)),
         )
         return steps.finish_run(replace(request, **changes), record, self.listener)

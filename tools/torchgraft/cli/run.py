@@ -66,6 +66,10 @@ def run(
         bool, Option("--recheck", help="Run what expectations and limits skip or excuse.")
     ] = False,
     hw_classification: options.HardwareClasses = None,
+    sample: Annotated[
+        float | None, Option(metavar="S", help="Run random tests of each file, for S seconds.")
+    ] = None,
+    seed: Annotated[int, Option(metavar="N", help="Another order for --sample.")] = 0,
 ) -> None:
     """Run tests, and give each one a true outcome."""
     from torchgraft.report.terminal import run_lines
@@ -99,6 +103,8 @@ def run(
         ops=ops,
         recheck=recheck,
         hw_classification=hw_classification,
+        sample=sample,
+        seed=seed,
     )
     lines = list(run_lines(result))
     if result.stored:

@@ -33,6 +33,8 @@ class Recipe:
     device_only: bool = False
     recheck: bool = False
     hw_classification: tuple[str, ...] = ()
+    sample: float | None = None
+    seed: int = 0
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {
@@ -69,4 +71,6 @@ class Recipe:
             device_only=table.get("device_only", bool, False),
             recheck=table.get("recheck", bool, False),
             hw_classification=table.strings("hw_classification"),
+            sample=table.get("sample", float),
+            seed=table.get("seed", int, 0),
         )

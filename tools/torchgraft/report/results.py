@@ -22,6 +22,7 @@ from torchgraft.workspace.text import read_text
 RESULTS_VERSION = 1
 RESULTS_NAME = "results.json"
 FALLBACK = "FALLBACK"  # the category of a test that only `--no-fallback` fails
+NOT_SAMPLED = "not in the sample"
 DEVICE_ONLY = "--device-only"  # in a run's selection
 UNSEEN = "?"  # calls of the watched API leave no trace
 # To watch this alone counts the assertions that a test executes. `called` is then their number.

@@ -122,6 +122,8 @@ class Controller:
             self._scheduler.faulted(number, result)
 
     def _next_tests(self, number: int, job: Message) -> Message:
+        if self._scheduler.takes_back_tests(number):
+            return {"kind": "tests", "names": [], "enough": True}
         names = self._scheduler.next_batch(number)
         plans = {name: self._listener.triage_plan(TestId.of(job["path"], name)) for name in names}
         return {"kind": "tests", "names": names, "plans": {n: p for n, p in plans.items() if p}}

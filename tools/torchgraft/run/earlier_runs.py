@@ -10,7 +10,6 @@ from torchgraft.report.journal import Journal, read_journal
 from torchgraft.report.recorded_ops import ops_file
 from torchgraft.report.results import FAILURES, Result, Run, read_results
 from torchgraft.report.shards import load_run
-from torchgraft.run.narrowing import stored_run
 from torchgraft.run.op_selection import select_by_ops
 from torchgraft.run.request import RunRequest
 from torchgraft.run.selection import FileChoice, choose_files, test_files
@@ -27,6 +26,7 @@ class RunPlacement:
     results: Path
     selection: tuple[str, ...]  # empty for a full run
     resumed: Journal | None = None
+    stored: Run | None = None  # the folder's run, if the request draws on it
 
     @property
     def journal(self) -> Path:
@@ -52,6 +52,13 @@ class RunPlacement:
         ops_file(previous).unlink(missing_ok=True)
         if ops_file(self.results).exists():
             ops_file(self.results).replace(ops_file(previous))
+
+
+def _stored_run(out: Path) -> Run | None:
+    try:
+        return load_run([out])
+    except TorchgraftError:  # there is no run, or none that could still be read
+        return None
 
 
 def _journal_of(results: Path) -> Path:
@@ -85,8 +92,11 @@ def _resumed(request: RunRequest) -> RunPlacement | None:
             device_only=recipe.device_only,
             recheck=recipe.recheck,
             hw_classification=recipe.hw_classification,
+            sample=recipe.sample,
+            seed=recipe.seed,
         )
-    return RunPlacement(request, results, journal.setting.selection, journal)
+    stored = _stored_run(request.out) if request.device_only or request.recheck else None
+    return RunPlacement(request, results, journal.setting.selection, journal, stored)
 
 
 def _names_by_file(tests: Iterable[str]) -> dict[str, list[str]]:
@@ -130,8 +140,8 @@ def _with_last_failures(request: RunRequest) -> RunRequest:
     return replace(request, selectors=selectors)
 
 
-def _with_tests_of_ops(request: RunRequest) -> RunRequest:
-    found = select_by_ops(request.ops, request.out, stored_run(request.out))
+def _with_tests_of_ops(request: RunRequest, stored: Run | None) -> RunRequest:
+    found = select_by_ops(request.ops, request.out, stored)
     if not (selectors := _selectors_within(request, found.tests)):
         raise TorchgraftError(f"None of the selected tests reached {', '.join(request.ops)}.")
     return replace(request, selectors=selectors, warnings=(*request.warnings, *found.warnings))
@@ -151,10 +161,8 @@ def _is_part_of(stored: Run, request: RunRequest, choices: Mapping[str, FileChoi
     return leaves_out and not (adds and stored.setting.selection)
 
 
-def _is_rerun(request: RunRequest, selection: tuple[str, ...]) -> bool:
-    if not selection or request.shard or request.always_replaces:
-        return False
-    if not (stored := stored_run(request.out)):
+def _is_rerun(request: RunRequest, selection: tuple[str, ...], stored: Run | None) -> bool:
+    if not (selection and stored) or request.shard or request.always_replaces:
         return False
     if request.is_a_check:
         return True
@@ -172,8 +180,9 @@ def place_run(request: RunRequest) -> RunPlacement:
     if request.last_failed:
         selection = (_LAST_FAILED, *selection)
         request = _with_last_failures(request)
+    stored = _stored_run(request.out) if selection else None
     if request.ops:
-        request = _with_tests_of_ops(request)
+        request = _with_tests_of_ops(request, stored)
     request = replace(request, selectors=request.selectors or request.default_selectors)
-    results = request.out / RERUN_NAME if _is_rerun(request, selection) else request.results
-    return RunPlacement(request, results, selection)
+    results = request.out / RERUN_NAME if _is_rerun(request, selection, stored) else request.results
+    return RunPlacement(request, results, selection, stored=stored if request.is_filtered else None)

@@ -9,11 +9,11 @@ from torchgraft.backends.profile import Profile
 from torchgraft.errors import did_you_mean
 from torchgraft.ids import TestId, join_name
 from torchgraft.report.journal import JournalWriter
-from torchgraft.report.results import FAILURES, RAISED, Outcome, Result
+from torchgraft.report.results import FAILURES, NOT_SAMPLED, RAISED, Outcome, Result
 from torchgraft.run.expectations import Expectations
 from torchgraft.run.limits.judging import LimitJudge
 from torchgraft.run.lists.model import Expected
-from torchgraft.run.narrowing import Narrowing, Recheck
+from torchgraft.run.narrowing import Narrowing
 from torchgraft.run.selection import FileChoice
 
 
@@ -28,7 +28,6 @@ class RunLedger:
         narrowing: Narrowing | None = None,
     ) -> None:
         self._narrowing = narrowing or Narrowing()
-        self._recheck = narrowing if isinstance(narrowing, Recheck) else None
         recipe = writer.journal.setting.recipe
         # The worker leaves such tests out before it names any.
         self._sees_all = not (writer.journal.keyword or (recipe and recipe.hw_classification))
@@ -39,11 +38,12 @@ class RunLedger:
         self.outcomes = Counter[str](test.outcome for test in self.tests.values())
         self.collected: set[str] = set()
         self.durations: dict[str, float] = {}
-        self._resumed_files = {test.path for test in self.tests.values()}
+        # Their time in this run says nothing of their whole time.
+        self._partial_files = {test.path for test in self.tests.values()}
 
     def _skips(self, test_id: str) -> bool:
         entry = self.expectations.find(test_id)
-        if not entry or entry.outcome != Expected.SKIP or self._recheck:
+        if not entry or entry.outcome != Expected.SKIP or self._narrowing.runs_what_is_skipped:
             return False
         self._store(Result(test_id, Outcome.SKIPPED, message=entry.reason, expected=entry.reason))
         return True
@@ -83,8 +83,7 @@ class RunLedger:
         result = self.limits.judge(result)
         entry = self.expectations.find(result.id)
         outcome, details = result.outcome, result.details
-        # What was skipped may well crash, and what a limit excused runs without that limit.
-        if (entry and outcome in RAISED) or (self._recheck and outcome in FAILURES):
+        if (entry and outcome in RAISED) or outcome in self._narrowing.foreseen:
             outcome, details = Outcome.XFAILED, ""
         elif entry and outcome == Outcome.PASSED and not result.flaky:
             outcome = Outcome.XPASSED
@@ -99,9 +98,14 @@ class RunLedger:
         self._store(judged)
         return judged
 
+    def leave_out(self, path: str, count: int) -> None:
+        self._partial_files.add(path)
+        if path not in self.tests:  # a fault of the file says more
+            self._store(Result(path, Outcome.SKIPPED, message=f"{NOT_SAMPLED}: {count} tests"))
+
     def finish_file(self, path: str, seconds: float) -> None:
         self._writer.finish_file(path)
         choice = self._choices[path]
         is_narrowed = not (self._narrowing.takes_every_test and self._sees_all)
-        if choice.is_whole and not (is_narrowed or choice.share or path in self._resumed_files):
+        if choice.is_whole and not (is_narrowed or choice.share or path in self._partial_files):
             self.durations[path] = seconds

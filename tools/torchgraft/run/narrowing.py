@@ -1,28 +1,19 @@
 """Leaves out tests by what is known of them: for `--device-only` and `--recheck`."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.ids import TestId
 from torchgraft.report.ids import variant_device
-from torchgraft.report.results import PASSES, Result, Run
-from torchgraft.report.shards import load_run
+from torchgraft.report.results import FAILURES, PASSES, Outcome, Result, Run
 from torchgraft.run.expectations import Expectations
 from torchgraft.run.request import RunRequest
 from torchgraft.workspace.atomic import write_file
 
 _IDLE_TESTS = ".torchgraft/idle-tests-1.json"
-
-
-def stored_run(out: Path) -> Run | None:
-    try:
-        return load_run([out])
-    except TorchgraftError:  # there is no run, or none that could still be read
-        return None
 
 
 def _by_file(run: Run | None) -> dict[str, list[Result]]:
@@ -34,13 +25,15 @@ def _by_file(run: Run | None) -> dict[str, list[Result]]:
 
 def _has_whole_files(run: Run) -> bool:
     recipe = run.setting.recipe
-    if not recipe or run.incomplete or recipe.keyword or recipe.hw_classification:
+    if not recipe or run.incomplete or recipe.keyword or recipe.hw_classification or recipe.sample:
         return False
     return all(TestId.parse(each).is_whole_file for each in recipe.selectors)
 
 
 class Narrowing:
     takes_every_test = True
+    runs_what_is_skipped = False
+    foreseen: Collection[Outcome] = ()  # outcomes that count as expected failures
 
     def wants_file(self, path: str, expectations: Expectations) -> bool:
         """A file that is not wanted is not even imported."""
@@ -81,13 +74,13 @@ def _learn(known: dict[str, Any], run: Run, device_type: str) -> None:
         }
 
 
-def device_only(request: RunRequest, sources: Mapping[str, str]) -> DeviceOnly:
+def device_only(request: RunRequest, sources: Mapping[str, str], run: Run | None) -> DeviceOnly:
     """A test that is left out has no result next time, so what is known is kept apart."""
     device_type, file = request.profile.device_type, request.out / _IDLE_TESTS
     if device_type == "cpu":
         raise TorchgraftError("--device-only needs a backend with a device, and this is the CPU.")
     known = json.loads(file.read_bytes()) if file.is_file() else {}
-    if (run := stored_run(request.out)) and run.setting.device_type == device_type:
+    if run and run.setting.device_type == device_type:
         _learn(known, run, device_type)
         write_file(file, json.dumps(known))
     current = {
@@ -104,6 +97,9 @@ class Recheck(Narrowing):
     """The tests that an expectation covers, or that a limit excused in the stored run."""
 
     takes_every_test = False
+    runs_what_is_skipped = True
+    # What was skipped may well crash, and what a limit excused runs without that limit.
+    foreseen = FAILURES
 
     def __init__(self, stored: Run | None) -> None:
         self.excused = {t.id: t.limits for t in stored.tests if t.limit} if stored else {}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from torchgraft.backends.profile import Profile
 from torchgraft.report.recipe import Recipe
-from torchgraft.report.results import DEVICE_ONLY
+from torchgraft.report.results import DEVICE_ONLY, Run
 from torchgraft.report.shards import results_name
 from torchgraft.simulator.launch import Simulation
 from torchgraft.upstream.target import Target
@@ -47,6 +47,8 @@ class RunRequest:
     recheck: bool = False
     hw_classification: tuple[str, ...] = ()
     commit: str = ""  # of the tests
+    sample: float | None = None  # the seconds that the tests of one file may take
+    seed: int = 0  # of the sample
 
     @property
     def narrowing_flags(self) -> tuple[str, ...]:
@@ -56,6 +58,7 @@ class RunRequest:
             *(("-k", self.keyword) if self.keyword else ()),
             *(word for flag, values in valued.items() for each in values for word in (flag, each)),
             *(flag for flag, is_given in plain.items() if is_given),
+            *(("--sample", f"{self.sample:g}", "--seed", str(self.seed)) if self.sample else ()),
         )
 
     @property
@@ -66,7 +69,16 @@ class RunRequest:
     @property
     def is_filtered(self) -> bool:
         """A file may hold more tests than those that its selectors give."""
-        return bool(self.keyword or self.hw_classification or self.device_only or self.recheck)
+        return any(
+            (self.keyword, self.hw_classification, self.device_only, self.recheck, self.sample)
+        )
+
+    def is_a_night(self, run: Run) -> bool:
+        """Whether the history keeps the run that was made for this request."""
+        if self.is_a_check or self.shard or self.sample or run.incomplete:
+            return False
+        # Of the parts of a stored run, only those that are made in the same way each time.
+        return run.stored == self.results or self.device_only or bool(self.hw_classification)
 
     @property
     def results(self) -> Path:
@@ -96,4 +108,6 @@ class RunRequest:
             device_only=self.device_only,
             recheck=self.recheck,
             hw_classification=self.hw_classification,
+            sample=self.sample,
+            seed=self.seed,
         )

@@ -24,10 +24,10 @@ from torchgraft.run.ledger import RunLedger
 from torchgraft.run.limits.judging import LimitJudge
 from torchgraft.run.limits.on_slot import holding_on
 from torchgraft.run.limits.reading import LimitSet, read_limits
-from torchgraft.run.narrowing import Narrowing, Recheck, device_only, stored_run
+from torchgraft.run.narrowing import Narrowing, Recheck, device_only
 from torchgraft.run.native import build_interceptor
 from torchgraft.run.request import RunRequest as RunRequest
-from torchgraft.run.scheduler import FileTask, Scheduler
+from torchgraft.run.scheduler import FileTask, Sampling, Scheduler
 from torchgraft.run.selection import choose_files, test_files
 from torchgraft.run.slot import Message, SlotSpec
 from torchgraft.simulator.launch import backend_variables
@@ -109,12 +109,12 @@ def _limits_of(request: RunRequest) -> LimitSet:
     return found
 
 
-def _narrowing(request: RunRequest, sources: dict[str, str]) -> Narrowing:
+def _narrowing(request: RunRequest, sources: dict[str, str], stored: Run | None) -> Narrowing:
     if request.recheck and request.device_only:
         raise TorchgraftError("--recheck and --device-only do not go together.")
     if request.recheck:
-        return Recheck(stored_run(request.out))
-    return device_only(request, sources) if request.device_only else Narrowing()
+        return Recheck(stored)
+    return device_only(request, sources, stored) if request.device_only else Narrowing()
 
 
 class _Execution(EventListener):
@@ -146,6 +146,8 @@ class _Execution(EventListener):
         known = request.durations or stored.is_file()
         self.durations = sharding.read_durations(stored) if known else {}
         weight = sharding.weights(request.tree, list(self.choices), self.durations)
+        if request.sample:
+            weight = {path: min(seconds, request.sample) for path, seconds in weight.items()}
         self.plan = ""
         if request.shard:
             shares, self.plan = sharding.plan_shard(weight, *parse_shard(request.shard))
@@ -158,7 +160,7 @@ class _Execution(EventListener):
             for path in self.choices
             if (request.tree / path).is_file()
         }
-        self.narrowing = _narrowing(request, self.sources)
+        self.narrowing = _narrowing(request, self.sources, placement.stored)
         self.ops: OpsWriter | None = None
         self.unrecorded: dict[str, None] = {}  # why ops are not recorded, on any machine
         self.ledger: RunLedger | None = None
@@ -213,7 +215,10 @@ class _Execution(EventListener):
             )
             due = [task for task in self.tasks if task.path not in self.journal.finished_files]
             due = [task for task in due if not ledger.skips_file(task.path)]
-            self.scheduler = Scheduler(due, ledger, request.retries)
+            sampling = None
+            if request.sample:
+                sampling = Sampling(request.sample, request.seed, ledger.leave_out)
+            self.scheduler = Scheduler(due, ledger, request.retries, sampling=sampling)
         return self.scheduler
 
     def hear(self, test_id: TestId, event: Message) -> None:

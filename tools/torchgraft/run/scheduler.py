@@ -7,6 +7,7 @@ from typing import Protocol
 
 from torchgraft.ids import TestId
 from torchgraft.report.results import FAILURES, Outcome, Result
+from torchgraft.workspace.cache import cache_key
 
 # Tests of one file often share state, so a file is split only when that saves real time.
 _WORTH_JOINING = 15.0
@@ -33,6 +34,19 @@ class Ledger(Protocol):
     def finish_file(self, path: str, seconds: float) -> None: ...
 
 
+@dataclass(frozen=True)
+class Sampling:
+    """A file's tests run in a random order, until they have taken `seconds`."""
+
+    seconds: float
+    seed: int
+    on_left_out: Callable[[str, int], None]  # a file, and how many of its tests did not run
+
+    def order(self, names: list[str]) -> list[str]:
+        # By name, so that a new test leaves the order of the others as it was.
+        return sorted(names, key=lambda name: cache_key(self.seed, name))
+
+
 @dataclass
 class _File:
     task: FileTask
@@ -46,6 +60,8 @@ class _File:
     workers: int = 0
     setbacks: int = 0
     met_bad_card: bool = False
+    left_out: int = 0  # by the sample
+    is_second_try: bool = False  # of tests that failed, or that lacked devices
 
     def seconds_left(self) -> float:
         each = self.task.weight / max(self.total, 1)
@@ -73,8 +89,9 @@ class Scheduler:
         ledger: Ledger,
         retries: int = 0,
         is_wanted: Callable[[str, str], bool] | None = None,
+        sampling: Sampling | None = None,
     ) -> None:
-        self._is_wanted = is_wanted
+        self._is_wanted, self._sampling = is_wanted, sampling
         ordered = sorted(tasks, key=lambda task: (-task.weight, task.path))
         self._waiting = {
             ranks: deque(task for task in ordered if task.ranks == ranks) for ranks in (False, True)
@@ -109,7 +126,7 @@ class Scheduler:
         joinable = [
             file
             for file in begun
-            if not file.setbacks
+            if not (file.setbacks or self._sampling)
             and len(file.pending or ()) > file.workers
             and file.seconds_left() / file.workers > _WORTH_JOINING + 2 * file.startup
         ]
@@ -126,8 +143,23 @@ class Scheduler:
     def collected(self, slot: int, names: list[str], seconds: float) -> None:
         file = self._jobs[slot].file
         if file.pending is None:
-            file.pending = deque(self._ledger.choose(file.task.path, names))
+            chosen = self._ledger.choose(file.task.path, names)
+            file.pending = deque(self._sampling.order(chosen) if self._sampling else chosen)
             file.total, file.startup = len(file.pending), seconds
+
+    def _end_sample(self, job: _Job) -> bool:
+        """Returns whether the file has had its time. Its other tests are then left out."""
+        file = job.file
+        if not self._sampling or file.seconds < self._sampling.seconds or file.is_second_try:
+            return False
+        file.left_out += len(job.assigned) + len(file.pending or ())
+        file.pending = deque()
+        job.assigned.clear()
+        return True
+
+    def takes_back_tests(self, slot: int) -> bool:
+        """Whether the slot is to end at once, and not run the tests that it holds."""
+        return self._end_sample(self._jobs[slot])
 
     def _next_wanted(self, job: _Job, is_wanted: Callable[[str, str], bool]) -> list[str]:
         """One at a time, since each result may make others needless."""
@@ -239,9 +271,11 @@ class Scheduler:
         file.workers -= 1
         if file.pending is None:
             return
+        self._end_sample(job)
         file.pending.extendleft(reversed(job.assigned))
         if file.pending or file.workers:
             return
+        file.is_second_try = True
         if file.to_retry:  # in a new process, as the old one's state may be the cause
             file.pending, file.to_retry = deque(file.to_retry), []
             return
@@ -251,4 +285,6 @@ class Scheduler:
             return
         del self._open[file.task.path]
         self._weight_done += file.task.weight
+        if self._sampling and file.left_out:
+            self._sampling.on_left_out(file.task.path, file.left_out)
         self._ledger.finish_file(file.task.path, file.startup + file.seconds)

@@ -73,14 +73,11 @@ def finish_run(request: RunRequest, record: Path | None, listener: Listener) -> 
     listener.warn(request.warnings)
     with listener.testing() as progress:
         run = run_tests(request, progress)
-    is_rerun = run.stored != request.results
-    # Of the parts of a stored run, only one that is made in the same way each time has a history.
-    is_a_night = not (request.is_a_check or request.shard or run.incomplete)
-    if is_a_night and (request.device_only or not is_rerun):
+    if request.is_a_night(run):
         run = with_night(run, request.out, add=True)
     return FinishedRun(
         **vars(run),
-        is_rerun=is_rerun,
+        is_rerun=run.stored != request.results,
         recorded_in=record,
         recorded=add_expectations(record, run.tests, request.profile.name) if record else 0,
     )

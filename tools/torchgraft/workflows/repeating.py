@@ -77,4 +77,6 @@ def recipe_request(recipe: Recipe) -> RunRequest:
         device_only=recipe.device_only,
         recheck=recipe.recheck,
         hw_classification=recipe.hw_classification,
+        sample=recipe.sample,
+        seed=recipe.seed,
     )

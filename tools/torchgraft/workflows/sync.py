@@ -188,7 +188,7 @@ def run_and_report(
     else:
         run = run_tests(replace(request, jobs=jobs), progress)
     run = _triaged(run, triage_seconds, progress)
-    run = with_night(run, request.out, add=not (run.incomplete or request.shard))
+    run = with_night(run, request.out, add=request.is_a_night(run))
     write_pieces(report, render_run(run, "html"))
     if run.ok and is_own_and_whole and not reused:
         write_file(stamp, _fingerprint(request))

@@ -85,6 +85,8 @@ class Conversation:
             while more and len(queue) < 2:
                 self.channel.send("more")
                 batch = self.channel.receive("tests")
+                if batch and batch.get("enough"):
+                    return
                 more = bool(batch and batch["names"])
                 queue.extend(batch["names"] if batch else ())
                 self.plans.update(batch.get("plans", {}) if batch else {})
