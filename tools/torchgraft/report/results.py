@@ -22,7 +22,6 @@ from torchgraft.workspace.text import read_text
 RESULTS_VERSION = 1
 RESULTS_NAME = "results.json"
 FALLBACK = "FALLBACK"  # the category of a test that only `--no-fallback` fails
-NOT_SAMPLED = "not in the sample"
 DEVICE_ONLY = "--device-only"  # in a run's selection
 UNSEEN = "?"  # calls of the watched API leave no trace
 # To watch this alone counts the assertions that a test executes. `called` is then their number.
@@ -69,6 +68,7 @@ class Result:
     other_limits: tuple[str, ...] = ()  # further limits without which it would fail
     fell_back: tuple[str, ...] = ()  # the ops that the backend ran on the CPU
     in_subprocess: bool = False  # it started another process, whose ops are not recorded
+    left_out: int = 0  # of a file: how many of its tests were not in the sample
 
     @property
     def test_id(self) -> TestId:
@@ -108,7 +108,7 @@ _RESULT_KEYS = tuple(each.name for each in fields(Result))
 _RESULT_TYPES = (
     dict.fromkeys(_RESULT_KEYS, (str,))
     | dict.fromkeys(("used_device", "simulator_limit", "flaky", "in_subprocess"), (bool,))
-    | {"seconds": (int, float), "fell_back": (list,), "other_limits": (list,)}
+    | {"seconds": (int, float), "fell_back": (list,), "other_limits": (list,), "left_out": (int,)}
 )
 
 

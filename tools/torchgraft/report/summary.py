@@ -37,6 +37,7 @@ def count_rows(run: Run) -> list[tuple[str, int]]:
     unmeasured = "passed" if run.setting.backend == "cpu" else "passed, device use not known"
     own = Counter(test.outcome for test in run.tests if not test.simulator_limit)
     excused = len([test for test in run.tests if test.limit])
+    sampled = len([test for test in run.tests if test.left_out])
     rows = {
         "passed on the device": on_device,
         "passed without touching the device": without,
@@ -49,7 +50,8 @@ def count_rows(run: Run) -> list[tuple[str, int]]:
         "excused by a limit": excused,
         "failed as expected": counts["xfailed"] - excused,
         "passed, though expected to fail": counts["xpassed"],
-        "skipped": counts["skipped"],
+        "skipped": counts["skipped"] - sampled,
+        "files of which only a sample ran": sampled,
     }
     return [(label, count) for label, count in rows.items() if count]
 
@@ -78,7 +80,9 @@ def triage_notices(triage: Triage | None) -> list[str]:
 
 
 def notices(run: Run) -> list[str]:
+    left_out = sum(test.left_out for test in run.tests)
     found = [
+        f"This is a sample, which leaves out {_tests(left_out)}." if left_out else "",
         run.incomplete and f"The results are incomplete: {run.incomplete}.",
         "No test ran." if run.nothing_ran else "",
         *(bad_device_line(bad, run.setting.device_type) for bad in run.bad_devices),
@@ -126,7 +130,8 @@ def attention_lists(run: Run) -> list[tuple[str, list[str]]]:
         "Files that ran no test": [
             f"{test.id}: {first_line(test.message)}"
             for test in run.tests
-            if test.id == test.path and test.outcome == Outcome.SKIPPED and not test.expected
+            if test.id == test.path and test.outcome == Outcome.SKIPPED
+            if not (test.expected or test.left_out)
         ],
         "Expectations that match no test": run.stale_expectations,
     }

@@ -9,7 +9,7 @@ from torchgraft.backends.profile import Profile
 from torchgraft.errors import did_you_mean
 from torchgraft.ids import TestId, join_name
 from torchgraft.report.journal import JournalWriter
-from torchgraft.report.results import FAILURES, NOT_SAMPLED, RAISED, Outcome, Result
+from torchgraft.report.results import FAILURES, RAISED, Outcome, Result
 from torchgraft.run.expectations import Expectations
 from torchgraft.run.limits.judging import LimitJudge
 from torchgraft.run.lists.model import Expected
@@ -101,7 +101,8 @@ class RunLedger:
     def leave_out(self, path: str, count: int) -> None:
         self._partial_files.add(path)
         if path not in self.tests:  # a fault of the file says more
-            self._store(Result(path, Outcome.SKIPPED, message=f"{NOT_SAMPLED}: {count} tests"))
+            message = f"tests that are not in the sample: {count:,}"
+            self._store(Result(path, Outcome.SKIPPED, message=message, left_out=count))
 
     def finish_file(self, path: str, seconds: float) -> None:
         self._writer.finish_file(path)
