@@ -59,6 +59,21 @@ def one_test(decorators, body=USE, after=""):
             + one_test("@requires_gloo()\n@requires_cuda", f'start("gloo")\n        {USE}'),
             "gloo",
         ),
+        (one_test("@requires_ucc()\n@requires_cuda"), "ucc"),
+        (one_test("@requires_cuda", "with FakeTensorMode():\n            x.cuda()"), "fake"),
+        (
+            one_test(
+                "@requires_cuda",
+                "self.assertTrue(torch.ones(1))",
+                "instantiate_device_type_tests(TestA, globals())",
+            ),
+            "nothing on the device",
+        ),
+        (
+            "class Mixin:\n    def process_group(self):\n        raise NotImplementedError\n"
+            "    @requires_cuda\n    def test_a(self):\n        self.process_group().send(x.cuda())",
+            "template",
+        ),
         (
             "import torch.nn.parallel as dp\n"
             + one_test("@requires_cuda", f"dp.replicate(net, [0, 1])\n        {USE}"),
@@ -159,3 +174,61 @@ def test_a_file_that_runs_with_an_accelerator_only_has_no_cpu_test_to_move():
     test = one_test("@slowTest", "self.assertTrue(torch.ones(1))").replace(", device", "")
     assert adapted(test, moved=("",))[0].moved == ["TestA.test_a"]
     assert adapted(f"{test}\n{main}", moved=("",))[0].moved == []
+
+
+def test_a_default_device_that_is_set_on_import_opens_with_the_tests():
+    setting = "if HAS_GPU:\n    torch.set_default_device(GPU_TYPE)\n"
+    result, text = adapted(setting + one_test("@requires_gpu", "self.assertTrue(torch.ones(1))"))
+    assert result.freed == ["TestA.test_a"]
+    assert "if HAS_ACCELERATOR_AND_INDUCTOR:\n    torch.set_default_device(device_type)" in text
+
+
+def test_a_files_own_gate_for_cuda_or_another_vendor_opens():
+    gate = 'needs = unittest.skipUnless(torch.cuda.is_available() or TEST_XPU, "")\n'
+    result, text = adapted(gate + one_test("@needs"))
+    assert result.freed == ["TestA.test_a"]
+    assert "@requires_accelerator\n" in text
+
+
+def test_a_hint_for_the_scheduler_is_no_gate():
+    assert (
+        adapted(one_test("@serialTest(TEST_CUDA)", "torch.ones(1, device=device)"))[0].freed == []
+    )
+
+
+def test_a_moved_test_counts_only_if_it_uses_what_moves():
+    result, _ = adapted(
+        """
+        class Empty(nn.Module):
+            def __init__(self):
+                super().__init__()
+
+        class TestA(TestCase):
+            class Scripted(torch.jit.ScriptModule):
+                def forward(self):
+                    return torch.ones(1)
+            def setUp(self):
+                self.x = torch.ones(1)
+            def test_reads_the_fixture(self):
+                self.assertTrue(self.x)
+            def test_ignores_the_fixture(self):
+                self.assertTrue(1)
+            def test_module_without_tensors(self):
+                self.assertTrue(Empty())
+        """,
+        moved=("",),
+    )
+    assert result.moved == ["TestA.test_reads_the_fixture"]
+
+
+@pytest.mark.parametrize(
+    ("made", "check", "moves"),
+    [
+        ("torch.ones(1)", "counter.op_count", True),
+        ("torch.FloatTensor([1])", "counter.op_count", False),
+        ("torch.ones(1)", "counter.graphs", False),
+    ],
+)
+def test_a_compiled_function_moves_unless_the_test_would_notice(made, check, moves):
+    code = f"def test_a():\n    torch.compile(lambda: {made})()\n    assert {check}"
+    assert bool(adapted(code, moved=("",))[0].moved) == moves

@@ -17,7 +17,7 @@ _PARTS = {
     "DLPack": r"\w*dlpack\w*",
     "DataParallel": r"DataParallel|Broadcast|data_parallel|parallel_apply|scatter_gather"
     r"|(?:broadcast|reduce_add)_coalesced",
-    "memory that processes share": r"\w*multiprocessing_contexts?|share_memory_|_share_\w+",
+    "memory that processes share": r"\w*multiprocessing_contexts?|share_memory_|is_shared|_share_\w+",
     "kernels that are registered by device": r"register_autocast|_custom_op|custom_ops",
     "associative_scan": r"associative_scan",
     "the fused attention kernels": r"_transform_bias_rescale_qkv|_native_multi_head_attention",
@@ -29,7 +29,8 @@ _BASES = re.compile(
     r"torch\.testing\._internal\.(common_fsdp|distributed)\..*(Test|TestBase|TestMultiThread|Fixture)"
     r"|torch\.testing\._internal\.common_distributed\.DynamoDistributed\w+"
 )
-_GLOO = re.compile(r"""ProcessGroupGloo|Backend\.GLOO|["']gloo["']|requires_gloo""")
+# These collective libraries take CUDA and CPU tensors only.
+_CLOSED_LIBRARIES = ("gloo", "ucc")
 _OTHER_COLLECTIVES = re.compile(r"""["':]nccl["']|Backend\.NCCL|default_backend_for_device""")
 # Other modules have functions of these names, which serve any device.
 _OF_DATA_PARALLEL = {"replicate", "scatter", "gather"}
@@ -61,16 +62,19 @@ def _unread_base(file: SourceFile, test: Test, outside: OutsideReach) -> str:
     return ""
 
 
-def _uses_gloo_alone(file: SourceFile, test: Test, outside: OutsideReach) -> bool:
+def _uses_alone(library: str, file: SourceFile, test: Test, outside: OutsideReach) -> bool:
     """A helper may serve several libraries, so the test's own word counts first."""
+    if library.encode() not in file.data:
+        return False
     decorators = getattr(test.function.node, "decorator_list", ())
-    is_gated = "requires_gloo" in map(last_name, decorators)
+    is_gated = f"requires_{library}" in map(last_name, decorators)
     if is_gated and not any("nccl" in file.text(each) for each in decorators):
         return True
     if outside.has_choosing_base(test.owner):
         return False
     texts = " ".join(file.text(unit.node) for unit in test.reach)
-    return bool(_GLOO.search(texts)) and not _OTHER_COLLECTIVES.search(texts)
+    named = rf"""(?i)(ProcessGroup|Backend\.|requires_){library}|["']{library}["']"""
+    return bool(re.search(named, texts)) and not _OTHER_COLLECTIVES.search(texts)
 
 
 def _calls_data_parallel(file: SourceFile, test: Test) -> bool:
@@ -88,8 +92,9 @@ def closed_part(file: SourceFile, test: Test, outside: OutsideReach | None = Non
     outside = outside or OutsideReach(file.outline, None, lambda unit: ())
     if reason := _unread_base(file, test, outside):
         return reason
-    if b"gloo" in file.data and _uses_gloo_alone(file, test, outside):
-        return "its collectives are gloo's, which takes CUDA and CPU tensors only"
+    for library in _CLOSED_LIBRARIES:
+        if _uses_alone(library, file, test, outside):
+            return f"its collectives are {library}'s, which takes CUDA and CPU tensors only"
     words = sorted(test.words) + (["DataParallel"] if _calls_data_parallel(file, test) else [])
     if part := next(filter(None, map(_part, words)), ""):
         return f"it uses {part}, which torch has for CUDA and the CPU only"

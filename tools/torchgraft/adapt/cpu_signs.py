@@ -20,7 +20,7 @@ CPU_PACKAGES = re.compile(
 )
 ABOUT_THE_CPU = re.compile(
     r"(?i).*(cpu|mkl|onednn|fbgemm|qnnpack|xnnpack|quant|dlpack|share_memory|pin_memory|is_pinned|fake"
-    r"|rng_state|fork_rng|storage|frombuffer|from_file|default_device|default_tensor_type"
+    r"|rng_state|fork_rng|storage(?!_offset)|frombuffer|from_file|default_device|default_tensor_type"
     r"|autocast|pack_padded|pack_sequence|packedsequence|tensor_split|__array|_make_wrapper_subclass).*"
     r"|(default_)?generator|device|get_device|is_meta|to_empty|apply_|map2?_|type|skip_init|opcheck"
     r"|assert\w*Fused|graph_for"
@@ -36,7 +36,7 @@ KNOWN_HELPERS = re.compile(
 KNOWN_PACKAGES = {
     *sys.stdlib_module_names,
     *("torch", "functorch", "numpy", "scipy", "pytest", "typing_extensions", "sympy", "expecttest"),
-    *("parameterized", "optree", "attr", "yaml"),
+    *("parameterized", "optree", "attr", "yaml", "packaging"),
 }
 
 

@@ -128,7 +128,7 @@ def _adapt(
     rewritten = [case for stage in stages for case in stage.cases if case.rewritten]
     adapted = Adapted(
         freed=_names(list(freed.tests)),
-        moved=_names([case.test.function for case in moved]),
+        moved=_names([c.test.function for c in moved if moving and moving.uses_what_moves(c.test)]),
         left=left,
         capabilities={unit.name: str(need) for unit, need in freed.tests.items() if need},
         helpers=sorted({path for case in rewritten for path in case.outside.patched_files}),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from torchgraft.adapt import capability_gates
 from torchgraft.adapt.freeing import Freeing
-from torchgraft.adapt.idle_tests import skipped_anyway
+from torchgraft.adapt.idle_tests import has_fake_tensors_only, skipped_anyway
 from torchgraft.adapt.judgement import Case
 from torchgraft.adapt.reasons import Reason, ReasonKind
 from torchgraft.adapt.rule import Role
@@ -20,6 +20,9 @@ _FINDS_THE_DEVICE = re.compile(
 )
 
 
+_GIVEN = ("device", "devices")  # the arguments of a test that is made for each device
+
+
 @dataclass
 class Freed:
     # Each freed function, with the rarest capability that it needs.
@@ -28,7 +31,10 @@ class Freed:
 
 
 def _uses_device(freeing: Freeing, case: Case) -> bool:
-    if case.outside.uses_device or freeing.gates.is_device_generic(case.test):
+    if case.outside.uses_device:
+        return True
+    is_generic = freeing.gates.is_device_generic(case.test)
+    if is_generic and any(getattr(n, "id", "") in _GIVEN for n in case.test.function.nodes):
         return True
     edits = (edit for unit in case.units for edit in freeing.findings[unit].needed_edits())
     if any(edit.role != Role.GATE or edit.splices[0].text.endswith("_type\0") for edit in edits):
@@ -53,6 +59,8 @@ def _idle_reasons(freeing: Freeing, stage: Stage, case: Case) -> Iterator[str]:
                 yield f"@{freeing.file.excerpt(each)} still skips it"
     if not _uses_device(freeing, case):
         yield "it puts nothing on the device"
+    elif has_fake_tensors_only(freeing.file, test, freeing.findings):
+        yield "its tensors are fake, so nothing reaches the device"
 
 
 def freed_tests(freeing: Freeing, stage: Stage) -> Freed:

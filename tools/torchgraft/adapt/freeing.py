@@ -33,11 +33,17 @@ _CUDA_MODULE = re.compile(cuda_names.MODULES)
 _GIVEN_ELSEWHERE = re.compile(r"device|common|process_group|backend|_pg\b|world_size")
 # The edits of these rules name a device without asking whether it is there.
 _NAMING_RULES = ("device-string", "mixed-precision")
+_SCHEDULING_DECORATORS = ("serialTest", "slowTestIf")
 
 
 def gate_names(vocabulary: Vocabulary) -> list[str]:
     """The rules must see these, even if they have none of the rules' words."""
     return [*vocabulary.cuda_flags, *vocabulary.cuda_decorators]
+
+
+def _is_abstract(unit: Unit) -> bool:
+    last = unit.node.body[-1] if isinstance(unit.node, Function) else None
+    return isinstance(last, ast.Raise) and last_name(last.exc) == "NotImplementedError"
 
 
 class Freeing:
@@ -191,7 +197,11 @@ class Freeing:
         if not (owner and is_template):
             return False
         used = {name for unit in test.reach if unit.owner for name in unit.own_attributes}
-        lacking = (name for name in used if not (owner.lookup(name) or name.startswith("assert")))
+        lacking = (
+            name
+            for name in used
+            if all(map(_is_abstract, owner.lookup(name))) and not name.startswith("assert")
+        )
         return any(_GIVEN_ELSEWHERE.search(name) for name in lacking)
 
     def _closed(self, case: Case) -> str:
@@ -311,5 +321,10 @@ class Freeing:
     def needed_cuda(self, case: Case) -> bool:
         """False for a test that only gains a device, because its class is made for more of them."""
         own = [unit for unit in case.units if unit not in self.gates.instantiations(case.test)]
-        has_edits = any(self.findings[unit].needed_edits() for unit in own)
+        edits = (edit for unit in own for edit in self.findings[unit].needed_edits())
+        has_edits = any(not self._only_schedules(edit) for edit in edits)
         return case.is_gated or has_edits or case.outside.chooses_device
+
+    def _only_schedules(self, edit: RuleMatch) -> bool:
+        """As in `@serialTest(TEST_CUDA)`."""
+        return last_name(self.file.parents.get(edit.node)) in _SCHEDULING_DECORATORS

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from torchgraft.adapt.findings import Findings
 from torchgraft.adapt.instantiation import listed_devices
+from torchgraft.adapt.rule import Role
 from torchgraft.backends.torch_names import PLUGIN_DEVICE_TYPES
 from torchgraft.source.file import Function, SourceFile, last_name, string
 from torchgraft.source.guards import Guard, negated, skip_condition
@@ -69,6 +70,16 @@ def skipped_anyway(file: SourceFile, test: Test, instantiations: list[Unit]) -> 
     if lists and all(devices and not devices & reachable for devices in lists):
         return "its class is made for another vendor's device only"
     return ""
+
+
+def has_fake_tensors_only(file: SourceFile, test: Test, findings: dict[Unit, Findings]) -> bool:
+    """It makes a fake mode, and names the device only inside `with` blocks."""
+    if "FakeTensorMode" not in test.function.names | test.function.attributes:
+        return False
+    edits = (edit for unit in test.reach if unit in findings for edit in findings[unit].edits)
+    uses = [edit.node for edit in edits if edit.role == Role.USE]
+    in_blocks = (any(isinstance(each, ast.With) for each in file.ancestors(use)) for use in uses)
+    return bool(uses) and all(in_blocks)
 
 
 def asserts_on_cuda_only(file: SourceFile, test: Test, findings: dict[Unit, Findings]) -> bool:

@@ -17,13 +17,16 @@ from torchgraft.adapt.rule import Role, Rule
 from torchgraft.adapt.stage import Stage, compiled_edits, covers, scripted_edits
 from torchgraft.source.file import Function, dotted, last_name
 from torchgraft.source.outline import Test, Unit
+from torchgraft.source.tensors import MAKER_NAME
 
 _KNOWS_DEVICES = re.compile(r"(?i)accelerator|device_type|^device$|^devices$|gpu")
 _TRACING = re.compile(
     r"compile|optimize\w*|export\w*|\w*trace\w*|make_fx|aot_\w+|CompileCounter\w*|standard_test"
 )
-_READS_GRAPH = re.compile(
-    r"graphs?|nodes|code|\w*op_count|standard_test|num_\w*|\w*guard\w*|expected_ops\w*"
+_READS_GRAPH = re.compile(r"graphs?|nodes|code|standard_test|\w*guard\w*")
+_COUNTS_OPS = re.compile(r"\w*op_count|num_\w*|expected_ops\w*")
+_HOLDS_TENSORS = re.compile(
+    rf"{MAKER_NAME.pattern}|Parameter|\w*(RNN|Cell|Attention|Transformer)\w*"
 )
 _THREADS = {"Thread", "threading", "ThreadPoolExecutor"}
 _STARTS_RANKS = re.compile(r"_spawn_(processes|threads)")
@@ -119,6 +122,17 @@ class Moving:
             return "its decorator makes tensors, and cannot know the test's device"
         return obstacle(self.outline, test, self.settings)
 
+    def _would_see_another_graph(self, test: Test) -> bool:
+        """`device=` changes the text of a graph. `.to()` also adds an op to it."""
+        words = test.words
+        if not any(map(_TRACING.fullmatch, words)):
+            return False
+        edits = compiled_edits(self.file, test, self.findings)
+        if any(map(_READS_GRAPH.fullmatch, words)):
+            return any(edits)
+        added = (splice.text for edit in edits for splice in edit.splices)
+        return any(map(_COUNTS_OPS.fullmatch, words)) and any("(" in text for text in added)
+
     def _own_reason(self, test: Test) -> str:
         words = test.words
         owners = test.owner.lineage if test.owner else []
@@ -129,10 +143,7 @@ class Moving:
             return f"it has a name {name}, so the CPU may be its point"
         if words & _SEEDING and _RECORDED_VALUE.search(self.file.text(test.function.node)):
             return "it expects the CPU's random numbers"
-        reads_graph = any(map(_TRACING.fullmatch, words)) and any(
-            map(_READS_GRAPH.fullmatch, words)
-        )
-        if reads_graph and any(compiled_edits(self.file, test, self.findings)):
+        if self._would_see_another_graph(test):
             return "code that it compiles makes tensors, and a device would change the graph"
         if words & _THREADS and words & {"backward", "grad"}:
             return "it runs backward in threads of its own, but a device has one thread for that"
@@ -166,6 +177,20 @@ class Moving:
         }
         verdict = judge(cases, self.findings, held)
         return Stage(self.findings, verdict, [case for case in cases if case.wanted])
+
+    def uses_what_moves(self, test: Test) -> bool:
+        """False if it never reads its fixture's tensors, or if its own modules hold none."""
+        units = self.outline.reach([test.function], test.owner)
+        read = {name for unit in units for name in unit.own_attributes}
+        for unit in test.reach:
+            assigned = self.file.scopes.names_in(unit.node).assigned_attributes
+            if any(each.attr in read for each in assigned):
+                units += self.outline.reach([unit], test.owner)
+        edits = (e for unit in units if unit in self.findings for e in self.findings[unit].edits)
+        made = [getattr(edit.node, "func", None) for edit in edits if edit.role == Role.USE]
+        words = (word for unit in units for word in (*unit.names, *unit.attributes))
+        is_torchs = any(self.file.qualified(each).startswith("torch.") for each in made)
+        return is_torchs or (bool(made) and any(map(_HOLDS_TENSORS.fullmatch, words)))
 
     def _global_name(self, unit: Unit) -> str:
         if isinstance(unit.node, ast.Assign) and not unit.owner:

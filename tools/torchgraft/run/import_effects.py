@@ -1,17 +1,26 @@
 """What a test file does on import, read without running it."""
 
 import ast
+import contextlib
+import hashlib
+import os
+import pickle
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from torchgraft import __version__
 from torchgraft.run.ports import may_name_a_port
 from torchgraft.run.ranks import starts_ranks
 from torchgraft.source.file import Function, SourceFile, UnreadableSource, source_bytes
 from torchgraft.source.source_tree import SourceTree
+from torchgraft.workspace.atomic import write_file
+from torchgraft.workspace.cache import cache_folder, cache_key
+from torchgraft.workspace.parallel import on_all_cores
 
+_FILES_PER_TASK = 16  # fewer are worth neither another process nor a cache
 # Slow to import, and without effect on tests that do not use them.
 _PRELOADABLE = (
     "numpy",
@@ -96,12 +105,35 @@ def read_import_effects(path: Path) -> ImportEffects:
     return effects
 
 
+def _effects_of_many(tree: Path, paths: Sequence[str]) -> dict[str, ImportEffects]:
+    """Parsing a whole release takes long, and every shard and every night would do it again."""
+    readers = (Path(__file__).with_stem(name) for name in ("import_effects", "ports", "ranks"))
+    code = cache_key(__version__, *(each.read_bytes() for each in readers))
+    file = cache_folder("imports") / cache_key(str(tree.resolve()), code)
+    stored: dict[str, tuple[bytes, ImportEffects]] = {}
+    with contextlib.suppress(OSError, pickle.UnpicklingError, EOFError):  # only a cache
+        stored = pickle.loads(file.read_bytes())
+    digests = {
+        path: hashlib.sha256((tree / path).read_bytes()).digest()
+        for path in paths
+        if os.access(tree / path, os.R_OK)
+    }
+    known = {path: digest for path, (digest, _) in stored.items()}
+    due = [path for path, digest in digests.items() if known.get(path) != digest]
+    read = on_all_cores(read_import_effects, [tree / path for path in due], chunk=_FILES_PER_TASK)
+    stored |= {path: (digests[path], effects) for path, effects in zip(due, read, strict=True)}
+    if len(due) >= _FILES_PER_TASK:
+        write_file(file, pickle.dumps(stored))
+    return {path: stored[path][1] for path in digests}
+
+
 class ImportSurvey:
     """What test files do on import, together with the files beside them that they import."""
 
-    def __init__(self, tree: Path) -> None:
+    def __init__(self, tree: Path, paths: Sequence[str] = ()) -> None:
+        """`paths` are read at once, on all cores. Other files are read when they are reached."""
         self._tree, self._sources = tree, SourceTree(tree)
-        self._effects: dict[str, ImportEffects] = {}
+        self._effects = _effects_of_many(tree, paths)
 
     def _of(self, path: str) -> ImportEffects:
         if path not in self._effects:

@@ -133,7 +133,7 @@ class _Execution(EventListener):
             for path, choice in selected.items()
             if path not in self.choices and any(each.path == path for each in choice.selectors)
         ]
-        self.survey = ImportSurvey(request.tree)
+        self.survey = ImportSurvey(request.tree, list(self.choices))
         self.run_through: dict[str, set[str]] = {}  # by file, those that run all of its classes
         whole = [path for path, choice in self.choices.items() if choice.is_whole]
         for path, runners in self.survey.run_through(whole).items():

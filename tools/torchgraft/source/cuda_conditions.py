@@ -56,6 +56,9 @@ class Conditions:
         if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And):
             counts = [self._plain_count(value) for value in node.values]
             return max(counts) if all(counts) else 0
+        if isinstance(node, ast.BoolOp):
+            own = [value for value in node.values if not self.is_other_accelerator(value)]
+            return 1 if set(map(self._plain_count, own)) == {1} else 0
         return self._fewest_devices(node, True) or self.devices_asked(node)
 
     def _gate_count(self, node: ast.expr) -> int:

@@ -127,8 +127,14 @@ def _holds_definitions(node: ast.stmt) -> bool:
 
 def _is_setting(unit: Unit) -> bool:
     """A class attribute, a property or a class method."""
-    decorators = getattr(unit.node, "decorator_list", ())
-    return unit.runs_on_import or any(last_name(each) in _SETTINGS for each in decorators)
+    if isinstance(unit.node, DefinitionNode):
+        return any(last_name(each) in _SETTINGS for each in unit.node.decorator_list)
+    return True
+
+
+def _sets_default_device(unit: Unit) -> bool:
+    """It does so on import, and so for every test of the file."""
+    return unit.runs_on_import and not unit.owner and "set_default_device" in unit.attributes
 
 
 class Outline:
@@ -251,6 +257,7 @@ class Outline:
     @cached_property
     def tests(self) -> list[Test]:
         fixtures = [unit for name in _MODULE_FIXTURES for unit in self.globals.get(name, ())]
+        fixtures += filter(_sets_default_device, self.units)
         tests = [
             Test(unit, None, self.reach([unit, *fixtures], None))
             for unit in self.units

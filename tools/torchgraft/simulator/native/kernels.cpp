@@ -70,8 +70,7 @@ class HostKernel final : public c10::OperatorKernel {
       signature_.emplace(op);
       allocates_ = op.operator_name().name.rfind("aten::empty", 0) == 0;  // as a barrier does
     });
-    launches.fetch_add(1, std::memory_order_relaxed);
-    if (device_mark && !allocates_) *device_mark = 1;
+    count_use(!allocates_);
     auto* arguments = stack->data() + stack->size() - signature_->parameters.size();
     if (neutral_) {
       c10::DeviceGuard guard(arguments[0].toTensor().device());
@@ -211,6 +210,11 @@ SIM_EXPORT void sim_register_kernels() {
   }
   for (auto [key, host_key] : kLayouts) register_fallback<&missing_kernel>(key);
   register_fallback<&autograd_not_implemented>(Key::AutogradPrivateUse1);
+}
+
+void count_use(bool marks) {
+  launches.fetch_add(1, std::memory_order_relaxed);
+  if (device_mark && marks) *device_mark = 1;
 }
 
 SIM_EXPORT int64_t sim_kernel_launches() { return launches; }

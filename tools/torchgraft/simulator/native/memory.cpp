@@ -118,6 +118,7 @@ auto& pinned = *new PinnedRanges;
 
 struct PinnedAllocator final : c10::Allocator {
   c10::DataPtr allocate(size_t bytes) override {
+    count_use(true);  // it is the device's runtime that pins memory
     void* data = c10::alloc_cpu(bytes);
     std::lock_guard<std::mutex> held(pinned.lock);
     if (data) pinned.sizes[static_cast<char*>(data)] = bytes;

@@ -48,6 +48,7 @@ at::Generator new_generator(c10::DeviceIndex index);
 at::Generator host_generator(const c10::IValue& given, c10::Device device);
 
 // kernels.cpp
+void count_use(bool marks);  // with `marks`, the test's other processes see it too
 std::unique_ptr<c10::OperatorKernel> own_kernel(const c10::OperatorHandle& op);
 void call_own_kernel(c10::OperatorKernel& kernel, const c10::OperatorHandle& op, Stack* stack);
 

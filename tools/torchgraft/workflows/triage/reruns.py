@@ -200,7 +200,7 @@ class Workers:
 
     def run(self, rerun: Rerun) -> Stop | None:
         """Raises `OutOfTime` at the deadline."""
-        request, survey = self.request, ImportSurvey(self.request.tree)
+        request, survey = self.request, ImportSurvey(self.request.tree, list(rerun.by_file))
         tasks = [
             file_task(request, survey, path, sum(failure.seconds for failure in failures) + 1)
             for path, failures in rerun.by_file.items()

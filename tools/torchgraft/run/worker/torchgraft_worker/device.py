@@ -16,6 +16,8 @@ from .recorder import load_problem
 
 # Counters of memory_stats() that only grow. CUDA and the NPU have both, XPU only the second.
 _CUMULATIVE = ("allocation.all.allocated", "allocated_bytes.all.allocated")
+# The same of host_memory_stats(), in older and in newer releases.
+_CUMULATIVE_PINNED = ("allocated_bytes.allocated", "active_requests.allocated")
 
 
 def _accelerator() -> str:
@@ -63,7 +65,9 @@ def _allocations(module: Any) -> int | None:
         return 0
     stats = [module.memory_stats(index) for index in range(module.device_count())]
     key = next((key for key in _CUMULATIVE if any(key in each for each in stats)), None)
-    return sum(each.get(key, 0) for each in stats) if key else None
+    pinned: dict[str, int] = getattr(module, "host_memory_stats", dict)()
+    pinnings = sum(pinned.get(each, 0) for each in _CUMULATIVE_PINNED)
+    return pinnings + sum(each.get(key, 0) for each in stats) if key else None
 
 
 class Meter:

@@ -139,7 +139,7 @@ def get_device_capability(device: DeviceLike = None) -> tuple[int, int] | None:
 
 
 def kernel_launches() -> int:
-    """How many kernels have run on all devices. Only the simulator has this."""
+    """How many kernels have run on all devices, and pinned allocations. Only the simulator has this."""
     return int(library.sim_kernel_launches())
 
 
