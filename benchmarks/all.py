@@ -1,4 +1,4 @@
-"""Runs every benchmark, one after the other, each beside its peers. It takes over an hour.
+"""Runs every benchmark, one after the other, each beside its peers. It takes some hours.
 
 python benchmarks/all.py [--patches DIR] [NAME...]
 
@@ -35,6 +35,8 @@ BENCHMARKS = (
     "api_find NEW PYTHON",
     "triage_costs NEW PYTHON SCRATCH",
     "triage_faults NEW PYTHON SCRATCH --seed 1230",
+    "three_nights OLD OLD_PYTHON NEW PYTHON SCRATCH",
+    "ops_selection NEW PYTHON SCRATCH",
     "limits_costs NEW PYTHON SCRATCH",
     "limits_faults NEW PYTHON SCRATCH --seed 3",
     "review_recall NEW PYTHON 2.8.0 8",
@@ -42,6 +44,7 @@ BENCHMARKS = (
     "opinfo_parity SIM",
     "adapt_soundness NEW 2.8.0 --move --python PYTHON",
     "vendor_collection OLD PATCHES OLD_PYTHON 120",
+    "whole_suite NEW PYTHON SCRATCH --release 2.8.0",
 )
 
 

@@ -57,6 +57,19 @@ def test_selections_take_what_matters_and_leave_the_full_run(run, tmp_path):
     assert "test_nothing" in outcomes(run("--device-only", "test_idle.py"))
 
 
+def test_a_sample_says_what_it_left_out_and_is_no_night(tmp_path, python):
+    slow = "import time\n" + "".join(f"def test_{n}(): time.sleep(0.2)\n" for n in range(9))
+    write(tmp_path, {"tree/test_slow.py": slow, "tree/test_quick.py": "def test_quick(): ..."})
+    flags = ("--tree", "tree", "--python", python, "--backend", "cpu", "--out", "out")
+    tests = as_json("run", *flags, "--sample", "0.1", cwd=tmp_path)["tests"]
+    ran = [test["id"] for test in tests if test["outcome"] == "passed"]
+    (left_out,) = (test["left_out"] for test in tests if test["id"] == "test_slow.py")
+    assert "test_quick.py::test_quick" in ran and len(ran) + left_out == 10 and left_out > 5
+    report = torchgraft("report", "out", cwd=tmp_path).stdout
+    assert f"leaves out {left_out} tests" in report and "ran no test" not in report
+    assert not (tmp_path / "out/history.sqlite").exists()
+
+
 def test_a_recheck_proposes_only_entries_whose_tests_all_pass(run, tmp_path):
     skips = {f"{name} (__main__.TestPlain)": ["old", []] for name in ("test_add", "test_mul")}
     write(tmp_path, {"disabled.json": json.dumps(skips)})

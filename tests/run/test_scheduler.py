@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchgraft.report.results import Result
-from torchgraft.run.scheduler import FileTask, Scheduler
+from torchgraft.run.scheduler import FileTask, Sampling, Scheduler
 from torchgraft.run.sharding import plan_shard
 
 
@@ -31,6 +31,28 @@ def test_the_longest_file_is_first_and_only_a_long_one_is_shared():
     scheduler.collected(0, list("abcdef"), 1.0)
     assert scheduler.next_job(2).path == "long"
     assert (scheduler.next_batch(0), scheduler.next_batch(2)) == (["a"], ["f"])
+
+
+def sampled(names, seed):
+    ledger, left_out = Ledger(), {}
+    sampling = Sampling(2.5, seed, left_out.__setitem__)
+    scheduler = Scheduler([FileTask("f", 1)], ledger, sampling=sampling)
+    scheduler.next_job(0)
+    scheduler.collected(0, names, 60)
+    held = []
+    while not scheduler.takes_back_tests(0) and (held := held or scheduler.next_batch(0)):
+        scheduler.finished(0, Result(f"f::{held.pop(0)}", "passed", seconds=1))
+    scheduler.ended(0)
+    assert scheduler.done
+    return [result.id for result in ledger.results], left_out
+
+
+def test_a_sample_ends_with_its_time_and_repeats_with_its_seed():
+    names = [f"t{number}" for number in range(40)]
+    ran, left_out = sampled(names, 1)
+    assert (len(ran), left_out) == (3, {"f": 37})
+    assert sampled(names[::-1], 1)[0] == ran != sampled(names, 2)[0]
+    assert sampled(names[:2], 1)[1] == {}
 
 
 def test_tests_get_an_outcome_even_if_their_file_cannot_start_again():

@@ -1,7 +1,9 @@
 import pytest
 
+from support import write
 from torchgraft.report.compare import compare
 from torchgraft.report.results import Result, Run, Setting
+from torchgraft.run.import_effects import ImportSurvey
 from torchgraft.run.selection import FileChoice
 from torchgraft.workspace.selectors import Selector
 
@@ -23,3 +25,12 @@ def test_a_class_that_torch_names_in_two_ways_has_not_vanished():
 
     comparison = compare(run("TestFooPRIVATEUSE1"), run("TestFooMLU"))
     assert (comparison.vanished, comparison.added) == ([], [])
+
+
+def test_a_remembered_survey_sees_a_file_that_has_changed(tmp_path):
+    paths = [f"test_{number}.py" for number in range(20)]
+    write(tmp_path, dict.fromkeys(paths, "import os"))
+    assert not ImportSurvey(tmp_path, paths).needs_fresh_process(paths[0], None)
+    write(tmp_path, {paths[0]: "import os\nos.environ['A'] = '1'"})
+    survey = ImportSurvey(tmp_path, paths)
+    assert [path for path in paths if survey.needs_fresh_process(path, None)] == paths[:1]

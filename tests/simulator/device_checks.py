@@ -157,6 +157,20 @@ def test_compiled_mask_assignment_equals_eager(backend):
     assert_close(*([out, *torch.autograd.grad(out.sum(), (x, value))] for out in outs))
 
 
+def test_a_compiled_concatenation_equals_eager():
+    def join(x, y):
+        return torch.cat([x.relu(), y.tanh()], 1).sigmoid()
+
+    x, y = npu(3, 5), npu(3, 7)
+    assert_close(torch.compile(join)(x, y), join(x, y))
+
+
+def test_pinning_memory_is_a_use_of_the_device():
+    before = torch.npu.kernel_launches()
+    torch.ones(2).pin_memory()
+    assert torch.npu.kernel_launches() > before
+
+
 def test_a_compiled_checkpoint_repeats_its_dropout():
     def f(x):
         return torch.utils.checkpoint.checkpoint(

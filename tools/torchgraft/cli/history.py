@@ -26,5 +26,6 @@ def history(
     from torchgraft.report.history.wording import run_line
 
     kept = project().history(folder, add=add, keep=keep, release=release)
+    added = [f"Imported {counted(len(add), 'run')}."] if add else []
     removed = [f"Removed {counted(kept.removed, 'run')}."] if keep else []
-    finish(form, kept.as_json(), [*map(run_line, kept.runs), *removed])
+    finish(form, kept.as_json(), [*map(run_line, kept.runs), *added, *removed])

@@ -14,8 +14,9 @@ from torchgraft.workspace.cache import cache_folder, cache_key, locked
 from torchgraft.workspace.machine import cores
 
 # What upstream's test files import besides torch.
-_TEST_PACKAGES = ("pytest", "numpy", "scipy", "hypothesis", "psutil", "pyyaml")
-_PIP_ONLY_PACKAGES = ("expecttest", "parameterized")
+_TEST_PACKAGES = ("pytest", "numpy", "scipy", "psutil", "pyyaml")
+# With a later Hypothesis, upstream cannot turn its deadline off, and the quantization tests fail on import.
+_PIP_ONLY_PACKAGES = ("expecttest", "parameterized", "hypothesis<6.131")
 _CPU_WHEELS = "https://download.pytorch.org/whl/cpu"
 
 

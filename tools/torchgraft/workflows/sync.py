@@ -3,7 +3,6 @@
 import hashlib
 import os
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,11 +14,8 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.patching.apply import ApplyResult
 from torchgraft.report.history.judging import with_night
 from torchgraft.report.html import HTML_NAME
-from torchgraft.report.recorded_ops import OpsWriter, ops_file, read_ops
 from torchgraft.report.render import render_run, write_pieces
-from torchgraft.report.results import FAILURES, Run, read_results, write_results
-from torchgraft.report.shards import load_run, results_files
-from torchgraft.run.earlier_runs import RunPlacement
+from torchgraft.report.results import FAILURES, Run, read_results
 from torchgraft.run.request import RunRequest
 from torchgraft.run.runner import Progress, run_tests
 from torchgraft.simulator.launch import Simulation, backend_variables
@@ -27,10 +23,10 @@ from torchgraft.upstream.fetch import Fetched, follows_a_branch
 from torchgraft.workflows.applying import apply_places
 from torchgraft.workflows.current_tree import check_whole
 from torchgraft.workflows.following import apply_around_conflicts, apply_nothing, fetch_following
+from torchgraft.workflows.joining import joined_shards
 from torchgraft.workflows.running import choose_profile, run_request
 from torchgraft.workflows.triage.triaging import TriageRequest, triage_run
 from torchgraft.workspace.atomic import write_file
-from torchgraft.workspace.cache import locked
 from torchgraft.workspace.files import tree_files
 from torchgraft.workspace.layout import SUITES_FOLDER, Release
 from torchgraft.workspace.places import release_places
@@ -137,33 +133,6 @@ def _triaged(run: Run, seconds: float, progress: Progress | None) -> Run:
         return replace(run, warnings=[*run.warnings, f"The failures were not triaged. {error}"])
 
 
-def _joined_shards(request: RunRequest, shards: Path) -> Run:
-    """They become this machine's stored run, so that triage can run their tests here."""
-    run = load_run([shards])
-    if run.setting.commit != request.commit:
-        raise TorchgraftError(
-            f"{shards} holds results of commit {run.setting.commit or 'unknown'}, and the tests "
-            f"here are of {request.commit or 'no commit'}. Give every job the same --commit."
-        )
-    here = request.recipe()
-    recipe = replace(
-        run.setting.recipe or here,
-        tree=here.tree,
-        python=here.python,
-        expectations=here.expectations,
-        limits=here.limits,
-    )
-    run = replace(run, setting=replace(run.setting, recipe=recipe), stored=request.results)
-    with locked(request.results):
-        recorded = [row for file in results_files([shards]) for row in read_ops(ops_file(file))]
-        RunPlacement(request, request.results, run.setting.selection).make_room()
-        with closing(OpsWriter(ops_file(request.results))) as writer:
-            for test, calls in recorded:
-                writer.add(test, map(str, calls))
-        write_results(request.results, run)
-    return run
-
-
 def run_and_report(
     request: RunRequest,
     *,
@@ -182,7 +151,7 @@ def run_and_report(
     may_reuse = is_own_and_whole and not (force or request.profile.is_hardware) and stamp.is_file()
     reused = may_reuse and stamp.read_text() == _fingerprint(request)
     if join:
-        run = _joined_shards(request, join)
+        run = joined_shards(request, join)
     elif reused:
         run = read_results(request.results)
     else:

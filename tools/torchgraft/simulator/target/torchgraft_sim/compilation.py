@@ -56,6 +56,20 @@ def _register_with_inductor(graph: Any) -> None:
     common.register_device_op_overrides(DEVICE_TYPE, common.get_device_op_overrides("cpu"))
 
 
+def _name_the_code_generator(utils: Any) -> None:
+    """Inductor takes every device but the CPU and MPS to have Triton's generator."""
+    elsewhere = utils.get_current_backend
+
+    def get_current_backend(*given: Any, **named: Any) -> Any:
+        from torch._inductor.virtualized import V
+
+        asked = next(iter((*given, *named.values())), None)
+        device_type = asked or V.graph.get_current_device_or_throw().type
+        return "cpp" if device_type == DEVICE_TYPE else elsewhere(*given, **named)
+
+    utils.get_current_backend = get_current_backend
+
+
 def _allow_flex_attention(module: Any) -> None:
     validate = module._validate_device
 
@@ -110,5 +124,6 @@ def npugraphs(graph: torch.fx.GraphModule, inputs: list[Any], **options: Any) ->
 def register() -> None:
     after_import("torch._dynamo.device_interface", _register_with_dynamo)
     after_import("torch._prims.rng_prims", _replay_random_ops)
+    after_import("torch._inductor.utils", _name_the_code_generator)
     after_import("torch._inductor.graph", _register_with_inductor)
     after_import("torch.nn.attention.flex_attention", _allow_flex_attention)

@@ -1,0 +1,40 @@
+"""`sync --join`: takes over the results of shards that ran on other machines."""
+
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from torchgraft.errors import TorchgraftError
+from torchgraft.report.recorded_ops import OpsWriter, ops_file, read_ops
+from torchgraft.report.results import Run, write_results
+from torchgraft.report.shards import load_run, results_files
+from torchgraft.run.earlier_runs import RunPlacement
+from torchgraft.run.request import RunRequest
+from torchgraft.workspace.cache import locked
+
+
+def joined_shards(request: RunRequest, shards: Path) -> Run:
+    """They become this machine's stored run, so that triage can run their tests here."""
+    run = load_run([shards])
+    if run.setting.commit != request.commit:
+        raise TorchgraftError(
+            f"{shards} holds results of commit {run.setting.commit or 'unknown'}, and the tests "
+            f"here are of {request.commit or 'no commit'}. Give every job the same --commit."
+        )
+    here = request.recipe()
+    recipe = replace(
+        run.setting.recipe or here,
+        tree=here.tree,
+        python=here.python,
+        expectations=here.expectations,
+        limits=here.limits,
+    )
+    run = replace(run, setting=replace(run.setting, recipe=recipe), stored=request.results)
+    with locked(request.results):
+        recorded = [row for file in results_files([shards]) for row in read_ops(ops_file(file))]
+        RunPlacement(request, request.results, run.setting.selection).make_room()
+        with closing(OpsWriter(ops_file(request.results))) as writer:
+            for test, calls in recorded:
+                writer.add(test, map(str, calls))
+        write_results(request.results, run)
+    return run
