@@ -10,7 +10,7 @@ from torchgraft.source.tensors import MAKER_NAME
 
 # Parts of torch that run on the CPU only, or that record the device in what they make.
 CPU_PACKAGES = re.compile(
-    r"torch\.(ao|quantiz|backends|distributed|multiprocessing|onnx|package|profiler|cpu"
+    r"torch\.(ao|quantiz\w*|backends|distributed|multiprocessing|onnx|package|profiler|cpu"
     r"|library|_library|_custom_op|_inductor\.(?!config|test_case|utils\.fresh)|_lazy|_numpy|classes|_subclasses|serialization|hub|amp"
     r"|_C\.(_jit_pass|_freeze|_te\b|_dispatch|_onnx|_functionalization|DispatchKey|_nn\._parse)"
     r"|autograd\.profiler|nn\.(quant|intrinsic|qat|parallel|DataParallel)|nativert|sparse\._"

@@ -93,7 +93,10 @@ def capability(node: ast.AST, site: Site) -> Iterator[Finding]:
     decorators = getattr(site.file.parents.get(node), "decorator_list", ())
     is_inert = node in decorators and re.fullmatch(cuda_names.INERT_DECORATORS, last_name(node))
     if not is_inert and _triton_site(node, site):
-        yield Needs(Capability.TRITON)
+        is_set = isinstance(getattr(node, "ctx", None), ast.Store)
+        yield (
+            Harmless("an option can be set without Triton") if is_set else Needs(Capability.TRITON)
+        )
 
 
 EXAMPLES = [
@@ -106,6 +109,12 @@ EXAMPLES = [
         '@requires_cuda\ndef test_a():\n    check(x.cuda(), "triton_poi")',
         "@requires_accelerator_and_triton\n@requires_accelerator\n"
         'def test_a():\n    check(x.to(device_type), "triton_poi")',
+    ),
+    Rewrites(
+        "@requires_cuda\n"
+        "def test_a():\n    torch._inductor.config.triton.store_cubin = True\n    x.cuda()",
+        "@requires_accelerator\n"
+        "def test_a():\n    torch._inductor.config.triton.store_cubin = True\n    x.to(device_type)",
     ),
     Keeps('@requires_cuda\ndef test_a():\n    check(x.cuda(), "triton.cudagraphs")'),
 ]
