@@ -105,6 +105,7 @@ def test_no_other_op_is_blamed(triage):
         ("unsupported", "complex128", "missing_dtype"),
         ("test", "mixed"),
         ("test", "own_mistake"),
+        ("test", "fails_once_on_the_host"),
         ("unknown", "fails_once"),
     }
     assert len(triage["causes"]) == len(FAULTS) + len(others)

@@ -120,6 +120,12 @@ def test_fails_once():
         pytest.fail("the first time only")
 
 
+def test_fails_once_on_the_host():
+    if not Path("failed on the host").exists():
+        Path("failed on the host").touch()
+        pytest.fail("the first time only, with no device")
+
+
 def difference(op, overload, arguments, got):
     from torchgraft_worker.triage.calls import Call, find_op
     from torchgraft_worker.triage.differences import find_difference

@@ -39,10 +39,11 @@ class NoBlame(StrEnum):
     SIMULATOR_LIMIT = "simulator_limit"
     NOT_EXAMINED = "not_examined"
     FELL_BACK = "fell_back"
+    UNSTEADY = "unsteady"
 
     @property
     def kind(self) -> CauseKind:
-        is_own = self in (NoBlame.MIXES_DEVICES, NoBlame.FAILS_ON_CPU)
+        is_own = self in (NoBlame.MIXES_DEVICES, NoBlame.FAILS_ON_CPU, NoBlame.UNSTEADY)
         return CauseKind.TEST if is_own else CauseKind.UNKNOWN
 
 
@@ -64,6 +65,7 @@ _REASONS = {
     NoBlame.SIMULATOR_LIMIT: "the test met a limit of the simulator",
     NoBlame.NOT_EXAMINED: "triage stopped before it came to the test",
     NoBlame.FELL_BACK: "the test passes, but ops of it fall back to the CPU",
+    NoBlame.UNSTEADY: "the test does not use the device, and passed when it was run again",
 }
 
 

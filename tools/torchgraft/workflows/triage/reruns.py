@@ -93,7 +93,8 @@ def _verdict(failure: Result, finding: Message) -> FailureVerdict:
         sorted({each["op"] or ", ".join(each["dtypes"]) for each in finding["suspects"]})
     )
     if finding["passes"]:
-        return FailureVerdict(reason=NoBlame.PASSES_NOW)
+        is_its_own = failure.used_device is False
+        return FailureVerdict(reason=NoBlame.UNSTEADY if is_its_own else NoBlame.PASSES_NOW)
     # An op that leaves its result on the CPU makes a sound test mix devices.
     strays = any(each["kind"] == CauseKind.DEVICE for each in finding["suspects"])
     if not strays and (finding["mixes_devices"] or mixes_devices(failure)):
