@@ -127,6 +127,30 @@ def test_a_base_class_gets_a_branch_for_other_accelerators(upstream):
     assert f'"xccl"\n{added}else:' in after
 
 
+def test_a_process_group_that_an_import_registers_serves_the_device(tmp_path):
+    groups = "torch/testing/_internal/distributed/fake_pg.py"
+    files = {
+        groups: """
+            import torch.distributed as dist
+
+            class FakeStore: ...
+
+            dist.Backend.register_backend("fake", print, devices=["cpu", "cuda"])
+        """,
+        "test/test_fake.py": """
+            import unittest
+            import torch
+            from torch.testing._internal.distributed.fake_pg import FakeStore
+
+            @unittest.skipIf(not torch.cuda.is_available(), "no CUDA")
+            def test_reduce():
+                reduce(torch.ones(1).cuda(), FakeStore())
+        """,
+    }
+    result = adapt(write(tmp_path / "upstream", files), "test/test_fake.py")
+    assert '["cpu", "cuda", accelerator_type]' in text(result, tmp_path / "upstream", groups)
+
+
 def test_a_method_that_only_the_base_calls_is_rewritten(upstream):
     assert '"nccl"\n        return' not in text(adapt(upstream), upstream, "test/test_ranks.py")
 

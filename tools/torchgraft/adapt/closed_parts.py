@@ -19,6 +19,7 @@ _PARTS = {
     r"|(?:broadcast|reduce_add)_coalesced",
     "memory that processes share": r"\w*multiprocessing_contexts?|share_memory_|is_shared|_share_\w+",
     "kernels that are registered by device": r"register_autocast|_custom_op|custom_ops",
+    "an estimator of run times": r"SACEstimator|RuntimeEstimator",
     "associative_scan": r"associative_scan",
     "the fused attention kernels": r"_transform_bias_rescale_qkv|_native_multi_head_attention",
     "a compiled extension": r"cpp_extension|load_inline|init_torchbind_\w+|aot[i_]\w*compile_and\w*|AOTI\w+",

@@ -102,12 +102,20 @@ class OutsideReach:
             if name in outline.file.imports or not (is_own or hasattr(builtins, name)):
                 yield self.find(name)
 
+    def _beside(self, found: Definition | None) -> list[Piece]:
+        """The process groups that the definition's file registers."""
+        assert self._index
+        first = found[0] if isinstance(found, list) and found else found
+        if not isinstance(first, Piece | ClassSummary | Summary):
+            return []
+        return self._index.summary(first.path).registrations
+
     def _named_by(self, user: Unit | Piece) -> list[Piece]:
         if user not in self._named:
             self._named[user] = [
                 piece
                 for found in self._definitions(user)
-                for piece in self._pieces_of(found, user.attributes)
+                for piece in (*self._pieces_of(found, user.attributes), *self._beside(found))
             ]
         return self._named[user]
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from torchgraft.backends.capabilities import Capability
-from torchgraft.source.file import dotted
+from torchgraft.source.file import dotted, last_name
 from torchgraft.source.outline import FIXTURES, Outline, Unit
 
 # The bases of distributed tests start each rank in these.
@@ -56,6 +56,7 @@ class Summary:
     globals: dict[str, list[Piece]] = field(default_factory=dict)
     classes: dict[str, ClassSummary] = field(default_factory=dict)
     chooses_device: bool = False  # some piece of it does
+    registrations: list[Piece] = field(default_factory=list)  # its users reach them by the import
 
 
 def _piece(path: str, unit: Unit, traits: Traits) -> Piece:
@@ -77,6 +78,11 @@ def summarise(outline: Outline, traits: Mapping[Unit, Traits]) -> Summary:
     summary = Summary(file.path, file.imports, file.star_imports)
     summary.globals = {name: [pieces[u] for u in units] for name, units in outline.globals.items()}
     summary.chooses_device = any(each.chooses_device for each in traits.values())
+    summary.registrations = [
+        piece
+        for unit, piece in pieces.items()
+        if isinstance(unit.node, ast.Expr) and last_name(unit.node.value) == "register_backend"
+    ]
     for each in outline.classes:
         members = {name: [pieces[u] for u in units] for name, units in each.members.items()}
         implicit = [pieces[unit] for unit in each.decorators]
