@@ -172,6 +172,16 @@ def test_one_test_brings_the_patch_of_its_helper(upstream):
     assert "torch.ones(2).to(device_type)" in text(result, upstream, "test/makers.py")
 
 
+def test_an_upgrade_brings_a_helper_that_is_newly_needed(upstream, tmp_path):
+    user = "test/test_user.py"
+    alone = TREE[user].replace("from makers import ones, timed", "")
+    old = write(tmp_path / "old", {user: alone.replace("(ones()", "(torch.ones(2).cuda()")})
+    adapt(old, user)
+    Project().upgrade(from_=old, to=upstream, patches=tmp_path / "patches", out=tmp_path / "new")
+    patches = sorted(each.name for each in (tmp_path / "new").rglob("*.patch"))
+    assert patches == ["makers.py.patch", "test_user.py.patch"]
+
+
 def test_a_changed_helper_changes_the_answer(upstream):
     assert "TestUser.test_ones" in freed(adapt(upstream, "test/test_user.py"))
     helper = upstream / "test/makers.py"

@@ -292,13 +292,17 @@ class _Upgrade:
         ]
 
     def fresh_patches(self, results: Sequence[Carried], new_set: NewSet) -> list[str]:
-        """For the files that the adapters name and that had no patch."""
+        """For the files that had no patch: those that adapters name, and helpers that tests need."""
         taken = {
             path for each in results for path in (each.new_path, *(c.path for c in each.changes))
         }
         # A set that is kept outside the workspace gets nothing that it did not ask for.
         is_wanted = self.new_plan.adapters and (self.old.release or self.new.release)
         files = planned(self.new_plan, (), move=False).files if is_wanted else []
+        needed = {path for output in self.outputs.values() for path in output.helpers}
+        if lacking := sorted(needed - taken - {file.path for file in files}):
+            helpers = planned(self.new_plan, lacking, move=False).files
+            files = list({file.path: file for file in (*helpers, *files)}.values())
         fresh = [f for f in files if f.patch and not f.history and f.path not in taken]
         self.texts |= {
             f"{f.path}.patch": f.patch
