@@ -1,6 +1,8 @@
 """For random faults: does `run --ops` select each test that fails, and how much of the run is that?
 
 python benchmarks/ops_selection.py UPSTREAM PYTHON OUT --seed 1
+
+Many faults fail no test. `--kinds unsupported` is the stricter check: it fails all that reach the op.
 """
 
 import random
@@ -19,13 +21,15 @@ def main() -> int:
     parser = argument_parser(__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--faults", type=int, default=10)
+    kinds = [kind for kind, cause in CAUSE_KINDS.items() if cause]
+    parser.add_argument("--kinds", nargs="+", choices=kinds, default=kinds)
     options = parser.parse_args()
     full = options.out / "pool"
     pool = Pool.record(options.upstream, options.python, full)
     ran = [test for test in pool.run.tests if test.outcome != "skipped"]
     drawn = draw_faults(pool, random.Random(options.seed))
     shares, missed = [], []
-    for fault in islice((each for each in drawn if CAUSE_KINDS[each.kind]), options.faults):
+    for fault in islice((each for each in drawn if each.kind in options.kinds), options.faults):
         selection = select_by_ops([fault.op], full, pool.run)
         request = request_for(options.upstream, options.python, options.out / "run", (str(fault),))
         run = run_tests(replace(request, selectors=tuple(pool.calls), jobs=None))
