@@ -59,6 +59,13 @@ def one_test(decorators, body=USE, after=""):
             + one_test("@requires_gloo()\n@requires_cuda", f'start("gloo")\n        {USE}'),
             "gloo",
         ),
+        (one_test("@unittest.expectedFailure\n@requires_cuda"), "records a failure"),
+        (
+            "class TestA(TestCase):\n    @property\n    def kind(self):\n"
+            '        return "cuda" if torch.cuda.is_available() else "cpu"\n'
+            "    def test_a(self):\n        self.assertTrue(torch.ones(1))",
+            "nothing reads the property",
+        ),
         (one_test("@requires_ucc()\n@requires_cuda"), "ucc"),
         (one_test("@requires_cuda", "with FakeTensorMode():\n            x.cuda()"), "fake"),
         (
@@ -232,3 +239,17 @@ def test_a_moved_test_counts_only_if_it_uses_what_moves():
 def test_a_compiled_function_moves_unless_the_test_would_notice(made, check, moves):
     code = f"def test_a():\n    torch.compile(lambda: {made})()\n    assert {check}"
     assert bool(adapted(code, moved=("",))[0].moved) == moves
+
+
+@pytest.mark.parametrize(
+    "devices",
+    [
+        'if NO_CPU:\n    kinds = ("cuda",)\nelse:\n    kinds = ("cpu", "cuda")',
+        'kinds = ["cpu", "cuda"]\nif TEST_HPU:\n    kinds.append("hpu")',
+    ],
+)
+def test_a_class_is_made_for_the_device_if_a_condition_shapes_its_list(devices):
+    call = "instantiate_device_type_tests(TestA, globals(), only_for=kinds)"
+    result, text = adapted(one_test("@onlyCUDA", after=f"{devices}\n{call}"))
+    assert len(result.freed) == 1
+    assert "only_for" not in text

@@ -165,6 +165,28 @@ def test_a_compiled_concatenation_equals_eager():
     assert_close(torch.compile(join)(x, y), join(x, y))
 
 
+def test_streams_and_events_do_not_break_a_graph():
+    def on_the_side(x):
+        side, done = torch.npu.Stream(), torch.npu.Event()
+        side.wait_stream(torch.npu.current_stream())
+        with torch.npu.stream(side):
+            x = x + 1
+        done.record(side)
+        done.synchronize()
+        return x.cos()
+
+    x = npu(3)
+    assert_close(torch.compile(on_the_side, backend="eager", fullgraph=True)(x), (x + 1).cos())
+
+
+def test_an_event_is_not_timed_unless_it_was_made_so():
+    start, end = torch.npu.Event(), torch.npu.Event()
+    start.record()
+    end.record()
+    with pytest.raises(ValueError, match="enable_timing"):
+        start.elapsed_time(end)
+
+
 def test_pinning_memory_is_a_use_of_the_device():
     before = torch.npu.kernel_launches()
     torch.ones(2).pin_memory()

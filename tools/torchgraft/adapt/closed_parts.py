@@ -22,7 +22,8 @@ _PARTS = {
     "an estimator of run times": r"SACEstimator|RuntimeEstimator",
     "associative_scan": r"associative_scan",
     "the fused attention kernels": r"_transform_bias_rescale_qkv|_native_multi_head_attention",
-    "a compiled extension": r"cpp_extension|load_inline|init_torchbind_\w+|aot[i_]\w*compile_and\w*|AOTI\w+",
+    "a compiled extension": r"(?:install_)?cpp_extension|load_inline|init_torchbind_\w+"
+    r"|aot[i_]\w*compile_and\w*|AOTI\w+",
 }
 _PART = re.compile("|".join(f"({pattern})" for pattern in _PARTS.values()))
 # Upstream's bases that start their processes on CUDA, or else on the CPU, whatever the test says.
@@ -101,6 +102,8 @@ def closed_part(file: SourceFile, test: Test, outside: OutsideReach | None = Non
         return f"it uses {part}, which torch has for CUDA and the CPU only"
     if _runs_setup_script(file, test):
         return "it builds an extension, whose kernels are for CUDA and the CPU only"
+    if "expectedFailure" in map(last_name, getattr(test.function.node, "decorator_list", ())):
+        return "it records a failure that was seen on CUDA"
     if any(word.startswith("assertExpected") for word in words):
         return "it compares with a text that was recorded on CUDA"
     return ""

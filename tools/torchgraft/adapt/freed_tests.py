@@ -12,6 +12,7 @@ from torchgraft.adapt.reasons import Reason, ReasonKind
 from torchgraft.adapt.rule import Role
 from torchgraft.adapt.stage import LeftSite, Stage
 from torchgraft.backends.capabilities import Capability
+from torchgraft.source.file import last_name
 from torchgraft.source.guards import Guard
 from torchgraft.source.outline import Unit
 
@@ -43,6 +44,14 @@ def _uses_device(freeing: Freeing, case: Case) -> bool:
     return any(map(_FINDS_THE_DEVICE.search, case.test.words))
 
 
+def _is_for_an_absent_reader(unit: Unit, case: Case) -> bool:
+    """A property that only a base class could read, and none does."""
+    name = unit.name.rpartition(".")[2]
+    is_property = "property" in map(last_name, getattr(unit.node, "decorator_list", ()))
+    is_read = name in case.test.words or any(name in p.own_attributes for p in case.outside.pieces)
+    return is_property and not is_read
+
+
 def _idle_reasons(freeing: Freeing, stage: Stage, case: Case) -> Iterator[str]:
     test, opened = case.test, set(stage.verdict.rewritten)
     yield skipped_anyway(freeing.file, test, freeing.gates.instantiations(test))
@@ -57,6 +66,10 @@ def _idle_reasons(freeing: Freeing, stage: Stage, case: Case) -> Iterator[str]:
             is_gate = Guard.AVAILABLE in freeing.conditions.decorator_guard(each)
             if is_gate and not any(start <= place < end for place in starts):
                 yield f"@{freeing.file.excerpt(each)} still skips it"
+    edited = [unit for unit in case.units if freeing.findings[unit].needed_edits()]
+    has_other_way = case.is_gated or case.outside.uses_device or case.outside.chooses_device
+    if not has_other_way and all(_is_for_an_absent_reader(unit, case) for unit in edited):
+        yield "nothing reads the property that names its device"
     if not _uses_device(freeing, case):
         yield "it puts nothing on the device"
     elif has_fake_tensors_only(freeing.file, test, freeing.findings):

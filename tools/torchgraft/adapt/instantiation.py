@@ -13,6 +13,16 @@ from torchgraft.source.outline import Outline
 INSTANTIATE = "instantiate_device_type_tests"
 
 
+def _usual_value(name: str, statement: ast.AST) -> ast.expr | None:
+    """What the statement assigns to the name if none of its conditions holds."""
+    if isinstance(statement, ast.If):
+        values = (_usual_value(name, each) for each in reversed(statement.orelse))
+        return next(filter(None, values), None)
+    if isinstance(statement, ast.Assign) and name in map(dotted, statement.targets):
+        return statement.value
+    return None
+
+
 def _strings(node: ast.AST, outline: Outline, depth: int = 0) -> set[str] | None:
     if isinstance(node, ast.List | ast.Tuple | ast.Set):
         parts = [_strings(item, outline, depth) for item in node.elts]
@@ -22,8 +32,11 @@ def _strings(node: ast.AST, outline: Outline, depth: int = 0) -> set[str] | None
     # The nearest assignment above, as files reuse one name.
     units = outline.globals.get(dotted(node), [])
     above = bisect_left(units, outline.file.start(node), key=lambda u: outline.file.start(u.node))
-    if above and isinstance(nearest := units[above - 1].node, ast.Assign) and depth < 3:
-        return _strings(nearest.value, outline, depth + 1)
+    for unit in reversed(units[:above]):
+        if (value := _usual_value(dotted(node), unit.node)) and depth < 3:
+            return _strings(value, outline, depth + 1)
+        if not isinstance(unit.node, ast.If):
+            break
     return {text} if (text := string(node)) else None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -35,6 +36,29 @@ def _register_with_dynamo(interfaces: Any) -> None:
         setattr(Interface, name, staticmethod(getattr(npu, name)))
     for name in (DEVICE_TYPE, *(f"{DEVICE_TYPE}:{index}" for index in range(npu.device_count()))):
         interfaces.register_interface_for_device(name, Interface)
+
+
+def _keep_streams_in_graphs(dynamo: Any) -> None:
+    """Dynamo lists CUDA's stream functions and classes. torch_npu adds its own to those lists."""
+    function = dynamo.variables.TorchInGraphFunctionVariable
+    names = ("current_stream", "default_stream", "stream", "set_stream", "synchronize")
+    dynamo.trace_rules.torch_name_rule_map.append(
+        {f"torch.{DEVICE_TYPE}.{name}": function for name in names}
+    )
+    dynamo.trace_rules.get_torch_obj_rule_map.cache_clear()
+    # The set is cached, so what is added stays.
+    dynamo.variables.UserDefinedClassVariable._in_graph_classes().update((npu.Stream, npu.Event))
+    own_handlers = function._get_handlers
+
+    # Not before they are needed: making them imports modules that may be importing Dynamo now.
+    @functools.cache
+    def handlers() -> Any:
+        found = own_handlers()
+        if handler := found.get(torch.accelerator.current_stream):
+            found[npu.current_stream] = handler
+        return found
+
+    function._get_handlers = staticmethod(handlers)
 
 
 def _register_with_inductor(graph: Any) -> None:
@@ -123,6 +147,7 @@ def npugraphs(graph: torch.fx.GraphModule, inputs: list[Any], **options: Any) ->
 
 def register() -> None:
     after_import("torch._dynamo.device_interface", _register_with_dynamo)
+    after_import("torch._dynamo", _keep_streams_in_graphs)
     after_import("torch._prims.rng_prims", _replay_random_ops)
     after_import("torch._inductor.utils", _name_the_code_generator)
     after_import("torch._inductor.graph", _register_with_inductor)

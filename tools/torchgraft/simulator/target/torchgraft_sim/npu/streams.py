@@ -26,11 +26,14 @@ _DEVICE_TYPE_ID = int(torch._C._autograd.DeviceType.PrivateUse1)
 
 class Event(torch.Event):
     device: torch.device | None = None  # that of the stream on which it was recorded
+    _is_timed: bool
 
     def __new__(
         cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
     ) -> Any:
-        return super().__new__(cls, DEVICE_TYPE, enable_timing=enable_timing)
+        event = super().__new__(cls, DEVICE_TYPE, enable_timing=enable_timing)
+        event._is_timed = enable_timing
+        return event
 
     def record(self, stream: torch.Stream | None = None) -> None:
         stream = stream or current_stream()
@@ -39,6 +42,8 @@ class Event(torch.Event):
 
     def elapsed_time(self, end_event: Event) -> float:
         # torch's own takes no subclass. Kernels end before they return, so the clock is right.
+        if not (self._is_timed and end_event._is_timed):
+            raise ValueError("Both events must be created with argument 'enable_timing=True'.")
         if not (hasattr(self, "_recorded_at") and hasattr(end_event, "_recorded_at")):
             raise ValueError("Both events must be recorded before calculating elapsed time.")
         return 1000 * (end_event._recorded_at - self._recorded_at)
