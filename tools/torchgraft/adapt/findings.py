@@ -4,7 +4,7 @@ import ast
 import re
 import traceback
 from bisect import bisect_left
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -162,7 +162,7 @@ class Finder:
 def _answers(rule: Rule, node: ast.AST, site: Site) -> list[Finding]:
     try:
         answers = rule.look(node, site)
-        if not isinstance(answers, Iterable):
+        if not hasattr(answers, "__iter__"):  # far quicker than asking for an Iterable
             raise RuleFailed(f"the rule {rule.name} must give its answers with `yield`")
         return list(answers)
     except (RecursionError, RuleFailed):

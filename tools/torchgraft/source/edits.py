@@ -33,8 +33,8 @@ class Replaced:
 
     def covers(self, start: int, end: int) -> bool:
         """Whether one splice replaces all from `start` to `end`."""
-        near = self._by_line.get(self._file.line_at(start), ())
-        return any(each.start <= start and end <= each.end for each in near)
+        near = self._by_line and self._by_line.get(self._file.line_at(start))
+        return any(each.start <= start and end <= each.end for each in near) if near else False
 
 
 def spliced(data: bytes, splices: Iterable[Splice]) -> bytes:

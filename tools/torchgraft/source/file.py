@@ -108,17 +108,17 @@ def statements(body: Sequence[ast.AST]) -> Iterator[ast.AST]:
 
 def dotted(node: ast.AST | None) -> str:
     """`a.b.c` as it is written, or nothing if the node is no such chain."""
-    parts = []
-    while isinstance(node, ast.Attribute):
-        parts.append(node.attr)
+    rest = ""
+    while type(node) is ast.Attribute:
+        rest = f".{node.attr}{rest}"
         node = node.value
-    return ".".join([node.id, *reversed(parts)]) if isinstance(node, ast.Name) else ""
+    return node.id + rest if type(node) is ast.Name else ""
 
 
 def last_name(node: ast.AST | None) -> str:
     """`f` for `f`, `x.f`, `f()` and `x().f()`."""
-    node = node.func if isinstance(node, ast.Call) else node
-    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
+    node = node.func if type(node) is ast.Call else node
+    return node.attr if type(node) is ast.Attribute else getattr(node, "id", "")
 
 
 def receiver(node: ast.AST | None) -> ast.expr | None:

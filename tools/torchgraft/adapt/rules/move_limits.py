@@ -47,6 +47,11 @@ def _device_in_text(accelerators: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile(rf"(?i)\b({anywhere}|{at_the_end}$|device)\b|cpu|{_TENSOR_IN_TEXT}")
 
 
+@cache
+def _is_about_the_cpu(name: str) -> bool:
+    return bool(ABOUT_THE_CPU.fullmatch(name))
+
+
 def _passed_around(node: ast.AST, site: Site) -> bool:
     """Whoever calls it later makes something that no rule sees."""
     file, outline, unit = site.file, site.outline, site.unit
@@ -85,13 +90,15 @@ def _named(node: ast.Name | ast.Attribute, site: Site) -> str | None:
         return None
     is_imported = dotted(node).partition(".")[0] in file.imports
     full, whole = file.qualified(node) if is_imported else "", _whole_name(node, site)
-    if is_imported and _FAKE_QUANTIZATION.fullmatch(file.qualified(whole)):
-        return None
-    if is_imported and (package := _unfollowed_package(file.qualified(whole), site)):
-        return f"it uses {package}, which the move does not follow"
+    if is_imported:
+        longest = full if whole is node else file.qualified(whole)
+        if _FAKE_QUANTIZATION.fullmatch(longest):
+            return None
+        if package := _unfollowed_package(longest, site):
+            return f"it uses {package}, which the move does not follow"
     may_be_torchs = is_imported or isinstance(node, ast.Attribute)
     is_plain_type = name == "type" and not file.call_of(node)  # unlike `x.type()`
-    if may_be_torchs and not is_plain_type and ABOUT_THE_CPU.fullmatch(name):
+    if may_be_torchs and not is_plain_type and _is_about_the_cpu(name):
         return f"it uses {name}, so the CPU may be its point"
     if _COMPARES_TEXT.fullmatch(name):
         return "it compares a text that may name the device"
