@@ -40,13 +40,25 @@ class NoBlame(StrEnum):
     NOT_EXAMINED = "not_examined"
     FELL_BACK = "fell_back"
     UNSTEADY = "unsteady"
+    SLOW = "slow"
+    COMPILER = "compiler"
+    MISSING_FEATURE = "missing_feature"
+    OUTSIDE_KERNELS = "outside_kernels"
 
     @property
     def kind(self) -> CauseKind:
-        is_own = self in (NoBlame.MIXES_DEVICES, NoBlame.FAILS_ON_CPU, NoBlame.UNSTEADY)
-        return CauseKind.TEST if is_own else CauseKind.UNKNOWN
+        return _KINDS.get(self, CauseKind.UNKNOWN)
 
 
+_KINDS = {
+    NoBlame.MIXES_DEVICES: CauseKind.TEST,
+    NoBlame.FAILS_ON_CPU: CauseKind.TEST,
+    NoBlame.UNSTEADY: CauseKind.TEST,
+    NoBlame.SLOW: CauseKind.TEST,
+    NoBlame.COMPILER: CauseKind.UNSUPPORTED,
+    NoBlame.MISSING_FEATURE: CauseKind.UNSUPPORTED,
+    NoBlame.OUTSIDE_KERNELS: CauseKind.UNSUPPORTED,
+}
 _FAULTS = {
     CauseKind.VALUES: "gives wrong values",
     CauseKind.GRADIENT: "gives a wrong gradient",
@@ -66,6 +78,10 @@ _REASONS = {
     NoBlame.NOT_EXAMINED: "triage stopped before it came to the test",
     NoBlame.FELL_BACK: "the test passes, but ops of it fall back to the CPU",
     NoBlame.UNSTEADY: "the test does not use the device, and passed when it was run again",
+    NoBlame.SLOW: "the test passes with a longer --timeout",
+    NoBlame.COMPILER: "torch.compile raises an error for this device",
+    NoBlame.MISSING_FEATURE: "the test needs a function or a module that is missing",
+    NoBlame.OUTSIDE_KERNELS: "the test passes on the CPU, and fails before any op reaches the device",
 }
 
 

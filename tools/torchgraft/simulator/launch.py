@@ -17,6 +17,7 @@ from torchgraft.workspace.cache import cache_folder, cache_key
 _HERE = Path(__file__).parent
 _OP_FAULTS = ("values", "gradient", "dtype", "cpu", "unsupported", "fallback", "crash", "strided")
 _FAULT = re.compile(rf"[\w:.]+=({'|'.join(_OP_FAULTS)}|error|hang)")
+_AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
 _VISIBLE_DEVICES = "ASCEND_RT_VISIBLE_DEVICES"
 _MAX_DEVICES = 16
 _LOAD = """
@@ -101,7 +102,8 @@ def _simulator_variables(
         "FAULTS": ",".join(simulation.faults),
     }
     variables = {f"TORCHGRAFT_SIM_{name}": str(value) for name, value in settings.items() if value}
-    variables["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "1"
+    if _AUTOLOAD in os.environ:  # it is on by default, and upstream's tests notice if it is set
+        variables[_AUTOLOAD] = "1"
     if _VISIBLE_DEVICES in os.environ:  # it was meant for real cards
         variables[_VISIBLE_DEVICES] = ",".join(map(str, range(simulation.devices or _MAX_DEVICES)))
     variables = with_python_path(variables, [folder, _HERE / "target", _HERE / "stand_in"])
@@ -123,7 +125,7 @@ def backend_variables(
         )
     elif profile.device_type == "cpu":
         # Adapted tests take any accelerator that they find.
-        variables = {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0", "CUDA_VISIBLE_DEVICES": ""}
+        variables = {_AUTOLOAD: "0", "CUDA_VISIBLE_DEVICES": ""}
     variables |= capability_variables(profile.capabilities)
     if (target.prefix / "conda-meta").is_dir():
         variables["CONDA_PREFIX"] = str(target.prefix)  # Inductor finds its headers by it

@@ -1,6 +1,5 @@
-"""Runs failed tests again, on the workers of `run`: with their ops compared, or on the CPU."""
+"""Runs failed tests again, on the workers of `run`, and has their ops compared."""
 
-import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -9,7 +8,7 @@ from dataclasses import dataclass, replace
 from torchgraft.ids import TestId
 from torchgraft.listener import Progress
 from torchgraft.report.ids import canonical
-from torchgraft.report.results import FAILURES, Outcome, Result
+from torchgraft.report.results import Outcome, Result
 from torchgraft.report.triage import BlamedOp, CauseKind, NoBlame
 from torchgraft.run.controller import Controller, EventListener, Stop
 from torchgraft.run.import_effects import ImportSurvey
@@ -18,7 +17,7 @@ from torchgraft.run.runner import file_task, open_slots, preloader_for, slot_spe
 from torchgraft.run.scheduler import Scheduler
 from torchgraft.run.slot import Message
 from torchgraft.workflows.triage.groups import FailureGroups
-from torchgraft.workflows.triage.symptoms import lacks_a_feature, mixes_devices, symptom
+from torchgraft.workflows.triage.symptoms import mixes_devices
 from torchgraft.workflows.triage.verdicts import FailureVerdict
 
 # How often one test may kill its worker, each time in another op.
@@ -158,38 +157,6 @@ class Comparing(Rerun):
         self._conclude(
             failure.id, FailureVerdict(reason=NoBlame.NOT_EXAMINABLE, suspects=tuple(ops))
         )
-        return False
-
-
-class OnTheCpu(Rerun):
-    """Runs the failures for which no op is blamed on the CPU backend."""
-
-    def __init__(
-        self,
-        failures: Iterable[Result],
-        conclude: Conclude,
-        verdicts: dict[str, FailureVerdict],
-        device_type: str,
-    ) -> None:
-        super().__init__(failures, conclude)
-        self._verdicts = verdicts
-        self._device = re.compile(rf"(?i){re.escape(device_type)}|privateuse1|cpu")
-
-    def spelling(self, name: str) -> str:
-        return self._device.sub("", name)
-
-    def is_open(self, failure: Result) -> bool:
-        return not self._verdicts[failure.id].tried_on_cpu
-
-    def judge(self, failure: Result, result: Result | None) -> bool:
-        verdict = replace(self._verdicts[failure.id], tried_on_cpu=True)
-        if result and result.outcome in FAILURES:
-            same = self.spelling(symptom(result)) == self.spelling(symptom(failure))
-            # A test that names the device fails sooner on the CPU. It is still the test's own
-            # mistake if each op did on the device what it does on the CPU.
-            if same or (verdict.ops_agree and not lacks_a_feature(failure)):
-                verdict = FailureVerdict(reason=NoBlame.FAILS_ON_CPU, tried_on_cpu=True)
-        self._conclude(failure.id, verdict)
         return False
 
 

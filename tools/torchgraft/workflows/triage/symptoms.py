@@ -14,6 +14,10 @@ _MIXING = re.compile(
     r"|can't convert \S+ device type tensor to numpy"
     r"|Expected a '\w+' device type for generator but found"
 )
+_OF_THE_COMPILER = re.compile(r"(torch\._\w+\.exc\.)?(BackendCompilerFailed|InductorError)\b")
+_MISSING = re.compile(
+    r"NotImplementedError|ImportError|ModuleNotFoundError|AttributeError: module '"
+)
 
 
 def _first_error(failure: Result) -> str:
@@ -34,3 +38,12 @@ def lacks_a_feature(failure: Result) -> bool:
     """The backend may be what lacks it, even if all of its ops are right."""
     lacking = ("AttributeError", "NotImplementedError", "ImportError", "ModuleNotFoundError")
     return _first_error(failure).startswith(lacking)
+
+
+def misses_a_name(failure: Result) -> bool:
+    """Unlike an object's missing attribute, this cannot come from a wrong value."""
+    return bool(_MISSING.match(_first_error(failure)))
+
+
+def stops_in_compiler(failure: Result) -> bool:
+    return bool(_OF_THE_COMPILER.match(failure.message))

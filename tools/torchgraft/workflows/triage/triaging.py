@@ -3,6 +3,7 @@
 import contextlib
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -24,11 +25,12 @@ from torchgraft.simulator.launch import Simulation
 from torchgraft.workflows.repeating import recipe_request, stored_recipe
 from torchgraft.workflows.triage.groups import FailureGroups, Spectrum
 from torchgraft.workflows.triage.output import root_causes, write_triage
-from torchgraft.workflows.triage.reruns import Comparing, OnTheCpu, OutOfTime, Workers
+from torchgraft.workflows.triage.reruns import Comparing, OutOfTime, Workers
+from torchgraft.workflows.triage.unblamed import TIME_FACTOR, OnTheCpu, WithMoreTime
 from torchgraft.workflows.triage.verdicts import FailureVerdict, VerdictJournal
 from torchgraft.workspace.cache import locked
 
-_WORTH_A_CPU_RUN = (NoBlame.UNPROVEN, NoBlame.NO_DIFFERENCE, NoBlame.NOT_EXAMINABLE)
+_WORTH_ANOTHER_RUN = (NoBlame.UNPROVEN, NoBlame.NO_DIFFERENCE, NoBlame.NOT_EXAMINABLE)
 
 
 @dataclass(frozen=True)
@@ -122,19 +124,33 @@ class _Inquiry:
         check_executor(recipe.executor)
         return recipe_request(recipe)
 
-    def _unblamed(self) -> list[Result]:
+    def _unblamed(self, is_tried: Callable[[FailureVerdict], bool]) -> list[Result]:
         verdicts = self.journal.verdicts
         return [
             failure
             for failure in self.failures
             if (verdict := verdicts.get(failure.id))
-            and verdict.reason in _WORTH_A_CPU_RUN
-            and not verdict.tried_on_cpu
+            and verdict.reason in _WORTH_ANOTHER_RUN
+            and not is_tried(verdict)
         ]
+
+    def _for_the_cpu(self) -> list[Result]:
+        return self._unblamed(lambda verdict: verdict.tried_on_cpu)
+
+    def _for_more_time(self) -> list[Result]:
+        untried = self._unblamed(lambda verdict: verdict.tried_longer)
+        return [failure for failure in untried if failure.outcome == Outcome.TIMEOUT]
+
+    def _sent_no_op(self, failure: Result) -> bool:
+        if failure.used_device is not None:
+            return not failure.used_device
+        calls = self.spectrum.calls
+        return bool(calls) and not calls.get(failure.id) and not failure.in_subprocess
 
     def rerun(self, deadline: float, progress: Progress | None) -> str:
         """Returns why it stopped early, if it did."""
-        if not self._unblamed() and all(self.groups.verdict(each.id) for each in self.failures):
+        is_examined = all(self.groups.verdict(each.id) for each in self.failures)
+        if is_examined and not self._for_the_cpu() and not self._for_more_time():
             return ""
         by_id = {failure.id: failure for failure in self.failures}
 
@@ -147,13 +163,18 @@ class _Inquiry:
             self.failures, conclude, self.groups, self.device_type, lambda: list(self.with_script)
         )
         on_cpu = replace(request, profile=load_profile("cpu"), simulation=Simulation())
+        longer = replace(request, timeout=TIME_FACTOR * request.timeout)
+        verdicts = self.journal.verdicts
         try:
             stopped = Workers(request, deadline, progress).run(comparing)
-            if not stopped:
-                rerun = OnTheCpu(
-                    self._unblamed(), conclude, self.journal.verdicts, self.device_type
+            stopped = stopped or Workers(on_cpu, deadline, progress).run(
+                OnTheCpu(
+                    self._for_the_cpu(), conclude, verdicts, self.device_type, self._sent_no_op
                 )
-                stopped = Workers(on_cpu, deadline, progress).run(rerun)
+            )
+            stopped = stopped or Workers(longer, deadline, progress).run(
+                WithMoreTime(self._for_more_time(), conclude, verdicts)
+            )
         except OutOfTime:
             return "its time was up"
         return str(stopped or "")

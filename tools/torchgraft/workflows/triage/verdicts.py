@@ -21,6 +21,7 @@ class FailureVerdict:
     suspects: tuple[str, ...] = ()
     ops_agree: bool = False  # every op was compared, and none differs
     tried_on_cpu: bool = False
+    tried_longer: bool = False
 
     @property
     def conclusion(self) -> object:
@@ -36,6 +37,7 @@ class FailureVerdict:
             suspects=table.strings("suspects"),
             ops_agree=table.get("ops_agree", bool, False),
             tried_on_cpu=table.get("tried_on_cpu", bool, False),
+            tried_longer=table.get("tried_longer", bool, False),
         )
 
 
