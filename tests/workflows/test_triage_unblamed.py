@@ -32,6 +32,10 @@ def test_missing_function():
 def test_missing_attribute_of_a_result():
     torch.ones(2).npu().sum().item().no_such_attribute
 
+@on_device
+def test_cuda_in_a_helper():
+    torch.ones(2).npu().to(torch.cuda.current_device())
+
 def test_own_backend():
     torch.utils.rename_privateuse1_backend("mine")
 
@@ -65,6 +69,7 @@ def test_each_gets_its_reason_and_the_unproven_stay_unknown(tmp_path, python):
         "compiled": ("unsupported", "compiler"),
         "missing_function": ("unsupported", "missing_feature"),
         "missing_attribute_of_a_result": ("unknown", "no_difference"),
+        "cuda_in_a_helper": ("test", "needs_cuda"),
         "own_backend": ("unsupported", "outside_kernels"),
         "wrong_with_no_op_and_no_cpu_run": ("unknown", "no_difference"),
     }

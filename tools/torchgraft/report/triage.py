@@ -41,6 +41,7 @@ class NoBlame(StrEnum):
     FELL_BACK = "fell_back"
     UNSTEADY = "unsteady"
     SLOW = "slow"
+    NEEDS_CUDA = "needs_cuda"
     COMPILER = "compiler"
     MISSING_FEATURE = "missing_feature"
     OUTSIDE_KERNELS = "outside_kernels"
@@ -55,6 +56,7 @@ _KINDS = {
     NoBlame.FAILS_ON_CPU: CauseKind.TEST,
     NoBlame.UNSTEADY: CauseKind.TEST,
     NoBlame.SLOW: CauseKind.TEST,
+    NoBlame.NEEDS_CUDA: CauseKind.TEST,
     NoBlame.COMPILER: CauseKind.UNSUPPORTED,
     NoBlame.MISSING_FEATURE: CauseKind.UNSUPPORTED,
     NoBlame.OUTSIDE_KERNELS: CauseKind.UNSUPPORTED,
@@ -79,6 +81,7 @@ _REASONS = {
     NoBlame.FELL_BACK: "the test passes, but ops of it fall back to the CPU",
     NoBlame.UNSTEADY: "the test does not use the device, and passed when it was run again",
     NoBlame.SLOW: "the test passes with a longer --timeout",
+    NoBlame.NEEDS_CUDA: "the test, or code that it calls, asks for CUDA",
     NoBlame.COMPILER: "torch.compile raises an error for this device",
     NoBlame.MISSING_FEATURE: "the test needs a function or a module that is missing",
     NoBlame.OUTSIDE_KERNELS: "the test passes on the CPU, and fails before any op reaches the device",

@@ -14,6 +14,13 @@ _MIXING = re.compile(
     r"|can't convert \S+ device type tensor to numpy"
     r"|Expected a '\w+' device type for generator but found"
 )
+_NO_CUDA = re.compile(
+    r"Torch not compiled with CUDA enabled"
+    r"|Cannot initialize CUDA without ATen_cuda"
+    r"|PyTorch is not linked with support for cuda devices"
+    r"|Found no NVIDIA driver on your system"
+    r"|No CUDA GPUs are available"
+)
 _OF_THE_COMPILER = re.compile(r"(torch\._\w+\.exc\.)?(BackendCompilerFailed|InductorError)\b")
 _MISSING = re.compile(
     r"NotImplementedError|ImportError|ModuleNotFoundError|AttributeError: module '"
@@ -32,6 +39,10 @@ def symptom(failure: Result) -> str:
 
 def mixes_devices(failure: Result) -> bool:
     return bool(_MIXING.search(_first_error(failure)))
+
+
+def asks_for_cuda(failure: Result) -> bool:
+    return bool(_NO_CUDA.search(_first_error(failure)) or _NO_CUDA.search(failure.message))
 
 
 def lacks_a_feature(failure: Result) -> bool:

@@ -8,6 +8,7 @@ from torchgraft.report.results import FAILURES, PASSES, Result
 from torchgraft.report.triage import NoBlame
 from torchgraft.workflows.triage.reruns import Conclude, Rerun
 from torchgraft.workflows.triage.symptoms import (
+    asks_for_cuda,
     lacks_a_feature,
     misses_a_name,
     stops_in_compiler,
@@ -31,6 +32,7 @@ class OnTheCpu(Rerun):
     ) -> None:
         super().__init__(failures, conclude)
         self._verdicts, self._sent_no_op = verdicts, sent_no_op
+        self._is_cuda = device_type == "cuda"
         self._device = re.compile(rf"(?i){re.escape(device_type)}|privateuse1|cpu")
 
     def spelling(self, name: str) -> str:
@@ -41,6 +43,8 @@ class OnTheCpu(Rerun):
 
     def _reason(self, failure: Result, on_cpu: Result | None) -> NoBlame | None:
         verdict = self._verdicts[failure.id]
+        if asks_for_cuda(failure) and not self._is_cuda:
+            return NoBlame.NEEDS_CUDA
         if on_cpu and on_cpu.outcome in FAILURES:
             same = self.spelling(symptom(on_cpu)) == self.spelling(symptom(failure))
             # A test that names the device fails sooner on the CPU. It is still the test's own
