@@ -1,10 +1,17 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 TOX = .venv/bin/tox
+TORCHGRAFT = .tox/run/bin/torchgraft
+OP = gather
 
 .PHONY: run test benchmarks clean
 
 run: $(TOX)  ## The main job on PyTorch's real tests. ARGS="--backend cpu" needs no compiler.
 	$(TOX) -q -e run -- sync $(ARGS)
+ifndef ARGS
+	@printf '\nNow the simulator gets a bug in $(OP), so that triage has something to find.\n'
+	$(TORCHGRAFT) run --ops $(OP) --fault $(OP)=values > /dev/null; test $$? = 1
+	$(TORCHGRAFT) triage build/2.8.0/results-rerun.json; test $$? = 1
+endif
 
 test: $(TOX)  ## ruff, mypy, the import contract and the tests. ARGS go to pytest.
 	$(TOX) -q -e lint,tests -- $(ARGS)
