@@ -10,8 +10,10 @@ import json
 import os
 import select
 import sys
+import tempfile
 import traceback
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NoReturn
 
@@ -107,6 +109,23 @@ def _preload(modules: list[str]) -> None:
     gc.enable()
 
 
+@contextlib.contextmanager
+def _temporary_folders_kept() -> Iterator[None]:
+    """Or the first worker to end would delete those that imports have made."""
+    folders = []
+    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+        owner, *_ = finalizer.peek() or [None]
+        if isinstance(owner, tempfile.TemporaryDirectory):
+            finalizer.atexit = False
+            atexit.unregister(owner.cleanup)
+            folders.append(owner)
+    try:
+        yield
+    finally:
+        for folder in folders:
+            folder.cleanup()
+
+
 def main() -> None:
     requests, events, settings = map(json.loads, _forget_own_path())
     channel = Channel(requests, events)
@@ -115,10 +134,11 @@ def main() -> None:
     _preload(settings["preload"])
     settings["notes"] = recorder.new_notes_file()
     notes = recorder.Notes(settings["notes"])
-    while job := channel.receive("job"):
-        notes.forget()
-        status = _in_child(channel, lambda: _start(channel, settings, job))
-        channel.send("exited", status=status, **notes.read())
+    with _temporary_folders_kept():
+        while job := channel.receive("job"):
+            notes.forget()
+            status = _in_child(channel, lambda: _start(channel, settings, job))
+            channel.send("exited", status=status, **notes.read())
     os._exit(0)
 
 

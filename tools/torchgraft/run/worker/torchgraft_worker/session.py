@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import gc
 import importlib
+import logging
 import os
 import sys
 import traceback
@@ -35,6 +36,15 @@ _AUTOLOAD_OFF = "PYTEST_DISABLE_PLUGIN_AUTOLOAD"
 
 class Finished(BaseException):
     """Leaves the test file, as its own runner would."""
+
+
+def _take_pytest_off_torch_loggers() -> None:
+    """pytest 9.1 adds handlers to each logger that does not propagate. Upstream counts torch's."""
+    for name, logger in list(logging.root.manager.loggerDict.items()):
+        if name.partition(".")[0] == "torch" and isinstance(logger, logging.Logger):
+            for handler in list(logger.handlers):
+                if type(handler).__module__ == "_pytest.logging":
+                    logger.removeHandler(handler)
 
 
 class Session(Conversation):
@@ -108,6 +118,7 @@ class Session(Conversation):
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Generator[None, None, None]:
+        _take_pytest_off_torch_loggers()
         reading = self.meter.read()
         try:
             with self.watch.watching():

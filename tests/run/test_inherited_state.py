@@ -1,0 +1,46 @@
+"""A test finds torch as `python FILE` would leave it, although it runs in a fork under pytest."""
+
+from pathlib import Path
+
+from support import as_json, write
+
+USES_THE_FOLDER = """
+import os
+import torch.testing._internal.common_utils  # so that Dynamo, and with it the folder, is preloaded
+from torch.distributed.nn.jit import instantiator
+
+def test_folder():
+    with open("folders", "a") as file:
+        print(instantiator.INSTANTIATED_TEMPLATE_DIR_PATH, file=file)
+    assert os.path.isdir(instantiator.INSTANTIATED_TEMPLATE_DIR_PATH)
+"""
+LOGS = """
+import logging, torch
+
+AT_IMPORT = list(logging.getLogger("torch._dynamo").handlers)
+
+def test_handlers():
+    assert logging.getLogger("torch._dynamo").handlers == AT_IMPORT
+
+def test_caplog(caplog):
+    logging.getLogger("mine").warning("seen")
+    assert caplog.messages == ["seen"]
+"""
+
+
+def passed(folder, python, files):
+    write(folder, files)
+    flags = ("--python", python, "--backend", "cpu", "-j", "1")
+    tests = as_json("run", "--tree", ".", *flags, cwd=folder)["tests"]
+    return sum(test["outcome"] == "passed" for test in tests)
+
+
+def test_a_temporary_folder_of_an_import_lasts_as_long_as_the_run(tmp_path, python):
+    files = {f"test_{name}.py": USES_THE_FOLDER for name in "abc"}
+    assert passed(tmp_path, python, files) == 3
+    (shared,) = set((tmp_path / "folders").read_text().split())
+    assert not Path(shared).exists()
+
+
+def test_pytest_adds_no_handler_to_the_loggers_of_torch(tmp_path, python):
+    assert passed(tmp_path, python, {"test_a.py": LOGS}) == 2
