@@ -18,9 +18,15 @@ LOGS = """
 import logging, torch
 
 AT_IMPORT = list(logging.getLogger("torch._dynamo").handlers)
+quiet = logging.getLogger("quiet")
+quiet.propagate = False
+quiet.addHandler(logging.NullHandler())
 
 def test_handlers():
     assert logging.getLogger("torch._dynamo").handlers == AT_IMPORT
+
+def test_a_record_that_is_data():
+    quiet.warning("no placeholder", torch.ones(1))
 
 def test_caplog(caplog):
     logging.getLogger("mine").warning("seen")
@@ -42,5 +48,5 @@ def test_a_temporary_folder_of_an_import_lasts_as_long_as_the_run(tmp_path, pyth
     assert not Path(shared).exists()
 
 
-def test_pytest_adds_no_handler_to_the_loggers_of_torch(tmp_path, python):
-    assert passed(tmp_path, python, {"test_a.py": LOGS}) == 2
+def test_pytest_adds_no_handler_to_a_logger_that_does_not_propagate(tmp_path, python):
+    assert passed(tmp_path, python, {"test_a.py": LOGS}) == 3

@@ -38,10 +38,13 @@ class Finished(BaseException):
     """Leaves the test file, as its own runner would."""
 
 
-def _take_pytest_off_torch_loggers() -> None:
-    """pytest 9.1 adds handlers to each logger that does not propagate. Upstream counts torch's."""
-    for name, logger in list(logging.root.manager.loggerDict.items()):
-        if name.partition(".")[0] == "torch" and isinstance(logger, logging.Logger):
+def _leave_pytest_on_the_root_logger_only() -> None:
+    """pytest 9.1 adds handlers to each logger that does not propagate.
+
+    Upstream counts the handlers of such loggers, and gives them records that cannot be formatted.
+    """
+    for logger in list(logging.root.manager.loggerDict.values()):
+        if isinstance(logger, logging.Logger):
             for handler in list(logger.handlers):
                 if type(handler).__module__ == "_pytest.logging":
                     logger.removeHandler(handler)
@@ -117,8 +120,9 @@ class Session(Conversation):
         return report
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self) -> Generator[None, None, None]:
-        _take_pytest_off_torch_loggers()
+    def pytest_runtest_call(self, item: Any) -> Generator[None, None, None]:
+        if "caplog" not in getattr(item, "fixturenames", ()):
+            _leave_pytest_on_the_root_logger_only()
         reading = self.meter.read()
         try:
             with self.watch.watching():
