@@ -32,6 +32,12 @@ def test_caplog(caplog):
     logging.getLogger("mine").warning("seen")
     assert caplog.messages == ["seen"]
 """
+STACK = """
+import traceback
+
+def test_stack():
+    assert [frame.filename for frame in traceback.extract_stack() if not frame.line] == []
+"""
 
 
 def passed(folder, python, files):
@@ -50,3 +56,8 @@ def test_a_temporary_folder_of_an_import_lasts_as_long_as_the_run(tmp_path, pyth
 
 def test_pytest_adds_no_handler_to_a_logger_that_does_not_propagate(tmp_path, python):
     assert passed(tmp_path, python, {"test_a.py": LOGS}) == 3
+
+
+def test_every_frame_below_a_test_has_source(tmp_path, python):
+    fresh = f"import os; os.environ['A'] = '1'{STACK}"
+    assert passed(tmp_path, python, {"test_forked.py": STACK, "test_fresh.py": fresh}) == 2

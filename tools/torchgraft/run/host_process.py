@@ -13,8 +13,7 @@ from typing import Any
 
 Message = dict[str, Any]
 
-_WORKER = Path(__file__).parent / "worker"
-_HOST = "import sys; sys.path[0] = sys.argv[1]; from torchgraft_worker import host; host.main()"
+_START = Path(__file__).parent / "worker/torchgraft_worker/start.py"
 _DUMP_KEPT = 6000
 _LOG_LIMIT = 64 << 20
 
@@ -28,7 +27,7 @@ class HostProcess:
         (requests, self._requests), (self._events, events) = os.pipe(), os.pipe()
         self._unread = bytearray()
         self.process = subprocess.Popen(
-            [python, "-c", _HOST, _WORKER, *map(json.dumps, (requests, events, settings))],
+            [python, _START, "host", *map(json.dumps, (requests, events, settings))],
             cwd=folder,
             env={"PYTHONHASHSEED": "0", **os.environ, **variables},
             stdin=subprocess.DEVNULL,

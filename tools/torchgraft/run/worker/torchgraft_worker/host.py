@@ -20,7 +20,7 @@ from typing import NoReturn
 from . import device, processes, recorder
 from .channel import Channel, Message
 
-_FRESH = "import sys; sys.path[0] = sys.argv[1]; from torchgraft_worker import host; host.fresh()"
+_START = str(Path(__file__).with_name("start.py"))
 
 
 def _work(channel: Channel, settings: Message, job: Message) -> None:
@@ -70,8 +70,7 @@ def _start(channel: Channel, settings: Message, job: Message) -> None:
         arguments = map(json.dumps, (channel.requests, channel.events, settings, job))
         os.environ.clear()
         os.environ.update(_ENVIRONMENT)
-        folder = str(Path(__file__).parent.parent)
-        os.execv(sys.executable, [sys.executable, "-c", _FRESH, folder, *arguments])
+        os.execv(sys.executable, [sys.executable, _START, "fresh", *arguments])
     _work(channel, settings, job)
 
 
