@@ -61,3 +61,8 @@ def test_pytest_adds_no_handler_to_a_logger_that_does_not_propagate(tmp_path, py
 def test_every_frame_below_a_test_has_source(tmp_path, python):
     fresh = f"import os; os.environ['A'] = '1'{STACK}"
     assert passed(tmp_path, python, {"test_forked.py": STACK, "test_fresh.py": fresh}) == 2
+
+
+def test_an_imported_helper_of_torch_is_no_test(tmp_path, python):
+    text = "from torch.testing._internal.common_quantization import test_only_eval_fn\n"
+    assert passed(tmp_path, python, {"test_a.py": f"{text}def test_own(): pass"}) == 1

@@ -50,6 +50,15 @@ def _leave_pytest_on_the_root_logger_only() -> None:
                     logger.removeHandler(handler)
 
 
+def _is_helper_of_torch(item: Any) -> bool:
+    """A file may import one that is named like a test, as `test_only_eval_fn` is."""
+    function = getattr(item, "function", None)
+    module = getattr(function, "__module__", None) or ""
+    # A test under one of torch's decorators may name that module too, but is not found in it.
+    is_found_there = getattr(sys.modules.get(module), item.name, None) is function
+    return module.startswith("torch.") and is_found_there
+
+
 class Session(Conversation):
     """A pytest plugin."""
 
@@ -99,7 +108,8 @@ class Session(Conversation):
                 self.end_file("error", message, details)
 
     def pytest_collection_modifyitems(self, items: list[Any]) -> None:
-        """As upstream's flag does, it drops classes with no classification too."""
+        items[:] = [item for item in items if not _is_helper_of_torch(item)]
+        # As upstream's flag does, this drops classes with no classification too.
         if wanted := self.settings["hw_classification"]:
             kinds = (getattr(item.cls, "hw_classification", None) for item in items)
             names = [getattr(kind, "name", None) for kind in kinds]
