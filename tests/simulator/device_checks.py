@@ -304,3 +304,10 @@ def test_the_autograd_fallback():
             torch_npu.npu_pad(x, [1, 1, 1, 1]).sum().backward()
     finally:
         torch._C._set_autograd_fallback_mode(mode)
+
+
+@pytest.mark.skipif(not hasattr(torch.Tensor, "names"), reason="this torch has no named tensors")
+def test_mode_by_name_has_a_gradient():
+    x = torch.tensor([3.0, 1.0, 3.0], device="npu", names=("N",), requires_grad=True)
+    x.mode("N").values.backward()
+    assert x.grad.sum().item() == 1

@@ -46,8 +46,10 @@ bool only_allocates(const c10::OperatorName& op) {
 }
 
 bool needs_own_kernel(const c10::OperatorHandle& op, Key host_key) {
-  return op.hasKernelForDispatchKey(host_key) ||
-      (host_key == Key::CPU && kClosedComposites.count(base_name(op.operator_name()))) ||
+  // An overload for named tensors calls the plain one, and gets its gradient from that.
+  bool is_closed = kClosedComposites.count(base_name(op.operator_name())) &&
+      !op.operator_name().overload_name.starts_with("dimname");
+  return op.hasKernelForDispatchKey(host_key) || (host_key == Key::CPU && is_closed) ||
       (host_key == Key::QuantizedCPU && op.operator_name().name == "aten::copy_");
 }
 
