@@ -132,6 +132,13 @@ def test_shards_give_each_test_once_and_a_missing_one_is_noticed(tmp_path, run):
     assert as_json("report", "out", cwd=tmp_path, status=1)["incomplete"] == "shard 2/3 is missing"
 
 
+def test_a_file_whose_classes_run_elsewhere_has_an_outcome_in_one_shard(tmp_path, run):
+    write(tmp_path, {"test_a.py": case("a"), "test_all.py": "from test_a import TestA"})
+    write(tmp_path, {"test_b.py": case("b"), "test_c.py": case("c")})
+    tests = [test for n in (1, 2) for test in run("--shard", f"{n}/2")["tests"]]
+    assert [test["id"] for test in tests if test["outcome"] == "skipped"] == ["test_all.py"]
+
+
 def test_a_file_that_runs_no_test_is_in_the_results_with_its_reason(tmp_path, run):
     generic = "def instantiate_device_type_tests(c, scope, only_for): del scope[c.__name__]\n"
     generic += case("a") + "instantiate_device_type_tests(TestA, globals(), only_for='cuda')"

@@ -60,8 +60,7 @@ class RunLedger:
             self._store(
                 Result(str(selector), Outcome.ERROR, message=f"there is no such test.{hint}")
             )
-        choice = self._choices[path]
-        if choice.is_whole and self._sees_all and not (chosen or choice.share):
+        if self._sees_all and self._choices[path].has_no_test_of_its_own(path, names):
             message = "it yields no test of its own: its classes run through other files"
             self._store(Result(path, Outcome.SKIPPED, message=message))
         for name in set(names).difference(chosen):

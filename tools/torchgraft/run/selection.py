@@ -35,6 +35,11 @@ class FileChoice:
     def is_whole(self) -> bool:
         return any(not selector.names for selector in self.selectors)
 
+    def has_no_test_of_its_own(self, path: str, names: Sequence[str]) -> bool:
+        """Of the shards that share the file, only one is told so."""
+        is_mine = self.is_whole and (not self.share or self.share.holds(path))
+        return is_mine and all(split_name(name)[0] in self.run_elsewhere for name in names)
+
     def pick(self, names: Sequence[str], device_type: str) -> tuple[list[str], list[Selector]]:
         """The chosen names, and the selectors that name no test."""
         chosen, unmatched = set[str](), []
