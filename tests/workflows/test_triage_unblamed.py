@@ -36,6 +36,10 @@ def test_missing_attribute_of_a_result():
 def test_cuda_in_a_helper():
     torch.ones(2).npu().to(torch.cuda.current_device())
 
+@on_device
+def test_dlpack():
+    torch.ones(2).npu().__dlpack_device__()
+
 def test_own_backend():
     torch.utils.rename_privateuse1_backend("mine")
 
@@ -70,6 +74,7 @@ def test_each_gets_its_reason_and_the_unproven_stay_unknown(tmp_path, python):
         "missing_function": ("unsupported", "missing_feature"),
         "missing_attribute_of_a_result": ("unknown", "no_difference"),
         "cuda_in_a_helper": ("test", "needs_cuda"),
+        "dlpack": ("unsupported", "device_refused"),
         "own_backend": ("unsupported", "outside_kernels"),
         "wrong_with_no_op_and_no_cpu_run": ("unknown", "no_difference"),
     }

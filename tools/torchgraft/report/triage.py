@@ -43,6 +43,7 @@ class NoBlame(StrEnum):
     SLOW = "slow"
     NEEDS_CUDA = "needs_cuda"
     COMPILER = "compiler"
+    DEVICE_REFUSED = "device_refused"
     MISSING_FEATURE = "missing_feature"
     OUTSIDE_KERNELS = "outside_kernels"
 
@@ -58,6 +59,7 @@ _KINDS = {
     NoBlame.SLOW: CauseKind.TEST,
     NoBlame.NEEDS_CUDA: CauseKind.TEST,
     NoBlame.COMPILER: CauseKind.UNSUPPORTED,
+    NoBlame.DEVICE_REFUSED: CauseKind.UNSUPPORTED,
     NoBlame.MISSING_FEATURE: CauseKind.UNSUPPORTED,
     NoBlame.OUTSIDE_KERNELS: CauseKind.UNSUPPORTED,
 }
@@ -83,6 +85,7 @@ _REASONS = {
     NoBlame.SLOW: "the test passes with a longer --timeout",
     NoBlame.NEEDS_CUDA: "the test, or code that it calls, asks for CUDA",
     NoBlame.COMPILER: "torch.compile raises an error for this device",
+    NoBlame.DEVICE_REFUSED: "code outside the kernels does not accept this kind of device",
     NoBlame.MISSING_FEATURE: "the test needs a function or a module that is missing",
     NoBlame.OUTSIDE_KERNELS: "the test passes on the CPU, and fails before any op reaches the device",
 }

@@ -21,6 +21,9 @@ _NO_CUDA = re.compile(
     r"|Found no NVIDIA driver on your system"
     r"|No CUDA GPUs are available"
 )
+_REFUSAL = re.compile(
+    r"(?i)\b(?:unknown|unsupported|unrecognized|invalid) device|device.{0,40}not supported"
+)
 _OF_THE_COMPILER = re.compile(r"(torch\._\w+\.exc\.)?(BackendCompilerFailed|InductorError)\b")
 _MISSING = re.compile(
     r"NotImplementedError|ImportError|ModuleNotFoundError|AttributeError: module '"
@@ -54,6 +57,13 @@ def lacks_a_feature(failure: Result) -> bool:
 def misses_a_name(failure: Result) -> bool:
     """Unlike an object's missing attribute, this cannot come from a wrong value."""
     return bool(_MISSING.match(_first_error(failure)))
+
+
+def refuses_the_device(failure: Result, device_type: str) -> bool:
+    error = _first_error(failure)
+    # With an index, the error is about one card, and not about the kind of device.
+    names_it = re.search(rf"(?i)\b(?:{re.escape(device_type)}|privateuse(?:1|one))\b(?!:\d)", error)
+    return bool(names_it and _REFUSAL.search(error))
 
 
 def stops_in_compiler(failure: Result) -> bool:

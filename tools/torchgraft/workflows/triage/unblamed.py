@@ -11,6 +11,7 @@ from torchgraft.workflows.triage.symptoms import (
     asks_for_cuda,
     lacks_a_feature,
     misses_a_name,
+    refuses_the_device,
     stops_in_compiler,
     symptom,
 )
@@ -32,7 +33,7 @@ class OnTheCpu(Rerun):
     ) -> None:
         super().__init__(failures, conclude)
         self._verdicts, self._sent_no_op = verdicts, sent_no_op
-        self._is_cuda = device_type == "cuda"
+        self._device_type = device_type
         self._device = re.compile(rf"(?i){re.escape(device_type)}|privateuse1|cpu")
 
     def spelling(self, name: str) -> str:
@@ -43,7 +44,7 @@ class OnTheCpu(Rerun):
 
     def _reason(self, failure: Result, on_cpu: Result | None) -> NoBlame | None:
         verdict = self._verdicts[failure.id]
-        if asks_for_cuda(failure) and not self._is_cuda:
+        if asks_for_cuda(failure) and self._device_type != "cuda":
             return NoBlame.NEEDS_CUDA
         if on_cpu and on_cpu.outcome in FAILURES:
             same = self.spelling(symptom(on_cpu)) == self.spelling(symptom(failure))
@@ -55,6 +56,8 @@ class OnTheCpu(Rerun):
             return None
         if stops_in_compiler(failure):
             return NoBlame.COMPILER
+        if refuses_the_device(failure, self._device_type):
+            return NoBlame.DEVICE_REFUSED
         if misses_a_name(failure):
             return NoBlame.MISSING_FEATURE
         is_repeated = verdict.reason == NoBlame.NO_DIFFERENCE
