@@ -139,6 +139,16 @@ def test_a_file_whose_classes_run_elsewhere_has_an_outcome_in_one_shard(tmp_path
     assert [test["id"] for test in tests if test["outcome"] == "skipped"] == ["test_all.py"]
 
 
+def test_a_resumed_sample_has_the_same_results(tmp_path, run):
+    slow = "".join(case(name, "import time; time.sleep(0.2)") for name in "abcdefgh")
+    write(tmp_path / "test", {
+        "test_child.py": case("child") + MAIN + "raise RuntimeError('run test_parent.py')",
+        "test_parent.py": f"from test_child import TestChild\n{slow}",
+    })  # fmt: skip
+    first = outcomes(run("--sample", "0.1"))
+    assert outcomes(run("--sample", "0.1", "--resume")) == first
+
+
 def test_a_file_that_runs_no_test_is_in_the_results_with_its_reason(tmp_path, run):
     generic = "def instantiate_device_type_tests(c, scope, only_for): del scope[c.__name__]\n"
     generic += case("a") + "instantiate_device_type_tests(TestA, globals(), only_for='cuda')"

@@ -232,10 +232,11 @@ class _Execution(EventListener):
     def _name_files_left_out(self, ledger: RunLedger) -> None:
         for path in self.unlisted:
             ledger.record(Result(path, Outcome.SKIPPED, message="a list of files leaves it out"))
+        # A resumed run has collected some files before.
+        earlier = {t.path for t in ledger.tests.values() if t.id != t.path or t.left_out}
+        without_tests = ledger.tests.keys() - ledger.collected - earlier
         for path, parents in self.run_through.items():
-            if idle := sorted(
-                p for p in parents if p in ledger.tests and p not in ledger.collected
-            ):
+            if idle := sorted(parents & without_tests):
                 message = f"its tests run through {', '.join(idle)}, which ran none"
                 ledger.record(Result(path, Outcome.SKIPPED, message=message))
 
