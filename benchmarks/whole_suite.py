@@ -3,6 +3,7 @@
 python benchmarks/whole_suite.py UPSTREAM PYTHON OUT --release 2.8.0
 
 It takes an hour or two. With the same OUT it goes on from where it stopped.
+Some of upstream's tests download files. To prevent that, run it in a network namespace.
 """
 
 import argparse
