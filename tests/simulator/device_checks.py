@@ -306,8 +306,9 @@ def test_the_autograd_fallback():
         torch._C._set_autograd_fallback_mode(mode)
 
 
-@pytest.mark.skipif(not hasattr(torch.Tensor, "names"), reason="this torch has no named tensors")
-def test_mode_by_name_has_a_gradient():
-    x = torch.tensor([3.0, 1.0, 3.0], device="npu", names=("N",), requires_grad=True)
-    x.mode("N").values.backward()
-    assert x.grad.sum().item() == 1
+if hasattr(torch.Tensor, "names"):  # newer releases have no named tensors
+
+    def test_mode_by_name_has_a_gradient():
+        x = torch.tensor([3.0, 1.0, 3.0], device="npu", names=("N",), requires_grad=True)
+        x.mode("N").values.backward()
+        assert x.grad.sum().item() == 1
