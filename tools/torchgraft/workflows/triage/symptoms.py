@@ -50,8 +50,7 @@ def asks_for_cuda(failure: Result) -> bool:
 
 def lacks_a_feature(failure: Result) -> bool:
     """The backend may be what lacks it, even if all of its ops are right."""
-    lacking = ("AttributeError", "NotImplementedError", "ImportError", "ModuleNotFoundError")
-    return _first_error(failure).startswith(lacking)
+    return misses_a_name(failure) or _first_error(failure).startswith("AttributeError")
 
 
 def misses_a_name(failure: Result) -> bool:
