@@ -83,7 +83,7 @@ def open_slots(
         needs_all = request.profile.is_hardware and any(task.ranks for task in tasks)
         return ray_slots(spec, None if needs_all else request.jobs, preloader)
     # Built before any thread waits for it, so that a missing compiler is reported once.
-    backend_variables(request.target, request.profile, request.simulation)
+    backend_variables(request.target, request.profile, request.simulation, check=False)
     if spec.compares_ops:
         build_interceptor(request.target)
     jobs = request.jobs

@@ -130,7 +130,8 @@ class LocalSlot:
         self._close_host()
         spec = self._spec
         target = inspect_target(spec.python)
-        variables = backend_variables(target, spec.profile, spec.simulation) | spec.variables
+        variables = backend_variables(target, spec.profile, spec.simulation, check=False)
+        variables |= spec.variables
         if overlay := torch_overlay(spec.tree, target):
             variables = with_python_path(variables, [overlay])
         if cards and spec.profile.visible_devices:
@@ -167,8 +168,11 @@ class LocalSlot:
         return device, seen.get("file")
 
     def _cannot_start(self, fault: Message) -> str:
+        spec = self._spec
+        # This raises if the simulator does not load, and names the setting that is to blame.
+        backend_variables(inspect_target(spec.python), spec.profile, spec.simulation)
         return (
-            f"{self._spec.python} cannot start the {self._spec.profile.name} backend: "
+            f"{spec.python} cannot start the {spec.profile.name} backend: "
             f"{fault['message']}.\n{last_words(fault['details'])}"
         ).strip()
 

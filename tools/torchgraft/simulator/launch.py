@@ -106,19 +106,22 @@ def _simulator_variables(
         variables[_AUTOLOAD] = "1"
     if _VISIBLE_DEVICES in os.environ:  # it was meant for real cards
         variables[_VISIBLE_DEVICES] = ",".join(map(str, range(simulation.devices or _MAX_DEVICES)))
-    variables = with_python_path(variables, [folder, _HERE / "target", _HERE / "stand_in"])
-    _check_settings(target, variables)
-    return variables
+    return with_python_path(variables, [folder, _HERE / "target", _HERE / "stand_in"])
 
 
 def backend_variables(
-    target: Target, profile: Profile, simulation: Simulation | None = None
+    target: Target, profile: Profile, simulation: Simulation | None = None, *, check: bool = True
 ) -> dict[str, str]:
-    """What to add to the environment. It builds the simulator if the profile needs it."""
+    """What to add to the environment. It builds the simulator if the profile needs it.
+
+    The `check` that it loads imports torch. A caller that does so anyway can wait for a failure.
+    """
     simulation = simulation or Simulation()
     variables = {}
     if profile.simulated:
         variables = _simulator_variables(target, profile, simulation)
+        if check:
+            _check_settings(target, variables)
     elif simulation != Simulation():
         raise TorchgraftError(
             f"--fault, --chip and --devices set up the simulator, not the {profile.name} backend."

@@ -28,6 +28,8 @@ import json, torch
 print(json.dumps({"version": str(torch.__version__), "commit": torch.version.git_version,
                   "cxx11_abi": torch._C._GLIBCXX_USE_CXX11_ABI}))
 """
+# Importing torch makes little garbage. Looking for it, most of all at exit, takes a quarter of the time.
+_COLLECT_SELDOM = "import atexit, gc; gc.set_threshold(100_000); atexit.register(gc.freeze)\n"
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ def ask(
         # An empty folder: a `torch/` in the current one would shadow the installed package.
         with tempfile.TemporaryDirectory() as empty:
             done = subprocess.run(
-                [python, "-c", script, *arguments],
+                [python, "-c", _COLLECT_SELDOM + script, *arguments],
                 env={**os.environ, **(env or {})},
                 cwd=empty,
                 stdin=subprocess.DEVNULL,
