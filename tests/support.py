@@ -11,6 +11,7 @@ from textwrap import dedent
 
 import pytest
 
+from forked_command import run_forked
 from torchgraft.backends.profile import load_profile
 from torchgraft.simulator.launch import Simulation, backend_variables
 from torchgraft.upstream.target import inspect_target
@@ -36,15 +37,17 @@ def _telling(output):
     return "\n".join(line for line in output.splitlines() if '"outcome": "passed"' not in line)
 
 
-def torchgraft(*arguments, cwd, status=0, env=None):
-    done = subprocess.run(
-        [*COMMAND, *map(str, arguments)],
-        cwd=cwd,
-        env=os.environ | {"VISUAL": "", "EDITOR": ""} | (env or {}),
-        capture_output=True,
-        text=True,
-        check=False,
-    )
+def torchgraft(*arguments, cwd, status=0, env=None, fresh=False):
+    """A `fresh` command starts in a new interpreter. Others are forked, which is much quicker."""
+    arguments = [*map(str, arguments)]
+    variables = os.environ | {"VISUAL": "", "EDITOR": ""} | (env or {})
+    # An interpreter reads these as it starts.
+    if fresh or any(name.startswith("PYTHON") for name in env or ()):
+        done = subprocess.run(
+            [*COMMAND, *arguments], cwd=cwd, env=variables, capture_output=True, text=True
+        )
+    else:
+        done = run_forked(arguments, cwd, variables)
     assert done.returncode == status, _telling(done.stdout) + done.stderr
     assert "Traceback" not in done.stderr
     return done

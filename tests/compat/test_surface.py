@@ -133,7 +133,8 @@ def test_json_keys(tmp_path, python):
     found = {}
     for verb, (command, status) in VERBS.items():
         words = [python if word == "PY" else word for word in command.split()]
-        found[verb] = sorted(set(keys(as_json(*words, cwd=root, status=status))))
+        # Fresh, so that each verb is seen to import all that it needs.
+        found[verb] = sorted(set(keys(as_json(*words, cwd=root, status=status, fresh=True))))
     check("json", found)
 
 
