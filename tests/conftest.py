@@ -3,10 +3,8 @@ import shutil
 import pytest
 from hypothesis import settings
 
+import interpreters
 from support import ROOT, write
-from torchgraft.upstream.environments import conda_cpu_python, wheel_python
-from torchgraft.upstream.interpreters import release_target
-from torchgraft.workspace.layout import Workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -15,22 +13,22 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def python():
     """An interpreter with torch 2.8.0."""
-    return release_target(Workspace.require(ROOT).release("2.8.0")).python
+    return interpreters.of_release("2.8.0")
 
 
 @pytest.fixture(scope="session")
 def newest_python():
-    return wheel_python("2.13.0")
+    return interpreters.newest_wheel()
 
 
 @pytest.fixture(scope="session")
 def oldest_torch():
-    return release_target(Workspace.require(ROOT).release("2.7.1")).python
+    return interpreters.oldest()
 
 
 @pytest.fixture(scope="session")
 def newest_torch():
-    return conda_cpu_python("2.14.1")
+    return interpreters.newest()
 
 
 @pytest.fixture
