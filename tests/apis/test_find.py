@@ -55,6 +55,17 @@ def test_a_reexport_is_the_same_api_and_a_changed_file_is_read_again(find, tmp_p
     assert rows(find("torch.nn.Linear")) == []
 
 
+def test_only_files_that_name_the_api_are_parsed_whatever_was_searched_before(find, tmp_path):
+    write(tmp_path, {"up/test/test_broken.py": "def test_a(: torch.cosh"})
+
+    def names_the_broken_file(api):
+        return any("test_broken.py is not searched" in each for each in find(api)["warnings"])
+
+    assert not names_the_broken_file("torch.sinh")
+    assert names_the_broken_file("torch.cosh")
+    assert not names_the_broken_file("torch.sinh")
+
+
 def test_a_misspelt_name_gets_near_ones(find):
     assert "Did you mean torch.nn.Linear" in find("torch.nn.Lineer")["warnings"][-1]
 

@@ -109,11 +109,21 @@ def _hint(api: str, name: str, index: list[str]) -> str:
 
 
 def find_tests(
-    api: str, upstream: Path, torch_folder: Path | None = None, vocabulary: Vocabulary | None = None
+    api: str,
+    upstream: Path,
+    torch_folder: Path | None = None,
+    vocabulary: Vocabulary | None = None,
+    *,
+    suggests: bool = True,
 ) -> Found:
-    """Best first. OpInfo and ModuleInfo entries are in `torch_folder`, the installed package."""
-    name, index = canonical(checked_name(api)), usage_index(upstream, vocabulary)
+    """Best first. OpInfo and ModuleInfo entries are in `torch_folder`, the installed package.
+
+    If no test uses the API, it `suggests` near names, for which it parses every file.
+    """
+    name = canonical(checked_name(api))
     keys = _keys(name, list(_tables_with(name, torch_folder)) if torch_folder else [])
+    last_names = {key.rpartition(".")[2].removeprefix("@") for key in keys.values()}
+    index = usage_index(upstream, vocabulary, sorted(last_names))
     words = [json.dumps(key) + ":" for key in keys.values()]
     lines = (line for line in index if any(w in line for w in words) and not line.endswith(_UNREAD))
     hits = _best_first([hit for line in lines for hit in _hits(line, keys)], name)
@@ -124,5 +134,6 @@ def find_tests(
     if not torch_folder:
         warnings.append("OpInfo and ModuleInfo entries are left out. Pass --python for them")
     if not hits:
-        warnings.append(f"no test uses {api}.{_hint(api, name, index)}")
+        hint = _hint(api, name, usage_index(upstream, vocabulary)) if suggests else ""
+        warnings.append(f"no test uses {api}.{hint}")
     return Found(hits, warnings)

@@ -2,7 +2,7 @@
 
 import ast
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -24,6 +24,7 @@ from torchgraft.source.file import (
 from torchgraft.source.outline import Test, Unit
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import cache_folder, cache_key
+from torchgraft.workspace.limits import LARGEST_SOURCE
 from torchgraft.workspace.parallel import on_all_cores
 from torchgraft.workspace.selectors import python_files
 
@@ -99,16 +100,30 @@ def _file_index(root: Path, vocabulary: Vocabulary, path: str) -> str:
         return json.dumps([path, cause, []]) + "\n"
 
 
-def usage_index(upstream: Path, vocabulary: Vocabulary | None = None) -> list[str]:
-    """A line for each file, so that a search decodes only those which hold its word."""
+def _may_hold(file: Path, words: Sequence[str]) -> bool:
+    content = source_bytes(file)
+    return len(content) > LARGEST_SOURCE or any(word.encode() in content for word in words)
+
+
+def usage_index(
+    upstream: Path, vocabulary: Vocabulary | None = None, words: Sequence[str] = ()
+) -> list[str]:
+    """A line for each file, so that a search decodes only those which hold its word.
+
+    With `words`, only for the files that have one of them, as parsing all takes long.
+    """
     paths = python_files(upstream, "test")
     states = [(p, s.st_size, s.st_mtime_ns) for p in paths if (s := (upstream / p).stat())]
     vocabulary = vocabulary or built_in_vocabulary()
     code = [path.read_bytes() for path in (*_OWN_CODE, *sorted(_SOURCE_PACKAGE.glob("*.py")))]
-    words = (vocabulary.cuda, sorted(vocabulary.accelerators), sorted(vocabulary.vendor_packages))
+    devices = (vocabulary.cuda, sorted(vocabulary.accelerators), sorted(vocabulary.vendor_packages))
     # Fetching keeps time stamps, so all workspaces share the index of a release.
-    stored = cache_folder("usage") / cache_key(__version__, code, words, states)
-    if not stored.is_file():
-        lines = on_all_cores(partial(_file_index, upstream, vocabulary), paths)
-        write_file(stored, "".join(lines))
-    return stored.read_text().splitlines(keepends=True)
+    stored = cache_folder("usage") / cache_key(__version__, code, devices, states)
+    lines: dict[str, str] = json.loads(stored.read_bytes()) if stored.is_file() else {}
+    wanted = [path for path in paths if not words or _may_hold(upstream / path, words)]
+    if due := [path for path in wanted if path not in lines]:
+        lines |= zip(
+            due, on_all_cores(partial(_file_index, upstream, vocabulary), due), strict=True
+        )
+        write_file(stored, json.dumps(lines))
+    return [lines[path] for path in wanted if lines[path]]

@@ -24,7 +24,7 @@ def _upstream_tests(api: str, upstream: Path | None) -> dict[str, Any]:
     if not upstream:
         return {}
     by_file: dict[str, list[str]] = {}
-    for hit in find_tests(api, upstream).tests:
+    for hit in find_tests(api, upstream, suggests=False).tests:
         is_light = (upstream / hit.path).stat().st_size < _LARGEST_FILE
         starts_processes = hit.path.startswith(("test/distributed/", "test/inductor/"))
         runs_here = hit.runs_on != "cuda-gated" and is_light and not starts_processes

@@ -112,7 +112,9 @@ class _Validation:
             )
             self.is_stored = True
             return stored_choice(adapter)
-        hits = find_tests(self.api, places.upstream, vocabulary=self.vocabulary).tests
+        hits = find_tests(
+            self.api, places.upstream, vocabulary=self.vocabulary, suggests=False
+        ).tests
         chosen, set_aside = choose_tests(self.api, hits, places, self.bench, count)
         self.evidence = replace(self.evidence, set_aside=set_aside)
         if chosen:
