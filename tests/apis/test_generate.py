@@ -11,6 +11,8 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.workspace.init import shipped_specs
 
 PATCH = "torch._functorch.config.patch"
+# One worker, as each would import torch's table of ops.
+RUN = ("run", "--tree", "suites", "-j", "1")
 
 
 def test_the_shipped_suites_pass_and_need_no_torchgraft(tmp_path, newest_python):
@@ -18,7 +20,7 @@ def test_the_shipped_suites_pass_and_need_no_torchgraft(tmp_path, newest_python)
     for suite in (tmp_path / "suites").iterdir():
         assert "torchgraft" not in suite.read_text()
         assert Checker(ast.parse(suite.read_text())).messages == []
-    found = as_json("run", "--tree", "suites", "--python", newest_python, cwd=tmp_path)["tests"]
+    found = as_json(*RUN, "--python", newest_python, cwd=tmp_path)["tests"]
     assert len({test["id"].partition("::")[0] for test in found}) == len(
         read_specs(shipped_specs())
     )
@@ -94,7 +96,7 @@ def test_each_inferred_suite_has_shown_that_it_can_fail(inferred):
 
 
 def test_inferred_suites_pass_on_the_device(inferred, python):
-    report = as_json("run", "--tree", "suites", "--python", python, cwd=inferred[0])
+    report = as_json(*RUN, "--python", python, cwd=inferred[0])
     assert {test["outcome"] for test in report["tests"]} == {"passed"}
     on_device = {test["id"].partition("::")[0] for test in report["tests"] if test["used_device"]}
     assert len(on_device) == len(INFERRED)
@@ -120,16 +122,14 @@ def test_each_kind_of_fault_fails_the_suite_that_meets_it(inferred, python):
         "native_dropout=values": "test_dropout.py::*::test_distribution_float32",
     }
     flags = [f"--fault={fault}" for fault in faults]
-    arguments = ("run", "--tree", "suites", "--python", python, *flags, *faults.values())
+    arguments = (*RUN, "--python", python, *flags, *faults.values())
     report = as_json(*arguments, cwd=inferred[0], status=1)
     assert [test["outcome"] for test in report["tests"]] == ["failed"] * len(faults)
 
 
 def test_a_wrong_gradient_of_a_random_api_is_caught(inferred, python):
     flags = ("--fault=native_dropout=gradient", "test_dropout.py::*::test_slope_float32")
-    report = as_json(
-        "run", "--tree", "suites", "--python", python, *flags, cwd=inferred[0], status=1
-    )
+    report = as_json(*RUN, "--python", python, *flags, cwd=inferred[0], status=1)
     assert [test["outcome"] for test in report["tests"]] == ["failed"]
 
 

@@ -142,7 +142,7 @@ def test_it_resumes_after_a_kill(folder, matrix, python, tmp_path):
     lines = journal.read_text().splitlines(keepends=True)
     kept = "".join(line for line in lines if '"op": "sort", "dtype": "int32"' not in line)
     journal.write_text(kept + '{"cell": {"op": "cut')
-    resume = ("matrix", "--resume", "--python", python, "--out", "m")
+    resume = ("matrix", "--resume", "-j", "1", "--python", python, "--out", "m")
     assert "Give the same flags" in torchgraft(*resume, cwd=tmp_path, status=2).stderr
     resumed = as_json(*resume, *(f"--fault={fault}" for fault in FAULTS), cwd=tmp_path, status=1)
     assert rows(resumed) == ROWS
@@ -177,7 +177,7 @@ def test_shards_are_joined_and_compared(folder, matrix, python, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        ("gelu", "Did you mean nn.functional.gelu?"),
+        ("gelu -j1", "Did you mean nn.functional.gelu?"),
         ("add --dtype flaot16", "Did you mean float16"),
         ("add --backend cpu", "compares a device with the CPU"),
     ],
@@ -248,6 +248,6 @@ def test_exported_limits_work_with_torch_alone(folder, matrix, newest_python, tm
 
 def test_another_algorithm_is_not_wrong_for_its_rounding(newest_torch, tmp_path):
     # The CPU has a fused kernel for it, and other devices a composite.
-    entry = ("nn.functional.scaled_dot_product_attention", "--dtype", "bfloat16,float32")
+    entry = ("nn.functional.scaled_dot_product_attention", "--dtype", "bfloat16,float32", "-j1")
     matrix = as_json("matrix", *entry, "--samples", "4", "--python", newest_torch, cwd=tmp_path)
     assert matrix["counts"]["ok"] == 2
