@@ -28,8 +28,16 @@ import json, torch
 print(json.dumps({"version": str(torch.__version__), "commit": torch.version.git_version,
                   "cxx11_abi": torch._C._GLIBCXX_USE_CXX11_ABI}))
 """
-# Importing torch makes little garbage. Looking for it, most of all at exit, takes a quarter of the time.
-_COLLECT_SELDOM = "import atexit, gc; gc.set_threshold(100_000); atexit.register(gc.freeze)\n"
+# Importing torch makes little garbage, and looking for it takes time.
+_BEFORE = "import gc; gc.set_threshold(100_000)\n"
+# Exit handlers give the device back. The teardown after them is slow, and it aborts the process
+# if autograd's device thread is still freeing the tensors of a `backward()`.
+_AFTER = """
+import atexit, os, sys
+atexit._run_exitfuncs()
+sys.stdout.flush()
+os._exit(0)
+"""
 
 
 @dataclass(frozen=True)
@@ -61,7 +69,7 @@ def ask(
         # An empty folder: a `torch/` in the current one would shadow the installed package.
         with tempfile.TemporaryDirectory() as empty:
             done = subprocess.run(
-                [python, "-c", _COLLECT_SELDOM + script, *arguments],
+                [python, "-c", _BEFORE + script + _AFTER, *arguments],
                 env={**os.environ, **(env or {})},
                 cwd=empty,
                 stdin=subprocess.DEVNULL,
