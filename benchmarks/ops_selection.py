@@ -27,6 +27,11 @@ def main() -> int:
     full = options.out / "pool"
     pool = Pool.record(options.upstream, options.python, full)
     ran = [test for test in pool.run.tests if test.outcome != "skipped"]
+    # The median of ten faults moves much with the seed. That of all ops does not.
+    ops = [op for op in pool.tests_by_op() if "::" not in op]
+    every = [len(select_by_ops([op], full, pool.run).tests) / len(ran) for op in ops]
+    print(f"median selection of all {len(ops)} ops: {statistics.median(every):.1%}")
+    print(f"ops that select a fifth or more: {sum(share >= 0.2 for share in every)}")
     drawn = draw_faults(pool, random.Random(options.seed))
     shares, missed = [], []
     for fault in islice((each for each in drawn if each.kind in options.kinds), options.faults):
