@@ -10,10 +10,10 @@ from typing import NamedTuple
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.patching.diff import make_diffs
 from torchgraft.patching.hunks import Patched, apply_hunks
-from torchgraft.patching.merging.checks import compile_failure
 from torchgraft.patching.model import ADDED, CONTEXT, REMOVED, FileDiff, Line, PatchError
 from torchgraft.patching.patchset import read_inside
 from torchgraft.patching.reader import parse_patch
+from torchgraft.patching.soundness import compile_failure
 from torchgraft.review.fragments import fragments
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject

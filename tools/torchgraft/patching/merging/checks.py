@@ -1,26 +1,16 @@
 """What every merge of Python must pass."""
 
 import ast
-import warnings
 from collections import Counter
 from functools import cache, cached_property
 
 from torchgraft.patching.merging.definitions import functions, owned_lines, successors
 from torchgraft.patching.merging.items import Item
+from torchgraft.patching.soundness import compile_failure
 from torchgraft.source.file import Import, SourceFile
 from torchgraft.source.scopes import Scopes
 
 Lines = Counter[tuple[str, bytes]]
-
-
-def compile_failure(source: bytes) -> Exception | None:
-    """Compiling finds more than parsing does, such as a `return` outside a function."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            compile(source.decode(errors="replace"), "<merged>", "exec", dont_inherit=True)
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        return error
-    return None
 
 
 def compile_error(source: bytes) -> str:

@@ -1,0 +1,69 @@
+"""Checks a Python file that torchgraft writes: it still compiles, and defines nothing twice."""
+
+import ast
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+# These decorators define a name again on purpose.
+_REDEFINES = re.compile(r"\b(overload\w*|_overload\w*|setter|getter|deleter|register\w*)\b")
+
+
+def compile_failure(source: bytes) -> Exception | None:
+    """Compiling finds more than parsing does, such as a `return` outside a function."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compile(source.decode("utf-8-sig", "replace"), "<merged>", "exec", dont_inherit=True)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        return error
+    return None
+
+
+def decorator_key(decorator: ast.expr) -> str:
+    """Two decorators with one key say the same thing twice, as two `parametrize("x", ...)` do."""
+    if isinstance(decorator, ast.Call) and decorator.args:
+        callee = ast.unparse(decorator.func)
+        if callee.endswith("parametrize"):
+            return f"{callee}({ast.unparse(decorator.args[0])})"
+        if callee.rpartition(".")[2].startswith(("dtypes", "ops", "modules", "optims")):
+            return callee
+    return ast.unparse(decorator)
+
+
+def _definitions(body: Sequence[ast.stmt], prefix: str = "") -> Iterator[str]:
+    """Not those under an `if` or in a function, where a second one is a common way to override."""
+    for node in (each for each in body if isinstance(each, _Definition)):
+        keys = [decorator_key(each) for each in node.decorator_list]
+        if node.name == "_" or any(_REDEFINES.search(key.partition("(")[0]) for key in keys):
+            continue
+        yield prefix + node.name
+        yield from (f"@{key} of {prefix}{node.name}" for key in keys)
+        if isinstance(node, ast.ClassDef):
+            yield from _definitions(node.body, f"{prefix}{node.name}.")
+
+
+def _counted_definitions(source: bytes) -> Counter[str]:
+    with warnings.catch_warnings(action="ignore"):
+        return Counter(_definitions(ast.parse(source.decode("utf-8-sig", "replace")).body))
+
+
+def _twice(before: bytes, after: bytes) -> str:
+    doubled = [name for name, count in _counted_definitions(after).items() if count > 1]
+    if not doubled or compile_failure(before):
+        return ""
+    known = _counted_definitions(before)
+    return next((f"the result has {name} twice" for name in doubled if known[name] < 2), "")
+
+
+def damage(path: str, before: bytes, after: bytes) -> str:
+    """Says what `after` has broken that was sound in `before`, or returns nothing."""
+    if not path.endswith(".py") or before == after:
+        return ""
+    if error := compile_failure(after):
+        if compile_failure(before):
+            return ""
+        line = f"line {error.lineno}: {error.msg}" if isinstance(error, SyntaxError) else error
+        return f"the result does not compile: {line}"
+    return _twice(before, after)
