@@ -12,7 +12,8 @@ from collections import Counter
 from pathlib import Path
 
 from timing import TORCHGRAFT, cost, parse_time
-from torchgraft.patching.patchset import PatchedTree, patch_files
+from torchgraft.patching.folder import patch_files
+from torchgraft.patching.patchset import PatchedTree
 
 LOOP = 'cp -r "$1" "$2" && cd "$2" && shift 2 && for p; do patch -p1 -f -s --no-backup-if-mismatch < "$p"; done'
 

@@ -21,7 +21,8 @@ from torchgraft.patching.merge import with_items
 from torchgraft.patching.merging.definitions import functions
 from torchgraft.report.findings import Severity
 from torchgraft.report.results import FAILURES
-from torchgraft.review.engine import Input, review_inputs
+from torchgraft.review.engine import review_inputs
+from torchgraft.review.inputs import Input
 from torchgraft.run.runner import RunRequest, run_tests
 from torchgraft.source.file import SourceFile
 from torchgraft.upstream.target import find_python, inspect_target

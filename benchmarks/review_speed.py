@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from timing import TORCHGRAFT, cost, parse_time
-from torchgraft.patching.patchset import patch_files
+from torchgraft.patching.folder import patch_files
 
 
 def main(upstream: Path, patches: Path) -> None:

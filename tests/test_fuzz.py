@@ -27,7 +27,8 @@ from torchgraft.report.matrix import load_matrix
 from torchgraft.report.render import render_run
 from torchgraft.report.results import read_results
 from torchgraft.review.baseline import without_baseline
-from torchgraft.review.engine import Input, review_inputs
+from torchgraft.review.engine import review_inputs
+from torchgraft.review.inputs import Input
 from torchgraft.run.expectation_files import read_lists
 from torchgraft.run.limits.reading import read_limits
 from torchgraft.run.sharding import read_durations

@@ -14,7 +14,8 @@ from torchgraft.patching.diff import make_diffs
 from torchgraft.report import markdown
 from torchgraft.report.findings import Finding
 from torchgraft.review import posting
-from torchgraft.review.engine import Input, review_input
+from torchgraft.review.engine import review_input
+from torchgraft.review.inputs import Input
 
 HEAD = "import torch\nclass TestA(TestCase):\n    def test_a(self):\n        x = torch.ones(1).cuda()\n"
 CHAINS = {

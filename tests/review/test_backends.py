@@ -6,7 +6,8 @@ import pytest
 
 from check_examples import PATH, examples, for_device, patch_of
 from support import as_json, torchgraft, write
-from torchgraft.review.engine import Input, review_input, review_inputs
+from torchgraft.review.engine import review_input, review_inputs
+from torchgraft.review.inputs import Input
 from torchgraft.workflows.reviewing import review_vocabulary
 from torchgraft.workspace.layout import Workspace
 

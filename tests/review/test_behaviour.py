@@ -5,8 +5,9 @@ import pytest
 from support import as_json, write
 from torchgraft.patching.diff import make_diffs
 from torchgraft.report.findings import Finding, Severity
-from torchgraft.review.engine import Input, review_input
+from torchgraft.review.engine import review_input
 from torchgraft.review.grouping import grouped
+from torchgraft.review.inputs import Input
 
 PATH = "test/test_x.py"
 TOP = """

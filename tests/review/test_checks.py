@@ -3,7 +3,8 @@ import pytest
 from check_examples import PATH, examples, manual, patch_of, sides
 from support import ROOT, write
 from torchgraft.review.check import Flags
-from torchgraft.review.engine import Input, review_input
+from torchgraft.review.engine import review_input
+from torchgraft.review.inputs import Input
 
 CASES = [
     pytest.param(check, case, id=f"{check.name}-{number}")

@@ -17,9 +17,7 @@ REVIEW = ("review", "patches", "--upstream", "up")
 @pytest.fixture
 def folder(tmp_path):
     before, patch = patch_of(LEAF)
-    return write(
-        tmp_path, {f"up/{PATH}": before, "patches/a,b.patch": patch.replace(b"\n", b"\r\n")}
-    )
+    return write(tmp_path, {f"up/{PATH}": before, "patches/a,b.patch": patch})
 
 
 def checks(report):
@@ -35,9 +33,10 @@ def test_fail_on_and_the_baseline(folder):
 
 
 def test_fix_leaves_a_patch_that_applies(folder):
+    write(folder, {"patches/a,b.patch": patch_of(LEAF)[1].replace(b"\n", b"\r\n")})
     torchgraft(*REVIEW, "--fix", cwd=folder)
     assert (
-        b'+        x = torch.rand(3, requires_grad=True, device="npu")\r\n'
+        b'+        x = torch.rand(3, requires_grad=True, device="npu")\n'
         in (folder / "patches/a,b.patch").read_bytes()
     )
     torchgraft("apply", "--upstream", "up", "--patches", "patches", "--out", "out", cwd=folder)

@@ -232,6 +232,7 @@ def test_an_upgrade_keeps_edits_of_the_new_release_that_came_without_their_patch
     me.git("checkout", "--", "patches")
     assert f"refresh {RULED} --release two" in me.does("upgrade", "--to", "two", status=1)
     me.does("refresh", RULED, "--release", "two")
+    me.does("upgrade", "--continue")
     assert "# for two" in rebuilt(me, release="two")
 
 

@@ -259,7 +259,8 @@ CLASH = "out/test/test_clash.py.conflict"
 
 def test_an_open_conflict_is_told_when_the_set_is_applied(releases):
     torchgraft(*ARGUMENTS, cwd=releases, status=1)
-    report = as_json("apply", "--upstream", "new", "--patches", "out", "--out", "t", cwd=releases)
+    folders = ("--upstream", "new", "--patches", "out", "--out", "t")
+    report = as_json("apply", *folders, cwd=releases, status=1)
     assert report["open_conflicts"] == ["test/test_clash.py"]
 
 
@@ -357,7 +358,7 @@ def test_another_branch_has_no_conflict_and_is_not_written_over(releases):
 def test_an_edit_of_a_carried_patch_stays_when_the_upgrade_goes_on(releases):
     in_place(releases)
     folders = ("--upstream", "new", "--patches", "ours", "--out", "tree")
-    torchgraft("apply", *folders, cwd=releases)
+    torchgraft("apply", *folders, cwd=releases, status=1)
     with (releases / "tree/test/test_same.py").open("a") as file:
         file.write("# mine\n")
     torchgraft("refresh", *folders, cwd=releases)

@@ -298,12 +298,18 @@ class Project:
         patches: PathLike | None = None,
         out: PathLike | None = None,
         release: str | None = None,
+        place: OneOrMany = None,
     ) -> FileStates:
         """Puts edits of the adapted tree into the patches."""
         from torchgraft.verbs.edit import FileStates
         from torchgraft.workflows.editing import refresh
+        from torchgraft.workflows.settling import place_by_hand
 
         places = self._places(release, upstream, patches, out)
+        if place and files:
+            raise TorchgraftError("--place rewrites the patch that it names, so it takes no FILE.")
+        if place:
+            return FileStates(place_by_hand(places, as_texts(place)))
         return FileStates(refresh(places, as_texts(files), reason))
 
     def status(

@@ -25,9 +25,10 @@ from torchgraft.patching.hunks import apply_hunks
 from torchgraft.patching.joining import first_clash, joined
 from torchgraft.patching.merging.lines import has_markers
 from torchgraft.patching.model import PatchError
-from torchgraft.patching.patchset import PatchedTree, open_conflicts
+from torchgraft.patching.patchset import PatchedTree
 from torchgraft.patching.reader import parse_patch
 from torchgraft.patching.reconciling import HandWork, Records, in_step
+from torchgraft.patching.unfinished import unfinished_steps
 from torchgraft.source.file import source_bytes
 from torchgraft.upstream.lock import check_as_locked
 from torchgraft.upstream.torch_files import supply_helpers_if_missing
@@ -95,7 +96,8 @@ class AdaptResult:
 
 
 def patched_by(original: bytes, patch: bytes) -> bytes:
-    return apply_hunks(original, parse_patch(patch).files[0].hunks).content if patch else original
+    diff = parse_patch(patch).files[0] if patch else None
+    return apply_hunks(original, diff.hunks, diff.old_blob).content if diff else original
 
 
 def patch_for(
@@ -290,8 +292,8 @@ def planned(
     outcomes = [_outcome(plan, path, files[path], outputs[path], merge) for path in files]
     warnings = [*plan.idle_settings(), *plan.warnings]
     warnings += [
-        f"{path} is in conflict. Resolve it, then: torchgraft upgrade --continue"
-        for path in open_conflicts(plan.places.patches)
+        f"the upgrade is not finished. {name}: {step}"
+        for name, step in unfinished_steps(plan.places.patches).items()
     ]
     return AdaptResult(outcomes, warnings)
 

@@ -22,10 +22,10 @@ from torchgraft.adapt.stage import FileSettings
 from torchgraft.backends.profile import load_profile
 from torchgraft.backends.vocabulary import Vocabulary, built_in_vocabulary, vocabulary_or_built_in
 from torchgraft.errors import TorchgraftError
+from torchgraft.patching.folder import patch_files, patch_name, patched_paths
 from torchgraft.patching.hand_edits import edited_paths
 from torchgraft.patching.header import Origin, header_value, origin_of
 from torchgraft.patching.model import PatchError
-from torchgraft.patching.patchset import patch_files, patch_name, patched_paths
 from torchgraft.patching.reader import patch_bytes
 from torchgraft.upstream.shared_helpers import HELPER_FOLDER, is_shared_helper
 from torchgraft.workspace.places import Places

@@ -16,10 +16,9 @@ def apply_lines(result: "ApplyResult") -> Iterator[str]:
         yield from (f"warning: {patch.patch}: {warning}" for warning in result.warnings(patch))
     failed = [patch for patch in result.patches if patch.error]
     yield from (f"FAILED: {result.failure(patch)}" for patch in failed)
-    if any("does not fit" in patch.error for patch in failed):
+    if any(patch.unclear or "does not fit" in patch.error for patch in failed):
         yield "Were they made for another release? `torchgraft upgrade` carries them over."
-    for path in result.open_conflicts:
-        yield f"warning: {path} lacks its patch. Resolve its conflict, then: torchgraft upgrade --continue"
+    yield from (f"FAILED: the upgrade is not finished. {step}" for step in result.unfinished)
     for path in result.kept_edits:
         step = "To put it into the patch"
         if path in result.behind:

@@ -1,7 +1,7 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from torchgraft.cli import options
 from torchgraft.cli.options import Format, FormatOption
@@ -32,12 +32,22 @@ def refresh(
     out: options.TreeOut = None,
     release: options.Release = None,
     form: FormatOption = Format.TEXT,
+    place: Annotated[
+        list[str] | None,
+        Option(metavar="PATCH:N=LINE", help="Put the hunk at line N of PATCH at LINE of its file."),
+    ] = None,
 ) -> None:
     """Put edits of the adapted tree into the patches.
 
     With no FILE, it also rewrites hand-made patches as git would.
     """
     states = project().refresh(
-        files, reason=reason, upstream=upstream, patches=patches, out=out, release=release
+        files,
+        reason=reason,
+        upstream=upstream,
+        patches=patches,
+        out=out,
+        release=release,
+        place=place,
     )
     finish(form, states.as_json(), state_lines(states.files), states.ok)

@@ -10,13 +10,9 @@ from typing import Any
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching.adapted_tree import AdaptedTree, Source
-from torchgraft.patching.patchset import (
-    Applied,
-    PatchedTree,
-    open_conflicts,
-    patch_files,
-    patch_name,
-)
+from torchgraft.patching.folder import patch_files, patch_name
+from torchgraft.patching.patchset import Applied, PatchedTree
+from torchgraft.patching.unfinished import conflict_subject, open_conflicts, unfinished_steps
 from torchgraft.workspace.cache import locked
 from torchgraft.workspace.files import tree_stamp
 from torchgraft.workspace.limits import LARGEST_PATCH, size_problem
@@ -31,13 +27,14 @@ class ApplyResult:
     open_conflicts: Sequence[str] = ()  # files that lack their patch until an upgrade is finished
     behind: Sequence[str] = ()  # kept edits that lack a later change to their patch or upstream
     flags: Sequence[str] = ()  # what a command needs to find the same folders
+    unfinished: Sequence[str] = ()  # what an upgrade of the patches has left to do
 
     def command(self, *words: str) -> str:
         return shlex.join(["torchgraft", *words, *self.flags])
 
     @property
     def ok(self) -> bool:
-        return not any(patch.error for patch in self.patches)
+        return not (self.unfinished or any(patch.error for patch in self.patches))
 
     def warnings(self, patch: Applied) -> list[str]:
         if patch.error or not patch.merged:
@@ -46,9 +43,7 @@ class ApplyResult:
         return [f"it holds git's conflict markers, and its sides merge. To store that: {advice}"]
 
     def failure(self, patch: Applied) -> str:
-        cause = f"{patch.patch}: {patch.error.removesuffix('.')}"
-        advice = f". To resolve it: {self.command('edit', *patch.clashes[:1])}"
-        return cause + advice if patch.clashes else cause
+        return f"{patch.patch}: {patch.error.removesuffix('.')}{patch.advice(self.command)}"
 
     def as_json(self) -> dict[str, Any]:
         files = [
@@ -57,7 +52,7 @@ class ApplyResult:
                 "patch": patch.patch,
                 "status": "failed" if patch.error else "applied",
                 "warnings": [*self.warnings(patch), *filter(None, [patch.error])],
-                **({"error": patch.error} if patch.error else {}),
+                **({"error": patch.error + patch.advice(self.command)} if patch.error else {}),
             }
             for patch in self.patches
             for path in patch.paths
@@ -66,6 +61,7 @@ class ApplyResult:
             "tree": self.tree,
             "kept_edits": self.kept_edits,
             "open_conflicts": list(self.open_conflicts),
+            "unfinished": list(self.unfinished),
             "files": files,
         }
 
@@ -101,4 +97,6 @@ def apply_patches(upstream: Path, patches: Path, out: Path, *, strict: bool = Fa
             adapted.source = Source(adapted.source.upstream, stamp)
             adapted.save()
     flags = ("--upstream", str(upstream), "--patches", str(patches), "--out", str(out))
-    return ApplyResult(out, applied, kept, open_conflicts(patches), behind, flags)
+    steps = [f"{name}: {step}" for name, step in unfinished_steps(patches).items()]
+    conflicts = list(dict.fromkeys(map(conflict_subject, open_conflicts(patches)))) if steps else []
+    return ApplyResult(out, applied, kept, conflicts, behind, flags, steps)

@@ -8,7 +8,7 @@ from torchgraft.patching.model import Change
 
 
 def _joined(changes: Sequence[Change]) -> list[Change]:
-    """A series of mails may change one file several times."""
+    """One message may stand above several diffs of one file."""
     by_path: dict[str, Change] = {}
     for change in changes:
         earlier = (
@@ -27,10 +27,16 @@ def _joined(changes: Sequence[Change]) -> list[Change]:
     return [c for c in by_path.values() if c.before is not None or c.after is not None]
 
 
-def canonical_patches(patches: Sequence[tuple[bytes, Sequence[Change]]]) -> list[bytes]:
-    """Each from its words above the diff, and its changes. Empty if it changes nothing."""
-    groups = [_joined(changes) for _, changes in patches]
-    diffs = iter(change_diffs([change for group in groups for change in group]))
-    bodies = [b"".join(next(diffs) for _ in group) for group in groups]
-    words = [preamble if preamble.strip() else b"" for preamble, _ in patches]
-    return [top + body if body else b"" for top, body in zip(words, bodies, strict=True)]
+def canonical_patches(patches: Sequence[tuple[Sequence[bytes], Sequence[Change]]]) -> list[bytes]:
+    """Writes each patch from its messages and its changes. It is empty if it changes nothing."""
+    mails = [
+        [_joined([c for c in changes if c.message == number]) for number in range(len(messages))]
+        for messages, changes in patches
+    ]
+    diffs = iter(change_diffs([change for patch in mails for mail in patch for change in mail]))
+    texts = []
+    for (messages, _), patch in zip(patches, mails, strict=True):
+        bodies = [b"".join(next(diffs) for _ in mail) for mail in patch]
+        parts = (words + body for words, body in zip(messages, bodies, strict=True))
+        texts.append(b"".join(parts) if any(bodies) else b"")
+    return texts

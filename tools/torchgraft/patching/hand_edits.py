@@ -122,7 +122,8 @@ def recorded_history(
     states = [patched] if patched is not None else []
     try:
         for _, diff in reversed(edits) if states else ():
-            states.insert(0, without_fuzz(states[0], [hunk.reversed() for hunk in diff.hunks]))
+            undoing = [hunk.reversed() for hunk in diff.hunks]
+            states.insert(0, without_fuzz(states[0], undoing, diff.new_blob))
     except PatchError:
         return None
     return History(states, [reason for reason, _ in edits]) if states else None

@@ -1,6 +1,9 @@
 """A patch, as read."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 CONTEXT, REMOVED, ADDED = b" ", b"-", b"+"
 
@@ -13,14 +16,21 @@ class PatchError(Exception):
         self.line, self.hunk = line, hunk  # where in the patch, counted from 1
 
 
+class UnclearPlace(PatchError):
+    """Some hunks fit, but only a person can say whether they belong there."""
+
+    def __init__(self, message: str, *, hunk: int, header_lines: Sequence[int]) -> None:
+        super().__init__(message, hunk=hunk)
+        self.header_lines = header_lines  # the line of each one's `@@` in the patch
+
+
 def split_lines(data: bytes) -> list[bytes]:
     """Lines with their ends. As for git, only a line feed ends a line."""
     *whole, last = data.split(b"\n")
     return [line + b"\n" for line in whole] + ([last] if last else [])
 
 
-@dataclass(frozen=True, slots=True)
-class Line:
+class Line(NamedTuple):
     mark: bytes
     text: bytes  # with its line end, if it has one
     number: int  # in the patch file
@@ -36,9 +46,25 @@ class Hunk:
     def side(self, without: bytes) -> list[bytes]:
         return [line.text for line in self.lines if line.mark != without]
 
+    @property
+    def header_line(self) -> int:
+        """The line of its `@@` in the patch."""
+        return self.lines[0].number - 1 if self.lines else 1
+
+    @cached_property
+    def old_lines(self) -> list[bytes]:
+        """The lines that it expects, without their ends."""
+        return [line.text.rstrip(b"\r\n") for line in self.lines if line.mark != ADDED]
+
+    @cached_property
+    def context(self) -> tuple[int, int]:
+        """How many unchanged lines it has above its changes, and below."""
+        marks = b"".join(line.mark for line in self.lines)
+        return len(marks) - len(marks.lstrip(CONTEXT)), len(marks) - len(marks.rstrip(CONTEXT))
+
     def reversed(self) -> "Hunk":
         opposite = {ADDED: REMOVED, REMOVED: ADDED, CONTEXT: CONTEXT}
-        lines = [replace(line, mark=opposite[line.mark]) for line in self.lines]
+        lines = [line._replace(mark=opposite[line.mark]) for line in self.lines]
         return Hunk(self.new_start, self.old_start, lines)
 
 
@@ -54,6 +80,7 @@ class FileDiff:
     executable: bool | None = None  # None if the mode stays
     old_blob: str = ""  # how the `index` line names the old content
     new_blob: str = ""
+    message: int = 0  # which of the patch's messages stands above it
 
     @property
     def path(self) -> str:
@@ -63,7 +90,7 @@ class FileDiff:
 @dataclass(frozen=True)
 class Patch:
     files: list[FileDiff]
-    preamble: bytes  # the words above the first diff
+    messages: list[bytes]  # the words above the first diff, then any between or below the diffs
     repairs: list[str]
 
 
@@ -77,3 +104,4 @@ class Change:
     after: bytes | None
     executable: bool | None = None
     renames: bool = False
+    message: int = 0  # as in FileDiff

@@ -1,39 +1,32 @@
 """Applies a folder of patches to an upstream folder, in memory."""
 
 import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from torchgraft.errors import did_you_mean
-from torchgraft.patching.diff import blob_hash
-from torchgraft.patching.git_conflicts import Fork, folded, from_markers, leaves, versions_of
+from torchgraft.patching.folder import guessed_target, patch_files, patch_name
+from torchgraft.patching.git_conflicts import Fork, folded, versions_of
 from torchgraft.patching.header import Origin, joined_items, origin_of
-from torchgraft.patching.hunks import apply_hunks
+from torchgraft.patching.hunks import Patched, apply_hunks
 from torchgraft.patching.joining import first_clash, joined
 from torchgraft.patching.merging.lines import clash, has_markers
-from torchgraft.patching.model import REMOVED, Change, FileDiff, Patch, PatchError, split_lines
+from torchgraft.patching.model import (
+    REMOVED,
+    Change,
+    FileDiff,
+    Patch,
+    PatchError,
+    UnclearPlace,
+    split_lines,
+)
+from torchgraft.patching.placing.version import Version
 from torchgraft.patching.reader import parse_patch, patch_bytes
+from torchgraft.patching.soundness import damage
 from torchgraft.source.encoding import encoding_problem
 
-PATCH_SUFFIXES = (".patch", ".diff")
-CONFLICT_SUFFIX = ".conflict"
-ASKED_FOLDER = ".upgrade/asked"
-
-
-def patch_files(folder: Path) -> list[Path]:
-    """In the order in which they apply. `folder` may be a single patch."""
-    if folder.is_file():
-        return [folder]
-    found = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        visible = (name for name in names if not name.startswith("."))
-        found += [Path(parent, name) for name in visible if name.lower().endswith(PATCH_SUFFIXES)]
-    return sorted(found, key=str)
-
-
-def patch_name(path: Path, folder: Path) -> str:
-    return path.name if path == folder else path.relative_to(folder).as_posix()
+_Staged = dict[str, Version | None]
 
 
 def read_inside(root: Path, path: str) -> bytes | None:
@@ -56,9 +49,17 @@ class Applied:
     changes: list[Change] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     error: str = ""
-    preamble: bytes = b""
+    messages: Sequence[bytes] = (b"",)
     merged: bool = False  # it holds git's conflict markers, and its sides were merged
     clashes: list[str] = field(default_factory=list)  # the files in which that left markers
+    unclear: Sequence[int] = ()  # its `@@` lines, for the hunks that a person must place
+
+    def advice(self, command: Callable[..., str]) -> str:
+        """A sentence to follow its error, with the command that settles it. `command` writes one."""
+        if self.clashes:
+            return f". To resolve it: {command('edit', self.clashes[0])}"
+        flags = (word for line in self.unclear for word in ("--place", f"{self.patch}:{line}=LINE"))
+        return f". To choose the line: {command('refresh', *flags)}" if self.unclear else ""
 
 
 @dataclass(frozen=True)
@@ -68,11 +69,6 @@ class _Side:
     files: dict[str, bytes | None] = field(default_factory=dict)
     executable: dict[str, bool] = field(default_factory=dict)
     words: list[bytes] = field(default_factory=list)
-
-
-def _guessed_target(name: str) -> str:
-    stem = name.rpartition(".")[0]
-    return stem if "." in stem.rpartition("/")[2] else f"{stem}.py"
 
 
 def _misencoded(diff: FileDiff, before: bytes) -> str:
@@ -87,16 +83,46 @@ def _misencoded(diff: FileDiff, before: bytes) -> str:
     return f"line {foreign.number} is not UTF-8, as {diff.path} is. Save the patch as UTF-8"
 
 
+def _check_written(steps: Sequence[tuple[Change, Patched]]) -> None:
+    """Of several mails that change one file, only the last must leave it sound."""
+    by_path: dict[str, list[tuple[Change, Patched]]] = {}
+    for step in steps:
+        by_path.setdefault(step[0].path, []).append(step)
+    for path, own in by_path.items():
+        before, (last, patched) = own[0][0].before, own[-1]
+        changed = patched.changed if len(own) == 1 else None
+        if before and last.after and (problem := damage(path, before, last.after, changed)):
+            raise PatchError(f"{path}: {problem}" if len(by_path) > 1 else problem)
+
+
 class PatchedTree:
     """The upstream folder with patches laid over it. Nothing on disk changes."""
 
-    def __init__(self, upstream: Path, *, strict: bool = False) -> None:
-        self.upstream, self._strict = upstream, strict
+    def __init__(
+        self,
+        upstream: Path,
+        *,
+        strict: bool = False,
+        chosen: Mapping[str, Mapping[int, int]] | None = None,
+    ) -> None:
+        """`chosen` has, by the name of a patch, the places that a person gave to its hunks."""
+        self.upstream, self._strict, self._chosen = upstream, strict, chosen or {}
+        self._versions: dict[str, Version] = {}
         self.files: dict[str, bytes | None] = {}
         self.executable: dict[str, bool] = {}
 
     def read(self, path: str) -> bytes | None:
         return self.files[path] if path in self.files else read_inside(self.upstream, path)
+
+    def start_from(self, versions: Mapping[str, Version]) -> None:
+        self.files |= {path: version.content for path, version in versions.items()}
+        self._versions |= versions
+
+    def copy(self) -> "PatchedTree":
+        """One on which patches can be tried."""
+        trial = PatchedTree(self.upstream)
+        trial.files, trial._versions = dict(self.files), dict(self._versions)
+        return trial
 
     def _missing(self, path: str) -> PatchError:
         folder = self.upstream / path.rpartition("/")[0]
@@ -106,17 +132,26 @@ class PatchedTree:
             hint = " Copy it there from the installed torch; in a workspace, `fetch` does that."
         return PatchError(f"{path} is not in {self.upstream}.{hint}".removesuffix("."))
 
-    def _change(self, diff: FileDiff, staged: dict[str, bytes | None], notes: list[str]) -> Change:
-        def current(path: str) -> bytes | None:
-            return staged[path] if path in staged else self.read(path)
+    def version(self, path: str) -> Version | None:
+        """The file as it is now, with what earlier patches did to it."""
+        content, known = self.read(path), self._versions.get(path)
+        if content is None:
+            return None
+        return known if known and known.content == content else Version(content)
+
+    def _source(self, diff: FileDiff, staged: _Staged) -> tuple[str, str, Version | None]:
+        """The file that the diff writes, the one that it reads, and what that holds."""
+
+        def current(path: str) -> Version | None:
+            return staged[path] if path in staged else self.version(path)
 
         path, source = diff.path, diff.old or diff.path
         if not (diff.renames or diff.copies) and source != path:  # as in x.py.orig and x.py
-            path = source = path if current(path) is not None else source
+            path = source = path if current(path) else source
         before = current(source)
         if before is None and diff.old:
             raise self._missing(source)
-        if (not diff.old or source != path) and current(path):
+        if (not diff.old or source != path) and (present := current(path)) and present.content:
             raise PatchError(f"it makes {path}, which exists already")
         if (self.upstream / path).is_symlink() or (self.upstream / path).is_dir():
             raise PatchError(f"{path} is a link or a folder")
@@ -124,30 +159,40 @@ class PatchedTree:
             (self.upstream / above).is_file() for above in Path(path).parents
         ):
             raise PatchError(f"{path} would lie under a file")
+        return path, source, before
+
+    def _change(
+        self, name: str, diff: FileDiff, staged: _Staged, notes: list[str]
+    ) -> tuple[Change, Patched]:
+        path, source, old = self._source(diff, staged)
+        before = old.content if old else None
         misencoded = _misencoded(diff, before or b"")
         try:
-            patched = apply_hunks(before or b"", diff.hunks)
+            patched = apply_hunks(old or b"", diff.hunks, diff.old_blob, self._chosen.get(name))
         except PatchError as error:
-            raise PatchError(misencoded or str(error)) from error
+            raise PatchError(misencoded) if misencoded else error from None
         notes += [*patched.warnings, *filter(None, [misencoded])]
-        if before and diff.old_blob.strip("0") and not blob_hash(before).startswith(diff.old_blob):
+        if old and before and diff.old_blob.strip("0") and not old.blob.startswith(diff.old_blob):
             notes.append(f"its index line names another version of {source}")
         if not diff.new and patched.content:
             raise PatchError(f"it deletes {path}, which holds more than the patch removes")
         after = patched.content if diff.new else None
-        return Change(path, source, before, after, diff.executable, diff.renames)
+        change = Change(path, source, before, after, diff.executable, diff.renames, diff.message)
+        return change, patched
 
     def apply_patch(self, name: str, patch: Patch) -> Applied:
         """Whole, or not at all."""
         paths = list(dict.fromkeys(diff.path for diff in patch.files))
-        staged: dict[str, bytes | None] = {}
-        changes, warnings = [], list(patch.repairs)
+        staged: _Staged = {}
+        steps, warnings = [], list(patch.repairs)
         try:
             for diff in patch.files:
-                changes.append(change := self._change(diff, staged, warnings))
+                steps.append(self._change(name, diff, staged, warnings))
+                change, patched = steps[-1]
                 if change.renames:
                     staged[change.source] = None
-                staged[change.path] = change.after
+                staged[change.path] = None if change.after is None else patched.version
+            _check_written(steps)
             # git itself takes no notice of the index line.
             if self._strict and (
                 repairs := [text for text in warnings if "index line" not in text]
@@ -155,27 +200,30 @@ class PatchedTree:
                 raise PatchError(f"--strict refuses it: {'; '.join(repairs)}")
         except PatchError as error:
             which = f"{diff.path}: " if len(paths) > 1 and "hunk" in str(error) else ""
-            return Applied(name, paths, warnings=warnings, error=f"{which}{error}")
-        self.files |= staged
+            unclear = error.header_lines if isinstance(error, UnclearPlace) else ()
+            return Applied(name, paths, [], warnings, f"{which}{error}", unclear=unclear)
+        changes = [change for change, _ in steps]
+        self.files |= {path: each.content if each else None for path, each in staged.items()}
+        self._versions |= {path: each for path, each in staged.items() if each}
         self.executable |= {c.path: c.executable for c in changes if c.executable is not None}
         return Applied(
             name,
             list(dict.fromkeys(c.path for c in changes)),
             changes,
             warnings,
-            preamble=patch.preamble,
+            messages=patch.messages,
         )
 
     def _side(self, patch: bytes) -> _Side:
         if not patch:
             return _Side()
-        trial = PatchedTree(self.upstream)
-        trial.files = dict(self.files)
+        trial = self.copy()
         applied = trial.apply_patch("", parse_patch(patch))
         if applied.error:
             raise PatchError(applied.error)
         paths = [p for change in applied.changes for p in (change.source, change.path)]
-        words = split_lines(applied.preamble) if origin_of(patch, Path()) == Origin.HAND else []
+        is_hand_made = origin_of(patch, Path()) == Origin.HAND
+        words = split_lines(b"".join(applied.messages)) if is_hand_made else []
         return _Side({path: trial.read(path) for path in paths}, trial.executable, words)
 
     def _joined_file(self, path: str, *sides: _Side) -> bytes | None:
@@ -211,17 +259,18 @@ class PatchedTree:
         self.files |= side.files
         self.executable |= side.executable
         applied = Applied(
-            name, list(side.files), changes, preamble=b"".join(side.words), merged=True
+            name, list(side.files), changes, messages=[b"".join(side.words)], merged=True
         )
         if clashes := [path for path, text in side.files.items() if has_markers(text or b"")]:
             cause = first_clash(side.files[clashes[0]] or b"")
             return replace(applied, clashes=clashes, error=f"git's merge left a conflict: {cause}")
         return applied
 
-    def apply_file(self, path: Path, folder: Path) -> Applied:
+    def apply_file(self, path: Path, folder: Path, data: bytes | None = None) -> Applied:
+        """`data` stands for the file's content."""
         name = patch_name(path, folder)
         try:
-            data = patch_bytes(path)
+            data = patch_bytes(path) if data is None else data
             origin_of(data, path)  # refuses a format that is too new
             if isinstance(fork := versions_of(path, data), Fork):
                 if self._strict:
@@ -229,34 +278,7 @@ class PatchedTree:
                 return self.apply_fork(name, fork)
             return self.apply_patch(name, parse_patch(data))
         except PatchError as error:
-            return Applied(name, [_guessed_target(name)], error=str(error))
+            return Applied(name, [guessed_target(name)], error=str(error))
 
     def apply_folder(self, folder: Path) -> list[Applied]:
         return [self.apply_file(path, folder) for path in patch_files(folder)]
-
-
-def patched_paths(patch: Path, folder: Path) -> list[str]:
-    """The files that a patch touches, by what its headers say."""
-    try:
-        sides = list(leaves(from_markers(patch_bytes(patch)))) or [b""]
-        diffs = [diff for side in sides for diff in parse_patch(side).files]
-    except PatchError:
-        return [_guessed_target(patch_name(patch, folder))]
-    return list(dict.fromkeys(name for diff in diffs for name in (diff.old, diff.new) if name))
-
-
-def asked_conflicts(folder: Path) -> list[str]:
-    """The files of which an upgrade has kept the conflict as it first wrote it."""
-    asked = folder / ASKED_FOLDER
-    copies = sorted(asked.rglob("*.txt"))
-    return [file.relative_to(asked).as_posix().removesuffix(".txt") for file in copies]
-
-
-def open_conflicts(folder: Path) -> list[str]:
-    """The files whose patch an upgrade has left unfinished in this set."""
-    names = (file.relative_to(folder).as_posix() for file in folder.rglob(f"*{CONFLICT_SUFFIX}"))
-    present = {name.removesuffix(CONFLICT_SUFFIX) for name in names}
-    # `git clean` removes conflict files. Another branch lacks them too, but has its own patches.
-    if removed := set(asked_conflicts(folder)) - present:
-        removed -= {path for file in patch_files(folder) for path in patched_paths(file, folder)}
-    return sorted(present | removed)

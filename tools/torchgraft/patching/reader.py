@@ -51,6 +51,7 @@ class _PatchReader:
             self.repairs.append("its last line has no line end")
         self.lines = data.removesuffix(b"\n").split(b"\n")
         self.at = 0
+        self.ends_in_blank_lines = False  # of the last hunk that was read
 
     def error(self, cause: str, index: int | None = None) -> PatchError:
         line = (self.at if index is None else index) + 1
@@ -75,6 +76,7 @@ class _PatchReader:
         """Up to the next header, whatever the counts say."""
         lines: list[Line] = []
         old = new = stripped = 0
+        self.ends_in_blank_lines = False
         while self.at < len(self.lines) and not self.ends_hunk(self.at):
             raw = self.lines[self.at]
             self.at += 1
@@ -94,7 +96,7 @@ class _PatchReader:
             lines and old > old_count and lines[-1].mark == CONTEXT and not lines[-1].text.strip()
         ):
             lines.pop()
-            old, new = old - 1, new - 1
+            old, new, self.ends_in_blank_lines = old - 1, new - 1, True
         if stripped:
             self.repairs.append("context lines have lost their leading space")
         return lines
@@ -158,7 +160,7 @@ class _PatchReader:
             self.at += 1
 
     def file_header(self) -> FileDiff:
-        diff = FileDiff(None, None)
+        diff, self.ends_in_blank_lines = FileDiff(None, None), False
         if self.lines[self.at].startswith(b"diff --git "):
             diff = FileDiff(*git_line_paths(self.lines[self.at][11:].strip()))
             self.at += 1
@@ -172,32 +174,55 @@ class _PatchReader:
             raise self.error("the header names no file", self.at - 1)
         return diff
 
+    def words(self, start: int, end: int) -> bytes:
+        text = b"".join(line + b"\n" for line in self.lines[start:end])
+        return text if text.strip() else b""
+
     def read(self) -> Patch:
         files: list[FileDiff] = []
-        preamble_end, in_prose = len(self.lines), True
+        messages: list[bytes] = []
+        done, in_prose, notes = 0, True, b""
         while self.at < len(self.lines):
             line = self.lines[self.at]
             if line.startswith(b"diff --git ") or self.names_files(self.at):
-                preamble_end, in_prose = min(preamble_end, self.at), False
+                if (words := notes + self.words(done, self.at)) or not messages:
+                    messages.append(words)
                 files.append(self.file_header())
+                files[-1].message = len(messages) - 1
+                done, in_prose, notes = self.at, False, b""
             elif line.startswith(b"@@") and not in_prose:
-                files[-1].hunks.append(self.hunk(len(files[-1].hunks) + 1))
-            elif _HUNK_HEADER.match(line):
-                raise self.error("this hunk has no `---` and `+++` lines that name its file")
-            elif line.rstrip() == b"--" or _MAIL_START.match(line) or in_prose:
-                in_prose, self.at = True, self.at + 1
-            elif line[:1] in (ADDED, REMOVED) or line.startswith((b"<<<<<<<", b"Binary files ")):
-                raise self.error("this change is outside any hunk")
+                number = len(files[-1].hunks) + 1
+                if done < self.at or self.ends_in_blank_lines:
+                    self.repairs.append(f"hunk {number} has stray lines above it")
+                notes += self.words(done, self.at)
+                files[-1].hunks.append(self.hunk(number))
+                done = self.at
             else:
-                self.at += 1
-        if not files:
-            raise PatchError("it holds no diff in the unified form, as `git diff` writes it")
-        for diff in files:
-            acts = diff.renames or diff.copies or diff.executable is not None or not diff.new
-            if not (diff.hunks or acts):
-                raise PatchError(f"the diff of {diff.path} has no hunk")
-        preamble = b"".join(line + b"\n" for line in self.lines[:preamble_end])
-        return Patch(files, preamble, list(dict.fromkeys(self.repairs)))
+                in_prose = self.prose(in_prose=in_prose)
+        _check_files(files)
+        if words := notes + self.words(done, self.at):
+            messages.append(words)
+        return Patch(files, messages, list(dict.fromkeys(self.repairs)))
+
+    def prose(self, *, in_prose: bool) -> bool:
+        """Passes over a line that is no part of a diff. Returns whether it is in a message."""
+        line = self.lines[self.at]
+        if _HUNK_HEADER.match(line):
+            raise self.error("this hunk has no `---` and `+++` lines that name its file")
+        in_prose = in_prose or line.rstrip() == b"--" or bool(_MAIL_START.match(line))
+        if not in_prose and line.startswith((ADDED, REMOVED, b"<<<<<<<", b"Binary files ")):
+            raise self.error("this change is outside any hunk")
+        self.at += 1
+        return in_prose
+
+
+def _check_files(files: list[FileDiff]) -> None:
+    if not files:
+        raise PatchError("it holds no diff in the unified form, as `git diff` writes it")
+    for diff in files:
+        acts = diff.renames or diff.copies or diff.executable is not None or not diff.new
+        if not (diff.hunks or acts):
+            raise PatchError(f"the diff of {diff.path} has no hunk")
 
 
 def parse_patch(data: bytes) -> Patch:

@@ -103,7 +103,7 @@ class Records:
         diff = parse_patch(patch).files[0]
         if _is_intact(patch):  # then it is upstream that has changed, if it does not fit
             return fitted(self.original, diff)
-        return apply_hunks(self.original, diff.hunks).content
+        return apply_hunks(self.original, diff.hunks, diff.old_blob).content
 
     def _exact_states(self, seeds: Sequence[bytes]) -> dict[str, bytes]:
         """By their hashes: the seeds, and what taking edits back out of them leads to."""
@@ -111,7 +111,8 @@ class Records:
         for _, diff in reversed(self.edits):
             if diff.new_blob in known and diff.old_blob not in known:
                 with suppress(PatchError):
-                    earlier = without_fuzz(known[diff.new_blob], [h.reversed() for h in diff.hunks])
+                    undoing = [hunk.reversed() for hunk in diff.hunks]
+                    earlier = without_fuzz(known[diff.new_blob], undoing, diff.new_blob)
                     known[short_hash(earlier)] = earlier
         for seed in seeds:
             if recorded := recorded_history(self.edits, seed):

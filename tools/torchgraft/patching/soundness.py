@@ -6,9 +6,13 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from torchgraft.patching.changed_code import Span, changed_code
+from torchgraft.patching.placing.landmarks import Landmarks
+
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 # These decorators define a name again on purpose.
 _REDEFINES = re.compile(r"\b(overload\w*|_overload\w*|setter|getter|deleter|register\w*)\b")
+_DECORATOR = re.compile(rb"\n[ \t]*@([\w.]+)")
 
 
 def compile_failure(source: bytes) -> Exception | None:
@@ -49,17 +53,46 @@ def _counted_definitions(source: bytes) -> Counter[str]:
         return Counter(_definitions(ast.parse(source.decode("utf-8-sig", "replace")).body))
 
 
+def _doubled(source: bytes) -> list[str]:
+    return [name for name, count in _counted_definitions(source).items() if count > 1]
+
+
 def _twice(before: bytes, after: bytes) -> str:
-    doubled = [name for name, count in _counted_definitions(after).items() if count > 1]
+    doubled = _doubled(after)
     if not doubled or compile_failure(before):
         return ""
     known = _counted_definitions(before)
     return next((f"the result has {name} twice" for name in doubled if known[name] < 2), "")
 
 
-def damage(path: str, before: bytes, after: bytes) -> str:
-    """Says what `after` has broken that was sound in `before`, or returns nothing."""
+def _names(content: bytes) -> Counter[str]:
+    blocks = Landmarks(content.split(b"\n")).blocks
+    return Counter(b.dotted for b in blocks if b.kind in (b"def", b"class") and not b.is_local)
+
+
+def _is_plainly_sound(before: bytes, after: bytes, changed: Sequence[Span]) -> bool:
+    """Asks what `damage` asks, of the changed pieces alone. It may doubt a sound file."""
+    for piece in changed_code(after, changed):
+        if compile_failure(piece):
+            return False
+        decorators = _DECORATOR.findall(piece)
+        if len(decorators) > len(set(decorators)) and _doubled(piece):
+            return False
+    added = b"".join(after[start:end] for start, end in changed)
+    if b"def " in added or b"class " in added or before.count(b"class ") > after.count(b"class "):
+        doubled = Counter({name: count for name, count in _names(after).items() if count > 1})
+        return not (doubled and doubled - _names(before))
+    return True
+
+
+def damage(path: str, before: bytes, after: bytes, changed: Sequence[Span] | None = None) -> str:
+    """Says what `after` has broken that was sound in `before`, or returns nothing.
+
+    It is much quicker if `changed` has the offsets in `after` at which the two differ.
+    """
     if not path.endswith(".py") or before == after:
+        return ""
+    if changed is not None and _is_plainly_sound(before, after, changed):
         return ""
     if error := compile_failure(after):
         if compile_failure(before):

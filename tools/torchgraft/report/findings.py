@@ -27,7 +27,7 @@ class Finding:
     message: str
     trigger: str
     suggestion: str | None = None  # the whole line to put in the place of the one that it is on
-    safe: bool = False  # `--fix` may apply the suggestion
+    safe: bool = False  # `--fix` may apply the suggestion, or with none, rewrite the patch
     code: str = ""
     fingerprint: str = ""  # the same while the mistake is, wherever its line moves
     confirmed: bool | None = None

@@ -7,16 +7,16 @@ import pkgutil
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 
 from torchgraft.backends.vocabulary import Vocabulary, built_in_vocabulary
-from torchgraft.patching.patchset import PATCH_SUFFIXES
 from torchgraft.report.findings import SEVERITIES, Finding, Review
 from torchgraft.review import checks
 from torchgraft.review.check import Check, Remark
+from torchgraft.review.inputs import Input
 from torchgraft.review.reading import NESTED_TOO_DEEPLY, ReviewedFile, read_file, read_patch
 from torchgraft.review.wording import FindingBuilder, ignores
 from torchgraft.source.source_tree import SourceTree
@@ -25,17 +25,6 @@ from torchgraft.workspace.parallel import on_all_cores
 _LIBRARY_CODE = re.compile("torch/(?!testing/)")
 _PATCHED_PATH = re.compile(rb"\n\+\+\+ b/(\S+)")
 _FIRST_DIFF = re.compile(rb"(?m)^(?:diff|---) ")
-
-
-@dataclass(frozen=True)
-class Input:
-    name: str
-    content: bytes
-    before: bytes | None = None  # its earlier version, if only the change is under review
-
-    @property
-    def is_patch(self) -> bool:
-        return self.name.lower().endswith(PATCH_SUFFIXES)
 
 
 def check_modules() -> list[ModuleType]:
@@ -68,7 +57,7 @@ def _fingerprinted(findings: Sequence[Finding]) -> list[Finding]:
 def read_input(given: Input, upstream: Path | None, vocabulary: Vocabulary) -> list[ReviewedFile]:
     try:
         if given.is_patch:
-            return list(read_patch(given.name, given.content, upstream, vocabulary))
+            return list(read_patch(given.name, given.content, upstream, vocabulary, given.earlier))
         return [read_file(given.name, given.content, given.before, vocabulary)]
     except (RecursionError, MemoryError):  # the parser raises either
         return [ReviewedFile(given.name, problem=NESTED_TOO_DEEPLY, new_to_patch={1: 1})]
@@ -128,7 +117,9 @@ def _review_content(
         if file.subject and upstream:
             file.subject.tree = SourceTree(upstream, without=changed)
         remarks = list(_remarks(file, given.is_patch))
-        findings |= {(broken.path, broken.check): broken for broken in builder.problem()}
+        findings |= {
+            (broken.path, broken.check, broken.safe): broken for broken in builder.problem()
+        }
         for name, remark in remarks:
             finding, is_ignored = builder.finding(name, remark)
             if is_ignored or ignores(preamble, name):
@@ -156,7 +147,9 @@ def review_input(
     review = _review_content(given, upstream, lang, vocabulary, changed)
     if not given.is_patch or given.before is None:
         return review
-    earlier = _review_content(Input(given.name, given.before), upstream, lang, vocabulary)
+    earlier = _review_content(
+        replace(given, content=given.before, before=None), upstream, lang, vocabulary
+    )
     known = {each.fingerprint for each in earlier.findings}
     fresh = [each for each in review.findings if each.fingerprint not in known]
     return replace(review, findings=fresh)

@@ -1,15 +1,19 @@
-"""`review --fix`: applies the suggestions that are safe."""
+"""`review --fix`: applies the suggestions that are safe, and rewrites patches in an odd form."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
+from torchgraft.patching.canonical import canonical_patches
 from torchgraft.patching.model import split_lines
+from torchgraft.patching.reader import parse_patch
 from torchgraft.report.findings import Finding
+from torchgraft.review.inputs import Input
+from torchgraft.review.stacking import tree_under
 from torchgraft.workspace.atomic import write_file
 
 
 def _fix_file(path: Path, fixes: dict[int, Finding]) -> int:
-    lines, mode = split_lines(path.read_bytes()), path.stat().st_mode
+    lines = split_lines(path.read_bytes())
     count = 0
     for number, finding in fixes.items():
         line = lines[number - 1] if number <= len(lines) else b""
@@ -18,9 +22,25 @@ def _fix_file(path: Path, fixes: dict[int, Finding]) -> int:
             line_ending = line[len(line.rstrip(b"\r\n")) :]
             lines[number - 1] = (finding.suggestion or "").encode() + line_ending
             count += 1
-    write_file(path.resolve(), b"".join(lines))
-    path.chmod(mode)
+    write_file(path, b"".join(lines))
     return count
+
+
+def rewrite_patches(findings: Sequence[Finding], inputs: Sequence[Input], upstream: Path) -> int:
+    """Writes those that other tools take otherwise as git would. Returns how many."""
+    due = {finding.patch for finding in findings if finding.safe and finding.suggestion is None}
+    applied = [
+        tree_under(each, upstream).apply_patch(each.name, parse_patch(each.content))
+        for each in inputs
+        if each.name in due
+        and Path(each.name).is_file()
+        and Path(each.name).read_bytes() == each.content
+    ]
+    sound = [each for each in applied if not each.error]
+    texts = canonical_patches([(each.messages, each.changes) for each in sound])
+    return sum(
+        write_file(Path(e.patch), text) for e, text in zip(sound, texts, strict=True) if text
+    )
 
 
 def apply_fixes(findings: Sequence[Finding]) -> int:
@@ -28,6 +48,6 @@ def apply_fixes(findings: Sequence[Finding]) -> int:
     by_file: dict[str, dict[int, Finding]] = {}
     # Removals first: another fix could hide what they would have removed.
     for finding in sorted(findings, key=lambda each: len(each.suggestion or "")):
-        if finding.safe:
+        if finding.safe and finding.suggestion is not None:
             by_file.setdefault(finding.file, {}).setdefault(finding.file_line, finding)
     return sum(_fix_file(Path(name), fixes) for name, fixes in by_file.items())

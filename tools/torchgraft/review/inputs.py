@@ -1,16 +1,31 @@
 """What is under review: paths, or the files that a range of commits changes."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
+from torchgraft.patching.folder import PATCH_SUFFIXES, patch_files
 from torchgraft.patching.git import run_git
 from torchgraft.patching.model import PatchError
-from torchgraft.patching.patchset import PATCH_SUFFIXES, patch_files
+from torchgraft.patching.placing.version import Version
 from torchgraft.patching.reader import patch_bytes
-from torchgraft.review.engine import Input
 from torchgraft.workspace.selectors import python_files
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    content: bytes
+    before: bytes | None = None  # its earlier version, if only the change is under review
+    folder: Path | None = None  # the set that it was given with
+    # The files of a patch, as the patches before it have left them.
+    earlier: Mapping[str, Version] = field(default_factory=dict)
+
+    @property
+    def is_patch(self) -> bool:
+        return self.name.lower().endswith(PATCH_SUFFIXES)
 
 
 def is_reviewable(name: str) -> bool:
@@ -19,7 +34,7 @@ def is_reviewable(name: str) -> bool:
 
 def _files(path: Path) -> list[Path]:
     if path.is_dir():
-        return sorted([*patch_files(path), *(path / name for name in python_files(path))])
+        return sorted([*patch_files(path), *(path / name for name in python_files(path))], key=str)
     if not path.is_file() or not is_reviewable(path.name):
         raise TorchgraftError(f"{path}: no such patch, Python file or folder.")
     return [path]
@@ -36,7 +51,8 @@ def _upstream_version(file: Path, upstream: Path) -> Path | None:
 
 def path_inputs(paths: Sequence[Path], upstream: Path | None) -> Iterator[Input]:
     """A Python file that upstream has too, under another root, is judged by how it differs."""
-    for file in dict.fromkeys(file for path in paths for file in _files(path)):
+    folders = {file: path if path != file else None for path in paths for file in _files(path)}
+    for file, folder in folders.items():
         name = Path(os.path.relpath(file)) if file.absolute().is_relative_to(Path.cwd()) else file
         try:
             content = patch_bytes(file)
@@ -44,7 +60,7 @@ def path_inputs(paths: Sequence[Path], upstream: Path | None) -> Iterator[Input]
             raise TorchgraftError(f"{file}: {error}.") from error
         original = _upstream_version(file, upstream) if upstream else None
         before = original.read_bytes() if original and not original.samefile(file) else None
-        yield Input(name.as_posix(), content, before)
+        yield Input(name.as_posix(), content, before, folder)
 
 
 def _git(*arguments: str) -> bytes:

@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.review import forges
-from torchgraft.review.engine import Input
 from torchgraft.review.forges.base import ChangedFile, Forge, Refused
 from torchgraft.review.forges.contents import added_file, earlier_version
+from torchgraft.review.inputs import Input
 
 _PULL = re.compile(r"/(\w[\w.-]*/[\w.-]*\w)/(?:-/)?(pulls?|merge_requests)/(\d{1,9})(?:/.*)?")
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")

@@ -1,19 +1,22 @@
 """Turns a patch, or a file with its earlier version, into subjects with their line numbers."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from torchgraft.backends.vocabulary import Vocabulary
-from torchgraft.patching.diff import make_diffs
+from torchgraft.patching.diff import blob_hash, make_diffs
 from torchgraft.patching.hunks import Patched, apply_hunks
-from torchgraft.patching.model import ADDED, CONTEXT, REMOVED, FileDiff, Line, PatchError
+from torchgraft.patching.model import ADDED, CONTEXT, REMOVED, FileDiff, Line, Patch, PatchError
+from torchgraft.patching.other_tools import GIT_APPLY, disagreements, is_in_gits_form, stand_in_for
 from torchgraft.patching.patchset import read_inside
+from torchgraft.patching.placing.version import Version
 from torchgraft.patching.reader import parse_patch
-from torchgraft.patching.soundness import compile_failure
+from torchgraft.patching.soundness import compile_failure, damage
 from torchgraft.review.fragments import fragments
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
@@ -28,6 +31,14 @@ class ReadErrorKind(StrEnum):
     DOES_NOT_COMPILE = "compile"
     NESTED_TOO_DEEPLY = "deep"
     UNREADABLE = "unreadable"
+    DECORATED_TWICE = "twice"
+    APPLIED_OTHERWISE = "otherwise"
+    REFUSED = "refused"
+    REFUSED_BY_GIT = "git"
+
+
+# `review --fix` mends these by writing the patch as git would.
+OF_THE_FORM = (ReadErrorKind.APPLIED_OTHERWISE, ReadErrorKind.REFUSED, ReadErrorKind.REFUSED_BY_GIT)
 
 
 class ReadError(NamedTuple):
@@ -53,10 +64,18 @@ class ReviewedFile:
     old_to_new: dict[int, int] = field(default_factory=dict)
     true_lines: dict[int, int] | None = None  # for fragments, which have lines of their own
 
+    @cached_property
+    def _shown_old(self) -> list[int]:
+        return sorted(self.old_to_patch)
+
+    @cached_property
+    def _shown_new(self) -> list[int]:
+        return sorted(self.new_to_patch)
+
     def patch_line(self, line: int, *, old: bool) -> int | None:
         """The nearest line that the patch shows."""
         shown = self.old_to_patch if old else self.new_to_patch
-        numbers = sorted(shown)
+        numbers = self._shown_old if old else self._shown_new
         first = max(0, bisect_left(numbers, line) - 1)
         neighbours = numbers[first : first + 2]
         if not neighbours:
@@ -120,6 +139,13 @@ def _read_whole(
     except UnreadableSource:
         new = None
     reviewed.problem = _compile_error(patched.content, before, new)
+    # A function or class that is there twice has a check of its own, which finds its line.
+    if not reviewed.problem and "@" in (
+        twice := damage(path, before, patched.content, patched.changed)
+    ):
+        reviewed.problem = ReadError(
+            ReadErrorKind.DECORATED_TWICE, twice, min(patched.added, default=1)
+        )
     if new:
         reviewed.subject = Subject(Side(new, set(patched.added)), Side(old, patched.removed))
     return reviewed
@@ -159,51 +185,107 @@ def _read_hunks(diff: FileDiff, vocabulary: Vocabulary | None) -> ReviewedFile:
     )
 
 
-def _original(diff: FileDiff, upstream: Path | None) -> bytes | None:
+def _original(diff: FileDiff, upstream: Path | None) -> Version | None:
     """The content that the diff changes, or None if it is not at hand."""
     if not diff.old:
-        return b""
+        return Version(b"")
     if not upstream:
         return None
     content = read_inside(upstream, diff.old if diff.renames or diff.copies else diff.path)
     # An upstream folder has all of test/, but often only some of torch/.
     if content is None and diff.path.startswith("test/"):
         raise PatchError(f"{diff.path} is not in the upstream folder")
-    return content
+    return None if content is None else Version(content)
 
 
 def _not_applied(diff: FileDiff, error: PatchError) -> ReviewedFile:
-    lines = diff.hunks[error.hunk - 1].lines if diff.hunks else []
-    hunk_header = lines[0].number - 1 if lines else 1
+    hunk_header = diff.hunks[error.hunk - 1].header_line if diff.hunks else 1
     problem = ReadError(ReadErrorKind.DOES_NOT_APPLY, str(error), 1)
     return ReviewedFile(diff.path, problem=problem, new_to_patch={1: hunk_header})
 
 
-def read_patch(
-    name: str, data: bytes, upstream: Path | None, vocabulary: Vocabulary | None = None
+@dataclass
+class _Trial:
+    """A patch's files before and after it, to hold against what other tools make of them."""
+
+    before: dict[str, bytes | None] = field(default_factory=dict)
+    after: dict[str, bytes | None] = field(default_factory=dict)
+    is_due: bool = False
+
+    def add(self, diff: FileDiff, data: bytes, old: Version, patched: Patched) -> None:
+        source = diff.old if diff.old and (diff.renames or diff.copies) else diff.path
+        if source not in self.after:
+            self.before[source] = old.content if diff.old else None
+        self.after[diff.path] = patched.content if diff.new else None
+        is_usual = not patched.warnings and is_in_gits_form(diff, data, len(old.lines))
+        self.is_due = self.is_due or not is_usual
+
+    def problem(self, data: bytes) -> ReadError | None:
+        if not (found := disagreements(data, self.before, self.after) if self.is_due else []):
+            return None
+        if differing := [f"`{each.tool}`" for each in found if not each.refusal]:
+            return ReadError(ReadErrorKind.APPLIED_OTHERWISE, ", ".join(differing), 1)
+        cause = "; ".join(f"`{each.tool}`: {each.refusal}" for each in found)
+        is_gits = [each.tool for each in found] == [GIT_APPLY]
+        return ReadError(
+            ReadErrorKind.REFUSED_BY_GIT if is_gits else ReadErrorKind.REFUSED, cause, 1
+        )
+
+
+def _read_diffs(
+    patch: Patch,
+    data: bytes,
+    upstream: Path | None,
+    vocabulary: Vocabulary | None,
+    versions: dict[str, Version],
 ) -> Iterator[ReviewedFile]:
+    trial, is_whole = _Trial(is_due=bool(patch.repairs)), True
+    for diff in patch.files:
+        is_python = diff.path.endswith(".py")
+        try:
+            before = versions.get(diff.old or "") or _original(diff, upstream)
+            patched = before and apply_hunks(before, diff.hunks, diff.old_blob)
+        except PatchError as error:
+            is_whole = False
+            yield _not_applied(diff, error)
+            continue
+        if before and patched:
+            versions[diff.path] = patched.version
+            trial.add(diff, data, before, patched)
+            yield from (
+                [_read_whole(diff.path, before.content, patched, vocabulary)] if is_python else ()
+            )
+            continue
+        yield from [_read_hunks(diff, vocabulary)] if is_python else ()
+        stand_in = Version(stand_in_for(diff))
+        try:
+            trial.add(diff, data, stand_in, apply_hunks(stand_in, diff.hunks, stand_in.blob))
+        except PatchError:
+            is_whole = False
+    # Stand-ins cannot show what several mails make of one file.
+    if (
+        is_whole
+        and (upstream or len(trial.after) == len(patch.files))
+        and (problem := trial.problem(data))
+    ):
+        yield ReviewedFile(patch.files[0].path, problem=problem, new_to_patch={1: 1})
+
+
+def read_patch(
+    name: str,
+    data: bytes,
+    upstream: Path | None,
+    vocabulary: Vocabulary | None = None,
+    earlier: Mapping[str, Version] | None = None,
+) -> Iterator[ReviewedFile]:
+    """`earlier` has the files that patches before this one have changed."""
     try:
         patch = parse_patch(data)
     except PatchError as error:
         problem = ReadError(ReadErrorKind.MALFORMED, str(error), 1)
         yield ReviewedFile(name.rpartition(".")[0], problem=problem, new_to_patch={1: error.line})
         return
-    already_patched: dict[str, bytes] = {}
-    for diff in patch.files:
-        is_python = diff.path.endswith(".py")
-        try:
-            before = already_patched.get(diff.path) or _original(diff, upstream)
-            if before is None:
-                if is_python:
-                    yield _read_hunks(diff, vocabulary)
-                continue
-            patched = apply_hunks(before, diff.hunks)
-        except PatchError as error:
-            yield _not_applied(diff, error)
-            continue
-        already_patched[diff.path] = patched.content
-        if is_python:
-            yield _read_whole(diff.path, before, patched, vocabulary)
+    yield from _read_diffs(patch, data, upstream, vocabulary, dict(earlier or {}))
 
 
 def read_file(
@@ -213,7 +295,7 @@ def read_file(
     if before is not None:
         diff = make_diffs({"file": (before, content)}).get("file")
         hunks = parse_patch(diff).files[0].hunks if diff else []
-        return _read_whole(path, before, apply_hunks(before, hunks), vocabulary)
+        return _read_whole(path, before, apply_hunks(before, hunks, blob_hash(before)), vocabulary)
     try:
         return ReviewedFile(path, Subject(Side(SourceFile(path, content, vocabulary), None), None))
     except UnreadableSource as error:

@@ -8,7 +8,8 @@ from functools import cached_property
 
 from torchgraft.backends.accelerator import Accelerator
 from torchgraft.backends.vocabulary import Vocabulary
-from torchgraft.patching.merging.definitions import functions, successors
+from torchgraft.patching.merging.definitions import functions
+from torchgraft.patching.merging.lineage import Lineage
 from torchgraft.review.behaviour.comparison import Comparison
 from torchgraft.review.behaviour.views import NewEvent, new_events
 from torchgraft.review.devices import (
@@ -71,9 +72,13 @@ class Subject:
         """For each function that has another name now, the new name."""
         if not self.old or self.old.functions.keys() <= self.new.functions.keys():
             return {}
-        found = successors(functions(self.old.file), functions(self.file))
+        found: dict[str, str] = {}
+        old = functions(self.old.file)
+        lineage = Lineage(old, functions(self.file))
         newcomers = self.new.functions.keys() - self.old.functions.keys()
         for name in self.old.functions.keys() - self.new.functions.keys():
+            heirs = lineage.of(name).heirs if name in old else []
+            found |= {name: heirs[0].name} if len(heirs) == 1 else {}
             for respelt in self.vocabulary.respellings(name):
                 if respelt in newcomers:
                     found[name] = respelt

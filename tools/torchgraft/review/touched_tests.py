@@ -6,7 +6,8 @@ from pathlib import Path
 
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.review.behaviour.comparison import Key
-from torchgraft.review.engine import Input, read_input
+from torchgraft.review.engine import read_input
+from torchgraft.review.inputs import Input
 from torchgraft.review.subject import Subject
 
 _MOST_TESTS = 60

@@ -10,7 +10,7 @@ from torchgraft.report.findings import Finding
 from torchgraft.review.check import Message, Remark
 from torchgraft.review.checks.broken_patch import PROBLEMS, broken_patch
 from torchgraft.review.fragments import UNKNOWN
-from torchgraft.review.reading import ReadErrorKind, ReviewedFile
+from torchgraft.review.reading import OF_THE_FORM, ReadErrorKind, ReviewedFile
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
 from torchgraft.source.edits import Splice, spliced
@@ -19,7 +19,11 @@ LANGUAGES = ("en", "zh")
 _LONGEST_CODE = 200
 _IGNORE = re.compile(r"#\s*torchgraft:\s*ignore\[([\w\s,-]+)\][^\w\n]*\w")
 _DEVICE_PLACEHOLDER = re.compile(r"\{device\.\w+\}")
-_WITH_A_LINE = (ReadErrorKind.DOES_NOT_COMPILE, ReadErrorKind.UNREADABLE)
+_WITH_A_LINE = (
+    ReadErrorKind.DOES_NOT_COMPILE,
+    ReadErrorKind.DECORATED_TWICE,
+    ReadErrorKind.UNREADABLE,
+)
 
 
 def ignores(text: str, name: str) -> bool:
@@ -104,6 +108,7 @@ class FindingBuilder:
             patch_line=self._patch_line(line or 1),
             message=message.says[self._language].format(cause=cause),
             trigger=message.when[self._language],
+            safe=kind in OF_THE_FORM,
             fingerprint=str(kind),
         )
 

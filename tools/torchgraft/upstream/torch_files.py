@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.patching.patchset import patch_files, patched_paths
+from torchgraft.patching.folder import patch_files, patched_paths
 from torchgraft.upstream.interpreters import present_python, release_target
 from torchgraft.upstream.shared_helpers import HELPER_FOLDER, HELPER_IMPORT, is_shared_helper
 from torchgraft.upstream.target import Target, inspect_target

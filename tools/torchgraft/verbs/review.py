@@ -7,10 +7,11 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.listener import Listener
 from torchgraft.report.findings import Review
 from torchgraft.review.baseline import without_baseline, write_baseline
-from torchgraft.review.engine import Input, review_inputs
-from torchgraft.review.fixing import apply_fixes
+from torchgraft.review.engine import review_inputs
+from torchgraft.review.fixing import apply_fixes, rewrite_patches
 from torchgraft.review.grouping import grouped
-from torchgraft.review.inputs import diff_inputs, is_reviewable, path_inputs
+from torchgraft.review.inputs import Input, diff_inputs, is_reviewable, path_inputs
+from torchgraft.review.stacking import stacked
 from torchgraft.review.stored_review import read_review
 from torchgraft.workflows import reviewing
 from torchgraft.workspace.layout import Workspace
@@ -154,7 +155,7 @@ class ReviewJob:
             return reviewing.review_vocabulary(None, None, upstream, release)
 
     def _review(self) -> Review:
-        self._inputs = self._change.inputs(self._upstream)
+        self._inputs = stacked(self._change.inputs(self._upstream), self._upstream)
         return review_inputs(self._inputs, self._upstream, self._request.lang, self._vocabulary)
 
     def _fix(self, review: Review) -> Review:
@@ -164,7 +165,13 @@ class ReviewJob:
             fixed, review = fixed + count, self._review()
             if self._request.diff:
                 break  # the commits still hold the old lines
-        return replace(review, notes=[f"Fixed {fixed:,} {'line' if fixed == 1 else 'lines'}."])
+        notes = [f"Fixed {fixed:,} {'line' if fixed == 1 else 'lines'}."]
+        if self._upstream and (
+            count := rewrite_patches(review.findings, self._inputs, self._upstream)
+        ):
+            review = self._review()
+            notes.append(f"Rewrote {count:,} {'patch' if count == 1 else 'patches'} as git would.")
+        return replace(review, notes=notes)
 
     def _proven(self, review: Review) -> Review:
         from torchgraft.backends.profile import load_profile

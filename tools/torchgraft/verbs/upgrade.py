@@ -65,12 +65,12 @@ def new_jobs(
 
 
 def run_jobs(start: Path, jobs: Sequence[Job], listener: Listener) -> Upgrades:
-    done = []
+    done: list[Upgraded] = []
     for job in jobs:
         patches, out = (Path(job[key]) if job[key] else None for key in ("patches", "out"))
         with listener.working(f"carrying the patches to {job['to']}"):
             old = ends.end_places(job["from"], patches, "--patches", start)
             new = ends.end_places(job["to"], out, "--out", start)
+            ends.remember_outs([*(each.new.patches for each in done), new.patches], start)
             done.append(upgrade_patches(old, new, list(map(Path, job["lists"])), job))
-    ends.remember_outs([each.new.patches for each in done], start)
     return Upgrades(done)

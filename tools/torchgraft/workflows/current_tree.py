@@ -6,7 +6,8 @@ from pathlib import Path
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching.adapted_tree import AdaptedTree
 from torchgraft.patching.apply import ApplyResult, source_stamp
-from torchgraft.patching.patchset import open_conflicts, patch_files, patched_paths
+from torchgraft.patching.folder import patch_files, patched_paths
+from torchgraft.patching.unfinished import check_finished
 from torchgraft.upstream.lock import check_as_locked
 from torchgraft.workflows.applying import apply_places
 from torchgraft.workspace.layout import Release, Workspace
@@ -19,6 +20,7 @@ _MOST_NAMED = 10
 def check_whole(applied: ApplyResult) -> None:
     """A result from a tree that lacks a patch would say nothing about that patch."""
     problems = [applied.failure(patch) for patch in applied.patches if patch.error]
+    problems += [f"the upgrade is not finished. {step}" for step in applied.unfinished]
     clashes = {path for patch in applied.patches for path in patch.clashes}
     problems += [
         f"{path} was edited before its patch or upstream changed. "
@@ -83,13 +85,12 @@ def make_current(tree: Path, workspace: Workspace | None, own: Release | None = 
         return []
     if not (places := _source_places(adapted, own or _release_of(adapted, workspace))):
         if adapted.patches and adapted.patches.exists():
+            check_finished(adapted.patches)
             _check_by_time(adapted, adapted.patches)
             return []
         return [f"the patches that {tree} was written from are not here, so it may be out of date"]
     check_as_locked(places)
+    check_finished(places.patches)
     if adapted.source.stamp != source_stamp(places.upstream, places.patches):
         check_whole(apply_places(places))
-    return [
-        f"{path} lacks its patch. Resolve its conflict, then: torchgraft upgrade --continue"
-        for path in open_conflicts(places.patches)
-    ]
+    return []

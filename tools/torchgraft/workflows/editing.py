@@ -21,13 +21,15 @@ from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.patching import hand_edits
 from torchgraft.patching.adapted_tree import AdaptedTree
 from torchgraft.patching.canonical import canonical_patches
+from torchgraft.patching.folder import patch_name
 from torchgraft.patching.hand_edits import EditConflict, History
 from torchgraft.patching.joining import first_clash, joined
 from torchgraft.patching.merging.lines import has_markers
 from torchgraft.patching.model import Change, PatchError
-from torchgraft.patching.patchset import Applied, PatchedTree, patch_name, read_inside
+from torchgraft.patching.patchset import Applied, PatchedTree, read_inside
 from torchgraft.patching.reconciling import FROM_THE_PATCH
 from torchgraft.patching.saved_text import saved_like
+from torchgraft.patching.soundness import damage
 from torchgraft.source.encoding import new_encoding_problem
 from torchgraft.source.file import UnreadableSource, parse, parses
 from torchgraft.upstream.lock import check_as_locked
@@ -86,6 +88,8 @@ def _check_edit(path: str, edited: bytes, current: bytes) -> None:
             parse(edited)
         except UnreadableSource as error:
             raise EditConflict(f"it is no valid Python: {error}") from error
+        if problem := damage(path, current, edited):
+            raise EditConflict(problem)
 
 
 class _Refresh:
@@ -151,14 +155,16 @@ class _Refresh:
         for each, content in wanted.items():
             self._put_into(applied, each, content)
         note = f"# {path}: {' '.join(self.reason.split())}\n".encode()
-        is_news = self.reason != NO_REASON and note not in applied.preamble
-        preamble = applied.preamble + note if is_news else applied.preamble
+        messages = list(applied.messages)
+        number = max(change.message for change in applied.changes if change.path == path)
+        if self.reason != NO_REASON and note not in messages[number]:
+            messages[number] += note
         changed = _store_patch(
-            self.places.patches / applied.patch, canonical_patches([(preamble, applied.changes)])[0]
+            self.places.patches / applied.patch, canonical_patches([(messages, applied.changes)])[0]
         )
         # The next file may be in the same patch.
         self.applied[self.applied.index(applied)] = replace(
-            applied, preamble=preamble, error="", clashes=[]
+            applied, messages=messages, error="", clashes=[]
         )
         for each, content in wanted.items():
             self.patched.files[each] = content
@@ -170,7 +176,12 @@ class _Refresh:
         if content is None:
             raise EditConflict("there is no such file")
         patch = canonical_patches(
-            [(f"# {' '.join(self.reason.split())}\n".encode(), [Change(path, path, None, content)])]
+            [
+                (
+                    [f"# {' '.join(self.reason.split())}\n".encode()],
+                    [Change(path, path, None, content)],
+                )
+            ]
         )[0]
         write_file(own_patch(self.places, path), patch)
         self._note(path, content, content)
@@ -214,7 +225,9 @@ class _Refresh:
             if self._is_ruled(path):
                 changed = self._rule_made(path)
             elif broken:
-                raise EditConflict(f"{broken.patch} does not apply: {broken.error}")
+                raise EditConflict(
+                    f"{broken.patch} does not apply: {broken.error}{broken.advice(self.places.command)}"
+                )
             elif path in self.plan.foreign:
                 changed = self._hand_made(path)
             else:
@@ -260,14 +273,18 @@ class _Refresh:
         ]
         sound = [each for each in rest if not each.error]
         states = [
-            FileState(each.paths[0], State.FAILED, f"{each.patch}: {each.error}")
+            FileState(
+                each.paths[0],
+                State.FAILED,
+                f"{each.patch}: {each.error}{each.advice(self.places.command)}",
+            )
             for each in rest
             if each.error
         ]
         if sound and len(states) > _MOST_FAILING * len(self.applied):
             cause = f"the other patches are not rewritten. Was the set made for {self.places.name}?"
             return [*states, FileState("test", State.FAILED, cause)]
-        texts = canonical_patches([(each.preamble, each.changes) for each in sound])
+        texts = canonical_patches([(each.messages, each.changes) for each in sound])
         for each, text in zip(sound, texts, strict=True):
             changed = bool(text) and write_file(self.places.patches / each.patch, text)
             states.append(FileState(each.paths[0], State.REFRESHED if changed else State.UNCHANGED))

@@ -10,7 +10,8 @@ from torchgraft.patching import hand_edits
 from torchgraft.patching.adapted_tree import AdaptedTree
 from torchgraft.patching.hand_edits import EditConflict
 from torchgraft.patching.header import Origin, origin_of
-from torchgraft.patching.patchset import CONFLICT_SUFFIX, Applied, PatchedTree, open_conflicts
+from torchgraft.patching.patchset import Applied, PatchedTree
+from torchgraft.patching.unfinished import conflict_subject, unfinished_steps
 from torchgraft.upstream.lock import departures
 from torchgraft.workspace.files import tree_files
 from torchgraft.workspace.places import Places, release_places
@@ -68,19 +69,15 @@ def waiting_edits(places: Places) -> Iterator[FileState]:
 
 def _patch_states(places: Places, applied: Sequence[Applied]) -> Iterator[FileState]:
     for each in applied:
+        detail = f"{each.patch}: {each.error}{each.advice(places.command)}"
         if each.clashes:
-            advice = f"To resolve it: {places.command('edit', each.clashes[0])}"
-            yield FileState(
-                each.clashes[0], State.CONFLICT, f"{each.patch}: {each.error}. {advice}"
-            )
+            yield FileState(each.clashes[0], State.CONFLICT, detail)
         elif each.error:
-            yield FileState(each.paths[0], State.BROKEN, f"{each.patch}: {each.error}")
+            yield FileState(each.paths[0], State.BROKEN, detail)
         elif each.merged:
             yield _mergeable(places, each.paths[0])
-    for path in open_conflicts(places.patches):
-        is_there = (places.patches / f"{path}{CONFLICT_SUFFIX}").exists()
-        step = "resolve it, then" if is_there else "its conflict file is gone. To get it back"
-        yield FileState(path, State.CONFLICT, f"{step}: torchgraft upgrade --continue")
+    for name, step in unfinished_steps(places.patches).items():
+        yield FileState(conflict_subject(name), State.CONFLICT, step)
 
 
 def _mergeable(places: Places, path: str) -> FileState:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching.canonical import canonical_patches
+from torchgraft.patching.folder import patch_files, patched_paths
 from torchgraft.patching.git_conflicts import Fork, from_markers, has_git_markers, with_git_markers
 from torchgraft.patching.hand_edits import unmarked_edits
 from torchgraft.patching.header import (
@@ -18,7 +19,7 @@ from torchgraft.patching.header import (
     with_header,
 )
 from torchgraft.patching.model import PatchError
-from torchgraft.patching.patchset import PatchedTree, patch_files, patched_paths
+from torchgraft.patching.patchset import PatchedTree
 from torchgraft.patching.reconciling import result_name
 from torchgraft.upstream.lock import departures
 from torchgraft.workspace.atomic import write_file
@@ -70,7 +71,7 @@ def _joined_patch(name: Path, base: bytes, ours: bytes, theirs: bytes) -> bytes:
     applied = _tree_before(name, sides).apply_fork(name.name, Fork(*sides))
     if applied.error:
         raise PatchError(applied.error)
-    if not (patch := canonical_patches([(applied.preamble, applied.changes)])[0]):
+    if not (patch := canonical_patches([(applied.messages, applied.changes)])[0]):
         raise PatchError("together, the two sides change nothing")
     if any(origin_of(side, name) == Origin.HAND for side in (ours, theirs)):
         return patch

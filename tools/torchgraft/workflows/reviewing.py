@@ -12,7 +12,9 @@ from torchgraft.backends.vocabulary import Vocabulary, load_vocabulary
 from torchgraft.errors import TorchgraftError
 from torchgraft.ids import TestId
 from torchgraft.report.findings import Finding, Review
-from torchgraft.review.engine import Input, all_checks
+from torchgraft.review.engine import all_checks
+from torchgraft.review.inputs import Input
+from torchgraft.review.stacking import tree_under
 from torchgraft.workspace.layout import Workspace
 from torchgraft.workspace.places import check_upstream
 from torchgraft.workspace.releases import folder_name, version_in_folder, version_of
@@ -75,10 +77,9 @@ def find_upstream(
 
 def _write_patched_tree(patch: Input, upstream: Path, tree: Path) -> None:
     from torchgraft.patching.adapted_tree import AdaptedTree
-    from torchgraft.patching.patchset import PatchedTree
     from torchgraft.patching.reader import parse_patch
 
-    patched = PatchedTree(upstream)
+    patched = tree_under(patch, upstream)
     patched.apply_patch(patch.name, parse_patch(patch.content))
     AdaptedTree(tree).write(upstream, patched.files, patched.executable)
 

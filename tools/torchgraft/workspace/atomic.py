@@ -12,13 +12,19 @@ from typing import BinaryIO
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` if the block ends without an error."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    """A file that takes the place of `path` if the block ends without an error.
+
+    A link stays a link, and the file keeps its permissions.
+    """
+    real = Path(os.path.realpath(path)) if path.is_symlink() else path
+    real.parent.mkdir(parents=True, exist_ok=True)
+    draft = real.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("wb") as file:
             yield file
-        draft.replace(path)
+        if real.exists():
+            shutil.copymode(real, draft)
+        draft.replace(real)
     except OSError as error:
         if error.filename in (None, str(draft)):  # the draft's name tells the user nothing
             error.filename = str(path)

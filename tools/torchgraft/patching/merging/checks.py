@@ -1,16 +1,14 @@
 """What every merge of Python must pass."""
 
 import ast
-from collections import Counter
+from collections.abc import Mapping
 from functools import cache, cached_property
 
-from torchgraft.patching.merging.definitions import functions, owned_lines, successors
+from torchgraft.patching.merging.definitions import claims, functions, owned_lines
 from torchgraft.patching.merging.items import Item
 from torchgraft.patching.soundness import compile_failure
 from torchgraft.source.file import Import, SourceFile
 from torchgraft.source.scopes import Scopes
-
-Lines = Counter[tuple[str, bytes]]
 
 
 def compile_error(source: bytes) -> str:
@@ -34,10 +32,6 @@ class Sides:
     def target_functions(self) -> dict[str, Item]:
         return functions(self.target)
 
-    @cached_property
-    def renamed(self) -> dict[str, str]:
-        return successors(self.base_functions, self.target_functions)
-
     def newly_undefined(self, merged: SourceFile) -> set[str]:
         names = set(self._scopes(merged).undefined)
         for side in (self.target, self.edited):
@@ -57,12 +51,14 @@ class Sides:
                 return f"the patch sets {name}, and an import of the new release undoes that"
         return ""
 
-    def lost_local(self, merged: SourceFile) -> str:
-        """`x = x.npu()` defines x, so it looks sound although upstream has renamed x."""
+    def lost_local(self, merged: SourceFile, origins: Mapping[str, str]) -> str:
+        """`x = x.npu()` defines x, so it looks sound although upstream has renamed x.
+
+        `origins` has the old names of functions that were followed.
+        """
         old, new = self.base_functions, self.target_functions
-        was = {now: name for name, now in self.renamed.items()}
         for name, item in functions(merged).items():
-            before = old.get(was.get(name, name))
+            before = old.get(origins.get(name, name))
             if before and name in new and new[name].text not in (item.text, before.text):
                 kept = self._scopes(self.target).names_in(new[name].node)
                 gone = (
@@ -74,21 +70,20 @@ class Sides:
                     return f"the patch uses {used[0]} in {name}, which no longer has it"
         return ""
 
-    def _origin(self, owner: str, old: Lines, new: Lines) -> str | None:
-        """Whose code a definition that is new in the target has taken over."""
-        if renamed := next((was for was, now in self.renamed.items() if now == owner), None):
-            return renamed
-        lines = {line for name, line in new if name == owner}
-        if any(name == owner for name, _ in old):
-            return None
-        given = Counter(name for name, line in old - new if line in lines)
-        sizes = Counter(name for name, _ in old)
-        return next((name for name, n in given.most_common(1) if n > 0.7 * sizes[name] > 2), None)
+    def doubled(self, merged: SourceFile) -> str:
+        """Names what both sides have added, as when upstream has made a backport's change itself."""
+        if not (repeated := {name: n for name, n in claims(merged).items() if n > 1}):
+            return ""
+        old, mine, new = map(claims, (self.base, self.edited, self.target))
+        for name, count in repeated.items():
+            if count > max(mine[name], new[name]) and min(mine[name], new[name]) > old[name]:
+                return f"both sides add {name}"
+        return ""
 
     def stray_edit(self, merged: SourceFile, *, by_lines: bool) -> str:
         """Names a definition that the merge changed although the edit did not.
 
-        A merge by lines may only add and remove the very lines that the edit did.
+        A merge by lines must add and remove the very lines that the edit did.
         """
         old, mine, new, result = map(owned_lines, (self.base, self.edited, self.target, merged))
         meant = {*(mine - old), *(old - mine)}
@@ -96,8 +91,10 @@ class Sides:
         free = {owner for owner, _ in old} ^ {owner for owner, _ in mine}
         if not by_lines:
             free |= {"", *(owner for owner, _ in meant)}
-        for owner, line in {*(result - new), *(new - result)} - meant:
-            origin = owner if owner in free else self._origin(owner, old, new)
-            if origin is None or not (origin in free or (origin, line) in meant):
+        for owner, _ in {*(result - new), *(new - result)} - meant:
+            if owner not in free:
                 return f"a change lands in {owner or 'the module'}, for which it was not made"
+        missing = (mine - old) - result, (old - mine) & (result - mine) - (new - old)
+        for owner, _ in (each for lines in missing for each in lines) if by_lines else ():
+            return f"a change of {owner or 'the module'} is missing"
         return ""

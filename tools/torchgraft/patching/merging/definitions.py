@@ -1,15 +1,19 @@
-"""Functions by qualified name: who owns a line, and where a function went."""
+"""Functions and classes by qualified name, and who owns each line."""
 
 import ast
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from torchgraft.patching.merging.items import Item, ItemKind, row_key, rows_of
-from torchgraft.patching.merging.matching import likeness
-from torchgraft.source.file import SourceFile
-
-_SAME_NAME_ALIKE, _RENAMED_ALIKE, _CLEAR_LEAD = 0.6, 0.85, 0.04
-_MOST_PAIRS = 20_000
+from torchgraft.patching.merging.items import (
+    Item,
+    ItemKind,
+    assigned_name,
+    decorator_kind,
+    row_key,
+    rows_of,
+)
+from torchgraft.source.definitions import DefinitionNode
+from torchgraft.source.file import SourceFile, statements
 
 
 def _owners(file: SourceFile) -> Iterator[tuple[str, ast.AST]]:
@@ -20,7 +24,7 @@ def _owners(file: SourceFile) -> Iterator[tuple[str, ast.AST]]:
         prefix = f"{owner.name}." if owner else ""
         for row in rows_of(statement):
             if key := row_key(row):
-                yield f"{prefix}[{key}]", row
+                yield f"{prefix}{assigned_name(statement)}[{key}]", row
 
 
 def owned_lines(file: SourceFile) -> Counter[tuple[str, bytes]]:
@@ -34,43 +38,37 @@ def owned_lines(file: SourceFile) -> Counter[tuple[str, bytes]]:
     return Counter(pair for pair in pairs if pair[1] and not pair[1].startswith(b"#"))
 
 
+def claims(file: SourceFile) -> Counter[str]:
+    """In words, what the file states that two sides might each add in a way of their own."""
+    found = [name for name, _ in _owners(file)]
+    for each in file.definitions.outer:
+        found += [f"{decorator_kind(d)} of {each.name}" for d in each.node.decorator_list]
+    for owner, statement in file.definitions.outer_statements():
+        if name := assigned_name(statement):
+            found.append(f"{owner.name}.{name}" if owner else name)
+    for name, function in file.definitions.functions.items():
+        simple = (s for s in statements(function.body) if isinstance(s, ast.Assign | ast.Expr))
+        found += [f"`{' '.join(file.text(each).split())}` in {name}" for each in simple]
+    return Counter(found)
+
+
+def _as_item(file: SourceFile, node: DefinitionNode) -> Item:
+    return Item(file, node, ItemKind.STATEMENT, file.first_line(node), node.end_lineno or 0, 0)
+
+
 def functions(file: SourceFile) -> dict[str, Item]:
     """The file's functions as items, which a merge can compare and replace."""
-    return {
-        name: Item(file, node, ItemKind.STATEMENT, file.first_line(node), node.end_lineno or 0, 0)
-        for name, node in file.definitions.functions.items()
-    }
+    return {name: _as_item(file, node) for name, node in file.definitions.functions.items()}
 
 
-def successor(lost: Item, newcomers: dict[str, Item]) -> str | None:
-    """The one new function that is clearly `lost`, renamed or moved."""
-    same = {name: item for name, item in newcomers.items() if item.node.name == lost.node.name}
-    candidates, needed = (same, _SAME_NAME_ALIKE) if same else (newcomers, _RENAMED_ALIKE)
-
-    def score(item: Item) -> float:
-        return likeness(
-            lost.text.replace(lost.node.name.encode(), item.node.name.encode()), item.text
-        )
-
-    ranked = sorted(((score(item), name) for name, item in candidates.items()), reverse=True)
-    if not ranked or ranked[0][0] < needed:
-        return None
-    best, name = ranked[0]
-    if len(ranked) == 1:
-        return name
-    second = ranked[1][0]
-    is_the_only_copy = best == 1 and second < 1
-    return name if is_the_only_copy or best - second > _CLEAR_LEAD else None
+def classes(file: SourceFile) -> dict[str, Item]:
+    return {name: _as_item(file, node) for name, node in file.definitions.classes.items()}
 
 
-def successors(old: dict[str, Item], new: dict[str, Item]) -> dict[str, str]:
-    """For each function that is gone under its old name, its new one. Both must pick each other."""
-    lost = {name: item for name, item in old.items() if name not in new}
-    newcomers = {name: item for name, item in new.items() if name not in old}
-    if len(lost) * len(newcomers) > _MOST_PAIRS:
-        names = {item.node.name for item in lost.values()}
-        names &= {item.node.name for item in newcomers.values()}
-        lost = {name: item for name, item in lost.items() if item.node.name in names}
-        newcomers = {name: item for name, item in newcomers.items() if item.node.name in names}
-    found = {name: successor(item, newcomers) for name, item in lost.items()}
-    return {name: to for name, to in found.items() if to and successor(newcomers[to], lost) == name}
+def with_items(file: SourceFile, replacements: Sequence[tuple[Item, bytes]]) -> bytes:
+    """The file's content with other texts in the place of these items."""
+    pieces, done = [], 0
+    for item, text in sorted(replacements, key=lambda pair: pair[0].first):
+        pieces += [file.data[done : file.line_start(item.first)], text]
+        done = file.line_start(item.last + 1)
+    return file.encoded(b"".join([*pieces, file.data[done:]]))

@@ -9,9 +9,16 @@ from functools import cached_property
 from typing import Any
 
 from torchgraft.source.definitions import DefinitionNode
-from torchgraft.source.file import SourceFile, dotted, keyword, last_name, string
+from torchgraft.source.file import Import, SourceFile, dotted, keyword, last_name, string
 
 _ENDS_ROW = re.compile(rb"\s*,[ \t]*(#.*)?\s*")
+
+
+def reindented(text: bytes, old: str, new: str) -> bytes:
+    if old == new:
+        return text
+    lines = text.splitlines(keepends=True)
+    return b"".join(new.encode() + x.removeprefix(old.encode()) if x.strip() else x for x in lines)
 
 
 def row_key(node: ast.AST) -> str:
@@ -28,6 +35,20 @@ def row_key(node: ast.AST) -> str:
     if last_name(node) in ("xfail", "skip") and len(node.args) > 1:
         names[1] = string(node.args[1])
     return ":".join(filter(None, names))
+
+
+def decorator_kind(node: ast.expr) -> str:
+    """Two decorators of one kind are two ways to say one thing. Skips and parameters add up."""
+    call = node if isinstance(node, ast.Call) else None
+    kind = last_name(node)
+    adds_up = re.search("(?i)skip|xfail|parametrize|patch", kind)
+    return f"@{kind}({ast.unparse(call.args[0])})" if call and call.args and adds_up else f"@{kind}"
+
+
+def assigned_name(node: ast.AST | None) -> str:
+    if not isinstance(node, ast.Assign | ast.AnnAssign):
+        return ""
+    return ast.unparse(node.targets[0] if isinstance(node, ast.Assign) else node.target)
 
 
 def _entry(key: ast.expr, value: ast.expr) -> ast.keyword:
@@ -95,10 +116,22 @@ class Item:
             return "__main__"
         if self.kind == ItemKind.ROW:
             return row_key(node) and f"row {row_key(node)}"
-        if isinstance(node, ast.Assign | ast.AnnAssign) and not self.indent:
-            target = node.targets[0] if isinstance(node, ast.Assign) else node.target
-            return f"set {self.file.text(target)}"
+        if (assigned := assigned_name(node)) and not self.is_in_function:
+            return f"set {assigned}"
         return ""
+
+    @property
+    def is_import(self) -> bool:
+        return isinstance(self.node, Import)
+
+    @property
+    def is_in_function(self) -> bool:
+        around = self.file.definitions.at(self.first)
+        return bool(around and not around.is_class and around.node is not self.node)
+
+    @property
+    def is_outer_definition(self) -> bool:
+        return isinstance(self.node, DefinitionNode) and not self.is_in_function
 
     def _blocks(self) -> Iterator[tuple[ItemKind, Sequence[ast.AST]]]:
         node = self.node

@@ -8,16 +8,23 @@ from difflib import SequenceMatcher
 from torchgraft.patching.merging.imports import names_of
 from torchgraft.patching.merging.items import Item, ItemKind
 from torchgraft.source.definitions import DefinitionNode
-from torchgraft.source.file import Import
+from torchgraft.source.file import Function, Import
 
 _ALIKE, _RENAMED_ALIKE = 0.55, 0.85
 _MOST_PAIRS = 2500
 
 
-def likeness(one: bytes, other: bytes) -> float:
+def words_of(text: bytes) -> Counter[bytes]:
+    return Counter(re.findall(rb"\w+|[^\w\s]", text.replace(b"'", b'"')))
+
+
+def shared(one: Counter[bytes], other: Counter[bytes]) -> float:
     """The share of words that the two have in common."""
-    a, b = (Counter(re.findall(rb"\w+|[^\w\s]", text.replace(b"'", b'"'))) for text in (one, other))
-    return 2 * (a & b).total() / max(a.total() + b.total(), 1)
+    return 2 * (one & other).total() / max(one.total() + other.total(), 1)
+
+
+def likeness(one: bytes, other: bytes) -> float:
+    return shared(words_of(one), words_of(other))
 
 
 def _by_name(items: Sequence[Item]) -> dict[str, Item]:
@@ -75,8 +82,15 @@ def _is_unordered(item: Item) -> bool:
     return item.kind == ItemKind.DECORATOR or isinstance(item.node, Import)
 
 
-def match(old: Sequence[Item], new: Sequence[Item]) -> dict[Item, Item]:
-    """By name where items have one, then by their order."""
+def _is_outer_function(item: Item) -> bool:
+    return item.is_outer_definition and isinstance(item.node, Function)
+
+
+def match(old: Sequence[Item], new: Sequence[Item], *, renames: bool = True) -> dict[Item, Item]:
+    """By name where items have one, then by their order.
+
+    Without `renames`, a method or an outer function is known by its name alone.
+    """
     named = _by_name(new)
     pairs = {item: named[name] for name, item in _by_name(old).items() if name in named}
     taken = {partner: item for item, partner in pairs.items()}
@@ -88,6 +102,7 @@ def match(old: Sequence[Item], new: Sequence[Item]) -> dict[Item, Item]:
             pairs.update(zip(old[a:b], new[c:d], strict=True))
         elif tag == "replace":
             loose = [item for item in old[a:b] if item not in pairs]
+            loose = [item for item in loose if renames or not _is_outer_function(item)]
             pairs.update(_changed_pairs(loose, [item for item in new[c:d] if item not in taken]))
     # The order of decorators and imports says little.
     spare = {item.meaning: item for item in set(new).difference(pairs.values()) if item.node}

@@ -5,6 +5,7 @@ It asks what `checks` asks. Whatever it doubts is left to that module, which dec
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 
 from torchgraft.patching.merging.checks import compile_error
 from torchgraft.source.scopes import undefined_names
@@ -15,6 +16,7 @@ _OPENING = re.compile(
     rb"""(?m)^(?:( *)@.*\n(?:\1[ @#)].*\n|[ \t\r]*\n)*?)?( *)(?:(?:async )?def|class) (\w+)"""
     rb"""|^( {4}| {8})[A-Za-z]\w*\(\s*["']([\w.]+)["'],"""
 )
+_AT_THE_MARGIN = re.compile(rb"\w+(?= *[:=])")
 _ASSIGNMENT = re.compile(rb"(\w+) *=[^=]")
 
 
@@ -45,21 +47,45 @@ def _changed_lines(before: Sections, after: Sections) -> list[Sections]:
     return [removed - added, added - removed]
 
 
-def _uses_a_lost_name(added: Sections, base: Sections, target: Sections) -> bool:
-    """An added line has a word that its definition assigned, and has no longer."""
-    old, new = (dict(side.keys()) for side in (base - target, target - base))
-    for name, line in added:
-        for word in set(re.findall(rb"\w+", line)) if name in old else ():
-            is_local = re.search(rb"(?m)^[^=\n]*\b%b\b[^=\n]*(=|:\r?$)" % word, old[name])
-            if is_local and not re.search(rb"\b%b\b" % word, new.get(name, b"")):
-                return True
-    return False
+def _are_related(edited: bytes, changed: bytes, gone: set[bytes]) -> bool:
+    """They are in one function, or a class has lost a member and its set-up is edited."""
+    ours, theirs = edited.split(b"."), changed.split(b".")
+    depth = 1 if ours[0][:1].islower() or ours[0][:1] == b"_" else 2  # a function, or a method
+    holds_for_class = not any(name.startswith(b"test") for name in ours)
+    return ours[:depth] == theirs[:depth] or (holds_for_class and changed in gone)
+
+
+def _meet(ours: Sequence[Sections], theirs: Sequence[Sections], gone: set[bytes]) -> bool:
+    """Both sides have changed one definition, or set one name outside of any."""
+    edited, changed = (
+        {name for lines in side for name, _ in lines} - {b""} for side in (ours, theirs)
+    )
+    by_top: dict[bytes, list[bytes]] = {}
+    for name in changed:
+        by_top.setdefault(name.partition(b".")[0], []).append(name)
+    for name in edited:
+        if any(
+            _are_related(name, other, gone) for other in by_top.get(name.partition(b".")[0], ())
+        ):
+            return True
+    mine, new = (
+        {match[0] for _, line in side[1] if (match := _AT_THE_MARGIN.match(line))}
+        for side in (ours, theirs)
+    )
+    return not mine.isdisjoint(new)
+
+
+def has_same_changes(base: bytes, edited: bytes, target: bytes, merged: bytes) -> bool:
+    """The merge changes the target's definitions just as the edit changed the base's."""
+    old, mine, new, result = map(_sections, (base, edited, target, merged))
+    return _changed_lines(old, mine) == _changed_lines(new, result)
 
 
 def is_plainly_sound(base: bytes, edited: bytes, target: bytes, merged: bytes) -> bool:
     old, mine, new, result = map(_sections, (base, edited, target, merged))
     meant = _changed_lines(old, mine)
-    if meant != _changed_lines(new, result) or _uses_a_lost_name(meant[1], old, new):
+    gone = {name for name, _ in old} - {name for name, _ in new}
+    if meant != _changed_lines(new, result) or _meet(meant, _changed_lines(old, new), gone):
         return False
     overrides = {match[1] for _, line in meant[1] if (match := _ASSIGNMENT.match(line))}
     for name in overrides:

@@ -7,6 +7,12 @@ from torchgraft.review.reading import ReadErrorKind
 from torchgraft.review.subject import Subject
 
 _ALWAYS = ("Whenever the patch is applied.", "每次应用该补丁时。")
+_IN_CI = ("When a script applies the patch with that tool.", "脚本用该工具应用此补丁时。")
+_MEND = ("`review --fix` rewrites it as git would.", "`review --fix` 会将其改写为 git 的格式。")
+_REFUSED = (
+    "Other tools refuse the patch. {cause}. " + _MEND[0],
+    "其他工具会拒绝该补丁。{cause}。" + _MEND[1],
+)
 PROBLEMS = {
     ReadErrorKind.MALFORMED: Message(
         Severity.CRITICAL, ("The patch is malformed: {cause}.", "补丁格式错误：{cause}。"), _ALWAYS
@@ -24,6 +30,25 @@ PROBLEMS = {
             "导入该文件时：其中的测试都不会运行。",
         ),
     ),
+    ReadErrorKind.DECORATED_TWICE: Message(
+        Severity.CRITICAL,
+        (
+            "`apply` refuses the patch: {cause}.",
+            "修改后的文件有重复的装饰器，`apply` 会拒绝该补丁：{cause}。",
+        ),
+        _ALWAYS,
+    ),
+    ReadErrorKind.APPLIED_OTHERWISE: Message(
+        Severity.HIGH,
+        (
+            "Another file comes out with {cause} than with torchgraft, and with no error. "
+            + _MEND[0],
+            "{cause} 不会报错，但得到的文件与 torchgraft 的不同。" + _MEND[1],
+        ),
+        _IN_CI,
+    ),
+    ReadErrorKind.REFUSED: Message(Severity.HIGH, _REFUSED, _IN_CI),
+    ReadErrorKind.REFUSED_BY_GIT: Message(Severity.MEDIUM, _REFUSED, _IN_CI),
     ReadErrorKind.NESTED_TOO_DEEPLY: Message(
         Severity.MEDIUM,
         (
@@ -48,7 +73,11 @@ PROBLEMS = {
 
 @check("broken-patch", for_any_code=True)
 def broken_patch(subject: Subject) -> Iterator[Remark]:
-    """The patch is malformed, does not apply, or gives a file that does not compile."""
+    """The patch is malformed, does not apply, or gives a file that does not compile.
+
+    It is also reported if a decorator is now there twice, and if `patch -p1` or `git apply` would
+    refuse the patch, or make another file of it than torchgraft does.
+    """
     # A whole file was compiled when it was read. Hunks cannot be, so this one error is looked for.
     if subject.whole:
         return

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.report.findings import Finding, Review
-from torchgraft.review.engine import Input, all_checks
+from torchgraft.review.engine import all_checks
+from torchgraft.review.inputs import Input
 from torchgraft.review.touched_tests import TouchedFile, TouchedTest, touched_files
 from torchgraft.run.selection import is_test_file
 from torchgraft.workflows.review_run.outcomes import BeforeAndAfter, Versions, without_secrets

@@ -2,22 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import partial
 
 from torchgraft.backends import cuda_names
 from torchgraft.backends.vocabulary import Vocabulary, built_in_vocabulary
 from torchgraft.patching.hand_edits import EditConflict, History, rebased
-from torchgraft.patching.merge import Merged, MergeMethod, merge_file, with_items
-from torchgraft.patching.merging.checks import Sides, compile_error
-from torchgraft.patching.merging.definitions import functions
-from torchgraft.patching.merging.imports import with_imports
-from torchgraft.patching.merging.lines import has_markers, marked, with_target_side
-from torchgraft.patching.merging.structure import Structure
+from torchgraft.patching.merge import Merged, MergeMethod, merge_file
+from torchgraft.patching.merging.following import MovedEdit
+from torchgraft.patching.merging.lines import marked, with_target_side
 from torchgraft.patching.model import Change
 from torchgraft.patching.patchset import Applied, PatchedTree
-from torchgraft.source.file import SourceFile, UnreadableSource
 from torchgraft.source.scopes import undefined_names
 from torchgraft.workflows.upgrade.renames import Renames
 from torchgraft.workflows.upgrade.resolutions import Resolutions
@@ -34,21 +31,42 @@ class Fate(StrEnum):
 
 
 @dataclass
+class Conflict:
+    subject: str  # the file that `text` is a version of, or else the patch
+    text: bytes
+    name: str = ""  # of its file in the new set, without the suffix
+
+
+@dataclass
 class Carried:
     """What became of one patch."""
 
     patch: str
-    path: str
-    new_path: str | None = None
+    paths: dict[str, str | None]  # from each of its files to that file's new path
     status: Fate = Fate.CARRIED
     method: str = MergeMethod.LINES
     notes: list[str] = field(default_factory=list)
     conflicts: list[str] = field(default_factory=list)
-    marked: dict[str, bytes] = field(default_factory=dict)  # for each file in conflict
+    marked: list[Conflict] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     new_sites: list[tuple[str, int, str]] = field(default_factory=list)
     history: History | None = None
-    edits_elsewhere: bool = False  # it followed a test to another file
+    moved_edits: list[tuple[MovedEdit, int]] = field(default_factory=list)  # with their message
+
+    @property
+    def path(self) -> str:
+        """Its file. Of several, the first that is in conflict."""
+        clashing = {conflict.subject for conflict in self.marked}
+        return min(self.paths, key=lambda old: self.paths[old] not in clashing)
+
+    @property
+    def new_path(self) -> str | None:
+        return self.paths[self.path] or next((e.path for e, _ in self.moved_edits), None)
+
+    def about(self, path: str, texts: Iterable[str]) -> list[str]:
+        """Each text with the name of its file, unless the patch has no other."""
+        is_plain = [*self.paths.values()] == [path]
+        return [text if is_plain else f"{path}: {text}" for text in texts]
 
 
 @dataclass(frozen=True)
@@ -57,16 +75,6 @@ class RuleMade:
 
     history: History
     new_base: bytes
-
-
-@dataclass(frozen=True)
-class MovedEdit:
-    """An edit of a test that has moved to another file."""
-
-    path: str
-    name: str
-    source: Change
-    old_name: str
 
 
 def _new_sites(
@@ -93,6 +101,26 @@ def _newly_undefined(conflicting: bytes, resolved: bytes) -> list[str]:
         return []
 
 
+def settle(result: Carried, path: str, merged: Merged, resolutions: Resolutions) -> bytes | None:
+    """The merge, or how a person resolved it. None if it is a conflict that is still open."""
+    resolved = resolutions.replay(merged.content) if merged.conflicts else merged.content
+    notes = merged.notes
+    if resolved is None:
+        result.marked.append(Conflict(path, merged.content))
+        result.conflicts += result.about(path, merged.conflicts)
+        result.status = Fate.CONFLICT
+        return None
+    if merged.conflicts:
+        result.method = BY_HAND
+        notes = [f"took your resolution, which is kept as {resolutions.kept(merged.content)}"]
+        if path.endswith(".py") and (names := _newly_undefined(merged.content, resolved)):
+            notes.append(f"THAT RESOLUTION USES {', '.join(names)}, WHICH NOTHING DEFINES")
+    elif merged.method != MergeMethod.LINES and result.method != BY_HAND:
+        result.method = merged.method
+    result.notes += result.about(path, notes)
+    return resolved
+
+
 class Carrier:
     def __init__(
         self, renames: Renames, resolutions: Resolutions, vocabulary: Vocabulary | None = None
@@ -100,43 +128,10 @@ class Carrier:
         self.renames, self.resolutions = renames, resolutions
         self.vocabulary = vocabulary or built_in_vocabulary()
         self.tree = PatchedTree(renames.new)
-        self.moved_edits: list[tuple[str, MovedEdit]] = []
 
-    def _settle(self, result: Carried, path: str, merged: Merged) -> bytes | None:
-        resolved = self.resolutions.replay(merged.content) if merged.conflicts else merged.content
-        if resolved is None:
-            result.marked[path] = merged.content
-            result.conflicts += merged.conflicts
-        elif merged.conflicts:
-            result.method = BY_HAND
-            result.notes.append(
-                f"took your resolution, which is kept as {self.resolutions.kept(merged.content)}"
-            )
-            if path.endswith(".py") and (names := _newly_undefined(merged.content, resolved)):
-                result.notes.append(
-                    f"THAT RESOLUTION USES {', '.join(names)}, WHICH NOTHING DEFINES"
-                )
-        else:
-            if merged.method != MergeMethod.LINES:
-                result.method = merged.method
-            result.notes += merged.notes
-        return resolved
-
-    def _without_moved_edits(self, change: Change) -> tuple[Change, list[MovedEdit]]:
-        """Takes the edits of tests that now live in other files out of the change."""
-        try:
-            edited = SourceFile(change.path, change.after or b"")
-            old = functions(SourceFile(change.source, change.before or b""))
-        except UnreadableSource:
-            return change, []
-        moved_edits, undone = [], []
-        for name, item in functions(edited).items():
-            if name in old and item.text != old[name].text:
-                there = self.renames.function(change.source, name)
-                if there and there[0] != self.renames.path(change.source):
-                    moved_edits.append(MovedEdit(*there, change, name))
-                    undone.append((item, old[name].text))
-        return replace(change, after=with_items(edited, undone)), moved_edits
+    def _merge(self, source: str, path: str, base: bytes, edited: bytes, target: bytes) -> Merged:
+        elsewhere = partial(self.renames.elsewhere, source)
+        return merge_file(path, base, edited, target, self.vocabulary, elsewhere)
 
     def _added(self, result: Carried, change: Change) -> Change | None:
         present = self.tree.read(change.path)
@@ -144,50 +139,44 @@ class Carrier:
             return change
         content = change.after or b""
         merged = Merged(marked(b"", content, present), conflicts=["upstream has this file too"])
-        after = content if content == present else self._settle(result, change.path, merged)
-        return None if after is None else Change(change.path, change.path, present, after)
+        after = (
+            content if content == present else settle(result, change.path, merged, self.resolutions)
+        )
+        return None if after is None else replace(change, before=present, after=after)
+
+    def _of_gone_file(self, result: Carried, change: Change) -> None:
+        """Its tests may live on in other files."""
+        if change.before and change.after:
+            merged = self._merge(change.source, change.source, change.before, change.after, b"")
+            result.moved_edits += [(each, change.message) for each in merged.moved]
+            result.notes += [note for note in merged.notes if note.startswith("followed")]
+        result.notes.append(f"{change.source} is not in the new release")
 
     def _change(self, result: Carried, change: Change) -> Change | None:
         if change.before is None:
             return self._added(result, change)
-        source = (
-            change.source
-            if self.tree.files.get(change.source)
-            else self.renames.path(change.source)
-        )
+        is_the_sets = self.tree.files.get(change.source)
+        source = change.source if is_the_sets else self.renames.path(change.source)
         target = self.tree.read(source) if source else None
         path = source if change.path == change.source else change.path
+        result.paths[change.path] = None if target is None else path
         if source is None or path is None or target is None:
-            self.moved_edits += [
-                (result.patch, moved_edit) for moved_edit in self._without_moved_edits(change)[1]
-            ]
-            result.notes.append(f"{change.source} is not in the new release")
+            self._of_gone_file(result, change)
             return None
         moved = replace(change, source=source, path=path, before=target)
         if change.after is None:
-            merged = Merged(
-                marked(change.before, b"", target),
-                conflicts=["the patch deletes a file that changed"],
+            cause = "the patch deletes a file that changed"
+            merged = Merged(marked(change.before, b"", target), conflicts=[cause])
+            kept = (
+                b"" if target == change.before else settle(result, path, merged, self.resolutions)
             )
-            kept = b"" if target == change.before else self._settle(result, path, merged)
             return None if kept is None else replace(moved, after=kept or None)
         if path != source and self.tree.read(path) is not None:
             result.conflicts.append(f"it renames {source} to {path}, which the new release has too")
             return None
-        merged = merge_file(path, change.before, change.after, target, self.vocabulary)
-        if merged.conflicts and path.endswith(".py"):
-            rest, moved_edits = self._without_moved_edits(change)
-            if (
-                moved_edits
-                and not (
-                    again := merge_file(
-                        path, change.before, rest.after or b"", target, self.vocabulary
-                    )
-                ).conflicts
-            ):
-                merged = again
-                self.moved_edits += [(result.patch, moved_edit) for moved_edit in moved_edits]
-        after = self._settle(result, path, merged)
+        merged = self._merge(change.source, path, change.before, change.after, target)
+        result.moved_edits += [(each, change.message) for each in merged.moved]
+        after = settle(result, path, merged, self.resolutions)
         if after is not None and target != change.before:
             result.new_sites += _new_sites(
                 path, change.before, change.after, after, self.vocabulary
@@ -195,41 +184,54 @@ class Carrier:
         return None if after is None else replace(moved, after=after)
 
     def hand_made(self, applied: Applied) -> Carried:
-        result = Carried(applied.patch, applied.paths[0])
+        result = Carried(applied.patch, {path: path for path in applied.paths})
         earlier = dict(self.tree.files)
         for change in applied.changes:
             if carried := self._change(result, change):
                 result.changes.append(carried)
                 self.tree.files |= {carried.source: None} if carried.renames else {}
                 self.tree.files[carried.path] = carried.after
-        result.new_path = next(iter([*(c.path for c in result.changes), *result.marked]), None)
         if result.conflicts:
             result.status, self.tree.files = Fate.CONFLICT, earlier
-        elif not result.changes:
+        elif not (result.changes or result.moved_edits):
             result.status = Fate.GONE
         return result
 
-    def rule_made(self, applied: Applied, made: RuleMade) -> Carried:
-        path = applied.paths[0]
-        result = Carried(applied.patch, path, self.renames.path(path))
-        assert result.new_path
+    def _rebased(self, result: Carried, path: str, made: RuleMade) -> History | None:
+        merges: list[Merged] = []
+
+        def merge(path: str, base: bytes, edited: bytes, target: bytes) -> Merged:
+            merged = self._merge(result.path, path, base, edited, target)
+            if merges and merges[-1].conflicts:  # this one is of all the edits at once
+                merges.clear()
+            merges.append(merged)
+            return merged
+
         try:
-            result.history = rebased(result.new_path, made.history, made.new_base)
+            history = rebased(path, made.history, made.new_base, merge)
+            result.notes += dict.fromkeys(note for each in merges for note in each.notes)
         except EditConflict as conflict:
             merged = Merged(conflict.marked or b"", conflicts=[str(conflict)])
-            if (resolved := self._settle(result, result.new_path, merged)) is None:
-                result.status = Fate.CONFLICT
-                return result
-            result.history = History([made.new_base], []).then(
-                resolved, "; ".join(made.history.reasons)
-            )
-        if len(result.history.reasons) < len(made.history.reasons):
+            if (resolved := settle(result, path, merged, self.resolutions)) is None:
+                return None
+            history = History([made.new_base], []).then(resolved, "; ".join(made.history.reasons))
+        result.moved_edits = [(moved, 0) for each in merges for moved in each.moved]
+        return history
+
+    def rule_made(self, applied: Applied, made: RuleMade) -> Carried:
+        path, old = applied.paths[0], made.history
+        result = Carried(applied.patch, {path: (new_path := self.renames.path(path))})
+        if not new_path:
+            self._of_gone_file(result, Change(path, path, old.states[0], old.final))
+            if not result.moved_edits:
+                result.status = Fate.GONE
+                result.notes += [f"the hand edit {why!r} goes with it" for why in old.reasons]
+            return result
+        result.history = self._rebased(result, new_path, made)
+        if result.history and not result.moved_edits:
             kept = " ".join(result.history.reasons)
-            result.notes += [
-                f"the hand edit {r!r} has nothing left to do"
-                for r in made.history.reasons
-                if r not in kept
-            ]
+            dropped = (why for why in old.reasons if why not in kept)
+            result.notes += [f"the hand edit {why!r} has nothing left to do" for why in dropped]
         return result
 
 
@@ -238,35 +240,9 @@ def carry_group(
     resolutions: Resolutions,
     group: Sequence[tuple[Applied, RuleMade | None]],
     vocabulary: Vocabulary | None = None,
-) -> tuple[list[Carried], list[tuple[str, MovedEdit]]]:
+) -> list[Carried]:
     """Patches that share a file go together, each on top of those before it."""
     carrier = Carrier(renames, resolutions, vocabulary)
-    done = [
+    return [
         carrier.rule_made(each, made) if made else carrier.hand_made(each) for each, made in group
     ]
-    return done, carrier.moved_edits
-
-
-def with_moved_edit(moved_edit: MovedEdit, content: bytes) -> bytes | None:
-    """`content`, the moved test's new file, with the test's edit. None if that is not certain."""
-    try:
-        base, edited = (
-            SourceFile(moved_edit.path, side or b"")
-            for side in (moved_edit.source.before, moved_edit.source.after)
-        )
-        target = SourceFile(moved_edit.path, content)
-        there = functions(target)[moved_edit.name]
-        text = Structure().item(
-            functions(base)[moved_edit.old_name], functions(edited)[moved_edit.old_name], there
-        )
-        merged, sides = (
-            SourceFile(moved_edit.path, with_items(target, [(there, text)])),
-            Sides(target, target, target),
-        )
-        merged = SourceFile(
-            moved_edit.path, with_imports(merged, sides.newly_undefined(merged), [edited])
-        )
-        doubtful = has_markers(text) or compile_error(merged.data) or sides.newly_undefined(merged)
-    except (UnreadableSource, SyntaxError, KeyError):
-        return None
-    return None if doubtful else merged.encoded(merged.data)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.patching.patchset import CONFLICT_SUFFIX
+from torchgraft.patching.unfinished import unfinished_steps
 from torchgraft.run.expectation_files import read_lists
 from torchgraft.workflows.applying import supply_patched_torch
 from torchgraft.workflows.upgrade.in_place import (
@@ -92,11 +92,7 @@ def unfinished(out: Path | None, start: Path | None = None) -> list[dict[str, An
     """The arguments of the upgrades to go on with: in `out`, or else the last from this folder."""
     folders = [out, *sorted(out.glob("*/"))] if out else []
     if not out and (workspace := Workspace.find(start)):
-        folders = [
-            f
-            for f in sorted((workspace.root / "patches").glob("*/"))
-            if any(f.rglob(f"*{CONFLICT_SUFFIX}"))
-        ]
+        folders = list(filter(unfinished_steps, sorted((workspace.root / "patches").glob("*/"))))
     if not (out or folders) and _last_upgrade(start).is_file():
         folders = list(map(Path, _last_upgrade(start).read_text().split("\0")))
     found = [_going_on(given, folder) for folder in folders if (given := stored_arguments(folder))]

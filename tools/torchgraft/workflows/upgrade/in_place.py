@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.patching.patchset import PatchedTree, open_conflicts, patch_files, patch_name
+from torchgraft.patching.folder import link_target, patch_files, patch_name
+from torchgraft.patching.patchset import PatchedTree
+from torchgraft.patching.unfinished import WRITING_MARK, check_finished, open_conflicts
 from torchgraft.workflows.upgrade.output import NewSet, forget_upgrade, stored_arguments
 from torchgraft.workspace.atomic import replacing_folder, write_file
 from torchgraft.workspace.cache import locked
@@ -28,6 +30,8 @@ def check_record_is_here(folder: Path) -> None:
 
 def check_not_undone(folder: Path, aside: Path) -> None:
     """Going on would write the new set over another branch, or under a stash."""
+    if (folder / WRITING_MARK).exists():
+        return
     new_set = NewSet(folder, {})
     for file in patch_files(aside):
         if new_set.was_undone(name := patch_name(file, aside), file.read_bytes()):
@@ -40,15 +44,11 @@ def check_not_undone(folder: Path, aside: Path) -> None:
 def _copy_aside(old: Places, aside: Path, lists: Sequence[Path]) -> None:
     folder = old.patches
     check_record_is_here(folder)
-    if unfinished := open_conflicts(folder):
-        raise TorchgraftError(
-            f"{folder}: {unfinished[0]} is still in conflict. "
-            "Resolve it, then: torchgraft upgrade --continue"
-        )
+    check_finished(folder)
     for applied in PatchedTree(old.upstream).apply_folder(folder):
         if applied.error:
             raise TorchgraftError(
-                f"{folder / applied.patch} does not apply to {old.name}: {applied.error}. "
+                f"{folder / applied.patch} does not apply to {old.upstream}: {applied.error}. "
                 "Nothing was moved. Mend it, or name the set's release with --from."
             )
     edits = tree_files(folder, ".edits") if (folder / ".edits").is_dir() else ()
@@ -57,7 +57,10 @@ def _copy_aside(old: Places, aside: Path, lists: Sequence[Path]) -> None:
     with replacing_folder(aside) as draft:
         for name in (*patches, *edits, *(file.name for file in lists)):
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(folder / name, draft / name)
+            if target := link_target(name, folder):
+                (draft / name).symlink_to(target)
+            else:
+                shutil.copy2(folder / name, draft / name)
     forget_upgrade(folder)
 
 
@@ -72,11 +75,9 @@ def _check_repeat(folder: Path, aside: Path) -> None:
             )
 
 
-def clear_old_set(folder: Path, aside: Path) -> None:
-    """On each go, since git may have brought the old files back."""
-    for name in tree_files(aside):
-        if _content(folder / name) == _content(aside / name):
-            (folder / name).unlink()
+def old_files(folder: Path, aside: Path) -> set[str]:
+    """What the folder still has of the old set. git may have brought some of it back."""
+    return {name for name in tree_files(aside) if _content(folder / name) == _content(aside / name)}
 
 
 def is_aside(old: Path, out: Path) -> bool:

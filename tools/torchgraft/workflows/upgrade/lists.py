@@ -30,6 +30,16 @@ class Followed:
     renamed: list[tuple[str, str]] = field(default_factory=list)
     unmatched: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    for_new_set: dict[str, str] = field(default_factory=dict)  # texts that are not written yet
+
+    def write(self, file: Path, text: str) -> None:
+        if file.is_file() and read_text(file) != text:
+            self.notes.append(
+                f"{file} exists already, and stays as it is: no renamed test is followed in it"
+            )
+        else:
+            write_file(file, text)
+            self.written.append(file)
 
 
 def _prefixes(name: str) -> Iterator[str]:
@@ -139,16 +149,7 @@ class Follower:
 
     def file(self, old: Path, new: Path) -> None:
         if old.is_file() and old.resolve() != new.resolve():
-            self._write(new, self.followed(old, old.name))
-
-    def _write(self, file: Path, text: str) -> None:
-        if file.is_file() and read_text(file) != text:
-            self.result.notes.append(
-                f"{file} exists already, and stays as it is: no renamed test is followed in it"
-            )
-        else:
-            write_file(file, text)
-            self.result.written.append(file)
+            self.result.write(new, self.followed(old, old.name))
 
     def adapters(self, old: Release, new: Release) -> None:
         """What the new release's adapters lack goes into a file of its own."""
@@ -171,17 +172,18 @@ class Follower:
                     tables.append(values)
         if tables:
             text = f"# Carried from {old.name}.\n{tomli_w.dumps({'version': 1, 'adapt': tables})}"
-            self._write(old.workspace.adapters / f"{folder_name(new.name)}.toml", text)
+            self.result.write(old.workspace.adapters / f"{folder_name(new.name)}.toml", text)
 
 
 def follow_lists(
     renames: Renames, old: Release | None, new: Release | None, files: Sequence[Path], out: Path
 ) -> Followed:
-    """`files` are further lists, in any format. Their copies go into `out`."""
+    """`files` are further lists, in any format. Their copies are for `out`, the new set."""
     follower = Follower(renames)
     read_lists(files)  # refuses what is no such list
     for file in files:
-        follower.file(file, out / file.name)
+        if file.resolve() != out.resolve() / file.name:
+            follower.result.for_new_set[file.name] = follower.followed(file, file.name)
     if old and new and old.name != new.name:
         follower.adapters(old, new)
         follower.file(old.expectations, new.expectations)

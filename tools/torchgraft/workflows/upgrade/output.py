@@ -1,107 +1,68 @@
-"""The new set on disk: its patches, its open conflicts, and a record of what `upgrade` wrote."""
+"""The new set on disk: its patches, and a record of what `upgrade` wrote."""
 
 import json
-from collections.abc import Collection
+import os
+import tempfile
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from torchgraft.errors import TorchgraftError
 from torchgraft.patching.adapted_tree import digest
-from torchgraft.patching.git_conflicts import has_git_markers, leaves, versions_of
+from torchgraft.patching.folder import patch_files, patch_name
 from torchgraft.patching.header import HAND_EDIT, Origin, header_rules, origin_of
-from torchgraft.patching.merging.lines import has_markers, without_conflicts
-from torchgraft.patching.model import PatchError
-from torchgraft.patching.patchset import ASKED_FOLDER, CONFLICT_SUFFIX, asked_conflicts
-from torchgraft.patching.saved_text import saved_like
-from torchgraft.source.encoding import new_encoding_problem
-from torchgraft.source.file import UnreadableSource, parse
-from torchgraft.workflows.upgrade.resolutions import Resolutions
+from torchgraft.patching.unfinished import RECORD, RECORD_VERSION, WRITING_MARK, upgrade_records
 from torchgraft.workspace.atomic import write_file
-from torchgraft.workspace.tables import Table, as_table, parse_json, read_json
-
-STATE_VERSION = 1
-_STATE = ".upgrade/state.json"
-
-
-def _states(out: Path) -> list[Table]:
-    """The record, or its sides if two people's upgrades met in a merge."""
-    file = out / _STATE
-    if not file.is_file():
-        return []
-    if not has_git_markers(data := file.read_bytes()):
-        return [read_json(file).check_version("upgrade", STATE_VERSION)]
-    try:
-        sides = [side.decode(errors="replace") for side in leaves(versions_of(file, data))]
-    except PatchError as error:
-        raise TorchgraftError(f"{file}: {error}.") from error
-    tables = (as_table(parse_json(side, str(file)), str(file)) for side in sides)
-    return [table.check_version("upgrade", STATE_VERSION) for table in tables]
+from torchgraft.workspace.files import tree_files
 
 
 def stored_arguments(out: Path) -> dict[str, Any] | None:
     """Those of the upgrade that left conflicts in this folder."""
-    return next((state.get("arguments", dict, {}) for state in _states(out)), None)
+    return next((record.get("arguments", dict, {}) for record in upgrade_records(out)), None)
 
 
 def forget_upgrade(out: Path) -> None:
-    (out / _STATE).unlink(missing_ok=True)
+    (out / RECORD).unlink(missing_ok=True)
+
+
+def _link(file: Path, target: Path) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.symlink_to(os.path.relpath(target, file.parent.resolve()))
 
 
 class NewSet:
-    def __init__(self, out: Path, arguments: dict[str, Any]) -> None:
-        self.out, self._arguments = out, arguments
+    """`leaving` names the files of the old set that are still in `out`, in an upgrade in place."""
+
+    def __init__(self, out: Path, arguments: dict[str, Any], leaving: Collection[str] = ()) -> None:
+        self.out, self._arguments, self._leaving = out, arguments, leaving
         self._written: dict[str, list[str]] = {}
-        for state in _states(out):
-            for name, digests in state.get("written", dict, {}).items():
+        for record in upgrade_records(out):
+            for name, digests in record.get("written", dict, {}).items():
                 self._written.setdefault(name, []).extend(digests)
 
-    def conflict_file(self, path: str) -> Path:
-        return self.out / (path + CONFLICT_SUFFIX)
+    @contextmanager
+    def without_old_files(self) -> Iterator[Path]:
+        """A folder to read, which has what will stay of `out`."""
+        if not self._leaving:
+            yield self.out
+            return
+        edits = tree_files(self.out, ".edits") if (self.out / ".edits").is_dir() else ()
+        names = {*edits, *(patch_name(file, self.out) for file in patch_files(self.out))}
+        with tempfile.TemporaryDirectory() as scratch:
+            for name in names.difference(self._leaving):
+                _link(Path(scratch, name), (self.out / name).resolve())
+            yield Path(scratch)
 
-    def _as_asked(self, path: str) -> Path:
-        return self.out / ASKED_FOLDER / (path + ".txt")
-
-    def learn(self, resolutions: Resolutions) -> None:
-        """A conflict file without markers is a resolution."""
-        for path in asked_conflicts(self.out):
-            file = self.conflict_file(path)
-            if not file.is_file() or has_markers(resolved := file.read_bytes()):
-                continue
-            asked = self._as_asked(path).read_bytes()
-            resolved = saved_like(resolved, asked)
-            if not resolved.strip() and without_conflicts(asked).strip():
-                raise TorchgraftError(
-                    f"{file}: it is empty, which would remove every test. Delete it to start anew."
-                )
-            if path.endswith(".py") and (misencoded := new_encoding_problem(resolved, asked)):
-                raise TorchgraftError(f"{file}: {misencoded.message}.")
-            try:
-                if path.endswith(".py"):
-                    parse(resolved)
-            except UnreadableSource as error:
-                raise TorchgraftError(
-                    f"{file}: the resolution is no valid Python: {error}."
-                ) from error
-            resolutions.record(asked, resolved)
-
-    def set_aside(self, path: str) -> Path | None:
-        """Keeps a resolution that did not settle the conflict, so that it can be asked anew."""
-        file = self.conflict_file(path)
-        if not file.is_file() or has_markers(resolved := file.read_bytes()):
-            return None
-        earlier = file.with_name(f"{file.name}.earlier")
-        write_file(earlier, resolved)
-        file.unlink()
-        return earlier
+    def present(self, name: str) -> bytes | None:
+        file = self.out / name
+        return file.read_bytes() if file.is_file() and name not in self._leaving else None
 
     def may_write(self, name: str, content: bytes) -> bool:
         """Only over what an upgrade, or the rules alone, put there."""
-        file = self.out / name
-        if not file.is_file() or (present := file.read_bytes()) == content:
+        if (present := self.present(name)) is None or present == content:
             return True
-        by_rules = origin_of(present, file) == Origin.RULES and HAND_EDIT not in header_rules(
-            present
-        )
+        is_intact = origin_of(present, self.out / name) == Origin.RULES
+        by_rules = is_intact and HAND_EDIT not in header_rules(present)
         return by_rules or digest(present) in self._written.get(name, ())
 
     def was_changed(self, name: str, content: bytes) -> bool:
@@ -110,41 +71,76 @@ class NewSet:
 
     def was_undone(self, name: str, old: bytes) -> bool:
         """An earlier go rewrote it, and it is as in the old set again."""
-        written, file = self._written.get(name), self.out / name
-        return bool(written and digest(old) not in written and file.is_file()) and (
-            file.read_bytes() == old
-        )
+        written = self._written.get(name)
+        return bool(written and digest(old) not in written) and self.present(name) == old
 
-    def _save(self) -> None:
-        state = {"version": STATE_VERSION, "arguments": self._arguments, "written": self._written}
-        write_file(self.out / _STATE, json.dumps(state, indent=1, sort_keys=True) + "\n")
+    def _save(self, conflicts: Mapping[str, str]) -> None:
+        record = {
+            "version": RECORD_VERSION,
+            "arguments": self._arguments,
+            "written": self._written,
+            "conflicts": conflicts,
+        }
+        write_file(self.out / RECORD, json.dumps(record, indent=1, sort_keys=True) + "\n")
 
-    def write(
-        self, patches: dict[str, bytes], conflicts: dict[str, bytes], held_up: Collection[str] = ()
-    ) -> None:
-        """What an earlier go wrote of the patches in `held_up` stays, as nothing replaces it."""
+    def _unshare(self, name: str) -> None:
+        """A linked folder on the way becomes a folder of links, so that other sets stay as they are."""
+        for folder in (self.out / above for above in reversed(Path(name).parents[:-1])):
+            if folder.is_symlink():
+                shared = folder.resolve()
+                folder.unlink()
+                for entry in shared.iterdir():
+                    _link(folder / entry.name, entry)
+
+    def _remove(self, name: str) -> None:
+        self._unshare(name)
+        (self.out / name).unlink(missing_ok=True)
+
+    def _put(self, name: str, content: bytes, links: Mapping[str, Path]) -> None:
+        file = self.out / name
+        if file.is_file() and file.read_bytes() == content:
+            return
+        self._unshare(name)
+        if name in links or file.is_symlink():
+            file.unlink(missing_ok=True)
+        if name in links:
+            _link(file, links[name])
+        else:
+            write_file(file, content)
+
+    @contextmanager
+    def writing(
+        self,
+        patches: Mapping[str, bytes],
+        links: Mapping[str, Path],
+        conflicts: Mapping[str, str],
+        held_up: Collection[str],
+    ) -> Iterator[None]:
+        """Writes the patches. The set counts as unfinished until the block has written the rest.
+
+        `links` has the patches and folders that are shared with another set, and `conflicts` the
+        patch that waits for each conflict. What an earlier go wrote of `held_up` stays.
+        """
         staying = {name: self._written[name] for name in held_up if name in self._written}
         changed = {name for name, content in patches.items() if self.was_changed(name, content)}
+        dropped = [
+            name
+            for name in self._written.keys() - patches.keys() - staying.keys()
+            if digest(self.present(name) or b"") in self._written[name]
+        ]
         # The record comes first, so that after a kill each patch is still known as ours.
         for name, content in patches.items():
             self._written[name] = sorted({*self._written.get(name, ()), digest(content)})
-        self._save()
-        for name, content in patches.items():
-            if name not in changed:
-                write_file(self.out / name, content)
-        for name in self._written.keys() - patches.keys() - staying.keys():
-            if (self.out / name).is_file() and digest(
-                (self.out / name).read_bytes()
-            ) in self._written[name]:
-                (self.out / name).unlink()
-        for path, content in conflicts.items():
-            file, asked = self.conflict_file(path), self._as_asked(path)
-            begun = file.is_file() and asked.is_file() and file.read_bytes() != asked.read_bytes()
-            if not begun:
-                write_file(file, content)
-                write_file(asked, content)
-        for path in set(asked_conflicts(self.out)) - conflicts.keys():
-            self.conflict_file(path).unlink(missing_ok=True)
-            self._as_asked(path).unlink()
+        self._save(conflicts)
+        write_file(self.out / WRITING_MARK, "")
+        for name in (*dropped, *(each for each in self._leaving if each not in patches)):
+            self._remove(name)
+        for name in links.keys() - patches.keys():
+            if not os.path.lexists(self.out / name):
+                _link(self.out / name, links[name])
+        for name in patches.keys() - changed:
+            self._put(name, patches[name], links)
+        yield
         self._written = staying | {name: [digest(content)] for name, content in patches.items()}
-        self._save()
+        self._save(conflicts)
+        (self.out / WRITING_MARK).unlink()

@@ -26,22 +26,25 @@ from torchgraft.patching.adapted_tree import AdaptedTree
 from torchgraft.patching.canonical import canonical_patches
 from torchgraft.patching.diff import short_hash
 from torchgraft.patching.hand_edits import EditConflict, History
-from torchgraft.patching.merge import MergeMethod
-from torchgraft.patching.merging.lines import marked
+from torchgraft.patching.merge import Merged, MergeMethod, merge_file
+from torchgraft.patching.merging.following import MovedEdit
+from torchgraft.patching.merging.lines import has_markers
 from torchgraft.patching.model import Change
-from torchgraft.patching.patchset import Applied, PatchedTree
+from torchgraft.patching.patchset import Applied, PatchedTree, read_inside
+from torchgraft.patching.unfinished import check_finished
 from torchgraft.upstream.lock import check_as_locked
 from torchgraft.workflows.applying import supply_patched_torch
 from torchgraft.workflows.file_states import ruled_paths
 from torchgraft.workflows.upgrade.carrying import (
     Carried,
     Fate,
-    MovedEdit,
     RuleMade,
     carry_group,
-    with_moved_edit,
+    settle,
 )
-from torchgraft.workflows.upgrade.in_place import clear_old_set, is_aside
+from torchgraft.workflows.upgrade.conflict_files import ConflictFiles
+from torchgraft.workflows.upgrade.drafting import Draft, new_name
+from torchgraft.workflows.upgrade.in_place import is_aside, old_files
 from torchgraft.workflows.upgrade.lists import Followed, follow_lists
 from torchgraft.workflows.upgrade.output import NewSet
 from torchgraft.workflows.upgrade.renames import Renames
@@ -78,29 +81,24 @@ def _grouped(jobs: Group) -> list[Group]:
     return sorted(groups, key=lambda group: -len(group[0][0].changes[0].before or b""))
 
 
-def _renamed_patch(name: str, old: str, new: str | None) -> str:
-    """A patch that is named after its file follows it. Any other keeps its place."""
-    for was, now in ((old, new), (old.removesuffix(".py"), (new or "").removesuffix(".py"))):
-        if now and name.startswith(f"{was}."):
-            return now + name.removeprefix(was)
-    return name
-
-
 class _Upgrade:
     def __init__(
-        self, old: Places, new: Places, renames: Renames, resolutions: Resolutions
+        self, old: Places, new: Places, staying: Path, renames: Renames, resolutions: Resolutions
     ) -> None:
+        """`staying` is a folder with what the new set has already."""
         self.old, self.new, self.renames, self.resolutions = old, new, renames, resolutions
-        self.old_plan, self.new_plan = Plan(old), Plan(new)
+        self.old_plan, self.new_plan = Plan(old), Plan(replace(new, patches=staying))
         self.applied = PatchedTree(old.upstream).apply_folder(old.patches)
         # Stored edits are carried even if git has not brought their patch.
         for path in (each for each in ruled_paths(self.old_plan) if each not in self.old_plan.ours):
             original = (old.upstream / path).read_bytes()
             change = Change(path, path, original, original)
             self.applied.append(Applied(f"{path}.patch", [path], [change]))
+        self.ruled = {
+            a.patch: renames.path(a.paths[0]) for a in self.applied if self._is_rule_made(a)
+        }
         self.settings: dict[str, FileSettings] = {}
         self.outputs: dict[str, RuleOutput] = {}
-        self.texts: dict[str, bytes] = {}
 
     def _is_rule_made(self, applied: Applied) -> bool:
         path = applied.paths[0]
@@ -137,38 +135,32 @@ class _Upgrade:
         return history_of(plan, path, plan.outputs({path: plan.standing_settings(path)})[path])
 
     def _rule_made(self, applied: Applied, new_path: str | None) -> RuleMade | Carried:
-        """What there is to carry, or else what became of the patch."""
+        """What there is to carry, or else the patch's conflict."""
         path = applied.paths[0]
-        result = Carried(applied.patch, path, new_path, Fate.CONFLICT)
+        result = Carried(applied.patch, {path: new_path}, Fate.CONFLICT)
         try:
             history = self._history(applied)
         except EditConflict as conflict:
-            cause = f"in {self.old.name}, {conflict_advice(self.old, path, conflict)}"
+            cause = f"in the old release, {conflict_advice(self.old, path, conflict)}"
             return replace(result, conflicts=[cause])
-        if not new_path:
-            lost = [f"the hand edit {why!r} goes with it" for why in history.reasons]
-            return replace(
-                result, status=Fate.GONE, notes=[f"{path} is not in the new release", *lost]
-            )
-        if error := self.outputs[new_path].error:
+        if new_path and (error := self.outputs[new_path].error):
             return replace(result, conflicts=[error])
-        original = (self.new.upstream / new_path).read_bytes()
-        return RuleMade(history, patched_by(original, self.outputs[new_path].diff))
+        return RuleMade(history, self._by_rules(new_path) if new_path else b"")
+
+    def _by_rules(self, path: str) -> bytes:
+        return patched_by((self.new.upstream / path).read_bytes(), self.outputs[path].diff)
 
     def _holds_other_edits(self, each: Carried) -> bool:
         """The new release has stored edits that neither its patch nor this upgrade accounts for."""
         path = each.new_path or ""
-        edits = hand_edits.read_edits(hand_edits.edits_path(self.new.edits, path))
+        edits = hand_edits.read_edits(hand_edits.edits_path(self.new_plan.places.edits, path))
         if not (each.history and edits and is_out_of_step(self.new_plan, path)):
             return False
         carried = set(map(short_hash, each.history.states))
         return any(diff.new_blob not in carried for _, diff in edits)
 
     def jobs(self) -> tuple[Group, list[Carried]]:
-        ruled = {
-            a.patch: self.renames.path(a.paths[0]) for a in self.applied if self._is_rule_made(a)
-        }
-        by_name = {each.patch: each for each in self.applied}
+        ruled, by_name = self.ruled, {each.patch: each for each in self.applied}
         self.settings = {
             new: self._new_settings(by_name[name].paths[0], new)
             for name, new in ruled.items()
@@ -186,11 +178,9 @@ class _Upgrade:
                     settled.append(made)
             elif each.error:
                 cause = f"it does not apply to the old release: {each.error}"
-                if each.clashes:
-                    cause += f". To resolve it: {self.old.command('edit', each.clashes[0])}"
-                settled.append(
-                    Carried(each.patch, each.paths[0], None, Fate.CONFLICT, conflicts=[cause])
-                )
+                paths = {path: self.renames.path(path) for path in each.paths}
+                cause += each.advice(self.old.command)
+                settled.append(Carried(each.patch, paths, Fate.CONFLICT, conflicts=[cause]))
             else:
                 jobs.append((each, None))
         return jobs, settled
@@ -200,85 +190,82 @@ class _Upgrade:
         vocabulary = self.new_plan.vocabulary
         carry = partial(carry_group, self.renames, self.resolutions, vocabulary=vocabulary)
         done = on_all_cores(carry, _grouped(jobs))
-        results = sorted(
-            [*results, *(each for group, _ in done for each in group)], key=lambda r: r.patch
-        )
-        for name, moved_edit in (each for _, moved_edits in done for each in moved_edits):
-            self._place_moved_edit(
-                results, next(each for each in results if each.patch == name), moved_edit
-            )
+        results += (each for group in done for each in group)
+        results.sort(key=lambda each: each.patch)
+        for owner in [each for each in results if each.status == Fate.CARRIED]:
+            for moved_edit, message in owner.moved_edits:
+                self._place_moved_edit(results, owner, moved_edit, message)
         return results
 
+    def _holder(
+        self, results: list[Carried], owner: Carried, moved: MovedEdit, message: int
+    ) -> Carried:
+        """The last patch that changes a moved test's new file. If there is none, one is begun."""
+        path = moved.path
+        for each in reversed(results):
+            is_ruled = path in self.settings and each.new_path == path
+            if is_ruled or (each.status == Fate.CARRIED and path in (c.path for c in each.changes)):
+                return each
+        if owner.patch not in self.ruled:
+            owner.changes.append(Change(path, path, moved.before, moved.before, message=message))
+            return owner
+        self.settings[path] = self.new_plan.standing_settings(path)
+        self.outputs |= self.new_plan.outputs({path: self.settings[path]})
+        history = History([self._by_rules(path)], [])
+        results.append(Carried(f"{path}.patch", {path: path}, history=history))
+        return results[-1]
+
     def _place_moved_edit(
-        self, results: Sequence[Carried], owner: Carried, moved_edit: MovedEdit
+        self, results: list[Carried], owner: Carried, moved: MovedEdit, message: int
     ) -> None:
-        """The edit joins the last patch that changes the test's new file, or else stays in its own."""
-        holders = [
-            (r, n)
-            for r in results
-            for n, change in enumerate(r.changes)
-            if change.path == moved_edit.path
-        ]
-        blocked = moved_edit.path in self.settings or any(
-            moved_edit.path in r.marked for r in results
-        )
-        original = (self.new.upstream / moved_edit.path).read_bytes()
-        holder, number = holders[-1] if holders else (owner, len(owner.changes))
-        change = (
-            holder.changes[number]
-            if holders
-            else Change(moved_edit.path, moved_edit.path, original, original)
-        )
-        content = None if blocked else with_moved_edit(moved_edit, change.after or b"")
-        if content is None and not blocked:
-            cause = f"# {moved_edit.old_name} has moved here from {moved_edit.source.source}. Redo its edit by hand.\n"
-            asked = marked(b"", cause.encode(), b"") + (change.after or b"")
-            if (content := self.resolutions.replay(asked)) is None:
-                owner.marked[moved_edit.path] = asked
-        if content is None:
+        path, holder = moved.path, self._holder(results, owner, moved, message)
+        numbers = [n for n, change in enumerate(holder.changes) if change.path == path]
+        if not (holder.history or numbers):
             owner.status = Fate.CONFLICT
             owner.conflicts.append(
-                f"{moved_edit.old_name} has moved to {moved_edit.path}, where its edit does not fit"
+                f"a test has moved to {path}, whose conflict must be resolved first"
             )
             return
-        holder.changes[number : number + 1] = [replace(change, after=content)]
-        owner.notes.append(f"followed {moved_edit.old_name} to {moved_edit.path}")
-        owner.new_path, owner.edits_elsewhere = owner.new_path or moved_edit.path, True
-        owner.method = MergeMethod.PYTHON
-        if owner.status == Fate.GONE:
-            owner.status = Fate.CARRIED
+        current = holder.history.final if holder.history else holder.changes[numbers[-1]].after
+        unfit = ["a test has moved here, and its edit does not fit"] * has_markers(moved.after)
+        grafted = settle(
+            owner, path, Merged(moved.after, MergeMethod.PYTHON, unfit), self.resolutions
+        )
+        if grafted is None:
+            return
+        merged = merge_file(path, moved.before, grafted, current or b"")
+        if (content := settle(owner, path, merged, self.resolutions)) is None:
+            return
+        if holder.history:
+            holder.history = holder.history.then(content, self._why_moved(owner))
+        else:
+            holder.changes[numbers[-1]] = replace(holder.changes[numbers[-1]], after=content)
 
-    def render(self, results: Sequence[Carried], new_set: NewSet) -> None:
-        preambles = {each.patch: each.preamble for each in self.applied}
-        by_hand = [each for each in results if each.status == Fate.CARRIED and not each.history]
-        made = canonical_patches([(preambles[each.patch], each.changes) for each in by_hand])
+    def _why_moved(self, owner: Carried) -> str:
+        edits = hand_edits.read_edits(hand_edits.edits_path(self.old.edits, owner.path))
+        return "; ".join([f"moved here from {owner.patch}", *(reason for reason, _ in edits)])
+
+    def texts(self, results: Sequence[Carried]) -> dict[str, bytes]:
+        """The new text of each patch that was carried, by its old name."""
+        for each in filter(self._holds_other_edits, results):
+            advice = f"To put them there first: {self.new.command('refresh', each.new_path or '')}"
+            each.status = Fate.CONFLICT
+            each.conflicts.append(f"the new release has edits that its patch lacks. {advice}")
+        carried = [each for each in results if each.status == Fate.CARRIED]
+        by_hand = [each for each in carried if not each.history]
+        messages = {each.patch: each.messages for each in self.applied}
+        made = canonical_patches([(messages[each.patch], each.changes) for each in by_hand])
         texts = dict(zip((each.patch for each in by_hand), made, strict=True))
-        for each in (each for each in results if each.status == Fate.CARRIED):
+        for each in (each for each in carried if each.history):
             path = each.new_path or ""
-            if each.history:
-                output = self.outputs[path]
-                texts[each.patch] = patch_for(
-                    self.new, path, self.settings[path], output, each.history
-                )
-                each.new_sites = self._newly_left(each, output)
-            name = _renamed_patch(each.patch, each.path, each.new_path)
-            if self._holds_other_edits(each):
-                each.status = Fate.CONFLICT
-                advice = f"To put them there first: {self.new.command('refresh', path)}"
-                each.conflicts.append(f"{self.new.name} has edits that its patch lacks. {advice}")
-            elif not texts[each.patch]:
-                each.status = Fate.CARRIED if each.edits_elsewhere else Fate.OBSOLETE
-            elif name not in self.texts and new_set.was_changed(name, texts[each.patch]):
-                self.texts[name], each.history = texts[each.patch], None  # its edits stay too
-                each.notes.append("its patch was changed after it was carried, and stays so")
-            elif name in self.texts or not new_set.may_write(name, texts[each.patch]):
-                each.status = Fate.CONFLICT
-                each.conflicts.append(f"{new_set.out / name} holds other work. Move it away")
-            else:
-                self.texts[name] = texts[each.patch]
+            output = self.outputs[path]
+            texts[each.patch] = patch_for(self.new, path, self.settings[path], output, each.history)
+            each.new_sites = self._newly_left(each, output)
+        return texts
 
     def _newly_left(self, each: Carried, output: RuleOutput) -> list[tuple[str, int, str]]:
-        known = set(map(bytes.strip, (self.old.upstream / each.path).read_bytes().splitlines()))
+        before = read_inside(self.old.upstream, each.path) or b""
+        known = set(map(bytes.strip, before.splitlines()))
         lines = (self.new.upstream / (each.new_path or "")).read_bytes().splitlines()
         sites = (
             (n, lines[n - 1].strip())
@@ -291,10 +278,12 @@ class _Upgrade:
             if text not in known
         ]
 
-    def fresh_patches(self, results: Sequence[Carried], new_set: NewSet) -> list[str]:
+    def fresh_patches(self, results: Sequence[Carried]) -> dict[str, bytes]:
         """For the files that had no patch: those that adapters name, and helpers that tests need."""
         taken = {
-            path for each in results for path in (each.new_path, *(c.path for c in each.changes))
+            path
+            for each in results
+            for path in (*each.paths.values(), *(c.path for c in each.changes))
         }
         # A set that is kept outside the workspace gets nothing that it did not ask for.
         is_wanted = self.new_plan.adapters and (self.old.release or self.new.release)
@@ -303,13 +292,24 @@ class _Upgrade:
         if lacking := sorted(needed - taken - {file.path for file in files}):
             helpers = planned(self.new_plan, lacking, move=False).files
             files = list({file.path: file for file in (*helpers, *files)}.values())
-        fresh = [f for f in files if f.patch and not f.history and f.path not in taken]
-        self.texts |= {
-            f"{f.path}.patch": f.patch
-            for f in fresh
-            if new_set.may_write(f"{f.path}.patch", f.patch)
-        }
-        return [file.path for file in fresh]
+        return {f.path: f.patch for f in files if f.patch and not f.history and f.path not in taken}
+
+
+def _write(
+    new: Places, new_set: NewSet, draft: Draft, results: Sequence[Carried], lists: Followed
+) -> None:
+    conflict_files = ConflictFiles(new.patches)
+    conflict_files.name(results)
+    waiting = {conflict.name: new_name(each) for each in results for conflict in each.marked}
+    held_up = [patch for name, patch in waiting.items() if name == patch]
+    with new_set.writing(draft.texts, draft.links, waiting, held_up):
+        for each in results:
+            if each.history and each.new_path and each.status == Fate.CARRIED:
+                file = hand_edits.edits_path(new.edits, each.new_path)
+                hand_edits.write_edits(file, each.new_path, each.history)
+        for name, text in lists.for_new_set.items():
+            lists.write(new.patches / name, text)
+        conflict_files.write(results)
 
 
 def upgrade_patches(
@@ -327,6 +327,7 @@ def upgrade_patches(
         raise TorchgraftError(
             f"{new.patches}: the new set needs a folder apart from the old one. Pass --out, or --in-place."
         )
+    check_finished(old.patches)
     for end in (old, new):
         check_as_locked(end)
         supply_patched_torch(end, old.patches)
@@ -334,33 +335,19 @@ def upgrade_patches(
     resolutions = Resolutions(old.adapters / "resolutions" if old.adapters else remembered)
     renames = Renames(old.upstream, new.upstream)
     with locked(new.patches):
-        new_set = NewSet(new.patches, arguments or {})
-        new_set.learn(resolutions)
-        if in_place:
-            clear_old_set(new.patches, old.patches)
+        leaving = old_files(new.patches, old.patches) if in_place else ()
+        new_set = NewSet(new.patches, arguments or {}, leaving)
+        ConflictFiles(new.patches).learn(resolutions)
         followed = follow_lists(renames, old.release, new.release, lists, new.patches)
-        job = _Upgrade(old, new, renames, resolutions)
-        results = job.carry()
-        job.render(results, new_set)
-        added = job.fresh_patches(results, new_set)
+        draft = Draft(old.patches, new.upstream, new_set, resolutions)
+        with new_set.without_old_files() as staying:
+            job = _Upgrade(old, new, staying, renames, resolutions)
+            results = job.carry()
+            draft.add(results, job.texts(results))
+            fresh = job.fresh_patches(results)
+        named = {f"{path}.patch": patch for path, patch in fresh.items()}
+        draft.texts |= {name: text for name, text in named.items() if new_set.may_write(name, text)}
         for path in AdaptedTree(old.tree).edited_files() if old.tree else ():
             followed.notes.append(f"{path}: its edit is not refreshed, so it was not carried")
-        for each in results:
-            for earlier in filter(None, map(new_set.set_aside, each.marked)):
-                each.conflicts.insert(
-                    0, f"the conflict has changed since you resolved it in {earlier.name}"
-                )
-            if each.history and each.new_path and each.status == Fate.CARRIED:
-                hand_edits.write_edits(
-                    hand_edits.edits_path(new.edits, each.new_path), each.new_path, each.history
-                )
-        new_set.write(
-            job.texts,
-            {path: text for each in results for path, text in each.marked.items()},
-            [
-                _renamed_patch(each.patch, each.path, each.new_path)
-                for each in results
-                if each.status == Fate.CONFLICT and not each.marked
-            ],
-        )
-    return Upgraded(old, new, results, followed, added)
+        _write(new, new_set, draft, results, followed)
+    return Upgraded(old, new, results, followed, list(fresh))

@@ -1,12 +1,15 @@
 """Where files and tests went between two releases."""
 
 from collections import Counter
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 
-from torchgraft.ids import TestId
-from torchgraft.patching.merging.definitions import functions, successor, successors
+from torchgraft.patching.merging.definitions import functions
 from torchgraft.patching.merging.items import Item
+from torchgraft.patching.merging.lineage import Heir, Lineage, code_lines
+from torchgraft.patching.placing.landmarks import Landmarks
 from torchgraft.source.file import SourceFile, UnreadableSource
 from torchgraft.source.quick_scan import spelt_test_names
 from torchgraft.workspace.files import tree_files
@@ -20,16 +23,37 @@ def _files(root: Path) -> set[str]:
     }
 
 
+def _content(file: Path) -> bytes:
+    return file.read_bytes() if file.is_file() else b""
+
+
 def _lines(file: Path) -> Counter[bytes]:
-    content = file.read_bytes() if file.is_file() else b""
-    return Counter(line for line in map(bytes.strip, content.splitlines()) if len(line) > 3)
+    return Counter(line for line in map(bytes.strip, _content(file).splitlines()) if len(line) > 3)
+
+
+@dataclass(frozen=True, eq=False)
+class _NewFunction:
+    path: str
+    name: str
+    lines: Counter[bytes]
+
+
+def _added_functions(path: str, old: bytes, new: bytes) -> Iterator[_NewFunction]:
+    if old == new:
+        return
+    known = {block.dotted for block in Landmarks(old.split(b"\n")).blocks}
+    landmarks = Landmarks(lines := new.split(b"\n"))
+    for block in landmarks.blocks:
+        if block.kind == b"def" and not block.is_local and block.dotted not in known:
+            body = lines[block.row + 1 : landmarks.span(block).stop]
+            yield _NewFunction(path, block.dotted, code_lines(body))
 
 
 class Renames:
     def __init__(self, old: Path, new: Path) -> None:
         self.old, self.new = old, new
         self._functions: dict[Path, dict[str, Item]] = {}
-        self._within: dict[str, dict[str, str]] = {}
+        self._lineages: dict[str, Lineage] = {}
         self._paths: dict[str, str | None] = {}
 
     @cached_property
@@ -84,30 +108,40 @@ class Renames:
     def new_tests(self) -> dict[str, set[str]]:
         return self._index(self.new)
 
-    def in_another_file(self, path: str, name: str) -> tuple[str, str] | None:
-        lost = self.functions_in(self.old / path).get(name)
-        files = self.new_tests.get(name.rpartition(".")[2], set()) - {self.path(path)}
-        found = {
-            str(TestId.of_dotted(other, there)): item
-            for other in sorted(files)
-            for there, item in self.functions_in(self.new / other).items()
-            if lost
-            and item.node.name == lost.node.name
-            and there not in self.functions_in(self.old / other)
-        }
-        if not (chosen := successor(lost, found) if lost and found else None):
-            return None
-        test = TestId.parse(chosen)
-        return test.file, test.dotted
+    @cached_property
+    def _sources(self) -> dict[str, str]:
+        """The old path of each file that was renamed."""
+        gone = sorted(path for path in _files(self.old) - _files(self.new) if path.endswith(".py"))
+        return {new: path for path in gone if (new := self.path(path))}
+
+    @cached_property
+    def _new_functions(self) -> dict[bytes, list[_NewFunction]]:
+        """All functions that their file did not have before, by their name and by each line."""
+        index: dict[bytes, list[_NewFunction]] = {}
+        for path in sorted(each for each in _files(self.new) if each.endswith(".py")):
+            old, new = _content(self.old / self._sources.get(path, path)), _content(self.new / path)
+            for each in _added_functions(path, old, new):
+                for key in (each.name.rpartition(".")[2].encode(), *each.lines):
+                    index.setdefault(key, []).append(each)
+        return index
+
+    def elsewhere(self, path: str, name: str, lines: Counter[bytes]) -> list[Heir]:
+        """With `path`, the old file of the function, this is a lineage's `Elsewhere`."""
+        index = self._new_functions
+        sharing = dict.fromkeys(each for line in lines for each in index.get(line, ()))
+        alike = (each for each in sharing if 2 * (each.lines & lines).total() >= each.lines.total())
+        found = dict.fromkeys((*index.get(name.rpartition(".")[2].encode(), ()), *alike))
+        others = (each for each in found if each.path != self.path(path))
+        items = ((each, self.functions_in(self.new / each.path).get(each.name)) for each in others)
+        return [Heir(each.name, item, each.path) for each, item in items if item]
 
     def function(self, path: str, name: str) -> tuple[str, str] | None:
         """The new file and dotted name of an old function, or None if it is gone."""
-        if new_path := self.path(path):
-            old, new = self.functions_in(self.old / path), self.functions_in(self.new / new_path)
-            if name in new:
-                return new_path, name
-            if path not in self._within:
-                self._within[path] = successors(old, new)
-            if name in self._within[path]:
-                return new_path, self._within[path][name]
-        return self.in_another_file(path, name)
+        new_path, old = self.path(path), self.functions_in(self.old / path)
+        new = self.functions_in(self.new / new_path) if new_path else {}
+        if new_path and name in new:
+            return new_path, name
+        if path not in self._lineages:
+            self._lineages[path] = Lineage(old, new, partial(self.elsewhere, path))
+        heir = self._lineages[path].successor(name) if name in old else None
+        return (heir.path or new_path or "", heir.name) if heir else None

@@ -13,9 +13,14 @@ from torchgraft.workspace.atomic import write_file
 class Resolutions:
     folder: Path
 
-    def _files(self, marked: bytes) -> tuple[Path, Path]:
-        name = hashlib.sha256(repr(conflict_sides(marked)).encode()).hexdigest()[:20]
+    def _pair(self, key: bytes) -> tuple[Path, Path]:
+        name = hashlib.sha256(key).hexdigest()[:20]
         return self.folder / f"{name}.conflict", self.folder / f"{name}.resolved"
+
+    def _files(self, marked: bytes) -> tuple[Path, Path]:
+        """Those for this very text if there are any, or else for any text with these conflicts."""
+        own = self._pair(marked)
+        return own if own[0].is_file() else self._pair(repr(conflict_sides(marked)).encode())
 
     def kept(self, marked: bytes) -> str:
         answer = self._files(marked)[1]
@@ -23,8 +28,10 @@ class Resolutions:
 
     def record(self, marked: bytes, resolved: bytes) -> None:
         asked, answer = self._files(marked)
-        write_file(asked, marked)
+        if asked.is_file() and asked.read_bytes() != marked:  # a twin's, which stays
+            asked, answer = self._pair(marked)
         write_file(answer, resolved)
+        write_file(asked, marked)
 
     def replay(self, marked: bytes) -> bytes | None:
         """The rest of the file may differ, as it does from one release to the next."""

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from torchgraft.patching.merge import MergeMethod
-from torchgraft.patching.patchset import CONFLICT_SUFFIX
+from torchgraft.patching.unfinished import CONFLICT_SUFFIX
 from torchgraft.report import markdown
 from torchgraft.report.terminal import first_few
-from torchgraft.workflows.upgrade.carrying import BY_HAND, Fate
+from torchgraft.workflows.upgrade.carrying import BY_HAND, Carried, Fate
 from torchgraft.workflows.upgrade.patches import Upgraded
 from torchgraft.workspace.places import Places
 from torchgraft.workspace.releases import version_in_folder, version_of
@@ -32,17 +32,26 @@ def _says_release(end: Places) -> bool:
 def _end_names(upgraded: Upgraded) -> list[str]:
     """Folders that do not say their release go by their own names."""
     ends = (upgraded.old, upgraded.new)
-    alike = upgraded.old.name == upgraded.new.name
-    return [
-        end.upstream.resolve().name if alike or not _says_release(end) else end.name for end in ends
-    ]
+    return [end.name if _says_release(end) else end.upstream.resolve().name for end in ends]
+
+
+def _title(upgraded: Upgraded) -> list[str]:
+    """Two folders of one release are told apart by their names."""
+    names, ends = _end_names(upgraded), (upgraded.old, upgraded.new)
+    return [end.upstream.resolve().name for end in ends] if names[0] == names[1] else names
+
+
+def _subject(patch: Carried) -> str:
+    """The notes of a patch with several files name their file themselves."""
+    return patch.path if len(patch.paths) == 1 else patch.patch
 
 
 def upgrade_json(upgraded: Upgraded) -> dict[str, Any]:
     out, lists = upgraded.new.patches, upgraded.lists
+    source, target = _end_names(upgraded)
     return {
-        "from": upgraded.old.name,
-        "to": upgraded.new.name,
+        "from": source,
+        "to": target,
         "out": out,
         "counts": _counts(upgraded),
         "files": [
@@ -50,7 +59,10 @@ def upgrade_json(upgraded: Upgraded) -> dict[str, Any]:
                 name: getattr(patch, name)
                 for name in ("path", "new_path", "status", "patch", "method", "notes", "conflicts")
             }
-            | {"conflict_files": [out / (path + CONFLICT_SUFFIX) for path in patch.marked]}
+            | {
+                "conflict_files": [out / (each.name + CONFLICT_SUFFIX) for each in patch.marked],
+                "paths": [{"path": old, "new_path": new} for old, new in patch.paths.items()],
+            }
             for patch in upgraded.patches
         ],
         "added": upgraded.added,
@@ -72,23 +84,23 @@ def _sections(
     patches, lists = upgraded.patches, upgraded.lists
     return {
         "Renamed files": [
-            f"{code(p.path)} -> {code(p.new_path)}"
-            for p in patches
-            if p.new_path and p.new_path != p.path
+            f"{code(old)} -> {code(new)}"
+            for old, new in dict.fromkeys(pair for p in patches for pair in p.paths.items())
+            if new and new != old
         ],
         "Merged with knowledge of Python, so worth a look": [
-            code(p.path)
+            code(_subject(p))
             for p in patches
             if p.method == MergeMethod.PYTHON and p.status != Fate.CONFLICT
         ],
         "Notes": [
-            f"{code(p.path)}: {plain(note)}"
+            f"{code(_subject(p))}: {plain(note)}"
             for p in patches
             for note in p.notes
             if p.status != Fate.GONE and p.method != BY_HAND
         ],
         _RESOLVED: [
-            f"{code(p.path)}: {plain(note)}"
+            f"{code(_subject(p))}: {plain(note)}"
             for p in patches
             for note in p.notes
             if p.method == BY_HAND
@@ -112,7 +124,9 @@ def _sections(
         "Entries that match nothing any more": [code(entry) for entry in lists.unmatched],
         "Warnings": [plain(note) for note in lists.notes],
         _IN_CONFLICT: [
-            f"{code(p.path)}: {plain(p.conflicts[0])}" for p in patches if p.status == Fate.CONFLICT
+            f"{code(_subject(p))}: {plain(p.conflicts[0])}"
+            for p in patches
+            if p.status == Fate.CONFLICT
         ],
     }
 
@@ -123,14 +137,14 @@ def upgrade_lines(upgraded: Upgraded) -> Iterator[str]:
             yield f"{title} ({len(items):,}):"
             yield from first_few(items, len(items) if title in (_IN_CONFLICT, _RESOLVED) else 10)
     counts = ", ".join(f"{count:,} {status}" for status, count in _counts(upgraded).items())
-    yield f"{' -> '.join(_end_names(upgraded))}: {counts}. Written to {os.path.normpath(upgraded.new.patches)}"
+    yield f"{' -> '.join(_title(upgraded))}: {counts}. Written to {os.path.normpath(upgraded.new.patches)}"
     if any(patch.marked for patch in upgraded.patches):
         yield f"Resolve the markers in the *{CONFLICT_SUFFIX} files there, then: torchgraft upgrade --continue"
 
 
 def upgrade_markdown(upgraded: Upgraded) -> Iterator[str]:
     yield from (
-        f"# Patches from {' to '.join(map(markdown.plain, _end_names(upgraded)))}",
+        f"# Patches from {' to '.join(map(markdown.plain, _title(upgraded)))}",
         "",
         "| status | patches |",
         "|---|--:|",

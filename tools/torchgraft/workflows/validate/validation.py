@@ -27,7 +27,8 @@ from torchgraft.ids import TestId, file_of
 from torchgraft.report.evidence import Evidence, Verdict
 from torchgraft.report.findings import Finding
 from torchgraft.report.results import FAILURES
-from torchgraft.review.engine import Input, review_inputs
+from torchgraft.review.engine import review_inputs
+from torchgraft.review.inputs import Input
 from torchgraft.simulator.stand_in_names import STAND_INS
 from torchgraft.source.file import SourceFile, UnreadableSource, source_bytes
 from torchgraft.upstream.target import Target, ask

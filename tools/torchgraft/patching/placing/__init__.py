@@ -1,0 +1,1 @@
+"""Decides where each hunk belongs. `rule.place_hunks` is the way in."""

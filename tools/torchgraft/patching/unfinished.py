@@ -1,0 +1,92 @@
+"""What an upgrade leaves in the new set until it is finished: its record, and its conflicts."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+from torchgraft.errors import TorchgraftError
+from torchgraft.patching.folder import patch_files, patched_paths
+from torchgraft.patching.git_conflicts import has_git_markers, leaves, versions_of
+from torchgraft.patching.model import PatchError
+from torchgraft.workspace.tables import Table, as_table, parse_json, read_json
+
+RECORD_VERSION = 1
+RECORD = ".upgrade/state.json"
+ASKED_FOLDER = ".upgrade/asked"
+# It is there from the first change to the set until the last.
+WRITING_MARK = ".upgrade/writing"
+CONFLICT_SUFFIX = ".conflict"
+
+
+def upgrade_records(folder: Path) -> list[Table]:
+    """The record, or its sides if two people's upgrades met in a merge."""
+    file = folder / RECORD
+    if not file.is_file():
+        return []
+    if not has_git_markers(data := file.read_bytes()):
+        return [read_json(file).check_version("upgrade", RECORD_VERSION)]
+    try:
+        sides = [side.decode(errors="replace") for side in leaves(versions_of(file, data))]
+    except PatchError as error:
+        raise TorchgraftError(f"{file}: {error}.") from error
+    tables = (as_table(parse_json(side, str(file)), str(file)) for side in sides)
+    return [table.check_version("upgrade", RECORD_VERSION) for table in tables]
+
+
+def conflict_patches(folder: Path) -> dict[str, str]:
+    """From the name of each conflict to the patch that waits for it."""
+    tables = (record.get("conflicts", dict, {}) for record in upgrade_records(folder))
+    return {name: patch for table in tables for name, patch in table.items()}
+
+
+def conflict_subject(name: str) -> str:
+    """The file or patch in conflict. The name of a second conflict in one file ends in `.2`."""
+    return re.sub(r"\.\d+$", "", name)
+
+
+def asked_conflicts(folder: Path) -> list[str]:
+    """The names of the conflicts that an upgrade has kept as it first wrote them."""
+    asked = folder / ASKED_FOLDER
+    copies = sorted(asked.rglob("*.txt"))
+    return [file.relative_to(asked).as_posix().removesuffix(".txt") for file in copies]
+
+
+def open_conflicts(folder: Path) -> list[str]:
+    """The names of the conflicts that an upgrade has left in this set."""
+    names = (file.relative_to(folder).as_posix() for file in folder.rglob(f"*{CONFLICT_SUFFIX}"))
+    present = {name.removesuffix(CONFLICT_SUFFIX) for name in names}
+    # `git clean` removes conflict files. Another branch lacks them too, but has its own patches.
+    if removed := set(asked_conflicts(folder)) - present:
+        waiting = conflict_patches(folder)
+        patched = {path for file in patch_files(folder) for path in patched_paths(file, folder)}
+        removed = {
+            name
+            for name in removed
+            if not ((folder / waiting[name]).exists() if name in waiting else name in patched)
+        }
+    return sorted(present | removed)
+
+
+def unfinished_steps(folder: Path) -> dict[str, str]:
+    """What an upgrade has left to do in this set, by the name of each conflict. Empty if nothing."""
+    go_on = shlex.join(["torchgraft", "upgrade", "--continue", "--out", os.path.relpath(folder)])
+    if (folder / WRITING_MARK).exists():
+        return {"test": f"an upgrade was stopped while it wrote the patches. To finish it: {go_on}"}
+    steps = {}
+    for name in open_conflicts(folder):
+        file = Path(os.path.relpath(folder), f"{name}{CONFLICT_SUFFIX}")
+        step = (
+            f"resolve {file}, then"
+            if file.exists()
+            else "its conflict file is gone. To get it back"
+        )
+        steps[name] = f"{step}: {go_on}"
+    return steps
+
+
+def check_finished(folder: Path) -> None:
+    if steps := unfinished_steps(folder):
+        name, step = next(iter(steps.items()))
+        more = f" ({len(steps):,} conflicts are open)" if len(steps) > 1 else ""
+        raise TorchgraftError(f"{folder}: its upgrade is not finished{more}. {name}: {step}")
