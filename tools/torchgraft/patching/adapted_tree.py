@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -15,11 +15,13 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.extras import extra_files
 from torchgraft.workspace.files import tree_files
+from torchgraft.workspace.parallel import on_all_cores
 from torchgraft.workspace.selectors import python_files
 from torchgraft.workspace.tables import read_json
 
 TREE_VERSION = 1
 _STATE = ".torchgraft"
+_FILES_AT_A_TIME = 500
 _LINK = b"link to "
 
 
@@ -185,21 +187,26 @@ class AdaptedTree:
                 raise TorchgraftError(f"{under / folder}: this link leaves the adapted tree.")
             (under / folder).mkdir(parents=True, exist_ok=True)
 
-    def _write_first(self, files: Iterable[tuple[str, bytes, int]], paths: list[str]) -> None:
+    def _write_first(self, load: Callable[[str], tuple[bytes, int]], paths: list[str]) -> None:
         """With no `test/` to keep anything of, it is written aside and renamed into place once."""
-        draft, written = self._state / "first", {}
-        self._make_folders(draft, paths)
-        for path, content, mode in files:
+        draft = self._state / "first"
+
+        def written(path: str) -> str:
+            content, mode = load(path)
             _create(f"{draft}/{path}", content, mode)
-            written[path] = digest(content)
+            return digest(content)
+
+        self._make_folders(draft, paths)
+        digests = on_all_cores(written, paths, chunk=_FILES_AT_A_TIME)
         (draft / "test").rename(self.root / "test")
         draft.rmdir()
-        self.written |= written
+        self.written |= zip(paths, digests, strict=True)
 
-    def _update(self, files: Iterable[tuple[str, bytes, int]], paths: list[str]) -> Iterator[str]:
+    def _update(self, load: Callable[[str], tuple[bytes, int]], paths: list[str]) -> Iterator[str]:
         """Yields the edited files, which it leaves."""
         self._make_folders(self.root, paths)
-        for path, content, mode in files:
+        for path in paths:
+            content, mode = load(path)
             present = self.read(path)
             if present not in (content, None) and self.is_edited(path):
                 yield path
@@ -209,6 +216,14 @@ class AdaptedTree:
                 # Python would trust its bytecode if the file kept its size and its second.
                 shutil.rmtree((self.root / path).with_name("__pycache__"), ignore_errors=True)
             self.written[path] = digest(content)
+
+    def _keep_copies(self, patched: Mapping[str, bytes | None]) -> None:
+        """For `as_written`, which checks them, so one that a kill has cut off does no harm."""
+        folder = f"{self._state}/patched"
+        sizes = {entry.name: entry.stat().st_size for entry in os.scandir(folder)}
+        for path, content in patched.items():
+            if content is not None and sizes.get(name := self.written[path]) != len(content):
+                Path(folder, name).write_bytes(content)
 
     def _drop(self, paths: set[str]) -> Iterator[str]:
         for path in sorted(paths):
@@ -228,12 +243,11 @@ class AdaptedTree:
         paths = [*tree_files(upstream, "test"), *extra_files(upstream), *patched]
         paths = [path for path in dict.fromkeys(paths) if patched.get(path, b"") is not None]
 
-        def files(names: list[str]) -> Iterator[tuple[str, bytes, int]]:
-            for path in names:
-                content, mode = _load(f"{upstream}/{path}")
-                if path in executable:
-                    mode = stat.S_IXUSR * executable[path]
-                yield path, patched.get(path, content) or b"", mode
+        def load(path: str) -> tuple[bytes, int]:
+            content, mode = _load(f"{upstream}/{path}")
+            if path in executable:
+                mode = stat.S_IXUSR * executable[path]
+            return patched.get(path, content) or b"", mode
 
         self._prepare(upstream)
         self.source = Source(self.relative(upstream))
@@ -245,12 +259,9 @@ class AdaptedTree:
         rest = [path for path in paths if not (first and path.startswith("test/"))]
         try:
             if first:
-                self._write_first(files(first), first)
-            kept = [*self._update(files(rest), rest), *self._drop(self.written.keys() - set(paths))]
-            for path, content in patched.items():
-                copy = f"{_STATE}/patched/{self.written.get(path)}"
-                if content is not None and path not in kept and not (self.root / copy).exists():
-                    self._put(copy, content, 0)
+                self._write_first(load, first)
+            kept = [*self._update(load, rest), *self._drop(self.written.keys() - set(paths))]
+            self._keep_copies({path: text for path, text in patched.items() if path not in kept})
         finally:
             self.save()
         return kept

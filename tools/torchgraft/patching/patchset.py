@@ -1,6 +1,7 @@
 """Applies a folder of patches to an upstream folder, in memory."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,7 +11,6 @@ from torchgraft.patching.folder import guessed_target, patch_files, patch_name
 from torchgraft.patching.git_conflicts import Fork, folded, versions_of
 from torchgraft.patching.header import Origin, joined_items, origin_of
 from torchgraft.patching.hunks import Patched, apply_hunks
-from torchgraft.patching.joining import first_clash, joined
 from torchgraft.patching.merging.lines import clash, has_markers
 from torchgraft.patching.model import (
     REMOVED,
@@ -25,7 +25,9 @@ from torchgraft.patching.placing.version import Version
 from torchgraft.patching.reader import parse_patch, patch_bytes
 from torchgraft.patching.soundness import damage
 from torchgraft.source.encoding import encoding_problem
+from torchgraft.workspace.parallel import on_all_cores
 
+_PATCHES_AT_A_TIME = 32
 _Staged = dict[str, Version | None]
 
 
@@ -33,13 +35,13 @@ def read_inside(root: Path, path: str) -> bytes | None:
     """None if there is no such file. A link that leads out of `root` is refused."""
     file = root / path
     try:
-        if not file.resolve().is_relative_to(root.resolve()):
+        if not f"{os.path.realpath(file)}/".startswith(f"{os.path.realpath(root).rstrip('/')}/"):
             raise PatchError(f"{path} leaves the tree through a link")
         return file.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (OSError, RuntimeError) as error:
-        raise PatchError(f"{path} cannot be read: {getattr(error, 'strerror', error)}") from error
+    except OSError as error:
+        raise PatchError(f"{path} cannot be read: {error.strerror}") from error
 
 
 @dataclass(frozen=True)
@@ -180,6 +182,10 @@ class PatchedTree:
         change = Change(path, source, before, after, diff.executable, diff.renames, diff.message)
         return change, patched
 
+    def _keep(self, files: Mapping[str, bytes | None], changes: Sequence[Change]) -> None:
+        self.files |= files
+        self.executable |= {c.path: c.executable for c in changes if c.executable is not None}
+
     def apply_patch(self, name: str, patch: Patch) -> Applied:
         """Whole, or not at all."""
         paths = list(dict.fromkeys(diff.path for diff in patch.files))
@@ -203,9 +209,8 @@ class PatchedTree:
             unclear = error.header_lines if isinstance(error, UnclearPlace) else ()
             return Applied(name, paths, [], warnings, f"{which}{error}", unclear=unclear)
         changes = [change for change, _ in steps]
-        self.files |= {path: each.content if each else None for path, each in staged.items()}
+        self._keep({path: each.content if each else None for path, each in staged.items()}, changes)
         self._versions |= {path: each for path, each in staged.items() if each}
-        self.executable |= {c.path: c.executable for c in changes if c.executable is not None}
         return Applied(
             name,
             list(dict.fromkeys(c.path for c in changes)),
@@ -232,6 +237,8 @@ class PatchedTree:
             return theirs if ours == base else ours
         if ours is None or theirs is None:
             return clash(base or b"", ours or b"", theirs or b"")
+        from torchgraft.patching.joining import joined  # slow to import
+
         return joined(path, base or b"", ours, theirs)
 
     def _joined_sides(self, base: _Side, ours: _Side, theirs: _Side) -> _Side:
@@ -262,6 +269,8 @@ class PatchedTree:
             name, list(side.files), changes, messages=[b"".join(side.words)], merged=True
         )
         if clashes := [path for path, text in side.files.items() if has_markers(text or b"")]:
+            from torchgraft.patching.joining import first_clash  # slow to import
+
             cause = first_clash(side.files[clashes[0]] or b"")
             return replace(applied, clashes=clashes, error=f"git's merge left a conflict: {cause}")
         return applied
@@ -281,4 +290,24 @@ class PatchedTree:
             return Applied(name, [guessed_target(name)], error=str(error))
 
     def apply_folder(self, folder: Path) -> list[Applied]:
-        return [self.apply_file(path, folder) for path in patch_files(folder)]
+        """Most patches share no file with another, so all are first tried side by side."""
+        files = patch_files(folder)
+
+        def alone(file: Path) -> tuple[Applied, dict[str, bytes | None]]:
+            tree = PatchedTree(self.upstream, strict=self._strict, chosen=self._chosen)
+            return tree.apply_file(file, folder), tree.files
+
+        if self.files or len(files) < 2 * _PATCHES_AT_A_TIME:
+            return [self.apply_file(file, folder) for file in files]
+        tried = on_all_cores(alone, files, chunk=_PATCHES_AT_A_TIME)
+        touched = [{*applied.paths, *written} for applied, written in tried]
+        counts = Counter(path for paths in touched for path in paths)
+        results = []
+        for file, (applied, written), paths in zip(files, tried, touched, strict=True):
+            # One that failed may have lacked a file that an earlier patch makes.
+            if applied.error or any(counts[path] > 1 or path in self.files for path in paths):
+                results.append(self.apply_file(file, folder))
+            else:
+                self._keep(written, applied.changes)
+                results.append(applied)
+        return results

@@ -72,13 +72,17 @@ def _names(content: bytes) -> Counter[str]:
 
 def _is_plainly_sound(before: bytes, after: bytes, changed: Sequence[Span]) -> bool:
     """Asks what `damage` asks, of the changed pieces alone. It may doubt a sound file."""
+    added = b"".join(after[start:end] for start, end in changed)
+    decorators = set(_DECORATOR.findall(b"\n" + added))
     for piece in changed_code(after, changed):
         if compile_failure(piece):
             return False
-        decorators = _DECORATOR.findall(piece)
-        if len(decorators) > len(set(decorators)) and _doubled(piece):
+        stacks = (_DECORATOR.findall(each) for each in piece.split(b"def ")) if decorators else ()
+        is_repeated = any(
+            stack.count(name) > 1 for stack in stacks for name in decorators & {*stack}
+        )
+        if is_repeated and _doubled(piece):
             return False
-    added = b"".join(after[start:end] for start, end in changed)
     if b"def " in added or b"class " in added or before.count(b"class ") > after.count(b"class "):
         doubled = Counter({name: count for name, count in _names(after).items() if count > 1})
         return not (doubled and doubled - _names(before))

@@ -14,11 +14,13 @@ _DEFINITION = rb"(?:async +)?(?P<kind>def|class) +(?P<defined>\w+)"
 # At the margin, a line that opens a bracket: a long list in Python, or a function in C++.
 _BRACKET = rb"(?!from |import )(?P<bracket>[A-Za-z_][\w:<>*&., ]*?)(?=: | *[=(\[{]).*[(\[{][ \r]*$"
 # An entry of such a list, as in `OpInfo("sum",`.
-_ENTRY = rb""" {4}[A-Za-z_][\w.]*\((?:\s*["']?(?P<entry>[\w.]+)["']?,)"""
-_OPENING = re.compile(rb"(?m)^(?:[ \t]*%b|%b|%b)" % (_DEFINITION, _BRACKET, _ENTRY))
-_LONG_QUOTE = re.compile(rb'"""' rb"|'''")
-# git cuts a hunk's heading at 80 bytes, and GNU diff at 40.
-_CUT_HEADINGS = (40, 80)
+_ENTRY = rb""" {4}[A-Za-z_][\w.]*\((?=\s*["']?(?P<entry>[\w.]+)["']?,)"""
+_OPENING = re.compile(rb"(?m)^(?:[ \t]*+%b|%b|%b)" % (_DEFINITION, _BRACKET, _ENTRY))
+# A search for a pattern that starts with a fixed byte is several times quicker.
+_LATER_OPENING = re.compile(rb"(?m)\n" + _OPENING.pattern.removeprefix(b"(?m)^"))
+_LONG_QUOTES = (b'"""', b"'''")
+# GNU diff cuts a heading at 40 bytes, indentation and all. git cuts it at 80.
+_SHORTEST_CUT = 32
 
 
 def indent_of(line: bytes) -> int:
@@ -31,14 +33,19 @@ def opened_name(line: bytes) -> bytes | None:
     return (found["defined"] or found["entry"]) if found else None
 
 
-def long_strings(content: bytes, end: int | None = None) -> list[int]:
+def long_strings(content: bytes) -> list[int]:
     """The offsets at which triple-quoted strings open and close, in turn."""
-    edges, position = [], 0
-    while opening := _LONG_QUOTE.search(content, position, len(content) if end is None else end):
-        closing = content.find(opening[0], opening.end())
+    edges: list[int] = []
+    ahead = dict.fromkeys(_LONG_QUOTES, -1)  # searching for each is much quicker than for either
+    position = 0
+    while True:
+        ahead = {q: content.find(q, position) if at < position else at for q, at in ahead.items()}
+        if not (ahead := {quote: at for quote, at in ahead.items() if at >= 0}):
+            return edges
+        quote = min(ahead, key=ahead.__getitem__)
+        closing = content.find(quote, ahead[quote] + 3)
         position = len(content) if closing < 0 else closing + 3
-        edges += [opening.start(), position]
-    return edges
+        edges += [ahead[quote], position]
 
 
 @dataclass(eq=False)
@@ -83,7 +90,7 @@ class Landmarks:
 
     @cached_property
     def _openings(self) -> list[tuple[int, re.Match[bytes]]]:
-        found = list(_OPENING.finditer(self._content))
+        found = list(_LATER_OPENING.finditer(b"\n" + self._content))
         return list(zip(self._with_rows(each.start() for each in found), found, strict=True))
 
     @cached_property
@@ -158,7 +165,7 @@ class Landmarks:
         if not (opening := _OPENING.match(heading)):
             return None
         name = opening["defined"] or opening["bracket"]
-        if heading.endswith(name) and len(heading) >= min(_CUT_HEADINGS) - 8:
+        if heading.endswith(name) and len(heading) >= _SHORTEST_CUT:
             found = (rows for each, rows in self._by_name.items() if each.startswith(name))
             return sorted((each for rows in found for each in rows), key=lambda rows: rows.start)
         return self._by_name.get(name, [] if opening["defined"] else None)
