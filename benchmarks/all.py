@@ -21,6 +21,8 @@ HERE = Path(__file__).absolute().parent
 BENCHMARKS = (
     "start_speed",
     "adapt_growth",
+    "patch_growth",
+    "twin_histories",
     "adapt_speed NEW",
     "patch_set OLD NEW PATCHES",
     "review_speed OLD PATCHES",

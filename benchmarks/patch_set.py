@@ -3,83 +3,109 @@
 python benchmarks/patch_set.py OLD_UPSTREAM NEW_UPSTREAM PATCHES
 """
 
-import json
+import ast
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections import Counter
 from pathlib import Path
+from statistics import median
 
-from timing import TORCHGRAFT, cost, parse_time
+from timing import TORCHGRAFT, answer, cost, parse_time
 from torchgraft.patching.folder import patch_files
 from torchgraft.patching.patchset import PatchedTree
 
 LOOP = 'cp -r "$1" "$2" && cd "$2" && shift 2 && for p; do patch -p1 -f -s --no-backup-if-mismatch < "$p"; done'
+ROUNDS = 5
 
 
-def merge_file_alone(patched: PatchedTree, new: Path, scratch: Path) -> tuple[int, float]:
-    start, clean = time.perf_counter(), 0
+def time_apply(old: Path, patches: Path, scratch: Path) -> None:
+    ours, gnu, times = scratch / "ours", scratch / "gnu", []
+    for _ in range(ROUNDS):
+        for tree in (ours, gnu):
+            shutil.rmtree(tree, ignore_errors=True)
+        commands = (
+            [*TORCHGRAFT, "apply", "--upstream", old, "--patches", patches, "--out", ours],
+            ["sh", "-c", LOOP, "-", old, gnu, *patch_files(patches)],
+        )
+        times.append([cost(command).seconds for command in commands])
+    ratios = sorted(one / other for one, other in times)
+    print(
+        f"apply: {median(one for one, _ in times):.2f} s, {median(ratios):.2f} of cp and GNU patch "
+        f"({ratios[0]:.2f} to {ratios[-1]:.2f})"
+    )
+
+
+def three_way_merges(patched: PatchedTree, new: Path, scratch: Path) -> dict[str, bytes]:
+    """Each file that `git merge-file` carries with no conflict."""
+    merges = {}
     for path, content in patched.files.items():
         if content is not None and (new / path).is_file():
             (scratch / "edited").write_bytes(content)
-            command = [
-                "git",
-                "merge-file",
-                "-q",
-                scratch / "edited",
-                patched.upstream / path,
-                new / path,
-            ]
-            clean += not subprocess.run(command, check=False).returncode
-    return clean, time.perf_counter() - start
+            sides = (scratch / "edited", patched.upstream / path, new / path)
+            done = subprocess.run(
+                ["git", "merge-file", "-p", *sides], capture_output=True, check=False
+            )
+            merges |= {} if done.returncode else {path: done.stdout}
+    return merges
+
+
+def meaning(path: str, content: bytes) -> object:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.dump(ast.parse(content)) if path.endswith(".py") else content
+    except SyntaxError:
+        return content
+
+
+def apply_directly(new: Path, patches: Path, merges: dict[str, bytes]) -> None:
+    tree = PatchedTree(new)
+    accepted = sum(not each.error for each in tree.apply_folder(patches))
+    differing = [
+        path
+        for path, content in tree.files.items()
+        if content and merges.get(path, content) != content
+        if meaning(path, content) != meaning(path, merges[path])
+    ]
+    print(
+        f"apply to the new release: {accepted} accepted; unlike a clean three-way merge: {differing}"
+    )
+
+
+def time_upgrade(old: Path, new: Path, patches: Path, out: Path, p: float) -> None:
+    start = time.perf_counter()
+    files = answer("upgrade", "--from", old, "--to", new, "--patches", patches, "--out", out)[
+        "files"
+    ]
+    seconds = time.perf_counter() - start
+    check = ["git", "--git-dir=/dev/null", "apply", "--check", "--whitespace=nowarn"]
+    refused = sum(
+        subprocess.run([*check, file], cwd=new, check=False).returncode != 0
+        for file in patch_files(out)
+    )
+    print(f"upgrade: {dict(Counter(file['status'] for file in files))}, {refused} refused by git")
+    print(f"upgrade: {seconds / p:.2f} P (P = {p:.1f} s)")
 
 
 def main(old: Path, new: Path, patches: Path) -> None:
     patched = PatchedTree(old)
     applied = patched.apply_folder(patches)
+    failed = [f"{each.patch}: {each.error}" for each in applied if each.error]
+    print(f"apply: {len(applied) - len(failed)} of {len(applied)}", *failed, sep="\n  ")
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        ours = cost(
-            [
-                *TORCHGRAFT,
-                "apply",
-                "--upstream",
-                old,
-                "--patches",
-                patches,
-                "--out",
-                scratch / "ours",
-            ]
-        )
-        gnu = cost(["sh", "-c", LOOP, "-", old, scratch / "gnu", *patch_files(patches)])
-        differing = [
-            p
-            for p in patched.files
-            if (scratch / "ours" / p).read_bytes() != (scratch / "gnu" / p).read_bytes()
-        ]
-        print(
-            f"apply: {sum(not each.error for each in applied)} of {len(applied)}; unlike GNU patch: {differing}"
-        )
-        print(f"apply: {ours.seconds:.2f} s, {ours.seconds / gnu.seconds:.2f} of cp and GNU patch")
-
-        p, out, start = parse_time(new), scratch / "out", time.perf_counter()
-        ends = ["--from", old, "--to", new, "--patches", patches, "--out", out]
-        done = subprocess.run(
-            [*TORCHGRAFT, "upgrade", *ends, "--format", "json"], capture_output=True, check=False
-        )
-        seconds, files = time.perf_counter() - start, json.loads(done.stdout)["files"]
-        check = ["git", "--git-dir=/dev/null", "apply", "--check", "--whitespace=nowarn"]
-        refused = sum(
-            subprocess.run([*check, f], cwd=new, check=False).returncode != 0
-            for f in patch_files(out)
-        )
-        print(
-            f"upgrade: {dict(Counter(file['status'] for file in files))}, {refused} refused by git"
-        )
-        print(f"upgrade: {seconds / p:.2f} P (P = {p:.1f} s)")
-        clean, seconds = merge_file_alone(patched, new, scratch)
-        print(f"git merge-file: {clean} clean, {seconds / p:.2f} P")
+        time_apply(old, patches, scratch)
+        gnu = {path: (scratch / "gnu" / path).read_bytes() for path in patched.files}
+        print(f"apply: unlike GNU patch: {[p for p in gnu if gnu[p] != patched.files[p]]}")
+        p = parse_time(new)
+        time_upgrade(old, new, patches, scratch / "out", p)
+        start = time.perf_counter()
+        merges = three_way_merges(patched, new, scratch)
+        print(f"git merge-file: {len(merges)} clean, {(time.perf_counter() - start) / p:.2f} P")
+        apply_directly(new, patches, merges)
 
 
 if __name__ == "__main__":

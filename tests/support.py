@@ -1,5 +1,6 @@
 """What the tests share."""
 
+import itertools
 import json
 import os
 import shutil
@@ -122,3 +123,21 @@ def free_port():
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         return listener.getsockname()[1]
+
+
+def killed_at(step, work):
+    """Runs `work` in a child that dies at its nth change to a folder. Returns whether it did."""
+    if child := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 9
+    counter = itertools.count()
+
+    def dying(real):
+        return lambda *args, **options: (
+            os._exit(9) if next(counter) == step else real(*args, **options)
+        )
+
+    os.replace, os.rename, os.unlink = map(dying, (os.replace, os.rename, os.unlink))
+    try:
+        work()
+    finally:
+        os._exit(0)

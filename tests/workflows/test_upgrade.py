@@ -1,12 +1,11 @@
 import itertools
-import os
 import shutil
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support import as_json, git, snapshot, torchgraft, write
+from support import as_json, git, killed_at, snapshot, torchgraft, write
 from torchgraft.adapt.patches import adapt_patches
 from torchgraft.patching.apply import apply_patches
 from torchgraft.patching.diff import make_diffs
@@ -189,24 +188,6 @@ def test_an_upgrade_to_the_same_release_gives_the_same_tree(tmp_path_factory, bo
     for places in (old, new):
         apply_patches(places.upstream, places.patches, places.tree)
     assert snapshot(old.tree / "test") == snapshot(new.tree / "test")
-
-
-def killed_at(step, work):
-    """Runs `work` in a child that dies at its nth change to a folder. Returns whether it did."""
-    if child := os.fork():
-        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 9
-    counter = itertools.count()
-
-    def dying(real):
-        return lambda *args, **options: (
-            os._exit(9) if next(counter) == step else real(*args, **options)
-        )
-
-    os.replace, os.rename, os.unlink = map(dying, (os.replace, os.rename, os.unlink))
-    try:
-        work()
-    finally:
-        os._exit(0)
 
 
 @pytest.mark.parametrize("verb", ["apply", "refresh", "upgrade"])

@@ -1,7 +1,6 @@
 """Carries a hand edit to another version of its file. A conflict beats a wrong merge."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -88,7 +87,9 @@ def merge_file(
 
     With `elsewhere`, the edit of a function follows it into another file.
     """
-    if (plain := lines.settled(base, edited, target)) is not None:
+    # A test that both sides lack may have been deleted by one, and moved by the other.
+    may_have_moved = elsewhere and edited == target != base
+    if (plain := lines.settled(base, edited, target)) is not None and not may_have_moved:
         return Merged(plain)
     by_lines, clean = lines.merge_lines(base, edited, target)
     if not path.endswith(".py"):
@@ -116,21 +117,30 @@ def merge_file(
     return Merged(merged.content, MergeMethod.PYTHON, conflicts, notes, moved)
 
 
+def _by_structure(rest: Sides, *, lines_too: bool = True) -> tuple[bytes | None, list[str]]:
+    structure = Structure(rest.target.vocabulary, lines_too=lines_too)
+    try:
+        return structure.files(rest.base, rest.edited, rest.target), structure.notes
+    except (UnreadableSource, RecursionError):
+        return None, []
+
+
 def _merge_rest(sides: Sides, following: Following, by_lines: bytes, *, clean: bool) -> Merged:
-    problem, rest = "", following.rest
+    problem = ""
     if clean:
         content, problem, notes = _checked(sides, following, by_lines, by_lines=True)
         if not problem:
             return _result(content, MergeMethod.PYTHON if notes else MergeMethod.LINES, notes)
-    structure, structured = Structure(sides.target.vocabulary), None
-    with suppress(UnreadableSource, RecursionError):
-        structured = structure.files(rest.base, rest.edited, rest.target)
-    if structured is not None and lines.has_markers(structured):
-        return _conflicted(following.finished(structured), MergeMethod.PYTHON)
-    if structured is not None:
+    structured, notes = _by_structure(following.rest)
+    if structured is not None and not lines.has_markers(structured):
         content, problem, more = _checked(sides, following, structured, by_lines=False)
         if not problem:
-            return _result(content, MergeMethod.PYTHON, [*dict.fromkeys(structure.notes), *more])
+            return _result(content, MergeMethod.PYTHON, [*dict.fromkeys(notes), *more])
+        # Item by item, the cause may show as a conflict between two sides.
+        stricter, _ = _by_structure(following.rest, lines_too=False)
+        structured = stricter if lines.has_markers(stricter or b"") else structured
+    if structured and lines.has_markers(structured):
+        return _conflicted(following.finished(structured), MergeMethod.PYTHON)
     if clean or structured:
         return _doubtful(following.finished(structured or by_lines), problem)
     return _conflicted(following.finished(by_lines), MergeMethod.LINES)

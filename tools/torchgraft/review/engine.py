@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 from types import ModuleType
 
@@ -89,17 +90,15 @@ def _without_echoes(findings: list[Finding]) -> list[Finding]:
     """Two checks may come upon one mistake."""
     yielding = {each.name: each.yields_to for each in all_checks()}
 
-    def is_echo(finding: Finding) -> bool:
-        tests = {finding.test, finding.shown_by} - {None}
-        return any(
-            other.check in yielding.get(finding.check, ())
-            and other.reaches("medium")
-            and other.path == finding.path
-            and (other.line == finding.line or not tests.isdisjoint({other.test, other.shown_by}))
-            for other in findings
-        )
+    def marks(finding: Finding) -> list[int | str | None]:
+        return [finding.line, *filter(None, (finding.test, finding.shown_by))]
 
-    return [each for each in findings if not is_echo(each)]
+    told = {(f.check, f.path, mark) for f in findings if f.reaches("medium") for mark in marks(f)}
+    return [
+        each
+        for each in findings
+        if told.isdisjoint(product(yielding.get(each.check, ()), [each.path], marks(each)))
+    ]
 
 
 def _review_content(

@@ -1,6 +1,8 @@
 """One version of the file under review: before the change, or after it."""
 
 import ast
+import re
+from bisect import bisect_left
 from functools import cached_property
 
 from torchgraft.source.file import Function, SourceFile
@@ -43,6 +45,14 @@ class Side:
 
     def line_text(self, line: int) -> str:
         return self.file.between(self.file.line_start(line), self.file.line_start(line + 1))
+
+    @cached_property
+    def _comments(self) -> list[bytes]:
+        return sorted(re.findall(rb"#\s*(?=(.*))", self.file.data))
+
+    def comments_starting(self, text: bytes) -> int:
+        """How many comments start with this text."""
+        return bisect_left(self._comments, text + b"\xff") - bisect_left(self._comments, text)
 
     @cached_property
     def changed_text(self) -> str:

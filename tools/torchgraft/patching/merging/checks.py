@@ -72,10 +72,11 @@ class Sides:
 
     def doubled(self, merged: SourceFile) -> str:
         """Names what both sides have added, as when upstream has made a backport's change itself."""
-        if not (repeated := {name: n for name, n in claims(merged).items() if n > 1}):
-            return ""
-        old, mine, new = map(claims, (self.base, self.edited, self.target))
-        for name, count in repeated.items():
+        unedited = {name: item.text for name, item in self.base_functions.items()}
+        edited = {n for n, item in functions(self.edited).items() if item.text != unedited.get(n)}
+        files = (self.base, self.edited, self.target, merged)
+        old, mine, new, result = (claims(file, edited) for file in files)
+        for name, count in result.items():
             if count > max(mine[name], new[name]) and min(mine[name], new[name]) > old[name]:
                 return f"both sides add {name}"
         return ""

@@ -2,7 +2,7 @@
 
 import ast
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from torchgraft.patching.merging.items import (
     Item,
@@ -38,8 +38,11 @@ def owned_lines(file: SourceFile) -> Counter[tuple[str, bytes]]:
     return Counter(pair for pair in pairs if pair[1] and not pair[1].startswith(b"#"))
 
 
-def claims(file: SourceFile) -> Counter[str]:
-    """In words, what the file states that two sides might each add in a way of their own."""
+def claims(file: SourceFile, functions: Container[str]) -> Counter[str]:
+    """In words, what the file states that two sides might each add in a way of their own.
+
+    Statements are counted only in these functions.
+    """
     found = [name for name, _ in _owners(file)]
     for each in file.definitions.outer:
         found += [f"{decorator_kind(d)} of {each.name}" for d in each.node.decorator_list]
@@ -47,7 +50,8 @@ def claims(file: SourceFile) -> Counter[str]:
         if name := assigned_name(statement):
             found.append(f"{owner.name}.{name}" if owner else name)
     for name, function in file.definitions.functions.items():
-        simple = (s for s in statements(function.body) if isinstance(s, ast.Assign | ast.Expr))
+        body = statements(function.body if name in functions else ())
+        simple = (s for s in body if isinstance(s, ast.Assign | ast.Expr))
         found += [f"`{' '.join(file.text(each).split())}` in {name}" for each in simple]
     return Counter(found)
 

@@ -7,7 +7,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from torchgraft.patching.merging.checks import compile_error
 from torchgraft.source.scopes import undefined_names
 
 Sections = Counter[tuple[bytes, bytes]]
@@ -92,8 +91,6 @@ def is_plainly_sound(base: bytes, edited: bytes, target: bytes, merged: bytes) -
         imports = re.compile(rb"(?m)^(?:from .*\b%b\b| +%b,?\r?$)" % (name, name))
         if imports.findall(base) != imports.findall(target):
             return False
-    if compile_error(merged):
-        return False
     try:
         names = undefined_names(merged)
         return not (names and names - undefined_names(target))

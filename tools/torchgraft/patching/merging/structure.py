@@ -33,7 +33,9 @@ def _only_runs_tests(item: Item) -> bool:
 
 
 class Structure:
-    def __init__(self, vocabulary: Vocabulary | None = None) -> None:
+    def __init__(self, vocabulary: Vocabulary | None = None, *, lines_too: bool = True) -> None:
+        """With `lines_too`, an item whose parts conflict is tried by its lines as well."""
+        self._lines_too = lines_too
         self._respells = partial(tokens.only_respells_device, vocabulary=vocabulary)
         self._became_neutral = partial(tokens.became_neutral, vocabulary=vocabulary)
         self.notes: list[str] = []
@@ -71,7 +73,7 @@ class Structure:
             if base.indent == edited.indent == target.indent
             else None
         )
-        if by_parts is not None and not has_markers(by_parts):
+        if by_parts is not None and not (self._lines_too and has_markers(by_parts)):
             return by_parts
         same_comments = tokens.comments(old) == tokens.comments(mine)
         if same_comments and edited.meaning in (base.meaning, target.meaning):

@@ -7,19 +7,18 @@ reordered, and copies of it have its lines too.
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import groupby, islice
+from itertools import islice
 
-from torchgraft.patching.model import ADDED, CONTEXT, REMOVED, Hunk, Line
+from torchgraft.patching.model import ADDED, REMOVED, Hunk
 from torchgraft.patching.placing.fits import Fit, Scope, is_within
-from torchgraft.patching.placing.landmarks import Block, Landmarks, indent_of, opened_name
+from torchgraft.patching.placing.landmarks import opened_name
+from torchgraft.patching.placing.parts import Part, has_words, parts_of
 from torchgraft.patching.placing.version import Version
 
 MOST_SHOWN = 6
 # A definition that upstream has changed is looked for among this many near places, and its lines
 # this far from where they were.
 _NEAREST, _SLACK = 16, 4
-Edit = tuple[tuple[bytes, bytes], ...]
 
 
 @dataclass(frozen=True)
@@ -28,87 +27,12 @@ class Doubt:
     starts: Sequence[int] = ()  # where the hunk might belong
 
 
-@dataclass(frozen=True)
-class _Part:
-    """The lines of a placed hunk that lie in one definition, or all of them if none is changed."""
-
-    unit: Block | None
-    lines: list[Line]
-    start: int
-    hunk_start: int
-
-    def side(self, without: bytes) -> list[bytes]:
-        return [line.text.rstrip(b"\r\n") for line in self.lines if line.mark != without]
-
-    @cached_property
-    def old(self) -> list[bytes]:
-        return self.side(without=ADDED)
-
-    @cached_property
-    def edit(self) -> Edit:
-        return tuple((line.mark, line.text) for line in self.lines if line.mark != CONTEXT)
-
-    @cached_property
-    def above(self) -> int:
-        return next(n for n, line in enumerate(self.lines) if line.mark != CONTEXT)
-
-    def anchors(self) -> list[int]:
-        """Which old lines say where the change is: the longest that it removes, or its neighbours."""
-        marks = [line.mark for line in self.lines if line.mark != ADDED]
-        worded = [n for n, line in enumerate(self.old) if _has_words(line)]
-        if removed := [n for n in worded if marks[n] == REMOVED]:
-            return [max(removed, key=lambda n: len(self.old[n]))]
-        return [n for n in worded if n < self.above][-1:] + [n for n in worded if n >= self.above][
-            :1
-        ]
-
-
-def _has_words(line: bytes) -> bool:
-    return bool(line.strip(b" \t()[]{},"))
-
-
-def _receiver(
-    landmarks: Landmarks, lines: list[bytes], row: int, added: list[bytes]
-) -> Block | None:
-    """The definition that gets the lines which are added above a row."""
-    code = [line for line in added if line.strip()]
-    below = landmarks.unit_at(row)
-    if below and (landmarks.span(below).start < row or not any(map(opened_name, code))):
-        is_decorator = code and indent_of(code[0]) == below.indent and code[0].strip()[:1] in b"@#"
-        if is_decorator or landmarks.span(below).start < row:
-            return below
-    last = next((n for n in range(min(row, len(lines)) - 1, -1, -1) if lines[n].strip()), 0)
-    above = landmarks.unit_at(last)
-    return above if above and code and indent_of(code[0]) > above.indent else None
-
-
-def _parts(hunk: Hunk, fit: Fit, version: Version) -> list[_Part]:
-    landmarks, row = version.landmarks, fit.start
-    placed: list[tuple[Line, int, Block | None]] = []
-    for is_added, run in groupby(hunk.lines, key=lambda line: line.mark == ADDED):
-        lines = list(run)
-        if not is_added:
-            placed += [(each, n, landmarks.unit_at(n)) for n, each in enumerate(lines, start=row)]
-            row += len(lines)
-        elif placed and placed[-1][0].mark == REMOVED:
-            placed += [(each, row, placed[-1][2]) for each in lines]
-        else:
-            unit = _receiver(landmarks, version.lines, row, [each.text for each in lines])
-            placed += [(each, row, unit) for each in lines]
-    parts = []
-    for unit in dict.fromkeys(unit for line, _, unit in placed if line.mark != CONTEXT):
-        own = [n for n, (_, _, owner) in enumerate(placed) if owner == unit or not unit]
-        lines = hunk.lines[own[0] : own[-1] + 1]
-        parts.append(_Part(unit, lines, placed[own[0]][1], fit.start))
-    return parts
-
-
 class Doubts:
     """Judges the hunks of one diff, in a file that is not known to be the one it was made for."""
 
     def __init__(self, version: Version, placed: Sequence[tuple[Hunk, Fit]]) -> None:
         self._version, self._lines = version, version.lines
-        self._parts = {id(hunk): _parts(hunk, fit, version) for hunk, fit in placed}
+        self._parts = {id(hunk): parts_of(hunk, fit, version) for hunk, fit in placed}
         # A twin is no rival if the patch makes the same change there too.
         self._edits = {
             (part.start + part.above, part.edit) for parts in self._parts.values() for part in parts
@@ -117,7 +41,7 @@ class Doubts:
         self._expected = {row for _, fit in placed if not fit.fuzz for row in fit.rows}
         self._found: dict[object, list[int]] = {}
 
-    def _others(self, part: _Part, wanted: list[bytes], scope: Scope) -> list[int]:
+    def _others(self, part: Part, wanted: list[bytes], scope: Scope) -> list[int]:
         """Where else the file has these lines."""
         key = (tuple(wanted), part.edit, part.above, scope and tuple(scope))
         if key not in self._found:
@@ -126,44 +50,46 @@ class Doubts:
             self._found[key] = list(islice(others, MOST_SHOWN))
         return self._found[key]
 
-    def _is_named(self, part: _Part, hunk: Hunk) -> bool:
+    def _is_named(self, part: Part, hunk: Hunk) -> bool:
         if not (unit := part.unit):
             return False
         shown = part.old[max(0, unit.row - part.start) : max(0, unit.row + 2 - part.start)]
         in_text = unit.kind == b"entry" and any(unit.name in line for line in shown)
         return in_text or unit.name in map(opened_name, (hunk.heading, *shown))
 
-    def _differing(self, part: _Part, start: int) -> list[bytes]:
+    def _differing(self, part: Part, start: int) -> list[bytes]:
         """Its lines that the file lacks around there, in any layout."""
         rows = range(max(0, start - _SLACK), min(start + len(part.old) + _SLACK, len(self._lines)))
         own = self._version.landmarks.span(part.unit) if part.unit else rows
         kept = (n for n in rows if (n in own) == (start == part.start or start in own))
         near = b"".join(b"".join(self._lines[n].split()) for n in kept)
-        return [x for x in part.old if _has_words(x) and b"".join(x.split()) not in near]
+        return [x for x in part.old if has_words(x) and b"".join(x.split()) not in near]
 
-    def _near_misses(self, part: _Part, scope: Scope, expected: int) -> Iterator[int]:
-        """Places with the line that it changes, and at least half of the lines around that."""
-        worded = sum(map(_has_words, part.old))
+    def _near_misses(self, part: Part, scope: Scope, expected: int) -> Iterator[int]:
+        """Other definitions with the line that it changes, and most of the lines around that."""
+        assert part.unit
+        worded, own = sum(map(has_words, part.old)), self._version.landmarks.span(part.unit)
         for anchor in part.anchors():
             rows = self._version.rows_with(part.old[anchor])
             middle = bisect_left(rows, expected + anchor)
             for row in rows[max(0, middle - _NEAREST // 2) : middle + _NEAREST // 2]:
                 start = row - anchor
                 is_ours = row in self._expected or (start + part.above, part.edit) in self._edits
-                if is_ours or row - part.start in range(len(part.old)) or not is_within(row, scope):
+                if is_ours or row in own or not is_within(row, scope):
                     continue
-                if 2 * len(self._differing(part, start)) < worded > 1:
+                if 2 * len(self._differing(part, start)) < worded and worded > 1:
                     yield start
 
-    def _is_variant(self, part: _Part, start: int) -> bool:
+    def _is_variant(self, part: Part, start: int) -> bool:
         """It has the same form with other lines in it, and was not just cut or interrupted."""
         landmarks, differing = self._version.landmarks, self._differing(part, start)
         unit = landmarks.unit_at(start + part.anchors()[0])
-        body = range(unit.row + 1, landmarks.span(unit).stop) if unit else range(0)
         rows = [start + n for n, line in enumerate(part.old) if line in differing]
-        return bool(rows) and all(row in body or row < body.start - 1 in rows for row in rows)
+        if not (unit and rows):
+            return False
+        return all(row in landmarks.span(unit) and row != unit.row for row in rows)
 
-    def _changed_twins(self, part: _Part, scope: Scope, expected: int, *, exact: bool) -> list[int]:
+    def _changed_twins(self, part: Part, scope: Scope, expected: int, *, exact: bool) -> list[int]:
         """Upstream may have changed the right definition, so that only its twin still fits."""
         misses = list(dict.fromkeys(self._near_misses(part, scope, expected)))
         variants = [start for start in misses if exact and self._is_variant(part, start)]
@@ -172,8 +98,8 @@ class Doubts:
             return misses
         return [start for start in misses if start not in variants]
 
-    def _moved_twins(self, part: _Part) -> list[int]:
-        """The right test may have left the heading's class. One of the same name is that class's own."""
+    def _moved_twins(self, part: Part) -> list[int]:
+        """The right test may have left the heading's class. A namesake was in its own class before."""
         starts = self._others(part, part.old, None)
         units = (self._version.landmarks.unit_at(start) for start in starts)
         own = part.unit and part.unit.name
@@ -181,14 +107,15 @@ class Doubts:
             start for start, unit in zip(starts, units, strict=True) if unit and unit.name != own
         ]
 
-    def _is_there_already(self, part: _Part, scope: Scope, fit: Fit) -> int | None:
+    def _row_of_result(self, part: Part, scope: Scope, fit: Fit) -> int | None:
+        """Where the file has its change already, if anywhere."""
         new = part.side(without=REMOVED)
-        added = [line.strip() for mark, line in part.edit if mark == ADDED and _has_words(line)]
+        added = [line.strip() for mark, line in part.edit if mark == ADDED and has_words(line)]
         if fit.fuzz and added and not set(added) & set(map(bytes.strip, part.old)):
             near = self._lines[max(0, part.start - len(new)) : part.start + 2 * len(new)]
             if set(added) <= set(map(bytes.strip, near)):
                 return part.start
-        if not any(map(_has_words, new)):
+        if not any(map(has_words, new)):
             return None
         within = range(part.start, part.start + len(part.old) - len(new) + 1)
         if added and self._version.has_at(part.start, new) and len(new) > len(part.old):
@@ -198,26 +125,27 @@ class Doubts:
             (n for n in others if not self._expected.issuperset(range(n, n + len(new)))), None
         )
 
-    def _about_fuzz(self, part: _Part, differing: list[bytes], *, is_named: bool) -> str:
+    def _about_fuzz(self, part: Part, differing: list[bytes], *, is_named: bool) -> str:
         """Why lines of the definition that do not match cannot be ignored."""
         assert part.unit
-        names = [name for name in map(opened_name, differing) if name not in (None, part.unit.name)]
-        if names:
+        is_above_name = part.start + part.above <= part.unit.row
+        naming = (line for line in differing if is_above_name or line in part.old[: part.above])
+        if names := [name for name in map(opened_name, naming) if name and name != part.unit.name]:
             return f"was made for {names[0].decode(errors='replace')}, and fits only"
         span = self._version.landmarks.span(part.unit)
         # In the definition that follows, they show that it was split.
         elsewhere = range(span.stop, span.stop + len(span) + len(part.old)) if is_named else None
         rows = (row for line in differing for row in self._version.rows_with(line))
         has_moved = any(row in elsewhere if elsewhere else row not in span for row in rows)
-        is_little = len(differing) == 1 and sum(map(_has_words, part.old)) > 2
+        is_little = len(differing) == 1 and sum(map(has_words, part.old)) > 2
         return "fits only in part," if has_moved or not (is_named or is_little) else ""
 
     def about(self, hunk: Hunk, fit: Fit, scope: Scope, offset: int) -> Doubt | None:
         """`offset` is that of the hunk before it."""
         for part in self._parts[id(hunk)]:
-            lead = part.start - part.hunk_start
+            lead = part.lead
             own_scope = scope if not lead or is_within(part.start, scope) else None
-            if (there := self._is_there_already(part, own_scope, fit)) is not None:
+            if (there := self._row_of_result(part, own_scope, fit)) is not None:
                 if not fit.fuzz and there != part.start:
                     cause = f"is applied already at line {there - lead + 1}, and fits its twin"
                     return Doubt(cause, [fit.start])

@@ -116,8 +116,12 @@ class Landmarks:
         is_shallow = bool(text) and indent_of(self._lines[row]) <= indent
         return is_shallow and text[:1] not in b")]}#" and not self._is_in_string(row)
 
+    def _is_remark(self, row: int, indent: int) -> bool:
+        line = self._lines[row]
+        return indent_of(line) == indent and line[indent : indent + 1] in (b"#", b'"')
+
     def span(self, block: Block) -> range:
-        """Its rows, from its first decorator to its last line of code."""
+        """Its rows, from its decorators and the comment above them to its last line of code."""
         if block not in self._spans:
             first, end = block.row, block.row + 1
             for row in range(block.row - 1, -1, -1):
@@ -125,6 +129,8 @@ class Landmarks:
                     if not self._lines[row].lstrip().startswith(b"@"):
                         break
                     first = row
+            while first and self._is_remark(first - 1, block.indent):
+                first -= 1
             for row in range(end, block.next_row):
                 if self._is_outside(row, block.indent):
                     break

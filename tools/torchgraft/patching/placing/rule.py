@@ -131,13 +131,17 @@ def _by_line_numbers(hunks: Sequence[Hunk], history: list[Version]) -> list[Outc
 
 def _outcomes(hunks: Sequence[Hunk], version: Version, made_for: str) -> list[Outcome]:
     history = version.history()
-    if not made_for.strip("0"):
-        return _by_line_numbers(hunks, history) or _in_other_version(hunks, version)
-    for age, base in enumerate(history):
-        if base.blob.startswith(made_for):
+    is_stated = bool(made_for.strip("0"))
+    ages = (age for age, each in enumerate(history) if is_stated and each.blob.startswith(made_for))
+    if (age := next(ages, None)) is None and is_stated:
+        return _in_other_version(hunks, version)
+    if age is not None:
+        there = [_in_own_version(hunk, history[age]) for hunk in hunks]
+        # A patch that was moved onto another by hand has kept its old `index` line.
+        if not age or all(isinstance(each, Fit) for each in there):
             later = history[:age][::-1]
-            return [_followed(hunk, _in_own_version(hunk, base), later) for hunk in hunks]
-    return _in_other_version(hunks, version)
+            return [_followed(hunk, each, later) for hunk, each in zip(hunks, there, strict=True)]
+    return _by_line_numbers(hunks, history) or _in_other_version(hunks, version)
 
 
 def _told(number: int, hunk: Hunk, doubt: Doubt, version: Version) -> str:

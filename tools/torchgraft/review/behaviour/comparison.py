@@ -173,9 +173,8 @@ class Comparison:
             if not function or not (side.touches(function) or side is self.old):
                 return True
             decorators = [*function.decorator_list, *(owner.decorator_list if owner else ())]
-            is_by_global = any(
-                each in side.file.text(d) for d in decorators for each in self._changed_names
-            )
+            words = (re.findall(r"\w+", side.file.text(each)) for each in decorators)
+            is_by_global = any(word in self._changed_names for each in words for word in each)
             if (
                 is_by_global
                 or any(map(side.touches, decorators))

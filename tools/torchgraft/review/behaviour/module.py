@@ -133,10 +133,14 @@ class Module:
         }
         return {n: v for n, v in members.items() if n.startswith("test") and isinstance(v, Closure)}
 
+    @cached_property
+    def _instantiations(self) -> dict[Class, Call]:
+        return {each: call for each, call, _ in self.loaded.instantiated}
+
     def _cases_of(self, kind: Class) -> Iterator[Case]:
         if "NoTest" in kind.outside_bases:
             return
-        calls = {each: call for each, call, _ in self.loaded.instantiated}
+        calls = self._instantiations
         # Instantiating a class takes its tests out of it, also for its subclasses.
         plain = self._tests_of([each for each in kind.lineage if each not in calls])
         if kind not in calls:

@@ -83,8 +83,9 @@ def _least_like(old: Side, lost: list[ast.AST], new: Side, changed: list[ast.AST
 
 def _is_commented_out(subject: Subject, old: Side, node: ast.AST) -> bool:
     first_line = old.file.text(node).partition("\n")[0].strip().encode()
-    comment = re.compile(rb"#\s*(with )?" + re.escape(first_line))
-    return len(comment.findall(subject.file.data)) > len(comment.findall(old.file.data))
+    starts = (first_line, b"with " + first_line)
+    now, before = (sum(map(side.comments_starting, starts)) for side in (subject.new, old))
+    return now > before
 
 
 def _removed(

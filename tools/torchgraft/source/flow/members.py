@@ -2,9 +2,12 @@
 
 import ast
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from torchgraft.source.file import dotted
 from torchgraft.source.flow.values import Closure, Instance, Scope, Tensor
+
+_METHODS: WeakKeyDictionary[ast.ClassDef, dict[str, ast.FunctionDef]] = WeakKeyDictionary()
 
 
 def lineage(definition: ast.ClassDef, scope: Scope) -> list[ast.ClassDef]:
@@ -22,12 +25,19 @@ def lineage(definition: ast.ClassDef, scope: Scope) -> list[ast.ClassDef]:
     return found
 
 
+def _methods(definition: ast.ClassDef) -> dict[str, ast.FunctionDef]:
+    if definition not in _METHODS:
+        methods = (node for node in reversed(definition.body) if isinstance(node, ast.FunctionDef))
+        _METHODS[definition] = {node.name: node for node in methods}
+    return _METHODS[definition]
+
+
 def member(instance: Instance, name: str) -> Any:
     if name in instance.attributes:
         return instance.attributes[name]
     if instance.definition and (scope := instance.scope):
-        for node in (n for each in lineage(instance.definition, scope) for n in each.body):
-            if isinstance(node, ast.FunctionDef) and node.name == name:
+        for each in lineage(instance.definition, scope):
+            if node := _methods(each).get(name):
                 return Closure(node, scope, instance)
     if name == "weight" and instance.has_weights and instance.is_module:
         return Tensor(instance.place, instance.origin, 1, is_state=True)

@@ -103,22 +103,22 @@ def _newly_undefined(conflicting: bytes, resolved: bytes) -> list[str]:
 
 def settle(result: Carried, path: str, merged: Merged, resolutions: Resolutions) -> bytes | None:
     """The merge, or how a person resolved it. None if it is a conflict that is still open."""
-    resolved = resolutions.replay(merged.content) if merged.conflicts else merged.content
-    notes = merged.notes
-    if resolved is None:
+    if not merged.conflicts:
+        if merged.method != MergeMethod.LINES and result.method != BY_HAND:
+            result.method = merged.method
+        result.notes += result.about(path, merged.notes)
+        return merged.content
+    if not (resolved := resolutions.replay(merged.content)):
         result.marked.append(Conflict(path, merged.content))
         result.conflicts += result.about(path, merged.conflicts)
         result.status = Fate.CONFLICT
         return None
-    if merged.conflicts:
-        result.method = BY_HAND
-        notes = [f"took your resolution, which is kept as {resolutions.kept(merged.content)}"]
-        if path.endswith(".py") and (names := _newly_undefined(merged.content, resolved)):
-            notes.append(f"THAT RESOLUTION USES {', '.join(names)}, WHICH NOTHING DEFINES")
-    elif merged.method != MergeMethod.LINES and result.method != BY_HAND:
-        result.method = merged.method
+    notes = [f"took your resolution, which is kept as {resolved.kept_as}"]
+    if path.endswith(".py") and (names := _newly_undefined(merged.content, resolved.content)):
+        notes.append(f"THAT RESOLUTION USES {', '.join(names)}, WHICH NOTHING DEFINES")
+    result.method = BY_HAND
     result.notes += result.about(path, notes)
-    return resolved
+    return resolved.content
 
 
 class Carrier:
