@@ -1,6 +1,6 @@
 """old_imports.json has the public names of each released module, and how each could be called.
 
-Nothing is ever taken out of it. What has moved gets a forwarder in torchgraft/compat.
+A name that the manual does not show is taken out of it when it changes.
 """
 
 import importlib
