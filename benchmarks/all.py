@@ -29,6 +29,7 @@ BENCHMARKS = (
     "run_speed NEW PYTHON",
     "run_speed NEW PYTHON --hardware",
     "history_scale",
+    "shortcut_histories PYTHON",
     "simulator_speed SIM",
     "run_scale PYTHON",
     "adapt_soundness OLD 2.7.1 --move",

@@ -4,16 +4,26 @@ import signal
 import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
 from support import ROOT, as_json, torchgraft
 from torchgraft.report.areas import Area, areas
+from torchgraft.report.compare import compare
 from torchgraft.report.history.judging import with_night
 from torchgraft.report.history.store import open_history
 from torchgraft.report.render import render_run
-from torchgraft.report.results import Outcome, Result, Run, Setting, write_results
+from torchgraft.report.results import (
+    BadDevice,
+    Outcome,
+    Result,
+    Run,
+    Setting,
+    read_results,
+    write_results,
+)
 from torchgraft.report.triage import CauseKind, RootCause, Triage
 
 A, B, C = (f"test/test_{each}.py::TestX::test_it" for each in "abc")
@@ -45,6 +55,7 @@ def test_a_new_failure_has_its_cause_and_what_changed(tmp_path):
     ]
     assert run.night.vanished == [C]
     assert "".join(render_run(run, "text")).startswith(
+        "Tests that have vanished since run 1 of 2026-01-01: 1.\n\n"
         "New failures since run 1 of 2026-01-01:\n"
         "  1 x add gives wrong values, in float32 (changed: the backend)\n"
     )
@@ -75,10 +86,79 @@ def test_old_results_are_imported_once_and_pruned(tmp_path):
         write_results(tmp_path / f"{day}.json", night(day, {A: "passed"}))
     added = [word for path in ("3.json", "1.json", old, "2.json", old) for word in ("--add", path)]
     runs = as_json("history", "kept", *added, cwd=tmp_path)["runs"]
-    assert [run["number"] for run in runs] == [2, 4, 1, 3]
-    assert runs[-1]["counts"]["passed"] == json.loads(old.read_text())["counts"]["passed"]
+    assert [run["number"] for run in runs] == [1, 2, 3, 4]
+    assert runs[0]["counts"]["passed"] == json.loads(old.read_text())["counts"]["passed"]
     pruned = as_json("history", "kept", "--keep", "1", cwd=tmp_path)
-    assert (pruned["removed"], [run["number"] for run in pruned["runs"]]) == (2, [1, 3])
+    assert (pruned["removed"], [run["number"] for run in pruned["runs"]]) == (2, [1, 4])
+
+
+ON_DEVICE = Result(A, Outcome.PASSED, used_device=True)
+LOSSES = {
+    "vanished": [],
+    "newly_skipped": [Result(A, Outcome.SKIPPED)],
+    "left_device": [Result(A, Outcome.PASSED, used_device=False)],
+}
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_night_that_tests_less_is_red_in_every_form(tmp_path, loss):
+    first = replace(night(1, {}), tests=[ON_DEVICE, Result(B, Outcome.FAILED)])
+    tests = [*LOSSES[loss], Result(B, Outcome.PASSED)]
+    run = judged(tmp_path, first, replace(night(2, {}), tests=tests, stored=tmp_path / "r.json"))
+    assert (getattr(run.night, loss), run.ok) == ([A], False)
+    assert "".join(render_run(run, "text")).startswith("Tests that ")
+    assert 'errors="1"' in "".join(render_run(run, "junit"))
+    assert not read_results(tmp_path / "r.json").ok
+    assert not compare(first, run).ok
+
+
+def test_a_failure_that_the_user_puts_on_a_skip_list_is_no_bad_night(tmp_path):
+    listed = [Result(A, Outcome.SKIPPED, expected="known"), Result(B, Outcome.PASSED)]
+    assert judged(
+        tmp_path, night(1, {A: "failed", B: "passed"}), replace(night(2, {}), tests=listed)
+    ).ok
+
+
+def test_a_bad_card_leads_the_report_and_fails_the_run():
+    run = replace(night(1, {A: "passed"}), bad_devices=[BadDevice("host", "2", "a wrong sum")])
+    assert not run.ok
+    assert "".join(render_run(run, "text")).startswith("Device 2 on host failed")
+
+
+def test_nights_are_in_the_order_in_which_they_were_kept(tmp_path):
+    run = judged(tmp_path, night(9, {A: "passed"}), night(2, {A: "failed"}))
+    assert told(run.night.new_failures) == [(None, [A], ())]
+    assert [
+        each["number"] for each in as_json("history", ".", "--keep", "1", cwd=tmp_path)["runs"]
+    ] == [2]
+
+
+@pytest.mark.parametrize(
+    "damage", ["facts = 'no json'", "facts = replace(facts, 'passed', 'p')", "outcomes = x'00'"]
+)
+def test_a_damaged_night_costs_only_that_night(tmp_path, damage):
+    judged(tmp_path, night(1, {A: "passed", B: "passed"}), night(2, {A: "passed", B: "passed"}))
+    with closing(sqlite3.connect(tmp_path / "history.sqlite")) as database, database:
+        database.execute(f"UPDATE runs SET {damage} WHERE number = 2")
+    run = judged(tmp_path, night(3, {A: "passed"}))
+    assert (run.night.earlier.number, run.night.vanished) == (1, [B])
+    assert run.warnings == ["Run 2 in the history is damaged, and is passed over."]
+
+
+def test_a_history_with_a_damaged_page_is_rebuilt_from_what_can_be_read(tmp_path):
+    judged(tmp_path, night(1, {A: "passed", B: "passed"}))
+    file = tmp_path / "history.sqlite"
+    with closing(sqlite3.connect(file)) as database:
+        (page,) = database.execute(
+            "SELECT rootpage FROM sqlite_master WHERE type = 'index'"
+        ).fetchone()
+        (size,) = database.execute("PRAGMA page_size").fetchone()
+    with file.open("r+b") as pages:
+        pages.seek((page - 1) * size)
+        pages.write(b"\xff" * 8)
+    run = judged(tmp_path, night(2, {A: "passed"}))
+    assert (run.night.vanished, "1 of its runs were saved" in run.warnings[0]) == ([B], True)
+    assert len(list(tmp_path.glob("damaged-*"))) == 1
 
 
 def test_a_failed_import_makes_no_history_and_no_report_replaces_one(tmp_path):

@@ -108,7 +108,7 @@ def test_expectations_are_recorded_and_checked(tmp_path, run):
     )
     assert list(disabled) == ["test_bad (__main__.TestBad)", "test_fatal (__main__.TestFatal)"]
     write(tmp_path, {"test_a.py": case("bad")})
-    report = run("--expectations", "known.toml")
+    report = run("--expectations", "known.toml", status=1)  # two tests have vanished
     assert outcomes(report) == {"test_bad": "xpassed"}
     assert report["stale_expectations"] == ["known.toml: test_a.py::TestFatal::test_fatal"]
 

@@ -517,7 +517,8 @@ class Project:
             seed=seed,
             command=(*request.command, *steps.limit_flags(as_paths(limits), no_fallback)),
         )
-        return steps.finish_run(replace(request, **changes), record, self.listener)
+        request = steps.with_stopped_flags(replace(request, **changes), changes)
+        return steps.finish_run(request, record, self.listener)
 
     def triage(
         self,
@@ -601,7 +602,9 @@ class Project:
 
         check_positive(keep=keep)
         own = as_path(folder) or self._required_workspace("a results folder").release(release).build
-        return kept_runs(own, as_paths(add), keep)
+        kept = kept_runs(own, as_paths(add), keep)
+        self.listener.warn(kept.warnings)
+        return kept
 
     def interpreter(
         self,
@@ -955,9 +958,9 @@ class Project:
                 bench = choose_bench(workspace, site.target, backend, timeout, jobs, simulation)
                 for api in apis:
                     step(f"validating {api} on {site.name}")
-                    found = progress.resumed(progress.key(api, site, bench)) or validate(
+                    found = progress.resumed(progress.key(api, site, bench), site) or validate(
                         api, site, bench, tests=tests, lang=lang, compile_with=compilers
                     )
-                    progress.add(progress.key(api, site, bench), found)
+                    progress.add(progress.key(api, site, bench), site, found)
         specs, simulated = store_evidence(progress, site, compilers), bench.profile.simulated
         return ApiValidation(progress.found, progress.page, specs, site, simulated, progress.text)

@@ -10,6 +10,7 @@ from typing import Any
 
 from torchgraft.backends.profile import load_profile
 from torchgraft.simulator.launch import backend_variables, with_python_path
+from torchgraft.upstream.builds import build_fingerprint
 from torchgraft.upstream.target import Target, ask
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import cache_folder, cache_key
@@ -44,11 +45,9 @@ def _asked(target: Target, variables: Mapping[str, str], batch: Sequence[Questio
 def answers(
     target: Target, variables: Mapping[str, str], questions: Sequence[Question]
 ) -> list[Any]:
-    """Those about torch's or a vendor's APIs are cached, until a package is installed."""
-    folder, packages = cache_folder("apis"), target.torch_folder.parent.stat().st_mtime_ns
-    files = [
-        folder / cache_key(target.build_id, packages, _code_key(), variables, q) for q in questions
-    ]
+    """Those about torch's or a vendor's APIs are cached, until the target's code changes."""
+    folder, build = cache_folder("apis"), build_fingerprint(target, None)
+    files = [folder / cache_key(build, _code_key(), variables, q) for q in questions]
     found = {n: json.loads(file.read_bytes()) for n, file in enumerate(files) if file.is_file()}
     due = [number for number in range(len(questions)) if number not in found]
     count = max(-(-len(due) // _BATCH), min(cores(), len(due) // 2))

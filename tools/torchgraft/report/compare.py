@@ -27,7 +27,7 @@ class Comparison:
 
     @property
     def ok(self) -> bool:
-        return not (self.newly_failing or self.vanished)
+        return not (self.newly_failing or self.vanished or self.newly_skipped or self.left_device)
 
 
 def _kind(old: Result | None, new: Result) -> str | None:
@@ -36,12 +36,12 @@ def _kind(old: Result | None, new: Result) -> str | None:
         return "newly_failing"
     if old is None:
         return "added"
+    if new.outcome in PASSES and old.used_device and new.used_device is False:
+        return "left_device"
     if new.outcome in PASSES and before not in PASSES:
         return "newly_passing"
     if new.outcome == Outcome.SKIPPED and before != Outcome.SKIPPED:
         return "newly_skipped"
-    if new.outcome in PASSES and old.used_device and new.used_device is False:
-        return "left_device"
     return None
 
 

@@ -19,6 +19,8 @@ class Journal:
     keyword: str = ""
     tests: dict[str, Result] = field(default_factory=dict)
     finished_files: set[str] = field(default_factory=set)
+    sources: dict[str, str] = field(default_factory=dict)  # as in a run
+    doubts: tuple[str, ...] = ()  # those that it began with
 
 
 def read_journal(path: Path) -> Journal:
@@ -28,7 +30,13 @@ def read_journal(path: Path) -> Journal:
         top = as_table(parse_json(next(lines, ""), f"{path}: line 1"), str(path))
         top.check_version("results", RESULTS_VERSION)
         setting = Setting.from_json(dict(top.values), str(path))
-        journal = Journal(setting, top.strings("selectors"), top.get("keyword", str, ""))
+        journal = Journal(
+            setting,
+            top.strings("selectors"),
+            top.get("keyword", str, ""),
+            doubts=top.strings("doubts"),
+        )
+        journal.sources.update((p, str(each)) for p, each in top.table("sources").values.items())
         for number, line in enumerate(lines, start=2):
             if not line.endswith("\n") or not line.strip():
                 continue  # cut off by a kill
@@ -53,7 +61,12 @@ class JournalWriter:
 
     def __init__(self, path: Path, journal: Journal) -> None:
         self.journal = journal
-        top = {"selectors": journal.selectors, "keyword": journal.keyword}
+        top = {
+            "selectors": journal.selectors,
+            "keyword": journal.keyword,
+            "sources": journal.sources,
+            "doubts": journal.doubts,
+        }
         with replacing(path) as file:
             file.write(_line({"version": RESULTS_VERSION, **journal.setting.as_json(), **top}))
             file.writelines(_line(result.as_json()) for result in journal.tests.values())

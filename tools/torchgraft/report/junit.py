@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from torchgraft.report.causes import first_line
 from torchgraft.report.results import Outcome, Result, Run
-from torchgraft.report.summary import bad_device_line, notices
+from torchgraft.report.summary import alarms, bad_device_line
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _ELEMENTS = {
@@ -52,9 +52,9 @@ def _totals(tests: list[Result]) -> dict[str, str]:
 
 def junit_lines(run: Run) -> Iterator[str]:
     tests = run.tests
-    if run.incomplete or (run.nothing_ran and not run.ok):
+    if not run.is_trustworthy:
         # A CI server reads only this file, and must not show such a run as green.
-        tests = [*tests, Result("torchgraft", Outcome.ERROR, message=notices(run)[0])]
+        tests = [*tests, Result("torchgraft", Outcome.ERROR, message=" ".join(alarms(run)))]
     by_file: dict[str, list[Result]] = {}
     for test in tests:
         by_file.setdefault(test.path, []).append(test)

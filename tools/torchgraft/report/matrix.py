@@ -10,7 +10,7 @@ from typing import Any
 from torchgraft.backends.dtypes import in_order
 from torchgraft.errors import TorchgraftError
 from torchgraft.report.results import BadDevice, Setting
-from torchgraft.report.shards import newest_shards, parse_shard, shard_suffix
+from torchgraft.report.shards import newest_shards, parse_shard, shard_suffix, shards_differ_in
 from torchgraft.report.triage import BlamedOp, file_stem
 from torchgraft.workspace.limits import LARGEST_RESULTS
 from torchgraft.workspace.tables import Table, as_table, parse_json
@@ -89,7 +89,8 @@ class Matrix:
 
     @property
     def ok(self) -> bool:
-        return not self.incomplete and not any(cell.status in BAD for cell in self.cells)
+        is_whole = not (self.incomplete or self.bad_devices)
+        return is_whole and not any(cell.status in BAD for cell in self.cells)
 
     @property
     def dtypes(self) -> tuple[str, ...]:
@@ -170,9 +171,9 @@ def _joined(shards: dict[Path, Matrix]) -> Matrix:
     for path, shard in shards.items():
         if not shard.setting.shard:
             raise TorchgraftError(f"{path} is no shard. To compare two matrices, pass --compare.")
-        if shard.setting.plan != first.setting.plan:
+        if difference := shards_differ_in(shard.setting, first.setting):
             raise TorchgraftError(
-                f"{path} and {first_path} are not shards of one matrix. "
+                f"{path} and {first_path} are not shards of one matrix: they differ in {difference}. "
                 "Give every shard the same arguments, backend and torch."
             )
         index, count = parse_shard(shard.setting.shard)

@@ -40,6 +40,7 @@ class MatrixComparison:
     second: str
     changes: list[CellChange]
     warnings: list[str]
+    is_whole: bool = True  # neither matrix lacks a part
 
     @classmethod
     def of(cls, first: Matrix, second: Matrix) -> "MatrixComparison":
@@ -56,21 +57,22 @@ class MatrixComparison:
         if first.backward != second.backward:
             warnings.append("Only one of the two has tried the backward pass.")
         differing = [change for change in changes if change.before != change.after]
-        return cls(setting_line(first.setting), setting_line(second.setting), differing, warnings)
+        places = (setting_line(first.setting), setting_line(second.setting))
+        return cls(*places, differing, warnings, not (first.incomplete or second.incomplete))
 
     def going(self, direction: str) -> list[CellChange]:
         return [change for change in self.changes if change.direction == direction]
 
     @property
     def ok(self) -> bool:
-        return not self.going("worse")
+        return self.is_whole and not (self.going("worse") or self.going("removed"))
 
     def as_json(self) -> dict[str, Any]:
         lists = {name: [asdict(change) for change in self.going(name)] for name in _TITLES}
         return {"first": self.first, "second": self.second, **lists, "warnings": self.warnings}
 
     def lines(self) -> Iterator[str]:
-        yield from (f"First:  {self.first}", f"Second: {self.second}", *self.warnings)
+        yield from (*self.warnings, f"First:  {self.first}", f"Second: {self.second}")
         for direction, title in _TITLES.items():
             by_op: dict[str, list[str]] = {}
             for change in self.going(direction):

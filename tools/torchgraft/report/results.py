@@ -3,6 +3,7 @@
 import json
 import sys
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, fields, replace
 from enum import StrEnum
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 from torchgraft.errors import TorchgraftError
 from torchgraft.ids import TestId, file_of
 from torchgraft.report.history.night import Night
+from torchgraft.report.ids import variant_device
 from torchgraft.report.json_text import json_lines
 from torchgraft.report.recipe import Recipe
 from torchgraft.report.triage import Triage, run_fingerprint
@@ -131,6 +133,8 @@ class Setting:
     commit: str = ""  # of the tests, if they came from git
     torch_commit: str = ""
     began: str = ""  # UTC, in ISO 8601
+    # What the results depend on, by the name of each part. Results of older releases have none.
+    fingerprint: dict[str, str] = field(default_factory=dict, hash=False)
 
     def as_json(self) -> dict[str, Any]:
         return vars(self) | {"recipe": self.recipe.as_json() if self.recipe else None}
@@ -153,6 +157,9 @@ class Setting:
             commit=table.get("commit", str, ""),
             torch_commit=table.get("torch_commit", str, ""),
             began=table.get("began", str, ""),
+            fingerprint={
+                name: str(each) for name, each in table.table("fingerprint").values.items()
+            },
             recipe=Recipe.from_table(table.table("recipe")) if row.get("recipe") else None,
         )
 
@@ -211,9 +218,10 @@ class Run:
     stored: Path | None = field(default=None, compare=False)  # the file that a new run went to
     triage: Triage | None = field(default=None, compare=False)
     limits: list[LimitUse] = field(default_factory=list)  # those that hold for this device
-    sources: dict[str, str] = field(default_factory=dict)  # a hash of each test file
+    sources: dict[str, str] = field(default_factory=dict)  # of each test file, with what it reads
     needless: list[str] = field(default_factory=list)  # entries that `--recheck` found to pass
     night: Night | None = field(default=None, compare=False)
+    doubts: list[str] = field(default_factory=list)  # why it is not green, even with no failure
 
     @property
     def fingerprint(self) -> str:
@@ -241,10 +249,34 @@ class Run:
         return all(test.outcome == Outcome.SKIPPED for test in self.tests)
 
     @property
-    def ok(self) -> bool:
+    def is_trustworthy(self) -> bool:
+        """Nothing is wrong with it but its failures."""
         # With more shards than files, some get nothing to do.
         idle = self.nothing_ran and not self.setting.shard
-        return not (self.incomplete or idle or any(t.outcome in FAILURES for t in self.tests))
+        return not (self.incomplete or idle or self.bad_devices or self.doubts)
+
+    @property
+    def ok(self) -> bool:
+        return self.is_trustworthy and not any(test.outcome in FAILURES for test in self.tests)
+
+    def doubting(self, doubts: Iterable[str]) -> "Run":
+        return replace(self, doubts=list(dict.fromkeys([*self.doubts, *doubts])))
+
+    def idle_device_doubts(self) -> list[str]:
+        """One, if tests ran on an accelerator and none of them was for it."""
+        device_type = self.setting.device_type
+
+        def is_for_device(test: Result) -> bool:
+            made_for = variant_device(test.id, device_type)
+            may_have = test.used_device is None and made_for != "cpu"
+            return bool(test.used_device or may_have or made_for == device_type)
+
+        ran = (test for test in self.tests if test.outcome != Outcome.SKIPPED)
+        if device_type in ("", "cpu") or self.nothing_ran or any(map(is_for_device, ran)):
+            return []
+        return [
+            f"No test that ran was for the device ({device_type}). For the CPU, pass --backend cpu."
+        ]
 
     def as_json(self) -> dict[str, Any]:
         """`tests` is an iterator, so that a large run is never held twice."""
@@ -254,6 +286,7 @@ class Run:
             "ok": self.ok,
             "seconds": round(self.seconds, 3),
             "incomplete": self.incomplete,
+            "doubts": self.doubts,
             "counts": self.counts(),
             "stale_expectations": self.stale_expectations,
             "warnings": self.warnings,
@@ -294,5 +327,6 @@ def read_results(path: Path) -> Run:
         bad_devices=[BadDevice.from_table(table) for table in top.tables("bad_devices")],
         limits=[LimitUse.from_table(table) for table in top.tables("limits")],
         sources={path: str(each) for path, each in top.table("sources").values.items()},
+        doubts=list(top.strings("doubts")),
         needless=list(top.strings("needless")),
     )

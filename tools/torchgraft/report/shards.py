@@ -5,10 +5,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
+from torchgraft.report.fingerprint import SELECTION, differing, named, whole_fingerprint
 from torchgraft.report.history.store import HISTORY_NAME
 from torchgraft.report.journal import read_journal
-from torchgraft.report.results import FAILURES, RESULTS_NAME, LimitUse, Result, Run, read_results
+from torchgraft.report.results import (
+    FAILURES,
+    RESULTS_NAME,
+    LimitUse,
+    Result,
+    Run,
+    Setting,
+    read_results,
+)
 from torchgraft.report.triage import TRIAGE_FOLDER, TRIAGE_NAME, read_triage
+from torchgraft.upstream.builds import INSTALLED
+
+_PLAN = "how they divide the work"
 
 
 def parse_shard(text: str) -> tuple[int, int]:
@@ -50,7 +62,8 @@ def _read(path: Path) -> Run:
     if path.suffix != ".jsonl":
         return read_results(path)
     journal = read_journal(path)
-    return Run(journal.setting, list(journal.tests.values()), incomplete="the run did not end")
+    tests = list(journal.tests.values())
+    return Run(journal.setting, tests, incomplete="the run did not end", sources=journal.sources)
 
 
 def _joined_limits(runs: Iterable[Run]) -> list[LimitUse]:
@@ -58,6 +71,17 @@ def _joined_limits(runs: Iterable[Run]) -> list[LimitUse]:
     for use in (use for run in runs for use in run.limits):
         joined[use.name] = joined[use.name].plus(use) if use.name in joined else use
     return list(joined.values())
+
+
+def shards_differ_in(one: Setting, other: Setting) -> str:
+    """In words, or nothing if the two may be joined."""
+    ours, theirs = (
+        whole_fingerprint(each) | {SELECTION: " ".join(each.selection), _PLAN: each.plan}
+        for each in (one, other)
+    )
+    parts = differing(ours, theirs, but=[INSTALLED])
+    # Most other differences change the plan too.
+    return named([part for part in parts if part != _PLAN] or parts, ours, theirs)
 
 
 def _joined(runs: dict[Path, Run]) -> Run:
@@ -68,10 +92,10 @@ def _joined(runs: dict[Path, Run]) -> Run:
         if not run.setting.shard:
             raise TorchgraftError(f"{path} is no shard. To compare two runs, pass --compare.")
         index, count = parse_shard(run.setting.shard)
-        if (run.setting.plan, run.setting.backend) != (first.setting.plan, first.setting.backend):
+        if difference := shards_differ_in(run.setting, first.setting):
             raise TorchgraftError(
-                f"{path} and {first_path} are not shards of one run: their backend, tests, count "
-                "or durations differ. Give every shard the same arguments and --durations."
+                f"{path} and {first_path} are not shards of one run: they differ in {difference}. "
+                "Run the older one again, and give every shard the same arguments and --durations."
             )
         if indices.setdefault(index, path) != path:
             raise TorchgraftError(f"{path} and {indices[index]} are both shard {index}/{count}.")
@@ -83,7 +107,7 @@ def _joined(runs: dict[Path, Run]) -> Run:
     gaps = [f"shard {', '.join(missing)} is missing"] if missing else []
     gaps += [f"shard {r.setting.shard}: {r.incomplete}" for r in runs.values() if r.incomplete]
     recipe = replace(first.setting.recipe, shard="") if first.setting.recipe else None
-    return Run(
+    whole = Run(
         setting=replace(first.setting, shard="", recipe=recipe),
         tests=sorted(tests.values(), key=lambda test: test.path),
         seconds=max(run.seconds for run in runs.values()),
@@ -93,7 +117,9 @@ def _joined(runs: dict[Path, Run]) -> Run:
         bad_devices=[device for run in runs.values() for device in run.bad_devices],
         limits=_joined_limits(runs.values()),
         sources={path: each for run in runs.values() for path, each in run.sources.items()},
+        doubts=sorted({doubt for run in runs.values() for doubt in run.doubts}),
     )
+    return whole if gaps else whole.doubting(whole.idle_device_doubts())
 
 
 def results_files(paths: Iterable[Path]) -> list[Path]:

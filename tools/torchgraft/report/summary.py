@@ -79,18 +79,30 @@ def triage_notices(triage: Triage | None) -> list[str]:
     return [*incomplete, *triage.warnings]
 
 
-def notices(run: Run) -> list[str]:
-    left_out = sum(test.left_out for test in run.tests)
+def alarms(run: Run) -> list[str]:
+    """Why the run is not green, apart from its failures. They lead every report."""
     found = [
-        f"This is a sample, which leaves out {_tests(left_out)}." if left_out else "",
         run.incomplete and f"The results are incomplete: {run.incomplete}.",
         "No test ran." if run.nothing_ran else "",
         *(bad_device_line(bad, run.setting.device_type) for bad in run.bad_devices),
+        *run.doubts,
+    ]
+    return [alarm for alarm in found if alarm]
+
+
+def remarks(run: Run) -> list[str]:
+    left_out = sum(test.left_out for test in run.tests)
+    found = [
+        f"This is a sample, which leaves out {_tests(left_out)}." if left_out else "",
         *run.warnings,
         *triage_notices(run.triage),
         SIMULATED_NOTICE if run.setting.simulated else "",
     ]
-    return [notice for notice in found if notice]
+    return [remark for remark in found if remark]
+
+
+def notices(run: Run) -> list[str]:
+    return [*alarms(run), *remarks(run)]
 
 
 def _tests(count: int) -> str:

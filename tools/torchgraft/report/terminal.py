@@ -9,11 +9,12 @@ from torchgraft.report.history.wording import sections
 from torchgraft.report.results import Run
 from torchgraft.report.summary import (
     ROOT_CAUSES_TITLE,
+    alarms,
     attention_lists,
     change_lists,
     count_rows,
     failures_title,
-    notices,
+    remarks,
     root_cause_line,
     setting_line,
     triage_notices,
@@ -72,6 +73,8 @@ def _night_lines(run: Run) -> Iterator[str]:
 
 
 def run_lines(run: Run, shown: Callable[[Path], str] = str) -> Iterator[str]:
+    if leading := alarms(run):
+        yield from (*leading, "")
     yield from _night_lines(run)
     yield from _root_cause_lines(run.triage, shown)
     found = causes(run)
@@ -95,7 +98,7 @@ def run_lines(run: Run, shown: Callable[[Path], str] = str) -> Iterator[str]:
     tests = "1 test" if len(run.tests) == 1 else f"{len(run.tests):,} tests"
     yield f"{tests} in {run.seconds:.1f} s: {setting_line(run.setting)}"
     yield from (f"{count:>9,} {label}" for label, count in count_rows(run))
-    yield from notices(run)
+    yield from remarks(run)
 
 
 def comparison_lines(comparison: Comparison) -> Iterator[str]:

@@ -7,11 +7,14 @@ from typing import Any
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.ids import TestId
+from torchgraft.report.fingerprint import TESTS, Fingerprint
 from torchgraft.report.ids import variant_device
 from torchgraft.report.results import FAILURES, PASSES, Outcome, Result, Run
 from torchgraft.run.expectations import Expectations
+from torchgraft.run.fingerprint import JUDGING
 from torchgraft.run.request import RunRequest
 from torchgraft.workspace.atomic import write_file
+from torchgraft.workspace.cache import cache_key
 
 _IDLE_TESTS = ".torchgraft/idle-tests-1.json"
 
@@ -61,9 +64,15 @@ class DeviceOnly(Narrowing):
         return test_id not in self.idle and variant_device(test_id, self.device_type) != "cpu"
 
 
+def _state(fingerprint: Fingerprint, source: str | None) -> str:
+    """All that decides whether the tests of a file use the device."""
+    parts = sorted(item for item in fingerprint.items() if item[0] not in (*JUDGING, TESTS))
+    return cache_key(parts, source)
+
+
 def _learn(known: dict[str, Any], run: Run, device_type: str) -> None:
     for path, tests in _by_file(run).items():
-        source = run.sources.get(path)
+        source = _state(run.setting.fingerprint, run.sources.get(path))
         earlier = known[path]["idle"] if path in known and known[path]["source"] == source else []
         idle = {t.id for t in tests if t.outcome in PASSES and t.used_device is False}
         others = {t.id for t in tests if variant_device(t.id, device_type) != "cpu"} - idle
@@ -74,7 +83,9 @@ def _learn(known: dict[str, Any], run: Run, device_type: str) -> None:
         }
 
 
-def device_only(request: RunRequest, sources: Mapping[str, str], run: Run | None) -> DeviceOnly:
+def device_only(
+    request: RunRequest, fingerprint: Fingerprint, sources: Mapping[str, str], run: Run | None
+) -> DeviceOnly:
     """A test that is left out has no result next time, so what is known is kept apart."""
     device_type, file = request.profile.device_type, request.out / _IDLE_TESTS
     if device_type == "cpu":
@@ -84,7 +95,9 @@ def device_only(request: RunRequest, sources: Mapping[str, str], run: Run | None
         _learn(known, run, device_type)
         write_file(file, json.dumps(known))
     current = {
-        path: each for path, each in known.items() if each["source"] == sources.get(path, "")
+        path: each
+        for path, each in known.items()
+        if each["source"] == _state(fingerprint, sources.get(path, ""))
     }
     return DeviceOnly(
         device_type,
@@ -101,9 +114,15 @@ class Recheck(Narrowing):
     # What was skipped may well crash, and what a limit excused runs without that limit.
     foreseen = FAILURES
 
-    def __init__(self, stored: Run | None) -> None:
+    def __init__(self, stored: Run | None, sources: Mapping[str, str]) -> None:
         self.excused = {t.id: t.limits for t in stored.tests if t.limit} if stored else {}
-        self._known = _by_file(stored) if stored and _has_whole_files(stored) else {}
+        self._known = {
+            path: tests
+            for path, tests in (
+                _by_file(stored) if stored and _has_whole_files(stored) else {}
+            ).items()
+            if stored and stored.sources.get(path) == sources.get(path)
+        }
 
     def wants_file(self, path: str, expectations: Expectations) -> bool:
         tests = self._known.get(path)

@@ -34,7 +34,8 @@ def _family(name: str) -> str:
     return plain if plain.endswith("__") else plain.removesuffix("_")
 
 
-def select_by_ops(ops: Sequence[str], out: Path, stored: Run | None) -> OpSelection:
+def select_by_ops(ops: Sequence[str], out: Path, stored: Run, *, must_match: bool) -> OpSelection:
+    """With `must_match`, an op that no test reached is an error."""
     files = sorted(out.glob("*results*.ops"))
     if not files:
         raise TorchgraftError(f"{out} holds no run with recorded ops. Run the tests once first.")
@@ -49,12 +50,12 @@ def select_by_ops(ops: Sequence[str], out: Path, stored: Run | None) -> OpSelect
             with_ops.add(test)
         if any(families[name] in wanted for name in names):
             tests[test] = None
-    if missing := sorted(wanted.difference(families.values())):
+    if must_match and (missing := sorted(wanted.difference(families.values()))):
         hint = did_you_mean(missing[0], set(families.values()))
         raise TorchgraftError(f"No test of the runs in {out} reached the op {missing[0]!r}.{hint}")
     unseen = [
         test.id
-        for test in (stored.tests if stored else ())
+        for test in stored.tests
         if test.outcome != Outcome.SKIPPED and test.id not in tests and test.id != test.path
         if test.in_subprocess or (test.used_device and test.id not in with_ops)
     ]

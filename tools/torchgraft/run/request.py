@@ -49,6 +49,7 @@ class RunRequest:
     commit: str = ""  # of the tests
     sample: float | None = None  # the seconds that the tests of one file may take
     seed: int = 0  # of the sample
+    doubts: tuple[str, ...] = ()  # why a pass of these tests is no pass of those they stand for
 
     @property
     def narrowing_flags(self) -> tuple[str, ...]:

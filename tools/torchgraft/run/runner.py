@@ -1,6 +1,5 @@
 """Runs the tests of a tree, and stores their results."""
 
-import hashlib
 import time
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
@@ -9,6 +8,7 @@ from datetime import UTC, datetime
 from torchgraft.errors import TorchgraftError
 from torchgraft.ids import TestId
 from torchgraft.listener import Progress as Progress
+from torchgraft.report.fingerprint import check_resumable, whole_fingerprint
 from torchgraft.report.journal import Journal, JournalWriter
 from torchgraft.report.recorded_ops import OpsWriter, ops_file, read_ops
 from torchgraft.report.results import BadDevice, Outcome, Result, Run, Setting, write_results
@@ -16,6 +16,7 @@ from torchgraft.report.shards import parse_shard
 from torchgraft.report.summary import bad_device_line
 from torchgraft.run import executors, sharding
 from torchgraft.run.controller import Controller, EventListener, Stop
+from torchgraft.run.dependencies import Dependencies
 from torchgraft.run.earlier_runs import RunPlacement, place_run
 from torchgraft.run.expectation_files import read_lists
 from torchgraft.run.expectations import Expectations, listed_files, unmatched_paths
@@ -109,12 +110,15 @@ def _limits_of(request: RunRequest) -> LimitSet:
     return found
 
 
-def _narrowing(request: RunRequest, sources: dict[str, str], stored: Run | None) -> Narrowing:
+def _narrowing(placement: RunPlacement, sources: dict[str, str]) -> Narrowing:
+    request, stored = placement.request, placement.stored
     if request.recheck and request.device_only:
         raise TorchgraftError("--recheck and --device-only do not go together.")
     if request.recheck:
-        return Recheck(stored)
-    return device_only(request, sources, stored) if request.device_only else Narrowing()
+        return Recheck(stored, sources)
+    if request.device_only:
+        return device_only(request, placement.fingerprint, sources, stored)
+    return Narrowing()
 
 
 class _Execution(EventListener):
@@ -155,12 +159,9 @@ class _Execution(EventListener):
                 path: replace(self.choices[path], share=s) for path, s in shares.items()
             }
         self.tasks = [file_task(request, self.survey, path, weight[path]) for path in self.choices]
-        self.sources = {
-            path: hashlib.sha256((request.tree / path).read_bytes()).hexdigest()[:16]
-            for path in self.choices
-            if (request.tree / path).is_file()
-        }
-        self.narrowing = _narrowing(request, self.sources, placement.stored)
+        self.dependencies = Dependencies(request.tree)
+        self.sources = self.dependencies.digests([*self.choices, *self.run_through, *self.unlisted])
+        self.narrowing = _narrowing(placement, self.sources)
         self.ops: OpsWriter | None = None
         self.unrecorded: dict[str, None] = {}  # why ops are not recorded, on any machine
         self.ledger: RunLedger | None = None
@@ -184,13 +185,25 @@ class _Execution(EventListener):
             commit=request.commit,
             torch_commit=request.target.torch_commit or "",
             began=datetime.now(UTC).isoformat(timespec="seconds"),
+            fingerprint=self.placement.fingerprint,
         )
-        journal = Journal(setting, request.selectors, request.keyword)
+        journal = Journal(
+            setting, request.selectors, request.keyword, sources=self.sources, doubts=request.doubts
+        )
         if earlier := self.placement.resumed:
-            journal.tests.update(earlier.tests)
-            if (earlier.selectors, earlier.keyword) == (request.selectors, request.keyword):
-                journal.finished_files.update(earlier.finished_files)
+            self._take_over(earlier, journal)
         return journal
+
+    def _take_over(self, earlier: Journal, journal: Journal) -> None:
+        """Keeps the results of the files that are as they were."""
+        if earlier.sources:  # from an older journal, nothing is kept
+            then, now = whole_fingerprint(earlier.setting), whole_fingerprint(journal.setting)
+            check_resumable(self.placement.journal, then, now)
+        same = dict(earlier.sources.items() & self.dependencies.digests(earlier.sources).items())
+        journal.sources.update(same)
+        journal.tests.update((i, test) for i, test in earlier.tests.items() if test.path in same)
+        if (earlier.selectors, earlier.keyword) == (journal.selectors, journal.keyword):
+            journal.finished_files.update(earlier.finished_files.intersection(same))
 
     def on_device(self, device: Message) -> Scheduler:
         request, profile = self.request, self.request.profile
@@ -277,7 +290,11 @@ class _Execution(EventListener):
             sources=self.sources,
             needless=self.narrowing.needless(ledger.tests, ledger.expectations),
             limits=ledger.limits.uses(ledger.tests, read_ops(ops_file(self.placement.results))),
+            doubts=list(request.doubts),
         )
+        # A part of a run may well hold none of the tests for the device.
+        if self.placement.results == request.results and not (request.shard or stopped):
+            run = run.doubting(run.idle_device_doubts())
         write_results(self.placement.results, run)
         # A shard must not change the durations, or the next one would compute another plan.
         if ledger.durations and not request.durations:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from torchgraft.patching.adapted_tree import AdaptedTree
+from torchgraft.upstream.builds import code_digest
 from torchgraft.upstream.target import Target
 from torchgraft.workspace.atomic import replacing_folder
 from torchgraft.workspace.cache import cache_folder, cache_key, locked
@@ -32,7 +33,9 @@ def torch_overlay(tree: Path, target: Target) -> Path | None:
     patched = {p.removeprefix("torch/"): data for p, data in contents.items() if data is not None}
     if not patched:
         return None
-    folder = cache_folder("overlays") / cache_key(target.build_id, sorted(patched.items()))
+    folder = cache_folder("overlays") / cache_key(
+        target.torch_folder, code_digest([target.torch_folder]), sorted(patched.items())
+    )
     with locked(folder):
         if not folder.is_dir():
             with replacing_folder(folder) as draft:

@@ -21,6 +21,7 @@ import json, sys
 from importlib.util import find_spec
 found = {name: find_spec(name) for name in ("torch", "torch_npu", "pytest")}
 print(json.dumps({"python": sys.version_info[:2], "prefix": sys.prefix,
+                  "base": sys.base_prefix, "path": [each for each in sys.path if each],
                   **{name: spec and spec.origin for name, spec in found.items()}}))
 """
 _DESCRIBE = """
@@ -50,7 +51,9 @@ class Target:
     cxx11_abi: bool
     has_pytest: bool
     has_torch_npu: bool
-    build_id: str
+    build_id: str  # of torch's libraries, for what is compiled against them
+    paths: tuple[Path, ...] = ()  # where it imports from
+    added_paths: tuple[Path, ...] = ()  # those of them that are not the interpreter's own
 
     @property
     def version(self) -> Version:
@@ -107,7 +110,10 @@ def inspect_target(python: Path) -> Target:
     if not located["torch"]:
         raise TorchgraftError(f"{python} has no torch. Install it there, or pass another --python.")
     folder = Path(located["torch"]).parent
-    stamps = [path.stat() for path in sorted(folder.glob("_C.*")) if path.is_file()]
+    built = (path for each in ("_C.*", "version.py", "lib/*") for path in sorted(folder.glob(each)))
+    stamps = [path.stat() for path in built if path.is_file()]
+    paths = tuple(map(Path, located["path"]))
+    own = (located["prefix"], located["base"])
     build_id = cache_key(str(folder), [(stamp.st_mtime_ns, stamp.st_size) for stamp in stamps])
     remembered = cache_folder("targets") / f"{build_id}.json"
     if not remembered.exists():
@@ -124,6 +130,8 @@ def inspect_target(python: Path) -> Target:
         has_pytest=bool(located["pytest"]),
         has_torch_npu=bool(located["torch_npu"]),
         build_id=build_id,
+        paths=paths,
+        added_paths=tuple(path for path in paths if not any(map(path.is_relative_to, own))),
     )
     if target.version < OLDEST:
         raise TorchgraftError(

@@ -16,6 +16,7 @@ class KeptRuns:
     file: Path
     runs: list[KeptRun]  # oldest first
     removed: int
+    warnings: Sequence[str] = ()
 
     def as_json(self) -> dict[str, Any]:
         return {"history": self.file, "removed": self.removed, "runs": list(map(asdict, self.runs))}
@@ -35,11 +36,10 @@ def kept_runs(folder: Path, added: Sequence[Path], keep: int | None) -> KeptRuns
         raise TorchgraftError(f"{folder}: no such folder. Name the folder of a run's results.")
     if not (added or (folder / HISTORY_NAME).is_file()):
         raise TorchgraftError(f"{folder} holds no {HISTORY_NAME}. Run tests, or name its folder.")
-    for path in added:
-        run = _whole_run(path)
+    for path, run in sorted(((p, _whole_run(p)) for p in added), key=lambda e: e[1].setting.began):
         folder.mkdir(parents=True, exist_ok=True)
         with open_history(folder) as history:
             history.add(run, datetime.fromtimestamp(path.stat().st_mtime, UTC))
     with open_history(folder) as history:
         removed = history.prune(keep) if keep else 0
-        return KeptRuns(folder / HISTORY_NAME, history.runs(), removed)
+        return KeptRuns(folder / HISTORY_NAME, history.runs(), removed, history.warnings)

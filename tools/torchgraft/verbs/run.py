@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -7,9 +7,11 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.listener import Listener
 from torchgraft.report.history.judging import with_night
 from torchgraft.report.results import Run
+from torchgraft.run.earlier_runs import stopped_setting
 from torchgraft.run.expectation_files import add_expectations
 from torchgraft.run.request import RunRequest
 from torchgraft.run.runner import run_tests
+from torchgraft.simulator.launch import Simulation
 from torchgraft.workflows.repeating import recipe_request, stored_recipe
 from torchgraft.workspace.layout import Workspace
 
@@ -27,9 +29,7 @@ class FinishedRun(Run):
     @property
     def ok(self) -> bool:
         """Failures that were just recorded as expected are no problem."""
-        if self.recorded_in:
-            return not (self.incomplete or self.nothing_ran)
-        return super().ok
+        return self.is_trustworthy if self.recorded_in else super().ok
 
     def as_json(self) -> dict[str, Any]:
         night = self.night.as_json() if self.night else None
@@ -51,6 +51,26 @@ def repeated_request(results: Path, **changes: Any) -> RunRequest:
     """That of a stored run, with any of its recipe's fields changed. It keeps its results folder."""
     request = recipe_request(replace(stored_recipe(results), **given_values(**changes)))
     return replace(request, out=results if results.is_dir() else results.parent)
+
+
+def with_stopped_flags(request: RunRequest, given: Collection[str]) -> RunRequest:
+    """For `--resume`: what the stopped run was told still holds, unless it is `given` anew."""
+    setting = stopped_setting(request) if request.resume else None
+    if not (setting and (recipe := setting.recipe)):
+        return request
+    names = ("timeout", "memory_gb", "retries", "limits", "no_fallback", "durations")
+    kept = given_values(**{name: getattr(recipe, name) for name in names if name not in given})
+    asked = given_values(**vars(request.simulation)) if request.profile.simulated else None
+    stopped = Simulation(recipe.devices, recipe.chip, recipe.faults)
+    return replace(
+        request,
+        **kept,
+        expectations=tuple(
+            dict.fromkeys(p.absolute() for p in (*recipe.expectations, *request.expectations))
+        ),
+        simulation=request.simulation if asked is None else replace(stopped, **asked),
+        command=setting.command or request.command,
+    )
 
 
 def expectations_to_update(

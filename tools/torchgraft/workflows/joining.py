@@ -5,11 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
+from torchgraft.report.fingerprint import BACKEND, EXPECTATIONS, LIMITS, TESTS, differing, named
 from torchgraft.report.recorded_ops import OpsWriter, ops_file, read_ops
 from torchgraft.report.results import Run, write_results
 from torchgraft.report.shards import load_run, results_files
 from torchgraft.run.earlier_runs import RunPlacement
+from torchgraft.run.fingerprint import shard_fingerprint
 from torchgraft.run.request import RunRequest
+from torchgraft.upstream.builds import TORCH, VENDOR
 from torchgraft.workspace.cache import locked
 
 
@@ -20,6 +23,14 @@ def joined_shards(request: RunRequest, shards: Path) -> Run:
         raise TorchgraftError(
             f"{shards} holds results of commit {run.setting.commit or 'unknown'}, and the tests "
             f"here are of {request.commit or 'no commit'}. Give every job the same --commit."
+        )
+    there, ours = run.setting.fingerprint, shard_fingerprint(request)
+    # The flags of the shards are their own affair. What they tested must be what is here.
+    tested = (TESTS, TORCH, VENDOR, BACKEND, LIMITS, EXPECTATIONS)
+    if parts := [part for part in differing(there, ours) if part in tested]:
+        raise TorchgraftError(
+            f"The shards in {shards} and this machine differ in {named(parts, there, ours)}. "
+            "Run them again, with the same set-up in every job."
         )
     here = request.recipe()
     recipe = replace(

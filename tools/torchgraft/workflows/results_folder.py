@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from torchgraft.workspace.cache import cache_folder, cache_key
 from torchgraft.workspace.layout import Workspace
+from torchgraft.workspace.state import state_folder
 
 
 def results_folder(tree: Path) -> Path:
-    """For a tree of no workspace. It may be somebody's checkout, or read-only."""
-    return cache_folder("results") / cache_key(str(tree.resolve()))
+    """For a tree of no workspace."""
+    return state_folder("results", tree)
 
 
 def named_results(name: str, start: Path | None = None) -> Path:

@@ -1,23 +1,25 @@
 """`sync`: fetch, adapt, apply, generate, run and report. It redoes only what changed."""
 
-import hashlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torchgraft import __version__
 from torchgraft.adapt.patches import AdaptResult, AdaptStatus, adapt_patches
 from torchgraft.apis.generate import Suite, chosen_specs, generate_suites
 from torchgraft.defaults import TRIAGE_SECONDS
 from torchgraft.errors import TorchgraftError
+from torchgraft.patching.adapted_tree import digest
 from torchgraft.patching.apply import ApplyResult
 from torchgraft.report.history.judging import with_night
 from torchgraft.report.html import HTML_NAME
 from torchgraft.report.render import render_run, write_pieces
 from torchgraft.report.results import FAILURES, Run, read_results
+from torchgraft.run.dependencies import Dependencies
+from torchgraft.run.fingerprint import run_fingerprint
 from torchgraft.run.request import RunRequest
 from torchgraft.run.runner import Progress, run_tests
+from torchgraft.run.selection import choose_files, test_files
 from torchgraft.simulator.launch import Simulation, backend_variables
 from torchgraft.upstream.fetch import Fetched, follows_a_branch
 from torchgraft.workflows.applying import apply_places
@@ -27,7 +29,8 @@ from torchgraft.workflows.joining import joined_shards
 from torchgraft.workflows.running import choose_profile, run_request
 from torchgraft.workflows.triage.triaging import TriageRequest, triage_run
 from torchgraft.workspace.atomic import write_file
-from torchgraft.workspace.files import tree_files
+from torchgraft.workspace.cache import cache_key
+from torchgraft.workspace.files import tree_stamp
 from torchgraft.workspace.layout import SUITES_FOLDER, Release
 from torchgraft.workspace.places import release_places
 
@@ -107,17 +110,19 @@ def prepare(
     return Prepared(fetched, adapted, applied, suites, request, tuple(in_conflict))
 
 
-def _fingerprint(request: RunRequest) -> str:
-    """Covers all that a run on the CPU or the simulator depends on, and its stored results."""
+def _state(request: RunRequest) -> str:
+    """The run's fingerprint, with all of the tree and the stored results, which it would skip."""
     variables = backend_variables(request.target, request.profile)
     settings = sorted(item for item in os.environ.items() if "TORCH" in item[0])
-    packages = request.target.torch_folder.parent.stat().st_mtime_ns
-    digest = hashlib.sha256(ascii((__version__, request, variables, settings, packages)).encode())
-    folders = [name for name in ("test", "torch", SUITES_FOLDER) if (request.tree / name).is_dir()]
-    files = [request.tree / path for name in folders for path in tree_files(request.tree, name)]
-    for file in (*files, *request.expectations, *request.limits, request.results):
-        digest.update(os.fsencode(file) + b"\0" + (file.read_bytes() if file.is_file() else b""))
-    return digest.hexdigest()
+    results = request.results.read_bytes() if request.results.is_file() else b""
+    files = choose_files(request.tree, request.default_selectors, test_files(request.tree))
+    return cache_key(
+        run_fingerprint(request),
+        Dependencies(request.tree).digests(files),
+        (request, variables, settings),
+        tree_stamp(request.tree, "test", SUITES_FOLDER),
+        digest(results),
+    )
 
 
 def _triaged(run: Run, seconds: float, progress: Progress | None) -> Run:
@@ -149,7 +154,7 @@ def run_and_report(
     stamp, report = request.out / ".torchgraft/last-good-run", request.out / HTML_NAME
     is_own_and_whole = not (join or request.is_filtered or request.shard)
     may_reuse = is_own_and_whole and not (force or request.profile.is_hardware) and stamp.is_file()
-    reused = may_reuse and stamp.read_text() == _fingerprint(request)
+    reused = may_reuse and stamp.read_text() == _state(request)
     if join:
         run = joined_shards(request, join)
     elif reused:
@@ -160,5 +165,5 @@ def run_and_report(
     run = with_night(run, request.out, add=request.is_a_night(run))
     write_pieces(report, render_run(run, "html"))
     if run.ok and is_own_and_whole and not reused:
-        write_file(stamp, _fingerprint(request))
+        write_file(stamp, _state(request))
     return Tested(run, reused, report)

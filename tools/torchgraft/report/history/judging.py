@@ -9,20 +9,37 @@ from pathlib import Path
 from torchgraft.errors import TorchgraftError
 from torchgraft.ids import file_of
 from torchgraft.report.causes import causes
+from torchgraft.report.fingerprint import BACKEND, FAULTS, LIMITS, TESTS, differing
 from torchgraft.report.history.night import ChangedTests, KeptRun, Night
 from torchgraft.report.history.store import (
     HISTORY_NAME,
     LEFT_DEVICE_IDLE,
     OUTCOME_BITS,
     STORED_OUTCOMES,
+    USED_DEVICE,
+    DamagedHistory,
     History,
     open_history,
+    rebuild,
     stored_id,
 )
-from torchgraft.report.results import DEVICE_ONLY, FAILURES, PASSES, Outcome, Result, Run
+from torchgraft.report.results import (
+    DEVICE_ONLY,
+    FAILURES,
+    PASSES,
+    Outcome,
+    Result,
+    Run,
+    write_results,
+)
+from torchgraft.upstream.builds import OWN_CODE, TORCH, VENDOR
 
 _RUNS_IN_A_TREND = 30
 _RUNS_THAT_SHOW_FLAKINESS = 10
+_KINDS_OF_PARTS = dict.fromkeys((VENDOR, OWN_CODE, BACKEND, FAULTS), "backend") | {
+    TORCH: "torch",
+    LIMITS: "limits",
+}
 _Cause = tuple[str, str | None]  # its text and its op
 
 
@@ -32,12 +49,15 @@ def _outcome(code: int) -> Outcome | None:
 
 def _differences(before: KeptRun, after: KeptRun) -> tuple[str, ...]:
     """Apart from the tests themselves."""
+    parts = differing(before.fingerprint, after.fingerprint, but=[TESTS])
+    kinds = {_KINDS_OF_PARTS.get(part, "settings") for part in parts}
     differs = {
         "torch": (before.torch, before.torch_commit) != (after.torch, after.torch_commit),
         "backend": (before.vendor, before.faults) != (after.vendor, after.faults),
         "limits": before.limits != after.limits,
+        "settings": False,
     }
-    return tuple(name for name, is_so in differs.items() if is_so)
+    return tuple(name for name, is_so in differs.items() if is_so or name in kinds)
 
 
 def _grouped(tests: Iterable[tuple[str, _Cause, tuple[str, ...]]]) -> list[ChangedTests]:
@@ -91,7 +111,7 @@ class _Judge:
         pairs = enumerate(zip(self._before, self._now, strict=True))
         gone = (ids[n] for n, (then, now) in pairs if then and not (now or then & left_out))
         # A file that could not be imported, and now can, has not vanished.
-        return [test for test in gone if test not in files]
+        return [test for test in gone if test and test not in files]
 
     def _flipped_before(self, tests: list[Result]) -> set[str]:
         """Those that went from a pass to a failure, or back, between two like runs."""
@@ -109,11 +129,16 @@ class _Judge:
         return flipped
 
     def night(self) -> Night:
-        failing, fixed = [], []
+        failing, fixed, skipped, left = [], [], [], []
         for test in self._run.tests:
-            before = _outcome(self._before[self._number(test.id)])
+            before = _outcome(code := self._before[self._number(test.id)])
             if test.outcome in FAILURES and before not in FAILURES:
                 failing.append(test)
+            elif test.outcome == Outcome.SKIPPED and before not in (None, Outcome.SKIPPED):
+                # To put a test that fails on a list is the user's own decision.
+                skipped += [test.id] if before in PASSES or not test.expected else []
+            elif test.outcome in PASSES and code & USED_DEVICE and test.used_device is False:
+                left.append(test.id)
             elif test.outcome in PASSES and before in (*FAILURES, Outcome.XFAILED):
                 fixed.append(test)
         unexplained = [test for test in (*failing, *fixed) if not self._changed(test)]
@@ -124,6 +149,8 @@ class _Judge:
             fixed=self._fixed(fixed),
             vanished=self._vanished(),
             flaky=sorted(self._flipped_before(unexplained)),
+            newly_skipped=skipped,
+            left_device=left,
         )
 
 
@@ -132,6 +159,25 @@ def _night(history: History, run: Run) -> Night | None:
     if len(trend) < 2:
         return Night(None, trend) if trend else None
     return _Judge(history, run, trend).night()
+
+
+def _judged(run: Run, folder: Path, *, add: bool) -> tuple[Night | None, list[str]]:
+    """The night, and warnings about damage to the history."""
+
+    def attempt() -> tuple[Night | None, list[str]]:
+        with open_history(folder) as history:
+            if add:
+                history.add(run)
+            return _night(history, run), history.warnings
+
+    try:
+        return attempt()
+    except DamagedHistory:
+        if not add:
+            raise
+        rebuilt = rebuild(folder)
+        night, warnings = attempt()
+        return night, [rebuilt, *warnings]
 
 
 def keep_causes(run: Run, folder: Path) -> None:
@@ -147,9 +193,12 @@ def with_night(run: Run, folder: Path, *, add: bool = False) -> Run:
     if not (add or (folder / HISTORY_NAME).is_file()):
         return run
     try:
-        with open_history(folder) as history:
-            if add:
-                history.add(run)
-            return replace(run, night=_night(history, run))
+        night, damage = _judged(run, folder, add=add)
     except TorchgraftError as error:
         return replace(run, warnings=[*run.warnings, f"The history is not used. {error}"])
+    judged = replace(run, night=night, warnings=[*run.warnings, *damage])
+    judged = judged.doubting(night.doubts if night else ())
+    # Whoever gets only the results file must not take the night for a good one.
+    if add and run.stored and judged.doubts != run.doubts:
+        write_results(run.stored, judged)
+    return judged

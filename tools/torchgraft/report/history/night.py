@@ -21,6 +21,7 @@ class KeptRun:
     faults: tuple[str, ...]
     limits: tuple[str, ...]
     counts: dict[str, int]
+    fingerprint: dict[str, str] = field(default_factory=dict)
 
     @property
     def failures(self) -> int:
@@ -39,7 +40,7 @@ class ChangedTests:
     cause: str  # from triage, or else the tests' message
     op: str | None
     tests: list[str]
-    # What is not as in the earlier run: "test", "torch", "backend" or "limits".
+    # What is not as in the earlier run: "test", "torch", "backend", "limits" or "settings".
     changed: tuple[str, ...] = ()
 
 
@@ -53,6 +54,19 @@ class Night:
     fixed: list[ChangedTests] = field(default_factory=list)
     vanished: list[str] = field(default_factory=list)
     flaky: list[str] = field(default_factory=list)
+    newly_skipped: list[str] = field(default_factory=list)
+    left_device: list[str] = field(default_factory=list)  # they pass, and no longer touch it
+
+    @property
+    def doubts(self) -> list[str]:
+        """A night on which less was tested is a bad one, even if nothing failed."""
+        losses = {
+            "Tests that have vanished": self.vanished,
+            "Tests that are newly skipped": self.newly_skipped,
+            "Tests that have left the device": self.left_device,
+        }
+        since = self.earlier.label if self.earlier else ""
+        return [f"{what} since {since}: {len(ids):,}." for what, ids in losses.items() if ids]
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self)

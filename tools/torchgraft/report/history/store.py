@@ -4,11 +4,12 @@ import hashlib
 import json
 import sqlite3
 import zlib
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ OUTCOME_BITS, USED_DEVICE, LEFT_DEVICE_IDLE = 15, 16, 32
 _CODES = {outcome: code for code, outcome in enumerate(STORED_OUTCOMES)}
 _DEVICE_BITS = {True: USED_DEVICE, False: LEFT_DEVICE_IDLE, None: 0}
 _SECONDS_TO_WAIT_FOR_A_WRITER = 120
+_LONGEST_GAP = 20_000  # in the numbers of rows
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS tests (number INTEGER PRIMARY KEY, id TEXT NOT NULL);
@@ -44,6 +46,10 @@ CREATE TABLE IF NOT EXISTS runs (
 PRAGMA user_version = {HISTORY_VERSION};
 COMMIT;
 """
+
+
+class DamagedHistory(TorchgraftError):
+    """Some pages of the file cannot be read."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,16 @@ def _kind(run: Run) -> str:
 
 def _facts(run: Run) -> dict[str, Any]:
     setting = run.setting
-    same = ("backend", "selection", "release", "commit", "torch", "torch_commit", "vendor")
+    same = (
+        "backend",
+        "selection",
+        "release",
+        "commit",
+        "torch",
+        "torch_commit",
+        "vendor",
+        "fingerprint",
+    )
     return {name: getattr(setting, name) for name in same} | {
         "chip": setting.device,
         "faults": setting.recipe.faults if setting.recipe else (),
@@ -84,7 +99,15 @@ def _kept_run(number: int, time: str, facts: str) -> KeptRun:
         name: tuple(value) if isinstance(value, list) else value
         for name, value in json.loads(facts).items()
     }
+    if not all(type(values["counts"][outcome]) is int for outcome in Outcome):
+        raise ValueError("a count is no number")
     return KeptRun(number, time, **values)
+
+
+def _check_blobs(*blobs: bytes) -> None:
+    """zlib has a checksum."""
+    for blob in blobs:
+        zlib.decompress(blob)
 
 
 def stored_id(test_id: str, run: Run) -> str:
@@ -100,6 +123,7 @@ def code_of(test: Result) -> int:
 class History:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
+        self.warnings: list[str] = []
 
     @cached_property
     def ids(self) -> list[str]:
@@ -110,19 +134,36 @@ class History:
     def numbers(self) -> dict[str, int]:
         return {test_id: number for number, test_id in enumerate(self.ids)}
 
+    def _readable(self, rows: Iterable[Any], most: int | None = None) -> list[KeptRun]:
+        """Those of the runs that are not damaged."""
+        runs = []
+        for number, time, facts, *blobs in rows:
+            try:
+                if blobs:
+                    _check_blobs(*blobs)
+                runs.append(_kept_run(number, time, facts))
+            except (ValueError, TypeError, KeyError, AttributeError, zlib.error):
+                self.warnings.append(f"Run {number} in the history is damaged, and is passed over.")
+            if len(runs) == most:
+                break
+        return runs
+
     def runs(self) -> list[KeptRun]:
-        rows = self._database.execute("SELECT number, time, facts FROM runs ORDER BY time, number")
-        return [_kept_run(*row) for row in rows]
+        """In the order in which they were kept, since a clock may be wrong."""
+        query = "SELECT number, time, facts FROM runs ORDER BY number"
+        return self._readable(self._database.execute(query))
 
     def up_to(self, run: Run, most: int) -> list[KeptRun]:
         """The last runs of its kind, ending with itself. None if it is not kept."""
         rows = self._database.execute(
-            """SELECT other.number, other.time, other.facts FROM runs own JOIN runs other USING (kind)
-            WHERE own.identity = ? AND (other.time, other.number) <= (own.time, own.number)
-            ORDER BY other.time DESC, other.number DESC LIMIT ?""",
-            (_identity(run), most),
-        )
-        return [_kept_run(*row) for row in rows][::-1]
+            """SELECT other.number, other.time, other.facts, other.outcomes, other.sources,
+                other.causes, own.number
+            FROM runs own JOIN runs other USING (kind)
+            WHERE own.identity = ? AND other.number <= own.number ORDER BY other.number DESC LIMIT ?""",
+            (_identity(run), 2 * most),
+        ).fetchall()
+        runs = self._readable((row[:-1] for row in rows), most)
+        return runs[::-1] if runs and runs[0].number == rows[0][-1] else []
 
     def _unpacked(self, column: str, run: KeptRun) -> bytes:
         query = f"SELECT {column} FROM runs WHERE number = ?"
@@ -175,11 +216,25 @@ class History:
                 (identity, _kind(run), when, json.dumps(_facts(run)), *packed),
             )
 
+    def restore(self, ids: Mapping[int, str], runs: Sequence[Any]) -> None:
+        """A test whose id is lost keeps its number under the empty id, which is never compared."""
+        lengths = [max(ids, default=-1) + 1]
+        for row in runs:
+            with suppress(zlib.error, TypeError):
+                lengths.append(len(zlib.decompress(row[5])))
+        with self._database:
+            self._database.execute("BEGIN IMMEDIATE")
+            tests = ((number, ids.get(number) or "") for number in range(max(lengths)))
+            self._database.executemany("INSERT INTO tests VALUES (?, ?)", tests)
+            self._database.executemany(
+                "INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", runs
+            )
+
     def prune(self, keep: int) -> int:
         """Keeps that many runs of each kind. Returns how many it removed."""
         removed = self._database.execute(
             """DELETE FROM runs WHERE number IN (SELECT number FROM (
-                SELECT number, row_number() OVER (PARTITION BY kind ORDER BY time DESC, number DESC) age
+                SELECT number, row_number() OVER (PARTITION BY kind ORDER BY number DESC) age
                 FROM runs
             ) WHERE age > ?)""",
             (keep,),
@@ -188,13 +243,18 @@ class History:
         return removed
 
 
+def _connect(path: Path) -> sqlite3.Connection:
+    database = sqlite3.connect(path, _SECONDS_TO_WAIT_FOR_A_WRITER, isolation_level=None)
+    database.text_factory = lambda text: text.decode(errors="replace")
+    return database
+
+
 @contextmanager
 def open_history(folder: Path) -> Iterator[History]:
     """Each change is one transaction, so a kill or a full disk costs only that change."""
     path = folder / HISTORY_NAME
     try:
-        connection = sqlite3.connect(path, _SECONDS_TO_WAIT_FOR_A_WRITER, isolation_level=None)
-        with closing(connection) as database:
+        with closing(_connect(path)) as database:
             (version,) = database.execute("PRAGMA user_version").fetchone()
             if version > HISTORY_VERSION:
                 raise TorchgraftError(f"{path} is of format {version}. Update torchgraft.")
@@ -202,4 +262,33 @@ def open_history(folder: Path) -> Iterator[History]:
                 database.executescript(_SCHEMA)
             yield History(database)
     except (sqlite3.Error, zlib.error) as error:
-        raise TorchgraftError(f"{path}: {error}.") from error
+        is_damaged = getattr(error, "sqlite_errorname", "").startswith("SQLITE_CORRUPT")
+        raise (DamagedHistory if is_damaged else TorchgraftError)(f"{path}: {error}.") from error
+
+
+def _rows_that_can_be_read(database: sqlite3.Connection, table: str) -> Iterator[Any]:
+    """One by one, as a scan ends at the first damaged page."""
+    misses = 0
+    for number in count():
+        row = None
+        with suppress(sqlite3.DatabaseError):
+            row = database.execute(f"SELECT * FROM {table} WHERE number = ?", (number,)).fetchone()
+        misses = 0 if row else misses + 1
+        if misses > _LONGEST_GAP:
+            return
+        yield from [row] if row else ()
+
+
+def rebuild(folder: Path) -> str:
+    """Makes a new history of all that can be read of a damaged one. Returns a warning."""
+    path = folder / HISTORY_NAME
+    with closing(_connect(path)) as old:
+        ids = dict(_rows_that_can_be_read(old, "tests"))
+        runs = list(_rows_that_can_be_read(old, "runs"))
+    kept = path.with_name(f"damaged-{datetime.now(UTC):%Y%m%dT%H%M%S}-{HISTORY_NAME}")
+    path.rename(kept)
+    with open_history(folder) as history:
+        history.restore(ids, runs)
+    return (
+        f"The history was damaged. {len(runs):,} of its runs were saved, and it is kept as {kept}."
+    )

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 from torchgraft.report.history.night import ChangedTests, KeptRun, Night
 
-_NAMES = {"test": "the test", "torch": "torch", "backend": "the backend", "limits": "the limits"}
-
 
 @dataclass(frozen=True)
 class Section:
@@ -14,7 +12,10 @@ class Section:
 
 
 def _line(group: ChangedTests) -> str:
-    changed = ", ".join(_NAMES[each] for each in group.changed) or "nothing that is recorded"
+    changed = (
+        ", ".join(each if each == "torch" else f"the {each}" for each in group.changed)
+        or "nothing that is recorded"
+    )
     return f"{len(group.tests):,} x {group.cause} (changed: {changed})"
 
 
@@ -22,10 +23,15 @@ def sections(night: Night | None) -> list[Section]:
     if not night or not night.earlier:
         return []
     since = f"since {night.earlier.label}"
+    lists = {
+        f"Vanished {since}": night.vanished,
+        f"Newly skipped {since}": night.newly_skipped,
+        f"No longer on the device {since}": night.left_device,
+    }
     found = [
         Section(f"New failures {since}", [(_line(g), g.tests) for g in night.new_failures]),
+        *(Section(title, [("", tests)]) for title, tests in lists.items() if tests),
         Section(f"Fixed {since}", [(_line(g), g.tests) for g in night.fixed]),
-        Section(f"Vanished {since}", [("", night.vanished)] if night.vanished else []),
         Section(
             "Flaky: they pass and fail in like runs", [("", night.flaky)] if night.flaky else []
         ),

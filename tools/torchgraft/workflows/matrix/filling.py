@@ -14,6 +14,7 @@ from torchgraft.report.results import Setting
 from torchgraft.report.shards import parse_shard, shard_suffix
 from torchgraft.run.controller import Controller
 from torchgraft.run.executors import check_executor
+from torchgraft.run.fingerprint import device_fingerprint
 from torchgraft.run.request import RunRequest
 from torchgraft.run.runner import not_begun, open_slots, slot_spec
 from torchgraft.run.scheduler import FileTask, Scheduler
@@ -80,7 +81,8 @@ class _Filling:
             "ops": request.ops,
             "dtypes": self.dtypes,
         }
-        self.journal.start(header, request.resume)
+        fingerprint = device_fingerprint(request.target, profile, request.simulation)
+        self.journal.start(header | {"fingerprint": fingerprint}, request.resume)
         self.setting = Setting(
             backend=profile.name,
             simulated=profile.simulated,
@@ -91,6 +93,7 @@ class _Filling:
             device_type=profile.device_type,
             selection=request.ops,
             vendor=device.get("vendor", ""),
+            fingerprint=fingerprint,
         )
         return self.scheduler
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from torchgraft.errors import TorchgraftError
+from torchgraft.report.fingerprint import check_resumable
 from torchgraft.report.matrix import MATRIX_VERSION, Cell
 from torchgraft.report.recorded_ops import OpCall
 from torchgraft.report.triage import BlamedOp
@@ -52,7 +53,10 @@ class CellJournal:
         lines = []
         if resume and (earlier := self.header()):
             self._check_alike(earlier, header)
-            lines = self._lines()[1:]
+            # Of an older journal, it is not known which build made its cells.
+            if then := dict(earlier.table("fingerprint").values):
+                check_resumable(self.path, then, header["fingerprint"])
+                lines = self._lines()[1:]
         for number, line in enumerate(lines, start=2):
             self._learn(self._row(number, line))
         write_file(

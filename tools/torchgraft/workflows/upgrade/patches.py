@@ -49,9 +49,10 @@ from torchgraft.workflows.upgrade.lists import Followed, follow_lists
 from torchgraft.workflows.upgrade.output import NewSet
 from torchgraft.workflows.upgrade.renames import Renames
 from torchgraft.workflows.upgrade.resolutions import Resolutions
-from torchgraft.workspace.cache import cache_folder, cache_key, locked
+from torchgraft.workspace.cache import locked
 from torchgraft.workspace.parallel import on_all_cores
 from torchgraft.workspace.places import Places
+from torchgraft.workspace.state import state_folder
 
 Group = list[tuple[Applied, RuleMade | None]]
 
@@ -331,7 +332,7 @@ def upgrade_patches(
     for end in (old, new):
         check_as_locked(end)
         supply_patched_torch(end, old.patches)
-    remembered = cache_folder("resolutions") / cache_key(str(source))
+    remembered = state_folder("resolutions", source)
     resolutions = Resolutions(old.adapters / "resolutions" if old.adapters else remembered)
     renames = Renames(old.upstream, new.upstream)
     with locked(new.patches):

@@ -6,15 +6,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from torchgraft import __version__
 from torchgraft.report.evidence import Evidence, evidence_markdown
 from torchgraft.report.findings import Finding
 from torchgraft.report.pull_request_text import pull_request_text
 from torchgraft.report.results import Result, Setting
+from torchgraft.run.dependencies import Dependencies
+from torchgraft.run.fingerprint import device_fingerprint
 from torchgraft.workflows.trials import TrialRunner
 from torchgraft.workflows.validate.sites import ValidationSite
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import cache_key
+from torchgraft.workspace.files import tree_stamp
 
 _UNFINISHED = ".unfinished.json"
 
@@ -36,6 +38,14 @@ def _stored(evidence: Evidence) -> dict[str, Any]:
     }
 
 
+def _state_of_tests(evidence: Evidence, site: ValidationSite) -> str:
+    """The files that it ran, and their patches, which may not be applied yet."""
+    paths = sorted({test.path for test in evidence.tests})
+    patches = [site.places.patches / f"{path}.patch" for path in paths if site.places]
+    texts = [file.read_bytes() for file in patches if file.is_file()]
+    return cache_key(Dependencies(site.tree).digests(paths), texts)
+
+
 class Progress:
     """`options` is all else that decides what a validation finds."""
 
@@ -52,16 +62,23 @@ class Progress:
         folders = [site.specs, *filter(None, [site.places.adapters if site.places else None])]
         own = (file for folder in folders for file in sorted(folder.glob("*.toml")))
         texts = [text for file in own if api.encode() in (text := file.read_bytes())]
-        made_with = (bench.target.build_id, bench.profile.name, repr(bench.simulation))
-        return cache_key(__version__, api, site.name, made_with, self._options, texts)
+        made_with = device_fingerprint(bench.target, bench.profile, bench.simulation), bench.timeout
+        tests = tree_stamp(site.places.upstream, "test") if site.places else ""
+        return cache_key(api, site.name, made_with, tests, self._options, texts)
 
-    def resumed(self, key: str) -> Evidence | None:
-        return _restored(self._earlier[key]) if key in self._earlier else None
+    def resumed(self, key: str, site: ValidationSite) -> Evidence | None:
+        if not (stored := self._earlier.get(key)):
+            return None
+        evidence = _restored(stored["evidence"])
+        return evidence if stored["tests"] == _state_of_tests(evidence, site) else None
 
-    def add(self, key: str, evidence: Evidence) -> None:
+    def add(self, key: str, site: ValidationSite, evidence: Evidence) -> None:
         self.found.append(evidence)
         if not evidence.absent:
-            self._earlier[key] = _stored(evidence)
+            self._earlier[key] = {
+                "evidence": _stored(evidence),
+                "tests": _state_of_tests(evidence, site),
+            }
             write_file(self._file, json.dumps(self._earlier))
             self.write_pages()
 

@@ -1,0 +1,49 @@
+"""Compares what two sets of results depend on, and names what differs."""
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from torchgraft.errors import TorchgraftError
+from torchgraft.report.results import Setting
+
+TESTS, BACKEND, CHIP, FAULTS = "the tests", "the backend", "the chip", "--fault"
+LIMITS, EXPECTATIONS, SELECTION = "the limits", "the expectations", "the selection"
+Fingerprint = Mapping[str, str]
+
+
+def whole_fingerprint(setting: Setting) -> dict[str, str]:
+    """With what only the device or the lock could tell. Older results have nothing else."""
+    return {
+        "the commit of the tests": setting.commit,
+        "the version of torch": setting.torch,
+        "the commit of torch": setting.torch_commit,
+        "the vendor's version": setting.vendor,
+        BACKEND: setting.backend,
+        CHIP: setting.device,
+        **setting.fingerprint,
+    }
+
+
+def differing(one: Fingerprint, other: Fingerprint, but: Collection[str] = ()) -> list[str]:
+    """The names of the parts that both have, and in which they differ."""
+    return [name for name in one if name not in but and other.get(name, one[name]) != one[name]]
+
+
+def named(parts: Sequence[str], then: Fingerprint, now: Fingerprint) -> str:
+    """The parts as a list in words. A flag or a chip is shown with its two values."""
+
+    def shown(part: str) -> str:
+        is_readable = part.startswith("-") or part in (CHIP, SELECTION)
+        values = " and ".join(each[part] or "none" for each in (then, now))
+        return f"{part} ({values})" if is_readable else part
+
+    return ", ".join(map(shown, parts))
+
+
+def check_resumable(journal: Path, then: Fingerprint, now: Fingerprint) -> None:
+    """Tests that have changed are no obstacle, since they are simply run again."""
+    if parts := differing(then, now, but=[TESTS]):
+        raise TorchgraftError(
+            f"{journal}: that run and this one differ in {named(parts, then, now)}. "
+            "Give the same flags, or start anew without --resume."
+        )

@@ -1,0 +1,70 @@
+"""What the results of a run depend on. Every shortcut compares this before it trusts old results.
+
+Each test file has a digest of its own beside it, from `dependencies`.
+"""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from torchgraft import __version__
+from torchgraft.backends.profile import Profile
+from torchgraft.patching.adapted_tree import AdaptedTree, digest
+from torchgraft.report.fingerprint import BACKEND, EXPECTATIONS, FAULTS, LIMITS, TESTS
+from torchgraft.run.dependencies import Dependencies
+from torchgraft.run.request import RunRequest
+from torchgraft.run.selection import test_files
+from torchgraft.simulator.launch import Simulation
+from torchgraft.upstream.builds import build_fingerprint
+from torchgraft.upstream.target import Target
+from torchgraft.workspace.cache import cache_key
+
+# With these, upstream's helpers choose which tests there are, and how they run.
+_VARIABLE = re.compile(r"PYTORCH_TEST|TORCH_TEST_|(DISABLED|SLOW)_TESTS_FILE|TORCHGRAFT_SIM_FAULTS")
+_NO_FALLBACK, _RETRIES, _TIMEOUT, _MEMORY = "--no-fallback", "--retries", "--timeout", "--memory-gb"
+# These change how a test ends, but not which ops it reaches, or whether it uses the device.
+JUDGING = (FAULTS, LIMITS, EXPECTATIONS, _NO_FALLBACK, _RETRIES, _TIMEOUT, _MEMORY)
+
+
+def _contents(files: Iterable[Path]) -> str:
+    return cache_key([digest(file.read_bytes()) for file in files if file.is_file()])
+
+
+def device_fingerprint(
+    target: Target, profile: Profile, simulation: Simulation, tree: Path | None = None
+) -> dict[str, str]:
+    """The parts that do not depend on any test."""
+    without = [tree.absolute()] if tree else []
+    variables = sorted(item for item in os.environ.items() if _VARIABLE.match(item[0]))
+    return {
+        **build_fingerprint(target, profile.vendor_import, without),
+        "torchgraft": __version__,
+        BACKEND: f"{profile.name} {cache_key(profile)}",
+        FAULTS: " ".join(sorted(simulation.faults)),
+        "--chip": simulation.chip or "",
+        "--devices": str(simulation.devices or ""),
+        "the variables for torch's tests": cache_key(variables),
+    }
+
+
+def run_fingerprint(request: RunRequest) -> dict[str, str]:
+    tree = request.tree
+    patched = sorted(AdaptedTree(tree).patched_torch_files())
+    return {
+        **device_fingerprint(request.target, request.profile, request.simulation, tree),
+        "the patches to torch": _contents(tree / path for path in patched),
+        LIMITS: _contents(request.limits),
+        EXPECTATIONS: _contents(request.expectations),
+        _NO_FALLBACK: "given" * request.no_fallback,
+        _RETRIES: str(request.retries),
+        _TIMEOUT: f"{request.timeout:g}",
+        _MEMORY: f"{request.memory_gb:g}" if request.memory_gb else "",
+    }
+
+
+def shard_fingerprint(request: RunRequest) -> dict[str, str]:
+    """A shard has the digests of its own files only, so one part stands for all of the tests."""
+    tree = request.tree
+    files = Dependencies(tree).closure(test_files(tree))
+    return run_fingerprint(request) | {TESTS: _contents(tree / path for path in files)}
