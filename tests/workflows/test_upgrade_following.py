@@ -203,3 +203,17 @@ def test_in_random_histories_no_edit_goes_astray():
     played = {seed: play(seed) for seed in range(300)}
     assert not {seed: each for seed, each in played.items() if {WRONG, LOST} & {*each.values()}}
     assert sum(NEEDLESS in each.values() for each in played.values()) <= len(played) / 10
+
+
+def test_a_test_that_goes_to_an_old_class_takes_its_class_skip_and_the_imports(upgraded):
+    old = module(suite("half", "float"), suite("int", owner="TestB"))
+    edited = old.replace("class TestA", f"@skip('{MARK}')\nclass TestA")
+    new = module(suite("half"), suite("int", "float", owner="TestB"))
+    status, texts = upgraded(old, edited, new)
+    assert (status, marks(*texts)) == ("carried", ["TestA", "TestB.test_float"])
+
+
+def test_a_module_that_the_patch_loads_follows_the_edit(upgraded):
+    edited = marked(OLD).replace("import torch\n", "import torch\nimport torch_npu\n")
+    _, (_, other) = upgraded(OLD, edited, twins("half", "double"), twins("float"))
+    assert "import torch_npu\n" in other

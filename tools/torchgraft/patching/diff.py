@@ -4,6 +4,7 @@ import hashlib
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
@@ -22,7 +23,7 @@ def short_hash(content: bytes) -> str:
     return blob_hash(content)[:10]
 
 
-def _hunks(changes: Sequence[Change]) -> dict[int, bytes]:
+def _hunks(changes: Sequence[Change], *options: str) -> dict[int, bytes]:
     pairs = {n: (c.before or b"", c.after or b"") for n, c in enumerate(changes)}
     pairs = {number: pair for number, pair in pairs.items() if pair[0] != pair[1]}
     if not pairs:
@@ -32,12 +33,34 @@ def _hunks(changes: Sequence[Change]) -> dict[int, bytes]:
             Path(scratch, name).mkdir()
             for number, pair in pairs.items():
                 Path(scratch, name, str(number)).write_bytes(pair[side])
-        arguments = ("diff", *_OPTIONS.split(), "a", "b")
+        arguments = ("diff", *_OPTIONS.split(), *options, "a", "b")
         status, output, errors = run_git(Path(scratch), *arguments, user_config=False)
     if status != 1:
         raise TorchgraftError(f"git diff failed: {errors}")
     parts = re.split(rb"(?m)^diff --git a/(\d+) .*\nindex .*\n--- .*\n\+\+\+ .*\n", output)
     return dict(zip(map(int, parts[1::2]), parts[2::2], strict=True))
+
+
+@dataclass(frozen=True)
+class Edit:
+    row: int  # from 0, of the first line that is removed, or else of the line below the added ones
+    removed: list[bytes]
+    added: list[bytes]
+
+
+def _edits(hunks: bytes) -> list[Edit]:
+    parts, edits = re.split(rb"(?m)^@@ -(\d+).*\n", hunks), []
+    for number, text in zip(map(int, parts[1::2]), parts[2::2], strict=True):
+        lines = text.split(b"\n")
+        removed, added = ([x[1:] for x in lines if x.startswith(mark)] for mark in (b"-", b"+"))
+        edits.append(Edit(number - bool(removed), removed, added))
+    return edits
+
+
+def edits_of(pairs: Sequence[tuple[bytes, bytes]]) -> list[list[Edit]]:
+    """For each old and new content, the runs of lines in which they differ."""
+    hunks = _hunks([Change("", "", old, new) for old, new in pairs], "--unified=0")
+    return [_edits(hunks.get(number, b"")) for number in range(len(pairs))]
 
 
 def _name(side: str, path: str) -> str:

@@ -10,6 +10,7 @@ from torchgraft.patching.merging.checks import Sides, compile_error
 from torchgraft.patching.merging.following import Following, MovedEdit
 from torchgraft.patching.merging.imports import with_imports
 from torchgraft.patching.merging.lineage import Elsewhere
+from torchgraft.patching.merging.nesting import nesting_problem
 from torchgraft.patching.merging.screening import has_same_changes, is_plainly_sound
 from torchgraft.patching.merging.structure import Structure
 from torchgraft.source.file import SourceFile, UnreadableSource
@@ -51,7 +52,9 @@ def _checked(
     try:
         merged = SourceFile(rest.target.path, content)
         problem = compile_error(merged.data) or rest.stray_edit(merged, by_lines=by_lines)
-        if (problem := problem or rest.doubled(merged)) or lines.has_markers(whole):
+        versions = (file.data for file in (rest.base, rest.edited, rest.target, merged))
+        problem = problem or rest.doubled(merged) or nesting_problem(*versions)
+        if problem or lines.has_markers(whole):
             return whole, problem, []
         return _with_needed_imports(sides, whole, following.origins)
     except (UnreadableSource, SyntaxError) as error:
@@ -75,6 +78,12 @@ def _doubtful(content: bytes, problem: str) -> Merged:
     return Merged(lines.marked(b"", advice, b"") + content, MergeMethod.PYTHON, [problem])
 
 
+def _as_lines(content: bytes, problem: str, *notes: str, clean: bool) -> Merged:
+    if not clean:
+        return _conflicted(content, MergeMethod.LINES)
+    return _doubtful(content, problem) if problem else Merged(content, notes=[*notes])
+
+
 def merge_file(
     path: str,
     base: bytes,
@@ -92,19 +101,19 @@ def merge_file(
     if (plain := lines.settled(base, edited, target)) is not None and not may_have_moved:
         return Merged(plain)
     by_lines, clean = lines.merge_lines(base, edited, target)
+    problem = nesting_problem(base, edited, target, by_lines) if clean else ""
     if not path.endswith(".py"):
-        return Merged(by_lines) if clean else _conflicted(by_lines, MergeMethod.LINES)
-    if clean and is_plainly_sound(base, edited, target, by_lines):
+        return _as_lines(by_lines, problem, clean=clean)
+    if clean and not problem and is_plainly_sound(base, edited, target, by_lines):
         return Merged(by_lines)
     try:
         sides = Sides(*(SourceFile(path, side, vocabulary) for side in (base, edited, target)))
         following = Following(sides, elsewhere)
     except UnreadableSource:
-        if not clean:
-            return _conflicted(by_lines, MergeMethod.LINES)
-        if not has_same_changes(base, edited, target, by_lines):
-            return _doubtful(by_lines, "a change lands in a definition for which it was not made")
-        return Merged(by_lines, notes=["not checked, as this Python cannot parse it"])
+        if clean and not has_same_changes(base, edited, target, by_lines):
+            problem = "a change lands in a definition for which it was not made"
+        note = "not checked, as this Python cannot parse it"
+        return _as_lines(by_lines, problem, note, clean=clean)
     if (rest := following.rest) is not sides:
         edited, target = (file.encoded(file.data) for file in (rest.edited, rest.target))
         by_lines, clean = lines.merge_lines(base, edited, target)

@@ -52,6 +52,7 @@ def _gnu_patch(tree: Path, patch: Path) -> str:
     english = os.environ | {"LC_ALL": "C"}
     done = subprocess.run(command, cwd=tree, capture_output=True, check=False, env=english)
     said = (done.stderr or done.stdout).decode(errors="replace")
+    said = said.rpartition("-----\n")[2]  # above such a rule, it only quotes the patch
     return (said or f"status {done.returncode}") if done.returncode else ""
 
 

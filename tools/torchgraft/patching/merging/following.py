@@ -4,6 +4,7 @@ What remains of the edit is about things that have kept their names, and can be 
 """
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -15,7 +16,10 @@ from torchgraft.patching.merging.lineage import Descent, Elsewhere, Heir, Lineag
 from torchgraft.patching.merging.lines import has_markers, marked
 from torchgraft.patching.merging.splitting import edited_parts
 from torchgraft.patching.merging.structure import Structure
-from torchgraft.source.file import SourceFile, last_name
+from torchgraft.source.file import SourceFile, bound_name, last_name
+
+# These mean the same on a test as on its class.
+_MARK = re.compile(r"(?i)^[\w.]*(skip|xfail|expectedFailure)")
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,15 @@ def _is_test(name: str) -> bool:
     return name.rpartition(".")[2].startswith("test")
 
 
+def _decorators(item: Item) -> list[str]:
+    return [item.file.text(each) for each in item.node.decorator_list]
+
+
+def _modules(file: SourceFile) -> set[str]:
+    imports = (each for each in file.tree.body if isinstance(each, ast.Import))
+    return {bound_name(alias) for each in imports for alias in each.names}
+
+
 def _members(items: dict[str, Item], owner: str) -> dict[str, Item]:
     prefix = f"{owner}."
     return {n.removeprefix(prefix): item for n, item in items.items() if n.startswith(prefix)}
@@ -76,6 +89,7 @@ class Following:
         for name, parts in split.items():
             if parts:
                 self._follow_class(name, parts)
+            self._follow_class_marks(name, parts)
         self.rest = sides
         if self._here.file is not sides.target or self._edited is not sides.edited:
             self.rest = Sides(sides.base, self._edited, self._here.file)
@@ -200,6 +214,26 @@ class Following:
         if is_gone:
             self._undo([(classes(self._edited)[name], self._leftover(name, base, parts))])
 
+    def _follow_class_marks(self, name: str, parts: Sequence[Heir]) -> None:
+        """A test that went to a class of long standing takes the skip of its old class along."""
+        mine = classes(self._donor)
+        had = set(_decorators(classes(self._base)[name]))
+        marks = [e for e in _decorators(mine[name]) if e not in had and _MARK.search(e)]
+        lost = (f"{name}.{each}" for each in _members(self._old, name) if _is_test(each))
+        for old in (each for each in lost if marks and each not in self._new):
+            heir = self._lineage.successor(old)
+            owner = heir.name.rpartition(".")[0] if heir else name
+            if not heir or owner == name or (heir.path, owner) in {(p.path, p.name) for p in parts}:
+                continue
+            receiver = self._receivers.get(heir.path)
+            if not (now := functions(receiver.file).get(heir.name) if receiver else heir.item):
+                continue  # it is a conflict already
+            present = _decorators(mine[owner]) if owner in mine and not heir.path else []
+            lines = (f"{now.indent}@{e}{now.file.newline}" for e in marks if e not in present)
+            if added := "".join(lines).encode():
+                self._give([(heir, added + now.text)])
+                self._note(old, heir)
+
     def _leftover(self, name: str, base: Item, parts: Sequence[Heir]) -> bytes:
         """The old class, with only the edits that no part has taken."""
         taken = {getattr(each, "name", "") for part in parts for each in part.item.node.body}
@@ -221,5 +255,7 @@ class Following:
             if path:
                 original, file = receiver.original, receiver.file
                 lacking = Sides(original, original, original).newly_undefined(file)
+                # The edit may need a module for what it does when loaded, as with `torch_npu`.
+                lacking |= _modules(self._donor) - _modules(self._base) - _modules(file)
                 content = receiver.without_stubs(with_imports(file, lacking, [self._donor]))
                 yield MovedEdit(path, original.encoded(original.data), content)

@@ -53,7 +53,7 @@ class ItemLists:
         self.position = {item: index for index, item in enumerate(target)}
         self.indent = next((item.indent for item in target if item.node), None)
         self.inserted: dict[int, list[tuple[Item, bytes]]] = {}
-        self.contested: dict[Item, bytes] = {}  # both sides added it
+        self.contested: dict[Item, bytes] = {}  # both sides added it, or upstream moved it
 
     def _place(self, item: Item | None) -> int | None:
         """Where the target has an item of the edited version."""
@@ -122,6 +122,18 @@ class ItemLists:
             return high, text
         return low, text
 
+    def _without_partner(self, base: Item, edited: Item, instead: Sequence[Item]) -> bytes:
+        """Upstream has removed the item, or has moved it past its neighbours."""
+        is_edited_code = base.node and base.text != edited.text and not base.is_import
+        added = self._fresh(0, len(self.target)) if is_edited_code else []
+        same = [other for other in added if other.meaning == base.meaning]
+        if not same:
+            return self.structure.removed_upstream(base, edited, instead)
+        if len(same) > 1 or same[0] in self.contested:
+            return marked(base.text, edited.text, b"")
+        self.contested[same[0]] = self.structure.item(base, edited, same[0])
+        return b""
+
     def _collect_insertions(self) -> None:
         last = 0
         for index, item in enumerate(self.edited):
@@ -131,7 +143,7 @@ class ItemLists:
                 continue
             if origin:
                 place, high = self._bounds(index)
-                text = self.structure.removed_upstream(origin, item, self._fresh(place, high))
+                text = self._without_partner(origin, item, self._fresh(place, high))
             else:
                 place, text = self._addition(index, item)
             last = max(last, place) if text else last  # additions keep their order

@@ -5,15 +5,18 @@ import re
 from collections.abc import Sequence
 from functools import partial
 
-from torchgraft.backends.vocabulary import Vocabulary
+from torchgraft.backends.vocabulary import Vocabulary, built_in_vocabulary
 from torchgraft.patching.merging import tokens
+from torchgraft.patching.merging.aliases import cuda_aliases
 from torchgraft.patching.merging.imports import merge_imports, names_of
 from torchgraft.patching.merging.item_lists import ItemLists
 from torchgraft.patching.merging.items import Item, ItemKind, file_items, reindented
 from torchgraft.patching.merging.lines import has_markers, marked, merge_lines, settled
+from torchgraft.patching.merging.matching import words_of
 from torchgraft.source.definitions import DefinitionNode
 from torchgraft.source.file import SourceFile, last_name
 
+Versions = tuple[Item, Item, Item]  # base, edited and target
 _REFUSAL = re.compile(r"raise(_on_run_directly)?\b")
 
 
@@ -35,16 +38,23 @@ def _only_runs_tests(item: Item) -> bool:
 class Structure:
     def __init__(self, vocabulary: Vocabulary | None = None, *, lines_too: bool = True) -> None:
         """With `lines_too`, an item whose parts conflict is tried by its lines as well."""
-        self._lines_too = lines_too
+        self._lines_too, self._vocabulary = lines_too, vocabulary or built_in_vocabulary()
         self._respells = partial(tokens.only_respells_device, vocabulary=vocabulary)
         self._became_neutral = partial(tokens.became_neutral, vocabulary=vocabulary)
         self.notes: list[str] = []
 
-    def _text(self, base: bytes, edited: bytes, target: bytes, what: str) -> bytes:
+    def _is_neutral(self, base: bytes, target: bytes, items: Versions) -> bool:
+        """Not if upstream has only given CUDA a name, as in `device = "cuda"`."""
+        if not self._became_neutral(base, target):
+            return False
+        return cuda_aliases(*items, self._vocabulary).isdisjoint(words_of(target))
+
+    def _text(self, base: bytes, edited: bytes, target: bytes, items: Versions) -> bytes:
         merged, clean = merge_lines(base, edited, target)
         if clean:
             return merged
-        if self._respells(base, edited) and self._became_neutral(base, target):
+        if self._respells(base, edited) and self._is_neutral(base, target, items):
+            what = _brief(items[0])
             self.notes.append(f"dropped the change of {what}: upstream made it device-neutral")
             return target
         return tokens.merge_tokens(base, edited, target) or merged
@@ -59,7 +69,7 @@ class Structure:
             if isinstance(a, list) and isinstance(b, list) and isinstance(c, list):
                 pieces.append(self.items(a, b, c))
             elif isinstance(a, bytes) and isinstance(b, bytes) and isinstance(c, bytes):
-                pieces.append(self._text(a, b, c, _brief(base)))
+                pieces.append(self._text(a, b, c, (base, edited, target)))
         return b"".join(pieces)
 
     def item(self, base: Item, edited: Item, target: Item) -> bytes:
@@ -82,7 +92,7 @@ class Structure:
             merged, clean = merge_lines(old, mine, target.text)
             if not (clean and b"#" in merged) and same_comments and b"#" not in target.text:
                 return merge_imports(base, edited, target)
-        merged = self._text(old, mine, target.text, _brief(base))
+        merged = self._text(old, mine, target.text, (base, edited, target))
         if not has_markers(merged):
             # The notes of the merge by parts go. One that says why the edit was dropped stays.
             del self.notes[notes : -1 if merged == target.text else None]
@@ -116,7 +126,7 @@ class Structure:
         instead = b"".join(item.text for item in replacements if item.node)
         is_whole = not instead or isinstance(base.node, DefinitionNode)
         if self._respells(base.text, edited.text) and (
-            is_whole or self._became_neutral(base.text, instead)
+            is_whole or self._is_neutral(base.text, instead, (base, edited, replacements[0]))
         ):
             self.notes.append(f"dropped the change of {_brief(base)}: upstream no longer has it")
             return b""
