@@ -734,19 +734,18 @@ class Project:
         backend: str | None = None,
     ) -> InferredLimits:
         """Adds the fewest limits that explain a matrix, a triage or a skip list to a limits file."""
-        from torchgraft.verbs.limits import target_at_hand
+        from torchgraft.verbs.limits import backend_of, target_at_hand
         from torchgraft.workflows.limits.inferring import infer_limits
+        from torchgraft.workflows.limits.inputs import LimitInputs
         from torchgraft.workflows.running import choose_profile
 
         workspace = self._workspace()
-        profile = choose_profile(workspace, backend)
-        file = as_path(out) or self._required_workspace("--out").limits(profile.name)
         with self.listener.working("inferring"):
+            read = LimitInputs.read(as_paths(inputs), choose_profile(workspace, backend))
+            profile = backend_of(read, workspace, backend, has_out=bool(out))
+            file = as_path(out) or self._required_workspace("--out").limits(profile.name)
             found = infer_limits(
-                as_paths(inputs),
-                file,
-                profile,
-                lambda: target_at_hand(workspace, release, as_text(python)),
+                read, file, profile, lambda: target_at_hand(workspace, release, as_text(python))
             )
         self.listener.warn(found.warnings)
         return found

@@ -23,7 +23,7 @@ def triage(
         float | None, Option(min=0.001, metavar="S", help="Stop then; the next triage goes on.")
     ] = None,
     examine_all: Annotated[
-        bool, Option("--examine-all", help="Run every failure again, not a few of each group.")
+        bool, Option("--examine-all", help="Compare the ops of every failure with the CPU.")
     ] = False,
     again: Annotated[
         bool, Option("--again", help="Forget what an earlier triage of this run found.")

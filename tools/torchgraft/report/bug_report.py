@@ -55,8 +55,9 @@ _WORDS = {
     "got": ("Got", "实际结果"),
     "blocks": ("Tests that it blocks: {:,}", "受阻用例：{:,} 个"),
     "examined": (
-        "Run again to prove this cause: {:,}. Any others use the op and fail in the same way.",
-        "其中 {:,} 个已重新运行以确认此原因；其余用例（如有）同样调用了该算子，且失败方式相同。",
+        "Compared with the CPU op by op: {:,}. "
+        "Any others pass with this op on the CPU, or it stops them with the same error.",
+        "其中 {:,} 个已与 CPU 逐算子比对；其余用例（如有）在该算子改用 CPU 后通过，或因该算子的同一错误而中止。",
     ),
 }
 

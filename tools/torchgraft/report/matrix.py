@@ -45,6 +45,7 @@ class Cell:
     in_backward: bool = False  # the forward pass of that sample was right
     blames: tuple[BlamedOp, ...] = ()  # without their scripts, which the matrix has once
     fell_back: tuple[str, ...] = ()
+    error: str = ""  # why a part of it could not be compared, or has no script
 
     @property
     def id(self) -> str:
@@ -66,6 +67,7 @@ class Cell:
             in_backward=table.get("in_backward", bool, False),
             blames=tuple(map(BlamedOp.from_table, table.tables("blames"))),
             fell_back=table.strings("fell_back"),
+            error=table.get("error", str, ""),
         )
 
 

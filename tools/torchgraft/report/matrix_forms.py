@@ -66,6 +66,9 @@ def matrix_lines(matrix: Matrix, shown: Callable[[Path], str] = str) -> Iterator
             for cell in matrix.cells
             if cell.status in BAD and not cell.blames
         ],
+        "Cells that could not be checked in full": [
+            f"{cell.id}: {cell.error}" for cell in matrix.cells if cell.error
+        ],
         "Ops that fell back to the CPU, by cells": [
             f"{count:,} x {op}" for op, count in fallbacks.most_common()
         ],
@@ -114,6 +117,7 @@ def matrix_page(matrix: Matrix) -> Iterator[str]:
         lines = [
             *(blame.summary for blame in cell.blames),
             f"In the backward pass: {cell.message}" if cell.in_backward else cell.message,
+            "" if cell.error == cell.message else cell.error,
             cell.sample and f"Sample: {cell.sample}",
             f"Fell back to the CPU: {', '.join(cell.fell_back)}" if cell.fell_back else "",
         ]

@@ -50,7 +50,7 @@ def triage_lines(triage: Triage, shown: Callable[[Path], str] = str) -> Iterator
     yield from _root_cause_lines(triage, shown)
     if triage.failures:
         yield (
-            f"Failures: {triage.failures:,}. Run again: {triage.examined:,}. "
+            f"Failures: {triage.failures:,}. Examined: {triage.examined:,}. "
             f"Blamed on the device: {len(triage.explained):,}. It took {triage.seconds:.1f} s."
         )
     else:

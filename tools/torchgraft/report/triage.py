@@ -46,6 +46,9 @@ class NoBlame(StrEnum):
     DEVICE_REFUSED = "device_refused"
     MISSING_FEATURE = "missing_feature"
     OUTSIDE_KERNELS = "outside_kernels"
+    PASSES_WITH_CPU_OPS = "passes_with_cpu_ops"
+    NOT_COMPARED = "not_compared"
+    DEVICE_FAILED = "device_failed"
 
     @property
     def kind(self) -> CauseKind:
@@ -88,6 +91,9 @@ _REASONS = {
     NoBlame.DEVICE_REFUSED: "code outside the kernels does not accept this kind of device",
     NoBlame.MISSING_FEATURE: "the test needs a function or a module that is missing",
     NoBlame.OUTSIDE_KERNELS: "the test passes on the CPU, and fails before any op reaches the device",
+    NoBlame.PASSES_WITH_CPU_OPS: "the test passes with some ops on the CPU, though no call was caught",
+    NoBlame.NOT_COMPARED: "an error kept some ops from being compared with the CPU",
+    NoBlame.DEVICE_FAILED: "the device fails during the test, and every later op with it",
 }
 
 
@@ -183,7 +189,7 @@ class RootCause:
     op: str | None  # None also if the device lacks the dtypes altogether
     dtypes: tuple[str, ...]
     tests: list[str]
-    examined: int = 0  # how many of the tests were run again. The others fail as those do.
+    examined: int = 0  # in how many of the tests the ops were compared with the CPU
     unblocks: int = 0  # how many of the tests have no other cause
     reason: NoBlame | None = None
     suspects: tuple[str, ...] = ()  # ops that differed from the CPU, or in which it died

@@ -81,6 +81,13 @@ def _ending(status: int) -> str:
         return f"the process was killed by signal {-status}"
 
 
+def _after_its_probe(result: Message, problem: str) -> Message:
+    """What a failed device did proves no limit."""
+    if not problem or "details" not in result:
+        return result | {"poisoned": problem}
+    return result | {"poisoned": problem, "limit": "", "other_limits": []}
+
+
 class LocalSlot:
     def __init__(self, spec: SlotSpec, cards: tuple[str, ...] = ()) -> None:
         self._spec, self._own_cards = spec, cards
@@ -92,6 +99,7 @@ class LocalSlot:
         self._recorder_problem = ""
         self._ports = PortLock()
         self._limits = SlotLimits([])
+        self._fallbacks: Message = {}  # what its workers have found out, for the next one
         self._waiting_job: Message | None = None
         self._begin(0.0)
 
@@ -227,6 +235,7 @@ class LocalSlot:
         facts = {
             "needs_import": self._needs_import,
             "probe": self._probes,
+            "fallbacks": self._fallbacks,
             **self._limits.for_job(),
         }
         variables = port_variables() if job.get("ranks") else {}
@@ -269,7 +278,7 @@ class LocalSlot:
         }
         events: list[Message] = []
         if self._probed_result:
-            events.append(self._probed_result | {"poisoned": fault["message"]})
+            events.append(_after_its_probe(self._probed_result, fault["message"]))
         elif self._test is not None and self._standing:
             details = (
                 f"{self._standing['details']}\nWhen limits were tried on it: {fault['message']}."
@@ -280,7 +289,8 @@ class LocalSlot:
         elif self._test is not None:
             ops = {key: ending[key] for key in ("ops", "in_op") if key in ending}
             result = {"kind": "result", "name": self._test, "details": host.log_tail()}
-            excuse = {} if self._verdict else self._limits.for_death(ops.get("in_op", ""))
+            in_op = "" if self._verdict else ops.get("in_op", "")
+            excuse = self._limits.for_death(in_op, ending["status"])
             events.append(result | ops | fault | excuse)
         elif not self._answered:
             events.append({"kind": "file", "details": host.log_tail(), **fault})
@@ -311,7 +321,7 @@ class LocalSlot:
     def _after_probe(self, problem: str) -> list[Message]:
         result, self._probed_result = self._probed_result, None
         self._allow(self._spec.timeout + _IMPORT_ALLOWANCE)
-        return [result | {"poisoned": problem}] if result else []
+        return [_after_its_probe(result, problem)] if result else []
 
     def _follow(self, event: Message) -> list[Message]:
         """Keeps track of what the worker does, and returns what the controller needs to know."""
@@ -325,6 +335,10 @@ class LocalSlot:
                 self._allow(self._spec.timeout)
             case "result":
                 return self._after_test(event)
+            case "fallbacks":
+                self._fallbacks = event["known"]
+            case "withdrawn":
+                self._test = None
             case "probing":
                 self._allow_probe()
             case "probed":

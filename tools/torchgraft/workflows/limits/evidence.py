@@ -1,12 +1,12 @@
 """What a matrix, a triage or a run shows of a device's faults."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
 from torchgraft.report.matrix import BAD, WORKING, Matrix
-from torchgraft.report.recorded_ops import OpCall, ops_file, read_ops
+from torchgraft.report.recorded_ops import ops_file, read_ops
 from torchgraft.report.results import PASSES, Run, Setting
 from torchgraft.report.shards import results_files
 from torchgraft.report.triage import BlamedOp, CauseKind, Triage
@@ -68,34 +68,23 @@ class DeviceEvidence:
             if cell.status in BAD and not cell.blames:
                 self.unexplained.add(cell.id)
 
-    def add_run(self, run: Run, results: Path) -> dict[str, list[OpCall]]:
-        """Returns the calls of the tests that did not pass."""
+    def add_run(self, run: Run, results: Path) -> None:
         self.settings.append(run.setting)
         for test in run.tests:
             for name in test.limits:
                 self.excused.setdefault(name, set()).add(test.id)
             for op in test.fell_back:
                 self._see(Sighting(LimitKind.FALLBACK, op), [test.id])
-        passed, others = {test.id for test in run.tests if test.outcome in PASSES}, {}
+        passed = {test.id for test in run.tests if test.outcome in PASSES}
         for test_id, calls in chain(*(read_ops(ops_file(p)) for p in results_files([results]))):
-            if test_id not in passed:
-                others[test_id] = calls
-                continue
-            for call in calls:
+            for call in calls if test_id in passed else ():
                 self.works.setdefault(call.op, set()).update(call.dtypes[:1])
-        return others
 
-    def add_triage(self, triage: Triage, calls: dict[str, list[OpCall]]) -> None:
+    def add_triage(self, triage: Triage) -> None:
         if triage.incomplete:
             self.warnings.append(f"{triage.stored} is incomplete: {triage.incomplete}.")
         for cause in triage.causes:
             if cause.reason:
                 self.unexplained.update(cause.tests)
-                continue
-            # Triage runs only a few tests again. The others tell in which further dtypes it fails.
-            dtypes = set(cause.dtypes)
-            for test in cause.tests if cause.op else ():
-                used = {call.dtype for call in calls.get(test, ()) if call.op == cause.op} - {""}
-                if len(used) == 1:
-                    dtypes |= used
-            self._blame(replace(cause.blame, dtypes=tuple(dtypes)), cause.blame, cause.tests)
+            else:
+                self._blame(cause.blame, cause.blame, cause.tests)

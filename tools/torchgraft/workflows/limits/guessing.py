@@ -97,8 +97,7 @@ class ListGuesser:
         if not dtypes:
             return None
         word = dtypes[0] if len(dtypes) == 1 else dtypes[0].rstrip("0123456789")
-        is_missing = limit.kind is LimitKind.UNSUPPORTED
-        return replace(limit, name=f"no-{word}" if is_missing else f"{word}-{limit.kind}")
+        return replace(limit, name=f"no-{word}")
 
     def _by_reason(self, tests: Iterable[ListedTest]) -> Iterator[tuple[Limit, list[ListedTest]]]:
         by_reason: dict[str, list[ListedTest]] = {}
@@ -106,7 +105,9 @@ class ListGuesser:
             by_reason.setdefault(test.reason, []).append(test)
         found: dict[Limit, tuple[Limit, list[ListedTest]]] = {}
         for reason, group in sorted(by_reason.items(), key=lambda pair: -len(pair[1])):
-            if limit := self._from_reason(reason):
+            limit = self._from_reason(reason)
+            # A few wrong results in one dtype are no reason to give up all ops in it.
+            if limit and (limit.ops or limit.kind is LimitKind.UNSUPPORTED):
                 found.setdefault(replace(limit, reason=""), (limit, []))[1].extend(group)
         return iter(found.values())
 

@@ -63,11 +63,11 @@ def _evidence(inputs: LimitInputs) -> DeviceEvidence:
     for matrix in inputs.matrices:
         evidence.add_matrix(matrix)
     for triage in inputs.lone_triages:
-        evidence.add_triage(triage, {})
+        evidence.add_triage(triage)
     for run, path in inputs.runs:
-        calls = evidence.add_run(run, path)
+        evidence.add_run(run, path)
         if run.triage:
-            evidence.add_triage(run.triage, calls)
+            evidence.add_triage(run.triage)
         elif failures := [test.id for test in run.tests if test.outcome in FAILURES]:
             evidence.unexplained.update(failures)
             evidence.warnings.append(
@@ -110,7 +110,7 @@ class _Inference:
     def explain_evidence(self) -> None:
         sightings, place = self.evidence.sightings, seen_on(self.evidence.settings)
         uncovered = [each for each in sightings if not any(map(each.is_covered_by, self.holding))]
-        for limit in propose_limits(uncovered, self.evidence.works):
+        for limit in propose_limits(uncovered):
             self._add(replace(limit, reason=limit.reason + place))
         for sighting, ids in sightings.items():
             limit = next(filter(sighting.is_covered_by, (*self.holding, *self.new)))
@@ -147,10 +147,9 @@ class _Inference:
 
 
 def infer_limits(
-    paths: Sequence[Path], out: Path, profile: Profile, find_target: Callable[[], Target | None]
+    inputs: LimitInputs, out: Path, profile: Profile, find_target: Callable[[], Target | None]
 ) -> InferredLimits:
     """`profile` has the wording of the vendor's reasons. Only a skip list needs a target, for its ops."""
-    inputs = LimitInputs.read(paths, profile)
     evidence = _evidence(inputs)
     listed = [ListedTest.of(entry, profile.device_type) for entry in inputs.lists.entries]
     warnings = [*evidence.warnings, *inputs.lists.warnings]

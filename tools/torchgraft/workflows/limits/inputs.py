@@ -25,6 +25,13 @@ class LimitInputs:
     lone_triages: list[Triage] = field(default_factory=list)  # their runs are gone
     lists: Lists = field(default_factory=Lists)
 
+    @property
+    def backends(self) -> set[tuple[str, bool]]:
+        """Those on which the inputs were made, each with whether it was simulated."""
+        settings = [*(m.setting for m in self.matrices), *(run.setting for run, _ in self.runs)]
+        made = {(each.backend, each.simulated) for each in settings}
+        return made | {(each.backend, each.simulated) for each in self.lone_triages if each.backend}
+
     def _add_run(self, path: Path) -> None:
         self.runs.append((with_stored_triage(load_run([path]), [path]), path))
 

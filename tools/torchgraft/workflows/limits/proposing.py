@@ -1,6 +1,6 @@
-"""The fewest limits that cover what was seen. None goes further than a passing cell allows."""
+"""The fewest limits that cover what was seen. None names an op or a dtype that was not."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from torchgraft.backends.dtypes import in_order
@@ -9,8 +9,6 @@ from torchgraft.report.triage import fault_text
 from torchgraft.run.limits.model import Limit, LimitKind
 from torchgraft.workflows.limits.evidence import Sighting
 
-# From this many ops on, a dtype that all of them fail in is at fault, and not each op.
-_OPS_THAT_CONVICT_A_DTYPE = 5
 # From this many ops on, those that fail alike share one limit.
 _OPS_THAT_SHARE_A_LIMIT = 10
 _WHAT_OPS_DO = {
@@ -30,32 +28,15 @@ def seen_on(settings: Iterable[Setting]) -> str:
     return f" Seen on {' and on '.join(places)}." if places else ""
 
 
-def _dtype_limits(
-    sightings: Collection[Sighting], works: Mapping[str, set[str]]
-) -> Iterator[Limit]:
-    missing = in_order(each.dtype for each in sightings if not each.op)
-    for dtype in missing:
-        yield Limit(
-            f"no-{dtype}", LimitKind.UNSUPPORTED, f"The device has no {dtype}.", dtypes=(dtype,)
-        )
-    working = set[str]().union(*works.values())
-    ops: dict[tuple[LimitKind, str], set[str | None]] = {}
-    for each in sightings:
-        if each.dtype and each.dtype not in working and each.dtype not in missing:
-            ops.setdefault((each.kind, each.dtype), set()).add(each.op)
-    for (kind, dtype), failing in sorted(ops.items()):
-        if len(failing) >= _OPS_THAT_CONVICT_A_DTYPE:
-            name = f"no-{dtype}" if kind is LimitKind.UNSUPPORTED else f"{dtype}-{kind}"
-            reason = f"{len(failing)} ops {_WHAT_OPS_DO[kind]} in {dtype}, and none works in it."
-            yield Limit(name, kind, reason, dtypes=(dtype,))
+def _dtype_limit(dtype: str) -> Limit:
+    reason = f"The device has no {dtype}."
+    return Limit(f"no-{dtype}", LimitKind.UNSUPPORTED, reason, dtypes=(dtype,))
 
 
-def _op_limit(op: str, kind: LimitKind, seen: list[Sighting], passing: set[str]) -> Limit:
+def _op_limit(op: str, kind: LimitKind, seen: list[Sighting]) -> Limit:
     if kind is LimitKind.FALLBACK:
         return Limit(f"{op}-{kind}", kind, f"{op} falls back to the CPU.", ops=(op,))
     dtypes = {each.dtype for each in seen}
-    # One dtype alone says nothing of the others, and to name it takes no further limit.
-    in_every_dtype = "" in dtypes or (len(dtypes) > 1 and passing <= dtypes)
     strides = {each.needs_strides for each in seen} - {None}
     causes = sorted({each.cause for each in seen if each.cause})
     reason = f"{op} {', or '.join(map(fault_text, causes))}"
@@ -66,7 +47,9 @@ def _op_limit(op: str, kind: LimitKind, seen: list[Sighting], passing: set[str])
         kind,
         f"{reason}.",
         ops=(op,),
-        dtypes=() if in_every_dtype else in_order(dtypes),
+        dtypes=()
+        if "" in dtypes
+        else in_order(dtypes),  # a call with no dtype takes a limit with none
         contiguous=False if strides == {True} else None,
     )
 
@@ -85,15 +68,11 @@ def _shared(limits: list[Limit]) -> Iterator[Limit]:
         yield replace(first, name=name, reason=reason, ops=tuple(each.ops[0] for each in group))
 
 
-def propose_limits(sightings: Collection[Sighting], works: Mapping[str, set[str]]) -> list[Limit]:
-    """`works` has, for each op, the dtypes in which it was seen to work."""
-    limits = list(_dtype_limits(sightings, works))
+def propose_limits(sightings: Collection[Sighting]) -> list[Limit]:
+    limits = list(map(_dtype_limit, in_order(each.dtype for each in sightings if not each.op)))
     by_op: dict[tuple[str, LimitKind], list[Sighting]] = {}
     for each in sightings:
         if each.op and not any(map(each.is_covered_by, limits)):
             by_op.setdefault((each.op, each.kind), []).append(each)
-    own = [
-        _op_limit(op, kind, seen, works.get(op, set()))
-        for (op, kind), seen in sorted(by_op.items())
-    ]
+    own = [_op_limit(op, kind, seen) for (op, kind), seen in sorted(by_op.items())]
     return [*limits, *_shared(own)]

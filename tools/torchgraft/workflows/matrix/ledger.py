@@ -101,7 +101,7 @@ class CellLedger(EventListener):
             cell,
             **{
                 key: told[key]
-                for key in ("samples", "message", "sample", "in_backward")
+                for key in ("samples", "message", "sample", "in_backward", "error")
                 if key in told
             },
             status=CellStatus.FALLBACK if fell_back and status is CellStatus.OK else status,
@@ -121,6 +121,14 @@ class CellLedger(EventListener):
         cell = self._deaths.get(result.id, untested)
         if result.outcome in (Outcome.CRASHED, Outcome.TIMEOUT):
             return result if self._after_death(result, untested) else settled
+        if problem := event.get("device_failed") or event.get("poisoned"):
+            # What the cell's worker concluded does not count. It is as if the process had died.
+            failed = replace(
+                result, outcome=Outcome.CRASHED, message=f"the device failed ({problem})"
+            )
+            return failed if self._after_death(failed, untested) else settled
+        if "cell" not in event:
+            cell = replace(cell, error=result.message)
         calls = list(map(OpCall.parse, event.get("ops", "").splitlines()))
         self._add(self._from_event(cell, event) if "cell" in event else cell, calls)
         return settled

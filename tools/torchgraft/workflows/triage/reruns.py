@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from torchgraft.ids import TestId
 from torchgraft.listener import Progress
+from torchgraft.report.causes import first_line
 from torchgraft.report.ids import canonical
 from torchgraft.report.results import Outcome, Result
 from torchgraft.report.triage import BlamedOp, CauseKind, NoBlame
@@ -85,26 +86,29 @@ class Rerun(EventListener, ABC):
                 self.judge(failure, self._file_faults.get(path))
 
 
-def _verdict(failure: Result, finding: Message) -> FailureVerdict:
-    if finding["blames"]:
-        return FailureVerdict(blames=tuple(map(BlamedOp.from_finding, finding["blames"])))
+def _why_no_blame(failure: Result, finding: Message) -> FailureVerdict:
     suspects = tuple(
         sorted({each["op"] or ", ".join(each["dtypes"]) for each in finding["suspects"]})
     )
     if finding["passes"]:
-        is_its_own = failure.used_device is False
-        return FailureVerdict(reason=NoBlame.UNSTEADY if is_its_own else NoBlame.PASSES_NOW)
+        reason = NoBlame.UNSTEADY if failure.used_device is False else NoBlame.PASSES_NOW
+        return FailureVerdict(reason=reason, suspects=suspects)
     # An op that leaves its result on the CPU makes a sound test mix devices.
     strays = any(each["kind"] == CauseKind.DEVICE for each in finding["suspects"])
     if not strays and (finding["mixes_devices"] or mixes_devices(failure)):
         return FailureVerdict(reason=NoBlame.MIXES_DEVICES)
     if suspects:
         return FailureVerdict(reason=NoBlame.UNPROVEN, suspects=suspects)
-    return FailureVerdict(reason=NoBlame.NO_DIFFERENCE, ops_agree=finding["ops_agree"])
+    if needed := finding.get("needed_on_cpu"):
+        return FailureVerdict(reason=NoBlame.PASSES_WITH_CPU_OPS, suspects=tuple(sorted(needed)))
+    if finding["errors"]:
+        return FailureVerdict(reason=NoBlame.NOT_COMPARED)
+    ops_agree = finding.get("ops_agree", False) and not failure.in_subprocess
+    return FailureVerdict(reason=NoBlame.NO_DIFFERENCE, ops_agree=ops_agree)
 
 
 class Comparing(Rerun):
-    """Has workers examine the failures that their groups do not yet explain."""
+    """Has workers examine the failures whose own record does not show their cause."""
 
     compares_ops = True
 
@@ -120,43 +124,69 @@ class Comparing(Rerun):
         self._groups, self._device_type, self._with_script = groups, device_type, with_script
         self._findings: dict[str, Message] = {}
         self._died_in: dict[str, list[str]] = {}
+        self._likely: dict[str, list[BlamedOp]] = {}
+        self._device_failures: dict[str, FailureVerdict] = {}  # the first of each test
 
     def spelling(self, name: str) -> str:
         return canonical(name, self._device_type)
 
     def is_open(self, failure: Result) -> bool:
-        return self._groups.needs_examining(failure.id)
+        return not self._groups.verdict(failure.id)
 
     def _deadly_ops(self, failure: Result) -> list[str]:
         first = [failure.op] if failure.outcome in _DEATHS and failure.op else []
         return self._died_in.setdefault(failure.id, first)
 
     def triage_plan(self, test_id: TestId) -> Message:
-        crashed = self._deadly_ops(self._running[str(test_id)])
-        return {"crashed": crashed, "known": self._with_script()}
+        failure = self._running[str(test_id)]
+        crashed = self._deadly_ops(failure)
+        likely = self._likely[failure.id] = [] if crashed else self._groups.likely(failure.id)
+        keys = [blame.key for blame in likely]
+        return {"crashed": crashed, "known": self._with_script(), "likely": keys}
 
     def hear(self, test_id: TestId, event: Message) -> None:
         if event["kind"] == "finding":
             self._findings[self._running[str(test_id)].id] = event["finding"]
 
-    def judge(self, failure: Result, result: Result | None) -> bool:
-        if result:
-            self._groups.charge(failure.id, result.seconds)
-        if finding := self._findings.pop(failure.id, None):
-            self._conclude(failure.id, _verdict(failure, finding))
-            return False
-        ops = self._deadly_ops(failure)
+    def _verdict(self, failure: Result, finding: Message) -> FailureVerdict:
+        if "likely" in finding:
+            blames = (b for b in self._likely[failure.id] if list(b.key) in finding["likely"])
+            verdict = FailureVerdict(blames=tuple(blames), compared=False)
+        elif finding["blames"]:
+            verdict = FailureVerdict(blames=tuple(map(BlamedOp.from_finding, finding["blames"])))
+        elif failure.id in self._device_failures:
+            return self._device_failures[failure.id]
+        else:
+            verdict = _why_no_blame(failure, finding)
+        return replace(verdict, errors=tuple(finding["errors"]))
+
+    def _last_op(self, failure: Result, result: Result | None, finding: Message) -> str:
+        """The one in which the worker died or its device failed, if either did."""
+        if finding:
+            op, error = str(finding["op"]), f"the device failed: {finding['device_failed']}"
+            suspects = (op,) if op else ()
+            verdict = FailureVerdict(
+                reason=NoBlame.DEVICE_FAILED, suspects=suspects, errors=(error,)
+            )
+            self._device_failures.setdefault(failure.id, verdict)
+            return op
+        if not result or result.outcome not in _DEATHS:
+            return ""
         # A test that is merely slow is in another op each time that it is stopped.
-        is_slow = (
-            result and result.outcome == Outcome.TIMEOUT and failure.outcome == Outcome.TIMEOUT
-        )
-        died_in = result.op if result and result.outcome in _DEATHS and not is_slow else ""
-        if died_in and died_in not in ops and len(ops) < _MOST_DEATHS:
-            ops.append(died_in)
+        return "" if result.outcome == failure.outcome == Outcome.TIMEOUT else result.op
+
+    def judge(self, failure: Result, result: Result | None) -> bool:
+        finding = self._findings.pop(failure.id, {})
+        if finding and "device_failed" not in finding:
+            self._conclude(failure.id, self._verdict(failure, finding))
+            return False
+        ops, last = self._deadly_ops(failure), self._last_op(failure, result, finding)
+        if last and last not in ops and len(ops) < _MOST_DEATHS:
+            ops.append(last)
             return True
-        self._conclude(
-            failure.id, FailureVerdict(reason=NoBlame.NOT_EXAMINABLE, suspects=tuple(ops))
-        )
+        errors = (first_line(result.message),) if result and result.outcome == Outcome.ERROR else ()
+        verdict = FailureVerdict(reason=NoBlame.NOT_EXAMINABLE, suspects=tuple(ops), errors=errors)
+        self._conclude(failure.id, self._device_failures.get(failure.id, verdict))
         return False
 
 

@@ -40,6 +40,11 @@ def symptom(failure: Result) -> str:
     return without_particulars(_DTYPE.sub("N", _first_error(failure)[:200]))
 
 
+def wording(failure: Result) -> str:
+    """Its symptom, with the dtypes that it names."""
+    return without_particulars(_first_error(failure)[:200])
+
+
 def mixes_devices(failure: Result) -> bool:
     return bool(_MIXING.search(_first_error(failure)))
 

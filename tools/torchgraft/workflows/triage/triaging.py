@@ -10,6 +10,7 @@ from pathlib import Path
 
 from torchgraft.backends.profile import load_profile
 from torchgraft.listener import Progress
+from torchgraft.report.causes import without_particulars
 from torchgraft.report.history.judging import keep_causes
 from torchgraft.report.ids import canonical
 from torchgraft.report.json_text import json_lines
@@ -23,14 +24,20 @@ from torchgraft.run.executors import check_executor
 from torchgraft.run.request import RunRequest
 from torchgraft.simulator.launch import Simulation
 from torchgraft.workflows.repeating import recipe_request, stored_recipe
-from torchgraft.workflows.triage.groups import FailureGroups, Spectrum
+from torchgraft.workflows.triage.groups import FailureGroups
 from torchgraft.workflows.triage.output import root_causes, write_triage
 from torchgraft.workflows.triage.reruns import Comparing, OutOfTime, Workers
 from torchgraft.workflows.triage.unblamed import TIME_FACTOR, OnTheCpu, WithMoreTime
 from torchgraft.workflows.triage.verdicts import FailureVerdict, VerdictJournal
 from torchgraft.workspace.cache import locked
 
-_WORTH_ANOTHER_RUN = (NoBlame.UNPROVEN, NoBlame.NO_DIFFERENCE, NoBlame.NOT_EXAMINABLE)
+_WORTH_ANOTHER_RUN = (
+    NoBlame.UNPROVEN,
+    NoBlame.NO_DIFFERENCE,
+    NoBlame.NOT_COMPARED,
+    NoBlame.NOT_EXAMINABLE,
+)
+_ERRORS_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,7 @@ class TriageRequest:
     out: Path | None = None  # by default, `triage/` beside the results
     language: str = "en"  # of the bug reports
     seconds: float | None = None  # the time budget
-    examine_all: bool = False  # no failure takes the verdict of others that are like it
+    examine_all: bool = False  # the ops of every failure are compared
     again: bool = False  # what an earlier triage of this run found is not used
     shard: str = ""
     jobs: int | None = None
@@ -87,14 +94,10 @@ class _Inquiry:
         )
         self.journal = VerdictJournal(folder, run.fingerprint, request.shard)
         recorded = (read_ops(ops_file(path)) for path in results_files([request.results]))
-        self.spectrum = Spectrum.of(run.tests, chain.from_iterable(recorded) if failures else ())
-        self.groups = FailureGroups(
-            {failure.id: failure for failure in failures},
-            self.spectrum,
-            self.device_type,
-            sum(test.seconds for test in run.tests),
-            request.examine_all,
-        )
+        by_id = {failure.id: failure for failure in failures}
+        pairs = chain.from_iterable(recorded) if failures else ()
+        self.calls = {test: frozenset(calls) for test, calls in pairs if test in by_id}
+        self.groups = FailureGroups(by_id, self.calls, request.examine_all)
         self.with_script: set[CauseKey] = set()
         self.examined: set[str] = set()
         self.journal.open(resume=not request.again)
@@ -107,7 +110,8 @@ class _Inquiry:
     def _learn(self, failure: Result, verdict: FailureVerdict) -> None:
         self.groups.add(failure.id, verdict)
         self.with_script.update(blame.key for blame in verdict.blames if blame.reproduction)
-        if verdict.tried_on_cpu or not _without_examination(failure, self.device_type):
+        was_run = verdict.tried_on_cpu or not _without_examination(failure, self.device_type)
+        if was_run and verdict.compared:
             self.examined.add(failure.id)
 
     def _run_request(self) -> RunRequest:
@@ -144,7 +148,7 @@ class _Inquiry:
     def _sent_no_op(self, failure: Result) -> bool:
         if failure.used_device is not None:
             return not failure.used_device
-        calls = self.spectrum.calls
+        calls = self.calls
         return bool(calls) and not calls.get(failure.id) and not failure.in_subprocess
 
     def rerun(self, deadline: float, progress: Progress | None) -> str:
@@ -184,9 +188,14 @@ class _Inquiry:
         return {each.id: self.groups.verdict(each.id) or unexamined for each in self.failures}
 
     def warnings(self) -> tuple[str, ...]:
-        if self.spectrum.calls or self.device_type == "cpu" or not self.examined:
-            return ()
-        return ("The run recorded no ops, so failures were grouped only by test and message.",)
+        """Each error that triage met, with the first test in which it did."""
+        errors: dict[str, str] = {}
+        for failure in self.failures:
+            verdict = self.journal.verdicts.get(failure.id, FailureVerdict())
+            for error in verdict.errors:
+                errors.setdefault(without_particulars(error), f"In {failure.id}, {error}")
+        shown, more = list(errors.values())[:_ERRORS_SHOWN], len(errors) - _ERRORS_SHOWN
+        return (*shown, *([f"The verdicts*.jsonl files have {more:,} more errors."] * (more > 0)))
 
 
 def triage_run(request: TriageRequest, progress: Progress | None = None) -> Triage:

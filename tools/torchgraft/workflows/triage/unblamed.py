@@ -49,7 +49,7 @@ class OnTheCpu(Rerun):
         if on_cpu and on_cpu.outcome in FAILURES:
             same = self.spelling(symptom(on_cpu)) == self.spelling(symptom(failure))
             # A test that names the device fails sooner on the CPU. It is still the test's own
-            # mistake if each op did on the device what it does on the CPU.
+            # mistake if it fails on the device when each op gives exactly the CPU's results.
             if same or (verdict.ops_agree and not lacks_a_feature(failure)):
                 return NoBlame.FAILS_ON_CPU
         if verdict.suspects or failure.op:  # an op may yet be at fault
@@ -67,7 +67,9 @@ class OnTheCpu(Rerun):
 
     def judge(self, failure: Result, result: Result | None) -> bool:
         reason = self._reason(failure, result)
-        verdict = FailureVerdict(reason=reason) if reason else self._verdicts[failure.id]
+        verdict = self._verdicts[failure.id]
+        if reason:
+            verdict = FailureVerdict(reason=reason, errors=verdict.errors)
         self._conclude(failure.id, replace(verdict, tried_on_cpu=True))
         return False
 

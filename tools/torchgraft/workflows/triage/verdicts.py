@@ -19,7 +19,9 @@ class FailureVerdict:
     blames: tuple[BlamedOp, ...] = ()
     reason: NoBlame | None = None
     suspects: tuple[str, ...] = ()
-    ops_agree: bool = False  # every op was compared, and none differs
+    ops_agree: bool = False  # it fails in the same way when every op gives the CPU's results
+    compared: bool = True  # or it has a cause that was found by comparing another test's ops
+    errors: tuple[str, ...] = ()  # triage's own, and that of a device which failed
     tried_on_cpu: bool = False
     tried_longer: bool = False
 
@@ -36,6 +38,8 @@ class FailureVerdict:
             reason=NoBlame(reason) if reason else None,
             suspects=table.strings("suspects"),
             ops_agree=table.get("ops_agree", bool, False),
+            compared=table.get("compared", bool, True),
+            errors=table.strings("errors"),
             tried_on_cpu=table.get("tried_on_cpu", bool, False),
             tried_longer=table.get("tried_longer", bool, False),
         )

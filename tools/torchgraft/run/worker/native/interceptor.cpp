@@ -28,6 +28,8 @@ std::mutex lock;
 std::set<std::string> sent_to_cpu;
 int64_t watch_limit = 0;  // how many calls of one kind are shown
 std::unordered_map<size_t, int64_t> watch_counts;
+std::atomic<bool> shows_refusals{false};
+std::string lost_error;  // the first that kept Python from seeing a call
 std::atomic<int64_t> last_token{0};
 thread_local int watched_callers = 0;
 
@@ -79,22 +81,30 @@ Stack call_python(const char* name, Stack arguments) {
   return arguments;
 }
 
+const char* text_of(const std::exception& error) {
+  auto* own = dynamic_cast<const c10::Error*>(&error);
+  return own ? own->what_without_backtrace() : error.what();
+}
+
 // Looking must never change what a test does.
 void tell_python(const char* name, Stack arguments) {
   c10::impl::ExcludeDispatchKeyGuard only_kernels(kAboveKernels);
   at::DisableRecordFunctionGuard unobserved;
   try {
     call_python(name, std::move(arguments));
-  } catch (const std::exception&) {
+  } catch (const std::exception& error) {
+    std::lock_guard<std::mutex> held(lock);
+    if (lost_error.empty()) lost_error = c10::str("a call could not be seen: ", text_of(error));
   }
 }
 
-// Returns false if Python leaves this call to the device.
-bool answer_from_cpu(const c10::OperatorHandle& op, bool plain, Stack* stack) {
+// Returns false if Python leaves this call to the device. With a `refusal`, the device has tried it.
+bool answer_from_cpu(const c10::OperatorHandle& op, bool plain, Stack* stack, const c10::IValue& refusal = {}) {
   const auto& schema = op.schema();
   size_t count = schema.arguments().size();
   c10::impl::ExcludeDispatchKeyGuard no_interception(kOwnKey);
-  auto answer = call_python("torchgraft::on_cpu", {schema.name(), schema.overload_name(), last(*stack, count), plain});
+  auto answer =
+      call_python("torchgraft::on_cpu", {schema.name(), schema.overload_name(), last(*stack, count), plain, refusal});
   if (answer[0].isNone()) return false;
   torch::jit::drop(*stack, count);
   for (const auto& result : answer[0].toListRef()) {
@@ -108,22 +118,30 @@ void watch(const c10::OperatorHandle& op, Keys next, bool comparable, Stack* sta
   int64_t token = ++last_token;
   tell_python("torchgraft::before",
               {token, schema.name(), schema.overload_name(), last(*stack, schema.arguments().size()), comparable});
-  auto failed = [&](const char* error) { tell_python("torchgraft::after", {token, last(*stack, 0), error}); };
   try {
     struct Watched {
       Watched() { ++watched_callers; }
       ~Watched() { --watched_callers; }
     } watched;
     op.redispatchBoxed(next, stack);
-  } catch (const c10::Error& error) {
-    failed(error.what_without_backtrace());
-    throw;
   } catch (const std::exception& error) {
-    failed(error.what());
+    tell_python("torchgraft::after", {token, last(*stack, 0), text_of(error)});
     throw;
   }
   size_t results = comparable ? schema.returns().size() : 0;
   tell_python("torchgraft::after", {token, last(*stack, results), c10::IValue()});
+}
+
+// If the device raises an error, Python may answer in its place.
+void run_on_device(const c10::OperatorHandle& op, Keys next, bool plain, Stack* stack) {
+  if (!shows_refusals) return op.redispatchBoxed(next, stack);
+  Stack before = *stack;
+  try {
+    op.redispatchBoxed(next, stack);
+  } catch (const std::exception& error) {
+    *stack = std::move(before);
+    if (!answer_from_cpu(op, plain, stack, text_of(error))) throw;
+  }
 }
 
 bool is_sent_to_cpu(const std::string& name) {
@@ -144,7 +162,7 @@ void intercept(const c10::OperatorHandle& op, Keys keys, Stack* stack) {
   const auto& name = op.operator_name().name;
   // A subclass is made from the result of `detach` or `alias`, if Python has not yet seen it.
   // An op with an autocast kernel comes here again, once its inputs are cast.
-  if (!name.starts_with("aten::") || name == "aten::detach" || name == "aten::alias" ||
+  if (!(name.starts_with("aten::") || shows_refusals) || name == "aten::detach" || name == "aten::alias" ||
       keys.has_any(c10::autocast_dispatch_keyset)) {
     return op.redispatchBoxed(next, stack);
   }
@@ -156,23 +174,24 @@ void intercept(const c10::OperatorHandle& op, Keys keys, Stack* stack) {
   auto active = (call.keys | local.included_) - local.excluded_;
   bool plain = !(active | call.keys).has_any(kWrappers) && !local.included_.has(Key::FuncTorchDynamicLayerFrontMode);
   if (is_sent_to_cpu(name)) {
-    if (!answer_from_cpu(op, plain, stack)) op.redispatchBoxed(next, stack);
+    if (!answer_from_cpu(op, plain, stack)) run_on_device(op, next, plain, stack);
   } else if (is_to_be_watched(op, call)) {
     watch(op, next, plain && !active.has_any(c10::autocast_dispatch_keyset), stack);
   } else {
-    op.redispatchBoxed(next, stack);
+    run_on_device(op, next, plain, stack);
   }
 }
 
-// Until something is watched, only the named ops get a kernel, and all others run at full speed.
+// Until every op must be seen, only the named ops get a kernel, and all others run at full speed.
 void register_kernels() {
   static auto& fallback = *new std::optional<c10::RegistrationHandleRAII>;
   static auto& kernels = *new std::map<std::string, std::vector<c10::RegistrationHandleRAII>>;
   static bool sees_every_op = false;
   auto& dispatcher = c10::Dispatcher::singleton();
   auto kernel = c10::KernelFunction::makeFromBoxedFunction<&intercept>();
-  if (!fallback || (watch_limit && !sees_every_op)) {
-    sees_every_op = watch_limit;
+  bool needs_every_op = watch_limit || shows_refusals;
+  if (!fallback || (needs_every_op && !sees_every_op)) {
+    sees_every_op = needs_every_op;
     fallback.reset();
     fallback = dispatcher.registerFallback(kOwnKey, sees_every_op ? kernel : c10::KernelFunction::makeFallthrough(),
                                            "torchgraft");
@@ -191,13 +210,17 @@ void register_kernels() {
 }  // namespace
 
 // `ops` has a full name on each line. It acts on this thread, and on the backward passes that it starts.
-INTERCEPTOR_EXPORT void interceptor_set(const char* ops, int64_t limit) {
+INTERCEPTOR_EXPORT void interceptor_set(const char* ops, int64_t limit, bool refusals) {
   std::lock_guard<std::mutex> held(lock);
   sent_to_cpu.clear();
   std::istringstream lines(ops);
   for (std::string name; std::getline(lines, name);) sent_to_cpu.insert(name);
   watch_limit = limit;
+  shows_refusals = refusals;
+  lost_error.clear();
   watch_counts.clear();
   register_kernels();
-  c10::impl::tls_set_dispatch_key_included(kOwnKey, limit || !sent_to_cpu.empty());
+  c10::impl::tls_set_dispatch_key_included(kOwnKey, limit || refusals || !sent_to_cpu.empty());
 }
+
+INTERCEPTOR_EXPORT const char* interceptor_lost_error() { return lost_error.c_str(); }

@@ -15,6 +15,7 @@ import torch
 
 # As in report/results.py.
 ON_DEVICE, ON_CPU = "on the device", "on the CPU"
+UNREADABLE = "unreadable"  # among the devices that were seen: an argument could not be searched
 _DEEPEST = 4
 
 
@@ -54,8 +55,10 @@ def noting_devices(names: Sequence[str], seen: set[str]) -> Iterator[None]:
         @functools.wraps(real)
         def noting(*args: Any, **kwargs: Any) -> Any:
             result = real(*args, **kwargs)
-            with contextlib.suppress(Exception):
+            try:
                 seen.update(_devices((args, kwargs, result)))
+            except Exception:  # reading an unknown object may raise anything
+                seen.add(UNREADABLE)
             return result
 
         return noting

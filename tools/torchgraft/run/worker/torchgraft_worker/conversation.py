@@ -23,13 +23,16 @@ _OUTPUT_SEARCHED = 1 << 24
 
 class Conversation:
     def __init__(self, channel: Channel, settings: Message, job: Message) -> None:
-        self.channel, self.settings, self.job = channel, settings, job
+        self.channel, self.job = channel, job
+        self.settings = settings | {"probe": job["probe"]}
         self.meter = device.Meter(settings["device_type"])
         self.used_device: bool | None = False
         self.in_subprocess = False
         self.plans: dict[str, Message] = {}  # for the tests that are to be examined
-        self._recorder = Recorder(settings)
-        self._fallbacks = Fallbacks(settings["wording"]["fallbacks"])
+        self.recorder = Recorder(settings)
+        self._fallbacks = Fallbacks(
+            settings["wording"]["fallbacks"], settings["device_type"], job["fallbacks"]
+        )
         self._log = os.dup(2)  # a file, which the controller reads after a crash
         self._searched = 0  # how much of it
         self._running = ""
@@ -53,7 +56,8 @@ class Conversation:
         return os.pread(self._log, length, start).decode(errors="replace")
 
     def _clear_log(self) -> None:
-        self._fallbacks.hear(self._new_output())  # an import, or the probe, may get the warning
+        # An import, or the probe, may get the warning.
+        self._fallbacks.hear(self._new_output(), is_of_a_test=False)
         os.ftruncate(self._log, 0)
         self._searched = 0
 
@@ -67,15 +71,18 @@ class Conversation:
         self.channel.send("started", name=self._running, standing=standing)
 
     def begin_recording(self) -> None:
-        self._recorder.begin_test()
+        self.recorder.begin_test()
 
     def end_recording(self, raised: bool) -> Message:
-        recorded = self._recorder.end_test(raised)
+        recorded = self.recorder.end_test(raised)
         # Some vendors warn through torch, and some write to stderr themselves.
-        warned = self._fallbacks.hear(self._recorder.warnings() + self._new_output())
-        if fell_back := self._fallbacks.among(recorded.get("ops", "").splitlines(), warned):
-            recorded |= {"fell_back": fell_back, "warned": sorted(warned)}
-        return recorded
+        warned = self._fallbacks.hear(self.recorder.warnings() + self._new_output())
+        fell_back, is_open = self._fallbacks.among(recorded.get("ops", "").splitlines(), warned)
+        if warned:
+            self.channel.send("fallbacks", known=self._fallbacks.known)
+        if fell_back:
+            recorded |= {"fell_back": fell_back, "warned": warned}
+        return recorded | ({"may_fall_back": True} if is_open else {})
 
     def _requested(self) -> Iterator[tuple[str, str | None]]:
         """Each name with the next, by which pytest knows when a class is done."""
@@ -122,7 +129,12 @@ class Conversation:
             self._running = name
             self.stay_alive()
             start, self.used_device, self.in_subprocess = time.perf_counter(), False, False
+            is_triaged = name in self.plans and not self.settings["matrix"]
             result = self.result_of(name, following)
+            if result.get("may_fall_back") and result["outcome"] == "passed" and not is_triaged:
+                # An op's one warning is used up. The test goes to a new process, which will tell.
+                self.channel.send("withdrawn")
+                break
             if not self._report(name, time.perf_counter() - start, result):
                 break
         self.channel.send("done")

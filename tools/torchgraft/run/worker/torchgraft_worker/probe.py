@@ -7,6 +7,10 @@ import os
 _SIZE = 16
 
 
+class DeviceFailed(Exception):
+    """The device failed its probe, so nothing more that this process sees of it counts."""
+
+
 def _problem_on(device: str) -> str:
     import torch
 

@@ -195,7 +195,10 @@ class Session(Conversation):
         if name in self.plans:
             return self.examine(name, *items)
         if self.job.get("limits") and "torch" in sys.modules:
-            return self.excuser.run(lambda: self.run_test(*items) | {"errors": self.errors})
+            item, then = items
+            return self.excuser.run(
+                lambda ends: self.run_test(item, None if ends else then) | {"errors": self.errors}
+            )
         return self.run_test(*items)
 
     def pytest_runtestloop(self, session: Any) -> bool:

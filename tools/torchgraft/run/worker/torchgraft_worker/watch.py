@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from types import CodeType
 from typing import Any
 
-from .arguments_watch import ON_CPU, ON_DEVICE, noting_devices
+from .arguments_watch import ON_CPU, ON_DEVICE, UNREADABLE, noting_devices
 
 # As in report/results.py: calls of the API leave no trace, as with a type written in C.
 UNSEEN = "?"
@@ -84,8 +84,10 @@ class Watch:
         seen: set[str] = set()
         with noting_devices(self._names[1:], seen):
             yield
-        if seen:
-            self.called = ON_DEVICE if seen - {"cpu", "meta"} else ON_CPU
+        if seen - {"cpu", "meta", UNREADABLE}:
+            self.called = ON_DEVICE
+        elif seen:
+            self.called = UNSEEN if UNREADABLE in seen else ON_CPU
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:

@@ -3,27 +3,38 @@
 from __future__ import annotations
 
 import functools
-import re
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import torch
 
 from ..channel import Message
+from ..probe import DeviceFailed
+from ..triage.differences import CpuEnding, quotes
 from ..triage.interception import load_interceptor
 from ..triage.replay import Replayer
-from .routing import CrashTrials, Router
-from .scope import LimitScope
+from ..triage.steadiness import decides
+from ..triage.trial import described
+from .refusals import RefusalJudge
+from .routing import Change, CrashTrials, Router
+from .scope import CAST, LimitScope
 
 _MOST_TRIED_ALONE = 4
-# The limits whose calls go to the CPU, and whether their backward goes too under a transform.
-Trial = tuple[list[LimitScope], bool]
+_LEAST_PAIRS, _SECONDS_FOR_PAIRS = 3, 0.5
+_UNCHANGED = Change()
 
 
 @functools.cache
 def _every_op() -> set[str]:
     names = torch._C._dispatch_get_all_op_names()
     return {name[6:].partition(".")[0] for name in names if name.startswith("aten::")}
+
+
+def _ops_to_route(limit: LimitScope) -> set[str]:
+    """A call that is `unsupported` goes to the device first, unless that would drop its dtype."""
+    if limit.kind == "unsupported":
+        return set() if limit.ops else {CAST}
+    return set(limit.ops) or _every_op()
 
 
 @dataclass(frozen=True)
@@ -41,13 +52,12 @@ class Attempt:
         return self.result["outcome"] in ("failed", "error")
 
     @property
-    def refused_call(self) -> tuple[str, list[str]]:
-        op, *dtypes = self.result.get("in_op", "").split(" ")
-        return op, dtypes
+    def calls(self) -> list[list[str]]:
+        """Each is an op, and then its dtypes."""
+        return [line.split(" ") for line in self.result.get("ops", "").splitlines()]
 
     def may_have_met(self, limit: LimitScope) -> bool:
-        calls = (line.split(" ") for line in self.result.get("ops", "").splitlines())
-        return any(limit.may_cover(op, dtypes) for op, *dtypes in calls)
+        return any(limit.may_cover(op, dtypes) for op, *dtypes in self.calls)
 
 
 def _tell_other_reason(first: Attempt, again: Attempt, moved: list[LimitScope]) -> None:
@@ -63,22 +73,13 @@ class Excuser:
     ) -> None:
         self._limits = [LimitScope(**each) for each in job["limits"]]
         self._crashing = self._of_kind("crash")
-        # A dtype that the device lacks cannot be brought back from the CPU.
-        self._movable = [
-            each
-            for each in self._of_kind("wrong", "tolerance", "unsupported")
-            if each.ops or each.kind != "unsupported"
-        ]
         self._library = settings["comparing"]["library"]
         self._replayer = Replayer.of(settings)
-        self._trials = CrashTrials(self._replayer, job["proven_limits"])
-        self._refusals = [
-            re.compile(each, re.IGNORECASE) for each in settings["wording"]["refusals"]
-        ]
-        self._dtype_word = re.compile(settings["wording"]["dtype_word"])
-        self._dtypes_meant: dict[str, list[str]] = settings["wording"]["dtypes_meant"]
+        self._trials = CrashTrials(self._replayer, job["proven_crashes"])
+        unsupported = self._of_kind("unsupported")
+        self._judge = RefusalJudge(unsupported, settings["wording"], self._replayer)
         self._stay_alive = stay_alive
-        self._run_test: Callable[[], Message]
+        self._run_test: Callable[[bool], Message]
         self._first_result: Message
         self._refused_setup: tuple[list[str], list[LimitScope]] = [], []
         self._ends_process = False
@@ -86,118 +87,149 @@ class Excuser:
     def _of_kind(self, *kinds: str) -> list[LimitScope]:
         return [each for each in self._limits if each.kind in kinds]
 
-    def _attempt(
-        self,
-        moved: Collection[LimitScope] = (),
-        with_backward: bool = False,
-        observed: Collection[LimitScope] = (),
-    ) -> Attempt:
-        routed = [*self._crashing, *moved]
-        router = Router(routed, self._replayer, self._trials, with_backward, observed)
-        ops = {op for limit in (*routed, *observed) for op in limit.ops or _every_op()}
-        if ops:
-            with load_interceptor(self._library).active(router, ops):
-                result = self._run_test()
+    @functools.cached_property
+    def _narrowed(self) -> list[LimitScope]:
+        """The limits on a dtype in whose place the device gives another, with no error."""
+        on_dtypes = (each for each in self._judge.limits if not each.ops)
+        return [each for each in on_dtypes if any(map(self._replayer.narrows, each.dtypes))]
+
+    def _attempt(self, change: Change, refusals: bool, tears_down: bool = False) -> Attempt:
+        router = Router(self._crashing, change, self._replayer, self._trials, self._judge)
+        ops = set(change.warnings).union(*map(_ops_to_route, (*self._crashing, *change.moved)))
+        if ops or refusals:
+            with load_interceptor(self._library).active(router, ops, refusals=refusals):
+                result = self._run_test(tears_down)
         else:
-            result = self._run_test()
+            result = self._run_test(tears_down)
         self._ends_process = self._ends_process or bool(result.get("last"))
         return Attempt(result, result.pop("errors"), router)
 
-    def _again(
-        self,
-        moved: Collection[LimitScope] = (),
-        with_backward: bool = False,
-        observed: Collection[LimitScope] = (),
-    ) -> Attempt:
+    def _again(self, change: Change = _UNCHANGED, tears_down: bool = False) -> Attempt:
         self._stay_alive(self._first_result)
-        return self._attempt(moved, with_backward, observed)
+        self._replayer.check_device()
+        return self._attempt(change, bool(self._judge.limits), tears_down)
 
-    def _is_refusal(self, error: str) -> bool:
-        return any(each.search(error) for each in self._refusals)
+    def _refusing(self, failure: Attempt, seen_in: Attempt) -> list[LimitScope]:
+        """The limits that name the refusals with which the test failed, if it failed of no more."""
+        # A call that the CPU refuses too is the test's mistake, unless the test expects an error.
+        expects_error = failure.result.get("message", "").startswith("AssertionError")
+        refusals = [r for r in seen_in.router.refusals if expects_error or not r.cpu_refuses]
+        limits = []
+        for error in failure.errors:
+            named = [each.limit for each in refusals if quotes(error, each.error)]
+            if not (named and self._judge.is_refusal(error)):
+                return []
+            limits.append(named[-1])
+        return limits
 
-    def _refused_dtypes(self, error: str, attempt: Attempt) -> list[str]:
-        """A refusal names the dtype first, and may go on to list those that work."""
-        word = self._dtype_word.search(error)
-        return self._dtypes_meant[word[0]] if word else attempt.refused_call[1]
+    def _refused(self, first: Attempt) -> list[LimitScope]:
+        if not (self._judge.limits and first.errors):
+            return []
+        if not all(map(self._judge.is_refusal, first.errors)):
+            return []
+        if first.result["outcome"] != "error":
+            return self._refusing(first, self._again())
+        # pytest raises the error of a `setUpClass` again for each test, until it is torn down.
+        if first.errors != self._refused_setup[0] or first.calls:
+            self._again(tears_down=True)
+            self._refused_setup = first.errors, self._refusing(first, self._again())
+        return self._refused_setup[1]
 
-    def _names_refusal(self, limit: LimitScope, attempt: Attempt) -> bool:
-        (op, dtypes), named = attempt.refused_call, set(limit.dtypes)
-        if limit.ops:
-            return op in limit.ops and (not named or not named.isdisjoint(dtypes[:1]))
-        if not named:
-            return bool(op)
-        if any(named.isdisjoint(self._refused_dtypes(each, attempt)) for each in attempt.errors):
-            return False
-        return attempt.may_have_met(limit)  # or it was the CPU that refused
-
-    def _refusing(self, attempt: Attempt, moved: Collection[LimitScope] = ()) -> LimitScope | None:
-        """The limit that covers the call which the device refused."""
-        if not (attempt.errors and all(map(self._is_refusal, attempt.errors))):
-            return None
-        named = [
-            each for each in self._of_kind("unsupported") if self._names_refusal(each, attempt)
-        ]
-        if certain := next((each for each in named if not each.speaks_of_inputs), None):
-            return certain
-        if not named:
-            return None
-        again, op = self._again(moved, observed=named), attempt.refused_call[0]
-        covering = again.router.covering.get(op, ()) if again.refused_call[0] == op else ()
-        return next(iter(covering), None)
-
-    def _warning(self, first: Attempt) -> LimitScope | None:
-        """A test may fail on the warning of a fallback, which does not come a second time."""
+    def _warned(self, first: Attempt) -> list[LimitScope]:
+        """A test may fail on the warning of a fallback. That comes only once, so it is repeated."""
         for limit in self._of_kind("fallback"):
-            if any(op in limit.ops for op in first.result.get("warned", ())):
-                return limit if self._again().passed else None
-        return None
+            given = first.result.get("warned", {})
+            warned = Change(warnings={op: text for op, text in given.items() if op in limit.ops})
 
-    def _fewest(self, passing: Attempt, with_backward: bool) -> list[LimitScope]:
-        """None are left if the test now passes without any."""
-        needed = [each for each in passing.router.used if each not in self._crashing]
-        for limit in reversed(list(needed)):
-            rest = [each for each in needed if each is not limit]
-            if self._again(rest, with_backward).passed:
-                needed = rest
-        return needed
+            def passes(is_quiet: bool, warned: Change = warned) -> bool:
+                return self._again(_UNCHANGED if is_quiet else warned).passed
 
-    def _further_trials(self, attempt: Attempt, used: list[LimitScope]) -> list[Trial]:
-        trials = [(self._movable, True)] if attempt.router.saw_transform else []
-        if len(used) > 1:  # one that is not needed may disturb the test
-            trials += [([each], False) for each in used[:_MOST_TRIED_ALONE]]
-        return trials
+            if warned.warnings and decides(passes, _LEAST_PAIRS, _SECONDS_FOR_PAIRS):
+                return [limit]
+        return []
 
-    def _proven(self, first: Attempt) -> list[LimitScope]:
-        """The limits with whose calls on the CPU the test passes, and without which it fails."""
-        if not any(map(first.may_have_met, self._movable)):
+    def _clears(self, attempt: Attempt) -> bool:
+        """Whether the test passed, or got as far as a refusal that a limit names."""
+        return attempt.passed or bool(self._refusing(attempt, attempt))
+
+    def _fewest(self, change: Change) -> Change:
+        for limit in reversed(list(change.moved)):
+            rest = replace(change, moved=[each for each in change.moved if each is not limit])
+            if rest.moved and self._clears(self._again(rest)):
+                change = rest
+        return change
+
+    def _is_wrong(self, limit: LimitScope, attempt: Attempt, first: Attempt) -> bool:
+        """Whether one of its calls gives another result, and the test did not fail of a refusal."""
+        is_wrong = False
+        for call in attempt.router.samples.get(limit, ()):
+            if found := self._replayer.any_difference(call):
+                is_refusal = isinstance(found.expected, CpuEnding)
+                if is_refusal and any(quotes(error, found.got) for error in first.errors):
+                    return False
+                is_wrong = is_wrong or not is_refusal
+            if is_wrong and not any(first.errors):
+                break
+        return is_wrong
+
+    def _proven(self, first: Attempt, change: Change) -> list[LimitScope]:
+        """The limits whose faults are seen, and with whose calls on the CPU the test passes."""
+        change = self._fewest(change)
+        attempt = self._again(replace(change, keeps_samples=True))
+        wrong = (each for each in change.moved if each.kind == "wrong")
+        if not all(self._is_wrong(each, attempt, first) for each in wrong):
+            return []
+
+        def passes(is_changed: bool) -> bool:
+            again = self._again(change if is_changed else _UNCHANGED)
+            return self._clears(again) if is_changed else not again.failed or self._clears(again)
+
+        if not (self._clears(attempt) and decides(passes, _LEAST_PAIRS, _SECONDS_FOR_PAIRS)):
+            return []
+        return [*change.moved, *self._refusing(attempt, attempt)]
+
+    def _moved(self, first: Attempt) -> list[LimitScope]:
+        movable = self._of_kind("wrong", "tolerance") + [e for e in self._judge.limits if e.ops]
+        narrowed = self._narrowed
+        casts = narrowed and any(op == CAST for op, *_ in first.calls)
+        if not (casts or any(map(first.may_have_met, movable))):
             return []
         # All of them at first, since the test may meet others once it gets further.
-        trials: list[Trial] = [(self._movable, False)]
-        for number, (moved, with_backward) in enumerate(trials):
-            attempt = self._again(moved, with_backward)
-            if attempt.passed:
-                return self._fewest(attempt, with_backward)
-            used = [each for each in attempt.router.used if each in self._movable]
-            if used and (limit := self._refusing(attempt, moved)):
-                return [*used, limit]
+        changes = [Change([*movable, *narrowed])]
+        for number, change in enumerate(changes):
+            attempt = self._again(change)
+            used = [each for each in attempt.router.used if each in change.moved]
+            if used and self._clears(attempt):
+                return self._proven(first, replace(change, moved=used))
             if not number:
-                trials += self._further_trials(attempt, used)
                 _tell_other_reason(first, attempt, used)
+                if attempt.router.saw_transform:
+                    changes.append(replace(change, with_backward=True))
+                if len(used) > 1:  # one that is not needed may disturb the test
+                    changes += [Change([each]) for each in used[:_MOST_TRIED_ALONE]]
         return []
 
     def _causes(self, first: Attempt) -> list[LimitScope]:
-        # pytest raises the error of a `setUpClass` again for each test, which then runs no op.
-        if first.result["outcome"] == "error" and first.errors == self._refused_setup[0]:
-            return self._refused_setup[1]
-        limit = self._refusing(first) or self._warning(first)
-        if limit and first.result["outcome"] == "error":
-            self._refused_setup = first.errors, [limit]
-        return [limit] if limit else self._proven(first)
+        """If something keeps limits from being tried, the test's details say what."""
+        try:
+            causes = self._refused(first) or self._warned(first) or self._moved(first)
+            self._replayer.check_device()
+        except DeviceFailed as failure:
+            self._ends_process, causes = True, []
+            self._replayer.errors.append(f"the device failed ({failure})")
+        except Exception as error:
+            causes = []
+            self._replayer.errors.append(described(error))
+        return causes
 
-    def run(self, run_test: Callable[[], Message]) -> Message:
-        """The result is that of the test's first attempt."""
+    def run(self, run_test: Callable[[bool], Message]) -> Message:
+        """The result is that of the test's first attempt.
+
+        `run_test(tears_down)` runs it once, and if asked to, then tears all its fixtures down.
+        """
         self._run_test = run_test
-        first = self._attempt()
+        self._replayer.errors.clear()
+        first = self._attempt(_UNCHANGED, refusals=False)
         result = self._first_result = first.result
         spared = list(first.router.used)
         limits = spared if first.passed else []
@@ -205,6 +237,9 @@ class Excuser:
             limits = [*causes, *spared]
         if limits:
             result["limit"], *result["other_limits"] = dict.fromkeys(each.name for each in limits)
+        elif first.failed and (errors := self._replayer.errors):
+            result["details"] = f"{result.get('details', '')}\nNo limit was proven: {errors[0]}."
         if spared:
             result["spared_by"] = [each.name for each in spared]
+            result["proven_crashes"] = sorted(self._trials.proven)
         return result | {"last": self._ends_process}

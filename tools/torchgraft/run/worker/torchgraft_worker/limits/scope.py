@@ -10,10 +10,12 @@ from typing import Any
 import torch
 
 from ..triage.calls import Call, Op, as_python, dtype_name, is_plain_array, leaves, main_dtype
-from ..triage.replay import dtype_of
+from ..triage.replay import dtype_of, result_dtypes
 from ..triage.watching import only_kernels
 
+CAST = "_to_copy"  # every change of dtype ends in this op
 _RANK_OF_FORMAT = {"channels_last": 4, "channels_last_3d": 5}
+_HAS_DTYPE = (torch.Tensor, torch.dtype)
 
 
 class LiveCall:
@@ -38,6 +40,27 @@ class LiveCall:
     def dtype(self) -> str:
         dtype = main_dtype(each.dtype for each in self.tensors) or dtype_of(self.captured)
         return dtype_name(dtype) if dtype else ""
+
+    @property
+    def dtypes(self) -> set[torch.dtype]:
+        """All that it has or asks for. The CPU tells those of its results."""
+        given = (value for _, value in leaves(as_python(self.op, self._arguments)))
+        found = {getattr(each, "dtype", each) for each in given if isinstance(each, _HAS_DTYPE)}
+        return found if "::" in self.op.name else found.union(self._result_dtypes())
+
+    def _result_dtypes(self) -> list[torch.dtype]:
+        try:
+            return result_dtypes(self.captured)
+        except RuntimeError:  # the device does not hand the inputs over, so theirs must do
+            return []
+
+    def is_cast_to_another_than(self, dtypes: Sequence[str]) -> bool:
+        """Whether it asks for one of these dtypes, and the device gives another with no error."""
+        asked = self._argument("dtype") if self.op.name == CAST else None
+        if not asked or dtype_name(asked) not in dtypes:
+            return False
+        with only_kernels():
+            return bool(self.op(as_python(self.op, self._arguments)).dtype != asked)
 
     def _argument(self, name: str) -> Any:
         pairs = zip(self.op.parameters, as_python(self.op, self._arguments), strict=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ import torch
 from ..channel import Message
 from ..triage.differences import is_uninitialised
 from .comparing import Mismatch, SampleCheck, Sign, reference
-from .samples import OpSample, in_place, samples_of
+from .samples import OpSample, in_place, samples_of, with_gaps
 
 # Examines an attempt as triage does, and returns the finding.
 Examine = Callable[[Callable[[], Message]], Message]
@@ -45,10 +45,11 @@ class CellTrial:
     device: str
     options: Message
     examine: Examine
+    errors: list[str] = field(default_factory=list)  # why something was not compared
 
-    def _with_references(self, samples: Iterable[OpSample]) -> list[SampleCheck]:
+    def _with_references(self, samples: Iterable[OpSample], errors: list[str]) -> list[SampleCheck]:
         has_values = not is_uninitialised(self.entry.name)
-        pairs = ((sample, reference(sample)) for sample in samples)
+        pairs = ((sample, reference(sample, errors)) for sample in samples)
         return [
             SampleCheck(sample, expected, self.dtype, self.device, has_values)
             for sample, expected in pairs
@@ -59,11 +60,13 @@ class CellTrial:
         """All that the CPU does for this cell."""
         if self.dtype not in self.entry.supported_dtypes("cpu"):
             return []
-        checks = self._with_references(samples_of(self.entry, self.dtype, self.options))
+        own = samples_of(self.entry, self.dtype, self.options, self.errors)
+        # An op need not take the forms that we derive, so the CPU's refusal of those is no error.
+        checks = self._with_references(own, self.errors) + self._with_references(with_gaps(own), [])
         forms = (in_place(self.entry, each.sample, each.expected.outputs) for each in checks)
         writing = list(filter(None, forms))
         # The first is plain, and the last has gaps in memory.
-        return checks + self._with_references(writing[:1] + writing[1:][-1:])
+        return checks + self._with_references(writing[:1] + writing[1:][-1:], [])
 
     def _examined(self, check: SampleCheck) -> Message:
         return self.examine(lambda: _as_result(check.mismatch()))
@@ -78,6 +81,7 @@ class CellTrial:
             if not (mismatch := check.mismatch()):
                 continue
             finding = self._examined(check)
+            self.errors.extend(finding["errors"])
             if finding["blames"] or not _is_no_fault(mismatch, finding):
                 return {
                     "status": _status(mismatch, finding["blames"]),
@@ -91,6 +95,8 @@ class CellTrial:
                 tried -= 1
             elif finding["is_random"]:
                 random += 1
+        if self.errors:
+            return {"status": "untested", "message": self.errors[0]}
         if not tried:
             return {"status": "untested", "message": "the CPU can compute no sample of it"}
         return {"status": "ok", "samples": tried}
@@ -102,4 +108,6 @@ class CellTrial:
             mismatches = [check.mismatch() for check in checks]  # any of them may be the one
             return _as_result(next(filter(None, mismatches), None))
 
-        return {"status": "crash", "blames": self.examine(attempt)["blames"]}
+        finding = self.examine(attempt)
+        self.errors.extend(finding["errors"])
+        return {"status": "crash", "blames": finding["blames"]}

@@ -16,6 +16,7 @@ import torch
 
 from ..channel import Channel, Message
 from ..conversation import Conversation
+from ..probe import DeviceFailed
 from ..triage.examination import Examination
 from .cells import CellTrial
 
@@ -25,10 +26,13 @@ class Column(Conversation):
         super().__init__(channel, settings, job)
         self._dtype = getattr(torch, job["path"])
         self._with_script: set[tuple[str | None, str]] = set()
+        self._raised_in = ""
         self.entries: dict[str, Any] = {}
 
     def _examine(self, plan: Message, attempt: Callable[[], Message]) -> Message:
         findings: list[Message] = []
+        # Before the probe's ops take its place in the record.
+        self._raised_in = self.recorder.end_test(raised=True).get("in_op", "")
         plan = plan | {"known": [*plan["known"], *self._with_script], "any_difference": True}
         Examination(self.settings, plan, attempt, findings.append, self.stay_alive).run()
         blames = findings[-1]["blames"]
@@ -47,6 +51,9 @@ class Column(Conversation):
             # From now on, a crash is the device's.
             self.channel.send("finding", name=name)
             cell = trial.after_crash(checks) if plan["crashed"] else trial.run(checks)
+        except DeviceFailed as failure:
+            failed = {"device_failed": str(failure), "in_op": self._raised_in, "last": True}
+            return {"outcome": "error", **failed}
         except Exception as error:
             message = f"it could not be compared: {error!r}"
             return {"outcome": "error", "message": message, "details": traceback.format_exc()}
@@ -54,6 +61,7 @@ class Column(Conversation):
         if cell["status"] == "ok" and recorded.get("ops") == "":
             cell = {"status": "untested", "message": "its samples never reach the device"}
         self.used_device = cell["status"] != "untested"
+        cell["error"] = next(iter(trial.errors), "")
         return {"outcome": "passed", "cell": cell, **recorded}
 
 

@@ -10,6 +10,7 @@ import torch
 
 from ..triage.calls import dtype_name, leaves
 from ..triage.differences import are_close, as_tensor, error_line, same_bytes, tolerance
+from ..triage.trial import described
 from .samples import OpSample, changed
 
 _DRIFT = 5  # times the tolerance of one op
@@ -28,6 +29,10 @@ class Mismatch:
     sign: Sign
     message: str
     in_backward: bool = False
+
+
+def _refusal(error: Exception, in_backward: bool) -> Mismatch:
+    return Mismatch(Sign.ERROR, error_line(error) or type(error).__name__, in_backward)
 
 
 def _tensors(value: Any) -> list[torch.Tensor]:
@@ -67,14 +72,16 @@ class SampleRun:
             self.gradients = [_to_cpu(each) for each in found]
 
 
-def reference(sample: OpSample) -> SampleRun | None:
-    """None if the CPU refuses the sample. With no gradients if it refuses only those."""
-    run = None
+def reference(sample: OpSample, errors: list[str]) -> SampleRun | None:
+    """None if the CPU refuses the sample. If it refuses only the gradients, `errors` says so."""
     try:
         run = SampleRun.forward(sample, "cpu")
+    except Exception:  # upstream has samples that are for other devices, or for other dtypes
+        return None
+    try:
         run.backward()
-    except Exception:
-        pass
+    except Exception as error:
+        errors.append(f"the CPU gave no gradients for {sample}: {described(error)}")
     return run
 
 
@@ -119,17 +126,19 @@ class SampleCheck:
         return min(found, key=lambda each: each.sign is Sign.DRIFT, default=None)
 
     def mismatch(self) -> Mismatch | None:
-        in_backward = False
+        """An error in comparing is ours and not the device's, so it is raised."""
         try:
             got = SampleRun.forward(self.sample, self.device)
-            if found := self._compare(self.expected.outputs, got.outputs, in_backward):
-                return found
-            if got.left_on_cpu:
-                return Mismatch(Sign.PLACE, "a result is on the CPU")
-            if self.expected.gradients:
-                in_backward = True
-                got.backward()
-                return self._compare(self.expected.gradients, got.gradients, in_backward)
         except Exception as error:
-            return Mismatch(Sign.ERROR, error_line(error) or type(error).__name__, in_backward)
-        return None
+            return _refusal(error, in_backward=False)
+        if found := self._compare(self.expected.outputs, got.outputs, in_backward=False):
+            return found
+        if got.left_on_cpu:
+            return Mismatch(Sign.PLACE, "a result is on the CPU")
+        if not self.expected.gradients:
+            return None
+        try:
+            got.backward()
+        except Exception as error:
+            return _refusal(error, in_backward=True)
+        return self._compare(self.expected.gradients, got.gradients, in_backward=True)

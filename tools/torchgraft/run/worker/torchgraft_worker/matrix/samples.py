@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -11,6 +10,7 @@ from typing import Any
 import torch
 
 from ..triage.calls import is_plain_array
+from ..triage.trial import described
 
 # How many of an entry's samples are tried again with gaps in memory.
 _WITH_GAPS = 3
@@ -105,17 +105,25 @@ def in_place(entry: Any, sample: OpSample, result: Any) -> OpSample | None:
     return replace(sample, function=entry.inplace_variant, is_in_place=True) if fits else None
 
 
-def samples_of(entry: Any, dtype: torch.dtype, options: dict[str, Any]) -> Iterator[OpSample]:
-    """Upstream's own come first. The same ones are made in every process."""
+def samples_of(
+    entry: Any, dtype: torch.dtype, options: dict[str, Any], errors: list[str]
+) -> list[OpSample]:
+    """Upstream's own, which are the same in every process. `errors` says if some are missing."""
     has_backward = entry.supports_autograd and dtype in entry.supported_backward_dtypes("cpu")
     wants_gradient = bool(options["backward"] and has_backward)
     torch.default_generator.manual_seed(0)
     own: list[OpSample] = []
-    # `sample_inputs` would search the stack for a running test, which is slow.
-    with contextlib.suppress(Exception):  # those that were made are still worth trying
+    try:
+        # `sample_inputs` would search the stack for a running test, which is slow.
         made = entry.sample_inputs_func(entry, "cpu", dtype, wants_gradient)
         for each in islice(made, options["samples"]):
             arguments = (each.input, *each.args)
             own.append(OpSample(entry.op, arguments, each.kwargs, each.output_process_fn_grad))
-    yield from own
-    yield from islice(filter(None, map(_with_gaps, own)), _WITH_GAPS)
+    except Exception as error:  # those that were made are still worth trying
+        errors.append(f"its samples could not be made: {described(error)}")
+    return own
+
+
+def with_gaps(samples: list[OpSample]) -> Iterator[OpSample]:
+    """A few of them, with inputs that are not contiguous."""
+    return islice(filter(None, map(_with_gaps, samples)), _WITH_GAPS)

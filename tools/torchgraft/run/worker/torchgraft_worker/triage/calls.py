@@ -48,7 +48,7 @@ class OpParameter:
 
 @dataclass(frozen=True)
 class Op:
-    name: str  # as `add`
+    name: str  # as `add`. An op from outside ATen keeps its namespace.
     overload: str
     function: Any
     parameters: tuple[OpParameter, ...]
@@ -86,7 +86,8 @@ def _parameter(argument: Any) -> OpParameter:
 @functools.cache
 def find_op(full_name: str, overload: str) -> Op:
     name, overload = full_name.removeprefix("aten::"), overload or "default"
-    function = getattr(getattr(torch.ops.aten, name), overload)
+    namespace, _, short_name = full_name.rpartition("::")
+    function = getattr(getattr(getattr(torch.ops, namespace or "aten"), short_name), overload)
     return Op(name, overload, function, tuple(map(_parameter, function._schema.arguments)))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import Enum
@@ -16,6 +17,7 @@ Path = tuple[int, ...]
 # Relative, by the machine epsilon above which it applies. Sums lose digits, so each is generous.
 _TOLERANCES = ((1e-2, 0.3), (2e-3, 5e-2), (1e-4, 1e-2), (1e-9, 1e-4), (0.0, 1e-7))
 _ERROR_FACTOR = 4  # the device's rounding error may be this many times the CPU's
+_FIGURES = re.compile(r"0x[0-9a-f]+|(?<![A-Za-z\d])\d+")
 _UNINITIALISED = ("empty", "new_empty", "resize_", "_empty", "_resize_output")
 # Where values are equal, these may give the index of either.
 _TIES = ("sort", "argsort", "topk", "kthvalue", "median", "nanmedian", "mode")
@@ -44,6 +46,16 @@ class CpuEnding:
 
 def error_line(error: object) -> str:
     return str(error).strip().partition("\n")[0][:500]
+
+
+def quotes(text: str, error: object) -> bool:
+    """Whether the text has the error's first line. Figures may differ from one call to the next."""
+    line = _FIGURES.sub("N", error_line(error)[:200])
+    return bool(line) and line in _FIGURES.sub("N", text)
+
+
+def same_words(error: object, other: object) -> bool:
+    return quotes(str(error), other) and quotes(str(other), error)
 
 
 def is_other_error(from_cpu: Exception, from_device: object) -> bool:
@@ -164,12 +176,13 @@ def _may_differ(call: Call, path: Path, expected: torch.Tensor, got: torch.Tenso
     return False
 
 
-def _of_values(call: Call, path: Path, expected: Any, got: Any) -> Difference | None:
+def _of_values(call: Call, path: Path, expected: Any, got: Any, exactly: bool) -> Difference | None:
     if expected.shape != got.shape:
         return Difference(Kind.VALUES, path, expected, got)
     if same_bytes(expected, got) or _may_differ(call, path, expected, got):
         return None
-    rtol, atol = tolerance(expected, (operand.values.dtype for operand in call.operands))
+    inputs = (operand.values.dtype for operand in call.operands)
+    rtol, atol = (0.0, 0.0) if exactly else tolerance(expected, inputs)
     is_signless = call.op.name.lstrip("_") in _SIGNLESS
     pair = [_widened(each).abs() if is_signless else each for each in (expected, got)]
     if are_close(pair[0], pair[1], rtol, atol):
@@ -194,9 +207,16 @@ def as_tensor(value: Any) -> torch.Tensor | None:
 
 
 def find_difference(
-    call: Call, expected: Any, got: Any, unspecified: Collection[Path] | None = ()
+    call: Call,
+    expected: Any,
+    got: Any,
+    unspecified: Collection[Path] | None = (),
+    exactly: bool = False,
 ) -> Difference | None:
-    """The values of `unspecified` outputs are not compared. None stands for all of them."""
+    """The values of `unspecified` outputs are not compared. None stands for all of them.
+
+    With `exactly`, rounding counts as a difference too.
+    """
     from_cpu, from_device = dict(leaves(expected)), dict(leaves(got))
     pairs = [(path, value, from_device.get(path)) for path, value in from_cpu.items()]
     for path, value, other in pairs:
@@ -208,6 +228,6 @@ def find_difference(
         value, other = as_tensor(value), as_tensor(other)
         if path in unspecified or value is None or other is None:
             continue
-        if difference := _of_values(call, path, value, other):
+        if difference := _of_values(call, path, value, other, exactly):
             return difference
     return None

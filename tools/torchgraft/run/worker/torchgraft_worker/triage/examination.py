@@ -7,15 +7,20 @@ from collections.abc import Callable, Collection
 import torch
 
 from ..channel import Message
+from ..probe import DeviceFailed
+from .backend_calls import calls_into_backend
 from .calls import Call
-from .differences import Kind, has_several_answers
-from .evidence import brief, evidence, shrunk
-from .scripts import dtype_script
-from .suspects import FEW_CALLS, Blame, Suspects
+from .differences import Kind, has_several_answers, same_words
+from .evidence import dtype_evidence, evidence, shrunk
+from .steadiness import decides
+from .suspects import FEW_CALLS, Blame, BlameKey, Suspects
 from .watching import Doubt, Watcher
 
 _MANY_CALLS = 2000  # how many calls of one kind are compared if the first few show nothing
 _MOST_ROUNDS = 6
+_SECONDS_FOR_PAIRS = 0.05
+_MOST_NARROWED = 12  # ops among which those that a test needs on the CPU are looked for
+_NEVER_SEEN = {"detach", "alias"}  # as in interceptor.cpp
 _LARGEST_UNSHRUNK = 10_000  # elements in a script that is written before its inputs are shrunk
 
 
@@ -28,8 +33,9 @@ class Examination:
     """`attempt` runs the test once, and gives its outcome. `tell` sends a finding to the controller.
 
     The `plan` names the ops that were running when this test killed a worker (`crashed`), and the
-    causes that already have a script (`known`). With `any_difference`, an op that differs from the
-    CPU is blamed even if the test does not pass without it.
+    causes that already have a script (`known`). The `likely` ones were proven in other tests, and
+    are tried first. With `any_difference`, an op that differs from the CPU is blamed even if the
+    test does not pass without it.
     """
 
     def __init__(
@@ -43,20 +49,70 @@ class Examination:
         self._suspects = Suspects(settings, plan, stay_alive)
         self._any_difference = plan.get("any_difference", False)
         self._known = {tuple(key) for key in plan["known"]}
+        self._likely: list[BlameKey] = [tuple(key) for key in plan.get("likely", ())]
         self._attempt, self._tell = attempt, tell
         self._crash_samples: list[Call] = []
         self._failure: Message = {}  # the first one
+        self._latest: Message = {}  # the outcome of the last run
         self._last_watch = Watcher()  # of a run that failed
+        self._unsure: list[str] = []  # its ops that were not seen to give exactly the CPU's results
+        self._has_told = False
 
-    def _run(self, blames: Collection[Blame], watch: int = 0) -> tuple[bool, Watcher]:
-        """Whether the test passes with the blamed ops on the CPU."""
-        with self._suspects.on_cpu(blames, watch) as watcher:
-            outcome = self._attempt()
+    def _run_with(self, keys: Collection[BlameKey], watch: int = 0) -> tuple[bool, Watcher]:
+        """Whether the test passes with those ops on the CPU."""
+        with self._suspects.on_cpu(keys, watch) as watcher:
+            outcome = self._latest = self._attempt()
+            self._suspects.last_op = outcome.get("in_op", "").partition(" ")[0]
         self._crash_samples += [s.call for s in watcher.samples if s.doubt is Doubt.CRASHED]
         passes = outcome["outcome"] not in ("failed", "error")
         if not passes:
             self._failure = self._failure or outcome
         return passes, watcher
+
+    def _run(self, blames: Collection[Blame], watch: int = 0) -> tuple[bool, Watcher]:
+        return self._run_with([each.key for each in blames], watch)
+
+    def _decides(self, keys: Collection[BlameKey]) -> bool:
+        """A test that fails at random may pass with any op on the CPU."""
+        return decides(
+            lambda moved: self._run_with(keys if moved else ())[0], 1, _SECONDS_FOR_PAIRS
+        )
+
+    def _enough_of(self, keys: list[BlameKey]) -> list[BlameKey]:
+        """As few of them as make the test pass, which it does with all. Outer ops go first."""
+        for key in reversed(keys[-_MOST_NARROWED:]):
+            rest = [each for each in keys if each != key]
+            if rest and self._run_with(rest)[0]:
+                keys = rest
+        return keys
+
+    def _proven_among(self, keys: list[BlameKey]) -> list[BlameKey]:
+        if len(keys) > 1:
+            keys = self._enough_of(keys) if self._run_with(keys)[0] else []
+        return keys if keys and self._decides(keys) else []
+
+    def _note_watch(self, watcher: Watcher, limit: int) -> None:
+        recorded = (line.partition(" ")[0] for line in self._latest.get("ops", "").splitlines())
+        unseen = [op for op in recorded if not 0 < watcher.calls[op] < limit]
+        self._last_watch = watcher
+        self._unsure = [
+            op for op in dict.fromkeys([*watcher.unsure, *unseen]) if op not in _NEVER_SEEN
+        ]
+
+    def _without_unsure_ops(self) -> Message:
+        """For a test in which no op was caught: is it the test's failure, or may it be an op's?
+
+        A kernel may be off by less than the tolerance, or only in calls that were not compared.
+        """
+        keys: list[BlameKey] = [(op, Kind.VALUES.value) for op in self._unsure if "::" not in op]
+        with calls_into_backend(self._suspects.replayer.device) as asked:
+            passes = self._run_with(keys)[0]
+        if passes:
+            return {"needed_on_cpu": [op for op, _ in self._proven_among(keys)]}
+        is_same = same_words(self._failure["message"], self._latest["message"])
+        # An op that is beyond the interceptor's reach has stayed on the device.
+        reached = self._last_watch.calls.keys() | self._last_watch.unsure.keys()
+        return {"ops_agree": is_same and reached.issuperset(self._unsure) and not asked}
 
     def _is_the_failure(self, error: object) -> bool:
         return str(error) in self._failure.get("message", "") + self._failure.get("details", "")
@@ -89,7 +145,7 @@ class Examination:
             passes, watcher = self._run(blames, limit)
             if passes:
                 return blames if self._run(blames)[0] else None
-            self._last_watch = watcher
+            self._note_watch(watcher, limit)
             if self._finds_more(watcher):
                 if any(each.missing_dtype for each in self._own_errors()):
                     return None  # no result in that dtype could be brought back from the CPU
@@ -114,8 +170,7 @@ class Examination:
         replayer = self._suspects.replayer
         for name in self._failure.get("in_op", "").split(" ")[1:]:
             if not replayer.holds(dtype := getattr(torch, name)):
-                script = dtype_script(dtype, replayer.device)
-                shown = {"script": script, "got": brief(self._failure["message"])}
+                shown = dtype_evidence(dtype, replayer)
                 return [{"op": None, "kind": Kind.UNSUPPORTED.value, "dtypes": [name], **shown}]
         return []
 
@@ -123,33 +178,63 @@ class Examination:
         suspects, watch = self._suspects, self._last_watch
         blames = list(map(_described, proven))
         has_ties = any(map(has_several_answers, watch.calls))
-        return {
+        finding = {
             "passes": passes,
             "mixes_devices": any(map(self._is_the_failure, suspects.misplaced)),
-            "ops_agree": not (watch.ran_out_of_time or suspects.blames or suspects.crashed),
             "is_random": watch.saw_random,
             "may_differ": watch.saw_random or has_ties or bool(suspects.replayer.rounded),
             "suspects": [_described(each) for each in suspects.blames if each not in proven],
             "blames": blames if blames or passes else self._refused_dtype(),
         }
+        is_open = not (passes or finding["blames"] or suspects.blames or suspects.crashed)
+        return finding | (
+            self._without_unsure_ops() if is_open and not self._any_difference else {}
+        )
 
-    def run(self) -> None:
+    def _report(self, finding: Message) -> None:
+        self._suspects.replayer.check_device()
+        self._tell(finding | {"errors": list(dict.fromkeys(self._suspects.replayer.errors))})
+        self._has_told = True
+
+    def _proven(self) -> tuple[list[Blame], bool]:
+        """The blames, and whether the test ever passed."""
         suspects, needed = self._suspects, self._search()
+        if needed and not (self._any_difference or self._decides([each.key for each in needed])):
+            needed = []
         crashes = suspects.confirm_crashes(self._crash_samples)
         proven = [*crashes, *(self._own_errors() if needed is None else needed)]
         if self._any_difference:
             others = [each for each in suspects.blames if each not in proven]
             proven += filter(suspects.still_differs, others)
-        finding = self._finding(proven, passes=needed is not None)
+        return proven, needed is not None
+
+    def _examine(self) -> None:
+        if likely := self._proven_among(self._likely):
+            self._report({"likely": likely})
+            return
+        suspects, self._failure = self._suspects, {}
+        proven, passes = self._proven()
+        finding = self._finding(proven, passes)
         # Told at each step, as a smaller input may crash the process.
-        self._tell(finding)
+        self._report(finding)
         for blame, described in zip(proven, finding["blames"], strict=False):
             if blame.key in self._known and not blame.missing_dtype:
                 continue
             if sum(each.values.numel() for each in blame.call.operands) < _LARGEST_UNSHRUNK:
                 described.update(evidence(blame, suspects))
-                self._tell(finding)
+                self._report(finding)
             if not blame.missing_dtype:
-                smaller = shrunk(blame, suspects)
-                described.update(evidence(smaller, suspects) or evidence(blame, suspects))
-                self._tell(finding)
+                smaller = evidence(shrunk(blame, suspects), suspects)
+                described.update(
+                    smaller or ({} if "script" in described else evidence(blame, suspects))
+                )
+                self._report(finding)
+
+    def run(self) -> None:
+        """If the device fails, what was told before still holds, and the process is to be ended."""
+        try:
+            self._examine()
+        except DeviceFailed as failure:
+            if not self._has_told:
+                self._tell({"device_failed": str(failure), "op": self._suspects.last_op})
+            raise

@@ -18,7 +18,7 @@ from .calls import Op, find_op
 _SCHEMAS = {
     "before": "(int token, str op, str overload, Any[] arguments, bool comparable) -> ()",
     "after": "(int token, Any[] results, str? error) -> ()",
-    "on_cpu": "(str op, str overload, Any[] arguments, bool plain) -> Any[]?",
+    "on_cpu": "(str op, str overload, Any[] arguments, bool plain, str? refusal) -> Any[]?",
 }
 
 
@@ -30,6 +30,9 @@ class OpObserver(Protocol):
 
     def on_cpu(self, op: Op, arguments: list[Any], plain: bool) -> list[Any] | None:
         """The op's results, or None to leave this call to the device."""
+
+    def refused(self, op: Op, arguments: list[Any], plain: bool, error: str) -> list[Any] | None:
+        """The op's results, or None to let the device's error go on to the caller."""
 
 
 def _unseen(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -64,7 +67,8 @@ def _let_higher_order_ops_pass() -> None:
 class Interceptor:
     def __init__(self, library: str) -> None:
         self._native = ctypes.PyDLL(library)
-        self._native.interceptor_set.argtypes = [ctypes.c_char_p, ctypes.c_int64]
+        self._native.interceptor_set.argtypes = [ctypes.c_char_p, ctypes.c_int64, ctypes.c_bool]
+        self._native.interceptor_lost_error.restype = ctypes.c_char_p
         self._listener: OpObserver
         self._ops = torch.library.Library("torchgraft", "DEF")
         kernels: dict[str, Callable[..., Any]] = {
@@ -84,20 +88,33 @@ class Interceptor:
     def _after(self, token: int, results: list[Any], error: str | None) -> None:
         self._listener.after(token, results, error)
 
-    def _on_cpu(self, op: str, overload: str, arguments: Any, plain: bool) -> list[Any] | None:
-        return self._listener.on_cpu(find_op(op, overload), arguments, plain)
+    def _on_cpu(
+        self, op: str, overload: str, arguments: Any, plain: bool, refusal: str | None
+    ) -> list[Any] | None:
+        if refusal is None:
+            return self._listener.on_cpu(find_op(op, overload), arguments, plain)
+        return self._listener.refused(find_op(op, overload), arguments, plain, refusal)
+
+    @property
+    def lost_error(self) -> str:
+        """The first that has kept the active listener from seeing a call, if any has."""
+        return str(self._native.interceptor_lost_error().decode(errors="replace"))
 
     @contextlib.contextmanager
     def active(
-        self, listener: OpObserver, on_cpu: Collection[str], watch: int = 0
+        self, listener: OpObserver, on_cpu: Collection[str], watch: int = 0, refusals: bool = False
     ) -> Iterator[None]:
-        """The listener answers for the ops `on_cpu`, and sees `watch` calls of each other kind."""
+        """The listener answers for the ops `on_cpu`, and sees `watch` calls of each other kind.
+
+        With `refusals`, it also answers for each call for which the device raises an error.
+        """
         self._listener = listener
-        self._native.interceptor_set("".join(f"aten::{op}\n" for op in on_cpu).encode(), watch)
+        names = "".join(f"aten::{op}\n" for op in on_cpu)
+        self._native.interceptor_set(names.encode(), watch, refusals)
         try:
             yield
         finally:
-            self._native.interceptor_set(b"", 0)
+            self._native.interceptor_set(b"", 0, False)
 
 
 @functools.cache

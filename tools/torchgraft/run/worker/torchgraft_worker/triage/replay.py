@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import faulthandler
 import math
-import os
-import resource
 import signal
-import subprocess
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -18,6 +14,7 @@ from typing import Any
 import torch
 
 from ..channel import Message
+from ..probe import DeviceFailed, probe
 from .calls import Call, leaves, mapped
 from .differences import (
     CpuEnding,
@@ -33,12 +30,12 @@ from .differences import (
     same_bytes,
 )
 from .scripts import DRAWS, MEAN_MARGIN, STANDARD_ERRORS, CallSource, write_script
+from .trial import Ending, Terms, described, in_fork, in_new_process, wait_for
 from .watching import random_draws
 
 HANGS = "the call does not return"
-_HANG_SECONDS = 5
-_START_SECONDS = 60
-_PYTHON_ERROR = 1  # the exit status
+# The simulator answers at once. Hardware may first have to compile a kernel.
+_HANG_SECONDS, _HANG_SECONDS_OF_HARDWARE = 5, 60
 
 Function = Callable[[str], Any]
 
@@ -103,7 +100,7 @@ def _is_only_rounding(call: Call, difference: Difference, gradient: bool) -> boo
     try:
         exact = dict(leaves(_defined(CallSource(precise, gradient))("cpu")))[difference.path]
         return is_rounding(difference, plain(exact))
-    except Exception:  # the op has no such form
+    except (RuntimeError, TypeError):  # the op has no such form
         return False
 
 
@@ -116,14 +113,30 @@ def cpu_ending(call: Call) -> CpuEnding:
     return CpuEnding()
 
 
+def result_dtypes(call: Call) -> list[torch.dtype]:
+    """As the CPU gives them. None if it refuses the call."""
+    results = () if cpu_ending(call).error else leaves(call.run_on_cpu())
+    return [value.dtype for _, value in results if isinstance(value, torch.Tensor)]
+
+
 def dtype_of(call: Call) -> torch.dtype | None:
     """A factory has the dtype of its result."""
-    if call.dtype:
-        return call.dtype
-    if cpu_ending(call).error:
-        return None
-    results = (value for _, value in leaves(call.run_on_cpu()))
-    return next((value.dtype for value in results if isinstance(value, torch.Tensor)), None)
+    return call.dtype or next(iter(result_dtypes(call)), None)
+
+
+def _passes_to_compare(call: Call) -> list[bool]:
+    """False for the forward pass, and True for the backward pass if a gradient is wanted."""
+    return [False, True] if any(each.requires_grad for each in call.operands) else [False]
+
+
+def _death_in_words(ending: Ending) -> str:
+    if ending.status is None:
+        return ending.problem and "the device fails, and later ops with it"
+    if ending.status == -signal.SIGALRM:
+        return HANGS
+    if ending.status < 0:
+        return f"the process is killed by {signal.Signals(-ending.status).name}"
+    return f"the process exits with status {ending.status}"
 
 
 @dataclass(frozen=True)
@@ -131,12 +144,28 @@ class Replayer:
     device: str
     vendor_import: str  # if the tests have imported it, since that may change what ops do
     may_fork: bool
+    probes: bool  # False if a fault that the simulator was asked for fails every probe
     rounded: set[str] = field(default_factory=set)  # ops that differed, but only by their rounding
+    errors: list[str] = field(default_factory=list)  # our own, for which something is not known
 
     @classmethod
     def of(cls, settings: Message) -> Replayer:
         vendor = settings["vendor_import"] if settings["vendor_import"] in sys.modules else ""
-        return cls(settings["device_type"], vendor, settings["comparing"]["may_fork"])
+        may_fork = settings["comparing"]["may_fork"]
+        return cls(settings["device_type"], vendor, may_fork, settings["probe"])
+
+    def check_device(self) -> None:
+        """Raises `DeviceFailed` if it has. After one bad launch, a card fails every later op."""
+        if self.probes and (problem := probe(self.device, every_device=True)):
+            raise DeviceFailed(problem)
+
+    @contextlib.contextmanager
+    def keeping_errors(self, op: str) -> Iterator[None]:
+        """An error ends the block, and is added to `errors`."""
+        try:
+            yield
+        except Exception as error:
+            self.errors.append(f"{op} could not be checked: {described(error)}")
 
     def _other_error(self, function: Function, refusal: Exception) -> Difference | None:
         try:
@@ -147,16 +176,16 @@ class Replayer:
                 return Difference(Kind.UNSUPPORTED, (), ending, error_line(error))
         return None
 
-    def _compare(self, call: Call, gradient: bool) -> Difference | None:
+    def _compare(self, call: Call, gradient: bool, exactly: bool) -> Difference | None:
         function = _defined(CallSource(call, gradient))
         try:
             with random_draws() as drew:
                 expected = function("cpu")
-        except Exception as refusal:
+        except Exception as refusal:  # or the op has no gradient
             return None if gradient else self._other_error(function, refusal)
         try:
             got = function(self.device)
-            torch.get_device_module(self.device).synchronize()
+            wait_for(self.device)
         except Exception as error:
             return Difference(Kind.UNSUPPORTED, (), CpuEnding(), error_line(error))
         if gradient:  # each is where its input is, which may be the CPU
@@ -165,112 +194,111 @@ class Replayer:
             return find_difference(call, expected, got, None) or _of_distribution(
                 function, self.device
             )
-        if not find_difference(call, expected, got):
+        if not find_difference(call, expected, got, exactly=exactly):
             return None
-        found = find_difference(call, expected, got, _unspecified(call, function, expected))
+        found = find_difference(
+            call, expected, got, _unspecified(call, function, expected), exactly
+        )
         if found and _is_only_rounding(call, found, gradient):
             self.rounded.add(call.op.name)
             return None
         return found
 
-    def difference(self, call: Call, gradient: bool = False) -> Difference | None:
-        """None also if no script could make the call."""
-        try:
-            with warnings.catch_warnings(), torch.set_grad_enabled(gradient):
-                warnings.simplefilter("ignore")
-                found = self._compare(call, gradient)
-        except Exception:
-            return None
+    def compare(
+        self, call: Call, gradient: bool = False, exactly: bool = False
+    ) -> Difference | None:
+        """It raises an error if the call cannot be compared."""
+        with warnings.catch_warnings(), torch.set_grad_enabled(gradient):
+            warnings.simplefilter("ignore")
+            found = self._compare(call, gradient, exactly)
         return replace(found, kind=Kind.GRADIENT) if found and gradient else found
 
-    def is_within(self, call: Call, rtol: float, atol: float) -> bool:
-        """Whether the device's results, and its gradients if any are wanted, are that close."""
-        wants_gradient = any(operand.requires_grad for operand in call.operands)
-        try:
-            for gradient in dict.fromkeys((False, wants_gradient)):
-                function = _defined(CallSource(call, gradient))
-                with torch.set_grad_enabled(gradient):
-                    pair = function(self.device), function("cpu")
+    def difference(
+        self, call: Call, gradient: bool = False, exactly: bool = False
+    ) -> Difference | None:
+        """None also if the call cannot be compared. `errors` then says why."""
+        with self.keeping_errors(call.op.name):
+            return self.compare(call, gradient, exactly)
+        return None
+
+    def any_difference(self, call: Call) -> Difference | None:
+        """However small, in a result or else in a gradient."""
+        found = (self.difference(call, each, exactly=True) for each in _passes_to_compare(call))
+        return next(filter(None, found), None)
+
+    def is_slightly_off(self, call: Call, rtol: float, atol: float) -> bool:
+        """Whether the device's results or gradients differ from the CPU's, and by no more."""
+        differs = False
+        for gradient in _passes_to_compare(call):
+            if not (found := self.compare(call, gradient, exactly=True)):
+                continue
+            if not isinstance(found.expected, torch.Tensor):  # it is no matter of numbers
+                return False
+            function = _defined(CallSource(call, gradient))
+            with torch.set_grad_enabled(gradient):
+                pair = function(self.device), function("cpu")
+            try:
                 torch.testing.assert_close(
                     *pair, rtol=rtol, atol=atol, equal_nan=True, check_device=False
                 )
-        except Exception:
-            return False
-        return True
+            except AssertionError:
+                return False
+            differs = True
+        return differs
+
+    def refusal_of(self, dtype: torch.dtype) -> str:
+        """The error with which the device refuses any tensor of that dtype, if it does."""
+        refusal = ""
+        for make, arguments in ((torch.empty, [[1]]), (torch.empty_strided, [[1], [1]])):
+            try:
+                make(*arguments, dtype=dtype, device=self.device)
+                return ""
+            except Exception as error:  # a backend written in Python may raise any
+                refusal = error_line(error) or described(error)
+        return refusal
 
     def holds(self, dtype: torch.dtype) -> bool:
-        """Whether the device can have a tensor of that dtype at all."""
-        for make, arguments in ((torch.empty, [[1]]), (torch.empty_strided, [[1], [1]])):
-            with contextlib.suppress(Exception):
-                make(*arguments, dtype=dtype, device=self.device)
-                return True
-        return False
+        return not self.refusal_of(dtype)
+
+    def narrows(self, name: str) -> bool:
+        """Whether a cast to that dtype gives another one, as one to float64 does on an NPU."""
+        dtype = getattr(torch, name, None)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return bool(dtype and torch.empty(1, device=self.device).to(dtype).dtype != dtype)
+        except (RuntimeError, TypeError):  # it says that it cannot
+            return False
 
     def script(self, call: Call, difference: Difference) -> str:
         return write_script(call, difference, self.device, self.vendor_import)
 
-    def fails(self, script: str, cpu_refuses: bool) -> bool:
-        """For a script that cannot crash. It must get as far as its check."""
-        definitions, _, check = script.rpartition("\n\n\n")
-        names: dict[str, Any] = {}
-        try:
-            exec(definitions, names)
-            if not cpu_refuses:
-                names["call"]("cpu")
-        except Exception:
-            return False
-        try:
-            exec(check, names)
-        except Exception:
-            return True
-        return False
+    def terms(self, may_hang: bool, repeats: int = 1) -> Terms:
+        seconds = _HANG_SECONDS if may_hang and self.may_fork else _HANG_SECONDS_OF_HARDWARE
+        return Terms(self.device, self.probes, seconds, repeats)
 
-    def death(self, call: Call, expected: CpuEnding) -> Difference | None:
-        """Runs the call in another process, and says how that ended if it did not end well."""
-        run = self._in_fork if self.may_fork else self._in_new_process
-        try:
-            status = run(call, expected)
-        except Exception:
-            return None
-        if status in (0, _PYTHON_ERROR):
-            return None
-        ending = f"the process exits with status {status}"
-        if status == -signal.SIGALRM:
-            ending = HANGS
-        elif status < 0:
-            ending = f"the process is killed by {signal.Signals(-status).name}"
-        return Difference(Kind.CRASH, (), expected, ending)
+    def _ending_apart(self, call: Call, expected: CpuEnding) -> Ending:
+        function, terms = _defined(CallSource(call, gradient=False)), self.terms(may_hang=True)
 
-    def _in_fork(self, call: Call, expected: CpuEnding) -> int:
-        function = _defined(CallSource(call, gradient=False))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # that this process has threads
-            child = os.fork()
-        if child:
-            return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        try:
-            faulthandler.disable()
-            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            torch.set_num_threads(1)  # the parent's threads are not here
+        def prepare() -> Callable[[], object]:
             if not expected.error:
                 function("cpu")
-            signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.alarm(_HANG_SECONDS)
-            function(self.device)
-            os._exit(0)
-        finally:
-            os._exit(_PYTHON_ERROR)
+            return lambda: function(self.device)
 
-    def _in_new_process(self, call: Call, expected: CpuEnding) -> int:
-        script = self.script(call, Difference(Kind.CRASH, (), expected)).encode()
-        try:
-            done = subprocess.run(
-                [sys.executable, "-"],
-                input=script,
-                capture_output=True,
-                timeout=_START_SECONDS,
-                check=False,
-            )
-        except subprocess.TimeoutExpired:
-            return -signal.SIGALRM
-        return done.returncode
+        if self.may_fork and not (ending := in_fork(prepare, terms)).obstacle:
+            return ending
+        script = self.script(call, Difference(Kind.CRASH, (), expected))
+        return in_new_process(script, not expected.error, terms)
+
+    def death(self, call: Call, expected: CpuEnding) -> Difference | None:
+        """Runs the call in another process, and says how it ended that, or spoilt its device.
+
+        None also if it could not be tried. `errors` then says why.
+        """
+        with self.keeping_errors(call.op.name):
+            ending = self._ending_apart(call, expected)
+            if ending.obstacle:
+                self.errors.append(f"{call.op.name} could not be tried alone: {ending.obstacle}")
+            elif words := _death_in_words(ending):
+                return Difference(Kind.CRASH, (), expected, words)
+        return None

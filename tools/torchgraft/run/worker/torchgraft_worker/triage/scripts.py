@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import keyword
 import math
+import textwrap
 from typing import Any
 
 import torch
@@ -174,9 +175,10 @@ def subscripts(path: tuple[int, ...]) -> str:
 
 
 def _check_of_ending(difference: Difference, device: str) -> str:
-    wait = f'torch.get_device_module("{device}").synchronize()'
     if not difference.cpu_refuses:
-        return f'call("cpu")\ncall("{device}")\n{wait}\n'
+        wait = f'torch.get_device_module("{device}").synchronize()\n'
+        can_wait = hasattr(torch.get_device_module(device), "synchronize")
+        return f'call("cpu")\ncall("{device}")\n{wait if can_wait else ""}'
     lines = _ERRORS.format(device=device)
     return (
         lines
@@ -211,15 +213,24 @@ def _check(difference: Difference, device: str) -> str:
     return f"{lines}torch.testing.assert_close(got, expected, {options})\n"
 
 
+def _imports(vendor_import: str) -> str:
+    return "import torch\n" + (f"import {vendor_import}\n" if vendor_import else "")
+
+
 def write_script(call: Call, difference: Difference, device: str, vendor_import: str) -> str:
     source = CallSource(call, difference.kind is Kind.GRADIENT, literals=True).text
-    imports = "import torch\n"
-    if vendor_import:
-        imports += f"import {vendor_import}\n"
+    imports = _imports(vendor_import)
     if "inf" in source or "nan" in source:
         imports = f"from math import inf, nan\n\n{imports}"
     return f"{imports}\n\n{source}\n\n{_check(difference, device)}"
 
 
-def dtype_script(dtype: torch.dtype, device: str) -> str:
-    return f'import torch\n\ntorch.zeros(1, dtype={dtype}).to("{device}")\n'
+def dtype_script(dtype: torch.dtype, device: str, vendor_import: str) -> str:
+    return f'{_imports(vendor_import)}\n\ntorch.zeros(1, dtype={dtype}).to("{device}")\n'
+
+
+def with_repeats(script: str) -> str:
+    """Its check is made many times, for a fault that only some calls have."""
+    definitions, gap, check = script.rpartition("\n\n\n")
+    loop = f"for _ in range({DRAWS}):  # not every call shows the fault\n"
+    return f"{definitions}{gap}{loop}{textwrap.indent(check, '    ')}"

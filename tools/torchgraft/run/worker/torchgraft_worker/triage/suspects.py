@@ -59,6 +59,7 @@ class Suspects:
         self._by_key: dict[BlameKey, Blame] = {}
         self.replayer = Replayer.of(settings)
         self.crashed: list[str] = plan["crashed"]
+        self.last_op = ""  # the one that is most likely at fault if the device fails now
         self._proven_before = {op for op, kind in plan["known"]}
         self.misplaced: list[str] = []  # the refusals of calls that had a tensor in the wrong place
 
@@ -67,20 +68,31 @@ class Suspects:
         return list(self._by_key.values())
 
     @contextlib.contextmanager
-    def on_cpu(self, blames: Collection[Blame], watch: int = 0, but: str = "") -> Iterator[Watcher]:
-        """Sends the blamed ops to the CPU, `but` for one, and compares `watch` calls of each kind."""
+    def on_cpu(
+        self, keys: Collection[BlameKey], watch: int = 0, but: str = ""
+    ) -> Iterator[Watcher]:
+        """Sends those ops to the CPU, `but` for one, and compares `watch` calls of each other kind.
+
+        Afterwards it raises `DeviceFailed` if the device has, so that nothing seen there is used.
+        """
         self._stay_alive()
-        with_backward = {each.op for each in blames if each.difference.kind is Kind.GRADIENT}
+        with_backward = {op for op, kind in keys if op and kind == Kind.GRADIENT}
         watcher = Watcher(self.crashed, with_backward, self._seconds)
-        ops = {*self.crashed, *(each.op for each in blames if not each.missing_dtype)}
+        ops, self.last_op = {*self.crashed, *(op for op, _ in keys if op)}, but
         with self._interceptor.active(watcher, ops - {but}, watch):
             yield watcher
+            self.replayer.errors.extend(
+                filter(None, [*watcher.errors, self._interceptor.lost_error])
+            )
+        departed = (each.call.op.name for each in watcher.samples if each.doubt is Doubt.DEPARTED)
+        self.last_op = next(departed, self.last_op)
+        self.replayer.check_device()
 
     def replay(
         self, call: Call, kind: Kind, expected: CpuEnding | None = None
     ) -> Difference | None:
         """The other blamed ops are on the CPU, so that none of their faults shows as this op's."""
-        with self.on_cpu(self.blames, but=call.op.name):
+        with self.on_cpu(self._by_key, but=call.op.name):
             if kind is Kind.CRASH:
                 return self.replayer.death(call, expected or CpuEnding())
             return self.replayer.difference(call, gradient=kind is Kind.GRADIENT)
@@ -115,7 +127,7 @@ class Suspects:
 
     def _blames_one_inside(self, call: Call, kind: Kind) -> bool:
         """Made alone, a call may reach ops that it did not in the test: those of its backward."""
-        with self.on_cpu(self.blames, FEW_CALLS, but=call.op.name) as watcher:
+        with self.on_cpu(self._by_key, FEW_CALLS, but=call.op.name) as watcher:
             self.replayer.difference(call, gradient=kind is Kind.GRADIENT)
         doubted = (s for s in watcher.samples if s.doubt in (Doubt.DEPARTED, Doubt.UNCOMPARED))
         inner = [each for each in doubted if each.call.op.name != call.op.name]

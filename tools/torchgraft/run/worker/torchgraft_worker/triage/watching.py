@@ -14,8 +14,9 @@ from typing import Any
 import torch
 
 from .calls import Call, Op, is_plain_array, leaves
-from .differences import find_difference, is_other_error
+from .differences import find_difference, has_several_answers, is_other_error, same_words
 from .on_cpu import run_on_cpu, stays_on_device
+from .trial import described
 
 _LARGEST_TENSOR = 1 << 22
 _LARGEST_SAMPLE = 1 << 18  # of a call that has shown no difference yet
@@ -53,7 +54,10 @@ def _elements(arguments: Any) -> int:
 
 
 class Watcher:
-    """Listens to one run of a test. Samples are in the order of their ends: inner ops come first."""
+    """Listens to one run of a test. Samples are in the order of their ends: inner ops come first.
+
+    An op is `unsure` unless each of its calls was seen to give exactly what the CPU gives.
+    """
 
     def __init__(
         self,
@@ -67,6 +71,8 @@ class Watcher:
         self._kept: dict[Any, set[Any]] = {}
         self.samples: list[Sample] = []
         self.calls: Counter[str] = Counter()
+        self.unsure: dict[str, None] = {}
+        self.errors: list[str] = []  # why calls could not be compared
         self.has_departures = False
         self.ran_out_of_time = False
         self.saw_random = False
@@ -88,26 +94,42 @@ class Watcher:
             kept.add(particulars)
             self.samples.append(Sample(call, doubt))
 
+    @contextlib.contextmanager
+    def _keeping_errors(self, op: Op) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.unsure[op.name] = None
+            self.errors.append(f"{op.name} could not be compared: {described(error)}")
+
     def before(self, token: int, op: Op, arguments: list[Any], comparable: bool) -> None:
         self.ran_out_of_time = time.monotonic() > self._deadline
-        if not self.ran_out_of_time and _elements(arguments) <= _LARGEST_TENSOR:
-            self._running[token] = Call.capture(op, arguments), arguments, comparable
+        with self._keeping_errors(op):
+            if self.ran_out_of_time or _elements(arguments) > _LARGEST_TENSOR:
+                self.unsure[op.name] = None
+            else:
+                self._running[token] = Call.capture(op, arguments), arguments, comparable
 
     def after(self, token: int, results: list[Any], error: str | None) -> None:
         if token not in self._running:
             return
         call, arguments, comparable = self._running.pop(token)
         self.calls[call.op.name] += 1
-        if not comparable:
-            self._keep(call, Doubt.DEPARTED if error else Doubt.UNCOMPARED)
-        elif _elements(results) <= _LARGEST_TENSOR:
-            result = results[0] if len(results) == 1 else results or None
-            self._compare(call, call.outputs(result, arguments), error)
-        wants_gradient = any(operand.requires_grad for operand in call.operands)
-        if not error and wants_gradient and torch.is_grad_enabled():
-            self._keep(call, Doubt.GRADIENT)
+        with self._keeping_errors(call.op):
+            agrees = False
+            if not comparable:
+                self._keep(call, Doubt.DEPARTED if error else Doubt.UNCOMPARED)
+            elif _elements(results) <= _LARGEST_TENSOR:
+                result = results[0] if len(results) == 1 else results or None
+                agrees = self._agrees(call, call.outputs(result, arguments), error)
+            if not agrees:
+                self.unsure[call.op.name] = None
+            wants_gradient = any(operand.requires_grad for operand in call.operands)
+            if not error and wants_gradient and torch.is_grad_enabled():
+                self._keep(call, Doubt.GRADIENT)
 
-    def _compare(self, call: Call, got: Any, error: str | None) -> None:
+    def _agrees(self, call: Call, got: Any, error: str | None) -> bool:
+        """Whether the CPU gives exactly the same. A call that is far from that is kept."""
         try:
             with random_draws() as drew, warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -115,12 +137,15 @@ class Watcher:
         except Exception as refusal:
             if error and is_other_error(refusal, error):
                 self._keep(call, Doubt.OTHER_ERROR)
-            return
+            return bool(error and same_words(refusal, error))
+        if not (error or drew[0] or find_difference(call, expected, got, exactly=True)):
+            return not has_several_answers(call.op.name)
         if error or find_difference(call, expected, got, None if drew[0] else ()):
             self._keep(call, Doubt.DEPARTED)
         elif drew[0]:
             self.saw_random = True
             self._keep(call, Doubt.UNCOMPARED)
+        return False
 
     def on_cpu(self, op: Op, arguments: list[Any], plain: bool) -> list[Any] | None:
         if stays_on_device(op, arguments, plain, op.name in self._with_backward):
@@ -128,9 +153,12 @@ class Watcher:
         if op.name in self._crashing:
             if self.has_departures:
                 raise RuntimeError(f"{op.name} was not run: wrong inputs may be why it crashed")
-            with contextlib.suppress(Exception), only_kernels():
+            with self._keeping_errors(op), only_kernels():
                 self._keep(Call.capture(op, arguments), Doubt.CRASHED)
         return run_on_cpu(op, arguments, plain)
+
+    def refused(self, op: Op, arguments: list[Any], plain: bool, error: str) -> None:
+        """It hears of errors through `after`."""
 
 
 @contextlib.contextmanager
