@@ -45,7 +45,7 @@ class Cell:
     in_backward: bool = False  # the forward pass of that sample was right
     blames: tuple[BlamedOp, ...] = ()  # without their scripts, which the matrix has once
     fell_back: tuple[str, ...] = ()
-    error: str = ""  # why a part of it could not be compared, or has no script
+    error: str = ""  # torchgraft's own, for which a part was not compared or has no script
 
     @property
     def id(self) -> str:
@@ -91,7 +91,7 @@ class Matrix:
 
     @property
     def ok(self) -> bool:
-        return not self.incomplete and not any(cell.status in BAD for cell in self.cells)
+        return not self.incomplete and not any(c.status in BAD or c.error for c in self.cells)
 
     @property
     def dtypes(self) -> tuple[str, ...]:

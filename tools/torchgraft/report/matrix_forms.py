@@ -67,7 +67,9 @@ def matrix_lines(matrix: Matrix, shown: Callable[[Path], str] = str) -> Iterator
             if cell.status in BAD and not cell.blames
         ],
         "Cells that could not be checked in full": [
-            f"{cell.id}: {cell.error}" for cell in matrix.cells if cell.error
+            f"{cell.id}: {cell.error or cell.message}"
+            for cell in sorted(matrix.cells, key=lambda cell: not cell.error)
+            if cell.error or (cell.status is CellStatus.UNTESTED and cell.samples)
         ],
         "Ops that fell back to the CPU, by cells": [
             f"{count:,} x {op}" for op, count in fallbacks.most_common()

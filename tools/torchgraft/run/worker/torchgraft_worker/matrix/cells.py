@@ -45,11 +45,14 @@ class CellTrial:
     device: str
     options: Message
     examine: Examine
-    errors: list[str] = field(default_factory=list)  # why something was not compared
+    errors: list[str] = field(
+        default_factory=list
+    )  # ours, which kept something from being compared
+    gaps: list[str] = field(default_factory=list)  # what the CPU could not give
 
-    def _with_references(self, samples: Iterable[OpSample], errors: list[str]) -> list[SampleCheck]:
+    def _with_references(self, samples: Iterable[OpSample], gaps: list[str]) -> list[SampleCheck]:
         has_values = not is_uninitialised(self.entry.name)
-        pairs = ((sample, reference(sample, errors)) for sample in samples)
+        pairs = ((sample, reference(sample, gaps)) for sample in samples)
         return [
             SampleCheck(sample, expected, self.dtype, self.device, has_values)
             for sample, expected in pairs
@@ -62,7 +65,7 @@ class CellTrial:
             return []
         own = samples_of(self.entry, self.dtype, self.options, self.errors)
         # An op need not take the forms that we derive, so the CPU's refusal of those is no error.
-        checks = self._with_references(own, self.errors) + self._with_references(with_gaps(own), [])
+        checks = self._with_references(own, self.gaps) + self._with_references(with_gaps(own), [])
         forms = (in_place(self.entry, each.sample, each.expected.outputs) for each in checks)
         writing = list(filter(None, forms))
         # The first is plain, and the last has gaps in memory.
@@ -95,8 +98,8 @@ class CellTrial:
                 tried -= 1
             elif finding["is_random"]:
                 random += 1
-        if self.errors:
-            return {"status": "untested", "message": self.errors[0]}
+        if unchecked := [*self.errors, *self.gaps]:
+            return {"status": "untested", "samples": tried, "message": unchecked[0]}
         if not tried:
             return {"status": "untested", "message": "the CPU can compute no sample of it"}
         return {"status": "ok", "samples": tried}

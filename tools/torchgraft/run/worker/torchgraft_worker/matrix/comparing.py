@@ -72,8 +72,8 @@ class SampleRun:
             self.gradients = [_to_cpu(each) for each in found]
 
 
-def reference(sample: OpSample, errors: list[str]) -> SampleRun | None:
-    """None if the CPU refuses the sample. If it refuses only the gradients, `errors` says so."""
+def reference(sample: OpSample, gaps: list[str]) -> SampleRun | None:
+    """None if the CPU refuses the sample. If it refuses only the gradients, `gaps` says so."""
     try:
         run = SampleRun.forward(sample, "cpu")
     except Exception:  # upstream has samples that are for other devices, or for other dtypes
@@ -81,7 +81,7 @@ def reference(sample: OpSample, errors: list[str]) -> SampleRun | None:
     try:
         run.backward()
     except Exception as error:
-        errors.append(f"the CPU gave no gradients for {sample}: {described(error)}")
+        gaps.append(f"the CPU gave no gradients for {sample}: {described(error)}")
     return run
 
 

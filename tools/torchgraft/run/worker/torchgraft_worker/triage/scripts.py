@@ -160,6 +160,8 @@ class CallSource:
             elif not is_default:
                 keywords.append(f"{parameter.name}={text}")
         arguments = ", ".join([*positional[:needed], *keywords])
+        if keyword.iskeyword(op.overload):  # as `random_.from`
+            return f'getattr(torch.ops.aten.{op.name}, "{op.overload}")({arguments})'
         return f"torch.ops.aten.{op.name}.{op.overload}({arguments})"
 
     def _ending(self) -> str:
