@@ -45,6 +45,7 @@ class Cell:
     in_backward: bool = False  # the forward pass of that sample was right
     blames: tuple[BlamedOp, ...] = ()  # without their scripts, which the matrix has once
     fell_back: tuple[str, ...] = ()
+    error: str = ""  # torchgraft's own, for which a part was not compared or has no script
 
     @property
     def id(self) -> str:
@@ -66,6 +67,7 @@ class Cell:
             in_backward=table.get("in_backward", bool, False),
             blames=tuple(map(BlamedOp.from_table, table.tables("blames"))),
             fell_back=table.strings("fell_back"),
+            error=table.get("error", str, ""),
         )
 
 
@@ -90,7 +92,7 @@ class Matrix:
     @property
     def ok(self) -> bool:
         is_whole = not (self.incomplete or self.bad_devices)
-        return is_whole and not any(cell.status in BAD for cell in self.cells)
+        return is_whole and not any(cell.status in BAD or cell.error for cell in self.cells)
 
     @property
     def dtypes(self) -> tuple[str, ...]:
