@@ -158,6 +158,14 @@ def test_device_only_runs_a_test_whose_helper_has_changed(run, tmp_path):
     assert outcomes(run("--device-only")) == {"test_floor": "passed"}
 
 
+def test_triage_refuses_a_run_of_another_build(run, tmp_path):
+    env = {"PYTHONPATH": str(write(tmp_path / "lib", {"torch_acme/__init__.py": ""}))}
+    run("--fault", "floor=values", status=1, env=env)
+    write(tmp_path, {"lib/torch_acme/__init__.py": "# rebuilt"})
+    refusal = torchgraft("triage", "out", cwd=tmp_path, env=env, status=2).stderr
+    assert "the vendor's package changed after that run" in refusal
+
+
 def test_sync_runs_again_when_the_vendors_code_has_changed(tmp_path, python):
     config = f'backend = "cpu"\n[releases.ours]\nsource = "src"\npython = "{python}"'
     test = "import acme\ndef test_a(): assert acme.WORKS"

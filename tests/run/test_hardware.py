@@ -79,14 +79,13 @@ def test_one_bad_card_among_four(tmp_path, python):
     write(tmp_path, files | {"tree/test_ranks.py": RANKS.replace("PORT", str(free_port()))})
     env = posing_as_hardware(python, 8, "npu:4=values")
     env |= {"ASCEND_RT_VISIBLE_DEVICES": "1,4,5,7", "MARKS": str(tmp_path)}
-    report = run(tmp_path, python, env, status=0)
+    report = run(tmp_path, python, env, status=1)
     assert list(outcomes(report).values()) == ["passed"] * 18
     assert (tmp_path / "ranks").read_text() == "1,5,7"
     assert [bad["device"] for bad in report["bad_devices"]] == ["4"]
     for form in ("text", "markdown", "html", "junit"):
-        assert (
-            "Device npu:4 on" in torchgraft("report", "out", "--format", form, cwd=tmp_path).stdout
-        )
+        done = torchgraft("report", "out", "--format", form, cwd=tmp_path, status=1)
+        assert "Device npu:4 on" in done.stdout
 
 
 def test_a_test_keeps_its_own_error_when_its_card_hangs_the_probe(tmp_path, python):

@@ -167,6 +167,7 @@ def test_shards_are_joined_and_compared(folder, matrix, python, tmp_path):
     whole = as_json("matrix", "--join", "1", "--join", "2", "--out", "all", cwd=tmp_path, status=1)
     assert 0 < len(half["cells"]) < len(whole["cells"])
     assert rows(whole) == {"floor": "o", "neg": "o", "sort": "o", "exp": "w"}
+    assert not as_json("matrix", "--compare", "all", "half", cwd=tmp_path, status=1)["worse"]
     changes = as_json("matrix", "--compare", folder / "m", "all", cwd=tmp_path, status=1)
     assert [[each["op"] for each in changes[key]] for key in ("worse", "better")] == [
         ["exp"],

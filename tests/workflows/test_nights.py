@@ -98,6 +98,17 @@ def test_the_tests_are_those_of_torchs_own_commit(upstream, team, monkeypatch):
     assert following.fetch_following(release, None, None).lock.commit == tip
 
 
+def test_a_shard_of_another_commit_is_not_joined(upstream, team):
+    old, new = commit(upstream, TESTS), commit(upstream, TESTS + "    # later\n")
+    for shard, at in (("1/2", new), ("2/2", old)):
+        torchgraft("sync", "--commit", at, "--shard", shard, cwd=team)
+    (team / "shards").mkdir()
+    for file in (team / "build/main").glob("results-*.json"):
+        file.rename(team / "shards" / file.name)
+    refusal = torchgraft("sync", "--commit", new, "--join", "shards", cwd=team, status=2).stderr
+    assert "the commit of the tests" in refusal
+
+
 def run_steps(team, job, **variables):
     tool = f'torchgraft() {{ {shlex.join(COMMAND)} "$@"; }}\n'
     for step in job["steps"]:

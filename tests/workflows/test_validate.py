@@ -154,7 +154,11 @@ def test_text_in_the_evidence_stays_text_and_a_pass_off_the_device_is_none():
     assert html.count("<td>") == 5
 
 
-def test_a_batch_that_is_stopped_keeps_its_evidence_and_goes_on(tmp_path, python, monkeypatch):
+@pytest.mark.parametrize("is_rebuilt", [False, True])
+def test_a_batch_that_is_stopped_goes_on_with_the_same_build(
+    tmp_path, python, monkeypatch, is_rebuilt
+):
+    monkeypatch.setenv("PYTHONPATH", str(write(tmp_path / "lib", {"acme.py": ""})))
     validated = []
 
     def validate(api, site, bench, **options):
@@ -171,7 +175,14 @@ def test_a_batch_that_is_stopped_keeps_its_evidence_and_goes_on(tmp_path, python
     with pytest.raises(KeyboardInterrupt):
         Project(tmp_path).api_validate(["torch.sin", "torch.cos"], **options)
     assert "torch.sin" in (tmp_path / "evidence.md").read_text()
+    write(tmp_path / "lib", {"acme.py": "# new" * is_rebuilt})
     done = Project(tmp_path).api_validate(["torch.sin", "torch.cos"], **options)
     assert [each.verdict for each in done.apis] == ["passed", "passed"]
     Project(tmp_path).api_validate("torch.sin", **options)
-    assert validated == ["torch.sin", "stopped", "torch.cos", "torch.sin"]
+    assert validated == [
+        "torch.sin",
+        "stopped",
+        *["torch.sin"] * is_rebuilt,
+        "torch.cos",
+        "torch.sin",
+    ]

@@ -9,8 +9,10 @@ from itertools import chain
 from pathlib import Path
 
 from torchgraft.backends.profile import load_profile
+from torchgraft.errors import TorchgraftError
 from torchgraft.listener import Progress
 from torchgraft.report.causes import without_particulars
+from torchgraft.report.fingerprint import differing, named
 from torchgraft.report.history.judging import keep_causes
 from torchgraft.report.ids import canonical
 from torchgraft.report.json_text import json_lines
@@ -21,8 +23,10 @@ from torchgraft.report.shards import load_run, parse_shard, results_files
 from torchgraft.report.triage import TRIAGE_FOLDER, TRIAGE_NAME, CauseKey, NoBlame, Triage
 from torchgraft.run import sharding
 from torchgraft.run.executors import check_executor
+from torchgraft.run.fingerprint import run_fingerprint
 from torchgraft.run.request import RunRequest
 from torchgraft.simulator.launch import Simulation
+from torchgraft.upstream.builds import TORCH, VENDOR
 from torchgraft.workflows.repeating import recipe_request, stored_recipe
 from torchgraft.workflows.triage.groups import FailureGroups
 from torchgraft.workflows.triage.output import root_causes, write_triage
@@ -38,6 +42,7 @@ _WORTH_ANOTHER_RUN = (
     NoBlame.NOT_EXAMINABLE,
 )
 _ERRORS_SHOWN = 10
+_BUILD = (TORCH, VENDOR)
 
 
 @dataclass(frozen=True)
@@ -126,7 +131,14 @@ class _Inquiry:
             keyword="",
         )
         check_executor(recipe.executor)
-        return recipe_request(recipe)
+        again = recipe_request(recipe)
+        then, now = self.run.setting.fingerprint, run_fingerprint(again)
+        if changed := [part for part in differing(then, now) if part in _BUILD]:
+            raise TorchgraftError(
+                f"{request.results}: {named(changed, then, now)} changed after that run, so its "
+                "failures cannot be examined. Run the tests again first."
+            )
+        return again
 
     def _unblamed(self, is_tried: Callable[[FailureVerdict], bool]) -> list[Result]:
         verdicts = self.journal.verdicts
