@@ -21,7 +21,16 @@ from torchgraft import compat, project
 
 PINS = Path(__file__).with_name("surface.json")
 # Their keys are data.
-MAPPINGS = ("reasons", "left_out", "set_aside", "versions", "works", "gutted", "sources")
+MAPPINGS = (
+    "reasons",
+    "left_out",
+    "set_aside",
+    "versions",
+    "works",
+    "gutted",
+    "sources",
+    "fingerprint",
+)
 SUBJECT = """
 import torch
 from torch.testing._internal.common_utils import TestCase

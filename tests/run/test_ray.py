@@ -45,9 +45,11 @@ def run_on_cluster(root, python, nodes, *arguments, env=None, verb="run --tree t
         }
     )
     cluster = [sys.executable, Path(__file__).with_name("cluster.py"), json.dumps(nodes)]
-    subprocess.run([*isolated, *cluster, *run], cwd=root, env=env, check=True, timeout=400)
+    done = subprocess.run([*isolated, *cluster, *run], cwd=root, env=env, check=False, timeout=400)
     (stored,) = (root / "out").glob("[rm]*.json")
-    return json.loads(stored.read_text())
+    report = json.loads(stored.read_text())
+    assert done.returncode == bool(report.get("bad_devices"))
+    return report
 
 
 # Ray hands out the cards of an NPU itself, and only counts a resource that it does not know.
