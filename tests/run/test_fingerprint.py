@@ -63,6 +63,8 @@ SITE = {
         ("torch/lib/libtorch_cpu.so", {TORCH}),
         ("torch/nn.py", {TORCH}),
         ("acme/lib/libkernels.so", {VENDOR, OWN_CODE}),
+        ("acme/lib/tiling.json", {VENDOR, OWN_CODE}),
+        ("results.json", set()),
         ("loose.py", {OWN_CODE}),
     ],
 )
@@ -190,3 +192,55 @@ def test_in_random_histories_no_shortcut_gives_a_wrong_verdict(python):
     steps = list(play(python, range(3)))
     assert steps
     assert not [step for step in steps if step[-1] == WRONG]
+
+
+def test_a_recorded_import_error_does_not_excuse_the_files_tests(run, tmp_path):
+    flags = ("--backend", "cpu", "--expectations", "known.toml")
+    write(tmp_path, {"tree/test_b.py": "import extra\ndef test_b(): assert 0", "known.toml": ""})
+    run(*flags, "--update-expectations")
+    assert run(*flags)["counts"]["xfailed"] == 1
+    write(tmp_path, {"tree/extra.py": ""})
+    report = run(*flags, status=1)
+    assert outcomes(report)["test_b"] == "failed"
+    assert report["stale_expectations"] == ["known.toml: test_b.py"]
+
+
+def test_a_red_night_of_device_tests_is_not_hidden_by_the_full_run_before(run, tmp_path):
+    run()
+    run("--device-only", "--fault", "floor=values", status=1)
+    relay = torchgraft("report", "out", "--format", "relay", cwd=tmp_path, status=1).stdout
+    assert json.loads(relay)["failed"] == 1
+
+
+def test_a_file_that_a_shells_pattern_no_longer_names_has_vanished(run, tmp_path):
+    run("--backend", "cpu", "test_a.py", "test_b.py")
+    (tmp_path / "tree/test_b.py").unlink()
+    assert "vanished" in run("--backend", "cpu", "test_a.py", status=1)["doubts"][0]
+
+
+@pytest.mark.parametrize(
+    "nights",
+    [
+        ["def test_b(): pass\ndef test_c(): pass", "import missing", "def test_b(): pass"],
+        ["def test_b(): pass", "import pytest\ndef test_b(): pytest.xfail()"],
+    ],
+)
+def test_no_error_or_xfail_hides_that_less_is_tested(run, tmp_path, nights):
+    for number, text in enumerate(nights):
+        write(tmp_path, {"tree/test_b.py": text})
+        report = run("--backend", "cpu", status=min(number, 1))
+    assert report["doubts"][0].endswith(": 1.")
+
+
+def test_ops_selects_the_tests_that_share_a_set_up(run, tmp_path):
+    shared = """
+        import torch, unittest
+        class TestB(unittest.TestCase):
+            @classmethod
+            def setUpClass(cls): cls.y = torch.tensor([1.5], device="npu").ceil().cpu()
+            def test_1(self): pass
+            def test_2(self): assert self.y == 2
+    """
+    write(tmp_path, {"tree/test_b.py": shared})
+    run()
+    assert outcomes(run("--ops", "ceil", "--fault", "ceil=values", status=1))["test_2"] == "failed"

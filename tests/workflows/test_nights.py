@@ -98,6 +98,19 @@ def test_the_tests_are_those_of_torchs_own_commit(upstream, team, monkeypatch):
     assert following.fetch_following(release, None, None).lock.commit == tip
 
 
+def test_a_clone_is_followed_as_it_is_checked_out(upstream, team):
+    config = team / "torchgraft.toml"
+    config.write_text(config.read_text().replace(upstream.as_uri(), str(upstream)))
+    commit(upstream, TESTS)
+    torchgraft("sync", cwd=team)
+    commit(upstream, TESTS.replace("SIZE = 3", "SIZE = 4"))
+    assert "HAS CHANGED" in as_json("fetch", cwd=team)["warnings"][0]
+    assert (
+        outcomes(as_json("sync", "--triage-seconds", "0", cwd=team, status=1))["test_size"]
+        == "failed"
+    )
+
+
 def test_a_shard_of_another_commit_is_not_joined(upstream, team):
     old, new = commit(upstream, TESTS), commit(upstream, TESTS + "    # later\n")
     for shard, at in (("1/2", new), ("2/2", old)):

@@ -40,7 +40,7 @@ class MatrixComparison:
     second: str
     changes: list[CellChange]
     warnings: list[str]
-    is_whole: bool = True  # neither matrix lacks a part
+    is_whole: bool = True  # neither matrix lacks a part, and the second tries no less
 
     @classmethod
     def of(cls, first: Matrix, second: Matrix) -> "MatrixComparison":
@@ -56,9 +56,19 @@ class MatrixComparison:
         ]
         if first.backward != second.backward:
             warnings.append("Only one of the two has tried the backward pass.")
+        most = max((cell.samples for cell in second.cells), default=0)
+        is_capped = bool(most) and any(
+            cell.samples > most and after.get((cell.op, cell.dtype)) == CellStatus.OK
+            for cell in first.cells
+        )
+        if is_capped:
+            warnings.append(f"The second has tried fewer samples: at most {most} in a cell.")
+        tries_less = is_capped or first.backward > second.backward
         differing = [change for change in changes if change.before != change.after]
         places = (setting_line(first.setting), setting_line(second.setting))
-        return cls(*places, differing, warnings, not (first.incomplete or second.incomplete))
+        return cls(
+            *places, differing, warnings, not (first.incomplete or second.incomplete or tries_less)
+        )
 
     def going(self, direction: str) -> list[CellChange]:
         return [change for change in self.changes if change.direction == direction]

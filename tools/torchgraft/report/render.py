@@ -22,11 +22,17 @@ def _ended(lines: Iterable[str]) -> Iterator[str]:
 
 
 def _relay_counts(run: Run) -> dict[str, int]:
-    """As pytest's JUnit report does, it counts an expected failure as skipped."""
+    """As JUnit's report does, it counts an expected failure as skipped, and a bad run as a failure."""
     counts = run.counts()
     passed, failed = (sum(counts[each] for each in kinds) for kinds in (PASSES, FAILURES))
-    total = len(run.tests)
-    return {"passed": passed, "failed": failed, "skipped": total - passed - failed, "total": total}
+    skipped = len(run.tests) - passed - failed
+    failed = failed or int(not run.ok)
+    return {
+        "passed": passed,
+        "failed": failed,
+        "skipped": skipped,
+        "total": passed + failed + skipped,
+    }
 
 
 def render_run(run: Run, form: str) -> Iterator[str]:

@@ -20,6 +20,7 @@ from torchgraft.report.results import (
 from torchgraft.report.triage import TRIAGE_FOLDER, TRIAGE_NAME, read_triage
 from torchgraft.upstream.builds import INSTALLED
 
+RERUN_NAME = "results-rerun.json"
 _PLAN = "how they divide the work"
 
 

@@ -17,7 +17,7 @@ from torchgraft.report.fingerprint import (
 from torchgraft.report.results import FAILURES, Result, Run
 from torchgraft.run.dependencies import Dependencies
 from torchgraft.run.fingerprint import JUDGING
-from torchgraft.run.op_selection import select_by_ops
+from torchgraft.run.op_selection import select_by_ops, sharing_set_up
 from torchgraft.run.request import RunRequest
 from torchgraft.run.selection import FileChoice, choose_files, test_files
 
@@ -127,7 +127,7 @@ class Drawing:
     def tests_of_ops(self) -> RunRequest:
         request, stored, outdated = self._request, self._stored, self._outdated()
         found = select_by_ops(request.ops, request.out, stored, must_match=not outdated)
-        tests = found.tests
+        tests = [*found.tests, *sharing_set_up(found.tests, stored, request.tree)]
         if differing(stored.setting.fingerprint, self._now):  # it may now get as far as the op
             tests = [
                 *tests,

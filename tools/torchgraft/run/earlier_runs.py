@@ -9,13 +9,11 @@ from torchgraft.report.fingerprint import check_resumable
 from torchgraft.report.journal import Journal, read_journal
 from torchgraft.report.recorded_ops import ops_file
 from torchgraft.report.results import Run, Setting, read_results
-from torchgraft.report.shards import load_run
+from torchgraft.report.shards import RERUN_NAME, load_run
 from torchgraft.run.drawing import LAST_FAILED, Drawing, names_by_file
 from torchgraft.run.fingerprint import run_fingerprint, shard_fingerprint
 from torchgraft.run.request import RunRequest
 from torchgraft.run.selection import FileChoice, choose_files, test_files
-
-RERUN_NAME = "results-rerun.json"
 
 
 @dataclass(frozen=True)
@@ -128,6 +126,12 @@ def _is_rerun(request: RunRequest, selection: tuple[str, ...], stored: Run | Non
     return selection != stored.setting.selection and _is_part_of(stored, request, choices)
 
 
+def _lacks_only_gone_files(selection: tuple[str, ...], stored: Run, tree: Path) -> bool:
+    """A shell's `test_*.py` names one file less then, and still means the same tests."""
+    gone = {path for path in stored.sources if not (tree / path).exists()}
+    return selection == tuple(each for each in stored.setting.selection if each not in gone)
+
+
 def _drawn(request: RunRequest, fingerprint: dict[str, str], stored: Run | None) -> RunRequest:
     if request.last_failed:
         rerun = request.out / RERUN_NAME
@@ -152,6 +156,8 @@ def place_run(request: RunRequest) -> RunPlacement:
     flags = [LAST_FAILED] if request.last_failed else []
     selection = (*flags, *request.selectors, *request.narrowing_flags)
     stored = _stored_run(request.out) if selection else None
+    if stored and _lacks_only_gone_files(selection, stored, request.tree):
+        selection = stored.setting.selection
     request = _drawn(request, fingerprint, stored)
     request = replace(request, selectors=request.selectors or request.default_selectors)
     results = request.out / RERUN_NAME if _is_rerun(request, selection, stored) else request.results

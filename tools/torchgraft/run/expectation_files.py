@@ -66,6 +66,8 @@ def add_expectations(path: Path, tests: Sequence[Result], backend: str) -> int:
     for test in tests:
         if test.outcome in FAILURES:
             outcome = Expected.FAIL if test.outcome in RAISED else Expected.SKIP
+            if outcome == Expected.FAIL and test.test_id.is_whole_file:
+                outcome = Expected.FILE_ERROR
             reason = first_line(test.message).encode(errors="replace").decode() or test.outcome
             groups.setdefault((outcome, reason), []).append(test.id)
     if not groups:

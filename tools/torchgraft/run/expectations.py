@@ -153,6 +153,8 @@ class Expectations:
         ways = (self._by_selector, self._by_upstream_key, self._by_fragment)
         parsed = TestId.parse(test_id)
         found = [entry for way in ways for entry in way(parsed)]
+        if parsed.names:
+            found = [entry for entry in found if entry.outcome != Expected.FILE_ERROR]
         self._matched.update(found)
         if parsed.names:
             self._classes_seen.add(canonical(parsed.names[0], self._device_type))
@@ -178,8 +180,10 @@ class Expectations:
         """Entries that match no test, as far as the files that were collected can tell."""
         seen = {_short(path) for path in collected}
         unseen = {_short(path) for path in all_files} - seen
+        loaded = (e for e in self._entries if e.outcome == Expected.FILE_ERROR)
+        matched = self._matched - {entry for entry in loaded if _short(entry.test) in seen}
         return [
             entry.label
             for entry in self._entries
-            if entry not in self._matched and self._had_its_chance(entry, seen, unseen)
+            if entry not in matched and self._had_its_chance(entry, seen, unseen)
         ]

@@ -1,15 +1,20 @@
 """`--ops`: the tests that reached an op, in the runs of a results folder."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError, did_you_mean
+from torchgraft.ids import file_of
 from torchgraft.report.recorded_ops import read_ops
-from torchgraft.report.results import Outcome, Run
+from torchgraft.report.results import Outcome, Result, Run
 
 _MOST_NAMED = 20
+_CLASS_SET_UP = re.compile(rb"def (setUpClass|setup_class)\b")
+_WIDER_SET_UP = re.compile(
+    rb"""def (setUpModule|setup_module)\b|fixture\([^)]*scope *= *["'][^f]"""
+)
 _ATEN = re.compile(r"(?:torch\.ops\.)?aten(?:::|\.)")
 
 
@@ -60,3 +65,18 @@ def select_by_ops(ops: Sequence[str], out: Path, stored: Run, *, must_match: boo
         if test.in_subprocess or (test.used_device and test.id not in with_ops)
     ]
     return OpSelection(list(tests), unseen)
+
+
+def sharing_set_up(reached: Collection[str], stored: Run, tree: Path) -> Iterator[str]:
+    """The ops of a shared set-up are recorded for the first test that needs it, and serve others."""
+    hit, by_file = set(reached), dict[str, list[Result]]()
+    for test in stored.tests:
+        if test.outcome != Outcome.SKIPPED:
+            by_file.setdefault(test.path, []).append(test)
+    for path in {file_of(each) for each in hit} & by_file.keys():
+        text = (tree / path).read_bytes() if (tree / path).is_file() else b""
+        if _WIDER_SET_UP.search(text):
+            yield from (test.id for test in by_file[path])
+        elif _CLASS_SET_UP.search(text):
+            first = {test.test_id.owner: test.id for test in reversed(by_file[path])}
+            yield from (test.id for test in by_file[path] if first[test.test_id.owner] in hit)

@@ -17,23 +17,27 @@ TORCH, VENDOR, OWN_CODE = "torch", "the vendor's package", "the code on Python's
 # It tells installations apart, and so differs between machines that have the same packages.
 INSTALLED = "the installed packages"
 _CODE = re.compile(r"\.(py|dylib|so(\.\d+)*)$")
+# Inside a package, its kernels and their settings count too.
+_OF_A_PACKAGE = re.compile(rf"{_CODE.pattern}|\.(json|ya?ml|toml|ini|cfg|bin|o)$")
 
 
 def _code_files(folder: str, without: Collection[str]) -> Iterator[os.DirEntry[str]]:
     """A folder with no code of its own, such as one of headers, is not searched further."""
-    waiting = [folder]
+    waiting = [(folder, _CODE)]
     while waiting:
-        current = waiting.pop()
+        current, wanted = waiting.pop()
         try:
             with os.scandir(current) as found:
                 entries = sorted((e for e in found if e.name[0] != "."), key=lambda e: e.name)
         except OSError:
             continue  # Python cannot import from it either
-        files = [entry for entry in entries if _CODE.search(entry.name) and entry.is_file()]
+        if any(entry.name == "__init__.py" for entry in entries):
+            wanted = _OF_A_PACKAGE
+        files = [entry for entry in entries if wanted.search(entry.name) and entry.is_file()]
         yield from files
         if files or current == folder:
             inner = (e.path for e in entries if e.name != "__pycache__" and e.is_dir())
-            waiting += (path for path in inner if path not in without)
+            waiting += ((path, wanted) for path in inner if path not in without)
 
 
 def code_digest(places: Iterable[Path], without: Collection[Path] = ()) -> str:

@@ -149,6 +149,12 @@ def _fetch_tests(
         warnings = _install(release, wanted, is_changed=not is_known)
     if lock != old:
         write_lock(release.lock, lock)
+    local = release.workspace.root / Path(source).expanduser()
+    if lock is old and (local / "test").is_dir() and tree_hash(local) != lock.tree:
+        warnings.append(
+            f"{source} HAS CHANGED, AND THESE ARE ITS LOCKED TESTS. "
+            f"To take the new ones: torchgraft fetch {release.name} --update"
+        )
     return lock, is_due, warnings
 
 
@@ -157,9 +163,16 @@ def _source_of(release: Release) -> str:
     return release.config.source or (old and old.source) or usual_source(release)
 
 
+def is_a_checkout(release: Release) -> bool:
+    """Its source is the work tree of a git repository."""
+    folder = release.workspace.root / Path(_source_of(release)).expanduser()
+    return (folder / "test").is_dir() and (folder / ".git").exists()
+
+
 def follows_a_branch(release: Release) -> bool:
-    is_fixed = version_of(release.name) or git_source.is_commit(release.name)
-    return not is_fixed and _kind(_source_of(release), release.workspace.root) == "git"
+    if version_of(release.name) or git_source.is_commit(release.name):
+        return False
+    return is_a_checkout(release) or _kind(_source_of(release), release.workspace.root) == "git"
 
 
 def fetch_release(

@@ -9,7 +9,7 @@ from torchgraft.adapt.patches import patch_for
 from torchgraft.adapt.plan import Plan, own_patch
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching.apply import ApplyResult
-from torchgraft.upstream.fetch import Fetched, fetch_release, follows_a_branch
+from torchgraft.upstream.fetch import Fetched, fetch_release, follows_a_branch, is_a_checkout
 from torchgraft.upstream.interpreters import release_target
 from torchgraft.workflows.applying import apply_places
 from torchgraft.workspace.atomic import write_file
@@ -25,6 +25,13 @@ def fetch_following(release: Release, python: str | None, commit: str | None) ->
                 f"--commit is for a release that is a branch in git, such as main, not {release.name}."
             )
         return fetch_release(release, python=python)
+    if is_a_checkout(release):
+        if commit:
+            raise TorchgraftError(
+                f"The source of {release.name} is taken as it is checked out. For --commit, "
+                "write its path as a file:// URL."
+            )
+        return fetch_release(release, python=python, update=True)
     if commit:
         return fetch_release(release, python=python, at=commit)
     if not (built_from := release_target(release, python).torch_commit):

@@ -1,6 +1,7 @@
 """`sync`: fetch, adapt, apply, generate, run and report. It redoes only what changed."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -33,6 +34,10 @@ from torchgraft.workspace.cache import cache_key
 from torchgraft.workspace.files import tree_stamp
 from torchgraft.workspace.layout import SUITES_FOLDER, Release
 from torchgraft.workspace.places import release_places
+
+_OF_THE_SHELL = re.compile(
+    r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|DISPLAY|WINDOWID|(TERM|TMUX|SSH_|XDG_SESSION_)\w*"
+)
 
 
 @dataclass(frozen=True)
@@ -113,7 +118,8 @@ def prepare(
 def _state(request: RunRequest) -> str:
     """The run's fingerprint, with all of the tree and the stored results, which it would skip."""
     variables = backend_variables(request.target, request.profile)
-    settings = sorted(item for item in os.environ.items() if "TORCH" in item[0])
+    # A vendor's package may read any variable.
+    settings = sorted(item for item in os.environ.items() if not _OF_THE_SHELL.fullmatch(item[0]))
     results = request.results.read_bytes() if request.results.is_file() else b""
     files = choose_files(request.tree, request.default_selectors, test_files(request.tree))
     return cache_key(

@@ -105,10 +105,25 @@ class _Judge:
             for test in tests
         )
 
+    def _with_unloaded_files(self) -> bytearray:
+        """The night before. A file that failed to load then, and loads now, has its older tests."""
+        ids, before = self._history.ids, bytearray(self._before)
+        numbers = (self._history.numbers.get(path) for path in {t.path for t in self._run.tests})
+        mended = {ids[n]: n for n in numbers if n is not None and before[n] and not self._now[n]}
+        for run in reversed(self._trend[:-2]):
+            if not mended:
+                break
+            older = self._history.outcomes(run)
+            loaded = {path for path, number in mended.items() if not older[number]}
+            for number in (n for n, code in enumerate(older) if code and file_of(ids[n]) in loaded):
+                before[number] = before[number] or older[number]
+            mended = {path: number for path, number in mended.items() if path not in loaded}
+        return before
+
     def _vanished(self) -> list[str]:
         ids, files = self._history.ids, {test.path for test in self._run.tests}
         left_out = LEFT_DEVICE_IDLE if DEVICE_ONLY in self._run.setting.selection else 0
-        pairs = enumerate(zip(self._before, self._now, strict=True))
+        pairs = enumerate(zip(self._with_unloaded_files(), self._now, strict=True))
         gone = (ids[n] for n, (then, now) in pairs if then and not (now or then & left_out))
         # A file that could not be imported, and now can, has not vanished.
         return [test for test in gone if test and test not in files]
@@ -137,6 +152,8 @@ class _Judge:
             elif test.outcome == Outcome.SKIPPED and before not in (None, Outcome.SKIPPED):
                 # To put a test that fails on a list is the user's own decision.
                 skipped += [test.id] if before in PASSES or not test.expected else []
+            elif test.outcome == Outcome.XFAILED and before == Outcome.PASSED:
+                skipped += [] if test.expected or test.limit else [test.id]  # by `pytest.xfail()`
             elif test.outcome in PASSES and code & USED_DEVICE and test.used_device is False:
                 left.append(test.id)
             elif test.outcome in PASSES and before in (*FAILURES, Outcome.XFAILED):

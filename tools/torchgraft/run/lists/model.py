@@ -9,6 +9,7 @@ from pathlib import Path
 class Expected(StrEnum):
     FAIL = "fail"  # it runs, and its failure is no problem
     SKIP = "skip"  # it does not run
+    FILE_ERROR = "file-error"  # the file cannot be loaded. Once it can, its tests are not excused
 
 
 @dataclass(frozen=True, slots=True)
