@@ -226,14 +226,23 @@ class Project:
         jobs: int | None = None,
         timeout: float | None = None,
         keep_cpu: bool = False,
+        undo: OneOrMany = None,
     ) -> Adaptation:
-        """Writes patches by rule. With `check` or `diff` it only works them out."""
+        """Writes patches by rule. With `check` or `diff` it only works them out.
+
+        What is selected adds to the patches that are there. `undo` selects what to take back.
+        """
         from torchgraft.adapt.patches import adapt_patches
         from torchgraft.verbs.adapt import Adaptation, Verification, unused_settings
 
         check_positive(jobs=jobs, timeout=timeout)
         if verify and (check or diff or merge):
             raise TorchgraftError("--verify does not go with --check, --diff or --merge.")
+        if undo and (verify or ((move or keep_cpu) and not selectors)):
+            raise TorchgraftError(
+                "--undo takes back all changes to its tests. It does not go with --verify, "
+                "nor with --move or --keep-cpu unless other tests are selected."
+            )
         places, chosen = self._places(release, upstream, patches), as_texts(selectors)
         if upstream and not patches:
             self.listener.warn(unused_settings(self._required_workspace()))
@@ -253,7 +262,13 @@ class Project:
             with self.listener.working("adapting"):
                 write = not (check or diff)
                 result = adapt_patches(
-                    places, chosen, move=move, merge=merge, write=write, keep_cpu=keep_cpu
+                    places,
+                    chosen,
+                    move=move,
+                    merge=merge,
+                    write=write,
+                    keep_cpu=keep_cpu,
+                    undo=as_texts(undo),
                 )
         self.listener.warn(result.warnings)
         return Adaptation(**vars(result), verification=verification, is_check=check)

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from fnmatch import filter as matching
 from pathlib import Path
 
 from torchgraft.adapt.adapters import Adapter
 from torchgraft.adapt.engine import substituted
 from torchgraft.adapt.stage import covers
 from torchgraft.errors import did_you_mean
-from torchgraft.ids import join_name
+from torchgraft.ids import join_name, split_name
 from torchgraft.source.file import SourceFile, UnreadableSource, source_bytes
 from torchgraft.workspace.layout import Release
 from torchgraft.workspace.selectors import Selector
@@ -36,14 +35,6 @@ def unread_files(folder: Path) -> Iterator[str]:
             yield f"{path} is not read.{hint}"
 
 
-def defined_names(path: str, content: bytes) -> list[str]:
-    """The plain names of a file's functions and classes. None are known if it does not parse."""
-    try:
-        return [each.node.name for each in SourceFile(path, content).definitions.everything]
-    except UnreadableSource:
-        return []
-
-
 def _may_define(content: bytes, selector: Selector) -> bool:
     """Whether the text has the start of each name, up to any wildcard."""
     starts = (re.split(r"[*?[]", name)[0] for name in selector.names)
@@ -60,15 +51,30 @@ def _test_names(upstream: Path, path: str, selector: Selector) -> list[str] | No
         tests = file.outline.tests
     except (UnreadableSource, RecursionError):
         return None
-    defined = [each.node.name for each in file.definitions.everything]
-    is_helper = not tests and all(matching(defined, name) for name in selector.names)
-    if is_helper or any(covers((join_name(selector.names),), test) for test in tests):
+    if any(covers((join_name(selector.names),), test) for test in tests):
+        return None
+    # A file of helpers has no tests, and a class under `try` or `for` is not among the outline's.
+    defined = file.definitions.tests if tests else file.definitions.outer
+    if any(selector.covers_test(each.name.split(".")) for each in defined):
         return None
     as_deep = [join_name(test.names[: len(selector.names)]) for test in tests]
     return as_deep + [join_name(test.names) for test in tests]
 
 
-def _selector_problem(selector: Selector, upstream: Path, files: Sequence[str]) -> str:
+def names_a_test(selector: Selector, upstream: Path, path: str) -> bool:
+    return not selector.names or _test_names(upstream, path, selector) is None
+
+
+def _hint(wanted: tuple[str, ...], known: Sequence[str]) -> str:
+    """A test of just that name comes first, as its class may be missing or wrong."""
+    alike = [name for name in dict.fromkeys(known) if split_name(name)[-1] == wanted[-1]]
+    if alike:
+        return f" Did you mean {' or '.join(alike[:3])}?"
+    return did_you_mean(join_name(wanted), known)
+
+
+def selector_problem(selector: Selector, upstream: Path, files: Sequence[str]) -> str:
+    """Why it selects nothing, if so."""
     covered = (
         [selector.path] if selector.path in files else list(filter(selector.covers_file, files))
     )
@@ -81,7 +87,7 @@ def _selector_problem(selector: Selector, upstream: Path, files: Sequence[str]) 
         if (names := _test_names(upstream, path, selector)) is None:
             return ""
         known += names
-    return f"{selector} names no test.{did_you_mean(join_name(selector.names), known)}"
+    return f"{selector} names no test.{_hint(selector.names, known)}"
 
 
 def _unused_substitutions(adapter: Adapter, upstream: Path, files: Sequence[str]) -> list[str]:
@@ -102,10 +108,10 @@ def _excludes_something(adapter: Adapter, excluded: Selector, files: Sequence[st
 
 def idle_parts(adapter: Adapter, upstream: Path, files: Sequence[str]) -> Iterator[str]:
     for selector in adapter.selectors:
-        if problem := _selector_problem(selector, upstream, files):
+        if problem := selector_problem(selector, upstream, files):
             yield adapter.located(problem, "tests")
     for selector in adapter.excluded:
-        if problem := _selector_problem(selector, upstream, files):
+        if problem := selector_problem(selector, upstream, files):
             yield adapter.located(problem, "exclude")
         elif not _excludes_something(adapter, selector, files):
             yield adapter.located(f"{selector} is not among this adapter's tests.", "exclude")

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from torchgraft.adapt.stage import FileSettings, Substitution
+from torchgraft.adapt.selection import joined
+from torchgraft.adapt.stage import WHOLE_FILE, FileSettings, Selection, Substitution
 from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.ids import join_name
 from torchgraft.workspace.releases import release_name
@@ -14,6 +15,7 @@ from torchgraft.workspace.selectors import Selector
 from torchgraft.workspace.tables import Spot, Table, read_toml, toml_files
 
 ADAPTER_VERSION = 1
+_ASKED_KEYS = ("asked_tests", "asked_move", "asked_keep_cpu")
 
 
 @dataclass(frozen=True)
@@ -125,10 +127,6 @@ def own_rule_files(folder: Path | None) -> tuple[Path, ...]:
     return tuple(sorted(path for path in found if not path.name.startswith(("_", "."))))
 
 
-def _selection(tests: Sequence[str]) -> tuple[str, ...]:
-    return ("",) if "" in tests else tuple(sorted(set(tests)))
-
-
 def file_settings(
     path: str, adapters: Sequence[Adapter], base: FileSettings
 ) -> FileSettings | None:
@@ -139,14 +137,22 @@ def file_settings(
     excluded = [s for each, _ in covering for s in each.excluded if s.covers_file(path)]
     return replace(
         base,
-        tests=_selection([test for _, tests in covering for test in tests]),
-        moved=_selection([test for each, tests in covering if each.move for test in tests]),
-        excluded=_selection([join_name(each.names) for each in excluded]),
+        tests=joined([test for _, tests in covering for test in tests]),
+        moved=joined([test for each, tests in covering if each.move for test in tests]),
+        excluded=joined([join_name(each.names) for each in excluded]),
         drop_gates=any(each.drop_gates for each, _ in covering),
         keeps_cpu=any(each.keep_cpu for each, _ in covering),
         rules_off=tuple(sorted({name for each, _ in covering for name in each.rules_off})),
         substitutions=tuple(s for each, _ in covering for s in each.substitutions),
     )
+
+
+def _all_or_names(names: tuple[str, ...]) -> bool | tuple[str, ...]:
+    return True if names == WHOLE_FILE else names
+
+
+def _names(options: Table, key: str) -> tuple[str, ...]:
+    return WHOLE_FILE if options.values.get(key) is True else options.strings(key)
 
 
 def header_options(settings: FileSettings) -> dict[str, Any]:
@@ -155,23 +161,26 @@ def header_options(settings: FileSettings) -> dict[str, Any]:
         return {"rules": False}
     options = {
         "tests": () if settings.tests == ("",) else settings.tests,
-        "move": True if settings.moved == ("",) else settings.moved,
-        "keep_cpu": settings.keeps_cpu,
+        "move": _all_or_names(settings.moved),
+        "keep_cpu": settings.keeps_cpu and _all_or_names(settings.keeps_cpu_for),
         "exclude": settings.excluded,
         "drop_gates": settings.drop_gates,
         "without_rules": settings.rules_off,
+        **dict(zip(_ASKED_KEYS, map(_all_or_names, settings.asked), strict=True)),
     }
     return {name: value for name, value in options.items() if value}
 
 
 def settings_from_header(options: Table, base: FileSettings) -> FileSettings:
-    moves_all = options.values.get("move") is True
+    keeping = _names(options, "keep_cpu")
     return replace(
         base,
         tests=(options.strings("tests") or ("",)) if options.get("rules", bool, True) else (),
-        moved=("",) if moves_all else options.strings("move"),
+        moved=_names(options, "move"),
         excluded=options.strings("exclude"),
         drop_gates=options.get("drop_gates", bool, False),
-        keeps_cpu=options.get("keep_cpu", bool, False),
+        keeps_cpu=bool(keeping),
+        keeps_cpu_for=keeping or WHOLE_FILE,
+        asked=Selection(*(_names(options, key) for key in _ASKED_KEYS)),
         rules_off=options.strings("without_rules"),
     )

@@ -145,7 +145,9 @@ def _adapt(
         if c.test.function in freed.tests
     }
     for case in moved:
-        stays = moving and moving.device_class_obstacle(case.test)
+        assert moving
+        is_due = moving.keeps_cpu(case.test) or file.vocabulary.release_has(CLASSIFICATION)
+        stays = not is_due or moving.device_class_obstacle(case.test)
         forms[case.test.function.name] = Form.AS_IT_IS if stays else Form.EVERY_DEVICE
     return _in_device_classes(adapted, file, settings, forms)
 

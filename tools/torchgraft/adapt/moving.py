@@ -106,9 +106,10 @@ class Moving:
             findings.blockers = [b for b in findings.blockers if not self._is_followed(b, unit)]
         return self.findings[unit]
 
-    def _keeps_cpu(self, test: Test) -> bool:
+    def keeps_cpu(self, test: Test) -> bool:
         """Upstream's linter lets a classified class take a device in no other way."""
-        return self.settings.keeps_cpu or bool(test.owner and test.owner.lookup(CLASSIFICATION))
+        is_asked = self.settings.keeps_cpu and covers(self.settings.keeps_cpu_for, test)
+        return is_asked or bool(test.owner and test.owner.lookup(CLASSIFICATION))
 
     def device_class_obstacle(self, test: Test) -> str:
         """Why the test cannot run on the device beside the CPU."""
@@ -147,7 +148,7 @@ class Moving:
             return "code that it compiles makes tensors, and a device would change the graph"
         if words & _THREADS and words & {"backward", "grad"}:
             return "it runs backward in threads of its own, but a device has one thread for that"
-        if self._keeps_cpu(test) and (reason := self.device_class_obstacle(test)):
+        if self.keeps_cpu(test) and (reason := self.device_class_obstacle(test)):
             return reason
         reason = self.settings.reason_to_stay(test) or scripted_edits(
             self.file, test, self.findings

@@ -6,7 +6,6 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from torchgraft.adapt.adapter_checks import defined_names
 from torchgraft.adapt.adapters import header_options
 from torchgraft.adapt.batch import RuleOutput
 from torchgraft.adapt.catalogue import all_rules
@@ -15,7 +14,7 @@ from torchgraft.adapt.engine import adapt_source
 from torchgraft.adapt.plan import Plan, own_patch
 from torchgraft.adapt.reasons import UNPARSED, kind_of
 from torchgraft.adapt.stage import FileSettings
-from torchgraft.errors import TorchgraftError, did_you_mean
+from torchgraft.errors import TorchgraftError
 from torchgraft.patching import hand_edits
 from torchgraft.patching.diff import make_diffs, short_hash
 from torchgraft.patching.git_conflicts import has_git_markers, versions_of
@@ -28,13 +27,11 @@ from torchgraft.patching.model import PatchError
 from torchgraft.patching.patchset import PatchedTree, open_conflicts
 from torchgraft.patching.reader import parse_patch
 from torchgraft.patching.reconciling import HandWork, Records, in_step
-from torchgraft.source.file import source_bytes
 from torchgraft.upstream.lock import check_as_locked
 from torchgraft.upstream.torch_files import supply_helpers_if_missing
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import locked
 from torchgraft.workspace.places import Places
-from torchgraft.workspace.selectors import Selector
 
 
 class AdaptStatus(StrEnum):
@@ -267,25 +264,18 @@ def store(places: Places, file: FileOutcome) -> bool:
     return changed
 
 
-def _no_such_test(upstream: Path, selector: Selector) -> str:
-    if not selector.names or any(c in str(selector) for c in "*?"):
-        return ""
-    path = selector.path
-    text = (upstream / path).read_text(errors="replace")
-    if not (absent := [name for name in selector.names if f" {name}" not in text]):
-        return ""
-    hint = did_you_mean(absent[0], defined_names(path, source_bytes(upstream / path)))
-    return f"{selector} names no test of that file.{hint}"
-
-
 def planned(
-    plan: Plan, selectors: Sequence[str], *, move: bool, merge: bool = False, keep_cpu: bool = False
+    plan: Plan,
+    selectors: Sequence[str],
+    *,
+    move: bool,
+    merge: bool = False,
+    keep_cpu: bool = False,
+    undo: Sequence[str] = (),
 ) -> AdaptResult:
-    files = plan.selected(selectors, move, keep_cpu=keep_cpu)
-    upstream = plan.places.upstream
-    for selector in (Selector.parse(text, upstream) for text in selectors):
-        if selector.path in files and (problem := _no_such_test(upstream, selector)):
-            raise TorchgraftError(problem)
+    files = plan.selected(selectors, move, keep_cpu=keep_cpu) if selectors or not undo else {}
+    if undo:
+        files = plan.with_undone(files, undo)
     files, outputs = plan.with_helpers(files)
     outcomes = [_outcome(plan, path, files[path], outputs[path], merge) for path in files]
     warnings = [*plan.idle_settings(), *plan.warnings]
@@ -304,16 +294,20 @@ def adapt_patches(
     merge: bool = False,
     write: bool = True,
     keep_cpu: bool = False,
+    undo: Sequence[str] = (),
 ) -> AdaptResult:
     """Brings the patches of the selected files up to date. No hand-made change is ever lost.
 
     With `merge`, a hand-made patch gets the rules' changes too. Without `write`, nothing is stored.
+    `undo` are selectors of the tests whose changes are taken back.
     """
     check_as_locked(places)
     if places.fetched_for:
         supply_helpers_if_missing(places.fetched_for)
     with locked(places.patches):
-        result = planned(Plan(places), selectors, move=move, merge=merge, keep_cpu=keep_cpu)
+        plan = Plan(places)
+        plan.check([*selectors, *undo])
+        result = planned(plan, selectors, move=move, merge=merge, keep_cpu=keep_cpu, undo=undo)
         if write:
             places.patches.mkdir(parents=True, exist_ok=True)
             for file in result.files:

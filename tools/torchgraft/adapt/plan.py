@@ -5,9 +5,14 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from torchgraft.adapt.adapter_checks import idle_parts, misspelt_releases, unread_files
+from torchgraft.adapt.adapter_checks import (
+    idle_parts,
+    misspelt_releases,
+    names_a_test,
+    selector_problem,
+    unread_files,
+)
 from torchgraft.adapt.adapters import (
-    Adapter,
     all_adapters,
     file_settings,
     own_rule_files,
@@ -18,15 +23,34 @@ from torchgraft.adapt.catalogue import all_rules
 from torchgraft.adapt.decisions import Decision, read_decisions, taken_back
 from torchgraft.adapt.exports import exported_names
 from torchgraft.adapt.helpers.index import HelperIndex
-from torchgraft.adapt.stage import FileSettings
-from torchgraft.backends.profile import load_profile
-from torchgraft.backends.vocabulary import Vocabulary, built_in_vocabulary, vocabulary_or_built_in
+from torchgraft.adapt.selection import (
+    beyond,
+    joined,
+    readmitted,
+    selection_of,
+    undone,
+    united,
+    with_asked,
+    with_selection,
+    without,
+)
+from torchgraft.adapt.stage import NOTHING, WHOLE_FILE, FileSettings, Selection, covers
+from torchgraft.backends.profile import has_profile, load_profile
+from torchgraft.backends.vocabulary import (
+    Vocabulary,
+    built_in_vocabulary,
+    load_vocabulary,
+    vocabulary_or_built_in,
+)
 from torchgraft.errors import TorchgraftError
+from torchgraft.ids import join_name
 from torchgraft.patching.hand_edits import edited_paths
 from torchgraft.patching.header import Origin, header_value, origin_of
 from torchgraft.patching.model import PatchError
 from torchgraft.patching.patchset import patch_files, patch_name, patched_paths
 from torchgraft.patching.reader import patch_bytes
+from torchgraft.source.file import SourceFile, UnreadableSource, source_bytes
+from torchgraft.source.outline import Test
 from torchgraft.upstream.shared_helpers import HELPER_FOLDER, is_shared_helper
 from torchgraft.workspace.places import Places
 from torchgraft.workspace.selectors import Selector, python_files, select
@@ -80,11 +104,12 @@ class Plan:
         if not self.places.fetched_for:
             return built_in_vocabulary(self.places.version)
         workspace, version = self.places.fetched_for.workspace, self.places.version
-        known, warnings = vocabulary_or_built_in(
-            workspace.config.backend, workspace.profiles, version
-        )
-        self.warnings += warnings
-        return known
+        backend: str | None = workspace.config.backend
+        if not has_profile(workspace.config.backend, workspace.profiles):
+            # Patches are the same for every backend, so they can be made before its profile is.
+            self.warnings += vocabulary_or_built_in(backend, workspace.profiles)[1]
+            backend = None
+        return load_vocabulary(backend, workspace.profiles, version)
 
     @cached_property
     def _backend(self) -> str | None:
@@ -92,10 +117,10 @@ class Plan:
         if not self.places.fetched_for:
             return None
         workspace = self.places.fetched_for.workspace
-        try:
-            return load_profile(workspace.config.backend, workspace.profiles).device_type
-        except TorchgraftError:
-            return workspace.config.backend  # `vocabulary` warns of this
+        backend, folder = workspace.config.backend, workspace.profiles
+        return (
+            load_profile(backend, folder).device_type if has_profile(backend, folder) else backend
+        )
 
     def base_settings(self, path: str) -> FileSettings:
         return FileSettings(
@@ -111,14 +136,17 @@ class Plan:
         options = as_table(parse_json(header_value(patch, "options") or "{}", where), where)
         return settings_from_header(options, self.base_settings(path))
 
+    def adapter_settings(self, path: str, asked: Selection = NOTHING) -> FileSettings | None:
+        """None if no adapter names the file."""
+        settings = file_settings(path, self.adapters, self.base_settings(path))
+        return with_asked(settings, asked) if settings else None
+
     def standing_settings(self, path: str) -> FileSettings:
-        """By the adapters; else as its patch was made; else no rule applies."""
-        base = self.base_settings(path)
-        if settings := file_settings(path, self.adapters, base):
-            return settings
+        """By the adapters and what commands added; else as its patch was made; else no rule."""
+        recorded = replace(self.base_settings(path), tests=())
         if path in self.ours:
-            return self.recorded_settings(path, self.ours[path])
-        return replace(base, tests=())
+            recorded = self.recorded_settings(path, self.ours[path])
+        return self.adapter_settings(path, recorded.asked) or recorded
 
     def idle_settings(self) -> Iterator[str]:
         """Warnings about what the adapters say to no effect."""
@@ -129,37 +157,93 @@ class Plan:
         for adapter in self.adapters:
             yield from idle_parts(adapter, self.places.upstream, self.files)
 
+    def _added(self, path: str, names: tuple[str, ...], move: bool, keep_cpu: bool) -> FileSettings:
+        """The file's standing settings, with these tests too."""
+        standing, moves = self.standing_settings(path), move and not is_shared_helper(path)
+        wanted = Selection(names, names if moves else (), names if moves and keep_cpu else ())
+        if own := self.adapter_settings(path):
+            return with_asked(own, united(standing.asked, beyond(wanted, selection_of(own))))
+        settings = with_selection(standing, united(selection_of(standing), wanted))
+        if not self.places.adapters:
+            return settings
+        # An adapter that comes later may narrow a plain `adapt`, but nothing that was singled out.
+        singled_out = beyond(wanted, Selection(WHOLE_FILE if "" in names else ()))
+        return replace(settings, asked=united(standing.asked, singled_out))
+
     def _standing_selection(self, move: bool, keep_cpu: bool) -> dict[str, FileSettings]:
         patched = {*self.ours, *edited_paths(self.places.edits)}
         found = {}
         for path in (*self.files, *self.shared_helpers):
             if path in patched or any(adapter.tests_in(path) for adapter in self.adapters):
-                settings = self.standing_settings(path)
-                if move and not is_shared_helper(path):
-                    keeps_cpu = keep_cpu or settings.keeps_cpu
-                    settings = replace(settings, moved=settings.tests, keeps_cpu=keeps_cpu)
-                found[path] = settings
+                found[path] = self.standing_settings(path)
+                if move:
+                    found[path] = self._added(path, found[path].tests, move, keep_cpu)
         return found
+
+    def _names_by_file(self, selectors: Sequence[str]) -> dict[str, tuple[str, ...]]:
+        """A selector of tests counts only for the files that have such a test."""
+        upstream = self.places.upstream
+        parsed = [Selector.parse(text, upstream) for text in selectors]
+        found = {}
+        for path, own in select(parsed, [*self.files, *self.shared_helpers], upstream).items():
+            due = (s for s in own if s.path == path or names_a_test(s, upstream, path))
+            if names := joined([join_name(each.names) for each in due]):
+                found[path] = names
+        return found
+
+    def _tests(self, path: str) -> list[Test]:
+        try:
+            return SourceFile(path, source_bytes(self.places.upstream / path)).outline.tests
+        except (UnreadableSource, RecursionError):
+            return []
 
     def selected(
         self, selectors: Sequence[str], move: bool, *, keep_cpu: bool = False
     ) -> dict[str, FileSettings]:
-        """With no selector: what the adapters name and what has a patch, or else all of `test/`."""
-        parsed = tuple(Selector.parse(text, self.places.upstream) for text in selectors)
-        if not parsed and self.adapters:
+        """With no selector: what the adapters name and what has a patch, or else all of `test/`.
+
+        What is selected adds to what each file's patch was made for.
+        """
+        if not selectors and self.adapters:
             return self._standing_selection(move, keep_cpu)
-        known = [*self.files, *self.shared_helpers]
-        chosen = select(parsed, known, self.places.upstream) if parsed else self.files
-        adapters = [
-            *self.adapters,
-            Adapter(
-                "the command line", parsed or (Selector("test"),), move=move, keep_cpu=keep_cpu
-            ),
-        ]
-        found = {path: file_settings(path, adapters, self.base_settings(path)) for path in chosen}
-        if not parsed:  # also if no test needs them any more
-            found |= {p: self.standing_settings(p) for p in self.shared_helpers if p in self.ours}
-        return {path: settings for path, settings in found.items() if settings}
+        if not selectors:
+            found = {path: self._added(path, WHOLE_FILE, move, keep_cpu) for path in self.files}
+            # Also if no test needs them any more.
+            helpers = (path for path in self.shared_helpers if path in self.ours)
+            return found | {path: self.standing_settings(path) for path in helpers}
+        found = {}
+        for path, names in self._names_by_file(selectors).items():
+            settings = found[path] = self._added(path, names, move, keep_cpu)
+            if settings.excluded and not self.adapter_settings(path):
+                found[path] = readmitted(settings, names, self._tests(path))
+        return found
+
+    def with_undone(
+        self, files: Mapping[str, FileSettings], selectors: Sequence[str]
+    ) -> dict[str, FileSettings]:
+        """`files`, and those whose changes `selectors` take back. An adapter's changes stay."""
+        found = dict(files)
+        for path, names in self._names_by_file(selectors).items():
+            settings = found.get(path) or self.standing_settings(path)
+            tests = [] if "" in names else self._tests(path)
+            if not (own := self.adapter_settings(path)):
+                found[path] = undone(settings, names, tests)
+                continue
+            found[path] = with_asked(own, without(settings.asked, names, tests))
+            is_named = any(covers(names, test) and covers(own.tests, test) for test in tests)
+            if path in self.ours and found[path] == settings and (is_named or "" in names):
+                adapter = next(each for each in self.adapters if each.tests_in(path))
+                cause = f"it names what --undo would take back in {path}. Add that to its exclude."
+                raise TorchgraftError(adapter.located(cause, "tests"))
+        return found
+
+    def check(self, selectors: Sequence[str]) -> None:
+        """Raises if a selector matches no file or no test."""
+        upstream, known = self.places.upstream, [*self.files, *self.shared_helpers]
+        for selector in (Selector.parse(text, upstream) for text in selectors):
+            select([selector], known, upstream)
+            if problem := selector_problem(selector, upstream, known):
+                raise TorchgraftError(problem)
 
     def helper_settings(self, path: str) -> FileSettings:
         """With these a file is adapted, as a whole, if a test in another file needs that."""

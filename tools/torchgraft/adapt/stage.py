@@ -4,6 +4,8 @@ import ast
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
 
 from torchgraft.adapt.findings import Findings, RuleMatch
 from torchgraft.adapt.judgement import Case, Judgement
@@ -17,6 +19,7 @@ from torchgraft.workspace.selectors import Selector
 
 _SCRIPTING = re.compile(r"script(_method)?|checkScript\w*|checkModule|CompilationUnit|ScriptModule")
 TORCHSCRIPT = "TorchScript cannot read a module-level name"
+WHOLE_FILE = ("",)
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,17 @@ class Substitution:
     find: str
     replace: str
     regex: bool = False
+
+
+class Selection(NamedTuple):
+    """The tests of one file that are to be freed, to be moved, and to keep their run on the CPU."""
+
+    tests: tuple[str, ...] = ()
+    moved: tuple[str, ...] = ()
+    keeping_cpu: tuple[str, ...] = ()
+
+
+NOTHING = Selection()
 
 
 @dataclass(frozen=True)
@@ -42,6 +56,8 @@ class FileSettings:
     vocabulary: Vocabulary | None = None  # None stands for the built-in backends
     backend: str | None = None  # the device type of the workspace's backend
     keeps_cpu: bool = False  # a moved test runs on the device beside the CPU, and not in its place
+    keeps_cpu_for: tuple[str, ...] = WHOLE_FILE  # the moved tests of which that is true
+    asked: Selection = NOTHING  # the part that commands asked for, which no adapter takes back
 
     def reason_to_stay(self, test: Test) -> str:
         if not covers(self.tests, test) or covers(self.excluded, test):
@@ -50,13 +66,24 @@ class FileSettings:
         return next((reason for name, reason in self.taken_back if name == own), "")
 
 
+@lru_cache(maxsize=16)
+def _selectors(selection: tuple[str, ...]) -> tuple[frozenset[tuple[str, ...]], list[Selector]]:
+    """Plain names are looked up, so that a long selection costs no more for each test."""
+    parsed = [Selector.parse(str(TestId.of("file", name))) for name in selection]
+    patterns = [each for each in parsed if re.search(r"[*?\[]", join_name(each.names))]
+    return frozenset(each.names for each in parsed), patterns
+
+
 def covers(selection: tuple[str, ...], test: Test) -> bool:
     """A test may be named by the class that runs it, or by the class that defines it."""
     if "" in selection:
         return True
     spellings = (test.names, test.function.name.split("."))
-    selectors = (Selector.parse(str(TestId.of("file", name))) for name in selection)
-    return any(each.covers_test(names) for each in selectors for names in spellings)
+    plain, patterns = _selectors(selection)
+    return any(
+        (names[0],) in plain or tuple(names) in plain or any(p.covers_test(names) for p in patterns)
+        for names in spellings
+    )
 
 
 @dataclass(frozen=True)

@@ -107,6 +107,11 @@ def profile_files(folder: Path | None) -> dict[str, Path]:
     return _files(_BUILT_IN) | _files(folder)
 
 
+def has_profile(name: str, folder: Path | None) -> bool:
+    """Whether the backend is known, or is given as a path. Its profile may still be broken."""
+    return name.lower().endswith(".toml") or name.strip().lower() in profile_files(folder)
+
+
 def load_profile(name: str, folder: Path | None = None) -> Profile:
     """`name` is a built-in backend, a file's stem in `folder`, or the path of a TOML file."""
     known = profile_files(folder)

@@ -79,6 +79,10 @@ def adapt(
     keep_cpu: Annotated[
         bool, Option("--keep-cpu", help="As --move, but the tests also keep their run on the CPU.")
     ] = False,
+    undo: Annotated[
+        list[str] | None,
+        Option("--undo", metavar="SELECTOR", help="Take back the rules' changes to these tests."),
+    ] = None,
 ) -> None:
     """Write patches by rule."""
     result = project().adapt(
@@ -88,6 +92,7 @@ def adapt(
         release=release,
         move=move,
         keep_cpu=keep_cpu,
+        undo=undo,
         verify=verify,
         check=check,
         diff=diff,

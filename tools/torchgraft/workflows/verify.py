@@ -105,6 +105,7 @@ def verify_patches(
     The decisions about the selected files are made afresh, and stored beside the adapters.
     """
     cpu, plan = bench.on_cpu(), Plan(places)
+    plan.check(selectors)
     chosen = plan.selected(selectors, move)
     others = [each for each in plan.decisions if file_of(each.test) not in chosen]
     decisions: dict[Key, Decision] = {}

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from torchgraft.adapt.adapters import file_settings
 from torchgraft.adapt.batch import RuleOutput
 from torchgraft.adapt.patches import (
     conflict_advice,
@@ -18,6 +17,7 @@ from torchgraft.adapt.patches import (
 )
 from torchgraft.adapt.plan import Plan
 from torchgraft.adapt.reasons import ReasonKind, kind_of
+from torchgraft.adapt.selection import renamed
 from torchgraft.adapt.stage import FileSettings
 from torchgraft.errors import TorchgraftError
 from torchgraft.ids import TestId
@@ -115,17 +115,15 @@ class _Upgrade:
             return TestId.of_dotted(*there).name if there else test
 
         carried = replace(
-            old,
+            renamed(old, followed),
             version=base.version,
             exported=base.exported,
             vocabulary=base.vocabulary,
             backend=base.backend,
             taken_back=base.taken_back
             or tuple((followed(test), why) for test, why in old.taken_back),
-            tests=tuple(map(followed, old.tests)),
-            moved=tuple(map(followed, old.moved)),
         )
-        return file_settings(new_path, self.new_plan.adapters, base) or carried
+        return self.new_plan.adapter_settings(new_path, carried.asked) or carried
 
     def _history(self, applied: Applied) -> History:
         """Raises EditConflict."""

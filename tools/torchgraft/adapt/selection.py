@@ -1,0 +1,110 @@
+"""Adds tests to what a file's patch is made for, and takes them out again."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from torchgraft.adapt.stage import WHOLE_FILE, FileSettings, Selection, covers
+from torchgraft.ids import join_name, split_name
+from torchgraft.source.outline import Test
+
+
+def _includes(wider: str, name: str) -> bool:
+    parts = split_name(wider)
+    return split_name(name)[: len(parts)] == parts
+
+
+def joined(*groups: Sequence[str]) -> tuple[str, ...]:
+    names = {name for group in groups for name in group}
+    return WHOLE_FILE if "" in names else tuple(sorted(names))
+
+
+def _beyond(names: Sequence[str], given: Sequence[str]) -> tuple[str, ...]:
+    return tuple(name for name in names if not any(_includes(each, name) for each in given))
+
+
+def _without(names: Sequence[str], gone: tuple[str, ...], tests: Sequence[Test]) -> tuple[str, ...]:
+    """A name that covers some of `gone` gives way to its other classes and tests."""
+    leaving = [test for test in tests if covers(gone, test)]
+    split_classes = {test.owner for test in leaving}
+    kept = []
+    for name in _beyond(names, gone):
+        if not any(covers((name,), test) for test in leaving):
+            kept.append(name)
+            continue
+        for test in (each for each in tests if covers((name,), each) and not covers(gone, each)):
+            is_whole_class = not name and test.owner not in split_classes
+            kept.append(join_name(test.names[:1] if is_whole_class else test.names))
+    return joined(kept)
+
+
+def selection_of(settings: FileSettings) -> Selection:
+    keeping = settings.keeps_cpu_for if settings.keeps_cpu else ()
+    return Selection(
+        settings.tests, settings.moved, settings.moved if keeping == WHOLE_FILE else keeping
+    )
+
+
+def _each(change: Callable[..., tuple[str, ...]], *selections: Selection) -> Selection:
+    return Selection(*map(change, *selections))
+
+
+def united(first: Selection, second: Selection) -> Selection:
+    return _each(joined, first, second)
+
+
+def beyond(selection: Selection, given: Selection) -> Selection:
+    """What `given` does not say already."""
+    return _each(_beyond, selection, given)
+
+
+def without(selection: Selection, gone: tuple[str, ...], tests: Sequence[Test]) -> Selection:
+    return _each(lambda names: _without(names, gone, tests), selection)
+
+
+def with_selection(settings: FileSettings, selection: Selection) -> FileSettings:
+    tests, moved, keeping = selection
+    return replace(
+        settings,
+        tests=tests,
+        moved=moved,
+        keeps_cpu=bool(keeping),
+        keeps_cpu_for=keeping if keeping and _beyond(moved, keeping) else WHOLE_FILE,
+    )
+
+
+def with_asked(by_adapters: FileSettings, asked: Selection) -> FileSettings:
+    """The adapters' settings, and what commands have added to them."""
+    both = united(selection_of(by_adapters), asked)
+    return replace(with_selection(by_adapters, both), asked=asked)
+
+
+def readmitted(
+    settings: FileSettings, names: tuple[str, ...], tests: Sequence[Test]
+) -> FileSettings:
+    """The tests with these names are no longer excluded."""
+    return replace(settings, excluded=_without(settings.excluded, names, tests))
+
+
+def undone(settings: FileSettings, gone: tuple[str, ...], tests: Sequence[Test]) -> FileSettings:
+    """For a file that no adapter names. The tests are excluded, or a plain `adapt` would add them."""
+    rest = without(selection_of(settings), gone, tests)
+    if "" in settings.tests and "" not in gone:
+        rest = rest._replace(tests=WHOLE_FILE)
+    return replace(
+        with_selection(settings, rest),
+        excluded=() if "" in gone else joined(settings.excluded, gone),
+        asked=without(settings.asked, gone, tests),
+    )
+
+
+def renamed(settings: FileSettings, new_name: Callable[[str], str]) -> FileSettings:
+    """The same settings for a release in which tests have other names."""
+
+    def followed(names: Sequence[str]) -> tuple[str, ...]:
+        return tuple(map(new_name, names))
+
+    return replace(
+        with_selection(settings, _each(followed, selection_of(settings))),
+        excluded=followed(settings.excluded),
+        asked=_each(followed, settings.asked),
+    )
