@@ -6,7 +6,7 @@ import re
 from torchgraft.adapt.rule import Site
 from torchgraft.backends.capabilities import Capability
 from torchgraft.source.definitions import DefinitionNode, own_statements
-from torchgraft.source.file import Import, dotted
+from torchgraft.source.file import Import
 
 # Matched against a gate's full name, in this order.
 _GATES = {
@@ -34,23 +34,10 @@ def _guards_triton(node: ast.AST, site: Site) -> bool:
     return False
 
 
-def _spelt_in(root: ast.AST, site: Site) -> set[Capability]:
-    found: set[Capability] = set()
-    for node in ast.walk(root):
-        name = dotted(node)
-        if name in site.conditions.flags or name in site.conditions.gates:
-            definition = site.outline.globals[name][0].node
-            assert isinstance(definition, ast.Assign)
-            found |= _spelt_in(definition.value, site)
-        elif name:
-            full = site.file.qualified(node)
-            found.update(each for each, sign in _GATES.items() if sign.fullmatch(full))
-    return found
-
-
 def asked_capability(gate: ast.AST, site: Site) -> Capability | None:
     """`gate` is a flag, a condition or a decorator."""
-    found = _spelt_in(gate, site)
+    names = site.conditions.names_in(gate)
+    found = {each for each, sign in _GATES.items() if any(map(sign.fullmatch, names))}
     if Capability.INDUCTOR in found and _guards_triton(gate, site):
         return Capability.TRITON
     return next((each for each in Capability if each in found), None)

@@ -16,6 +16,7 @@ from torchgraft.adapt.helpers.summary import Summary
 from torchgraft.adapt.helpers.traits import summary_of
 from torchgraft.adapt.reasons import as_stored, from_stored
 from torchgraft.adapt.stage import FileSettings
+from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.patching.diff import make_diffs
 from torchgraft.source.file import SourceFile, UnreadableSource, source_bytes
 from torchgraft.workspace.atomic import replacing
@@ -50,7 +51,10 @@ def _hash(root: Path, path: str) -> str:
 
 
 def helper_index(
-    root: Path, own_rules: tuple[Path, ...], settings: Callable[[str], FileSettings]
+    root: Path,
+    own_rules: tuple[Path, ...],
+    settings: Callable[[str], FileSettings],
+    vocabulary: Vocabulary | None = None,
 ) -> HelperIndex:
     """`settings` gives those with which a file is adapted if it is needed as a helper."""
 
@@ -58,12 +62,12 @@ def helper_index(
         own = settings(path)
         try:
             content = substituted(source_bytes(root / path), own.substitutions)
-            file = SourceFile(path, content, vocabulary_of(own))
+            file = SourceFile(path, content, vocabulary_of(own), index.gates)
             return summary_of(file, all_rules(own_rules), own, index)
         except (OSError, UnreadableSource, RecursionError, RuleFailed):
             return Summary(path)  # adapting that file reports it
 
-    return HelperIndex(root, summarise)
+    return HelperIndex(root, summarise, vocabulary)
 
 
 def _adapt_some(
@@ -158,7 +162,7 @@ def rule_outputs(
     if not index:
         common = next(iter(files.values()), FileSettings())
         plain = FileSettings(common.version, vocabulary=common.vocabulary)
-        index = helper_index(root, own_rules, lambda _: plain)
+        index = helper_index(root, own_rules, lambda _: plain, plain.vocabulary)
     packages = (_PACKAGE / name for name in ("adapt", "source", "backends"))
     sources = [path for package in packages for path in sorted(package.rglob("*.py"))]
     code = hashlib.sha256(b"".join(path.read_bytes() for path in (*sources, *own_rules))).digest()

@@ -40,9 +40,7 @@ def asked(
     case: Case, findings: Mapping[Unit, Findings], *, gates_only: bool = False
 ) -> set[Capability]:
     """What its rewritten conditions ask for. With `gates_only`, those that can skip all of it."""
-    gates = {case.test.function, *(gate.unit for gate in case.shared_gates)}
-    # A gate under `__main__` holds for no runner but Python itself.
-    gates = {unit for unit in gates if "__name__" not in unit.names}
+    gates = {case.test.function, *(g.unit for g in case.shared_gates if not g.is_under_main)}
     units = (unit for unit in case.units if unit in gates or not gates_only)
     edits = (edit for unit in units for edit in findings[unit].needed_edits())
     return {edit.capability for edit in edits if edit.capability}

@@ -19,8 +19,9 @@ from torchgraft.adapt.stage import FileSettings, LeftSite, Stage, Substitution
 from torchgraft.adapt.standalone import standalone_edits
 from torchgraft.backends.vocabulary import Vocabulary, built_in_vocabulary
 from torchgraft.ids import join_name
+from torchgraft.patching.soundness import compile_failure, damage
 from torchgraft.source.edits import Splice, spliced
-from torchgraft.source.file import TOO_DEEP, SourceFile, UnreadableSource, parse
+from torchgraft.source.file import TOO_DEEP, SourceFile, UnreadableSource
 from torchgraft.source.outline import Outline, Unit
 from torchgraft.upstream.shared_helpers import HELPER_IMPORT, is_shared_helper
 from torchgraft.workspace.limits import LARGEST_SOURCE
@@ -66,6 +67,14 @@ def _substitutes_need(outline: Outline, settings: FileSettings) -> list[Splice]:
     reads = (n for unit in outline.units if name in unit.names for n in unit.nodes)
     nodes = [node for node in reads if getattr(node, "id", "") == name]
     return [Splice(outline.file.start(n), outline.file.end(n), DEVICE_TYPE) for n in nodes]
+
+
+def _reserved_names(outline: Outline, settings: FileSettings) -> set[str]:
+    """Those that `import *` may bring into the file, or would carry out of it over another's."""
+    units = outline.units if outline.file.star_imports else ()
+    substitutes = " ".join(each.replace for each in settings.substitutions)
+    names = {*settings.exported, *(name for unit in units for name in unit.names)}
+    return names.difference(re.findall(r"\w+", substitutes))
 
 
 def _unmoved(stage: Stage, file: SourceFile) -> list[LeftSite]:
@@ -165,7 +174,10 @@ def _edited(
         splices += _substitutes_need(outline, settings)
     if not splices:
         return adapted
-    everything = Prelude(outline, settings.version, splices).splices(settings.exported)
+    prelude = Prelude(
+        outline, settings.version, splices, reserved=_reserved_names(outline, settings)
+    )
+    everything = prelude.splices(settings.exported)
     return replace(
         adapted,
         content=file.encoded(spliced(file.data, everything)),
@@ -188,7 +200,7 @@ def _in_device_classes(
 ) -> Adapted:
     if not (adapted.content and forms):
         return adapted
-    _check_syntax(adapted)
+    _check_sound(file, adapted)
     classes = DeviceClasses(
         SourceFile(file.path, adapted.content, file.vocabulary), settings, forms
     )
@@ -221,17 +233,12 @@ def _has_choosing_helper(path: str, content: bytes, index: HelperIndex | None) -
     return any(each and each.chooses_device for each in summaries)
 
 
-def _check_syntax(adapted: Adapted) -> None:
-    if not adapted.content:
-        return
-    try:
-        parse(adapted.content)
-    except UnreadableSource as error:
-        text = b"".join(adapted.content.splitlines()[error.line - 1 : error.line]).strip()
-        raise RuleFailed(
-            f"the rules ({', '.join(adapted.rules)}) wrote invalid Python: {error}: "
-            f"{text.decode(errors='replace')}"
-        ) from error
+def _check_sound(file: SourceFile, adapted: Adapted) -> None:
+    if adapted.content and (problem := damage(file.path, file.encoded(file.data), adapted.content)):
+        line = getattr(compile_failure(adapted.content), "lineno", None) or 0
+        text = b"".join(adapted.content.splitlines()[line - 1 : line]).decode(errors="replace")
+        cause = ": ".join(filter(None, (problem, text.strip())))
+        raise RuleFailed(f"the rules ({', '.join(adapted.rules)}) wrote invalid Python: {cause}")
 
 
 def adapt_source(
@@ -241,7 +248,7 @@ def adapt_source(
     rules: Sequence[Rule],
     index: HelperIndex | None = None,
 ) -> Adapted:
-    """A result that would not parse is an error, and is never returned.
+    """A result that would not compile, or defines something twice, is an error, and is never returned.
 
     With no `index`, nothing is known of other files.
     """
@@ -250,7 +257,7 @@ def adapt_source(
     if not (is_due or _has_choosing_helper(path, content, index)):
         return Adapted()
     try:
-        file = SourceFile(path, start, vocabulary_of(settings))
+        file = SourceFile(path, start, vocabulary_of(settings), index.gates if index else None)
     except UnreadableSource as error:
         if start != content:
             return Adapted(error=f"after an adapter's substitutions it does not parse: {error}")
@@ -258,7 +265,7 @@ def adapt_source(
         return Adapted(left=[LeftSite(error.line, None, Reason(kind, str(error)))])
     try:
         adapted = _adapt(file, settings, rules, index)
-        _check_syntax(adapted)
+        _check_sound(file, adapted)
     except RuleFailed as error:
         return Adapted(error=str(error))
     except RecursionError:
@@ -267,5 +274,7 @@ def adapt_source(
         return Adapted(error=f"the rules failed on it: {type(error).__name__}: {error}")
     if start == content:
         return adapted
+    if problem := damage(path, content, adapted.content or start):
+        return Adapted(error=f"after an adapter's substitutions {problem}")
     names = sorted([*adapted.rules, "substitution"])
     return replace(adapted, content=adapted.content or start, rules=names)

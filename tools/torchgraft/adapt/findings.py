@@ -14,6 +14,7 @@ from torchgraft.source.edits import Replaced, Splice
 from torchgraft.source.file import SourceFile, dotted
 
 _PLAIN_START = re.compile(r"\w\w[^|]*")
+_IN_A_PATTERN = Left("in a pattern of `match`, a variable would match everything")
 
 
 class RuleFailed(Exception):
@@ -146,10 +147,15 @@ class Finder:
             if findings := _answers(each, node, site):
                 if each.name in self._off:
                     findings = [_turned_off(each, finding) for finding in findings]
+                if self._is_in_pattern(node):
+                    findings = [_IN_A_PATTERN if isinstance(f, Edit) else f for f in findings]
                 for finding in findings:
                     _record(node, each, finding, result, taken)
                 return not any(self._closes(node, finding) for finding in findings)
         return True
+
+    def _is_in_pattern(self, node: ast.AST) -> bool:
+        return any(isinstance(each, ast.pattern) for each in self._file.ancestors(node))
 
     def _closes(self, node: ast.AST, finding: Finding) -> bool:
         if isinstance(finding, Edit):

@@ -1,6 +1,5 @@
 """Which of the rewritten tests count as freed."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -9,19 +8,11 @@ from torchgraft.adapt.freeing import Freeing
 from torchgraft.adapt.idle_tests import has_fake_tensors_only, skipped_anyway
 from torchgraft.adapt.judgement import Case
 from torchgraft.adapt.reasons import Reason, ReasonKind
-from torchgraft.adapt.rule import Role
 from torchgraft.adapt.stage import LeftSite, Stage
 from torchgraft.backends.capabilities import Capability
 from torchgraft.source.file import last_name
 from torchgraft.source.guards import Guard
 from torchgraft.source.outline import Unit
-
-_FINDS_THE_DEVICE = re.compile(
-    r"(?i)device(?!_count)|accelerator|^rank$|pin(ned|_memory)|fully_shard|FSDP"
-)
-
-
-_GIVEN = ("device", "devices")  # the arguments of a test that is made for each device
 
 
 @dataclass
@@ -29,19 +20,6 @@ class Freed:
     # Each freed function, with the rarest capability that it needs.
     tests: dict[Unit, Capability | None] = field(default_factory=dict)
     idle: list[LeftSite] = field(default_factory=list)
-
-
-def _uses_device(freeing: Freeing, case: Case) -> bool:
-    if case.outside.uses_device:
-        return True
-    is_generic = freeing.gates.is_device_generic(case.test)
-    if is_generic and any(getattr(n, "id", "") in _GIVEN for n in case.test.function.nodes):
-        return True
-    edits = (edit for unit in case.units for edit in freeing.findings[unit].needed_edits())
-    if any(edit.role != Role.GATE or edit.splices[0].text.endswith("_type\0") for edit in edits):
-        return True
-    # It may ask torch for the accelerator itself, or name it by its number.
-    return any(map(_FINDS_THE_DEVICE.search, case.test.words))
 
 
 def _is_for_an_absent_reader(unit: Unit, case: Case) -> bool:
@@ -70,7 +48,7 @@ def _idle_reasons(freeing: Freeing, stage: Stage, case: Case) -> Iterator[str]:
     has_other_way = case.is_gated or case.outside.uses_device or case.outside.chooses_device
     if not has_other_way and all(_is_for_an_absent_reader(unit, case) for unit in edited):
         yield "nothing reads the property that names its device"
-    if not _uses_device(freeing, case):
+    if not freeing.uses_device(case):
         yield "it puts nothing on the device"
     elif has_fake_tensors_only(freeing.file, test, freeing.findings):
         yield "its tensors are fake, so nothing reaches the device"

@@ -8,15 +8,18 @@ from itertools import chain
 
 from torchgraft.adapt import capability_gates
 from torchgraft.adapt.closed_parts import closed_part
+from torchgraft.adapt.cuda_branches import can_stay, expects_two_results
 from torchgraft.adapt.findings import Finder, Findings, RuleMatch, answered_names
-from torchgraft.adapt.gates import SharedGates
+from torchgraft.adapt.gates import SharedGates, gates_tests
 from torchgraft.adapt.helpers.index import HelperIndex
 from torchgraft.adapt.helpers.reach import OutsideReach
 from torchgraft.adapt.idle_tests import asserts_on_cuda_only
+from torchgraft.adapt.instantiation import is_for_listed_devices
 from torchgraft.adapt.judgement import Case, judge
 from torchgraft.adapt.provided_names import is_provided_definition
 from torchgraft.adapt.rule import Role, Rule, Site
 from torchgraft.adapt.stage import FileSettings, Stage, scripted_edits
+from torchgraft.adapt.unknown_code import unknown_code
 from torchgraft.backends import cuda_names
 from torchgraft.backends.capabilities import Capability
 from torchgraft.backends.torch_names import GPU_TYPE_VARIABLE
@@ -24,6 +27,7 @@ from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.source.assertions import expects_error, expects_warning
 from torchgraft.source.edits import insert
 from torchgraft.source.file import Function, Import, dotted, last_name
+from torchgraft.source.gate_definitions import Gate, GateKind
 from torchgraft.source.guards import Guard
 from torchgraft.source.outline import Outline, Test, Unit
 
@@ -34,6 +38,11 @@ _GIVEN_ELSEWHERE = re.compile(r"device|common|process_group|backend|_pg\b|world_
 # The edits of these rules name a device without asking whether it is there.
 _NAMING_RULES = ("device-string", "mixed-precision")
 _SCHEDULING_DECORATORS = ("serialTest", "slowTestIf")
+_NO_GATE = Gate(GateKind.OTHER)
+_FINDS_THE_DEVICE = re.compile(
+    r"(?i)device(?!_count)|accelerator|^rank$|pin(ned|_memory)|fully_shard|FSDP|flex_attention|block_mask"
+)
+_GIVEN = ("device", "devices")  # the arguments of a test that is made for each device
 
 
 def gate_names(vocabulary: Vocabulary) -> list[str]:
@@ -57,9 +66,8 @@ class Freeing:
         self.outline, self.file, self.settings = outline, outline.file, settings
         self.conditions = self.file.conditions
         self.gates = SharedGates(outline, self.conditions)
-        own_gates = [*self.conditions.flags, *self.conditions.gates]
         imported = [name for name, full in self.file.imports.items() if _CUDA_MODULE.search(full)]
-        names = [*imported, *own_gates, *gate_names(self.file.vocabulary)]
+        names = [*imported, *self.conditions.known, *gate_names(self.file.vocabulary)]
         self.finder = Finder(self.file, rules, settings.rules_off, names)
         self.cases = [self._case(test) for test in outline.tests]
         self.users: dict[Unit, list[Case]] = {}
@@ -67,7 +75,7 @@ class Freeing:
             for unit in case.units:
                 self.users.setdefault(unit, []).append(case)
         # A name that only stands for a gate is replaced where it is used, and stays itself.
-        self.aliases = {outline.globals[name][0] for name in own_gates}
+        self.aliases = {outline.globals[name][0] for name in self.conditions.own}
         self.findings: dict[Unit, Findings] = {}
         self.index = index
         self.outside = OutsideReach(outline, index, self._answered_names)
@@ -82,7 +90,8 @@ class Freeing:
         units = [*test.reach, *(gate.unit for gate in shared), *self.gates.instantiations(test)]
         assert isinstance(test.function.node, Function)
         own_gate = self.conditions.is_gated(test.function.node)
-        return Case(test, list(dict.fromkeys(units)), False, own_gate, shared)
+        behind = self.gates.definitions_behind(test, shared) if own_gate or shared else []
+        return Case(test, [*dict.fromkeys(units)], False, own_gate, shared, gate_definitions=behind)
 
     def _edits(self, case: Case) -> list[RuleMatch]:
         return [edit for unit in case.units for edit in self.findings[unit].edits]
@@ -139,6 +148,8 @@ class Freeing:
 
     def _is_followed(self, blocker: RuleMatch) -> bool:
         """It is a helper with a telling name, whose definition can be judged instead."""
+        if self.conditions.known.get(dotted(blocker.node), _NO_GATE).kind != GateKind.OTHER:
+            return False
         is_function = last_name(blocker.node).islower()
         return is_function and isinstance(self.outside.find(dotted(blocker.node)), list)
 
@@ -172,6 +183,12 @@ class Freeing:
             self._keep_cuda_branches(unit, findings)
         return findings
 
+    def _runs_on_every_device(self, case: Case) -> bool:
+        test = case.test
+        if case.is_gated or any(map(is_for_listed_devices, self.gates.instantiations(test))):
+            return False
+        return self.gates.is_device_generic(test) or self._has_device_from_elsewhere(test)
+
     def _keep_cuda_branches(self, unit: Unit, findings: Findings) -> None:
         """What code does only for CUDA tensors stays, and stands in no test's way."""
         branches = [edit for edit in findings.edits if edit.role == Role.BRANCH]
@@ -180,6 +197,13 @@ class Freeing:
         users = self.users.get(unit, [])
         is_generic = unit.is_test and any(self.gates.is_device_generic(c.test) for c in users)
         if not (has_nothing_else or (is_generic and branches)):
+            return
+        # If only CUDA and the CPU came here, the way past a branch for CUDA is the CPU's.
+        is_cpus_way = users and not any(map(self._runs_on_every_device, users))
+        if is_cpus_way and not all(can_stay(self.file, b.node, findings) for b in branches):
+            unclear = (b for b in branches if is_generic and expects_two_results(self.file, b.node))
+            reason = "it expects one result of CUDA, and another of the CPU"
+            findings.blockers += [replace(each, reason=reason) for each in unclear]
             return
         kept = [*branches, *filter(self._is_on_cuda, findings.edits)]
         if blockers_are_inside:
@@ -207,6 +231,11 @@ class Freeing:
     def _closed(self, case: Case) -> str:
         test = case.test
         if reason := closed_part(self.file, test, self.outside) or case.outside.obstacle:
+            return reason
+        edits = self._edits(case)
+        asks = case.is_gated or any(edit.role == Role.GATE for edit in edits)
+        lacks_gate = not asks and any(map(self._is_unguarded_use, edits))
+        if reason := unknown_code(self.file, case, self.outside, self._answered_names, lacks_gate):
             return reason
         if self._has_device_from_elsewhere(test):
             return "its class is a template, whose device is chosen where it is used"
@@ -263,6 +292,14 @@ class Freeing:
                 if is_before_need or gate.unit in around_needs:
                     yield gate.unit, "code that needs CUDA runs on import behind its gate"
 
+    def _gates_of_other_files(self) -> Iterator[tuple[Unit, str]]:
+        """Tests that stay rely on them. A plain one is replaced in the file of a freed test."""
+        exported = set(self.settings.exported)
+        for name, units in self.outline.globals.items():
+            for unit in units if name in exported or not self.cases else ():
+                if unit in self.findings and gates_tests(unit, self.findings[unit]):
+                    yield unit, "it is a gate that the tests of other files may rely on"
+
     def _loose_helpers(self) -> Iterator[Case]:
         """Functions for the tests of other files. Each is judged like a test."""
         exported = [self.outline.globals.get(name, ()) for name in self.settings.exported]
@@ -297,16 +334,40 @@ class Freeing:
             case.wanted = self._is_wanted(case)
             if case.wanted:
                 case.reason = self._own_reason(case)
-        verdict = judge(cases, self.findings, dict(self._gates_that_stay()))
+        verdict = judge(
+            cases, self.findings, dict(chain(self._gates_that_stay(), self._gates_of_other_files()))
+        )
         stage = Stage(self.findings, verdict, [c for c in self.cases if c.units or c.wanted])
-        for unit, gate in verdict.new_gates.items():
+        needy = {case.test.function for case in self.cases if not self._runs_without_cuda(case)}
+        for unit, gate in ((u, gate) for u, gate in verdict.new_gates.items() if u in needy):
             line = self.file.first_line(unit.node)
             indent = self.file.indent(line)
-            text = f"{indent}{gate.for_one_test(self.outline, indent)}{self.file.newline}"
+            text = f"{indent}{gate.for_one_test(self.outline, indent, unit)}{self.file.newline}"
             stage.extra.append(insert(self.file.line_start(line), text))
         for function, needs in self._unasked(stage).items():
-            stage.extra += capability_gates.further_gates(self.file, function, needs)
+            if function in needy:
+                stage.extra += capability_gates.further_gates(self.file, function, needs)
         return stage
+
+    def uses_device(self, case: Case) -> bool:
+        if case.outside.uses_device:
+            return True
+        is_generic = self.gates.is_device_generic(case.test)
+        if is_generic and any(getattr(n, "id", "") in _GIVEN for n in case.test.function.nodes):
+            return True
+        edits = (edit for unit in case.units for edit in self.findings[unit].needed_edits())
+        if any(e.role != Role.GATE or e.splices[0].text.endswith("_type\0") for e in edits):
+            return True
+        # It may ask torch for the accelerator itself, or name it by its number.
+        return any(map(_FINDS_THE_DEVICE.search, case.test.words))
+
+    def _runs_without_cuda(self, case: Case) -> bool:
+        """A CPU test with a gate under `__main__`. A gate of its own would take it from a runner."""
+        gates = case.shared_gates
+        if case.own_gate or not gates or not all(gate.is_under_main for gate in gates):
+            return False
+        has_blocker = any(self.findings[unit].blockers for unit in case.units)
+        return not (has_blocker or case.outside.obstacle or self.uses_device(case))
 
     def _unasked(self, stage: Stage) -> dict[Unit, set[Capability]]:
         """For each freed function, what it needs and no gate of it asks for."""

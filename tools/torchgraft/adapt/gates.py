@@ -1,12 +1,14 @@
 """Gates that hold for more than one test: on a class, in `setUp`, or on the whole file."""
 
 import ast
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from torchgraft.adapt.findings import Findings
 from torchgraft.adapt.instantiation import INSTANTIATE, listed_devices
-from torchgraft.adapt.rule import TORCH, UNITTEST, provided
+from torchgraft.adapt.rule import DEVICE_TYPE, PYTEST, TORCH, UNITTEST, Role, provided
 from torchgraft.backends.vocabulary import CUDA
 from torchgraft.source.cuda_conditions import Conditions
 from torchgraft.source.edits import wrapped_call
@@ -17,8 +19,22 @@ from torchgraft.source.file import (
     dotted,
     last_name,
 )
+from torchgraft.source.fixtures import ANY_FIXTURE, MARKS_VARIABLE, marks_in
 from torchgraft.source.guards import Guard, leaves
-from torchgraft.source.outline import Class, Outline, Test, Unit
+from torchgraft.source.outline import MODULE_SET_UPS, SET_UPS, Class, Outline, Test, Unit
+
+_SKIPPING = re.compile(r"(?i)skip(if|unless|test)?")
+
+
+def gates_tests(unit: Unit, findings: Findings) -> bool:
+    """By what it does: it skips without CUDA, or only says whether CUDA is there."""
+    if unit.is_test or not findings.has(Role.GATE):
+        return False
+    if any(map(_SKIPPING.fullmatch, unit.names | unit.attributes)):
+        return True
+    edits = findings.needed_edits()
+    names_a_device = any(DEVICE_TYPE in splice.text for each in edits for splice in each.splices)
+    return all(each.role == Role.GATE for each in edits) and not names_a_device
 
 
 @dataclass(frozen=True)
@@ -27,11 +43,22 @@ class SharedGate:
     condition: str | None = None  # what a single test's own gate would ask instead
     decorator: str | None = None  # or that gate, if upstream has a name for it
 
-    def for_one_test(self, outline: Outline, indent: str) -> str:
+    @property
+    def is_under_main(self) -> bool:
+        """Then it holds for no runner but Python itself."""
+        return "__name__" in self.unit.names
+
+    def for_one_test(self, outline: Outline, indent: str, function: Unit | None = None) -> str:
         file = outline.file
         if self.decorator:
             return f"@{self.decorator}"
-        inside = f"{self.condition}, {file.quote}requires CUDA{file.quote}"
+        reason = f"{file.quote}requires CUDA{file.quote}"
+        # pytest would set a function's fixtures up before unittest's decorator could skip it.
+        is_pytests = function and (not function.owner or outline.is_plain(function.owner))
+        if is_pytests and any(full.startswith("pytest") for full in file.imports.values()):
+            inside = f"not {self.condition}, reason={reason}"
+            return wrapped_call(f"@{PYTEST}.mark.skipif", inside, indent, file.newline)
+        inside = f"{self.condition}, {reason}"
         return wrapped_call(f"@{UNITTEST}.skipUnless", inside, indent, file.newline)
 
 
@@ -67,9 +94,24 @@ class SharedGates:
         starts = [each for each in unit.nodes if self._starts_tests(each)]
         return bool(starts) and all(Guard.AVAILABLE in conditions.guard(each) for each in starts)
 
+    def _marks(self, unit: Unit) -> Iterator[SharedGate]:
+        for mark in marks_in(unit.node) if MARKS_VARIABLE in unit.bound else ():
+            if Guard.AVAILABLE in self._conditions.decorator_guard(mark):
+                yield SharedGate(unit, decorator=self._outline.file.text(mark))
+
+    def _skipping(self, units: Iterable[Unit]) -> Iterator[SharedGate]:
+        """Those of some set-up functions and fixtures that skip their tests without CUDA."""
+        for unit in units:
+            if isinstance(unit.node, Function) and self._conditions.is_gated(unit.node):
+                gate = self._conditions.opening_gate(unit.node)
+                # Returning from `setUp` skips nothing.
+                if not gate or (leaves(gate.body) and not isinstance(gate.body[-1], ast.Return)):
+                    yield self._asking(unit, unit.node)
+
     def _read(self, unit: Unit) -> None:
         if isinstance(unit.node, ast.If) and self._gates_the_file(unit, unit.node):
             self._file_gates.append(self._asking(unit, unit.node))
+        self._file_gates += self._marks(unit)
         for call in (each for each in unit.nodes if isinstance(each, ast.Call)):
             for argument in call.args:
                 if named := self._outline.class_named.get(dotted(argument)):
@@ -106,18 +148,35 @@ class SharedGates:
             for unit in each.decorators:
                 if Guard.AVAILABLE in self._conditions.decorator_guard(unit.node):
                     yield SharedGate(unit, decorator=self._outline.file.text(unit.node))
-        for unit in (*owner.lookup("setUp"), *owner.lookup("setUpClass")):
-            if isinstance(unit.node, Function) and self._conditions.is_gated(unit.node):
-                gate = self._conditions.opening_gate(unit.node)
-                # Returning from `setUp` skips nothing.
-                if not gate or (leaves(gate.body) and not isinstance(gate.body[-1], ast.Return)):
-                    yield self._asking(unit, unit.node)
+        for unit in owner.lookup(MARKS_VARIABLE):
+            yield from self._marks(unit)
+        yield from self._skipping(unit for name in SET_UPS for unit in owner.lookup(name))
+
+    def _of_fixtures(self, test: Test) -> Iterator[SharedGate]:
+        names = (name for name in MODULE_SET_UPS if not (test.owner and name == "setup_function"))
+        set_ups = (unit for name in names for unit in self._outline.globals.get(name, ()))
+        is_certain = not any(ANY_FIXTURE in unit.requests for unit in test.reach)
+        fixtures = (unit for unit in test.reach if unit.fixture and is_certain)
+        return self._skipping((*fixtures, *set_ups))
 
     def over(self, test: Test) -> list[SharedGate]:
         """The nearest first."""
         own = list(self._of_class(test.owner)) if test.owner else []
-        gates = [*self._headers(test.function), *own, *self._file_gates]
+        gates = [*self._headers(test.function), *own, *self._of_fixtures(test), *self._file_gates]
         return list({gate.unit: gate for gate in gates}.values())
+
+    def definitions_behind(self, test: Test, shared: Sequence[SharedGate]) -> list[Unit]:
+        """The code that the test's gates call. If that is rewritten, they open."""
+        function, conditions = test.function.node, self._conditions
+        assert isinstance(function, Function)
+        decorators: list[ast.AST] = [*function.decorator_list]
+        for unit in (gate.unit for gate in shared if gate.decorator):
+            decorators += marks_in(unit.node) if MARKS_VARIABLE in unit.bound else [unit.node]
+        roots = [d for d in decorators if Guard.AVAILABLE in conditions.decorator_guard(d)]
+        roots += [gate.test] if (gate := conditions.opening_gate(function)) else []
+        names = sorted({getattr(node, "id", "") for root in roots for node in ast.walk(root)})
+        units = [unit for name in names for unit in self._outline.globals.get(name, ())]
+        return self._outline.reach(units, None)
 
     def over_statement(self, unit: Unit) -> list[SharedGate]:
         return [*self._headers(unit), *self._file_gates]

@@ -8,7 +8,7 @@ from torchgraft.backends.accelerator import Accelerator
 from torchgraft.backends.torch_names import GPU_TYPE_VARIABLE
 from torchgraft.backends.vocabulary import CUDA, built_in_vocabulary
 from torchgraft.source.file import dotted, keyword, last_name, string
-from torchgraft.source.outline import Outline
+from torchgraft.source.outline import Outline, Unit
 
 INSTANTIATE = "instantiate_device_type_tests"
 
@@ -44,6 +44,10 @@ def listed_devices(call: ast.Call, option: str, outline: Outline) -> set[str] | 
     """The `only_for` or `except_for` of such a call, if it has one that can be read."""
     given = keyword(call, option) if last_name(call) == INSTANTIATE else None
     return _strings(given.value, outline) if given else None
+
+
+def is_for_listed_devices(unit: Unit) -> bool:
+    return any(getattr(node, "arg", "") == "only_for" for node in unit.nodes)
 
 
 def unallowed_devices(call: ast.Call, site: Site) -> list[Accelerator]:

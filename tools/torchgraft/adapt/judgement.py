@@ -21,6 +21,7 @@ class Case:
     shared_gates: list[SharedGate] = field(default_factory=list)
     reason: str = ""  # why it stays
     outside: Outside = field(default_factory=Outside)
+    gate_definitions: list[Unit] = field(default_factory=list)  # the code that its gates call
 
     @property
     def is_gated(self) -> bool:
@@ -82,9 +83,8 @@ class TestClassifier:
             case = self.staying.pop()
             reason = Reason(ReasonKind.SHARES_CODE, ".".join(case.test.names))
             self.hold(case.test.function, case.reason or reason)
-            if not case.is_gated:
-                for unit in case.units:
-                    self.hold(unit, reason)
+            for unit in case.gate_definitions if case.is_gated else case.units:
+                self.hold(unit, reason)
             if not self.staying:
                 self._hold_gates()
 

@@ -14,6 +14,7 @@ from torchgraft.adapt.helpers.reach import OutsideReach
 from torchgraft.adapt.judgement import Case, judge
 from torchgraft.adapt.reasons import ReasonKind, kind_of
 from torchgraft.adapt.rule import Role, Rule
+from torchgraft.adapt.shared_memory import relies_on_shared_memory
 from torchgraft.adapt.stage import Stage, compiled_edits, covers, scripted_edits
 from torchgraft.source.file import Function, dotted, last_name
 from torchgraft.source.outline import Test, Unit
@@ -134,7 +135,7 @@ class Moving:
         added = (splice.text for edit in edits for splice in edit.splices)
         return any(map(_COUNTS_OPS.fullmatch, words)) and any("(" in text for text in added)
 
-    def _own_reason(self, test: Test) -> str:
+    def _relies_on_the_cpu(self, test: Test) -> str:
         words = test.words
         owners = test.owner.lineage if test.owner else []
         if any(owner in self.freeing.gates.generated for owner in owners):
@@ -148,6 +149,13 @@ class Moving:
             return "code that it compiles makes tensors, and a device would change the graph"
         if words & _THREADS and words & {"backward", "grad"}:
             return "it runs backward in threads of its own, but a device has one thread for that"
+        if relies_on_shared_memory(self.file, test):
+            return "an array may share its memory with a tensor, as only the CPU's can"
+        return ""
+
+    def _own_reason(self, test: Test) -> str:
+        if reason := self._relies_on_the_cpu(test):
+            return reason
         if self.keeps_cpu(test) and (reason := self.device_class_obstacle(test)):
             return reason
         reason = self.settings.reason_to_stay(test) or scripted_edits(

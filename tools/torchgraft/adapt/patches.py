@@ -1,6 +1,6 @@
 """`adapt`: turns what the rules make of each file, and its hand edits, into its patch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
@@ -11,6 +11,7 @@ from torchgraft.adapt.batch import RuleOutput
 from torchgraft.adapt.catalogue import all_rules
 from torchgraft.adapt.census import census
 from torchgraft.adapt.engine import adapt_source
+from torchgraft.adapt.helpers.users import users_of
 from torchgraft.adapt.plan import Plan, own_patch
 from torchgraft.adapt.reasons import UNPARSED, kind_of
 from torchgraft.adapt.stage import FileSettings
@@ -27,11 +28,14 @@ from torchgraft.patching.model import PatchError
 from torchgraft.patching.patchset import PatchedTree, open_conflicts
 from torchgraft.patching.reader import parse_patch
 from torchgraft.patching.reconciling import HandWork, Records, in_step
+from torchgraft.patching.soundness import damage
 from torchgraft.upstream.lock import check_as_locked
 from torchgraft.upstream.torch_files import supply_helpers_if_missing
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import locked
 from torchgraft.workspace.places import Places
+
+_MOST_NAMED = 10
 
 
 class AdaptStatus(StrEnum):
@@ -185,6 +189,8 @@ def _taken_over(plan: Plan, path: str, settings: FileSettings, output: RuleOutpu
     if has_markers(content):
         cause = f"its stored hand edits and its hand-made patch differ: {first_clash(content)}"
         return _failed(path, cause)
+    if problem := damage(path, by_hand, content):
+        return _failed(path, f"with its hand-made patch, {problem}")
     history = stored.then(content, reason)
     patch = patch_for(places, path, settings, output, history)
     left = [(site.line, site.test, site.reason) for site in adapted.left]
@@ -233,6 +239,8 @@ def _rule_made(plan: Plan, path: str, settings: FileSettings, output: RuleOutput
         except EditConflict as conflict:
             return _failed(path, conflict_advice(places, path, conflict))
     history = work.history if work else None
+    if history and (problem := damage(path, history.states[0], history.final)):
+        return _failed(path, f"with its hand edits, {problem}. Try: {places.command('edit', path)}")
     patch = patch_for(places, path, settings, output, history)
     outdated = has_markers_of_git or not is_same_patch(patch, present)
     note = next((why for _, _, why in output.left if kind_of(why) in UNPARSED), "")
@@ -264,6 +272,21 @@ def store(places: Places, file: FileOutcome) -> bool:
     return changed
 
 
+def _effects_elsewhere(plan: Plan, outcomes: Sequence[FileOutcome]) -> Iterator[str]:
+    """A helper's new patch also changes where the tests of files that were not selected run."""
+    needed = {path for file in outcomes for path in file.output.helpers}
+    helpers = [f.path for f in outcomes if f.path in needed and f.patch and f.outdated]
+    others = sorted({*plan.files} - {file.path for file in outcomes}) if helpers else []
+    for helper, users in users_of(plan.places.upstream, helpers, others).items():
+        if users:
+            more = f" and {len(users) - _MOST_NAMED} more" if users[_MOST_NAMED:] else ""
+            yield (
+                f"the patch of {helper} may also bring tests to the device in files that were not "
+                f"selected: {', '.join(users[:_MOST_NAMED])}{more}. To prevent that, exclude "
+                "the helper in an adapter."
+            )
+
+
 def planned(
     plan: Plan,
     selectors: Sequence[str],
@@ -278,7 +301,7 @@ def planned(
         files = plan.with_undone(files, undo)
     files, outputs = plan.with_helpers(files)
     outcomes = [_outcome(plan, path, files[path], outputs[path], merge) for path in files]
-    warnings = [*plan.idle_settings(), *plan.warnings]
+    warnings = [*plan.idle_settings(), *plan.warnings, *_effects_elsewhere(plan, outcomes)]
     warnings += [
         f"{path} is in conflict. Resolve it, then: torchgraft upgrade --continue"
         for path in open_conflicts(plan.places.patches)

@@ -231,7 +231,8 @@ class Plan:
                 continue
             found[path] = with_asked(own, without(settings.asked, names, tests))
             is_named = any(covers(names, test) and covers(own.tests, test) for test in tests)
-            if path in self.ours and found[path] == settings and (is_named or "" in names):
+            before, after = (self.outputs({path: s})[path].diff for s in (settings, found[path]))
+            if before and before == after and (is_named or "" in names):
                 adapter = next(each for each in self.adapters if each.tests_in(path))
                 cause = f"it names what --undo would take back in {path}. Add that to its exclude."
                 raise TorchgraftError(adapter.located(cause, "tests"))
@@ -254,7 +255,9 @@ class Plan:
 
     @cached_property
     def index(self) -> HelperIndex:
-        return helper_index(self.places.upstream, self.own_rules, self.helper_settings)
+        return helper_index(
+            self.places.upstream, self.own_rules, self.helper_settings, self.vocabulary
+        )
 
     @cached_property
     def shared_helpers(self) -> list[str]:

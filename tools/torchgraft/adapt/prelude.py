@@ -28,6 +28,12 @@ def _is_docstring(node: ast.stmt) -> bool:
     return bool(string(getattr(node, "value", None)))
 
 
+def _captures(unit: Unit, name: str) -> bool:
+    """`except ... as` and patterns bind a name too."""
+    binders = (node for node in unit.nodes if isinstance(node, ast.ExceptHandler | ast.pattern))
+    return any(name in (getattr(n, "name", ""), getattr(n, "rest", "")) for n in binders)
+
+
 def _torch_last(module: str) -> tuple[bool, str]:
     return module == "torch", module
 
@@ -40,8 +46,11 @@ class Prelude:
         splices: Sequence[Splice],
         *,
         in_helper: bool = False,
+        reserved: Collection[str] = (),
     ) -> None:
-        self._in_helper = in_helper
+        """`reserved` are names that mean something else, although the file does not define them."""
+        self._in_helper, self._reserved = in_helper, reserved
+        self._line_breaks: set[Splice] = set()
         self._outline, self._file, self._version = outline, outline.file, version
         self._splices = splices
         self._spelling: dict[str, str] = {}
@@ -86,14 +95,15 @@ class Prelude:
 
     def _is_imported(self, name: str) -> bool:
         """Above the place where definitions go."""
-        last_line = self._after.lineno if self._after else 0
+        place = self._file.end(self._after) if self._after else 0
         imports = (node for node in self._above if isinstance(node, Import))
-        early = (node for node in imports if node.lineno <= last_line)
+        early = (node for node in imports if self._file.end(node) <= place)
         return any(name in map(bound_name, node.names) for node in early)
 
     def _is_shadowed(self, name: str) -> bool:
         return any(
             name in unit.bound
+            or (name in self._file.text(unit.node) and _captures(unit, name))
             or (unit.owner and name in unit.owner.members and self._in_class_scope(unit))
             for unit in self._edited
         )
@@ -112,6 +122,18 @@ class Prelude:
             return False
         return means_the_same(kind, self._file.text(node), in_helper=self._in_helper)
 
+    def _is_taken(self, name: str, kind: str) -> bool:
+        file, outline = self._file, self._outline
+        tables = (outline.globals, outline.class_named, file.imports, self._reserved)
+        if any(name in each for each in tables):
+            return True
+        if any(name in file.scopes.names_in(unit.node).declared_global for unit in outline.units):
+            return True
+        # A later `import *` may bring the usual name, and would replace ours.
+        stars = (node for node in file.import_statements if node.names[0].name == "*")
+        place = file.end(self._after) if self._after else 0
+        return name == kind and any(file.start(node) > place for node in stars)
+
     def _define(self, kind: str) -> str:
         other = _OTHER_NAMES.get(kind, f"{kind}_")
         # Tests may import all names of a helper, and must keep their own `device_type`.
@@ -122,10 +144,10 @@ class Prelude:
             if self._is_defined_alike(name, kind):
                 definition = self._outline.globals[name][0].node
                 assert isinstance(definition, ast.stmt)
-                if not self._after or definition.lineno > self._after.lineno:
+                if not self._after or self._file.end(definition) > self._file.end(self._after):
                     self._after = definition
                 return name
-            if name not in self._outline.globals and name not in self._file.imports:
+            if not self._is_taken(name, kind):
                 break
         template = (HELPER_DEFINITIONS if self._in_helper else DEFINITIONS)[kind]
         text = self.spelt(template.replace('"', self._file.quote))
@@ -150,10 +172,21 @@ class Prelude:
         return _PROVIDED.sub(lambda match: self._spell(match[1]), text)
 
     def _line_after(self, node: ast.stmt | None) -> int:
+        """Where a new line can follow the statement. Its line is broken if another is on it."""
+        file, top = self._file, self._file.tree.body
         if node is None:
-            first = self._file.tree.body[0]
-            return self._file.line_start(self._file.first_line(first))
-        return self._file.line_start((node.end_lineno or node.lineno) + 1)
+            return file.line_start(file.first_line(top[0]))
+        following = top[top.index(node) + 1 :][:1]
+        if following and following[0].lineno == node.end_lineno:
+            self._line_breaks.add(Splice(file.end(node), file.start(following[0]), file.newline))
+            return file.start(following[0])
+        return file.line_start((node.end_lineno or node.lineno) + 1)
+
+    def _line_before(self, node: ast.stmt) -> int:
+        top = self._file.tree.body
+        if node.col_offset:
+            return self._line_after(top[top.index(node) - 1])
+        return self._file.line_start(node.lineno)
 
     def _module_import(self, name: str) -> Splice:
         """Beside the plain imports that open the file, if it has any."""
@@ -169,9 +202,7 @@ class Prelude:
         offset = self._line_after(self._after)
         if name != "torch" and first:
             in_order = before and self._file.start(before[-1]) < offset
-            offset = (
-                self._line_after(before[-1]) if in_order else self._file.line_start(first.lineno)
-            )
+            offset = self._line_after(before[-1]) if in_order else self._line_before(first)
         return insert(offset, f"import {name}{self._file.newline}")
 
     def splices(self, exported: Collection[str]) -> list[Splice]:
@@ -191,4 +222,4 @@ class Prelude:
             )
             added.append(insert(offset, text.replace("\n", file.newline)))
         # Insertions at one offset keep this order, and the definitions must come first.
-        return [*added, *spelt]
+        return [*self._line_breaks, *added, *spelt]

@@ -13,7 +13,7 @@ from torchgraft.adapt.rule import (
 )
 from torchgraft.backends.capabilities import VARIABLE_PREFIX, Capability
 
-MODULES = ("os", "torch", "unittest")
+MODULES = ("os", "pytest", "torch", "unittest")
 _DEVICE_TYPE_HELPERS = "torch.testing._internal.common_device_type"
 _COMMON_UTILS = "torch.testing._internal.common_utils"
 _HOMES = {

@@ -26,6 +26,7 @@ def provided(name: str) -> str:
 
 TORCH = provided("torch")
 UNITTEST = provided("unittest")
+PYTEST = provided("pytest")
 DEVICE_TYPE = provided("device_type")
 DEVICE_MODULE = provided("device_module")
 REQUIRES_ACCELERATOR = provided("requires_accelerator")

@@ -27,6 +27,24 @@ _ALIASES = {
     "cdouble": "complex128",
 }
 COMPLEX = ("complex32", "complex64", "complex128")
+# The words in the names of upstream's functions such as `floating_and_complex_types_and`.
+_FLOATING, _INTEGRAL = ("float32", "float64"), ("uint8", "int8", "int16", "int32", "int64")
+_GROUPS = {
+    "floating": _FLOATING,
+    "integral": _INTEGRAL,
+    "all": (*_FLOATING, *_INTEGRAL),
+    "complex": ("complex64", "complex128"),
+    "half": ("float16",),
+    "types": (),
+    "and": (),
+}
+
+
+def dtype_group(function: str) -> tuple[str, ...]:
+    """What one of upstream's functions lists besides its arguments. Nothing if it is unknown."""
+    words = function.split("_")
+    is_known = "types" in words and all(word in _GROUPS for word in words)
+    return tuple(name for word in words for name in _GROUPS[word]) if is_known else ()
 
 
 def dtypes_meant(text: str) -> tuple[str, ...]:

@@ -7,8 +7,9 @@ from functools import reduce
 from typing import TYPE_CHECKING
 
 from torchgraft.backends.torch_names import GPU_TYPE_VARIABLE
-from torchgraft.source.file import Function, SourceFile, dotted, last_name, string
-from torchgraft.source.guards import Guard, leaves, negated, required_condition, skip_condition
+from torchgraft.source.file import Function, SourceFile, last_name, string
+from torchgraft.source.gate_definitions import GateDefinitions
+from torchgraft.source.guards import Guard, leaves, negated, skip_condition
 
 if TYPE_CHECKING:
     from torchgraft.backends.vocabulary import Vocabulary
@@ -20,101 +21,23 @@ _OWN_DEVICE = re.compile(r"\bdevice(_type)?\b")
 def _is_preamble(statement: ast.stmt) -> bool:
     """It may stand above a function's opening gate."""
     if isinstance(statement, ast.Expr):
-        return last_name(statement.value).startswith("setUp")
+        value = statement.value
+        called = last_name(value.value if isinstance(value, ast.Await) else value)
+        return "setup" in called.lower()
     return isinstance(statement, ast.Import | ast.ImportFrom)
 
 
-class Conditions:
+class Conditions(GateDefinitions):
     """Reached as `SourceFile.conditions`."""
 
     def __init__(
         self, file: SourceFile, outline: "Outline", vocabulary: "Vocabulary | None" = None
     ) -> None:
-        """`vocabulary` takes the place of the file's own."""
-        self._file, self._vocabulary = file, vocabulary or file.vocabulary
-        self._cuda = self._vocabulary.cuda
-        self._availability_calls = (
-            f"{self._cuda.module}.is_available",
-            f".is_{self._cuda.collectives}_available",
-        )
-        # The file's own names for a flag or a gate, and how many devices each asks for.
-        self.flags: dict[str, int] = {}
-        self.gates: dict[str, int] = {}
+        """`vocabulary` takes the place of the file's own. `outline` has noted each node's parent."""
+        super().__init__(file, vocabulary)
         # Remembered, so that a long block costs no more than its length.
         self._steps: dict[ast.AST, Guard] = {}
         self._blocks: dict[ast.AST, dict[ast.AST, tuple[str, Guard]]] = {}
-        self._defined = outline.globals.keys()
-        for name, units in outline.globals.items():
-            node = units[0].node
-            if len(units) == 1 and isinstance(node, ast.Assign) and dotted(node.targets[0]) == name:
-                if count := self._plain_count(node.value):
-                    self.flags[name] = count
-                elif count := self._gate_count(node.value):
-                    self.gates[name] = count
-
-    def _plain_count(self, node: ast.expr) -> int:
-        if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And):
-            counts = [self._plain_count(value) for value in node.values]
-            return max(counts) if all(counts) else 0
-        if isinstance(node, ast.BoolOp):
-            own = [value for value in node.values if not self.is_other_accelerator(value)]
-            return 1 if set(map(self._plain_count, own)) == {1} else 0
-        return self._fewest_devices(node, True) or self.devices_asked(node)
-
-    def _gate_count(self, node: ast.expr) -> int:
-        if isinstance(node, ast.Call) and last_name(node) == "partial" and len(node.args) > 1:
-            node = ast.Call(node.args[0], node.args[1:], [])
-        condition = required_condition(node)
-        return self._plain_count(condition) if condition else 0
-
-    def _count_of_name(self, node: ast.AST, own: dict[str, int], upstream: dict[str, int]) -> int:
-        name = dotted(node)
-        if name in own or not name:
-            return own.get(name, 0)
-        is_foreign = name.partition(".")[0] in self._file.imports or name not in self._defined
-        original = self._file.qualified(node).rpartition(".")[2]
-        return upstream.get(original, 0) if is_foreign and not name.startswith("self.") else 0
-
-    def devices_asked(self, node: ast.AST) -> int:
-        """How many devices the node asks for, if that is all that it says."""
-        if isinstance(node, ast.Call):
-            name = self._file.qualified(node.func)
-            of_device, of_collectives = self._availability_calls
-            return 1 if name == of_device or name.endswith(of_collectives) else 0
-        if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load):
-            return self._count_of_name(node, self.flags, self._vocabulary.cuda_flags)
-        return 0
-
-    def gate_asks(self, decorator: ast.AST) -> int:
-        """The same, for a decorator such as `requires_cuda`."""
-        if isinstance(decorator, ast.Call) and not (decorator.args or decorator.keywords):
-            decorator = decorator.func
-        return self._count_of_name(decorator, self.gates, self._vocabulary.cuda_decorators)
-
-    def is_other_accelerator(self, node: ast.AST) -> bool:
-        name = self._file.qualified(node.func) if isinstance(node, ast.Call) else last_name(node)
-        return name in self._vocabulary.other_availability
-
-    def _is_count(self, node: ast.AST) -> bool:
-        if not isinstance(node, ast.Call):
-            return False
-        return self._file.qualified(node.func) == f"{self._cuda.module}.device_count"
-
-    def _fewest_devices(self, node: ast.AST, truth: bool) -> int:
-        """How many devices there are at least, if a comparison of their count has this value."""
-        if not (isinstance(node, ast.Compare) and self._is_count(node.left)):
-            return 1 if truth and self._is_count(node) else 0
-        limit = getattr(node.comparators[0], "value", None)
-        limit = limit if isinstance(limit, int) else 1
-        least: dict[tuple[type, bool], int] = {
-            (ast.GtE, True): limit,
-            (ast.Lt, False): limit,
-            (ast.Gt, True): limit + 1,
-            (ast.LtE, False): limit + 1,
-            (ast.Eq, limit != 0): limit or 1,
-            (ast.NotEq, limit == 0): limit or 1,
-        }
-        return least.get((type(node.ops[0]), truth), 0)
 
     def names_cuda(self, node: ast.AST | None) -> bool:
         """It is `"cuda"`, `"cuda:1"` or Inductor's name for the GPU."""
@@ -145,7 +68,7 @@ class Conditions:
                 return Guard.AVAILABLE
             return Guard.ABSENT if count == 1 else Guard.NONE
         has_feature = truth and self._vocabulary.is_cuda_feature(last_name(node))
-        if has_feature or self._fewest_devices(node, truth):
+        if has_feature or self._fewest_devices(node, truth)[0]:
             return Guard.AVAILABLE
         return Guard.ON_CUDA if self.device_check(node) == truth else Guard.NONE
 
@@ -157,11 +80,6 @@ class Conditions:
         own = [value for value in node.values if not self._says_other_accelerator(value, truth)]
         guards = [self.implied(value, truth) for value in own]
         return reduce(operator.and_, guards) if guards else Guard.NONE
-
-    def _says_other_accelerator(self, node: ast.AST, truth: bool) -> bool:
-        if operand := negated(node):
-            return self._says_other_accelerator(operand, not truth)
-        return truth and self.is_other_accelerator(node)
 
     def _after(self, statement: ast.AST) -> Guard:
         if isinstance(statement, ast.If) and leaves(statement.body):

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from torchgraft.source.cuda_conditions import Conditions
     from torchgraft.source.definitions import Definitions
     from torchgraft.source.flow.interpreter import Flow
+    from torchgraft.source.gate_definitions import ImportedGates
     from torchgraft.source.outline import Outline
+    from torchgraft.source.receivers import Receivers
     from torchgraft.source.scopes import Scopes
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -145,8 +147,14 @@ class SourceFile:
     Offsets count UTF-8 bytes, as `ast` does, whatever the file's own encoding.
     """
 
-    def __init__(self, path: str, content: bytes, vocabulary: "Vocabulary | None" = None) -> None:
-        self.path, self._vocabulary = path, vocabulary
+    def __init__(
+        self,
+        path: str,
+        content: bytes,
+        vocabulary: "Vocabulary | None" = None,
+        imported_gates: "ImportedGates | None" = None,
+    ) -> None:
+        self.path, self._vocabulary, self.imported_gates = path, vocabulary, imported_gates
         self.tree = parse(content)
         self._encoding = tokenize.detect_encoding(io.BytesIO(content).readline)[0]
         self.data = content.removeprefix(codecs.BOM_UTF8)
@@ -190,6 +198,13 @@ class SourceFile:
         from torchgraft.source.cuda_conditions import Conditions
 
         return Conditions(self, self.outline)
+
+    @cached_property
+    def receivers(self) -> "Receivers":
+        """Which of its objects may have a tensor's attributes without being one."""
+        from torchgraft.source.receivers import Receivers
+
+        return Receivers(self)
 
     @cached_property
     def flow(self) -> "Flow":

@@ -3,7 +3,7 @@
 import ast
 from enum import Flag, auto
 
-from torchgraft.source.file import last_name
+from torchgraft.source.file import keyword, last_name
 
 SKIP_IF = ("skipIf", "skipif", "skip_but_pass_in_sandcastle_if", "sandcastle_skip_if")
 _EXITS = ("skipTest", "skip", "exit")
@@ -23,12 +23,21 @@ def leaves(body: list[ast.stmt]) -> bool:
     return exits or isinstance(last, ast.Return | ast.Raise | ast.Continue | ast.Break)
 
 
+def skips(statement: ast.stmt) -> bool:
+    """It raises `SkipTest`, calls a function that does, or returns a test that is skipped."""
+    value = statement.exc if isinstance(statement, ast.Raise) else getattr(statement, "value", None)
+    if isinstance(value, ast.Call) and isinstance(value.func, ast.Call):
+        value = value.func
+    return last_name(value) in ("SkipTest", "skipTest", "skip")
+
+
 def skip_condition(decorator: ast.AST) -> tuple[ast.expr, bool] | None:
     """The condition of a skip, and the value that lets the test run."""
-    if isinstance(decorator, ast.Call) and decorator.args:
-        name = last_name(decorator)
-        if name in SKIP_IF or name == "skipUnless":
-            return decorator.args[0], name == "skipUnless"
+    name = last_name(decorator)
+    if isinstance(decorator, ast.Call) and (name in SKIP_IF or name == "skipUnless"):
+        named = keyword(decorator, "condition")
+        if condition := decorator.args[0] if decorator.args else named.value if named else None:
+            return condition, name == "skipUnless"
     return None
 
 

@@ -14,11 +14,30 @@ from torchgraft.source.file import (
     dotted,
     last_name,
 )
+from torchgraft.source.fixtures import (
+    ANY_FIXTURE,
+    MARKS_VARIABLE,
+    arguments_to_fill,
+    asked_by_name,
+    fixture_name,
+    is_autouse,
+)
 
-_MUTATORS = {"append", "extend", "add", "update", "insert"}
-FIXTURES = ("setUp", "setUpClass", "tearDown", "tearDownClass", "__init__", "setup_method", "run")
+_MUTATORS = {"append", "extend", "add", "update", "insert", "setdefault"}
+# What unittest and pytest call before the tests of a class or of a file. These may skip them.
+SET_UPS = ("setUp", "asyncSetUp", "setUpClass", "setup_method", "setup_class")
+MODULE_SET_UPS = ("setUpModule", "setup_module", "setup_function")
+FIXTURES = (
+    *SET_UPS,
+    *("tearDown", "asyncTearDown", "tearDownClass", "teardown_method", "teardown_class"),
+    *("__init__", "__new__", "__init_subclass__", "run", "pytest_generate_tests"),
+)
 _SETTINGS = ("property", "classmethod")
-_MODULE_FIXTURES = ("setUpModule", "tearDownModule")
+_MODULE_FIXTURES = (
+    *MODULE_SET_UPS,
+    *("tearDownModule", "teardown_module", "teardown_function"),
+    *("load_tests", "pytest_generate_tests", MARKS_VARIABLE),
+)
 
 # The header of an `if` around definitions, and the branch that they are in.
 Condition = tuple["Unit", bool]
@@ -37,6 +56,8 @@ class Unit:
     bound: set[str] = field(default_factory=set)
     attributes: set[str] = field(default_factory=set)
     own_attributes: set[str] = field(default_factory=set)  # those of `self`
+    fixture: str = ""  # the name that it has as one of pytest's fixtures
+    requests: set[str] = field(default_factory=set)  # the fixtures that it asks for
 
     @cached_property
     def classes(self) -> dict[str, ast.ClassDef]:
@@ -45,7 +66,8 @@ class Unit:
 
     @property
     def is_test(self) -> bool:
-        return isinstance(self.node, Function) and self.node.name.startswith("test")
+        is_named_so = isinstance(self.node, Function) and self.node.name.startswith("test")
+        return is_named_so and not self.fixture
 
     @property
     def runs_on_import(self) -> bool:
@@ -60,6 +82,7 @@ class Class:
     decorators: list[Unit] = field(default_factory=list)
     members: dict[str, list[Unit]] = field(default_factory=dict)
     subclasses: list["Class"] = field(default_factory=list)
+    fixtures: dict[str, list[Unit]] = field(default_factory=dict)
 
     @cached_property
     def lineage(self) -> list["Class"]:
@@ -100,23 +123,31 @@ def _note_names(file: SourceFile, unit: Unit) -> None:
     use = file.scopes.names_in(unit.node)
     unit.names, unit.bound = use.read, use.assigned | use.defined
     unit.attributes, unit.own_attributes = use.attributes, use.own_attributes
+    unit.requests = asked_by_name(unit.nodes, use.attributes)
     if isinstance(function := unit.node, Function):
+        unit.fixture = fixture_name(file, function)
+        if unit.fixture or unit.is_test:
+            unit.requests |= arguments_to_fill(function)
         # Decorators and defaults are evaluated outside the function, so its locals do not hide them.
         outside = [*function.decorator_list, *function.args.defaults]
         read_outside = {n.id for top in outside for n in ast.walk(top) if isinstance(n, ast.Name)}
-        unit.names = use.read - (unit.bound - read_outside)
+        unit.names = use.read - (unit.bound - read_outside - use.declared_global)
+
+
+def _changed_in_place(unit: Unit) -> Iterator[str]:
+    for node in unit.nodes:
+        if (isinstance(node, ast.Attribute) and node.attr in _MUTATORS) or (
+            isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
+        ):
+            yield dotted(node.value)
 
 
 def _defined(unit: Unit) -> set[str]:
     if isinstance(unit.node, DefinitionNode):
         return {unit.node.name}
-    names = set(unit.bound)
+    names = {*unit.bound, *_changed_in_place(unit)}
     for node in unit.nodes:
-        if (isinstance(node, ast.Attribute) and node.attr in _MUTATORS) or (
-            isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
-        ):
-            names.add(dotted(node.value))
-        elif isinstance(node, Import) and (unit.conditions or node is not unit.node):
+        if isinstance(node, Import) and (unit.conditions or node is not unit.node):
             names.update(map(bound_name, node.names))
     return names - {""}
 
@@ -147,9 +178,33 @@ class Outline:
         self.globals: dict[str, list[Unit]] = {}
         self.class_named: dict[str, Class] = {}
         self._class_at: dict[ast.AST, Class] = {}
+        self.fixtures: dict[str, list[Unit]] = {}
         self._read(file.tree.body, None, ())
+        self._fillers = self._find_fillers()
         self._used = {name for unit in self.units for name in unit.own_attributes}
         self._needs: dict[Unit, list[Unit]] = {}
+
+    def _find_fillers(self) -> dict[str, list[Unit]]:
+        """For a global or a class, the code that gives it its content from afar."""
+        found: dict[str, list[Unit]] = {}
+        filled_by: dict[str, set[str]] = {}
+        for unit in self.units:
+            use = self.file.scopes.names_in(unit.node)
+            names = use.declared_global & use.assigned
+            if unit.runs_on_import:
+                holders = {dotted(each.value) for each in use.assigned_attributes}
+                names |= (holders & unit.names) - unit.bound
+            elif not (unit.owner or unit.is_test):
+                filled_by[unit.name] = unit.names.intersection(_changed_in_place(unit))
+            for name in () if unit.is_test else names - self.file.imports.keys():
+                found.setdefault(name, []).append(unit)
+        # As in a registry: a decorator or a call puts something into it on import.
+        for unit in self.units if any(filled_by.values()) else ():
+            decorators = map(last_name, getattr(unit.node, "decorator_list", ()))
+            for called in unit.names if unit.runs_on_import else () if unit.is_test else decorators:
+                for name in filled_by.get(called, ()):
+                    found.setdefault(name, []).append(unit)
+        return found
 
     def _assigned_attributes(self) -> Iterator[ast.Attribute]:
         for unit in self.units:
@@ -188,6 +243,8 @@ class Outline:
                 unit = self._unit(node, owner, conditions)
                 for name in _defined(unit):
                     (owner.members if owner else self.globals).setdefault(name, []).append(unit)
+                if unit.fixture:
+                    (owner or self).fixtures.setdefault(unit.fixture, []).append(unit)
 
     def _read_class(self, node: ast.ClassDef, conditions: tuple[Condition, ...]) -> None:
         bases = [self._class_at.get(base.node) for base in self.file.definitions.bases(node)]
@@ -205,7 +262,7 @@ class Outline:
         if unit not in self._needs:
             found = [header for header, _ in unit.conditions]
             for name in sorted(unit.names):
-                found += self.globals.get(name, ())
+                found += (*self.globals.get(name, ()), *self._fillers.get(name, ()))
                 if unit.owner:  # decorators and class statements see the class's own names
                     found += unit.owner.members.get(name, ())
                 if named := self.class_named.get(name):
@@ -214,6 +271,17 @@ class Outline:
                         found += named.lookup(member)
             self._needs[unit] = found
         return self._needs[unit]
+
+    def fixtures_named(self, name: str, owner: Class | None) -> list[Unit]:
+        """Overridden ones too, as a fixture may ask for the one that it hides."""
+        tables = [*(each.fixtures for each in (owner.lineage if owner else ())), self.fixtures]
+        if name == ANY_FIXTURE:
+            return [unit for table in tables for units in table.values() for unit in units]
+        return [unit for table in tables for unit in table.get(name, ())]
+
+    def _autouse(self, scope: "Class | Outline") -> list[Unit]:
+        every = (unit for units in scope.fixtures.values() for unit in units)
+        return [unit for unit in every if is_autouse(self.file, unit.node)]
 
     def reach(self, roots: Sequence[Unit], owner: Class | None) -> list[Unit]:
         """`roots`, and all that they use. `self` is an instance of `owner`."""
@@ -225,6 +293,9 @@ class Outline:
                 used = used + [
                     u for name in sorted(unit.own_attributes) for u in owner.lookup(name)
                 ]
+            if unit.requests:
+                named = (self.fixtures_named(name, owner) for name in sorted(unit.requests))
+                used = used + [each for units in named for each in units]
             for each in used:
                 if each not in found:
                     found[each] = None
@@ -234,7 +305,7 @@ class Outline:
     def _implicit(self, owner: Class) -> Iterator[Unit]:
         """What runs for each test of a class, although no test names it."""
         for each in owner.lineage:
-            yield from each.decorators
+            yield from (*each.decorators, *self._autouse(each))
             yield from (header for header, _ in each.conditions)
             for name, units in each.members.items():
                 # A property or attribute that nothing here reads is there for a base class.
@@ -257,7 +328,7 @@ class Outline:
     @cached_property
     def tests(self) -> list[Test]:
         fixtures = [unit for name in _MODULE_FIXTURES for unit in self.globals.get(name, ())]
-        fixtures += filter(_sets_default_device, self.units)
+        fixtures += (*filter(_sets_default_device, self.units), *self._autouse(self))
         tests = [
             Test(unit, None, self.reach([unit, *fixtures], None))
             for unit in self.units

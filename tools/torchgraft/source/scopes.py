@@ -33,6 +33,7 @@ class NameUse:
     attributes: set[str] = field(default_factory=set)
     own_attributes: set[str] = field(default_factory=set)  # those of `self`
     assigned_attributes: list[ast.Attribute] = field(default_factory=list)
+    declared_global: set[str] = field(default_factory=set)
 
 
 def _name_use(nodes: Sequence[Any]) -> NameUse:
@@ -51,6 +52,8 @@ def _name_use(nodes: Sequence[Any]) -> NameUse:
             use.assigned.add(node.arg)
         elif kind in _DEFINITION_TYPES and node is not nodes[0]:
             use.defined.add(node.name)
+        elif kind is ast.Global:
+            use.declared_global.update(node.names)
     return use
 
 

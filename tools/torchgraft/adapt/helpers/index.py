@@ -1,10 +1,13 @@
 """Finds the definition of an imported name among the files of an upstream folder."""
 
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Protocol
 
 from torchgraft.adapt.helpers.summary import ClassSummary, Piece, Summary
+from torchgraft.backends.vocabulary import Vocabulary
+from torchgraft.source.file import SourceFile, UnreadableSource, source_bytes
+from torchgraft.source.gate_definitions import Gate, GateDefinitions
 from torchgraft.source.source_tree import SourceTree, module_splits
 from torchgraft.upstream.shared_helpers import is_shared_helper
 
@@ -26,11 +29,18 @@ class Importer(Protocol):
 class HelperIndex:
     """Each file is summarised once, and only if a name leads to it."""
 
-    def __init__(self, root: Path, summarise: Callable[[str, "HelperIndex"], Summary]) -> None:
+    def __init__(
+        self,
+        root: Path,
+        summarise: Callable[[str, "HelperIndex"], Summary],
+        vocabulary: Vocabulary | None = None,
+    ) -> None:
+        self._vocabulary = vocabulary
         self.root, self._tree, self._summarise = root, SourceTree(root), summarise
         self._summaries: dict[str, Summary] = {}
         self._unfinished: list[str] = []
         self._read_for: dict[str, set[str]] = {}
+        self._gates: dict[str, tuple[dict[str, Gate], set[str]]] = {}
         # The files that have been asked for. Whoever caches an answer clears and reads this.
         self.read: set[str] = set()
 
@@ -54,6 +64,33 @@ class HelperIndex:
                 self.read = outer
         self.read |= self._read_for[path]
         return self._summaries[path]
+
+    def gates(self, importer: str, module: str) -> dict[str, Gate]:
+        """The plain gates that a module offers. No rule is run for that, so any file may be asked."""
+        if not (path := self._tree.locate(importer, module)):
+            return {}
+        if path not in self._gates:
+            outer, self.read = self.read, {path}
+            self._gates[path] = {}, self.read  # imports may form a circle
+            try:
+                file = SourceFile(
+                    path, source_bytes(self.root / path), self._vocabulary, self.gates
+                )
+                self._gates[path] = GateDefinitions(file).offered(), self.read
+            except (OSError, UnreadableSource, RecursionError):
+                pass  # adapting that file reports it
+            finally:
+                self.read = outer
+        gates, read = self._gates[path]
+        self.read |= read
+        return gates
+
+    def conftests(self, path: str) -> list[Summary]:
+        """The files from which pytest gives a test file its fixtures, the nearest first."""
+        paths = (str(folder / "conftest.py") for folder in PurePosixPath(path).parents)
+        found = [self.summary(each) for each in paths if each != path and self._tree.size(each)]
+        plugins = (self.module(each.path, name) for each in found for name in each.plugins)
+        return [*found, *filter(None, plugins)]
 
     def module(self, importer: str, module: str) -> Summary | None:
         path = self._locate(importer, module)

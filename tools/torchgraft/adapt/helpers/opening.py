@@ -52,7 +52,8 @@ def _chain(file: SourceFile, node: ast.If) -> list[ast.If]:
 class HelperOpening:
     def __init__(self, outline: Outline, rules: Sequence[Rule], settings: FileSettings) -> None:
         self.outline, self.file, self._settings = outline, outline.file, settings
-        finder = Finder(self.file, rules, settings.rules_off, gate_names(self.file.vocabulary))
+        names = [*gate_names(self.file.vocabulary), *self.file.conditions.known]
+        finder = Finder(self.file, rules, settings.rules_off, names)
         self.findings = {unit: finder.find(self._site(unit)) for unit in outline.units}
         self.edits = {unit: self._edits(unit) for unit in outline.units if self._may_change(unit)}
         if not any(edit.rule == VENDOR_BRANCH for edits in self.edits.values() for edit in edits):
@@ -77,7 +78,8 @@ class HelperOpening:
         findings = self.findings[unit]
         if not (findings.edits and self._settings.tests):
             return False
-        if is_gate(unit) or is_provided_definition(self.file.text(unit.node)):
+        is_plain_gate = unit.node in self.file.conditions.own.values()
+        if is_gate(unit) or is_plain_gate or is_provided_definition(self.file.text(unit.node)):
             return False
         # Whole suites live among the helpers too.
         is_of_tests = unit.is_test or (unit.owner and unit.owner.tests)

@@ -3,11 +3,13 @@
 import builtins
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from torchgraft.adapt.helpers.index import Definition, HelperIndex
+from torchgraft.adapt.helpers.index import Definition, HelperIndex, Importer
 from torchgraft.adapt.helpers.summary import ClassSummary, Piece, Summary
 from torchgraft.backends.capabilities import Capability
 from torchgraft.source.file import dotted
+from torchgraft.source.fixtures import ANY_FIXTURE
 from torchgraft.source.outline import Class, Outline, Test, Unit
 
 
@@ -142,14 +144,48 @@ class OutsideReach:
             if isinstance(user, Piece):
                 yield from self._outline.reach(owner.lookup(name), owner)
 
+    @cached_property
+    def _fixtures(self) -> dict[str, list[Piece]]:
+        """Those of each `conftest.py` above the file, and those that either of them imports."""
+        assert self._index
+        file, index = self._outline.file, self._index
+        conftests = index.conftests(file.path)
+        pieces = [piece for each in conftests for piece in each.fixtures]
+        importers: list[Importer] = [file, *conftests]
+        for each in importers:
+            for module in filter(None, (index.module(each.path, m) for m in each.star_imports)):
+                pieces += module.fixtures
+            names = (name for name, full in each.imports.items() if not full.startswith("torch."))
+            for found in (index.imported(each, name) for name in names):
+                pieces += found if isinstance(found, list) else ()
+        by_name: dict[str, list[Piece]] = {}
+        for piece in (each for each in pieces if each.fixture):
+            by_name.setdefault(piece.fixture, []).append(piece)
+        return by_name
+
+    def _requested(self, user: Unit | Piece, owner: Class | None) -> Iterator[Unit | Piece]:
+        for name in sorted(self._fixtures if ANY_FIXTURE in user.requests else user.requests):
+            own = self._outline.fixtures_named(name, owner)
+            if isinstance(user, Piece):
+                yield from self._outline.reach(own, owner)
+            if not own or any(name in unit.requests for unit in own):
+                yield from self._fixtures.get(name, ())
+                members = (each.members.get(name, ()) for each in self.bases(owner))
+                yield from (piece for pieces in members for piece in pieces if piece.fixture)
+
+    @cached_property
+    def _autouse(self) -> list[Piece]:
+        return [each for pieces in self._fixtures.values() for each in pieces if each.is_autouse]
+
     def of(self, test: Test) -> Outside:
         if not self._index:
             return Outside()
         implicit = [piece for base in self.bases(test.owner) for piece in base.implicit]
-        found: dict[Unit | Piece, None] = dict.fromkeys([*test.reach, *implicit])
+        found: dict[Unit | Piece, None] = dict.fromkeys([*test.reach, *implicit, *self._autouse])
         queue = list(found)
         for user in queue:
-            for each in (*self._named_by(user), *self._members(user, test.owner)):
+            inner = (*self._members(user, test.owner), *self._requested(user, test.owner))
+            for each in (*self._named_by(user), *inner):
                 if each not in found:
                     found[each] = None
                     queue.append(each)

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from torchgraft.backends.capabilities import Capability
-from torchgraft.source.file import dotted, last_name
+from torchgraft.source.file import Function, SourceFile, dotted, last_name, string
+from torchgraft.source.fixtures import is_autouse
 from torchgraft.source.outline import FIXTURES, Outline, Unit
 
 # The bases of distributed tests start each rank in these.
@@ -36,6 +37,9 @@ class Piece:
     attributes: frozenset[str]
     own_attributes: frozenset[str]
     owner: str | None
+    requests: frozenset[str] = frozenset()  # the fixtures that it asks for
+    fixture: str = ""  # its name as a fixture
+    is_autouse: bool = False
 
 
 @dataclass(eq=False)
@@ -57,24 +61,32 @@ class Summary:
     classes: dict[str, ClassSummary] = field(default_factory=dict)
     chooses_device: bool = False  # some piece of it does
     registrations: list[Piece] = field(default_factory=list)  # its users reach them by the import
+    plugins: list[str] = field(default_factory=list)  # the modules in its `pytest_plugins`
+
+    @property
+    def fixtures(self) -> list[Piece]:
+        return [each for pieces in self.globals.values() for each in pieces if each.fixture]
 
 
-def _piece(path: str, unit: Unit, traits: Traits) -> Piece:
-    name = unit.name if isinstance(unit.node, ast.FunctionDef) else min(unit.bound, default="")
+def _piece(file: SourceFile, unit: Unit, traits: Traits) -> Piece:
+    name = unit.name if isinstance(unit.node, Function) else min(unit.bound, default="")
     return Piece(
-        path,
+        file.path,
         name or unit.name,
         traits,
         frozenset(unit.names) - traits.replaced,
         frozenset(unit.attributes),
         frozenset(unit.own_attributes),
         unit.owner.node.name if unit.owner else None,
+        frozenset(unit.requests),
+        unit.fixture,
+        is_autouse(file, unit.node),
     )
 
 
 def summarise(outline: Outline, traits: Mapping[Unit, Traits]) -> Summary:
     file = outline.file
-    pieces = {unit: _piece(file.path, unit, traits[unit]) for unit in outline.units}
+    pieces = {unit: _piece(file, unit, traits[unit]) for unit in outline.units}
     summary = Summary(file.path, file.imports, file.star_imports)
     summary.globals = {name: [pieces[u] for u in units] for name, units in outline.globals.items()}
     summary.chooses_device = any(each.chooses_device for each in traits.values())
@@ -83,10 +95,13 @@ def summarise(outline: Outline, traits: Mapping[Unit, Traits]) -> Summary:
         for unit, piece in pieces.items()
         if isinstance(unit.node, ast.Expr) and last_name(unit.node.value) == "register_backend"
     ]
+    listed = (node for unit in outline.globals.get("pytest_plugins", ()) for node in unit.nodes)
+    summary.plugins = list(filter(None, map(string, listed)))
     for each in outline.classes:
         members = {name: [pieces[u] for u in units] for name, units in each.members.items()}
         implicit = [pieces[unit] for unit in each.decorators]
         implicit += [piece for name in _IMPLICIT for piece in members.get(name, ())]
+        implicit += [p for found in members.values() for p in found if p.is_autouse]
         bases = [dotted(base) for base in each.node.bases]
         name = each.node.name
         summary.classes[name] = ClassSummary(

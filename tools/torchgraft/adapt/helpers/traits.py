@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from torchgraft.adapt.cpu_signs import is_for_the_cpu
 from torchgraft.adapt.findings import Findings, RuleMatch, answered_names
 from torchgraft.adapt.freeing import Freeing
+from torchgraft.adapt.gates import gates_tests
 from torchgraft.adapt.helpers.index import HelperIndex
 from torchgraft.adapt.helpers.opening import VENDOR_BRANCH, HelperOpening, hard_blockers, is_gate
 from torchgraft.adapt.helpers.summary import Summary, Traits, summarise
@@ -44,7 +45,8 @@ def _obstacle(file: SourceFile, unit: Unit, findings: Findings) -> str:
     skips = any(map(_SKIPS.search, unit.names | unit.attributes))
     is_gated = skips and isinstance(unit.node, Function) and conditions.is_gated(unit.node)
     is_class_gate = isinstance(file.parents.get(unit.node), ast.ClassDef)
-    if is_gated or ((is_gate(unit) or is_class_gate) and findings.has(Role.GATE)):
+    is_named_so = (is_gate(unit) or is_class_gate) and findings.has(Role.GATE)
+    if is_gated or is_named_so or (not is_shared_helper(file.path) and gates_tests(unit, findings)):
         return _CLOSED_GATE
     if is_gate(unit):
         return ""

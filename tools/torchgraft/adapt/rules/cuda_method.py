@@ -43,7 +43,9 @@ def cuda_method(call: ast.Call, site: Site) -> Iterator[Finding]:
     named = keyword(call, "device")
     index = call.args[0] if call.args else named.value if named else None
     splices = [replace_attribute(file, method, "to")]
-    if "storage" in file.text(method.value).lower() or keyword(call, None) or len(call.args) > 1:
+    if file.receivers.may_be_no_tensor(method, site.unit):
+        yield Left("what it calls `.cuda()` on may be no tensor or module")
+    elif "storage" in file.text(method.value).lower() or keyword(call, None) or len(call.args) > 1:
         yield Left("this `.cuda()` takes other arguments than `.to()`")
     elif index is None and _is_compared_by_identity(call, site):
         # A packed sequence stays on its card with `.cuda()`, and goes to the current one with `.to()`.
@@ -70,5 +72,6 @@ EXAMPLES = [
     ),
     Keeps("assert x.cuda() is x"),
     Keeps('"x.cuda()"'),
+    Keeps("class Batch:\n    def cuda(self): ...\ndef test_a():\n    Batch().cuda()"),
     Keeps("@torch.jit.script\ndef helper(x):\n    return x.cuda()"),
 ]

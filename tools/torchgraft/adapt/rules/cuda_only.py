@@ -16,6 +16,7 @@ from torchgraft.rules import (
     rule,
     string,
 )
+from torchgraft.source.gate_definitions import GateKind
 
 _IN_A_NAME = re.compile(cuda_names.IN_A_NAME, re.IGNORECASE)
 _IN_A_STRING = re.compile(cuda_names.IN_A_STRING, re.IGNORECASE)
@@ -45,13 +46,17 @@ def _named(node: ast.Name | ast.Attribute, site: Site) -> Iterator[Finding]:
     subject = name if ".testing._internal" in module and "triton_utils" not in module else full
     if isinstance(node, ast.Attribute) and dotted(node).partition(".")[0] not in site.file.imports:
         subject = name
-    if _IN_A_NAME.search(subject) and not _is_the_files_own(node, site):
+    gate = site.conditions.known.get(dotted(node))
+    if gate and gate.kind != GateKind.OTHER and isinstance(node.ctx, ast.Load):
+        yield Left(f"the gate {dotted(node)} is used in a way that has no neutral spelling")
+    elif _IN_A_NAME.search(subject) and not _is_the_files_own(node, site):
         yield Left(f"{subject} is CUDA's alone")
 
 
 @rule(
     "cuda-only",
     *(ast.FunctionDef, ast.Call, ast.Name, ast.Attribute, ast.keyword, ast.Constant, ast.JoinedStr),
+    ast.MatchClass,
     words=f"{cuda_names.IN_A_NAME}|{cuda_names.IN_A_TEST_NAME}",
 )
 def cuda_only(node: ast.AST, site: Site) -> Iterator[Finding]:
@@ -74,7 +79,7 @@ def cuda_only(node: ast.AST, site: Site) -> Iterator[Finding]:
             yield Left(f"the option {node.arg} is CUDA's alone")
     elif isinstance(parent, ast.Dict) and _is_turned_off(node, parent):
         yield Harmless()
-    elif isinstance(node, ast.JoinedStr) or string(node):
+    elif isinstance(node, ast.JoinedStr | ast.MatchClass) or string(node):
         found = _IN_A_STRING.search(site.file.text(node))
         if found:
             yield Left(f"a text spells out {found[0].lower()}")

@@ -88,7 +88,9 @@ def device_check(node: ast.Attribute | ast.Compare | ast.Call, site: Site) -> It
     role = _role(node, site)
     exact = role != Role.GATE and (site.needs_device or site.on_accelerator(node))
     if isinstance(node, ast.Attribute):
-        if last_name(node.value) != "self":
+        if site.file.receivers.may_be_no_tensor(node, site.unit):
+            yield Left("what it asks for `.is_cuda` may be no tensor")
+        elif last_name(node.value) != "self":
             yield Edit(_is_cuda(node, site, exact), role)
     elif not exact:
         splices = _against_cpu(node, positive, site)

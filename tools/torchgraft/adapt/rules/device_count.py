@@ -16,19 +16,27 @@ from torchgraft.rules import (
 _HELPERS = "torch.testing._internal."
 
 
-@rule("device-count", ast.Call, words="at_least_x_gpu|get_all_device_types")
-def device_count(call: ast.Call, site: Site) -> Iterator[Finding]:
+@rule(
+    "device-count", ast.Call, ast.Name, ast.Attribute, words="at_least_x_gpu|get_all_device_types"
+)
+def device_count(node: ast.expr, site: Site) -> Iterator[Finding]:
     """Upstream's helpers count and list only the devices of the vendors that they know."""
     file = site.file
-    full = file.qualified(call.func)
+    if site.conditions.gate_at(node) and site.conditions.is_count(node):
+        if not isinstance(getattr(node, "ctx", None), ast.Store):
+            yield Edit(replace(file, node, f"{TORCH}.accelerator.device_count()"), Role.GATE)
+        return
+    if not isinstance(node, ast.Call):
+        return
+    full = file.qualified(node.func)
     name = full.rpartition(".")[2] if full.startswith(_HELPERS) else ""
-    if name == "at_least_x_gpu" and len(call.args) == 1:
-        text = f"{TORCH}.accelerator.device_count() >= {file.text(call.args[0])}"
-        is_tight = file.is_operand(call) or isinstance(file.parents.get(call), ast.UnaryOp)
-        yield Edit(replace(file, call, f"({text})" if is_tight else text), Role.GATE)
+    if name == "at_least_x_gpu" and len(node.args) == 1:
+        text = f"{TORCH}.accelerator.device_count() >= {file.text(node.args[0])}"
+        is_tight = file.is_operand(node) or isinstance(file.parents.get(node), ast.UnaryOp)
+        yield Edit(replace(file, node, f"({text})" if is_tight else text), Role.GATE)
     elif name == "get_all_device_types":
         both = f"sorted({{{site.quoted('cpu')}, {DEVICE_TYPE}}})"
-        yield Edit(replace(file, call, both), Role.GATE)
+        yield Edit(replace(file, node, both), Role.GATE)
 
 
 EXAMPLES = [

@@ -16,6 +16,7 @@ from torchgraft.rules import (
     Site,
     Splice,
     dotted,
+    keyword,
     last_name,
     replace,
     rule,
@@ -41,6 +42,7 @@ _NOT_A_DEVICE = {
     ),
     "largeTensorTest": "largeTensorTest skips every device that it does not know",
 }
+_MAKES_CASES = re.compile("parametri|fixture")
 _SKIPS = ("skipIf", "skipUnless", "skipTest", "SkipTest")
 _UPSTREAM_NOTES = ("DecorateInfo", "xfail", "skip", "decorate", "tol1", "tol2")
 _REGISTERS = re.compile("autocast|register|custom_op|impl")
@@ -120,7 +122,7 @@ def _parametrization(node: ast.AST, site: Site) -> ast.AST | None:
     function = site.unit.node
     decorators = function.decorator_list if isinstance(function, Function) else [function]
     above = (each for each in site.file.ancestors(node) if each in decorators)
-    return next((each for each in above if "parametri" in site.file.text(each)[:40]), None)
+    return next((each for each in above if _MAKES_CASES.search(site.file.text(each)[:40])), None)
 
 
 def _both_names(site: Site) -> str:
@@ -171,7 +173,10 @@ def _both_devices(node: ast.AST, whole: ast.AST, decorator: ast.AST, site: Site)
     pair = whole.elts if isinstance(whole, ast.List | ast.Tuple) else []
     is_plain = len(pair) == 2 and (wrapper or node) in pair and ":" not in file.text(node)
     given = decorator.args if isinstance(decorator, ast.Call) else []
-    if not (is_plain and whole in given and "," not in (string(given[0]) or ",")):
+    is_one_argument = whole in given and "," not in (string(given[0]) or ",")
+    is_fixtures = getattr(file.parents[whole], "arg", "") == "params"
+    has_names = isinstance(decorator, ast.Call) and keyword(decorator, "ids")
+    if has_names or not (is_plain and (is_one_argument or is_fixtures)):
         return Left("its cases for the CPU and for the device would get one name")
     names = _both_names(site)
     devices = f"list(map({file.text(wrapper.func)}, {names}))" if wrapper else names

@@ -2,12 +2,14 @@ import ast
 from collections.abc import Iterator
 
 from torchgraft.adapt.asked_capability import asked_capability
+from torchgraft.adapt.rule import PYTEST
 from torchgraft.backends import cuda_names
 from torchgraft.rules import (
     ONLY_ACCELERATOR,
     REQUIRES_ACCELERATOR,
     TORCH,
     UNITTEST,
+    Capability,
     Edit,
     Finding,
     Harmless,
@@ -16,6 +18,7 @@ from torchgraft.rules import (
     Rewrites,
     Role,
     Site,
+    capability_flag,
     capability_gate,
     delete_lines,
     last_name,
@@ -26,21 +29,46 @@ from torchgraft.rules import (
 )
 
 
-def _count_gate(node: ast.AST, count: str, site: Site) -> str:
-    reason = site.quoted(f"requires {count} devices" if count.isdecimal() else "too few devices")
-    inside = f"{TORCH}.accelerator.device_count() < {count}, {reason}"
+def _is_mark(node: ast.AST, site: Site) -> bool:
+    """It is one of pytest's, which skip before fixtures are set up, and serve any class."""
+    gate = site.conditions.gate_at(node)
+    return bool(gate and "pytest.mark.skipif" in gate.names)
+
+
+def _spelt_out(node: ast.AST, count: str, capability: Capability | None, site: Site) -> str:
+    if count == "1":
+        lacks, reason = [f"not {TORCH}.accelerator.is_available()"], "requires an accelerator"
+    else:
+        lacks = [f"{TORCH}.accelerator.device_count() < {count}"]
+        reason = f"requires {count} devices" if count.isdecimal() else "too few devices"
+    lacks += [f"not {capability_flag(capability)}"] if capability else []
+    head, named = f"@{UNITTEST}.skipIf", ""
+    if _is_mark(node, site):
+        head, named = f"@{PYTEST}.mark.skipif", "reason="
+    inside = f"{' or '.join(lacks)}, {named}{site.quoted(reason)}"
     indent = site.file.indent(site.file.line_at(site.file.start(node)))
-    return wrapped_call(f"@{UNITTEST}.skipIf", inside, indent, site.file.newline)[1:]
+    return wrapped_call(head, inside, indent, site.file.newline)[1:]
+
+
+def _ranks(site: Site) -> int:
+    """The `world_size` of the test's class, if that is a plain number. Else two, the fewest."""
+    sizes = site.unit.owner.lookup("world_size") if site.unit.owner else []
+    last = getattr(sizes[0].node, "body", [sizes[0].node])[-1] if sizes else None
+    size = getattr(getattr(last, "value", None), "value", None)
+    return size if isinstance(size, int) else 2
 
 
 def _devices_needed(node: ast.expr, site: Site) -> str | None:
     """The number that a gate asks for, as it is written."""
+    argument = site.conditions.count_argument(node)
     if isinstance(node, ast.Call) and len(node.args) == 1 and not node.keywords:
         name = site.file.qualified(node.func).rpartition(".")[2]
-        if name == cuda_names.DEVICE_COUNT_DECORATOR:
-            return site.file.text(node.args[0])
-    if last_name(node) == "skip_if_no_gpu":  # it wants a device for each rank: two at least
-        return "2"
+        argument = node.args[0] if name == cuda_names.DEVICE_COUNT_DECORATOR else argument
+    if argument:
+        text = ast.unparse(argument)
+        return f"({text})" if isinstance(argument, ast.IfExp | ast.BoolOp) else text
+    if last_name(node) == "skip_if_no_gpu":  # it wants a device for each rank
+        return str(_ranks(site))
     count = site.conditions.gate_asks(node)
     return str(count) if count else None
 
@@ -53,9 +81,10 @@ def _neutral(node: ast.expr, site: Site) -> str | None:
     )
     if not count:
         return None
-    if count == "1" and (capability := asked_capability(node, site)):
-        return capability_gate(capability)
-    return REQUIRES_ACCELERATOR if count == "1" else _count_gate(node, count, site)
+    capability = asked_capability(node, site)
+    if count != "1" or _is_mark(node, site):
+        return _spelt_out(node, count, capability, site)
+    return capability_gate(capability) if capability else REQUIRES_ACCELERATOR
 
 
 def _only_asks_for_one(node: ast.AST, site: Site) -> bool:
@@ -74,9 +103,13 @@ def gate_decorator(node: ast.expr, site: Site) -> Iterator[Finding]:
     file = site.file
     decorators = getattr(file.parents.get(node), "decorator_list", ())
     if node not in decorators:
+        is_read = not isinstance(getattr(node, "ctx", None), ast.Store) and not file.call_of(node)
+        if is_read and _is_mark(node, site) and (mark := _neutral(node, site)):
+            yield Edit(replace(file, node, mark), Role.GATE, asked_capability(node, site))
         return
     neutral = _neutral(node, site)
-    single = neutral in (ONLY_ACCELERATOR, REQUIRES_ACCELERATOR)
+    is_plain = _devices_needed(node, site) == "1" and not asked_capability(node, site)
+    single = is_plain or neutral in (ONLY_ACCELERATOR, REQUIRES_ACCELERATOR)
     names = [last_name(each) for each in decorators]
     has_only_cuda_dtypes = cuda_names.CUDA_DTYPES_DECORATOR in names and "dtypes" not in names
     earlier = [_neutral(each, site) for each in decorators[: decorators.index(node)]]

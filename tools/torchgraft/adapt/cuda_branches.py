@@ -1,0 +1,40 @@
+"""Tells a branch for CUDA that another accelerator can pass by from one that it must take."""
+
+import ast
+
+from torchgraft.adapt.findings import Findings
+from torchgraft.source.file import SourceFile, last_name
+from torchgraft.source.guards import Guard, leaves, skip_condition, skips
+
+
+def _only_checks(statement: ast.stmt) -> bool:
+    called = last_name(getattr(statement, "value", None))
+    return isinstance(statement, ast.Assert) or called.startswith("assert")
+
+
+def _holder(file: SourceFile, check: ast.AST) -> ast.AST | None:
+    """What has the check in its condition."""
+    around = file.ancestors(check)
+    return next((each for each in around if not isinstance(each, ast.BoolOp | ast.UnaryOp)), None)
+
+
+def can_stay(file: SourceFile, check: ast.AST, findings: Findings) -> bool:
+    """The branch only adds something for CUDA: checks, a skip, or a use of what CUDA alone has."""
+    branch, conditions = _holder(file, check), file.conditions
+    if branch and skip_condition(branch):
+        return True
+    if not isinstance(branch, ast.If) or branch.orelse:
+        return False
+    has_blocker = any(Guard.ON_CUDA in conditions.guard(each.node) for each in findings.blockers)
+    if Guard.ON_CUDA not in conditions.implied(branch.test, True):
+        return has_blocker and len(branch.body) == 1 and leaves(branch.body)
+    if leaves(branch.body):
+        return skips(branch.body[-1]) and isinstance(branch.test, ast.BoolOp)
+    return has_blocker or all(map(_only_checks, branch.body))
+
+
+def expects_two_results(file: SourceFile, check: ast.AST) -> bool:
+    """Both sides of the branch assert something, and nothing says which holds on a third device."""
+    branch = _holder(file, check)
+    sides = (branch.body, branch.orelse) if isinstance(branch, ast.If) else ([],)
+    return all("assert" in "".join(map(file.text, side)) for side in sides)

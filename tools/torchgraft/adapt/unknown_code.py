@@ -1,0 +1,93 @@
+"""Code of other files that keeps a test as it is, because the rules cannot vouch for it."""
+
+import ast
+from collections.abc import Callable, Collection, Iterator
+
+from torchgraft.adapt.cpu_signs import KNOWN_PACKAGES
+from torchgraft.adapt.helpers.reach import OutsideReach
+from torchgraft.adapt.judgement import Case
+from torchgraft.backends.torch_names import CUDA_GATE_WORD
+from torchgraft.source.file import Import, SourceFile, bound_name, dotted
+from torchgraft.source.fixtures import MARKS_VARIABLE, marks_in
+from torchgraft.source.guards import negated, skip_condition
+from torchgraft.source.outline import Unit
+
+_PYTESTS_MARKS = ("parametrize", "usefixtures", "filterwarnings", "xfail", "skip", "skipif")
+_KNOWN = {*KNOWN_PACKAGES, "hypothesis", "triton"}
+
+
+def _is_unreadable(file: SourceFile, name: str, outside: OutsideReach) -> bool:
+    full = file.imports.get(name.partition(".")[0], "torch")
+    return full.partition(".")[0] not in _KNOWN and not outside.find(name)
+
+
+def _decorators(case: Case) -> Iterator[tuple[Unit, ast.AST]]:
+    function = case.test.function
+    yield from ((function, each) for each in getattr(function.node, "decorator_list", ()))
+    for owner in case.test.owner.lineage if case.test.owner else ():
+        yield from ((unit, unit.node) for unit in owner.decorators)
+    for unit in (each for each in case.test.reach if MARKS_VARIABLE in each.bound):
+        yield from ((unit, mark) for mark in marks_in(unit.node))
+
+
+def _required_names(node: ast.AST, truth: bool) -> Iterator[ast.AST]:
+    """Not those of flags that skip a test where they are true, as they ask for nothing."""
+    if operand := negated(node):
+        yield from _required_names(operand, not truth)
+    elif isinstance(node, ast.BoolOp):
+        yield from (name for each in node.values for name in _required_names(each, truth))
+    elif isinstance(node, ast.Compare):
+        yield from _required_names(node.left, True)
+    elif truth:
+        yield getattr(node, "func", node)
+
+
+def _deciding_names(decorator: ast.AST) -> list[ast.AST]:
+    """The decorator's own name, or the names in its condition."""
+    if not (skip := skip_condition(decorator)):
+        return [getattr(decorator, "func", decorator)]
+    return list(_required_names(*skip))
+
+
+def _may_gate(file: SourceFile, node: ast.AST, outside: OutsideReach, lacks_gate: bool) -> bool:
+    module, _, name = file.qualified(node).rpartition(".")
+    is_telling = bool(CUDA_GATE_WORD.search(name))
+    if module.startswith("torch.testing._internal"):
+        return is_telling and not outside.find(dotted(node))
+    is_mark = module == "pytest.mark" and name not in _PYTESTS_MARKS
+    is_likely = is_telling or lacks_gate
+    return is_likely and (is_mark or _is_unreadable(file, dotted(node), outside))
+
+
+def _imported_behind_gate(file: SourceFile, case: Case, outside: OutsideReach) -> Iterator[str]:
+    functions = (unit for unit in case.test.reach if not unit.runs_on_import)
+    for unit in (each for each in functions if "import " in file.text(each.node)):
+        for node in (each for each in unit.nodes if isinstance(each, Import)):
+            for alias in node.names:
+                if _is_unreadable(file, bound_name(alias), outside):
+                    yield getattr(node, "module", None) or alias.name
+
+
+def unknown_code(
+    file: SourceFile,
+    case: Case,
+    outside: OutsideReach,
+    answered: Callable[[Unit], Collection[str]],
+    lacks_gate: bool,
+) -> str:
+    """Why the test stays, or nothing. `answered` gives the names that rules have seen to.
+
+    A test that `lacks_gate` would fail without CUDA, so any unknown decorator is likely its gate.
+    """
+    for unit, decorator in _decorators(case):
+        for node in _deciding_names(decorator):
+            if _may_gate(file, node, outside, lacks_gate) and dotted(node) not in answered(unit):
+                return f"{dotted(node)} may be a gate, and its definition cannot be read"
+    if case.is_gated and (module := next(_imported_behind_gate(file, case, outside), "")):
+        return f"it imports {module} behind its gate, so that may be built for CUDA alone"
+    cuda = file.vocabulary.cuda
+    for name in sorted(case.test.words & {cuda.device_type, cuda.tensor_attribute}):
+        for piece in (each for each in case.outside.pieces if each.owner):
+            if piece.name.rpartition(".")[2] == name or name in piece.own_attributes:
+                return f"{piece.owner} in {piece.path} has a `{name}` of its own, and is no tensor"
+    return ""

@@ -1,0 +1,67 @@
+"""pytest's fixtures and marks: what a function provides, and what it asks for."""
+
+import ast
+from collections.abc import Iterator, Sequence
+
+from torchgraft.source.file import Function, SourceFile, keyword, last_name, string
+
+MARKS_VARIABLE = "pytestmark"
+# Among the names that code asks for: it works a name out as it runs, so it may get any fixture.
+ANY_FIXTURE = "*"
+_BY_NAME = ("usefixtures", "getfixturevalue", "lazy_fixture")
+
+
+def fixture_decorator(file: SourceFile, node: ast.AST) -> ast.expr | None:
+    for each in node.decorator_list if isinstance(node, Function) else ():
+        if file.qualified(getattr(each, "func", each)).endswith(
+            ("pytest.fixture", "_asyncio.fixture")
+        ):
+            return each
+    return None
+
+
+def _option(decorator: ast.expr | None, name: str) -> ast.expr | None:
+    given = keyword(decorator, name) if isinstance(decorator, ast.Call) else None
+    return given.value if given else None
+
+
+def fixture_name(file: SourceFile, node: ast.AST) -> str:
+    """The name by which tests ask for the function, or nothing if it is no fixture."""
+    if not (isinstance(node, Function) and (decorator := fixture_decorator(file, node))):
+        return ""
+    return string(_option(decorator, "name")) or node.name
+
+
+def is_autouse(file: SourceFile, node: ast.AST) -> bool:
+    given = _option(fixture_decorator(file, node), "autouse")
+    return given is not None and getattr(given, "value", True) is not False
+
+
+def _given_directly(function: Function) -> Iterator[str]:
+    """The arguments that `parametrize` fills, and no fixture."""
+    for each in function.decorator_list:
+        is_direct = last_name(each) == "parametrize" and not _option(each, "indirect")
+        if is_direct and isinstance(each, ast.Call) and each.args:
+            names = getattr(each.args[0], "elts", each.args[:1])
+            yield from (n.strip() for part in names for n in (string(part) or "").split(","))
+
+
+def arguments_to_fill(function: Function) -> set[str]:
+    """Those of a test or a fixture for which pytest looks for a fixture."""
+    spec = function.args
+    names = {each.arg for each in (*spec.args, *spec.kwonlyargs)} - {"self", "cls"}
+    return names.difference(_given_directly(function)) if names else names
+
+
+def asked_by_name(nodes: Sequence[ast.AST], words: set[str]) -> set[str]:
+    """The fixtures that calls such as `usefixtures` name. `words` are the nodes' attributes."""
+    if words.isdisjoint(_BY_NAME):
+        return set()
+    calls = (node for node in nodes if isinstance(node, ast.Call) and last_name(node) in _BY_NAME)
+    return {string(argument) or ANY_FIXTURE for call in calls for argument in call.args}
+
+
+def marks_in(statement: ast.AST) -> list[ast.expr]:
+    """What `pytestmark = ...` puts on each test."""
+    value = getattr(statement, "value", None)
+    return list(getattr(value, "elts", [value])) if value else []
