@@ -12,6 +12,10 @@ def _only_checks(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.Assert) or called.startswith("assert")
 
 
+def _does_nothing(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Pass) or ast.unparse(statement) == "return"
+
+
 def _holder(file: SourceFile, check: ast.AST) -> ast.AST | None:
     """What has the check in its condition."""
     around = file.ancestors(check)
@@ -23,12 +27,12 @@ def can_stay(file: SourceFile, check: ast.AST, findings: Findings) -> bool:
     branch, conditions = _holder(file, check), file.conditions
     if branch and skip_condition(branch):
         return True
-    if not isinstance(branch, ast.If) or branch.orelse:
+    if not isinstance(branch, ast.If) or not all(map(_does_nothing, branch.orelse)):
         return False
     has_blocker = any(Guard.ON_CUDA in conditions.guard(each.node) for each in findings.blockers)
     if Guard.ON_CUDA not in conditions.implied(branch.test, True):
         return has_blocker and len(branch.body) == 1 and leaves(branch.body)
-    if leaves(branch.body):
+    if leaves(branch.body) and not branch.orelse:
         return skips(branch.body[-1]) and isinstance(branch.test, ast.BoolOp)
     return has_blocker or all(map(_only_checks, branch.body))
 

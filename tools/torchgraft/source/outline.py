@@ -36,7 +36,7 @@ _SETTINGS = ("property", "classmethod")
 _MODULE_FIXTURES = (
     *MODULE_SET_UPS,
     *("tearDownModule", "teardown_module", "teardown_function"),
-    *("load_tests", "pytest_generate_tests", MARKS_VARIABLE),
+    *("pytest_generate_tests", MARKS_VARIABLE),
 )
 
 # The header of an `if` around definitions, and the branch that they are in.
