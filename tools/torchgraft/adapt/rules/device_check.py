@@ -1,11 +1,15 @@
 import ast
+import re
 from collections.abc import Iterator
+from typing import TypeGuard
 
 from torchgraft.rules import (
     DEVICE_TYPE,
+    TORCH,
     Edit,
     Finding,
     Function,
+    Guard,
     Keeps,
     Left,
     Rewrites,
@@ -21,12 +25,15 @@ from torchgraft.rules import (
     string,
 )
 
+_ONE_DEVICE = re.compile(r"(?i)(\w*_)?(device|dev|type)\d*|str")
+
 
 def _role(node: ast.AST, site: Site) -> Role:
     function = site.unit.node
     gate = site.conditions.opening_gate(function) if isinstance(function, Function) else None
     for parent in site.file.ancestors(node):
-        if parent is gate and site.unit.is_test:
+        is_required = Guard.ON_CUDA in site.conditions.decorator_guard(parent)
+        if (parent is gate and site.unit.is_test) or is_required:
             return Role.GATE
         if not isinstance(parent, ast.BoolOp | ast.UnaryOp):
             branches = isinstance(parent, ast.If | ast.IfExp) and parent.test is node
@@ -75,6 +82,29 @@ def _against_cpu(node: ast.Compare | ast.Call, positive: bool, site: Site) -> li
     return [*flip, replace(file, literal, cpu)] if flip and ":" not in cpu else None
 
 
+def _runs_on_device_only(node: ast.AST, site: Site) -> bool:
+    """A skip's condition is read on every machine, even if its test needs a device."""
+    return site.needs_device and not any(map(skip_condition, site.file.ancestors(node)))
+
+
+def _searches_a_list(node: ast.AST) -> TypeGuard[ast.Compare]:
+    """As `"cuda" in devices` may. A list that has the accelerator may have the CPU too."""
+    if not (isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.In | ast.NotIn)):
+        return False
+    return not _ONE_DEVICE.fullmatch(last_name(node.comparators[0]))
+
+
+def _is_listed(node: ast.Compare, positive: bool, site: Site) -> list[Splice]:
+    file, present = site.file, f"{TORCH}.accelerator.is_available()"
+    further = f" and {present}" if positive else f" or not {present}"
+    is_whole = not isinstance(file.parents.get(node), ast.BoolOp | ast.UnaryOp)
+    opening, closing = ("", "") if is_whole else ("(", ")")
+    name = file.text(node.left).replace("cuda", f"{{{DEVICE_TYPE}}}")
+    name = f"f{name}" if ":" in name else DEVICE_TYPE
+    edits = [insert(file.start(node), opening), replace(file, node.left, name)]
+    return [*edits, insert(file.end(node), further + closing)]
+
+
 @rule("device-check", ast.Attribute, ast.Compare, ast.Call, words="cuda|gpu_type")
 def device_check(node: ast.Attribute | ast.Compare | ast.Call, site: Site) -> Iterator[Finding]:
     """A check for CUDA becomes one for `device_type`.
@@ -86,12 +116,14 @@ def device_check(node: ast.Attribute | ast.Compare | ast.Call, site: Site) -> It
     if positive is None or isinstance(getattr(node, "ctx", None), ast.Store):
         return
     role = _role(node, site)
-    exact = role != Role.GATE and (site.needs_device or site.on_accelerator(node))
+    exact = role != Role.GATE and (_runs_on_device_only(node, site) or site.on_accelerator(node))
     if isinstance(node, ast.Attribute):
         if site.file.receivers.may_be_no_tensor(node, site.unit):
             yield Left("what it asks for `.is_cuda` may be no tensor")
         elif last_name(node.value) != "self":
             yield Edit(_is_cuda(node, site, exact), role)
+    elif not exact and _searches_a_list(node):
+        yield Edit(_is_listed(node, positive, site), role)
     elif not exact:
         splices = _against_cpu(node, positive, site)
         yield Edit(splices, role) if splices else Left("it branches on one CUDA device")
@@ -110,6 +142,15 @@ EXAMPLES = [
     Rewrites(
         'def test_a(self, device):\n    if self.device_type != "cuda":\n        return',
         'def test_a(self, device):\n    if self.device_type == "cpu":\n        return',
+    ),
+    Rewrites(
+        '@unittest.skipIf(DEVICE != "cuda", "no")\ndef test_a():\n    x.cuda()',
+        '@unittest.skipIf(DEVICE == "cpu", "no")\ndef test_a():\n    x.to(device_type)',
+    ),
+    Rewrites(
+        '@unittest.skipUnless("cuda" in DEVICES, "no")\ndef test_a():\n    x.cuda()',
+        '@unittest.skipUnless(device_type in DEVICES and torch.accelerator.is_available(), "no")\n'
+        "def test_a():\n    x.to(device_type)",
     ),
     Keeps('def test_a(self, device):\n    x = 1\n    tolerance = 0.1 if device == "cuda" else 0'),
 ]
