@@ -174,3 +174,52 @@ def test_a_result_that_is_unsound_fails_and_is_not_written(tmp_path, find, new, 
     (file,) = as_json("adapt", cwd=write(tmp_path, files), status=1)["files"]
     assert message in file["reason"]
     assert not list(tmp_path.rglob("*.patch"))
+
+
+@pytest.mark.parametrize(
+    "probe",
+    [
+        "try:\n    torch.ones(1).cuda()\n    WORKS = True\nexcept Exception:\n    WORKS = False",
+        "WORKS = False\nwith suppress(Exception):\n    WORKS = bool(torch.ones(1, device='cuda'))",
+    ],
+)
+def test_code_that_tries_cuda_out_is_not_given_the_cpu(tmp_path, probe):
+    test = "@unittest.skipUnless(WORKS, '')\ndef test_a():\n    torch.ones(1).cuda()\n"
+    result = adapt_tree(tmp_path, f"{probe}\n{test}")
+    assert not result.text
+    assert "tries CUDA out" in result.reasons
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        "def check(self, x):\n        self.assertEqual(x.device.type, 'cuda')",
+        "def setUp(self):\n        if not torch.cuda.is_available():\n            self.skipTest('')",
+    ],
+)
+def test_a_base_class_that_keeps_a_cuda_check_or_gate_keeps_its_tests(tmp_path, method):
+    code = """
+        from shared import Base
+        class TestA(Base):
+            def test_a(self):
+                self.check(torch.ones(1).cuda())
+    """
+    result = adapt_tree(
+        tmp_path, code, {"test/shared.py": f"class Base(TestCase):\n    {method}\n"}
+    )
+    assert not result.texts
+    assert "test/shared.py" in result.reasons
+
+
+def test_a_helper_does_not_move_under_the_tests_of_an_inner_class(tmp_path):
+    code = """
+        def ones():
+            return torch.ones(2)
+        class TestA:
+            def test_a(self):
+                assert ones().all()
+            class TestInner:
+                def test_b(self):
+                    assert (ones() + torch.ones(2)).all()
+    """
+    assert not adapt_tree(tmp_path, code, move=True).text

@@ -15,7 +15,7 @@ from torchgraft.adapt.helpers.index import HelperIndex
 from torchgraft.adapt.helpers.reach import OutsideReach
 from torchgraft.adapt.idle_tests import asserts_on_cuda_only
 from torchgraft.adapt.instantiation import is_for_listed_devices
-from torchgraft.adapt.judgement import Case, judge
+from torchgraft.adapt.judgement import Case, judge, staying_cases
 from torchgraft.adapt.provided_names import is_provided_definition
 from torchgraft.adapt.rule import Role, Rule, Site
 from torchgraft.adapt.stage import FileSettings, Stage, scripted_edits
@@ -24,7 +24,7 @@ from torchgraft.backends import cuda_names
 from torchgraft.backends.capabilities import Capability
 from torchgraft.backends.torch_names import GPU_TYPE_VARIABLE
 from torchgraft.backends.vocabulary import Vocabulary
-from torchgraft.source.assertions import expects_error, expects_warning
+from torchgraft.source.assertions import expects_error, expects_warning, survives_error
 from torchgraft.source.edits import insert
 from torchgraft.source.file import Function, Import, dotted, last_name
 from torchgraft.source.gate_definitions import Gate, GateKind
@@ -111,7 +111,9 @@ class Freeing:
 
     def _changes_cpu_run(self, edit: RuleMatch) -> bool:
         """Without CUDA it names a device that nothing is put on. `device_type` would be the CPU."""
-        if edit.rule not in _NAMING_RULES or self.conditions.guard(edit.node):
+        is_expected_to_fail = edit.role == Role.USE and expects_error(self.file, edit.node)
+        is_named = edit.rule in _NAMING_RULES or is_expected_to_fail
+        if not is_named or self.conditions.guard(edit.node):
             return False
         return not (self._is_listed(edit) or self._is_unguarded_use(edit))
 
@@ -173,12 +175,23 @@ class Freeing:
             return False
         return any(map(self._is_unguarded_use, findings.edits))
 
+    def _tries_cuda_out(self, edit: RuleMatch) -> bool:
+        return self._is_unguarded_use(edit) and survives_error(self.file, edit.node)
+
+    def _is_gates(self, unit: Unit) -> bool:
+        """A gate calls it, so it runs on every machine."""
+        return any(unit in case.gate_definitions for case in self.users.get(unit, ()))
+
     def _survey(self, unit: Unit) -> Findings:
         users = self.users.get(unit, [])
         gated = bool(users) and all(case.is_gated for case in users)
         findings = self._find(unit, needs_device=gated)
         if not gated and self._fails_without_cuda(findings):
             findings = self._find(unit, needs_device=True)
+        if not gated or unit.runs_on_import or self._is_gates(unit):
+            tries = (e for e in findings.edits if self._tries_cuda_out(e))
+            reason = "it tries CUDA out, and without an accelerator the CPU would pass for it"
+            findings.blockers += [replace(each, reason=reason) for each in tries]
         if (findings.edits or findings.blockers) and not (unit.is_test and gated):
             self._keep_cuda_branches(unit, findings)
         return findings
@@ -294,16 +307,17 @@ class Freeing:
 
     def _gates_of_other_files(self) -> Iterator[tuple[Unit, str]]:
         """Tests that stay rely on them. A plain one is replaced in the file of a freed test."""
-        exported = set(self.settings.exported)
-        for name, units in self.outline.globals.items():
-            for unit in units if name in exported or not self.cases else ():
-                if unit in self.findings and gates_tests(unit, self.findings[unit]):
-                    yield unit, "it is a gate that the tests of other files may rely on"
+        exported = self.settings.exported
+        offered = [u for name in exported for u in self.outline.globals.get(name, ())]
+        for unit in offered if self.cases else self.findings:
+            if unit in self.findings and gates_tests(unit, self.findings[unit]):
+                yield unit, "it is a gate that the tests of other files may rely on"
 
     def _loose_helpers(self) -> Iterator[Case]:
         """Functions for the tests of other files. Each is judged like a test."""
         exported = [self.outline.globals.get(name, ()) for name in self.settings.exported]
-        candidates = chain.from_iterable(exported) if self.cases else self.outline.units
+        has_tests = self.cases or self.outline.inner_tests
+        candidates = chain.from_iterable(exported) if has_tests else self.outline.units
         for unit in dict.fromkeys(candidates):
             kinds = Function if self.cases else Function | ast.Assign
             if unit in self.findings and isinstance(unit.node, kinds) and not unit.is_test:
@@ -334,6 +348,7 @@ class Freeing:
             case.wanted = self._is_wanted(case)
             if case.wanted:
                 case.reason = self._own_reason(case)
+        cases += staying_cases(self.outline.inner_tests, self.findings)
         verdict = judge(
             cases, self.findings, dict(chain(self._gates_that_stay(), self._gates_of_other_files()))
         )

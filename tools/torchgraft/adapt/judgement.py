@@ -96,6 +96,11 @@ class TestClassifier:
                 self.hold(case.shared_gates[0].unit, reason)
 
 
+def staying_cases(tests: Sequence[Test], findings: Mapping[Unit, Findings]) -> list[Case]:
+    """For tests that are not judged. They keep all that they reach as it is."""
+    return [Case(each, [u for u in each.reach if u in findings], wanted=False) for each in tests]
+
+
 def judge(
     cases: Sequence[Case], findings: Mapping[Unit, Findings], held: Mapping[Unit, str]
 ) -> Judgement:

@@ -11,7 +11,7 @@ from torchgraft.adapt.device_classes import CLASSIFICATION, obstacle
 from torchgraft.adapt.findings import Finder, Findings, RuleMatch
 from torchgraft.adapt.freeing import Freeing
 from torchgraft.adapt.helpers.reach import OutsideReach
-from torchgraft.adapt.judgement import Case, judge
+from torchgraft.adapt.judgement import Case, judge, staying_cases
 from torchgraft.adapt.reasons import ReasonKind, kind_of
 from torchgraft.adapt.rule import Role, Rule
 from torchgraft.adapt.shared_memory import relies_on_shared_memory
@@ -184,7 +184,8 @@ class Moving:
             if (name := self._global_name(unit)) in self.settings.exported
             and not self._is_of_tests(unit)
         }
-        verdict = judge(cases, self.findings, held)
+        inner = staying_cases(self.outline.inner_tests, self.findings)
+        verdict = judge([*cases, *inner], self.findings, held)
         return Stage(self.findings, verdict, [case for case in cases if case.wanted])
 
     def uses_what_moves(self, test: Test) -> bool:

@@ -19,6 +19,7 @@ from torchgraft.workspace.selectors import Selector
 
 _SCRIPTING = re.compile(r"script(_method)?|checkScript\w*|checkModule|CompilationUnit|ScriptModule")
 TORCHSCRIPT = "TorchScript cannot read a module-level name"
+_UNUSED = "no test here uses it"
 WHOLE_FILE = ("",)
 
 
@@ -110,13 +111,17 @@ class Stage:
             for unit in case.units if case.reason else ():
                 reasons.setdefault(unit, case.reason)
         reached = {unit for case in self.cases for unit in case.units}
+        inner = (unit for test in file.outline.inner_tests for unit in test.reach)
+        unused = dict.fromkeys(inner, "its tests are inside another class or statement")
         done = set(self.verdict.rewritten)
         for unit, findings in self.findings.items():
             sites = [*findings.blockers, *(note for note in findings.notes if note.reason)]
             if unit not in done:
                 sites += findings.needed_edits()
             own = findings.blockers[0].reason if findings.blockers else ""
-            general = "it runs as it is without CUDA" if unit in reached else "no test here uses it"
+            general = (
+                "it runs as it is without CUDA" if unit in reached else unused.get(unit, _UNUSED)
+            )
             why = own or reasons.get(unit) or general
             # In reverse, so that the first site of each line has the last word.
             lines = {file.line_at(file.start(s.node)): s.reason or why for s in reversed(sites)}

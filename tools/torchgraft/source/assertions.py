@@ -1,9 +1,12 @@
 """Code that a test expects to fail, or to warn."""
 
 import ast
+import re
 from collections.abc import Iterator
 
 from torchgraft.source.file import SourceFile, last_name
+
+_ANY_FAILURE = re.compile(r"\b((Base)?Exception|AssertionError|RuntimeError)\b")
 
 
 def _names_around(file: SourceFile, node: ast.AST) -> Iterator[str]:
@@ -18,6 +21,25 @@ def _names_around(file: SourceFile, node: ast.AST) -> Iterator[str]:
 def expects_error(file: SourceFile, node: ast.AST) -> bool:
     """The node is inside `assertRaises`, `pytest.raises` or the like."""
     return any("raises" in name for name in _names_around(file, node))
+
+
+def survives_error(file: SourceFile, node: ast.AST) -> bool:
+    """The node is in a `try` that goes on after any error of torch's, or under `suppress`."""
+    for parent in file.ancestors(node):
+        if isinstance(parent, ast.Try) and node in parent.body:
+            for handler in parent.handlers:
+                caught = file.text(handler.type) if handler.type else "Exception"
+                if _ANY_FAILURE.search(caught) and not _raises_again(handler):
+                    return True
+        if isinstance(parent, ast.With) and last_name(parent.items[0].context_expr) == "suppress":
+            return True
+        node = parent
+    return False
+
+
+def _raises_again(handler: ast.ExceptHandler) -> bool:
+    last = handler.body[-1]
+    return isinstance(last, ast.Raise) and last_name(last.exc) != "SkipTest"
 
 
 def expects_warning(file: SourceFile, node: ast.AST) -> bool:

@@ -152,6 +152,10 @@ def _defined(unit: Unit) -> set[str]:
     return names - {""}
 
 
+def _is_test_function(node: ast.AST) -> bool:
+    return isinstance(node, Function) and node.name.startswith("test")
+
+
 def _holds_definitions(node: ast.stmt) -> bool:
     return any(isinstance(each, DefinitionNode) for each in own_statements([node]))
 
@@ -324,6 +328,17 @@ class Outline:
     def _is_mixin(self, owner: Class) -> bool:
         """Only its subclasses run its tests."""
         return bool(owner.subclasses) and self.is_plain(owner)
+
+    @cached_property
+    def inner_tests(self) -> list[Test]:
+        """Each statement that has tests inside, such as an inner class or a loop, as if it were one."""
+        holders = (unit for unit in self.units if unit.runs_on_import)
+        found = [unit for unit in holders if any(map(_is_test_function, unit.nodes))]
+        # A class that derives from an inner one has its tests too.
+        names = {unit.name for unit in found}
+        heirs = (c for c in self.classes if names.intersection(map(dotted, c.node.bases)))
+        found += [unit for each in heirs for units in each.members.values() for unit in units]
+        return [Test(unit, unit.owner, self.reach([unit], unit.owner)) for unit in found]
 
     @cached_property
     def tests(self) -> list[Test]:

@@ -13,7 +13,8 @@ from torchgraft.adapt.helpers.opening import VENDOR_BRANCH, HelperOpening, hard_
 from torchgraft.adapt.helpers.summary import Summary, Traits, summarise
 from torchgraft.adapt.rule import Role, Rule
 from torchgraft.adapt.stage import FileSettings
-from torchgraft.source.file import Function, SourceFile
+from torchgraft.backends import cuda_names
+from torchgraft.source.file import Function, SourceFile, last_name
 from torchgraft.source.outline import FIXTURES, Unit
 from torchgraft.upstream.shared_helpers import is_shared_helper
 
@@ -36,6 +37,11 @@ def _patched(file: SourceFile, unit: Unit, findings: Findings, edits: list[RuleM
     )
 
 
+def _is_silent(edit: RuleMatch) -> bool:
+    """As `torch.cuda.manual_seed` is, on any machine."""
+    return last_name(edit.node) in cuda_names.SILENT_WITHOUT_CUDA
+
+
 def _obstacle(file: SourceFile, unit: Unit, findings: Findings) -> str:
     """Of a unit that stays as it is."""
     if blockers := hard_blockers(file, findings):
@@ -50,7 +56,9 @@ def _obstacle(file: SourceFile, unit: Unit, findings: Findings) -> str:
         return _CLOSED_GATE
     if is_gate(unit):
         return ""
-    uses = (each for each in findings.edits if each.role == Role.USE)
+    # In torch's helpers, CUDA's name is mostly in a table that serves every device.
+    roles = (Role.USE,) if is_shared_helper(file.path) else (Role.USE, Role.MENTION)
+    uses = (each for each in findings.edits if each.role in roles and not _is_silent(each))
     chooses = any(isinstance(each.node, ast.IfExp) for each in findings.edits)
     if chooses or any(not conditions.guard(each.node) for each in uses):
         return "it uses CUDA, and stays as it is"
