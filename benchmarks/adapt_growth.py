@@ -1,4 +1,4 @@
-"""How the CPU time of adapting one file grows from 4,000 lines to 20,000. Linear is 5.
+"""How the CPU time of adapting one file grows from 2,000 lines to 20,000. Linear is 10.
 
 python benchmarks/adapt_growth.py
 """
@@ -15,9 +15,11 @@ from torchgraft.adapt.engine import adapt_source
 from torchgraft.adapt.stage import FileSettings
 from torchgraft.workspace.parallel import on_all_cores
 
-MOST = 6
+MOST = 12
 _HEAD = """import unittest
 
+import numpy as np
+import pytest
 import torch
 from torch.testing._internal.common_cuda import TEST_CUDA
 from torch.testing._internal.common_device_type import instantiate_device_type_tests
@@ -69,11 +71,25 @@ def _ungated(n: int) -> str:
 """
 
 
+def _fixtures(n: int) -> str:
+    return f"""@pytest.fixture
+def x_{n}():
+    return torch.ones({n}).cuda()
+needs_{n} = pytest.mark.skipif(not TEST_CUDA, reason="no CUDA")
+@needs_{n}
+def test_cuda_{n}(x_{n}):
+    assert x_{n}.is_cuda
+def test_cpu_{n}():
+    assert (torch.ones({n}).numpy() == np.ones({n})).all()
+"""
+
+
 # What opens the file, and the part that is repeated.
 SHAPES: dict[str, tuple[str, Callable[[int], str]]] = {
     "tests in one class": (_CLASS, _methods),
     "classes": ("", lambda n: f"class Test{n}(TestCase):\n{_methods(n)}"),
     "functions": ("", _functions),
+    "fixtures and marks": ("", _fixtures),
     "device-generic classes": ("", _device_class),
     "tests behind one gate": (f"{_GATE}\n{_CLASS}", _ungated),
     "lines in one test": (f"{_GATE}\ndef test_a():\n", lambda n: f"    torch.ones({n}).cuda()\n"),
@@ -98,13 +114,13 @@ def cpu_seconds(content: bytes, settings: FileSettings) -> float:
 
 def one_round(small: bytes, large: bytes, settings: FileSettings) -> tuple[float, float]:
     """Both sides take about as long, since a shared machine's speed changes by the second."""
-    return mean(cpu_seconds(small, settings) for _ in range(5)), cpu_seconds(large, settings)
+    return mean(cpu_seconds(small, settings) for _ in range(10)), cpu_seconds(large, settings)
 
 
 def main() -> None:
     ratios = []
     for shape in SHAPES:
-        files = (source(shape, 4_000), source(shape, 20_000))
+        files = (source(shape, 2_000), source(shape, 20_000))
         for flag, settings in (("", FileSettings()), (", --move", FileSettings(moved=("",)))):
             rounds = [one_round(*files, settings) for _ in range(3)]
             small, large = map(median, zip(*rounds, strict=True))

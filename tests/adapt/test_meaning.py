@@ -223,3 +223,112 @@ def test_a_helper_does_not_move_under_the_tests_of_an_inner_class(tmp_path):
                     assert (ones() + torch.ones(2)).all()
     """
     assert not adapt_tree(tmp_path, code, move=True).text
+
+
+@pytest.mark.parametrize(
+    ("above", "body"),
+    [
+        ("class Kind(enum.Enum):\n    HOST = 'cpu'\n    CARD = 'cuda'", "x.to(Kind.CARD.value)"),
+        ("BOTH = ['cpu', 'cuda']\nHOST, CARD = BOTH", "x.to(CARD)"),
+        ("", "for card in (None, 0):\n    x.cuda(card)"),
+        ("@pytest.mark.xfail", ""),
+        (
+            "@torch.library.custom_op('ours::f', mutates_args=())\ndef f(x): ...\n"
+            "@f.register_kernel('cuda')\ndef _(x): ...",
+            "torch.ops.ours.f(x)",
+        ),
+        ("def make_a():\n    torch.cuda.CUDAGraph()", "globals()[f'make_{x}']()"),
+        (
+            "def name(t):\n    if not t.is_cuda:\n        return 'host'\n"
+            "    return torch.cuda.get_device_name()",
+            "name(x)",
+        ),
+        (
+            "def name(t):\n    found = 'host'\n    if t.is_cuda:\n"
+            "        found = torch.cuda.get_device_name()\n    return found",
+            "name(x)",
+        ),
+    ],
+)
+def test_a_test_stays_if_a_rewrite_would_mean_something_else(tmp_path, above, body):
+    result = adapt_tree(tmp_path, gated(body, above))
+    assert not result.text
+    assert result.reasons
+
+
+def test_a_meta_tensor_is_not_taken_for_the_accelerators(tmp_path):
+    code = """
+        def test_a():
+            assert not torch.ones(1, device="meta").is_cuda
+            if torch.cuda.is_available():
+                torch.ones(1).cuda()
+    """
+    assert "meta tensors" in adapt_tree(tmp_path, code).reasons
+
+
+def test_a_loop_over_both_devices_takes_the_cpu_once(tmp_path):
+    code = """
+        def test_a():
+            for device in ("cuda", "cpu"):
+                if device == "cpu" or torch.cuda.is_available():
+                    torch.ones(1, device=device)
+    """
+    assert 'for device in sorted({"cpu", device_type}):' in adapt_tree(tmp_path, code).text
+
+
+def test_a_gate_stays_over_a_test_that_is_assigned(tmp_path):
+    code = """
+        @GATE
+        class TestA(unittest.TestCase):
+            def test_a(self):
+                torch.ones(1).cuda()
+            test_b = make_test(2)
+    """
+    assert not adapt_tree(tmp_path, code).text
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "np.sum(self.x)",
+        "np.sum(X)",
+        "np.sum(make())",
+        "a = np.ones(2); a[:] = torch.ones(2)",
+        "np.ones(2)[torch.tensor([0, 1])]",
+        "assert torch.ones(2) == pytest.approx([1, 1])",
+        "f'{torch.ones(2).numpy()}'",
+        "assert len(repr(torch.ones(2))) == 16",
+        "torch.distributions.Normal(0.0, 1.0).sample((2,)) + torch.ones(2)",
+        "torch.ops.aten.ones([2]) + torch.ones(2)",
+        "torch.manual_seed(0); assert torch.randperm(3).tolist() == [2, 0, 1]",
+    ],
+)
+def test_a_test_that_needs_its_tensors_on_the_cpu_is_not_moved(tmp_path, body):
+    code = f"""
+        X = torch.ones(2)
+        def make():
+            return torch.ones(2)
+        class TestA(unittest.TestCase):
+            def setUp(self):
+                self.x = torch.ones(2)
+            def test_a(self):
+                {body}
+    """
+    result = adapt_tree(tmp_path, code, move=True)
+    assert not result.text
+    assert "not moved" in result.reasons
+
+
+@pytest.mark.parametrize(
+    "body", ["self.hidden.append(LAYER)", "layer = LAYER", "self.layer = LAYER; self.layer(x)"]
+)
+def test_a_layer_that_cannot_wait_for_its_module_moves_by_itself(tmp_path, body):
+    code = f"""
+        class Net(torch.nn.Module):
+            def __init__(self, x):
+                super().__init__()
+                {body.replace("LAYER", "torch.nn.Linear(2, 2)")}
+        def test_a():
+            Net(torch.ones(2))
+    """
+    assert "Linear(2, 2).to(device_type)" in adapt_tree(tmp_path, code, move=True).text

@@ -102,7 +102,8 @@ def closed_part(file: SourceFile, test: Test, outside: OutsideReach | None = Non
         return f"it uses {part}, which torch has for CUDA and the CPU only"
     if _runs_setup_script(file, test):
         return "it builds an extension, whose kernels are for CUDA and the CPU only"
-    if "expectedFailure" in map(last_name, getattr(test.function.node, "decorator_list", ())):
+    decorators = getattr(test.function.node, "decorator_list", ())
+    if not {"expectedFailure", "xfail"}.isdisjoint(map(last_name, decorators)):
         return "it records a failure that was seen on CUDA"
     if any(word.startswith("assertExpected") for word in words):
         return "it compares with a text that was recorded on CUDA"

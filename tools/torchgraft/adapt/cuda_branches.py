@@ -3,7 +3,7 @@
 import ast
 
 from torchgraft.adapt.findings import Findings
-from torchgraft.source.file import SourceFile, last_name
+from torchgraft.source.file import SourceFile, dotted, last_name
 from torchgraft.source.guards import Guard, leaves, skip_condition, skips
 
 
@@ -22,6 +22,19 @@ def _holder(file: SourceFile, check: ast.AST) -> ast.AST | None:
     return next((each for each in around if not isinstance(each, ast.BoolOp | ast.UnaryOp)), None)
 
 
+def _gives_a_value(file: SourceFile, branch: ast.If) -> bool:
+    """It assigns something that the code after it may read."""
+    inside = (node for each in branch.body for node in ast.walk(each))
+    assigned = {dotted(n) for n in inside if isinstance(getattr(n, "ctx", None), ast.Store)} - {""}
+    function = file.function_of(branch)
+    later = (
+        n
+        for n in ast.walk(function or branch)
+        if getattr(n, "lineno", 0) > (branch.end_lineno or 0)
+    )
+    return any("." in name for name in assigned) or any(dotted(n) in assigned for n in later)
+
+
 def can_stay(file: SourceFile, check: ast.AST, findings: Findings) -> bool:
     """The branch only adds something for CUDA: checks, a skip, or a use of what CUDA alone has."""
     branch, conditions = _holder(file, check), file.conditions
@@ -31,10 +44,10 @@ def can_stay(file: SourceFile, check: ast.AST, findings: Findings) -> bool:
         return False
     has_blocker = any(Guard.ON_CUDA in conditions.guard(each.node) for each in findings.blockers)
     if Guard.ON_CUDA not in conditions.implied(branch.test, True):
-        return has_blocker and len(branch.body) == 1 and leaves(branch.body)
+        return has_blocker and all(_does_nothing(each) or skips(each) for each in branch.body)
     if leaves(branch.body) and not branch.orelse:
         return skips(branch.body[-1]) and isinstance(branch.test, ast.BoolOp)
-    return has_blocker or all(map(_only_checks, branch.body))
+    return (has_blocker and not _gives_a_value(file, branch)) or all(map(_only_checks, branch.body))
 
 
 def expects_two_results(file: SourceFile, check: ast.AST) -> bool:

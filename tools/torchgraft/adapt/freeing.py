@@ -33,6 +33,7 @@ from torchgraft.source.outline import Outline, Test, Unit
 
 # With these, a test can name CUDA on a machine that has none.
 _PRETENDING = re.compile(r"(?i)fake|mock")
+_META = re.compile("""["']meta["']""")
 _CUDA_MODULE = re.compile(cuda_names.MODULES)
 _GIVEN_ELSEWHERE = re.compile(r"device|common|process_group|backend|_pg\b|world_size")
 # The edits of these rules name a device without asking whether it is there.
@@ -170,6 +171,10 @@ class Freeing:
     def _pretends(self, unit: Unit) -> bool:
         return any(map(_PRETENDING.search, [*unit.names, *unit.attributes, unit.name]))
 
+    def _has_meta_tensors(self, test: Test) -> bool:
+        texts = (self.file.text(unit.node) for unit in test.reach)
+        return not self.gates.is_device_generic(test) and any(map(_META.search, texts))
+
     def _fails_without_cuda(self, findings: Findings) -> bool:
         if findings.has(Role.GATE) or any(map(self._is_listed, findings.edits)):
             return False
@@ -269,6 +274,8 @@ class Freeing:
             uses_cuda = any(map(self._is_unguarded_use, edits))
             if not uses_cuda and any(map(self._changes_cpu_run, edits)):
                 return "it names CUDA where it also runs without it"
+            if any(edit.rule == "device-check" for edit in edits) and self._has_meta_tensors(test):
+                return "it has meta tensors, which would pass a check for `not the CPU`"
         return self.settings.reason_to_stay(test) or scripted_edits(self.file, test, self.findings)
 
     def _is_wanted(self, case: Case) -> bool:

@@ -35,7 +35,9 @@ _NAMES_A_DEVICE = {"accelerator", "ACCELERATOR", "CPU", "MPS", "XPU"}  # as clas
 _is_known_helper = cache(KNOWN_HELPERS.fullmatch)
 _SEEDING = {"manual_seed", "set_rng_seed"}
 _PLAIN_BASES = re.compile(r"object|(NN|Jit|JitCommon|Inductor|NestedTensor)?TestCase|\w*Logging\w*")
-_RECORDED_VALUE = re.compile(r"\d\.\d{4}")
+_RECORDED_VALUE = re.compile(
+    r"\d\.\d{4}|approx\(-?\d\.\d{3}|(randperm|randint|multinomial).*\[\d+, \d+, \d"
+)
 
 
 def _known_helpers(unit: Unit) -> set[str]:

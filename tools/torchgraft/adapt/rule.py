@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from torchgraft.backends.capabilities import Capability
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from torchgraft.backends.vocabulary import Vocabulary
     from torchgraft.source.cuda_conditions import Conditions
     from torchgraft.source.outline import Outline, Unit
+    from torchgraft.source.tensors import TensorNames
     from torchgraft.workspace.releases import Version
 
 
@@ -109,6 +111,13 @@ class Site:
     def vocabulary(self) -> "Vocabulary":
         """The names of gates, devices and vendors' libraries."""
         return self.file.vocabulary
+
+    @cached_property
+    def tensors(self) -> "TensorNames":
+        """Which of the unit's values may be tensors, and which are arrays."""
+        from torchgraft.source.tensors import TensorNames
+
+        return TensorNames(self.file, self.unit)
 
     def on_accelerator(self, node: ast.AST) -> bool:
         """The node is never reached with `device_type` fallen back to the CPU."""

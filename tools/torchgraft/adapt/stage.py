@@ -112,7 +112,7 @@ class Stage:
                 reasons.setdefault(unit, case.reason)
         reached = {unit for case in self.cases for unit in case.units}
         inner = (unit for test in file.outline.inner_tests for unit in test.reach)
-        unused = dict.fromkeys(inner, "its tests are inside another class or statement")
+        unused = dict.fromkeys(inner, "its tests are made by an inner class or by a statement")
         done = set(self.verdict.rewritten)
         for unit, findings in self.findings.items():
             sites = [*findings.blockers, *(note for note in findings.notes if note.reason)]

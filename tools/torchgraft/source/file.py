@@ -294,7 +294,9 @@ class SourceFile:
 
     def is_operand(self, node: ast.AST) -> bool:
         """A comparison in its place would need brackets."""
-        return isinstance(self.parents.get(node), ast.Compare | ast.BinOp | ast.Attribute)
+        parent = self.parents.get(node)
+        is_signed = isinstance(parent, ast.UnaryOp) and not isinstance(parent.op, ast.Not)
+        return is_signed or isinstance(parent, ast.Compare | ast.BinOp | ast.Attribute)
 
     def call_of(self, node: ast.AST) -> ast.Call | None:
         """The call that calls `node`."""

@@ -1,7 +1,7 @@
 """A file cut into units, and the units that each of its tests reaches."""
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from torchgraft.source.file import (
     bound_name,
     dotted,
     last_name,
+    string,
 )
 from torchgraft.source.fixtures import (
     ANY_FIXTURE,
@@ -32,6 +33,8 @@ FIXTURES = (
     *("tearDown", "asyncTearDown", "tearDownClass", "teardown_method", "teardown_class"),
     *("__init__", "__new__", "__init_subclass__", "run", "pytest_generate_tests"),
 )
+_OPS = "torch.ops."
+_REGISTERS_OPS = {"Library", "custom_op"}
 _SETTINGS = ("property", "classmethod")
 _MODULE_FIXTURES = (
     *MODULE_SET_UPS,
@@ -187,32 +190,57 @@ class Outline:
         self._fillers = self._find_fillers()
         self._used = {name for unit in self.units for name in unit.own_attributes}
         self._needs: dict[Unit, list[Unit]] = {}
+        self._helpers: dict[Class, dict[str, list[Unit]]] = {}
+        self._implicit_units: dict[Class, list[Unit]] = {}
+
+    def _filled_by(self, unit: Unit, filling: Mapping[str, set[str]]) -> Iterator[str]:
+        """`filling` has the globals that each function changes in place."""
+        use = self.file.scopes.names_in(unit.node)
+        yield from use.declared_global & use.assigned
+        calls = getattr(unit.node, "decorator_list", [])
+        if unit.runs_on_import:
+            holders = {dotted(each.value) for each in use.assigned_attributes}
+            yield from (holders & unit.names) - unit.bound
+        if not isinstance(unit.node, DefinitionNode):
+            done = (each for each in own_statements([unit.node]) if isinstance(each, ast.Expr))
+            calls = [each.value for each in done]
+        # As with a registry: a decorator or a call puts something into it on import.
+        for called in (dotted(getattr(each, "func", each)) for each in calls):
+            yield from filling.get(called, ())
+            yield called.rpartition(".")[0]
+        if "library" in unit.attributes or not _REGISTERS_OPS.isdisjoint(unit.names):
+            nodes = unit.nodes if unit.runs_on_import else (n for c in calls for n in ast.walk(c))
+            texts = filter(None, map(string, nodes))
+            yield from (f"{_OPS}{text.partition('::')[0]}" for text in texts)
 
     def _find_fillers(self) -> dict[str, list[Unit]]:
-        """For a global or a class, the code that gives it its content from afar."""
+        """For a global, a class or a namespace of ops, the code that gives it its content from afar."""
+        functions = (u for u in self.units if not (u.runs_on_import or u.owner or u.is_test))
+        filling = {
+            unit.name: unit.names.intersection(_changed_in_place(unit)) for unit in functions
+        }
         found: dict[str, list[Unit]] = {}
-        filled_by: dict[str, set[str]] = {}
-        for unit in self.units:
-            use = self.file.scopes.names_in(unit.node)
-            names = use.declared_global & use.assigned
-            if unit.runs_on_import:
-                holders = {dotted(each.value) for each in use.assigned_attributes}
-                names |= (holders & unit.names) - unit.bound
-            elif not (unit.owner or unit.is_test):
-                filled_by[unit.name] = unit.names.intersection(_changed_in_place(unit))
-            for name in () if unit.is_test else names - self.file.imports.keys():
+        for unit in (each for each in self.units if not each.is_test):
+            for name in set(self._filled_by(unit, filling)) - self.file.imports.keys():
                 found.setdefault(name, []).append(unit)
-        # As in a registry: a decorator or a call puts something into it on import.
-        for unit in self.units if any(filled_by.values()) else ():
-            decorators = map(last_name, getattr(unit.node, "decorator_list", ()))
-            for called in unit.names if unit.runs_on_import else () if unit.is_test else decorators:
-                for name in filled_by.get(called, ()):
-                    found.setdefault(name, []).append(unit)
         return found
 
     def _assigned_attributes(self) -> Iterator[ast.Attribute]:
         for unit in self.units:
             yield from self.file.scopes.names_in(unit.node).assigned_attributes
+
+    @cached_property
+    def attribute_values(self) -> dict[str, list[ast.AST]]:
+        """What is assigned to the attributes of each name, in a class or on any object."""
+        found: dict[str, list[ast.AST]] = {}
+        for node in self._assigned_attributes():
+            statement = next(n for n in self.file.ancestors(node) if isinstance(n, ast.stmt))
+            found.setdefault(node.attr, []).append(getattr(statement, "value", None) or statement)
+        for name, units in (pair for each in self.classes for pair in each.members.items()):
+            found.setdefault(name, []).extend(
+                getattr(u.node, "value", None) or u.node for u in units
+            )
+        return found
 
     @cached_property
     def member_names(self) -> set[str]:
@@ -262,6 +290,40 @@ class Outline:
         self.class_named[node.name] = self._class_at[node] = new
         self._read(node.body, new, conditions)
 
+    def _kernels(self, unit: Unit) -> Iterator[Unit]:
+        """What the file registers on import for the `torch.ops` that the unit calls."""
+        for namespace in sorted(unit.attributes) if "ops" in unit.attributes else ():
+            for maker in self._fillers.get(_OPS + namespace, ()):
+                yield maker
+                for name in sorted(_defined(maker)):
+                    yield from self._fillers.get(name, ())
+
+    def _searched(self, node: ast.AST, unit: Unit) -> tuple[Mapping[str, list[Unit]], ast.AST]:
+        """For `getattr(self, name)` and `globals()[name]`: where it looks, and for what."""
+        if isinstance(node, ast.Subscript) and last_name(node.value) == "globals":
+            return self.globals if isinstance(node.ctx, ast.Load) else {}, node.slice
+        if not (isinstance(node, ast.Call) and last_name(node) == "getattr" and node.args[1:]):
+            return {}, node
+        is_of_inner_class = any(isinstance(n, ast.ClassDef) for n in self.file.ancestors(node))
+        if is_of_inner_class or not (owner := unit.owner) or dotted(node.args[0]) != "self":
+            return {}, node
+        return self._helpers_of(owner), node.args[1]
+
+    def _helpers_of(self, owner: Class) -> dict[str, list[Unit]]:
+        if owner not in self._helpers:
+            names = (n for each in owner.lineage for n in each.members if not n.startswith("test"))
+            self._helpers[owner] = {name: owner.lookup(name) for name in names}
+        return self._helpers[owner]
+
+    def _looked_up(self, unit: Unit) -> Iterator[Unit]:
+        """The functions that the unit may find by a name that it works out as it runs."""
+        for node in unit.nodes if unit.names & {"getattr", "globals"} else ():
+            table, key = self._searched(node, unit)
+            # The name has at least those parts of it that are spelt out.
+            parts = list(filter(None, map(string, ast.walk(key)))) if table else []
+            named = (units for name, units in table.items() if all(part in name for part in parts))
+            yield from (u for units in named for u in units if not (u.is_test or u.runs_on_import))
+
     def _needed_by(self, unit: Unit) -> list[Unit]:
         if unit not in self._needs:
             found = [header for header, _ in unit.conditions]
@@ -273,6 +335,7 @@ class Outline:
                     whole = [member for each in named.lineage for member in each.members]
                     for member in sorted(unit.attributes) if named.tests else whole:
                         found += named.lookup(member)
+            found += (*self._kernels(unit), *self._looked_up(unit))
             self._needs[unit] = found
         return self._needs[unit]
 
@@ -329,29 +392,54 @@ class Outline:
         """Only its subclasses run its tests."""
         return bool(owner.subclasses) and self.is_plain(owner)
 
+    def _class_given_a_test(self, unit: Unit) -> Class | None:
+        """For `test_a = make()` in a class, and for `TestA.test_a = make()` outside it."""
+        statement = unit.node
+        if not (isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Call)):
+            return None
+        holder, _, name = dotted(statement.targets[0]).rpartition(".")
+        is_data = name in self._used  # the tests read it
+        return (
+            (self.class_named.get(holder) or unit.owner)
+            if name.startswith("test") and not is_data
+            else None
+        )
+
     @cached_property
     def inner_tests(self) -> list[Test]:
-        """Each statement that has tests inside, such as an inner class or a loop, as if it were one."""
-        holders = (unit for unit in self.units if unit.runs_on_import)
-        found = [unit for unit in holders if any(map(_is_test_function, unit.nodes))]
+        """Each statement that makes tests, such as an inner class or a loop, as if it were one."""
+        statements = [unit for unit in self.units if unit.runs_on_import]
+        found = [unit for unit in statements if any(map(_is_test_function, unit.nodes))]
         # A class that derives from an inner one has its tests too.
         names = {unit.name for unit in found}
         heirs = (c for c in self.classes if names.intersection(map(dotted, c.node.bases)))
         found += [unit for each in heirs for units in each.members.values() for unit in units]
-        return [Test(unit, unit.owner, self.reach([unit], unit.owner)) for unit in found]
+        tests = [Test(unit, unit.owner, self.reach([unit], unit.owner)) for unit in found]
+        for unit in statements:
+            if owner := self._class_given_a_test(unit):
+                tests.append(Test(unit, owner, self.reach([unit, *self._shared(owner)], owner)))
+        return tests
+
+    @cached_property
+    def _module_fixtures(self) -> list[Unit]:
+        hooks = [unit for name in _MODULE_FIXTURES for unit in self.globals.get(name, ())]
+        return [*hooks, *filter(_sets_default_device, self.units), *self._autouse(self)]
+
+    def _shared(self, owner: Class) -> list[Unit]:
+        if owner not in self._implicit_units:
+            self._implicit_units[owner] = [*self._implicit(owner), *self._module_fixtures]
+        return self._implicit_units[owner]
 
     @cached_property
     def tests(self) -> list[Test]:
-        fixtures = [unit for name in _MODULE_FIXTURES for unit in self.globals.get(name, ())]
-        fixtures += (*filter(_sets_default_device, self.units), *self._autouse(self))
         tests = [
-            Test(unit, None, self.reach([unit, *fixtures], None))
+            Test(unit, None, self.reach([unit, *self._module_fixtures], None))
             for unit in self.units
             if unit.is_test and not unit.owner
         ]
         for owner in self.classes:
             if owner.tests and not self._is_mixin(owner):
-                shared = [*self._implicit(owner), *fixtures]
+                shared = self._shared(owner)
                 tests += [
                     Test(unit, owner, self.reach([unit, *shared], owner)) for unit in owner.tests
                 ]

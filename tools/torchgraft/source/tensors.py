@@ -12,6 +12,7 @@ _FACTORIES = (
     r"tensor|as_tensor|asarray|scalar_tensor|zeros|ones|empty|full|eye|rand|randn|randint"
     r"|randperm|arange|range|linspace|logspace|empty_strided|empty_permuted|tri[lu]_indices"
     r"|\w+_window|sparse_\w+_tensor|nested\.(as_)?nested_tensor|fft\.r?fftfreq"
+    r"|signal\.windows\.\w+|nn\.Transformer\.generate_square_subsequent_mask"
 )
 _FACTORY = re.compile(rf"torch\.({_FACTORIES})")
 # These take no device, and always make a CPU tensor.
@@ -77,6 +78,8 @@ def _derives_from_module(node: ast.ClassDef, outline: Outline, unit: Unit, depth
 def class_of(name: ast.AST, outline: Outline, unit: Unit) -> ast.ClassDef | None:
     """The class that a name stands for, if this file defines it."""
     written = dotted(name)
+    if written == "cls" and unit.owner and not any(unit.classes):
+        return unit.owner.node
     if written in unit.bound:
         return unit.classes.get(written)
     if written in outline.class_named:
@@ -116,13 +119,39 @@ class TensorNames:
     """The names in a unit that may hold a tensor. A parameter may, as nothing says otherwise."""
 
     def __init__(self, file: SourceFile, unit: Unit) -> None:
-        self._file = file
+        self._file, self._unit = file, unit
         self._names = {n.arg for n in unit.nodes if isinstance(n, ast.arg) and n.arg != "self"}
+        self._arrays: set[str] = set()
         bindings = list(self._bindings(unit))
         for _ in range(3):  # a loop may use a name above its assignment
             for target, value in bindings:
                 if self.may_be_tensor(value):
                     self._names.update(n.id for n in ast.walk(target) if isinstance(n, ast.Name))
+                elif self.is_array(value):
+                    self._arrays.add(dotted(target))
+
+    def is_array(self, node: ast.AST) -> bool:
+        """It is made by NumPy, or is a part or a sum of what is."""
+        if isinstance(node, ast.Call):
+            return last_name(node) == "numpy" or self._file.qualified(node.func).startswith(
+                "numpy."
+            )
+        if isinstance(node, ast.BinOp):
+            return self.is_array(node.left) or self.is_array(node.right)
+        return bool(dotted(node)) and dotted(node) in self._arrays
+
+    def _comes_from_torch(self, node: ast.AST) -> bool:
+        """It is a global, or an attribute of `self`, that may be made with torch."""
+        file = self._file
+        if isinstance(node, ast.Name):
+            units = file.outline.globals.get(node.id, []) if node.id in self._unit.names else []
+            words = (name for unit in file.outline.reach(units, None) for name in unit.names)
+            return any(file.imports.get(word, "").startswith("torch") for word in words)
+        if not (isinstance(node, ast.Attribute) and dotted(node.value) in ("self", "cls")):
+            return False
+        values = file.outline.attribute_values.get(node.attr, [])
+        words = (n.id for value in values for n in ast.walk(value) if isinstance(n, ast.Name))
+        return any(not file.imports.get(word, "").startswith("numpy") for word in words)
 
     def _bindings(self, unit: Unit) -> Iterator[tuple[ast.AST, ast.AST]]:
         for node in unit.nodes:
@@ -134,6 +163,8 @@ class TensorNames:
                 yield node.target, node.iter
 
     def may_be_tensor(self, node: ast.AST) -> bool:
+        if self._comes_from_torch(node):
+            return True
         if isinstance(node, ast.Name):
             return node.id in self._names
         if isinstance(node, ast.Attribute | ast.Call) and last_name(node) in _LEAVES_THE_DEVICE:

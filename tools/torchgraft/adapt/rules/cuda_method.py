@@ -9,6 +9,7 @@ from torchgraft.rules import (
     Left,
     Rewrites,
     Site,
+    dotted,
     keyword,
     last_name,
     prepend_argument,
@@ -18,13 +19,24 @@ from torchgraft.rules import (
 )
 
 
-def _may_be_none(node: ast.expr, site: Site) -> bool:
+def _given_values(name: str, site: Site) -> Iterator[ast.AST]:
+    """The code from which a variable may get its value."""
     for each in site.unit.nodes:
-        if isinstance(each, ast.arguments) and isinstance(node, ast.Name):
+        if isinstance(each, ast.arguments):
             pairs = zip(each.args[::-1], each.defaults[::-1], strict=False)
-            if any(a.arg == node.id and getattr(d, "value", 0) is None for a, d in pairs):
-                return True
-    return False
+            yield from (default for argument, default in pairs if argument.arg == name)
+        elif isinstance(each, ast.Assign) and name in map(dotted, each.targets):
+            yield each.value
+        elif isinstance(each, ast.For) and dotted(each.target) == name:
+            yield each.iter
+        elif last_name(each) == "parametrize" and isinstance(each, ast.Call) and each.args:
+            yield from each.args[1:2] if name in site.file.text(each.args[0]) else ()
+
+
+def _may_be_none(node: ast.expr, site: Site) -> bool:
+    values = _given_values(node.id, site) if isinstance(node, ast.Name) else [node]
+    parts = (part for value in values for part in ast.walk(value) if part is not node)
+    return isinstance(node, ast.Starred) or any(getattr(p, "value", 0) is None for p in parts)
 
 
 def _is_compared_by_identity(call: ast.Call, site: Site) -> bool:

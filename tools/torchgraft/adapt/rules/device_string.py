@@ -28,7 +28,10 @@ _F_STRING = re.compile(r"""[fF](["'])cuda:[^\n]*\1""")
 _TEMPLATES = re.compile(r"cuda:(%[ds]|\{\w*\})?")
 _NOT_A_DEVICE = {
     **dict.fromkeys(("getattr", "hasattr", "setattr", "patch", "object"), "it names a module"),
-    **dict.fromkeys(("impl", "Library", "_dispatch_key_parse"), "it names CUDA's dispatch key"),
+    **dict.fromkeys(
+        ("impl", "Library", "_dispatch_key_parse", "register_kernel", "custom_op"),
+        "it names CUDA's dispatch key",
+    ),
     **dict.fromkeys(
         (
             "check",
@@ -130,22 +133,39 @@ def _both_names(site: Site) -> str:
 
 
 def _is_shared_pair(whole: ast.AST, consumer: ast.AST | None, site: Site) -> bool:
-    """A list or tuple that is made on import, for whatever makes a test of each device."""
-    if not (isinstance(whole, ast.List | ast.Tuple) and isinstance(consumer, ast.Assign)):
+    """A list or tuple of the CPU and CUDA, which a machine with no accelerator goes through too."""
+    listed = whole.elts if isinstance(whole, ast.List | ast.Tuple) else []
+    if sorted(string(each) or "" for each in listed) != ["cpu", "cuda"] or site.on_accelerator(
+        whole
+    ):
         return False
-    is_pair = list(map(string, whole.elts)) == ["cpu", "cuda"]
+    if isinstance(consumer, ast.For | ast.comprehension):
+        return consumer.iter is whole and not (site.needs_device or site.unit.runs_on_import)
+    if not isinstance(consumer, ast.Assign):
+        return False
     is_unpacked = any(isinstance(target, ast.List | ast.Tuple) for target in consumer.targets)
-    is_shared = site.unit.runs_on_import and not is_unpacked
-    return is_pair and is_shared and not site.on_accelerator(whole)
+    return site.unit.runs_on_import and not is_unpacked
+
+
+def _counts_on_places(node: ast.AST, site: Site) -> bool:
+    """The name's value is indexed, unpacked or paired with another's."""
+    parent = site.file.parents.get(node)
+    if isinstance(parent, ast.Assign):
+        return any(isinstance(target, ast.List | ast.Tuple) for target in parent.targets)
+    return isinstance(parent, ast.Subscript) or last_name(parent) == "zip"
 
 
 def _shared_pair(pair: ast.AST, role: Role, site: Site) -> Finding:
     """Without an accelerator it must name the CPU once, and not twice."""
-    loops = (unit for unit in site.outline.units if isinstance(unit.node, ast.For))
-    if any(site.unit.bound & loop.names for loop in loops):
+    shared = site.unit.bound if site.unit.runs_on_import else set()
+    readers = [u for u in site.outline.units if shared & u.names or shared & u.own_attributes]
+    if any(isinstance(unit.node, ast.For) for unit in readers):
         return Left("code that runs on import makes tests for exactly these devices")
+    reads = (node for unit in readers for node in unit.nodes if last_name(node) in shared)
+    if any(_counts_on_places(node, site) for node in reads):
+        return Left("its list of devices is read by position, and would be shorter on the CPU")
     names = _both_names(site)
-    if isinstance(pair, ast.Tuple):
+    if isinstance(pair, ast.Tuple) and shared:
         names = f"tuple({names})"
     return Edit(replace(site.file, pair, names), role)
 
@@ -163,6 +183,9 @@ def _not_a_device(node: ast.AST, taker: str, site: Site) -> str | None:
     parent = site.file.parents.get(node)
     if isinstance(parent, ast.Dict | ast.Subscript) and node not in getattr(parent, "values", ()):
         return "the device's name is the key of a table"
+    bases = site.unit.owner.node.bases if site.unit.owner and site.unit.runs_on_import else []
+    if any(last_name(base).endswith("Enum") for base in bases):
+        return "the device's name is the value of an enum, which the CPU's would repeat"
     return None
 
 

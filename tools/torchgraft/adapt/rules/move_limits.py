@@ -8,17 +8,21 @@ from torchgraft.adapt.cpu_signs import ABOUT_THE_CPU, CPU_PACKAGES, KNOWN_HELPER
 from torchgraft.adapt.reasons import Reason, ReasonKind
 from torchgraft.backends.torch_names import HOST_DEVICE_TYPES, LAZY_DEVICE_TYPES
 from torchgraft.backends.vocabulary import any_of
-from torchgraft.rules import Finding, Keeps, Left, Site, dotted, last_name, rule, string
+from torchgraft.rules import Finding, Keeps, Left, Site, dotted, keyword, last_name, rule, string
 from torchgraft.source.tensors import (
     follows_a_tensor,
     is_cpu_constructor,
     is_factory,
     is_module_class,
     is_stateless,
+    names_factory,
 )
 
 # Of all quantization, only this part computes in floats on any device.
 _FAKE_QUANTIZATION = re.compile(r"torch\.ao\.(nn\.qat\.\w+|quantization\.\w*qconfig)")
+_FROM_NUMBERS = re.compile(
+    r"torch\.(distributions\.(\w+\.)?(?!\w*Transform)[A-Z]\w*|nn\.Parameter|sparse\.\w+Tensor)"
+)
 _TENSOR_IN_TEXT = r"\btensor\(|(Float|Long|Double|Int)Tensor"
 _COMPARES_TEXT = re.compile(r"assertExpected(?!Inline)\w*|assertLeaksNoCudaTensors")
 _OWN_METHODS = re.compile(
@@ -122,12 +126,43 @@ def _is_of_test_class(node: ast.AST, site: Site) -> bool:
     return bool(owner and owner.tests) and not any(isinstance(n, ast.ClassDef) for n in around)
 
 
+def _makes_cpu_tensors(call: ast.Call, site: Site) -> bool:
+    """It is one of torch's that makes a tensor from plain numbers, and that no rule gives a device."""
+    full = site.file.qualified(call.func)
+    if full.startswith("torch.ops.aten."):
+        return names_factory(f"torch.{full.split('.')[3]}") and not keyword(call, "device")
+    if not _FROM_NUMBERS.fullmatch(full):
+        return False
+    given = (node for each in (*call.args, *call.keywords) for node in ast.walk(each))
+    return not any(isinstance(node, ast.Name) for node in given)
+
+
+def _shows_a_tensor(call: ast.Call, site: Site) -> bool:
+    """`str` or `repr` of a tensor that the test has made names the device."""
+    if dotted(call.func) not in ("str", "repr") or len(call.args) != 1:
+        return False
+    shown = call.args[0]
+    named = (n for n in site.unit.nodes if isinstance(n, ast.Assign)) if dotted(shown) else ()
+    values = [shown, *(each.value for each in named if dotted(each.targets[0]) == dotted(shown))]
+    return any(isinstance(each, ast.Call) and is_factory(site.file, each.func) for each in values)
+
+
+def _hides_a_site(text: ast.JoinedStr, site: Site) -> bool:
+    """No rule edits the inside of an f-string."""
+    calls = (node for node in ast.walk(text) if isinstance(node, ast.Call))
+    return any(last_name(each) == "numpy" or is_factory(site.file, each.func) for each in calls)
+
+
 def _unknown_call(call: ast.Call, site: Site) -> str | None:
     function, unit = call.func, site.unit
     name = last_name(function)
     searched = call.args[0] if name == "getattr" and call.args else None
     if searched and site.file.qualified(searched) in ("torch", "torch.nn"):
         return "it looks a part of torch up by name"
+    if _makes_cpu_tensors(call, site):
+        return f"{name} makes CPU tensors from plain numbers"
+    if _shows_a_tensor(call, site):
+        return "a text in it names a device, or shows a tensor"
     if isinstance(function, ast.Name):
         if name in ("exec", "eval") or not _is_defined(name, site):
             return Reason(ReasonKind.DEFINED_ELSEWHERE, name)
@@ -151,6 +186,7 @@ def _text_names_a_device(node: ast.AST, site: Site) -> bool:
     ast.Attribute,
     ast.Call,
     ast.Constant,
+    ast.JoinedStr,
     ast.keyword,
     ast.FunctionDef,
     moves=True,
@@ -169,6 +205,10 @@ def move_limits(node: ast.AST, site: Site) -> Iterator[Finding]:
     elif isinstance(node, ast.keyword):
         if node.arg in ("device", "map_location") and not follows_a_tensor(node):
             reason = "it chooses a device itself"
+    elif isinstance(node, ast.JoinedStr):
+        reason = (
+            "an f-string in it makes or converts a tensor" if _hides_a_site(node, site) else None
+        )
     elif _text_names_a_device(node, site):
         reason = "a text in it names a device, or shows a tensor"
     if reason:

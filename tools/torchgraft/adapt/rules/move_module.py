@@ -10,6 +10,7 @@ from torchgraft.rules import (
     Rewrites,
     Role,
     Site,
+    dotted,
     insert,
     keyword,
     last_name,
@@ -30,10 +31,16 @@ def _is_part_of_another(call: ast.Call, site: Site) -> bool:
 
 
 def _is_submodule(call: ast.Call, site: Site) -> bool:
+    """It moves with the module that is being made, and is not used before that."""
+    file = site.file
     if not enclosing_constructor(call, site.outline, site.unit):
         return False
-    parent = site.file.parents[call]
-    return not isinstance(parent, ast.List | ast.ListComp | ast.Tuple | ast.Dict)
+    parent = file.parents[call]
+    if last_name(parent) in ("add_module", "register_module", "setattr"):
+        return True
+    target = dotted(parent.targets[0]) if isinstance(parent, ast.Assign) else ""
+    uses = (node for node in ast.walk(file.function_of(call) or call) if dotted(node) == target)
+    return target.startswith("self.") and sum(1 for _ in uses) == 1
 
 
 @rule("move-module", ast.Call, moves=True)

@@ -10,6 +10,7 @@ from .memory import *  # noqa: F403
 from .random import *  # noqa: F403
 from .streams import *  # noqa: F403
 
+_initialized = True  # `checkpoint` saves the generators of no device without it
 # Switches of the vendor's kernels. They can be set, and change nothing here.
 config = SimpleNamespace(allow_internal_format=False)
 conv = SimpleNamespace(allow_hf32=False)
