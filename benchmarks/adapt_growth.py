@@ -96,6 +96,13 @@ SHAPES: dict[str, tuple[str, Callable[[int], str]]] = {
 }
 
 
+FLAGS = {
+    "": FileSettings(),
+    ", --move": FileSettings(moved=("",)),
+    ", --keep-cpu": FileSettings(moved=("",), keeps_cpu=True),
+}
+
+
 def source(shape: str, lines: int) -> bytes:
     opening, part = SHAPES[shape]
     parts = map(part, range(lines // part(0).count("\n")))
@@ -121,7 +128,7 @@ def main() -> None:
     ratios = []
     for shape in SHAPES:
         files = (source(shape, 2_000), source(shape, 20_000))
-        for flag, settings in (("", FileSettings()), (", --move", FileSettings(moved=("",)))):
+        for flag, settings in FLAGS.items():
             rounds = [one_round(*files, settings) for _ in range(3)]
             small, large = map(median, zip(*rounds, strict=True))
             ratios.append(large / small)

@@ -96,6 +96,13 @@ def test_random_numbers_are_its_own_and_repeat():
     assert not draws[0].equal(draws[2])
 
 
+def test_a_checkpoint_replays_its_random_numbers():
+    x = npu(64, requires_grad=True)
+    out = torch.utils.checkpoint.checkpoint(nn.functional.dropout, x, use_reentrant=False)
+    out.sum().backward()
+    assert (x.grad != 0).equal(out != 0)
+
+
 def test_autocast_and_scaling():
     model, scaler = nn.Linear(2, 1).npu(), torch.amp.GradScaler("npu", init_scale=4.0)
     with torch.autocast("npu"):

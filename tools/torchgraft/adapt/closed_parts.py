@@ -66,7 +66,7 @@ def _unread_base(file: SourceFile, test: Test, outside: OutsideReach) -> str:
 
 def _uses_alone(library: str, file: SourceFile, test: Test, outside: OutsideReach) -> bool:
     """A helper may serve several libraries, so the test's own word counts first."""
-    if library.encode() not in file.data:
+    if not file.has_text(library):
         return False
     decorators = getattr(test.function.node, "decorator_list", ())
     is_gated = f"requires_{library}" in map(last_name, decorators)
@@ -80,7 +80,7 @@ def _uses_alone(library: str, file: SourceFile, test: Test, outside: OutsideReac
 
 
 def _calls_data_parallel(file: SourceFile, test: Test) -> bool:
-    if b"nn.parallel" not in file.data or not _OF_DATA_PARALLEL.intersection(test.words):
+    if not file.has_text("nn.parallel") or not _OF_DATA_PARALLEL.intersection(test.words):
         return False
     calls = (node for unit in test.reach for node in unit.nodes if isinstance(node, ast.Call))
     names = (file.qualified(call.func).rpartition(".") for call in calls)

@@ -33,7 +33,7 @@ class Form(Enum):
 
 def _is_named_elsewhere(outline: Outline, owner: Class, settings: FileSettings) -> bool:
     name = owner.node.name
-    users = (unit for unit in outline.units if name in unit.names)
+    users = outline.readers.get(name, ())
     is_taken = f"{name}{_SUFFIX}" in outline.class_named or name in settings.exported
     return is_taken or any(_PARAMETRIZE not in unit.names for unit in users)
 
@@ -144,8 +144,8 @@ class DeviceClasses:
         yield from self._classified(owner, ("GENERIC", "CPU", "CUDA"))
         for unit, form in members.items():
             yield from _member_edits(file, unit, form)
-        for unit in file.outline.units:
-            if _PARAMETRIZE in unit.names and (name in unit.names or unit in owner.decorators):
+        for unit in dict.fromkeys((*owner.decorators, *file.outline.readers.get(name, ()))):
+            if _PARAMETRIZE in unit.names:
                 yield delete_lines(
                     file, file.line_at(file.start(unit.node)), file.line_at(file.end(unit.node))
                 )
@@ -180,9 +180,10 @@ class DeviceClasses:
     def _of_class(self, owner: Class, tests: Sequence[Test]) -> Iterator[Splice]:
         members: dict[Unit, Form] = {}
         staying: set[Unit] = set()
+        body = set(owner.node.body)
         for test in tests:
             form = self._forms.get(test.function.name, Form.AS_IT_IS)
-            own = [u for u in test.reach if u.owner is owner and u.node in owner.node.body]
+            own = [u for u in test.reach if u.owner is owner and u.node in body]
             own = [unit for unit in own if CLASSIFICATION not in unit.bound]
             if form == Form.AS_IT_IS:
                 staying.update(own)

@@ -30,8 +30,8 @@ def _is_for_an_absent_reader(unit: Unit, case: Case) -> bool:
     return is_property and not is_read
 
 
-def _idle_reasons(freeing: Freeing, stage: Stage, case: Case) -> Iterator[str]:
-    test, opened = case.test, set(stage.verdict.rewritten)
+def _idle_reasons(freeing: Freeing, opened: set[Unit], case: Case) -> Iterator[str]:
+    test = case.test
     yield skipped_anyway(freeing.file, test, freeing.gates.instantiations(test))
     for gate in case.shared_gates:
         if gate.unit not in opened:
@@ -57,9 +57,10 @@ def _idle_reasons(freeing: Freeing, stage: Stage, case: Case) -> Iterator[str]:
 def freed_tests(freeing: Freeing, stage: Stage) -> Freed:
     """A function that several classes inherit is freed if it is for one of them."""
     file, freed, idle = freeing.file, Freed(), {}
+    opened = set(stage.verdict.rewritten)
     for case in (each for each in stage.cases if each.rewritten and freeing.needed_cuda(each)):
         function = case.test.function
-        if reason := next(filter(None, _idle_reasons(freeing, stage, case)), ""):
+        if reason := next(filter(None, _idle_reasons(freeing, opened, case)), ""):
             idle[function] = reason
             continue
         needs = capability_gates.asked(case, freeing.findings)

@@ -162,6 +162,7 @@ class SourceFile:
             self.data = content.decode(self._encoding).encode()
         self._line_starts = [0, 0, *accumulate(map(len, self.data.splitlines(keepends=True)))]
         self.parents: dict[ast.AST, ast.AST] = {}
+        self._searched: dict[str, bool] = {}
         self._nodes: dict[ast.AST, list[ast.AST]] = {}
 
     @cached_property
@@ -228,6 +229,12 @@ class SourceFile:
     def quote(self) -> str:
         double_quotes = self.data.count(b'"') - 3 * self.data.count(b'"""')
         return "'" if self.data.count(b"'") > double_quotes else '"'
+
+    def has_text(self, text: str) -> bool:
+        """The file is searched once for each text, however many tests ask."""
+        if text not in self._searched:
+            self._searched[text] = text.encode() in self.data
+        return self._searched[text]
 
     def line_start(self, line: int) -> int:
         return self._line_starts[min(line, len(self._line_starts) - 1)]

@@ -230,6 +230,15 @@ class Outline:
             yield from self.file.scopes.names_in(unit.node).assigned_attributes
 
     @cached_property
+    def readers(self) -> dict[str, list[Unit]]:
+        """The units that read each global name."""
+        found: dict[str, list[Unit]] = {}
+        for unit in self.units:
+            for name in unit.names:
+                found.setdefault(name, []).append(unit)
+        return found
+
+    @cached_property
     def attribute_values(self) -> dict[str, list[ast.AST]]:
         """What is assigned to the attributes of each name, in a class or on any object."""
         found: dict[str, list[ast.AST]] = {}
