@@ -138,6 +138,8 @@ def test_a_cpu_test_gains_no_gate_from_one_under_main(tmp_path):
     code = """
         from torch._inductor.utils import run_and_get_code
         class TestA(unittest.TestCase):
+            device_type = "cuda"
+
             def test_card(self):
                 run_and_get_code(f, torch.ones(1).cuda())
 

@@ -56,6 +56,14 @@ def _is_abstract(unit: Unit) -> bool:
     return isinstance(last, ast.Raise) and last_name(last.exc) == "NotImplementedError"
 
 
+def _is_unread_attribute(unit: Unit, case: Case) -> bool:
+    """Its class has it, as in `device = "cuda"`, and neither the test nor a base class reads it."""
+    if not (unit.owner and isinstance(unit.node, ast.Assign)):
+        return False
+    read = (case.test.words, *(piece.own_attributes for piece in case.outside.pieces))
+    return all(map(unit.bound.isdisjoint, read))
+
+
 class Freeing:
     def __init__(
         self,
@@ -377,7 +385,8 @@ class Freeing:
         is_generic = self.gates.is_device_generic(case.test)
         if is_generic and any(getattr(n, "id", "") in _GIVEN for n in case.test.function.nodes):
             return True
-        edits = (edit for unit in case.units for edit in self.findings[unit].needed_edits())
+        units = (unit for unit in case.units if not _is_unread_attribute(unit, case))
+        edits = (edit for unit in units for edit in self.findings[unit].needed_edits())
         if any(e.role != Role.GATE or e.splices[0].text.endswith("_type\0") for e in edits):
             return True
         # It may ask torch for the accelerator itself, or name it by its number.
