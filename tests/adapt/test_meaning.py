@@ -293,6 +293,7 @@ def test_a_gate_stays_over_a_test_that_is_assigned(tmp_path):
         "np.sum(self.x)",
         "np.sum(X)",
         "np.sum(make())",
+        "np.ones(2).dot(torch.ones(2))",
         "a = np.ones(2); a[:] = torch.ones(2)",
         "np.ones(2)[torch.tensor([0, 1])]",
         "assert torch.ones(2) == pytest.approx([1, 1])",

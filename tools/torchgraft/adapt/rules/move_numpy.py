@@ -11,6 +11,7 @@ from torchgraft.rules import (
     Site,
     dotted,
     last_name,
+    receiver,
     replace_attribute,
     rule,
 )
@@ -35,10 +36,17 @@ def _has_arrays(site: Site) -> bool:
     return "numpy" in unit.attributes or not unit.names.isdisjoint(from_numpy)
 
 
+def _converts(call: ast.Call, site: Site) -> bool:
+    """It is a function of NumPy's kind, or a method of what one returns."""
+    while isinstance(inner := receiver(call), ast.Call):
+        call = inner
+    return site.file.qualified(call.func).startswith(_CONVERTING)
+
+
 def _hands_over(node: ast.AST, site: Site) -> bool:
     """NumPy may get a tensor: as an argument, beside an array, or through `pytest.approx`."""
-    file, operands = site.file, _operands(node)
-    if isinstance(node, ast.Call) and file.qualified(node.func).startswith(_CONVERTING):
+    operands = _operands(node)
+    if isinstance(node, ast.Call) and _converts(node, site):
         given: list[ast.AST] = [*node.args, *node.keywords]
     elif "approx" in map(last_name, operands) or (
         operands and _has_arrays(site) and any(map(site.tensors.is_array, operands))
