@@ -11,9 +11,10 @@ from torchgraft.adapt.device_classes import CLASSIFICATION, obstacle
 from torchgraft.adapt.findings import Finder, Findings, RuleMatch
 from torchgraft.adapt.freeing import Freeing
 from torchgraft.adapt.helpers.reach import OutsideReach
-from torchgraft.adapt.judgement import Case, judge
+from torchgraft.adapt.judgement import Case, judge, staying_cases
 from torchgraft.adapt.reasons import ReasonKind, kind_of
 from torchgraft.adapt.rule import Role, Rule
+from torchgraft.adapt.shared_memory import relies_on_shared_memory
 from torchgraft.adapt.stage import Stage, compiled_edits, covers, scripted_edits
 from torchgraft.source.file import Function, dotted, last_name
 from torchgraft.source.outline import Test, Unit
@@ -34,7 +35,9 @@ _NAMES_A_DEVICE = {"accelerator", "ACCELERATOR", "CPU", "MPS", "XPU"}  # as clas
 _is_known_helper = cache(KNOWN_HELPERS.fullmatch)
 _SEEDING = {"manual_seed", "set_rng_seed"}
 _PLAIN_BASES = re.compile(r"object|(NN|Jit|JitCommon|Inductor|NestedTensor)?TestCase|\w*Logging\w*")
-_RECORDED_VALUE = re.compile(r"\d\.\d{4}")
+_RECORDED_VALUE = re.compile(
+    r"\d\.\d{4}|approx\(-?\d\.\d{3}|(randperm|randint|multinomial).*\[\d+, \d+, \d"
+)
 
 
 def _known_helpers(unit: Unit) -> set[str]:
@@ -106,9 +109,10 @@ class Moving:
             findings.blockers = [b for b in findings.blockers if not self._is_followed(b, unit)]
         return self.findings[unit]
 
-    def _keeps_cpu(self, test: Test) -> bool:
+    def keeps_cpu(self, test: Test) -> bool:
         """Upstream's linter lets a classified class take a device in no other way."""
-        return self.settings.keeps_cpu or bool(test.owner and test.owner.lookup(CLASSIFICATION))
+        is_asked = self.settings.keeps_cpu and covers(self.settings.keeps_cpu_for, test)
+        return is_asked or bool(test.owner and test.owner.lookup(CLASSIFICATION))
 
     def device_class_obstacle(self, test: Test) -> str:
         """Why the test cannot run on the device beside the CPU."""
@@ -133,7 +137,7 @@ class Moving:
         added = (splice.text for edit in edits for splice in edit.splices)
         return any(map(_COUNTS_OPS.fullmatch, words)) and any("(" in text for text in added)
 
-    def _own_reason(self, test: Test) -> str:
+    def _relies_on_the_cpu(self, test: Test) -> str:
         words = test.words
         owners = test.owner.lineage if test.owner else []
         if any(owner in self.freeing.gates.generated for owner in owners):
@@ -147,7 +151,14 @@ class Moving:
             return "code that it compiles makes tensors, and a device would change the graph"
         if words & _THREADS and words & {"backward", "grad"}:
             return "it runs backward in threads of its own, but a device has one thread for that"
-        if self._keeps_cpu(test) and (reason := self.device_class_obstacle(test)):
+        if relies_on_shared_memory(self.file, test):
+            return "an array may share its memory with a tensor, as only the CPU's can"
+        return ""
+
+    def _own_reason(self, test: Test) -> str:
+        if reason := self._relies_on_the_cpu(test):
+            return reason
+        if self.keeps_cpu(test) and (reason := self.device_class_obstacle(test)):
             return reason
         reason = self.settings.reason_to_stay(test) or scripted_edits(
             self.file, test, self.findings
@@ -175,7 +186,8 @@ class Moving:
             if (name := self._global_name(unit)) in self.settings.exported
             and not self._is_of_tests(unit)
         }
-        verdict = judge(cases, self.findings, held)
+        inner = staying_cases(self.outline.inner_tests, self.findings)
+        verdict = judge([*cases, *inner], self.findings, held)
         return Stage(self.findings, verdict, [case for case in cases if case.wanted])
 
     def uses_what_moves(self, test: Test) -> bool:

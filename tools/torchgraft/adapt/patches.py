@@ -1,21 +1,21 @@
 """`adapt`: turns what the rules make of each file, and its hand edits, into its patch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from torchgraft.adapt.adapter_checks import defined_names
 from torchgraft.adapt.adapters import header_options
 from torchgraft.adapt.batch import RuleOutput
 from torchgraft.adapt.catalogue import all_rules
 from torchgraft.adapt.census import census
 from torchgraft.adapt.engine import adapt_source
+from torchgraft.adapt.helpers.users import users_of
 from torchgraft.adapt.plan import Plan, own_patch
 from torchgraft.adapt.reasons import UNPARSED, kind_of
 from torchgraft.adapt.stage import FileSettings
-from torchgraft.errors import TorchgraftError, did_you_mean
+from torchgraft.errors import TorchgraftError
 from torchgraft.patching import hand_edits
 from torchgraft.patching.diff import make_diffs, short_hash
 from torchgraft.patching.git_conflicts import has_git_markers, versions_of
@@ -28,14 +28,15 @@ from torchgraft.patching.model import PatchError
 from torchgraft.patching.patchset import PatchedTree
 from torchgraft.patching.reader import parse_patch
 from torchgraft.patching.reconciling import HandWork, Records, in_step
+from torchgraft.patching.soundness import damage
 from torchgraft.patching.unfinished import unfinished_steps
-from torchgraft.source.file import source_bytes
 from torchgraft.upstream.lock import check_as_locked
 from torchgraft.upstream.torch_files import supply_helpers_if_missing
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import locked
 from torchgraft.workspace.places import Places
-from torchgraft.workspace.selectors import Selector
+
+_MOST_NAMED = 10
 
 
 class AdaptStatus(StrEnum):
@@ -190,6 +191,8 @@ def _taken_over(plan: Plan, path: str, settings: FileSettings, output: RuleOutpu
     if has_markers(content):
         cause = f"its stored hand edits and its hand-made patch differ: {first_clash(content)}"
         return _failed(path, cause)
+    if problem := damage(path, by_hand, content):
+        return _failed(path, f"with its hand-made patch, {problem}")
     history = stored.then(content, reason)
     patch = patch_for(places, path, settings, output, history)
     left = [(site.line, site.test, site.reason) for site in adapted.left]
@@ -238,6 +241,8 @@ def _rule_made(plan: Plan, path: str, settings: FileSettings, output: RuleOutput
         except EditConflict as conflict:
             return _failed(path, conflict_advice(places, path, conflict))
     history = work.history if work else None
+    if history and (problem := damage(path, history.states[0], history.final)):
+        return _failed(path, f"with its hand edits, {problem}. Try: {places.command('edit', path)}")
     patch = patch_for(places, path, settings, output, history)
     outdated = has_markers_of_git or not is_same_patch(patch, present)
     note = next((why for _, _, why in output.left if kind_of(why) in UNPARSED), "")
@@ -269,28 +274,36 @@ def store(places: Places, file: FileOutcome) -> bool:
     return changed
 
 
-def _no_such_test(upstream: Path, selector: Selector) -> str:
-    if not selector.names or any(c in str(selector) for c in "*?"):
-        return ""
-    path = selector.path
-    text = (upstream / path).read_text(errors="replace")
-    if not (absent := [name for name in selector.names if f" {name}" not in text]):
-        return ""
-    hint = did_you_mean(absent[0], defined_names(path, source_bytes(upstream / path)))
-    return f"{selector} names no test of that file.{hint}"
+def _effects_elsewhere(plan: Plan, outcomes: Sequence[FileOutcome]) -> Iterator[str]:
+    """A helper's new patch also changes where the tests of files that were not selected run."""
+    needed = {path for file in outcomes for path in file.output.helpers}
+    helpers = [f.path for f in outcomes if f.path in needed and f.patch and f.outdated]
+    others = sorted({*plan.files} - {file.path for file in outcomes}) if helpers else []
+    for helper, users in users_of(plan.places.upstream, helpers, others).items():
+        if users:
+            more = f" and {len(users) - _MOST_NAMED} more" if users[_MOST_NAMED:] else ""
+            yield (
+                f"the patch of {helper} may also bring tests to the device in files that were not "
+                f"selected: {', '.join(users[:_MOST_NAMED])}{more}. To prevent that, exclude "
+                "the helper in an adapter."
+            )
 
 
 def planned(
-    plan: Plan, selectors: Sequence[str], *, move: bool, merge: bool = False, keep_cpu: bool = False
+    plan: Plan,
+    selectors: Sequence[str],
+    *,
+    move: bool,
+    merge: bool = False,
+    keep_cpu: bool = False,
+    undo: Sequence[str] = (),
 ) -> AdaptResult:
-    files = plan.selected(selectors, move, keep_cpu=keep_cpu)
-    upstream = plan.places.upstream
-    for selector in (Selector.parse(text, upstream) for text in selectors):
-        if selector.path in files and (problem := _no_such_test(upstream, selector)):
-            raise TorchgraftError(problem)
+    files = plan.selected(selectors, move, keep_cpu=keep_cpu) if selectors or not undo else {}
+    if undo:
+        files = plan.with_undone(files, undo)
     files, outputs = plan.with_helpers(files)
     outcomes = [_outcome(plan, path, files[path], outputs[path], merge) for path in files]
-    warnings = [*plan.idle_settings(), *plan.warnings]
+    warnings = [*plan.idle_settings(), *plan.warnings, *_effects_elsewhere(plan, outcomes)]
     warnings += [
         f"the upgrade is not finished. {name}: {step}"
         for name, step in unfinished_steps(plan.places.patches).items()
@@ -306,16 +319,20 @@ def adapt_patches(
     merge: bool = False,
     write: bool = True,
     keep_cpu: bool = False,
+    undo: Sequence[str] = (),
 ) -> AdaptResult:
     """Brings the patches of the selected files up to date. No hand-made change is ever lost.
 
     With `merge`, a hand-made patch gets the rules' changes too. Without `write`, nothing is stored.
+    `undo` are selectors of the tests whose changes are taken back.
     """
     check_as_locked(places)
     if places.fetched_for:
         supply_helpers_if_missing(places.fetched_for)
     with locked(places.patches):
-        result = planned(Plan(places), selectors, move=move, merge=merge, keep_cpu=keep_cpu)
+        plan = Plan(places)
+        plan.check([*selectors, *undo])
+        result = planned(plan, selectors, move=move, merge=merge, keep_cpu=keep_cpu, undo=undo)
         if write:
             places.patches.mkdir(parents=True, exist_ok=True)
             for file in result.files:

@@ -4,6 +4,8 @@ import ast
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
 
 from torchgraft.adapt.findings import Findings, RuleMatch
 from torchgraft.adapt.judgement import Case, Judgement
@@ -17,6 +19,8 @@ from torchgraft.workspace.selectors import Selector
 
 _SCRIPTING = re.compile(r"script(_method)?|checkScript\w*|checkModule|CompilationUnit|ScriptModule")
 TORCHSCRIPT = "TorchScript cannot read a module-level name"
+_UNUSED = "no test here uses it"
+WHOLE_FILE = ("",)
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,17 @@ class Substitution:
     find: str
     replace: str
     regex: bool = False
+
+
+class Selection(NamedTuple):
+    """The tests of one file that are to be freed, to be moved, and to keep their run on the CPU."""
+
+    tests: tuple[str, ...] = ()
+    moved: tuple[str, ...] = ()
+    keeping_cpu: tuple[str, ...] = ()
+
+
+NOTHING = Selection()
 
 
 @dataclass(frozen=True)
@@ -42,6 +57,8 @@ class FileSettings:
     vocabulary: Vocabulary | None = None  # None stands for the built-in backends
     backend: str | None = None  # the device type of the workspace's backend
     keeps_cpu: bool = False  # a moved test runs on the device beside the CPU, and not in its place
+    keeps_cpu_for: tuple[str, ...] = WHOLE_FILE  # the moved tests of which that is true
+    asked: Selection = NOTHING  # the part that commands asked for, which no adapter takes back
 
     def reason_to_stay(self, test: Test) -> str:
         if not covers(self.tests, test) or covers(self.excluded, test):
@@ -50,13 +67,24 @@ class FileSettings:
         return next((reason for name, reason in self.taken_back if name == own), "")
 
 
+@lru_cache(maxsize=16)
+def _selectors(selection: tuple[str, ...]) -> tuple[frozenset[tuple[str, ...]], list[Selector]]:
+    """Plain names are looked up, so that a long selection costs no more for each test."""
+    parsed = [Selector.parse(str(TestId.of("file", name))) for name in selection]
+    patterns = [each for each in parsed if re.search(r"[*?\[]", join_name(each.names))]
+    return frozenset(each.names for each in parsed), patterns
+
+
 def covers(selection: tuple[str, ...], test: Test) -> bool:
     """A test may be named by the class that runs it, or by the class that defines it."""
     if "" in selection:
         return True
     spellings = (test.names, test.function.name.split("."))
-    selectors = (Selector.parse(str(TestId.of("file", name))) for name in selection)
-    return any(each.covers_test(names) for each in selectors for names in spellings)
+    plain, patterns = _selectors(selection)
+    return any(
+        (names[0],) in plain or tuple(names) in plain or any(p.covers_test(names) for p in patterns)
+        for names in spellings
+    )
 
 
 @dataclass(frozen=True)
@@ -83,13 +111,17 @@ class Stage:
             for unit in case.units if case.reason else ():
                 reasons.setdefault(unit, case.reason)
         reached = {unit for case in self.cases for unit in case.units}
+        inner = (unit for test in file.outline.inner_tests for unit in test.reach)
+        unused = dict.fromkeys(inner, "its tests are made by an inner class or by a statement")
         done = set(self.verdict.rewritten)
         for unit, findings in self.findings.items():
             sites = [*findings.blockers, *(note for note in findings.notes if note.reason)]
             if unit not in done:
                 sites += findings.needed_edits()
             own = findings.blockers[0].reason if findings.blockers else ""
-            general = "it runs as it is without CUDA" if unit in reached else "no test here uses it"
+            general = (
+                "it runs as it is without CUDA" if unit in reached else unused.get(unit, _UNUSED)
+            )
             why = own or reasons.get(unit) or general
             # In reverse, so that the first site of each line has the last word.
             lines = {file.line_at(file.start(s.node)): s.reason or why for s in reversed(sites)}

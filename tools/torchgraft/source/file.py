@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from torchgraft.source.cuda_conditions import Conditions
     from torchgraft.source.definitions import Definitions
     from torchgraft.source.flow.interpreter import Flow
+    from torchgraft.source.gate_definitions import ImportedGates
     from torchgraft.source.outline import Outline
+    from torchgraft.source.receivers import Receivers
     from torchgraft.source.scopes import Scopes
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -145,8 +147,14 @@ class SourceFile:
     Offsets count UTF-8 bytes, as `ast` does, whatever the file's own encoding.
     """
 
-    def __init__(self, path: str, content: bytes, vocabulary: "Vocabulary | None" = None) -> None:
-        self.path, self._vocabulary = path, vocabulary
+    def __init__(
+        self,
+        path: str,
+        content: bytes,
+        vocabulary: "Vocabulary | None" = None,
+        imported_gates: "ImportedGates | None" = None,
+    ) -> None:
+        self.path, self._vocabulary, self.imported_gates = path, vocabulary, imported_gates
         self.tree = parse(content)
         self._encoding = tokenize.detect_encoding(io.BytesIO(content).readline)[0]
         self.data = content.removeprefix(codecs.BOM_UTF8)
@@ -154,6 +162,7 @@ class SourceFile:
             self.data = content.decode(self._encoding).encode()
         self._line_starts = [0, 0, *accumulate(map(len, self.data.splitlines(keepends=True)))]
         self.parents: dict[ast.AST, ast.AST] = {}
+        self._searched: dict[str, bool] = {}
         self._nodes: dict[ast.AST, list[ast.AST]] = {}
 
     @cached_property
@@ -192,6 +201,13 @@ class SourceFile:
         return Conditions(self, self.outline)
 
     @cached_property
+    def receivers(self) -> "Receivers":
+        """Which of its objects may have a tensor's attributes without being one."""
+        from torchgraft.source.receivers import Receivers
+
+        return Receivers(self)
+
+    @cached_property
     def flow(self) -> "Flow":
         """The device that each value of a function lives on."""
         from torchgraft.source.flow.interpreter import Flow
@@ -213,6 +229,12 @@ class SourceFile:
     def quote(self) -> str:
         double_quotes = self.data.count(b'"') - 3 * self.data.count(b'"""')
         return "'" if self.data.count(b"'") > double_quotes else '"'
+
+    def has_text(self, text: str) -> bool:
+        """The file is searched once for each text, however many tests ask."""
+        if text not in self._searched:
+            self._searched[text] = text.encode() in self.data
+        return self._searched[text]
 
     def line_start(self, line: int) -> int:
         return self._line_starts[min(line, len(self._line_starts) - 1)]
@@ -279,7 +301,9 @@ class SourceFile:
 
     def is_operand(self, node: ast.AST) -> bool:
         """A comparison in its place would need brackets."""
-        return isinstance(self.parents.get(node), ast.Compare | ast.BinOp | ast.Attribute)
+        parent = self.parents.get(node)
+        is_signed = isinstance(parent, ast.UnaryOp) and not isinstance(parent.op, ast.Not)
+        return is_signed or isinstance(parent, ast.Compare | ast.BinOp | ast.Attribute)
 
     def call_of(self, node: ast.AST) -> ast.Call | None:
         """The call that calls `node`."""

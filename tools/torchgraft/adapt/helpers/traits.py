@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from torchgraft.adapt.cpu_signs import is_for_the_cpu
 from torchgraft.adapt.findings import Findings, RuleMatch, answered_names
 from torchgraft.adapt.freeing import Freeing
+from torchgraft.adapt.gates import gates_tests
 from torchgraft.adapt.helpers.index import HelperIndex
 from torchgraft.adapt.helpers.opening import VENDOR_BRANCH, HelperOpening, hard_blockers, is_gate
 from torchgraft.adapt.helpers.summary import Summary, Traits, summarise
 from torchgraft.adapt.rule import Role, Rule
 from torchgraft.adapt.stage import FileSettings
-from torchgraft.source.file import Function, SourceFile
+from torchgraft.backends import cuda_names
+from torchgraft.source.file import Function, SourceFile, last_name
 from torchgraft.source.outline import FIXTURES, Unit
 from torchgraft.upstream.shared_helpers import is_shared_helper
 
@@ -35,6 +37,11 @@ def _patched(file: SourceFile, unit: Unit, findings: Findings, edits: list[RuleM
     )
 
 
+def _is_silent(edit: RuleMatch) -> bool:
+    """As `torch.cuda.manual_seed` is, on any machine."""
+    return last_name(edit.node) in cuda_names.SILENT_WITHOUT_CUDA
+
+
 def _obstacle(file: SourceFile, unit: Unit, findings: Findings) -> str:
     """Of a unit that stays as it is."""
     if blockers := hard_blockers(file, findings):
@@ -44,11 +51,14 @@ def _obstacle(file: SourceFile, unit: Unit, findings: Findings) -> str:
     skips = any(map(_SKIPS.search, unit.names | unit.attributes))
     is_gated = skips and isinstance(unit.node, Function) and conditions.is_gated(unit.node)
     is_class_gate = isinstance(file.parents.get(unit.node), ast.ClassDef)
-    if is_gated or ((is_gate(unit) or is_class_gate) and findings.has(Role.GATE)):
+    is_named_so = (is_gate(unit) or is_class_gate) and findings.has(Role.GATE)
+    if is_gated or is_named_so or (not is_shared_helper(file.path) and gates_tests(unit, findings)):
         return _CLOSED_GATE
     if is_gate(unit):
         return ""
-    uses = (each for each in findings.edits if each.role == Role.USE)
+    # In torch's helpers, CUDA's name is mostly in a table that serves every device.
+    roles = (Role.USE,) if is_shared_helper(file.path) else (Role.USE, Role.MENTION)
+    uses = (each for each in findings.edits if each.role in roles and not _is_silent(each))
     chooses = any(isinstance(each.node, ast.IfExp) for each in findings.edits)
     if chooses or any(not conditions.guard(each.node) for each in uses):
         return "it uses CUDA, and stays as it is"
