@@ -2,6 +2,9 @@
 
 import ast
 import json
+import runpy
+import sys
+import types
 
 import pytest
 
@@ -18,12 +21,49 @@ REFUSED = [Sighting(LimitKind.UNSUPPORTED, op, "float64") for op in OPS]
 KNOWN_OPS = ("add", "masked_fill", "masked_fill_", "batch_norm", "_softmax", "softmax", "log1p")
 
 
-def test_a_dtype_is_given_up_only_if_nothing_works_in_it():
-    (whole,) = propose_limits(REFUSED, {"op0": {"float32"}})
-    assert (whole.name, whole.ops, whole.dtypes) == ("no-float64", (), ("float64",))
-    (listed,) = propose_limits(REFUSED, {"view": {"float64"}})
+def test_a_limit_names_only_the_ops_and_dtypes_that_were_seen():
+    (listed,) = propose_limits(REFUSED)
     assert (set(listed.ops), listed.dtypes) == (set(OPS), ("float64",))
-    assert [limit.ops for limit in propose_limits(REFUSED[:2], {})] == [("op0",), ("op1",)]
+    assert [limit.ops for limit in propose_limits(REFUSED[:6])] == [(op,) for op in OPS[:6]]
+    (wrong,) = propose_limits([Sighting(LimitKind.WRONG, "add", d) for d in ("int8", "int16")])
+    assert wrong.dtypes == ("int8", "int16")
+
+
+def test_limits_go_to_the_backend_on_which_they_were_seen(sample):
+    def results(backend, simulated=False):
+        test = {"id": "test_a.py::test_a", "outcome": "passed", "fell_back": ["cos"]}
+        return json.dumps(
+            {"version": 1, "backend": backend, "simulated": simulated, "tests": [test]}
+        )
+
+    made = {"x": results("xpu"), "c": results("cuda"), "s": results("npu", simulated=True)}
+    write(sample, {f"{name}/results.json": text for name, text in made.items()})
+    assert as_json("limits", "infer", "x", cwd=sample)["file"].endswith("limits/xpu.toml")
+    for arguments, said in (
+        ("x --backend sim", "made on xpu, not on sim"),
+        ("x c", "made on cuda and on xpu"),
+        ("s", "made on the simulator"),
+    ):
+        assert (
+            said in torchgraft("limits", "infer", *arguments.split(), cwd=sample, status=2).stderr
+        )
+    assert [path.name for path in (sample / "limits").glob("*.toml")] == ["xpu.toml"]
+
+
+@pytest.mark.parametrize("backend", ["xpu", "mps", "cuda"])
+def test_an_exported_file_gives_a_device_no_test_that_it_did_not_have(
+    tmp_path, backend, monkeypatch
+):
+    write(tmp_path, {"l.toml": '[[limit]]\nname = "x"\nkind = "wrong"\nop = "add"\nreason = "y"'})
+    torchgraft("limits", "export", "l.toml", "--backend", backend, "--out", "d.py", cwd=tmp_path)
+    names = (f"{each}TestBase" for each in ("CPU", "CUDA", "XPU", "MPS"))
+    helpers = {name: type(name, (), {"op_overrides": None}) for name in names}
+    usual = [helpers["CPUTestBase"], helpers["CUDATestBase"]]
+    bases = list(usual)
+    monkeypatch.setitem(sys.modules, "torch", types.ModuleType("torch"))
+    found = runpy.run_path(tmp_path / "d.py", helpers | {"device_type_test_bases": bases})
+    assert [*bases, found["TEST_CLASS"]] == usual  # as torch appends it
+    assert helpers[f"{backend.upper()}TestBase"].test_exclusions == {}
 
 
 @pytest.mark.parametrize(
@@ -39,6 +79,7 @@ def test_a_dtype_is_given_up_only_if_nothing_works_in_it():
         ("\"add\" not implemented for 'Half'", {"op": "add", "dtype": "float16"}),
         ("aten::add crashes", {"op": "add", "dtype": "int8", "kind": "crash"}),
         ("aclnnNoSuchKernel failed", None),
+        ("a precision problem in float16", None),
         ("fewer than 2 devices detected", None),
     ],
 )

@@ -92,14 +92,14 @@ def test_csv_and_markdown(folder, matrix):
     assert "simulated" in markdown
 
 
-def test_limits_go_no_further_than_passing_cells_allow(folder, matrix, tmp_path):
+def test_limits_go_no_further_than_the_bad_cells(folder, matrix, tmp_path):
     found = as_json("limits", "infer", "m", "--out", tmp_path / "limits.toml", cwd=folder)
     assert {(each["kind"], each["op"], each["dtype"]) for each in found["limits"]} == {
         ("unsupported", None, "complex128"),
-        ("unsupported", "erf", None),
-        ("wrong", "floor", None),
-        ("wrong", "ceil", None),
-        ("wrong", "trunc", None),
+        ("unsupported", "erf", "int32, float16, float32"),
+        ("wrong", "floor", "int32, float16, float32"),
+        ("wrong", "ceil", "int32, float16, float32"),
+        ("wrong", "trunc", "int32, float16, float32"),
         ("wrong", "tanh", "float16, float32"),
         ("wrong", "exp", "float16"),
         ("wrong", "sqrt_", "float32"),

@@ -111,7 +111,7 @@ def test_no_other_op_is_blamed(triage):
     assert len(triage["causes"]) == len(FAULTS) + len(others)
 
 
-def test_only_a_few_of_a_group_are_run_again(triage):
+def test_only_a_few_of_a_group_have_their_ops_compared(triage):
     assert triage["causes"][0]["op"] == "flip"
     assert triage["causes"][0]["examined"] < 10
 

@@ -61,7 +61,8 @@ class CellLedger(EventListener):
 
     def triage_plan(self, test_id: TestId) -> Message:
         crashed = self._died_in.get(str(test_id), [])
-        return {"crashed": crashed, "known": self._with_script(test_id.file)}
+        known, has_died = self._with_script(test_id.file), str(test_id) in self._deaths
+        return {"crashed": crashed, "known": known, "has_died": has_died}
 
     def hear(self, test_id: TestId, event: Message) -> None:
         if event["kind"] == "finding":
@@ -93,6 +94,18 @@ class CellLedger(EventListener):
         self._add(first)
         return False
 
+    def _after_device_failed(self, result: Result, cell: Cell, problem: str) -> bool:
+        """Its worker's conclusion does not count. It is tried again, to see in which op that is."""
+        message = f"the device failed ({problem})"
+        if result.op:
+            self._deaths.pop(result.id, None)
+            return self._after_death(replace(result, message=message), cell)
+        if result.id in self._deaths:
+            self._add(self._deaths[result.id])
+            return False
+        self._deaths[result.id] = replace(cell, status=CellStatus.CRASH, message=message)
+        return True
+
     def _from_event(self, cell: Cell, event: Message) -> Cell:
         told = event["cell"]
         fell_back = tuple(event.get("fell_back", ()))
@@ -122,11 +135,8 @@ class CellLedger(EventListener):
         if result.outcome in (Outcome.CRASHED, Outcome.TIMEOUT):
             return result if self._after_death(result, untested) else settled
         if problem := event.get("device_failed") or event.get("poisoned"):
-            # What the cell's worker concluded does not count. It is as if the process had died.
-            failed = replace(
-                result, outcome=Outcome.CRASHED, message=f"the device failed ({problem})"
-            )
-            return failed if self._after_death(failed, untested) else settled
+            is_retried = self._after_device_failed(result, untested, problem)
+            return replace(result, outcome=Outcome.CRASHED) if is_retried else settled
         if "cell" not in event:
             cell = replace(cell, error=result.message)
         calls = list(map(OpCall.parse, event.get("ops", "").splitlines()))

@@ -140,7 +140,9 @@ class Comparing(Rerun):
     def triage_plan(self, test_id: TestId) -> Message:
         failure = self._running[str(test_id)]
         crashed = self._deadly_ops(failure)
-        likely = self._likely[failure.id] = [] if crashed else self._groups.likely(failure.id)
+        is_retried = failure.id in self._likely
+        likely = [] if crashed or is_retried else self._groups.likely(failure.id)
+        self._likely[failure.id] = likely
         keys = [blame.key for blame in likely]
         return {"crashed": crashed, "known": self._with_script(), "likely": keys}
 
@@ -180,6 +182,8 @@ class Comparing(Rerun):
         if finding and "device_failed" not in finding:
             self._conclude(failure.id, self._verdict(failure, finding))
             return False
+        if finding and self._likely[failure.id]:  # no op was watched, so none is known
+            return True
         ops, last = self._deadly_ops(failure), self._last_op(failure, result, finding)
         if last and last not in ops and len(ops) < _MOST_DEATHS:
             ops.append(last)

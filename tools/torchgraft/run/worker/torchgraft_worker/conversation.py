@@ -29,7 +29,7 @@ class Conversation:
         self.used_device: bool | None = False
         self.in_subprocess = False
         self.plans: dict[str, Message] = {}  # for the tests that are to be examined
-        self.recorder = Recorder(settings)
+        self._recorder = Recorder(settings)
         self._fallbacks = Fallbacks(
             settings["wording"]["fallbacks"], settings["device_type"], job["fallbacks"]
         )
@@ -71,14 +71,14 @@ class Conversation:
         self.channel.send("started", name=self._running, standing=standing)
 
     def begin_recording(self) -> None:
-        self.recorder.begin_test()
+        self._recorder.begin_test()
 
     def end_recording(self, raised: bool) -> Message:
-        recorded = self.recorder.end_test(raised)
+        recorded = self._recorder.end_test(raised)
         # Some vendors warn through torch, and some write to stderr themselves.
-        warned = self._fallbacks.hear(self.recorder.warnings() + self._new_output())
+        warned = self._fallbacks.hear(self._recorder.warnings() + self._new_output())
         fell_back, is_open = self._fallbacks.among(recorded.get("ops", "").splitlines(), warned)
-        if warned:
+        if self._fallbacks.has_news():
             self.channel.send("fallbacks", known=self._fallbacks.known)
         if fell_back:
             recorded |= {"fell_back": fell_back, "warned": warned}

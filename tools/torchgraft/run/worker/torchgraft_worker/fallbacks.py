@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import sys
 from collections.abc import Collection, Iterable
@@ -37,6 +38,7 @@ class Fallbacks:
     def __init__(self, wordings: Iterable[str], device_type: str, known: Message) -> None:
         self._wordings = [re.compile(each, re.IGNORECASE) for each in wordings]
         self._device_type, self.known = device_type, known
+        self._told = json.dumps(known)
         self._silent: set[str] = set()  # ops that have warned in this process
         self._unwarned: set[str] = set()  # calls that were made before their op's warning
 
@@ -44,6 +46,11 @@ class Fallbacks:
         facts = self.known.setdefault(op, {"native": [], "falling": []})
         if falling not in facts["falling"]:
             facts["falling"].append(falling)
+
+    def has_news(self) -> bool:
+        """Whether `known` has grown since this was last asked."""
+        before, self._told = self._told, json.dumps(self.known) if self.known else self._told
+        return before != self._told
 
     def hear(self, output: str, is_of_a_test: bool = True) -> dict[str, str]:
         """Returns the ops of which the output warns, each with its warning."""
@@ -61,8 +68,8 @@ class Fallbacks:
                 self._add(op, [_ANY_DTYPE])
         return warned
 
-    def _native(self, op: str) -> set[str]:
-        """The dtypes in which it ran while its warning was still to come, and gave none."""
+    def _note_native(self, op: str) -> set[str]:
+        """Returns the dtypes in which it ran while its warning was still to come, and gave none."""
         seen = (_parsed(call) for call in self._unwarned if call.partition(" ")[0] == op)
         facts = self.known.setdefault(op, {"native": [], "falling": []})
         facts["native"] = sorted({dtype for _, dtype in seen}.union(facts["native"]))
@@ -77,7 +84,7 @@ class Fallbacks:
 
         `calls` are its lines from the recorder.
         """
-        if not self._silent:
+        if not (self._silent or self.known):
             self._unwarned.update(calls)
             return [], False
         used: dict[str, set[str]] = {op: set() for op in warned}
@@ -87,8 +94,10 @@ class Fallbacks:
                 used.setdefault(op, set()).add(dtype)
             else:
                 self._unwarned.add(call)
+                if op in self.known:
+                    self._note_native(op)
         for op in warned:
-            unseen = used[op] - self._native(op)
+            unseen = used[op] - self._note_native(op)
             self._add(op, sorted(unseen or used[op]) or [_ANY_DTYPE])
         fell_back = [op for op in used if op in warned or self._falls_back(op, used[op])]
         rest = (op for op in used if op not in fell_back)

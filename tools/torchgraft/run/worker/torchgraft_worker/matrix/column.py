@@ -26,13 +26,11 @@ class Column(Conversation):
         super().__init__(channel, settings, job)
         self._dtype = getattr(torch, job["path"])
         self._with_script: set[tuple[str | None, str]] = set()
-        self._raised_in = ""
+        self._findings: list[Message] = []  # of the latest examination
         self.entries: dict[str, Any] = {}
 
     def _examine(self, plan: Message, attempt: Callable[[], Message]) -> Message:
-        findings: list[Message] = []
-        # Before the probe's ops take its place in the record.
-        self._raised_in = self.recorder.end_test(raised=True).get("in_op", "")
+        findings = self._findings = []
         plan = plan | {"known": [*plan["known"], *self._with_script], "any_difference": True}
         Examination(self.settings, plan, attempt, findings.append, self.stay_alive).run()
         blames = findings[-1]["blames"]
@@ -50,10 +48,10 @@ class Column(Conversation):
             checks = trial.checks()
             # From now on, a crash is the device's.
             self.channel.send("finding", name=name)
-            cell = trial.after_crash(checks) if plan["crashed"] else trial.run(checks)
+            cell = trial.after_crash(checks) if plan["has_died"] else trial.run(checks)
         except DeviceFailed as failure:
-            failed = {"device_failed": str(failure), "in_op": self._raised_in, "last": True}
-            return {"outcome": "error", **failed}
+            op = self._findings[-1].get("op", "")
+            return {"outcome": "error", "device_failed": str(failure), "in_op": op, "last": True}
         except Exception as error:
             message = f"it could not be compared: {error!r}"
             return {"outcome": "error", "message": message, "details": traceback.format_exc()}

@@ -62,7 +62,6 @@ class Examination:
         """Whether the test passes with those ops on the CPU."""
         with self._suspects.on_cpu(keys, watch) as watcher:
             outcome = self._latest = self._attempt()
-            self._suspects.last_op = outcome.get("in_op", "").partition(" ")[0]
         self._crash_samples += [s.call for s in watcher.samples if s.doubt is Doubt.CRASHED]
         passes = outcome["outcome"] not in ("failed", "error")
         if not passes:

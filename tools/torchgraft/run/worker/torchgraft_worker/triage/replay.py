@@ -154,6 +154,9 @@ class Replayer:
         may_fork = settings["comparing"]["may_fork"]
         return cls(settings["device_type"], vendor, may_fork, settings["probe"])
 
+    def has_failed(self) -> bool:
+        return self.probes and bool(probe(self.device, every_device=False))
+
     def check_device(self) -> None:
         """Raises `DeviceFailed` if it has. After one bad launch, a card fails every later op."""
         if self.probes and (problem := probe(self.device, every_device=True)):

@@ -59,7 +59,7 @@ class Suspects:
         self._by_key: dict[BlameKey, Blame] = {}
         self.replayer = Replayer.of(settings)
         self.crashed: list[str] = plan["crashed"]
-        self.last_op = ""  # the one that is most likely at fault if the device fails now
+        self.last_op = ""  # the one that was running if the device has failed, as far as is known
         self._proven_before = {op for op, kind in plan["known"]}
         self.misplaced: list[str] = []  # the refusals of calls that had a tensor in the wrong place
 
@@ -77,15 +77,14 @@ class Suspects:
         """
         self._stay_alive()
         with_backward = {op for op, kind in keys if op and kind == Kind.GRADIENT}
-        watcher = Watcher(self.crashed, with_backward, self._seconds)
-        ops, self.last_op = {*self.crashed, *(op for op, _ in keys if op)}, but
+        watcher = Watcher(self.crashed, with_backward, self._seconds, self.replayer.has_failed)
+        ops = {*self.crashed, *(op for op, _ in keys if op)}
         with self._interceptor.active(watcher, ops - {but}, watch):
             yield watcher
             self.replayer.errors.extend(
                 filter(None, [*watcher.errors, self._interceptor.lost_error])
             )
-        departed = (each.call.op.name for each in watcher.samples if each.doubt is Doubt.DEPARTED)
-        self.last_op = next(departed, self.last_op)
+        self.last_op = watcher.failed_in or but
         self.replayer.check_device()
 
     def replay(

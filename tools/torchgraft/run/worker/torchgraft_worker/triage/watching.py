@@ -6,7 +6,7 @@ import contextlib
 import time
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -64,10 +64,13 @@ class Watcher:
         crashing: Collection[str] = (),
         with_backward: Collection[str] = (),
         seconds: float = 0,
+        has_failed: Callable[[], bool] = bool,
     ) -> None:
         self._crashing, self._with_backward = crashing, with_backward
         self._deadline = time.monotonic() + seconds
         self._running: dict[int, tuple[Call, list[Any], bool]] = {}
+        self._has_failed, self._open = has_failed, list[str]()  # the ops that have not ended
+        self.failed_in: str | None = None  # if the device failed: the op that ran then, if any did
         self._kept: dict[Any, set[Any]] = {}
         self.samples: list[Sample] = []
         self.calls: Counter[str] = Counter()
@@ -102,8 +105,15 @@ class Watcher:
             self.unsure[op.name] = None
             self.errors.append(f"{op.name} could not be compared: {described(error)}")
 
+    def _ask_device(self) -> None:
+        """A bad launch shows as an error of a later op, or as none. The probe tells which it was."""
+        if self.failed_in is None and not self.ran_out_of_time and self._has_failed():
+            self.failed_in = self._open[-1] if self._open else ""
+
     def before(self, token: int, op: Op, arguments: list[Any], comparable: bool) -> None:
         self.ran_out_of_time = time.monotonic() > self._deadline
+        self._ask_device()
+        self._open.append(op.name)
         with self._keeping_errors(op):
             if self.ran_out_of_time or _elements(arguments) > _LARGEST_TENSOR:
                 self.unsure[op.name] = None
@@ -111,6 +121,8 @@ class Watcher:
                 self._running[token] = Call.capture(op, arguments), arguments, comparable
 
     def after(self, token: int, results: list[Any], error: str | None) -> None:
+        self._ask_device()
+        del self._open[-1:]
         if token not in self._running:
             return
         call, arguments, comparable = self._running.pop(token)
