@@ -67,7 +67,7 @@ def triage(upstream: Path, python: str, out: Path, pool: Pool) -> bool:
     found, cost = timed(lambda: triage_run(TriageRequest(request.out, again=True)))
     failures = [test for test in run.tests if test.outcome in FAILURES]
     print(*(f"  {len(cause.tests)} x {cause.summary}" for cause in found.causes), sep="\n")
-    print(f"{len(failures)} failures of {len(run.tests)} tests, {found.examined} run again")
+    print(f"{len(failures)} failures of {len(run.tests)} tests, {found.examined} compared")
     print(f"triage: {cost:.1f} s against {run_cost:.1f} s, {cost / run_cost:.2f} x, target 1")
     return cost <= run_cost
 

@@ -53,6 +53,7 @@ CHECKS = """
         assert X.npu().erf().sum().item() < 0
 
     def test_answer_of_the_backend():
+        assert torch.accelerator.is_available()  # on the CPU it fails here, in the same words
         X.npu().sum()
         assert torch.npu.memory_allocated() < 0
 

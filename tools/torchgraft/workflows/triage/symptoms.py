@@ -45,6 +45,12 @@ def wording(failure: Result) -> str:
     return without_particulars(_first_error(failure)[:200])
 
 
+def place(failure: Result) -> list[str]:
+    """The lines of its own file that its traceback goes through."""
+    name = re.escape(failure.path.rpartition("/")[2])
+    return re.findall(rf'File "(?:[^"]*/)?{name}", line (\d+)', failure.details)
+
+
 def mixes_devices(failure: Result) -> bool:
     return bool(_MIXING.search(_first_error(failure)))
 

@@ -11,6 +11,7 @@ from torchgraft.workflows.triage.symptoms import (
     asks_for_cuda,
     lacks_a_feature,
     misses_a_name,
+    place,
     refuses_the_device,
     stops_in_compiler,
     symptom,
@@ -48,6 +49,7 @@ class OnTheCpu(Rerun):
             return NoBlame.NEEDS_CUDA
         if on_cpu and on_cpu.outcome in FAILURES:
             same = self.spelling(symptom(on_cpu)) == self.spelling(symptom(failure))
+            same = same and place(on_cpu) == place(failure)
             # A test that names the device fails sooner on the CPU. It is still the test's own
             # mistake if it fails on the device when each op gives exactly the CPU's results.
             if same or (verdict.ops_agree and not lacks_a_feature(failure)):

@@ -177,7 +177,7 @@ class Examination:
         suspects, watch = self._suspects, self._last_watch
         blames = list(map(_described, proven))
         has_ties = any(map(has_several_answers, watch.calls))
-        finding = {
+        return {
             "passes": passes,
             "mixes_devices": any(map(self._is_the_failure, suspects.misplaced)),
             "is_random": watch.saw_random,
@@ -185,10 +185,6 @@ class Examination:
             "suspects": [_described(each) for each in suspects.blames if each not in proven],
             "blames": blames if blames or passes else self._refused_dtype(),
         }
-        is_open = not (passes or finding["blames"] or suspects.blames or suspects.crashed)
-        return finding | (
-            self._without_unsure_ops() if is_open and not self._any_difference else {}
-        )
 
     def _report(self, finding: Message) -> None:
         self._suspects.replayer.check_device()
@@ -216,6 +212,9 @@ class Examination:
         finding = self._finding(proven, passes)
         # Told at each step, as a smaller input may crash the process.
         self._report(finding)
+        has_leads = passes or finding["blames"] or suspects.blames or suspects.crashed
+        if not (has_leads or self._any_difference):
+            self._report(finding | self._without_unsure_ops())
         for blame, described in zip(proven, finding["blames"], strict=False):
             if blame.key in self._known and not blame.missing_dtype:
                 continue
