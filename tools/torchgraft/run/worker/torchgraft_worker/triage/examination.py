@@ -62,7 +62,6 @@ class Examination:
         """Whether the test passes with those ops on the CPU."""
         with self._suspects.on_cpu(keys, watch) as watcher:
             outcome = self._latest = self._attempt()
-            self._suspects.last_op = outcome.get("in_op", "").partition(" ")[0]
         self._crash_samples += [s.call for s in watcher.samples if s.doubt is Doubt.CRASHED]
         passes = outcome["outcome"] not in ("failed", "error")
         if not passes:
@@ -178,7 +177,7 @@ class Examination:
         suspects, watch = self._suspects, self._last_watch
         blames = list(map(_described, proven))
         has_ties = any(map(has_several_answers, watch.calls))
-        finding = {
+        return {
             "passes": passes,
             "mixes_devices": any(map(self._is_the_failure, suspects.misplaced)),
             "is_random": watch.saw_random,
@@ -186,10 +185,6 @@ class Examination:
             "suspects": [_described(each) for each in suspects.blames if each not in proven],
             "blames": blames if blames or passes else self._refused_dtype(),
         }
-        is_open = not (passes or finding["blames"] or suspects.blames or suspects.crashed)
-        return finding | (
-            self._without_unsure_ops() if is_open and not self._any_difference else {}
-        )
 
     def _report(self, finding: Message) -> None:
         self._suspects.replayer.check_device()
@@ -217,6 +212,9 @@ class Examination:
         finding = self._finding(proven, passes)
         # Told at each step, as a smaller input may crash the process.
         self._report(finding)
+        has_leads = passes or finding["blames"] or suspects.blames or suspects.crashed
+        if not (has_leads or self._any_difference):
+            self._report(finding | self._without_unsure_ops())
         for blame, described in zip(proven, finding["blames"], strict=False):
             if blame.key in self._known and not blame.missing_dtype:
                 continue
