@@ -17,7 +17,7 @@ from torchgraft.backends.profile import load_profile
 from torchgraft.ids import TestId
 from torchgraft.patching.adapted_tree import AdaptedTree
 from torchgraft.patching.diff import make_diffs
-from torchgraft.patching.merge import with_items
+from torchgraft.patching.merging.definitions import with_items
 from torchgraft.patching.merging.definitions import functions
 from torchgraft.report.findings import Severity
 from torchgraft.report.results import FAILURES
