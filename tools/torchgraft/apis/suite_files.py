@@ -21,13 +21,15 @@ def _text(path: Path) -> str:
     return path.read_text(encoding="utf-8-sig", errors="replace") if path.exists() else ""
 
 
-def suite_path(spec: Spec, out: Path) -> Path:
+def own_path(spec: Spec, plain: Path) -> Path:
     """Names that differ in letter case or underscores alone still get a file each."""
-    plain, marked = (
-        out / f"test_{spec.stem}{end}.py" for end in ("", f"_{_checksum(spec.api)[:6]}")
-    )
+    marked = plain.with_stem(f"{plain.stem}_{_checksum(spec.api)[:6]}")
     holder = _SUBJECT.search(_text(plain))
     return marked if marked.exists() or (holder and holder[1] != spec.api) else plain
+
+
+def suite_path(spec: Spec, out: Path) -> Path:
+    return own_path(spec, out / f"test_{spec.stem}.py")
 
 
 def is_edited(path: Path) -> bool:

@@ -10,20 +10,32 @@ from pathlib import Path
 from typing import BinaryIO
 
 
+def _take_permissions(old: Path, new: Path) -> None:
+    """Its group and its owner too, as far as this user may give them."""
+    if old.exists():
+        for owner in (-1, old.stat().st_uid):
+            with suppress(OSError):
+                os.chown(new, owner, old.stat().st_gid)
+        shutil.copymode(old, new)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` if the block ends without an error.
 
-    A link stays a link, and the file keeps its permissions.
+    A link stays a link, and the file keeps its permissions. A device or a pipe is only written to.
     """
+    if path.is_char_device() or path.is_fifo():
+        with path.open("wb") as file:
+            yield file
+        return
     real = Path(os.path.realpath(path)) if path.is_symlink() else path
     real.parent.mkdir(parents=True, exist_ok=True)
     draft = real.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("wb") as file:
+            _take_permissions(real, draft)
             yield file
-        if real.exists():
-            shutil.copymode(real, draft)
         draft.replace(real)
     except OSError as error:
         if error.filename in (None, str(draft)):  # the draft's name tells the user nothing
@@ -48,6 +60,14 @@ def _set_aside(folder: Path) -> Path:
     return folder.with_name(f".{folder.name}.old")
 
 
+def _remove(folder: Path) -> None:
+    """Of a link, never what it leads to."""
+    if folder.is_symlink():
+        folder.unlink()
+    else:
+        shutil.rmtree(folder)
+
+
 def recover_folder(folder: Path) -> None:
     """Brings back a folder whose replacement was killed between its two renames."""
     if _set_aside(folder).exists() and not folder.exists():
@@ -62,12 +82,14 @@ def replacing_folder(folder: Path) -> Iterator[Path]:
     prefix = f".{folder.name}.draft-"
     for leftover in folder.parent.iterdir():
         if leftover.name.startswith(prefix) or leftover == _set_aside(folder):
-            shutil.rmtree(leftover)
+            _remove(leftover)
     with tempfile.TemporaryDirectory(prefix=prefix, dir=folder.parent) as scratch:
         draft = Path(scratch, "new")
         draft.mkdir()
         yield draft
+        _take_permissions(folder, draft)
         if os.path.lexists(folder):
             folder.rename(_set_aside(folder))
         draft.rename(folder)
-    shutil.rmtree(_set_aside(folder), ignore_errors=True)
+    with suppress(OSError):
+        _remove(_set_aside(folder))

@@ -5,7 +5,8 @@ import os
 from pathlib import Path
 
 import platformdirs
-from filelock import BaseFileLock, FileLock
+
+from torchgraft.workspace.locking import locked as locked
 
 
 def cache_folder(kind: str) -> Path:
@@ -17,8 +18,3 @@ def cache_folder(kind: str) -> Path:
 
 def cache_key(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
-
-
-def locked(path: Path) -> BaseFileLock:
-    """Waits until no other command works on `path`. The lock lives in the cache."""
-    return FileLock(cache_folder("locks") / cache_key(str(path.resolve())))

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
@@ -14,29 +15,39 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def _keep_edited(file: Path) -> None:
+def _digest_of(file: Path) -> str | None:
+    return _digest(file.read_bytes()) if file.is_file() else None
+
+
+def _keep_edited(file: Path) -> str:
     names = (f"{file.stem}-edited{number or ''}{file.suffix}" for number in count())
-    file.rename(next(path for path in map(file.with_name, names) if not path.exists()))
+    copy = next(path for path in map(file.with_name, names) if not path.exists())
+    shutil.copy2(file, copy)
+    return f"{file} had been edited. That text is now in {copy.name}."
 
 
-def replace_generated(folder: Path, owner: str, files: Mapping[str, str]) -> None:
+def replace_generated(folder: Path, owner: str, files: Mapping[str, str]) -> list[str]:
     """Writes `files`, by their paths in `folder`, and removes those that `owner` wrote last time.
 
-    An edited one stays. If its name is needed, it becomes NAME-edited.
+    One that no verb wrote as it is stays. If its name is needed, it is copied to NAME-edited.
+    Returns a warning for each such copy.
     """
     record = folder / f".{owner}.files"
+    records = {each: read_json(each).values for each in folder.glob(".*.files")}
+    earlier = records.get(record, {})
     contents = {name: text.encode(errors="backslashreplace") for name, text in files.items()}
     digests = {name: _digest(content) for name, content in contents.items()}
-    for name, digest in read_json(record).values.items() if record.is_file() else ():
-        file = folder / name
-        if not file.is_file() or not file.resolve().is_relative_to(folder.resolve()):
-            continue
-        if _digest(file.read_bytes()) == digest:
-            file.unlink()
-        elif digests.get(name) == digest:  # there is nothing new to say
-            del contents[name]
-        elif name in contents:
-            _keep_edited(file)
+    for name in earlier.keys() - contents.keys():
+        is_inside = (folder / name).resolve().is_relative_to(folder.resolve())
+        if is_inside and _digest_of(folder / name) == earlier[name]:
+            (folder / name).unlink()
+    warnings = []
     for name, content in contents.items():
+        written = {None, digests[name], *(each.get(name) for each in records.values())}
+        if _digest_of(folder / name) not in written:
+            if earlier.get(name) == digests[name]:  # there is nothing new to say
+                continue
+            warnings.append(_keep_edited(folder / name))
         write_file(folder / name, content)
     write_file(record, json.dumps(digests))
+    return warnings

@@ -15,6 +15,7 @@ from torchgraft.workflows.trials import TrialRunner
 from torchgraft.workflows.validate.sites import ValidationSite
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import cache_key
+from torchgraft.workspace.generated import replace_generated
 
 _UNFINISHED = ".unfinished.json"
 
@@ -42,6 +43,7 @@ class Progress:
     def __init__(self, out: Path, lang: str, options: Sequence[object]) -> None:
         self.page, self.text = out / "evidence.md", out / "pull_request.md"
         self.found: list[Evidence] = []
+        self.warnings: list[str] = []
         self._file, self._lang, self._options = out / _UNFINISHED, lang, options
         self._earlier: dict[str, Any] = {}
         if self._file.is_file():
@@ -66,8 +68,11 @@ class Progress:
             self.write_pages()
 
     def write_pages(self) -> None:
-        write_file(self.page, "\n".join(evidence_markdown(self.found, self._lang)))
-        write_file(self.text, "\n".join(pull_request_text(self.found, self._lang)))
+        pages = {
+            self.page.name: "\n".join(evidence_markdown(self.found, self._lang)),
+            self.text.name: "\n".join(pull_request_text(self.found, self._lang)),
+        }
+        self.warnings += replace_generated(self.page.parent, "validation", pages)
 
     def finish(self) -> None:
         """The next command validates anew."""
