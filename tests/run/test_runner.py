@@ -35,7 +35,7 @@ def case(name, body="pass"):
 
 def test_upstreams_habits(tmp_path, run):
     write(tmp_path / "test", {
-        "conftest.py": "raise RuntimeError",
+        "conftest.py": "raise RuntimeError('junit_logging_reruns')",
         "jit/test_child.py": case("child") + MAIN + "raise RuntimeError('run test_parent.py')",
         "test_parent.py": f"from jit.test_child import TestChild\n{case('parent')}{MAIN}unittest.main()",
         "test_gated.py": case("gated", "self.fail()") + MAIN + "if False:\n        unittest.main()",

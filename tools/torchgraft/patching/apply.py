@@ -14,6 +14,7 @@ from torchgraft.patching.folder import patch_files, patch_name
 from torchgraft.patching.patchset import Applied, PatchedTree
 from torchgraft.patching.unfinished import conflict_subject, open_conflicts, unfinished_steps
 from torchgraft.workspace.cache import locked
+from torchgraft.workspace.extras import pytest_files
 from torchgraft.workspace.files import tree_stamp
 from torchgraft.workspace.limits import LARGEST_PATCH, size_problem
 from torchgraft.workspace.places import check_upstream
@@ -69,6 +70,7 @@ class ApplyResult:
 def source_stamp(upstream: Path, patches: Path) -> str:
     """Changes whenever `apply` would write another tree."""
     stamp = hashlib.sha256(tree_stamp(upstream, "test", "torch").encode())
+    stamp.update(b"".join(pytest_files(upstream).values()))
     for file in patch_files(patches):
         content = (
             b"" if not file.is_file() or size_problem(file, LARGEST_PATCH) else file.read_bytes()

@@ -146,7 +146,9 @@ class ImportSurvey:
         return None if path and path.startswith("torch/") else path
 
     def _reached(self, path: str) -> list[ImportEffects]:
-        seen, queue = {path}, [path]
+        conftests = ((folder / "conftest.py").as_posix() for folder in Path(path).parents)
+        queue = [path, *(each for each in conftests if (self._tree / each).is_file())]
+        seen = set(queue)
         for importer in queue:
             siblings = {self._locate(importer, module) for module in self._of(importer).imports}
             new = {sibling for sibling in siblings if sibling} - seen

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.patching.git import run_git
-from torchgraft.workspace.extras import EXTRAS
+from torchgraft.workspace.extras import EXTRAS, PYTEST_FILES
 
 UPSTREAM_URL = "https://github.com/pytorch/pytorch.git"
 
@@ -56,7 +56,7 @@ def check_out(url: str, release: str, commit: str | None, folder: Path) -> tuple
     """
     _run(folder, url, "init", "--quiet")
     _run(folder, url, "remote", "add", "--", "origin", url)
-    paths = (f"/{name}" for name in ("test/", "version.txt", *EXTRAS))
+    paths = (f"/{name}" for name in ("test/", "version.txt", *EXTRAS, *PYTEST_FILES))
     _run(folder, url, "sparse-checkout", "set", "--no-cone", *paths)
     wanted = commit or _resolve(folder, url, release)
     _run(folder, url, "fetch", "--quiet", "--depth=1", "--filter=blob:none", "origin", wanted)

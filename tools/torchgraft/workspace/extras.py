@@ -1,5 +1,6 @@
 """The files outside `test/` that upstream's tests read or import."""
 
+import re
 from pathlib import Path
 
 from torchgraft.workspace.files import tree_files
@@ -18,11 +19,28 @@ EXTRAS = (
     "mypy_plugins",
     "tools",
 )
+# At a project's root, these tell pytest what its tests mean.
+PYTEST_FILES = (
+    *("conftest.py", "pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),
+    *("pyproject.toml", "tox.ini", "setup.cfg"),
+)
+_PYTEST_SECTION = re.compile(rb"(?m)^\[(tool[.:])?pytest[.\]]")
+_OF_PYTORCH = b"junit_logging_reruns"  # its own pytest.ini is never used
+
+
+def pytest_files(root: Path) -> dict[str, bytes]:
+    """Those that hold a project's own settings, with their contents."""
+    texts = {name: (root / name).read_bytes() for name in PYTEST_FILES if (root / name).is_file()}
+    return {
+        name: text
+        for name, text in texts.items()
+        if (name.endswith(".py") or _PYTEST_SECTION.search(text)) and _OF_PYTORCH not in text
+    }
 
 
 def extra_files(root: Path) -> list[str]:
     """Those that `root` has, as relative paths."""
-    found: list[str] = []
+    found = list(pytest_files(root))
     for name in EXTRAS:
         if (root / name).is_dir():
             found += tree_files(root, name)

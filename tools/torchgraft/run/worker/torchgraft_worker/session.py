@@ -8,9 +8,11 @@ import importlib
 import logging
 import os
 import sys
+import tempfile
 import traceback
 import unittest
-from collections.abc import Generator
+import warnings
+from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,17 +23,21 @@ from .channel import Channel, Message
 from .conversation import Conversation
 from .empty_files import why_no_test
 from .outcomes import errors_behind, outcome_of, without_framework
+from .pytest_project import Project
 from .watch import Watch
 
 if TYPE_CHECKING:
     from .limits.excusing import Excuser
 
-# Upstream's own conftest.py does not work with every pytest.
 _FLAGS = (
-    "--noconftest --assert=plain --capture=no --tb=native -qq --no-header "
-    "-p no:cacheprovider -p no:warnings -p no:faulthandler -p no:unraisableexception"
+    "--assert=plain --capture=no --tb=native -qq --no-header --import-mode=prepend "
+    "-p no:faulthandler"
 )
+# As upstream runs its tests, which look at warnings and their filters themselves.
+_BARE = "--noconftest -p no:cacheprovider -p no:warnings -p no:unraisableexception"
 _AUTOLOAD_OFF = "PYTEST_DISABLE_PLUGIN_AUTOLOAD"
+# A project's hook may fail the session, as a check for leaks does.
+_FAILING = (pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.INTERNAL_ERROR)
 
 
 class Finished(BaseException):
@@ -59,12 +65,20 @@ def _is_helper_of_torch(item: Any) -> bool:
     return module.startswith("torch.") and is_found_there
 
 
+def _is_ignored(file: Path, tree: Path, session: Any) -> bool:
+    """As by `collect_ignore` in a conftest.py, or by `--ignore` in a config file."""
+    paths = [path for path in (file, *file.parents) if path.parent.is_relative_to(tree)]
+    ask = session.config.hook.pytest_ignore_collect
+    return any(ask(collection_path=path, config=session.config) for path in paths)
+
+
 class Session(Conversation):
     """A pytest plugin."""
 
     def __init__(self, channel: Channel, settings: Message, job: Message) -> None:
         super().__init__(channel, settings, job)
         self.path = Path(settings["tree"], job["path"])
+        self.project = Project.around(self.path, Path(settings["tree"]))
         self.watch = Watch(settings["watch"])
         self.errors: list[str] = []  # for each failure in the test, what was raised
         self.reports: list[Any] = []
@@ -73,28 +87,106 @@ class Session(Conversation):
         self.skip_reason = ""
         self.answered = False
         self.deselected = 0
+        self.has_failures = False
 
     def end_file(self, outcome: str, message: str, details: str = "") -> None:
         self.answered = True
+        self.has_failures |= outcome == "error"
         self.channel.send("file", outcome=outcome, message=message, details=details)
 
-    def run_tests(self, skip_reason: str) -> None:
-        self.skip_reason = skip_reason
-        own = ["-c", os.devnull, "--rootdir", self.settings["tree"], *_FLAGS.split()]
+    def execute_file(self, run_tests: Callable[[], object]) -> None:
+        """Calls `run_tests` where the file would start its tests."""
+
+        def start(skip_reason: str) -> None:
+            self.skip_reason = skip_reason
+            run_tests()
+            raise Finished
+
+        self.guarded(lambda: script.execute(self.path, start))
+
+    def guarded(self, work: Callable[[], object]) -> None:
+        """Makes what `work` raises the outcome of the file."""
+        try:
+            work()
+        except Finished:
+            pass
+        except (unittest.SkipTest, pytest.skip.Exception) as reason:
+            self.end_file("skipped", str(reason))
+        except BaseException as error:
+            if self.answered:
+                traceback.print_exc()  # its own clean-up, after the tests
+            elif isinstance(error, SystemExit) and not error.code:
+                self.end_file("skipped", f"it exits on import. {self.last_output()}".strip())
+            else:
+                message = traceback.format_exception_only(error)[-1].strip()
+                self.end_file("error", message, without_framework(traceback.format_exc()))
+
+    def run(self) -> None:
+        """A project's settings must be in force as the file is imported, so pytest starts first."""
+        if self.job["needs_import"]:
+            importlib.import_module(self.settings["vendor_import"])
+        if self.project.has_settings:
+            with tempfile.TemporaryDirectory() as cache:
+                self.run_pytest(["-o", f"cache_dir={cache}"])
+        else:
+            self.execute_file(self.run_bare_pytest)
+
+    def run_bare_pytest(self) -> None:
+        os.environ[_AUTOLOAD_OFF] = "1"
+        self.run_pytest(_BARE.split())
+
+    def run_pytest(self, flags: list[str]) -> None:
+        own = [*self.project.arguments(), *_FLAGS.split(), *flags]
         keyword = ["-k", self.settings["keyword"]] if self.settings["keyword"] else []
         os.environ.pop("PYTEST_ADDOPTS", None)
-        os.environ[_AUTOLOAD_OFF] = "1"
         # Relative, as pytest refuses a path with brackets in a folder's name.
-        status = pytest.main([*own, *keyword, "--", os.path.relpath(self.path)], plugins=[self])
+        status = pytest.main(
+            [*own, *keyword, "--", os.path.relpath(self.path)], plugins=[self.project, self]
+        )
         if not self.answered:
             kind = "fatal" if status == pytest.ExitCode.USAGE_ERROR and keyword else "file"
             self.channel.send(kind, outcome="error", message=self.last_output(), details="")
-        raise Finished
+        elif status in _FAILING and self.project.has_settings and not self.has_failures:
+            message = f"no test failed, but pytest ends with status {int(status)}"
+            self.end_file("error", message, self.last_output())
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_cmdline_main(self, config: Any) -> Generator[None, Any, Any]:
+        # The tests are spread over workers already, whatever a project asks of pytest-xdist.
+        vars(config.option).update(numprocesses=0, dist="no")
+        return (yield)
 
     def pytest_sessionstart(self) -> None:
-        del os.environ[_AUTOLOAD_OFF]
+        os.environ.pop(_AUTOLOAD_OFF, None)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: Any) -> bool | None:
+        if not self.project.has_settings:
+            return None
+
+        def run_tests() -> None:
+            session.perform_collect()
+            session.config.hook.pytest_runtestloop(session=session)
+
+        if _is_ignored(self.path, Path(self.settings["tree"]), session):
+            self.end_file("skipped", "the project tells pytest to ignore it")
+        else:
+            self.execute_file(run_tests)
+        return True
+
+    def pytest_collection_finish(self, session: Any) -> None:
+        has_filters = any(item.get_closest_marker("filterwarnings") for item in session.items)
+        if has_filters and not self.project.has_settings:
+            plugin = importlib.import_module("_pytest.warnings")
+            session.config.pluginmanager.register(plugin, "filterwarnings")
+
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
+        """pytest keeps warnings for its summary, but fallbacks are looked for in the output."""
+        category, message = warning_message.category.__name__, warning_message.message
+        os.write(self._log, f"{category}: {message}\n".encode(errors="replace"))
 
     def pytest_collectreport(self, report: Any) -> None:
+        self.has_failures |= report.failed
         if report.failed and not self.answered:
             details = without_framework(str(report.longrepr))
             message = details.strip().splitlines()[-1].removeprefix("E   ")
@@ -120,6 +212,7 @@ class Session(Conversation):
         self.deselected += len(items)
 
     def pytest_runtest_logreport(self, report: Any) -> None:
+        self.has_failures |= report.failed
         self.reports.append(report)
 
     @pytest.hookimpl(wrapper=True)
@@ -213,19 +306,4 @@ class Session(Conversation):
 
 def run_file(channel: Channel, settings: Message, job: Message) -> None:
     session = Session(channel, settings, job)
-    try:
-        if job["needs_import"]:
-            importlib.import_module(settings["vendor_import"])
-        script.execute(session.path, session.run_tests)
-    except Finished:
-        pass
-    except (unittest.SkipTest, pytest.skip.Exception) as reason:
-        session.end_file("skipped", str(reason))
-    except BaseException as error:
-        if session.answered:
-            return  # its own clean-up, after the tests
-        if isinstance(error, SystemExit) and not error.code:
-            session.end_file("skipped", f"it exits on import. {session.last_output()}".strip())
-        else:
-            message = traceback.format_exception_only(error)[-1].strip()
-            session.end_file("error", message, without_framework(traceback.format_exc()))
+    session.guarded(session.run)

@@ -1,0 +1,85 @@
+"""What a project tells pytest: its `conftest.py` files and its config file.
+
+PyTorch's own are left out. They serve its `run_test.py`, and do not work with every pytest.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+# In pytest's order, each with what it must hold to count.
+_CONFIGS = {
+    **dict.fromkeys(("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"), rb""),
+    "pyproject.toml": rb"(?m)^\s*(\[\s*)?(tool\.)?pytest[.\]]",
+    "tox.ini": rb"(?m)^\[pytest\]",
+    "setup.cfg": rb"(?m)^\[tool:pytest\]",
+}
+# PyTorch's conftest.py defines this setting for the reports of its CI, and its pytest.ini sets it.
+_OF_PYTORCH = b"junit_logging_reruns"
+_FIXTURE = re.compile(rb"(?m)^@(pytest\.)?fixture\b")
+
+
+def _is_pytorchs(file: Path) -> bool:
+    return _OF_PYTORCH in file.read_bytes()
+
+
+def _is_loaded(conftest: Path) -> bool:
+    """PyTorch's has no fixtures, unless somebody has added them."""
+    return not _is_pytorchs(conftest) or bool(_FIXTURE.search(conftest.read_bytes()))
+
+
+def _config_in(folders: list[Path]) -> Path | None:
+    for folder in folders:
+        for name, section in _CONFIGS.items():
+            if (file := folder / name).is_file() and re.search(section, file.read_bytes()):
+                return file
+    return None
+
+
+@dataclass(frozen=True)
+class Project:
+    """It is also a pytest plugin."""
+
+    top: Path  # no conftest.py above it counts
+    config: Path | None
+    has_conftest: bool
+
+    @classmethod
+    def around(cls, file: Path, tree: Path) -> Project:
+        """A tree with `test/` is a whole project. Any other may be a folder of a larger one."""
+        is_whole = (tree / "test").is_dir() or (tree / ".torchgraft").is_dir()
+        config = _config_in([f for f in file.parents if not is_whole or f.is_relative_to(tree)])
+        top = config.parent if config and tree.is_relative_to(config.parent) else tree
+        conftests = (f / "conftest.py" for f in file.parents if f.is_relative_to(top))
+        has_conftest = any(each.is_file() and _is_loaded(each) for each in conftests)
+        return cls(top, None if config and _is_pytorchs(config) else config, has_conftest)
+
+    @property
+    def has_settings(self) -> bool:
+        return bool(self.config or self.has_conftest)
+
+    def arguments(self) -> list[str]:
+        root = self.config.parent if self.config else self.top
+        places = {"--rootdir": root, "--confcutdir": self.top}
+        return ["-c", str(self.config or os.devnull), *(f"{k}={v}" for k, v in places.items())]
+
+    def pytest_addhooks(self, pluginmanager: Any) -> None:
+        """pytest has no hook by which one conftest.py could be refused."""
+        load, register = pluginmanager._importconftest, pluginmanager.consider_conftest
+
+        def load_if_wanted(path: Path, *rest: Any, **options: Any) -> Any:
+            return load(path, *rest, **options) if _is_loaded(path) else ModuleType("conftest")
+
+        def register_own_part(module: ModuleType, *rest: Any, **options: Any) -> None:
+            if _is_pytorchs(Path(module.__file__ or "")):
+                for name in [name for name in vars(module) if name.startswith("pytest_")]:
+                    delattr(module, name)
+            register(module, *rest, **options)
+
+        pluginmanager._importconftest = load_if_wanted
+        pluginmanager.consider_conftest = register_own_part
