@@ -15,6 +15,7 @@ import pytest
 from forked_command import run_forked
 from torchgraft.backends.profile import load_profile
 from torchgraft.simulator.launch import Simulation, backend_variables
+from torchgraft.upstream.confinement import sandbox_problem
 from torchgraft.upstream.target import inspect_target
 
 ROOT = Path(__file__).parent.parent
@@ -86,6 +87,11 @@ def need(condition, what):
 def program(name):
     need(shutil.which(name), name)
     return shutil.which(name)
+
+
+def sandbox_flags():
+    """What `review --run` needs on this machine."""
+    return ["--unconfined"] if sandbox_problem() else []
 
 
 def outcomes(report):

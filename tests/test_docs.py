@@ -106,7 +106,7 @@ def test_another_backend_gets_a_first_report(tmp_path, python):
         0,
     ]
     first = json.loads((tmp_path / "build/2.8.0/results.json").read_text())
-    assert (first["backend"], first["simulated"]) == ("acme", False)
+    assert (first["backend"], first["simulated"]) == ("acme", True)
     assert {test["category"] for test in first["tests"] if test["outcome"] == "failed"} == {"DTYPE"}
     assert 'backend = "acme"' in (tmp_path / "expectations/2.8.0.toml").read_text()
 

@@ -13,6 +13,16 @@ runs:
     - uses: actions/setup-python@v5
       with:
         python-version: "3.11"
+    # Ubuntu 24.04 lets no unprivileged program use a user namespace, which the sandbox needs.
+    - shell: bash
+      run: |
+        if ! command -v bwrap > /dev/null; then
+          sudo apt-get update -qq
+          sudo apt-get install -y -qq bubblewrap
+        fi
+        if [ "$RUNNER_ENVIRONMENT" = github-hosted ]; then
+          sudo sysctl -q -e -w kernel.apparmor_restrict_unprivileged_userns=0
+        fi
     - shell: bash
       working-directory: ${{ runner.temp }}
       env:

@@ -2,7 +2,7 @@ from textwrap import dedent
 
 import pytest
 
-from support import as_json, write
+from support import as_json, sandbox_flags, write
 from torchgraft.patching.diff import make_diffs
 from torchgraft.report.findings import Finding, Severity
 from torchgraft.review.engine import review_input
@@ -192,7 +192,7 @@ class TestA(TestCase):
 def test_a_run_confirms_withdraws_and_adds_findings(tmp_path, python):
     before, _, diff = patch(RUN)
     write(tmp_path, {f"up/{PATH}": before, "x.patch": diff})
-    flags = ("x.patch", "--upstream", "up", "--run", "--python", python)
+    flags = ("x.patch", "--upstream", "up", "--run", "--python", python, *sandbox_flags())
     review = as_json("review", *flags, cwd=tmp_path, status=1, env={"GITHUB_TOKEN": "secret"})
     assert {f["test"]: (f["check"], f["confirmed"]) for f in review["findings"]} == {
         "TestA.test_confirmed": ("fails-on-device", True),

@@ -5,7 +5,7 @@ import pytest
 from sarif_pydantic import Sarif
 
 from check_examples import PATH, patch_of, sides
-from support import ROOT, as_json, git, torchgraft, write
+from support import ROOT, as_json, git, sandbox_flags, torchgraft, write
 
 LEAF = (
     "-x = torch.rand(3, requires_grad=True)\n+x = torch.rand(3, requires_grad=True).npu().npu()\n"
@@ -96,7 +96,8 @@ def test_confirm_tries_the_finding_on_the_simulator(tmp_path, python):
             + "def test_b():\n    if not torch.ones(1):\n        torch.ones(2).npu().numpy()\n"
         },
     )
-    report = as_json("review", "test_a.py", "--confirm", "--python", python, cwd=tmp_path, status=1)
+    flags = ("--confirm", "--python", python, *sandbox_flags())
+    report = as_json("review", "test_a.py", *flags, cwd=tmp_path, status=1)
     assert [finding["confirmed"] for finding in report["findings"]] == [True, False]
 
 

@@ -150,4 +150,5 @@ def test_a_review_that_ran_elsewhere_is_posted_as_text(forge, post, tmp_path):
     assert "<img" not in MarkdownIt().render(inline(forge)[0]["body"])
     write(tmp_path, {"review.json": read.replace('"fingerprint": "', '"fingerprint": "-->')})
     assert "review.json" in post("--findings", "review.json", status=2).stderr
-    assert "must not have a token" in post("--run", status=2).stderr
+    for flag in ("--run", "--confirm"):
+        assert "must not have a token" in post(flag, status=2).stderr

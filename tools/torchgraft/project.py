@@ -248,7 +248,7 @@ class Project:
                 bench = choose_bench(workspace, target, backend, timeout, jobs, progress=progress)
                 verified = verify_patches(places, chosen, bench, move=move, keep_cpu=keep_cpu)
             result = verified.adapted
-            verification = Verification(verified.held, verified.decisions, bench.profile.simulated)
+            verification = Verification(verified.held, verified.decisions, bench.is_simulated)
         else:
             with self.listener.working("adapting"):
                 write = not (check or diff)
@@ -378,6 +378,7 @@ class Project:
         backend: str | None = None,
         run: bool = False,
         findings: PathLike | None = None,
+        unconfined: bool = False,
     ) -> FinishedReview:
         """Finds device mistakes and weakened tests. `diff` is of the current folder's repository."""
         from torchgraft.report.findings import Severity
@@ -405,6 +406,7 @@ class Project:
             backend=backend,
             run=run,
             findings=as_path(findings),
+            unconfined=unconfined,
         )
         with self.listener.working("reviewing"):
             job = ReviewJob(request, self.folder, self.listener)
@@ -884,7 +886,7 @@ class Project:
     ) -> ApiReplay:
         """Runs a captured call on the device, against the CPU."""
         from torchgraft.apis.replay import Limits, replay
-        from torchgraft.simulator.launch import Simulation
+        from torchgraft.simulator.launch import Simulation, is_simulated
         from torchgraft.verbs.api_replay import ApiReplay
         from torchgraft.workflows.running import choose_profile, choose_target
 
@@ -899,7 +901,7 @@ class Project:
             api=api,
             torch=target.torch_version,
             backend=profile.name,
-            simulated=profile.simulated,
+            simulated=is_simulated(target, profile),
         )
 
     def api_validate(
@@ -920,6 +922,7 @@ class Project:
         timeout: float | None = None,
         faults: OneOrMany = None,
         chip: str | None = None,
+        unconfined: bool = False,
     ) -> ApiValidation:
         """Finds or generates tests for each API, runs them, and writes the evidence."""
         from torchgraft.apis.specs import checked_name, read_names
@@ -953,11 +956,13 @@ class Project:
             for site in sites:
                 self.listener.warn(() if generate else site.notes)
                 bench = choose_bench(workspace, site.target, backend, timeout, jobs, simulation)
+                bench = bench.confined(unconfined)
                 for api in apis:
                     step(f"validating {api} on {site.name}")
                     found = progress.resumed(progress.key(api, site, bench)) or validate(
                         api, site, bench, tests=tests, lang=lang, compile_with=compilers
                     )
                     progress.add(progress.key(api, site, bench), found)
-        specs, simulated = store_evidence(progress, site, compilers), bench.profile.simulated
+        self.listener.warn(progress.warnings)
+        specs, simulated = store_evidence(progress, site, compilers), bench.is_simulated
         return ApiValidation(progress.found, progress.page, specs, site, simulated, progress.text)

@@ -13,11 +13,11 @@ from torchgraft.apis.proof import Attempt
 from torchgraft.apis.pruning import test_names
 from torchgraft.apis.repository import place_in, usual_header
 from torchgraft.apis.specs import BEHAVIOUR, Spec, blank_spec, checked_name, read_specs
-from torchgraft.apis.suite_files import is_edited, read_header, suite_path, write_suite
+from torchgraft.apis.suite_files import is_edited, own_path, read_header, suite_path, write_suite
 from torchgraft.apis.values import read_values
 from torchgraft.backends.profile import Profile, load_profile
 from torchgraft.errors import did_you_mean
-from torchgraft.simulator.launch import backend_variables
+from torchgraft.simulator.launch import backend_variables, is_simulated
 from torchgraft.upstream.target import Target
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.init import shipped_specs
@@ -102,7 +102,7 @@ def look_up(names: Sequence[str], target: Target, profile: Profile) -> dict[str,
         if answer.get("absent"):
             lacking = f"torch {target.torch_version}" if name not in foreign else "the interpreter"
             answer["absent"] = f"{lacking} has no {name}"
-            answer["is_unknown"] = profile.simulated and is_vendors(name, profile)
+            answer["is_unknown"] = is_vendors(name, profile) and is_simulated(target, profile)
             if answer["is_unknown"]:
                 answer["absent"] = (
                     f"the simulator has no stand-in for {name}, so it needs real hardware"
@@ -180,7 +180,7 @@ def generate_suites(
     absent = {s.api: found[n] for s in specs for n in reversed(s.names) if "absent" in found[n]}
 
     def path_of(spec: Spec) -> Path:
-        return place_in(repository, spec) if repository else suite_path(spec, out)
+        return own_path(spec, place_in(repository, spec)) if repository else suite_path(spec, out)
 
     due = [s for s in specs if s.api not in absent and not is_edited(path_of(s))]
     attempts = _attempts(due, found, target, profile, upstream)
@@ -204,7 +204,9 @@ def generate_suites(
 
     suites = []
     for spec in specs:
+        # `sync` runs all suites in `out`, so one that its spec no longer gives must go.
+        follows_spec = spec.file.exists() and not repository
         suites.append(suite(spec, path := path_of(spec)))
-        if not suites[-1].path and not is_edited(path):
+        if follows_spec and not suites[-1].path and not is_edited(path):
             path.unlink(missing_ok=True)
     return suites

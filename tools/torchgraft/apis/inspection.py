@@ -4,12 +4,14 @@ import json
 import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from torchgraft.backends.profile import load_profile
 from torchgraft.simulator.launch import backend_variables, with_python_path
+from torchgraft.upstream.confinement import Confinement
 from torchgraft.upstream.target import Target, ask
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import cache_folder, cache_key
@@ -34,11 +36,22 @@ def _asked(target: Target, variables: Mapping[str, str], batch: Sequence[Questio
         json.dump(batch, file)
         file.flush()
         env = with_python_path({"PYTHONHASHSEED": "0", **variables}, [TARGET_CODE])
-        return list(
-            ask(target.python, _SCRIPT, file.name, env=env, seconds=_SECONDS * len(batch))[
-                "answers"
-            ]
+        roots = filter(
+            None, (q.get("behaviour", {}).get("upstream", {}).get("root") for q in batch)
         )
+        readable = (Path(file.name), *(Path(root, "test") for root in roots))
+        # Looking a name up tries no call, and a vendor's module may need its driver.
+        tries_calls = any(question.keys() - {"api", "imports"} for question in batch)
+        confinement = replace(Confinement.where_possible(), readable=readable)
+        answer = ask(
+            target.python,
+            _SCRIPT,
+            file.name,
+            env=env,
+            seconds=_SECONDS * len(batch),
+            confinement=confinement if tries_calls else None,
+        )
+        return list(answer["answers"])
 
 
 def answers(

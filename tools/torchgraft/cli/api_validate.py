@@ -62,6 +62,7 @@ def validate(
     faults: options.Faults = None,
     chip: options.Chip = None,
     form: FormatOption = Format.TEXT,
+    unconfined: options.Unconfined = False,
 ) -> None:
     """Find or generate tests, run them, and write the evidence."""
     done = project().api_validate(
@@ -80,5 +81,6 @@ def validate(
         timeout=timeout,
         faults=faults,
         chip=chip,
+        unconfined=unconfined,
     )
     finish(form, done.as_json(), _lines(done), done.ok)

@@ -59,6 +59,9 @@ HardwareClasses = Annotated[
     list[str] | None,
     Option("--hw-classification", metavar="NAME", help="Only such classes, as in ACCELERATOR."),
 ]
+Unconfined = Annotated[
+    bool, Option("--unconfined", help="Run the tests with no sandbox, where they reach your files.")
+]
 Chip = Annotated[str | None, Option("--chip", metavar="NAME", help="The simulated chip's name.")]
 Devices = Annotated[
     int | None, Option("--devices", min=1, max=16, metavar="N", help="Simulated devices [2].")

@@ -73,6 +73,7 @@ def review(
     findings: Annotated[
         Path | None, Option(metavar="FILE", help="With --post: the JSON of an earlier review.")
     ] = None,
+    unconfined: options.Unconfined = False,
 ) -> None:
     """Find device mistakes and weakened tests in patches."""
     result = project().review(
@@ -95,5 +96,6 @@ def review(
         backend=backend,
         run=run,
         findings=findings,
+        unconfined=unconfined,
     )
     _finish(result, form, lang)

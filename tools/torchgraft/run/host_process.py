@@ -7,9 +7,16 @@ import os
 import select
 import subprocess
 import tempfile
+import time
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import psutil
+
+from torchgraft.upstream.confinement import Confinement
+from torchgraft.upstream.shared_memory import remove_openmp_marks
 
 Message = dict[str, Any]
 
@@ -18,18 +25,41 @@ _DUMP_KEPT = 6000
 _LOG_LIMIT = 64 << 20
 
 
+def _innermost_pid(pid: int) -> int | None:
+    with contextlib.suppress(OSError):
+        for line in Path(f"/proc/{pid}/status").read_bytes().splitlines():
+            if line.startswith(b"NSpid:"):
+                return int(line.split()[-1])
+    return None
+
+
 class HostProcess:
     def __init__(
-        self, python: Path, folder: Path, variables: Mapping[str, str], settings: Message
+        self,
+        python: Path,
+        tree: Path,
+        variables: Mapping[str, str],
+        settings: Message,
+        confinement: Confinement | None = None,
     ) -> None:
+        folder = tree / "test" if (tree / "test").is_dir() else tree
+        command, environment = [str(python)], {**os.environ, **variables}
+        if confinement:
+            libraries = (settings.get("recorder"), settings.get("comparing", {}).get("library"))
+            readable = (tree, _START.parent.parent, *map(Path, filter(None, libraries)))
+            # Tests write where they run. The rest of a tree holds results, and our own state.
+            command, environment = replace(confinement, readable=readable).launch(
+                python, variables, folder, writable=folder != tree
+            )
+        self._in_sandbox, self._began = bool(confinement and confinement.sandbox), time.time()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)
         (requests, self._requests), (self._events, events) = os.pipe(), os.pipe()
         self._unread = bytearray()
         self.process = subprocess.Popen(
-            [python, _START, "host", *map(json.dumps, (requests, events, settings))],
+            [*command, _START, "host", *map(json.dumps, (requests, events, settings))],
             cwd=folder,
-            env={"PYTHONHASHSEED": "0", **os.environ, **variables},
+            env={"PYTHONHASHSEED": "0", **environment},
             stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=self._log,
@@ -45,6 +75,16 @@ class HostProcess:
             while data:
                 data = data[os.write(self._requests, data) :]
 
+    def _seen_from_outside(self, event: Message) -> list[Message]:
+        """A sandbox numbers its processes anew. One that has ended meanwhile needs no watch."""
+        if not (self._in_sandbox and event["kind"] == "forked"):
+            return [event]
+        with contextlib.suppress(psutil.Error):
+            for process in psutil.Process(self.process.pid).children(recursive=True):
+                if _innermost_pid(process.pid) == event["pid"]:
+                    return [event | {"pid": process.pid}]
+        return []
+
     def read(self, seconds: float) -> list[Message]:
         """The events that come within that time. The host's own end counts as its worker's."""
         waiting = select.poll()
@@ -57,7 +97,7 @@ class HostProcess:
         events = []
         for line in filter(None, lines):
             with contextlib.suppress(ValueError):  # cut off by a kill
-                events.append(json.loads(line))
+                events += self._seen_from_outside(json.loads(line))
         if not data and (status := self.process.poll()) is not None:
             events.append({"kind": "exited", "status": status})
         return events
@@ -87,3 +127,4 @@ class HostProcess:
         self.process.wait()
         os.close(self._events)
         self._log.close()
+        remove_openmp_marks(self._began)

@@ -8,6 +8,7 @@ from torchgraft.report.recipe import Recipe
 from torchgraft.report.results import DEVICE_ONLY, Run
 from torchgraft.report.shards import results_name
 from torchgraft.simulator.launch import Simulation
+from torchgraft.upstream.confinement import Confinement
 from torchgraft.upstream.target import Target
 from torchgraft.workspace.config import DEFAULT_TIMEOUT
 
@@ -49,6 +50,7 @@ class RunRequest:
     commit: str = ""  # of the tests
     sample: float | None = None  # the seconds that the tests of one file may take
     seed: int = 0  # of the sample
+    confinement: Confinement | None = None  # for tests that are not the user's own
 
     @property
     def narrowing_flags(self) -> tuple[str, ...]:

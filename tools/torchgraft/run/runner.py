@@ -60,6 +60,7 @@ def slot_spec(request: RunRequest, compares_ops: bool) -> SlotSpec:
         watch=request.watch,
         records_ops=request.records_ops,
         compares_ops=compares_ops,
+        confinement=request.confinement,
     )
 
 
@@ -170,7 +171,7 @@ class _Execution(EventListener):
         request = self.request
         setting = Setting(
             backend=request.profile.name,
-            simulated=request.profile.simulated,
+            simulated=device["simulated"],
             device=device["name"],
             torch=device["torch"],
             release=request.release,

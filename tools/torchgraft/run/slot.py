@@ -23,6 +23,7 @@ from torchgraft.run.native import build_interceptor, recorder_or_problem
 from torchgraft.run.pool import Seat
 from torchgraft.run.ports import PortLock, port_variables
 from torchgraft.simulator.launch import Simulation, backend_variables, with_python_path
+from torchgraft.upstream.confinement import Confinement
 from torchgraft.upstream.overlay import torch_overlay
 from torchgraft.upstream.target import Target, inspect_target
 
@@ -53,6 +54,7 @@ class SlotSpec:
     limits: tuple[Limit, ...] = ()
     matrix: Message | None = None  # with these options, its jobs are dtypes and not files
     hw_classification: tuple[str, ...] = ()
+    confinement: Confinement | None = None
 
 
 class SlotLost(Exception):
@@ -140,6 +142,7 @@ class LocalSlot:
             "tree": str(spec.tree),
             "device_type": spec.profile.device_type,
             "vendor_import": spec.profile.vendor_import,
+            "fork_safe": spec.profile.fork_safe,
             "keyword": spec.keyword,
             "hw_classification": spec.hw_classification,
             "preload": spec.preload,
@@ -148,8 +151,8 @@ class LocalSlot:
             "matrix": spec.matrix,
             **self._native_settings(target),
         }
-        folder = spec.tree / "test" if (spec.tree / "test").is_dir() else spec.tree
-        self._host, self._visible = HostProcess(spec.python, folder, variables, settings), cards
+        host = HostProcess(spec.python, spec.tree, variables, settings, spec.confinement)
+        self._host, self._visible = host, cards
         return self._host
 
     def seat(self) -> Seat:

@@ -33,6 +33,11 @@ except Exception as error:
     answer[kind] = str(error) if kind == "setting" else f"{type(error).__name__}: {error}"
 print(json.dumps(answer))
 """
+_LOADS_BY_ITSELF = """
+import importlib.metadata, json
+backends = importlib.metadata.entry_points(group="torch.backends")
+print(json.dumps({"loads": "torchgraft_sim" in backends.names}))
+"""
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,13 @@ def load_simulator(target: Target, variables: Mapping[str, str]) -> int:
             f"{answer['error']}\nTry another --python, or run on the CPU with --backend cpu."
         )
     return int(answer["devices"])
+
+
+def is_simulated(target: Target, profile: Profile) -> bool:
+    """Under another backend's name too, the target's `import torch` may load the simulator."""
+    if not profile.is_hardware:
+        return profile.simulated
+    return bool(ask(target.python, _LOADS_BY_ITSELF)["loads"])
 
 
 def _check_settings(target: Target, variables: Mapping[str, str]) -> None:

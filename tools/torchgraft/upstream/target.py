@@ -5,12 +5,15 @@ import os
 import shutil
 import subprocess
 import tempfile
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from torchgraft.errors import TorchgraftError, last_words
+from torchgraft.upstream.confinement import Confinement
+from torchgraft.upstream.shared_memory import remove_openmp_marks
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import cache_folder, cache_key
 from torchgraft.workspace.releases import OLDEST, Version, spelled, version_of
@@ -63,14 +66,18 @@ def ask(
     *arguments: str,
     env: Mapping[str, str] | None = None,
     seconds: float = 600,
+    confinement: Confinement | None = None,
 ) -> Any:
     """Runs a script in another interpreter, and returns the JSON on its last line of output."""
+    began, command, variables = time.time(), [str(python)], {**os.environ, **(env or {})}
     try:
         # An empty folder: a `torch/` in the current one would shadow the installed package.
         with tempfile.TemporaryDirectory() as empty:
+            if confinement:
+                command, variables = confinement.launch(python, env or {}, Path(empty))
             done = subprocess.run(
-                [python, "-c", _BEFORE + script + _AFTER, *arguments],
-                env={**os.environ, **(env or {})},
+                [*command, "-c", _BEFORE + script + _AFTER, *arguments],
+                env=variables,
                 cwd=empty,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
@@ -81,6 +88,8 @@ def ask(
             )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise TorchgraftError(f"{python}: cannot be run: {error}") from error
+    finally:
+        remove_openmp_marks(began)
     for line in reversed(done.stdout.splitlines()) if done.returncode == 0 else ():
         if line.startswith("{"):
             return json.loads(line)

@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.errors import TorchgraftError
@@ -16,6 +17,9 @@ from torchgraft.review.stored_review import read_review
 from torchgraft.workflows import reviewing
 from torchgraft.workspace.layout import Workspace
 from torchgraft.workspace.places import check_upstream
+
+if TYPE_CHECKING:
+    from torchgraft.workflows.trials import TrialRunner
 
 # Two fixes that undo each other must not go on for ever.
 _MOST_FIXES = 10_000
@@ -97,14 +101,16 @@ class ReviewRequest:
     backend: str | None
     run: bool = False
     findings: Path | None = None
+    unconfined: bool = False
 
     def __post_init__(self) -> None:
         if (self.post and not self.pr) or (self.update_baseline and not self.baseline):
             raise TorchgraftError("--post needs --pr, and --update-baseline needs --baseline FILE.")
-        if self.run and self.post:
+        if (self.run or self.confirm) and self.post:
             raise TorchgraftError(
-                "--run executes the patch's code, so it must not have a token that can post. Save its "
-                "--format json, and post that in another job with --post --findings FILE."
+                f"{'--run' if self.run else '--confirm'} executes the patch's code, so it must not "
+                "have a token that can post. Save its --format json, and post that in another job "
+                "with --post --findings FILE."
             )
         if self.findings and not (self.pr and self.post):
             raise TorchgraftError(
@@ -173,39 +179,49 @@ class ReviewJob:
             notes.append(f"Rewrote {count:,} {'patch' if count == 1 else 'patches'} as git would.")
         return replace(review, notes=notes)
 
-    def _proven(self, review: Review) -> Review:
+    def _bench(self) -> "TrialRunner":
+        """The simulator, on which the code under review is executed."""
         from torchgraft.backends.profile import load_profile
-        from torchgraft.simulator.launch import Simulation
-        from torchgraft.workflows.review_run.proving import proven
+        from torchgraft.simulator.launch import Simulation, backend_variables
+        from torchgraft.upstream.confinement import sandbox_problem
         from torchgraft.workflows.running import choose_target
         from torchgraft.workflows.trials import TrialRunner
 
+        if not self._request.unconfined and (problem := sandbox_problem()):
+            raise TorchgraftError(
+                f"The code under review cannot be kept from your files and the network: {problem}. "
+                "Install bubblewrap and allow user namespaces, or pass --unconfined if you trust "
+                "the code."
+            )
         target = choose_target(Workspace.find(self._start), self._release, self._request.python)
-        bench = TrialRunner(
-            target, load_profile("sim"), _TEST_SECONDS, simulation=Simulation(devices=_CARDS)
-        )
-        return proven(
-            review, self._inputs, self._upstream, self._vocabulary, bench, self._request.lang
-        )
+        profile, simulation = load_profile("sim"), Simulation(devices=_CARDS)
+        backend_variables(target, profile, simulation, check=False)  # it may not compile
+        bench = TrialRunner(target, profile, _TEST_SECONDS, simulation=simulation)
+        return bench.confined(self._request.unconfined)
 
     def run(self) -> FinishedReview:
         request = self._request
         if request.findings:
             return FinishedReview(**vars(read_review(request.findings)), fail_on=request.fail_on)
         review = self._review()
+        # What may stop the command comes before it changes a file.
+        bench = self._bench() if request.run or request.confirm else None
         if request.fix:
+            if request.baseline and not request.update_baseline:
+                without_baseline(review, request.baseline)
             review = self._fix(review)
-        if request.run:
-            review = self._proven(review)
+        if bench and request.run:
+            from torchgraft.workflows.review_run.proving import proven
+
+            review = proven(
+                review, self._inputs, self._upstream, self._vocabulary, bench, request.lang
+            )
         if request.baseline:
             if request.update_baseline:
                 write_baseline(request.baseline, review)
             review = without_baseline(review, request.baseline)
-        if request.confirm:
-            workspace = Workspace.find(self._start)
-            review = reviewing.confirm(
-                review, self._inputs, self._upstream, request.python, self._release, workspace
-            )
+        if bench and request.confirm:
+            review = reviewing.confirm(review, self._inputs, self._upstream, bench)
         if self._why_no_upstream and review.alone:
             review = replace(review, notes=[self._why_no_upstream, *review.notes])
         review = replace(review, findings=grouped(review.findings))

@@ -17,7 +17,7 @@ from torchgraft.backends.profile import Profile
 from torchgraft.errors import TorchgraftError, explained
 from torchgraft.run.expectation_files import read_lists
 from torchgraft.simulator.build import compiles_cxx20, find_compiler, missing_compiler
-from torchgraft.simulator.launch import backend_variables, load_simulator
+from torchgraft.simulator.launch import backend_variables, is_simulated, load_simulator
 from torchgraft.upstream.interpreters import present_python, tests_version
 from torchgraft.upstream.lock import read_lock
 from torchgraft.upstream.target import Target, ask, find_python, inspect_target, mismatch_warnings
@@ -163,7 +163,8 @@ def _device(target: Target, profile: Profile) -> Diagnosis:
         return Diagnosis(name, Health.OK, "it needs no hardware")
     found = ask(target.python, _ACCELERATOR, *vendor, env=backend_variables(target, profile))
     if found["type"] == profile.device_type:
-        return Diagnosis(name, Health.OK, f"{profile.device_type} devices: {found['count']}")
+        kind = f"{'simulated ' if is_simulated(target, profile) else ''}{profile.device_type}"
+        return Diagnosis(name, Health.OK, f"{kind} devices: {found['count']}")
     fix = f"Install {profile.vendor_import or 'a torch for it'} there, and the driver; or pass another --python."
     return Diagnosis(
         name, Health.MISSING, f"{target.python} has {found['type'] or 'no accelerator'}", fix

@@ -20,7 +20,7 @@ from torchgraft.workspace.places import check_upstream
 from torchgraft.workspace.releases import folder_name, version_in_folder, version_of
 
 if TYPE_CHECKING:
-    from torchgraft.upstream.target import Target
+    from torchgraft.workflows.trials import TrialRunner
 
 
 def review_vocabulary(
@@ -84,16 +84,13 @@ def _write_patched_tree(patch: Input, upstream: Path, tree: Path) -> None:
     AdaptedTree(tree).write(upstream, patched.files, patched.executable)
 
 
-def _fails_on_simulator(test: TestId, tree: Path, target: "Target", out: Path) -> bool | None:
+def _fails(test: TestId, tree: Path, bench: "TrialRunner", out: Path) -> bool | None:
     """None if the test did not run."""
-    from torchgraft.backends.profile import load_profile
     from torchgraft.report.results import FAILURES, Outcome
-    from torchgraft.run.runner import RunRequest, run_tests
 
-    run = run_tests(RunRequest(tree, target, load_profile("sim"), out, (str(test),)))
     ran = [
         result
-        for result in run.tests
+        for result in bench.run(tree, out, [str(test)]).tests
         if not result.test_id.is_whole_file
         and result.outcome not in (Outcome.SKIPPED, Outcome.ERROR)
         and not result.simulator_limit
@@ -102,21 +99,11 @@ def _fails_on_simulator(test: TestId, tree: Path, target: "Target", out: Path) -
 
 
 def confirm(
-    review: Review,
-    inputs: Sequence[Input],
-    upstream: Path | None,
-    python: str | None,
-    release: str | None,
-    workspace: Workspace | None = None,
+    review: Review, inputs: Sequence[Input], upstream: Path | None, bench: "TrialRunner"
 ) -> Review:
-    """Runs each test that a finding says will fail, on the simulator. This executes the code.
+    """Runs each test that a finding says will fail. This executes the code."""
+    from torchgraft.workflows.review_run.outcomes import write_loose_file
 
-    `workspace` supplies the default interpreter. Without one, the current folder's is used.
-    """
-    from torchgraft.workflows.review_run.outcomes import without_secrets
-    from torchgraft.workflows.running import choose_target
-
-    target = choose_target(workspace or Workspace.find(), release, python)
     by_name = {each.name: each for each in inputs}
     failing_checks = {each.name for each in all_checks() if each.fails_when_run} - {"not-on-device"}
 
@@ -125,15 +112,14 @@ def confirm(
         if finding.check not in failing_checks or not test.test.startswith("test"):
             return finding
         if not finding.patch:
-            file = Path(finding.path).absolute()
-            tree, test = file.parent, replace(test, file=file.name)
+            file, tree = Path(finding.path), Path(tempfile.mkdtemp(dir=scratch))
+            test = replace(test, file=write_loose_file(file, by_name[finding.file].content, tree))
         elif upstream:
             tree = scratch / "tree"
             _write_patched_tree(by_name[finding.patch], upstream, tree)
         else:
             return finding
-        failed = _fails_on_simulator(test, tree, target, scratch / "results")
-        return replace(finding, confirmed=failed)
+        return replace(finding, confirmed=_fails(test, tree, bench, scratch / "results"))
 
-    with tempfile.TemporaryDirectory() as scratch, without_secrets():
+    with tempfile.TemporaryDirectory() as scratch:
         return replace(review, findings=[tried(each, Path(scratch)) for each in review.findings])

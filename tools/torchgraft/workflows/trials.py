@@ -13,8 +13,9 @@ from torchgraft.report.ids import generic_names
 from torchgraft.report.results import Result, Run
 from torchgraft.run.request import RunRequest
 from torchgraft.run.runner import Progress, run_tests
-from torchgraft.simulator.launch import Simulation
+from torchgraft.simulator.launch import Simulation, is_simulated
 from torchgraft.source.quick_scan import spelt_test_names
+from torchgraft.upstream.confinement import Confinement
 from torchgraft.upstream.target import Target
 from torchgraft.workspace.config import DEFAULT_TIMEOUT
 from torchgraft.workspace.places import Places
@@ -30,6 +31,16 @@ class TrialRunner:
     jobs: int | None = None
     progress: Progress | None = None
     simulation: Simulation = field(default_factory=Simulation)
+    confinement: Confinement | None = None
+
+    @property
+    def is_simulated(self) -> bool:
+        return is_simulated(self.target, self.profile)
+
+    def confined(self, unconfined: bool = False) -> "TrialRunner":
+        """With few variables, and in a sandbox if the system has one and it is wanted."""
+        confinement = Confinement.where_possible(self.profile, unconfined=unconfined)
+        return replace(self, confinement=confinement)
 
     def on_cpu(self) -> "TrialRunner":
         return replace(self, profile=load_profile("cpu"), simulation=Simulation())
@@ -48,6 +59,7 @@ class TrialRunner:
             simulation=self.simulation,
             watch=tuple(watch),
             always_replaces=True,
+            confinement=self.confinement,
         )
         run = run_tests(request, self.progress)
         if run.incomplete:

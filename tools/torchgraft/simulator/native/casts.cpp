@@ -1,4 +1,4 @@
-// torch_npu's cast to float64, which gives float32. Importing the stand-in switches it on.
+// torch_npu's cast to float64, which gives float32. The stand-in switches it on.
 #include "sim.h"
 
 namespace sim {

@@ -101,6 +101,7 @@ struct Hooks final : at::PrivateUse1HooksInterface {
 }  // namespace
 
 c10::Device resolve(c10::Device device) {
+  start_device();
   if (!device.has_index()) device = {kDevice, current_device};
   check_visible(device);
   return device;

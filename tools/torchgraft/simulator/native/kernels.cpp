@@ -215,6 +215,7 @@ SIM_EXPORT void sim_register_kernels() {
 }
 
 void count_use(bool marks) {
+  start_device();
   launches.fetch_add(1, std::memory_order_relaxed);
   if (device_mark && marks) *device_mark = 1;
 }

@@ -30,6 +30,9 @@ bool has_bad_card();
 void check_card_answers(c10::Device device);  // a bad one may throw, or never return
 bool gives_wrong_values(c10::Device device);
 
+// start.cpp
+void start_device();  // throws in a process that was forked after the start
+
 // device.cpp
 c10::Device resolve(c10::Device device);  // fills in a missing index, refuses a bad one
 

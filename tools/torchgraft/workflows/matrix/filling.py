@@ -83,7 +83,7 @@ class _Filling:
         self.journal.start(header, request.resume)
         self.setting = Setting(
             backend=profile.name,
-            simulated=profile.simulated,
+            simulated=device["simulated"],
             device=device["name"],
             torch=device["torch"],
             shard=request.shard,

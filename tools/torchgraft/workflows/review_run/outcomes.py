@@ -1,8 +1,6 @@
 """Runs the two versions of one file, and keeps what each test did."""
 
-import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,8 +11,6 @@ from torchgraft.review.touched_tests import TouchedFile
 from torchgraft.workflows.confirming import without_cpu_copies
 from torchgraft.workflows.trials import TrialRunner, by_function, selectors_of
 from torchgraft.workspace.atomic import write_file
-
-_SECRETS = ("TOKEN", "SECRET", "PASSWORD")
 
 
 @dataclass(frozen=True)
@@ -54,15 +50,13 @@ class BeforeAndAfter:
     after: Outcomes
 
 
-@contextmanager
-def without_secrets() -> Iterator[None]:
-    """The code under review gets this process's environment."""
-    names = [name for name in os.environ if any(word in name.upper() for word in _SECRETS)]
-    hidden = {name: os.environ.pop(name) for name in names}
-    try:
-        yield
-    finally:
-        os.environ.update(hidden)
+def write_loose_file(file: Path, content: bytes, tree: Path) -> str:
+    """Copies a file of no release into `tree`, with those that it may import. Returns its path."""
+    for other in file.absolute().parent.glob("*.py"):
+        if other.is_file() and not other.is_symlink():  # a link may lead to any file of the user's
+            write_file(tree / "test" / other.name, other.read_bytes())
+    write_file(tree / "test" / file.name, content)
+    return f"test/{file.name}"
 
 
 class Versions:
@@ -76,13 +70,8 @@ class Versions:
         if self._upstream and file.path.startswith("test/"):
             AdaptedTree(self._scratch / name).write(self._upstream, files, {})
             return self._scratch / name, file.path
-        own = Path(file.path).absolute()
         tree = self._scratch / f"{name}-{len(list(self._scratch.iterdir()))}"
-        write_file(tree / own.name, files[file.path])
-        for other in own.parent.glob("*.py"):  # it may import them
-            if other != own and other.is_file():
-                write_file(tree / other.name, other.read_bytes())
-        return tree, own.name
+        return tree, write_loose_file(Path(file.path), files[file.path], tree)
 
     def _run(
         self, tree: Path, path: str, names: Sequence[str], bench: TrialRunner

@@ -12,7 +12,7 @@ from torchgraft.review.engine import all_checks
 from torchgraft.review.inputs import Input
 from torchgraft.review.touched_tests import TouchedFile, TouchedTest, touched_files
 from torchgraft.run.selection import is_test_file
-from torchgraft.workflows.review_run.outcomes import BeforeAndAfter, Versions, without_secrets
+from torchgraft.workflows.review_run.outcomes import BeforeAndAfter, Versions
 from torchgraft.workflows.review_run.verdicts import Verdict, verdict_on
 from torchgraft.workflows.trials import TrialRunner
 
@@ -102,7 +102,7 @@ def proven(
     helpers = {file.path: file.after for _, file in files if not is_test_file(file.path)}
     due = [(given, file) for given, file in files if file.tests]
     proof = _Proof(review, lang)
-    with tempfile.TemporaryDirectory() as scratch, without_secrets():
+    with tempfile.TemporaryDirectory() as scratch:
         versions = Versions(Path(scratch), upstream, helpers if upstream else {})
         for given, file in due:
             on_sim = versions.compared(file, bench)

@@ -101,7 +101,7 @@ class _Validation:
     def _stand_ins(self, sources: Iterable[str]) -> list[str]:
         texts = [self.api, *sources]
         named = [n for n, sign in STAND_INS.items() if any(re.search(sign, t) for t in texts)]
-        known = [*self.evidence.stand_ins, *named] if self.bench.profile.simulated else []
+        known = [*self.evidence.stand_ins, *named] if self.bench.is_simulated else []
         return list(dict.fromkeys(known))
 
     def _chosen(self, places: Places, count: int) -> list[str]:

@@ -45,6 +45,7 @@ def describe(channel: Channel, settings: Message, with_probe: bool) -> None:
         "count": module.device_count(),
         "torch": str(torch.__version__),
         "needs_import": needs_import,
+        "simulated": module.__name__.startswith("torchgraft_sim."),
         "problem": "",
     }
     if vendor := sys.modules.get(settings["vendor_import"] or ""):

@@ -62,6 +62,8 @@ def fresh() -> None:
 
 
 def _start(channel: Channel, settings: Message, job: Message) -> None:
+    if settings["fork_safe"]:
+        processes.keep_simulated_device()
     if job.get("describe"):
         device.describe(channel, settings, job["probe"])
         return

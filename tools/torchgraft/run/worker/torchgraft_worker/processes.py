@@ -17,6 +17,12 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def keep_simulated_device() -> None:
+    """In a child of our own, lets the simulator go on, though it refuses the forks of a test."""
+    if native := sys.modules.get("torchgraft_sim.native"):
+        native.library.sim_survive_fork()
+
+
 def peak_memory() -> int:
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

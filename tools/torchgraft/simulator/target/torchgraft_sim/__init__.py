@@ -10,6 +10,7 @@ def autoload() -> None:
         from .registration import register_device
 
         register_device()
+        import torch_npu  # noqa: F401  as `import torch` loads the real one
     except Exception as error:
         from .import_hooks import fail_imports
 

@@ -82,7 +82,8 @@ def _register_with_inductor(graph: Any) -> None:
 
 def _name_the_code_generator(utils: Any) -> None:
     """Inductor takes every device but the CPU and MPS to have Triton's generator."""
-    elsewhere = utils.get_current_backend
+    if not (elsewhere := getattr(utils, "get_current_backend", None)):
+        return  # torch 2.7 does not ask
 
     def get_current_backend(*given: Any, **named: Any) -> Any:
         from torch._inductor.virtualized import V

@@ -1,5 +1,7 @@
 """Makes the simulated device known to torch."""
 
+import functools
+
 import torch
 
 from . import collectives, compilation, device_ops, faults, npu, settings, use_mark
@@ -7,6 +9,7 @@ from .cpu_arguments import CPU_ARGUMENTS
 from .native import library
 
 
+@functools.cache
 def register_device() -> None:
     torch.utils.rename_privateuse1_backend(settings.DEVICE_TYPE)
     library.sim_register_devices(settings.device_count())

@@ -18,6 +18,7 @@ from typing import Any
 import torch
 
 from ..channel import Message
+from ..processes import keep_simulated_device
 from .calls import Call, leaves, mapped
 from .differences import (
     CpuEnding,
@@ -249,6 +250,7 @@ class Replayer:
         if child:
             return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         try:
+            keep_simulated_device()
             faulthandler.disable()
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             torch.set_num_threads(1)  # the parent's threads are not here

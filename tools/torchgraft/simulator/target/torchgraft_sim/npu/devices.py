@@ -37,6 +37,7 @@ __all__ = [
 ]
 
 DeviceLike = Union[torch.device, str, int, None]  # noqa: UP007 (evaluated at run time)
+_STARTED, _FORKED = 1, 2  # as in start.cpp
 
 
 class DeviceProperties(NamedTuple):
@@ -68,11 +69,16 @@ def is_available() -> bool:
 
 
 def is_initialized() -> bool:
-    return True
+    return bool(library.sim_runtime_state() == _STARTED)
 
 
 def init() -> None:
-    """The device is ready as soon as torch is imported."""
+    """Any use of the device starts it too."""
+    if not library.sim_start():
+        raise RuntimeError(
+            "Cannot re-initialize NPU in forked subprocess. To use NPU with multiprocessing, "
+            "you must use the 'spawn' start method"
+        )
 
 
 _lazy_init = init
@@ -83,10 +89,11 @@ def _lazy_call(call: Callable[[], object], **options: Any) -> None:
 
 
 def _is_in_bad_fork() -> bool:
-    return False
+    return bool(library.sim_runtime_state() == _FORKED)
 
 
 def is_bf16_supported(including_emulation: bool = True) -> bool:
+    init()
     return True
 
 
@@ -95,6 +102,7 @@ def device_count() -> int:
 
 
 def current_device() -> int:
+    init()
     return int(torch._C._accelerator_hooks_get_current_device())
 
 
@@ -110,6 +118,7 @@ _maybe_exchange_device = _exchange_device
 
 
 def synchronize(device: DeviceLike = None) -> None:
+    init()
     existing_index(device)
 
 
@@ -118,6 +127,7 @@ def can_device_access_peer(device: DeviceLike, peer_device: DeviceLike) -> bool:
 
 
 def get_device_properties(device: DeviceLike = None) -> DeviceProperties:
+    init()
     existing_index(device)
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return DeviceProperties(settings.chip(), memory, os.cpu_count() or 1)

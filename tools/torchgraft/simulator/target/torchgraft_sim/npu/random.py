@@ -38,7 +38,8 @@ def _generator(device: DeviceLike = None) -> torch.Generator:
 
 
 def manual_seed(seed: int) -> None:
-    _generator().manual_seed(int(seed))
+    """As on a real device, seeding does not start it."""
+    _generators[torch._C._accelerator_hooks_get_current_device()].manual_seed(int(seed))
 
 
 def manual_seed_all(seed: int) -> None:
