@@ -64,6 +64,6 @@ def test_results_say_simulated_under_any_name_and_leave_no_shared_memory(tmp_pat
         for pid in (tmp_path / "test/pids").read_text().split()
     ]
     assert [mark for mark in marks if mark.exists()] == []
-    assert "simulated" in torchgraft("report", "out", cwd=tmp_path).stdout
+    assert "simulated" in torchgraft("report", "out", cwd=tmp_path, status=1).stdout
     validated = torchgraft("api", "validate", "torch.is_conj", *flags, **options)
     assert "The device is simulated" in validated.stdout
