@@ -3,7 +3,7 @@ import shutil
 import pytest
 from markdown_it import MarkdownIt
 
-from support import as_json, torchgraft, write
+from support import as_json, snapshot, torchgraft, write
 from torchgraft import Project
 from torchgraft.apis.specs import read_specs
 from torchgraft.report.evidence import Evidence, evidence_markdown
@@ -175,3 +175,13 @@ def test_a_batch_that_is_stopped_keeps_its_evidence_and_goes_on(tmp_path, python
     assert [each.verdict for each in done.apis] == ["passed", "passed"]
     Project(tmp_path).api_validate("torch.sin", **options)
     assert validated == ["torch.sin", "stopped", "torch.cos", "torch.sin"]
+
+
+def test_an_edit_that_no_patch_holds_stops_it_before_any_file_is_written(workspace):
+    for command in (("fetch",), ("adapt", f"{PREFIX}test_gated"), ("apply",)):
+        torchgraft(*command, cwd=workspace)
+    write(workspace, {"build/old/test/test_triangles.py": TESTS + "# mine\n"})
+    before = [snapshot(workspace / name) for name in ("adapters", "patches")]
+    refusal = torchgraft("api", "validate", "torch.tril", "-j", "1", cwd=workspace, status=2)
+    assert "has an edit that no patch holds" in refusal.stderr
+    assert [snapshot(workspace / name) for name in ("adapters", "patches")] == before

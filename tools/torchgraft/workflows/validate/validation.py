@@ -24,6 +24,7 @@ from torchgraft.backends.vocabulary import vocabulary_or_built_in
 from torchgraft.defaults import DEFAULT_TESTS
 from torchgraft.errors import TorchgraftError
 from torchgraft.ids import TestId, file_of
+from torchgraft.patching.adapted_tree import AdaptedTree
 from torchgraft.report.evidence import Evidence, Verdict
 from torchgraft.report.findings import Finding
 from torchgraft.report.results import FAILURES
@@ -104,6 +105,15 @@ class _Validation:
         known = [*self.evidence.stand_ins, *named] if self.bench.is_simulated else []
         return list(dict.fromkeys(known))
 
+    def _refuse_edits(self, places: Places, tests: Sequence[str]) -> None:
+        tree = AdaptedTree(self.site.tree)
+        for path in dict.fromkeys(map(file_of, tests)):
+            if path in tree.written and tree.is_edited(path):
+                raise TorchgraftError(
+                    f"{self.api} cannot be validated on {places.name}: {path} has an edit that "
+                    "no patch holds. Try: torchgraft refresh"
+                )
+
     def _chosen(self, places: Places, count: int) -> list[str]:
         assert places.adapters
         adapter = places.adapters / f"{self.spec.stem}-{folder_name(places.name)}.toml"
@@ -112,13 +122,15 @@ class _Validation:
                 f"Its upstream tests are those that {self._shown(adapter)} names."
             )
             self.is_stored = True
-            return stored_choice(adapter)
+            self._refuse_edits(places, chosen := stored_choice(adapter))
+            return chosen
         hits = find_tests(
             self.api, places.upstream, vocabulary=self.vocabulary, suggests=False
         ).tests
         chosen, set_aside = choose_tests(self.api, hits, places, self.bench, count)
         self.evidence = replace(self.evidence, set_aside=set_aside)
         if chosen:
+            self._refuse_edits(places, chosen)  # before the workspace gets a file
             store_choice(adapter, self.api, chosen, places)
         return chosen
 
@@ -140,11 +152,6 @@ class _Validation:
         paths = [file.path for file in adapted.files]
         problems = [
             f"{f.path}: {f.reason}" for f in adapted.files if f.status == AdaptStatus.FAILED
-        ]
-        problems += [
-            f"{p} has an edit that no patch holds. Try: torchgraft refresh"
-            for p in paths
-            if p in applied.kept_edits
         ]
         if problems:
             raise TorchgraftError(f"{self.api} cannot be validated on {places.name}: {problems[0]}")
