@@ -17,8 +17,7 @@ from torchgraft.backends.profile import load_profile
 from torchgraft.ids import TestId
 from torchgraft.patching.adapted_tree import AdaptedTree
 from torchgraft.patching.diff import make_diffs
-from torchgraft.patching.merging.definitions import with_items
-from torchgraft.patching.merging.definitions import functions
+from torchgraft.patching.merging.definitions import functions, with_items
 from torchgraft.report.findings import Severity
 from torchgraft.report.results import FAILURES
 from torchgraft.review.engine import review_inputs

@@ -85,7 +85,7 @@ class _Filling:
         self.journal.start(header | {"fingerprint": fingerprint}, request.resume)
         self.setting = Setting(
             backend=profile.name,
-            simulated=profile.simulated,
+            simulated=device["simulated"],
             device=device["name"],
             torch=device["torch"],
             shard=request.shard,

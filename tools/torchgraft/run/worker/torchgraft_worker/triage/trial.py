@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from ..probe import probe
+from ..processes import keep_simulated_device
 
 _START_SECONDS = 120
 _AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
@@ -88,6 +89,7 @@ def in_fork(prepare: Prepare, terms: Terms) -> Ending:
             child = os.fork()
         if not child:
             try:
+                keep_simulated_device()
                 faulthandler.disable()
                 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
                 signal.signal(signal.SIGALRM, signal.SIG_DFL)
