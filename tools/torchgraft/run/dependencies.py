@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from torchgraft.patching.adapted_tree import AdaptedTree
 from torchgraft.source.source_tree import SourceTree
 from torchgraft.workspace.cache import cache_key
+from torchgraft.workspace.extras import PYTEST_FILES
 from torchgraft.workspace.files import tree_files
 from torchgraft.workspace.layout import SUITES_FOLDER
 
@@ -21,7 +22,7 @@ _FROM = re.compile(rb"from[ \t]+([\w.]+)[ \t]+import[ \t]+(\([^)]*\)|[\w., \t]*)
 _QUOTED = re.compile(rb"""["']([\w./-]+)["']""")
 _NAME = re.compile(rb"[\w.]+")
 # Python or pytest reads these from the folders above a test.
-_FROM_ABOVE = ("conftest.py", "__init__.py", "pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
+_FROM_ABOVE = {"conftest.py", "__init__.py", *PYTEST_FILES}
 
 
 class Dependencies:
