@@ -244,3 +244,52 @@ def test_ops_selects_the_tests_that_share_a_set_up(run, tmp_path):
     write(tmp_path, {"tree/test_b.py": shared})
     run()
     assert outcomes(run("--ops", "ceil", "--fault", "ceil=values", status=1))["test_2"] == "failed"
+
+
+def test_a_retry_alone_does_not_erase_a_failure(run, tmp_path):
+    shared = """
+        import unittest
+        class TestB(unittest.TestCase):
+            seen = []
+            @classmethod
+            def tearDownClass(cls): assert not cls.seen
+            def test_1(self): self.seen.append(1)
+            def test_2(self): self.fail() if self.seen else self.skipTest("needs the first")
+            def test_3(self): pass
+    """
+    write(tmp_path, {"tree/test_b.py": shared})
+    found = outcomes(run("--backend", "cpu", "--retries", "1", status=1))
+    assert (found["test_2"], found["test_3"]) == ("failed", "error")
+
+
+def test_a_refusal_in_a_finally_block_does_not_excuse_the_failure_before_it(run, tmp_path):
+    test = """
+        import torch
+        def test_b():
+            try: assert False
+            finally: torch.ones(1, device="npu").ceil()
+        def test_c(): torch.ones(1, device="npu").ceil()
+    """
+    limit = 'version = 1\n[[limit]]\nname = "a"\nreason = "b"\nkind = "unsupported"\nop = "ceil"'
+    write(tmp_path, {"tree/test_b.py": test, "limits.toml": limit})
+    found = outcomes(run("--fault", "ceil=unsupported", "--limits", "limits.toml", status=1))
+    assert (found["test_b"], found["test_c"]) == ("failed", "xfailed")
+
+
+def test_old_shards_are_not_taken_for_tonights(tmp_path, python):
+    def make_old(file):
+        began = {"began": "2020-01-01T00:00:00+00:00"}
+        file.write_text(json.dumps(json.loads(file.read_text()) | began))
+
+    config = f'backend = "cpu"\n[releases.ours]\nsource = "src"\npython = "{python}"'
+    tests = {f"src/test/test_{name}.py": f"def test_{name}(): pass" for name in "ab"}
+    write(tmp_path, {"torchgraft.toml": config, **tests})
+    (tmp_path / "parts").mkdir()
+    for shard in ("1/2", "2/2"):
+        torchgraft("sync", "--shard", shard, cwd=tmp_path)
+    files = [e.rename(tmp_path / "parts" / e.name) for e in tmp_path.glob("build/*/results-*.json")]
+    torchgraft("sync", "--join", "parts", cwd=tmp_path)
+    make_old(files[0])
+    assert "long before" in as_json("report", "parts", cwd=tmp_path, status=1)["doubts"][0]
+    make_old(files[1])
+    assert "older than" in torchgraft("sync", "--join", "parts", cwd=tmp_path, status=2).stderr

@@ -1,7 +1,9 @@
 """Finds results on disk, and joins the shards of one run."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from datetime import datetime, timedelta
+from itertools import pairwise
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
@@ -21,6 +23,7 @@ from torchgraft.report.triage import TRIAGE_FOLDER, TRIAGE_NAME, read_triage
 from torchgraft.upstream.builds import INSTALLED
 
 RERUN_NAME = "results-rerun.json"
+_LONGEST_PAUSE = timedelta(hours=12)  # between the shards of one run
 _PLAN = "how they divide the work"
 
 
@@ -85,6 +88,16 @@ def shards_differ_in(one: Setting, other: Setting) -> str:
     return named([part for part in parts if part != _PLAN] or parts, ours, theirs)
 
 
+def _left_behind(runs: dict[Path, Run]) -> Iterator[str]:
+    """The last night's file may stand where a machine has failed, and its fingerprint may fit."""
+    dated = {path: run for path, run in runs.items() if run.setting.began}
+    began = {path: datetime.fromisoformat(run.setting.began) for path, run in dated.items()}
+    for earlier, later in pairwise(sorted(dated, key=began.__getitem__)):
+        ended = began[earlier] + timedelta(seconds=dated[earlier].seconds)
+        if began[later] - ended > _LONGEST_PAUSE:
+            yield f"{earlier} is of {ended:%Y-%m-%d %H:%M}, long before {later}. Run it again."
+
+
 def _joined(runs: dict[Path, Run]) -> Run:
     (first_path, first), *_ = runs.items()
     indices: dict[int, Path] = {}
@@ -120,7 +133,7 @@ def _joined(runs: dict[Path, Run]) -> Run:
         sources={path: each for run in runs.values() for path, each in run.sources.items()},
         doubts=sorted({doubt for run in runs.values() for doubt in run.doubts}),
     )
-    return whole if gaps else whole.doubting(whole.idle_device_doubts())
+    return whole if gaps else whole.doubting([*whole.idle_device_doubts(), *_left_behind(runs)])
 
 
 def results_files(paths: Iterable[Path]) -> list[Path]:

@@ -1,5 +1,6 @@
 """Decides which worker runs which test. It starts no process, and reads no clock."""
 
+import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,8 @@ from torchgraft.ids import TestId
 from torchgraft.report.results import FAILURES, Outcome, Result
 from torchgraft.workspace.cache import cache_key
 
+# It follows the last test, and may fail for what any of the others did.
+_SHARED_TEAR_DOWN = re.compile(r", in (tearDown(Class|Module)|teardown_(class|module))\b")
 # Tests of one file often share state, so a file is split only when that saves real time.
 _WORTH_JOINING = 15.0
 _LARGEST_BATCH = 100
@@ -209,11 +212,13 @@ class Scheduler:
         if earlier and result.outcome == Outcome.PASSED:
             first = earlier[0]
             result = replace(result, flaky=True, message=first.message, details=first.details)
+        elif earlier and result.outcome not in FAILURES:
+            result = earlier[-1]  # alone, it has skipped itself
         judged = self._ledger.record(result)
         if (
             judged.outcome in FAILURES
             and len(earlier) < self._retries
-            and not judged.simulator_limit
+            and not (judged.simulator_limit or _SHARED_TEAR_DOWN.search(result.details))
         ):
             self._attempts[result.id] = [*earlier, result]
             job.file.to_retry.append(name)

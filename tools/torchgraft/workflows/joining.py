@@ -1,19 +1,39 @@
 """`sync --join`: takes over the results of shards that ran on other machines."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.report.fingerprint import BACKEND, EXPECTATIONS, LIMITS, TESTS, differing, named
+from torchgraft.report.fingerprint import (
+    BACKEND,
+    EXPECTATIONS,
+    FAULTS,
+    LIMITS,
+    TESTS,
+    differing,
+    named,
+)
 from torchgraft.report.recorded_ops import OpsWriter, ops_file, read_ops
-from torchgraft.report.results import Run, write_results
+from torchgraft.report.results import Run, read_results, write_results
 from torchgraft.report.shards import load_run, results_files
 from torchgraft.run.earlier_runs import RunPlacement
 from torchgraft.run.fingerprint import shard_fingerprint
 from torchgraft.run.request import RunRequest
 from torchgraft.upstream.builds import TORCH, VENDOR
 from torchgraft.workspace.cache import locked
+
+_FLAGS = (FAULTS, "--chip", "--devices", "--no-fallback")
+
+
+def _refuse_if_outdated(stored: Path, shards: Path) -> None:
+    """A run that is dated ahead of the clock is not believed."""
+    newest, began = max(load_run([e]).setting.began for e in results_files([shards])), ""
+    with suppress(TorchgraftError):  # there is no run, or none that can be read
+        began = read_results(stored).setting.began
+    if newest and newest < began <= datetime.now(UTC).isoformat():
+        raise TorchgraftError(f"The shards in {shards} are older than {stored}. Run them again.")
 
 
 def joined_shards(request: RunRequest, shards: Path) -> Run:
@@ -25,13 +45,15 @@ def joined_shards(request: RunRequest, shards: Path) -> Run:
             f"here are of {request.commit or 'no commit'}. Give every job the same --commit."
         )
     there, ours = run.setting.fingerprint, shard_fingerprint(request)
-    # The flags of the shards are their own affair. What they tested must be what is here.
-    tested = (TESTS, TORCH, VENDOR, BACKEND, LIMITS, EXPECTATIONS)
+    # A flag that is not given here is the shards' own affair. What they tested must be what is here.
+    given = (flag for flag in _FLAGS if ours[flag])
+    tested = (TESTS, TORCH, VENDOR, BACKEND, LIMITS, EXPECTATIONS, *given)
     if parts := [part for part in differing(there, ours) if part in tested]:
         raise TorchgraftError(
             f"The shards in {shards} and this machine differ in {named(parts, there, ours)}. "
             "Run them again, with the same set-up in every job."
         )
+    _refuse_if_outdated(request.results, shards)
     here = request.recipe()
     recipe = replace(
         run.setting.recipe or here,

@@ -51,6 +51,17 @@ def errors_behind(failure: BaseException | None) -> str:
     return "".join(reversed(texts))
 
 
+def hides_a_failed_check(failure: BaseException | None) -> bool:
+    """It was raised while a failed assertion was on its way out, as in a `finally` block."""
+    for _ in range(20):
+        if not isinstance(failure, Exception):
+            break
+        if not (cause := _cause(failure)):
+            return isinstance(failure.__context__, AssertionError)
+        failure = cause
+    return False
+
+
 def _is_subtest(report: Any) -> bool:
     return hasattr(report, "context")
 

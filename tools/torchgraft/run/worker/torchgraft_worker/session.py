@@ -22,7 +22,7 @@ from . import script
 from .channel import Channel, Message
 from .conversation import Conversation
 from .empty_files import why_no_test
-from .outcomes import errors_behind, outcome_of, without_framework
+from .outcomes import errors_behind, hides_a_failed_check, outcome_of, without_framework
 from .pytest_project import Project
 from .watch import Watch
 
@@ -219,7 +219,8 @@ class Session(Conversation):
     def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, Any]:
         report = yield
         if report.failed:
-            self.errors.append(errors_behind(call.excinfo and call.excinfo.value))
+            failure = call.excinfo and call.excinfo.value
+            self.errors += [errors_behind(failure), *[""] * hides_a_failed_check(failure)]
         return report
 
     @pytest.hookimpl(wrapper=True)
