@@ -7,6 +7,7 @@ import pytest
 
 from shortcut_histories import WRONG, play
 from support import as_json, outcomes, torchgraft, write
+from torchgraft.run import selection
 from torchgraft.run.dependencies import Dependencies
 from torchgraft.upstream.builds import OWN_CODE, TORCH, VENDOR, build_fingerprint
 from torchgraft.upstream.target import inspect_target
@@ -293,3 +294,25 @@ def test_old_shards_are_not_taken_for_tonights(tmp_path, python):
     assert "long before" in as_json("report", "parts", cwd=tmp_path, status=1)["doubts"][0]
     make_old(files[1])
     assert "older than" in torchgraft("sync", "--join", "parts", cwd=tmp_path, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"pytest.ini": "[pytest]\npython_files = check_*.py\npythonpath = lib"},
+        {
+            "pyproject.toml": '[tool.pytest.ini_options]\npython_files = "c*.py"\npythonpath = ["lib"]'
+        },
+    ],
+)
+def test_a_projects_config_says_which_files_are_tests_and_what_they_import(tmp_path, config):
+    write(tmp_path, config | {"test/check_a.py": "import ours", "lib/ours.py": ""})
+    assert selection.test_files(tmp_path) == ["test/check_a.py"]
+    assert "lib/ours.py" in Dependencies(tmp_path).closure(["test/check_a.py"])
+
+
+def test_device_only_keeps_a_test_that_is_only_named_like_a_cpu_variant(run, tmp_path):
+    test = "import torch\nclass TestToCPU:\n    def test_to_cpu(self): torch.ones(1).npu().cpu()"
+    write(tmp_path, {"tree/test_b.py": test})
+    assert "test_to_cpu" in outcomes(run("--device-only"))
+    assert "simulated" in torchgraft("history", "out", cwd=tmp_path).stdout

@@ -16,6 +16,7 @@ from torchgraft.workspace.cache import cache_key
 from torchgraft.workspace.extras import PYTEST_FILES
 from torchgraft.workspace.files import tree_files
 from torchgraft.workspace.layout import SUITES_FOLDER
+from torchgraft.workspace.pytest_settings import pytest_words
 
 _IMPORT = re.compile(rb"import[ \t]+(\([^)]*\)|[\w., \t]*)")
 _FROM = re.compile(rb"from[ \t]+([\w.]+)[ \t]+import[ \t]+(\([^)]*\)|[\w., \t]*)")
@@ -32,7 +33,8 @@ class Dependencies:
 
     @cached_property
     def _files(self) -> list[str]:
-        folders = ("test", SUITES_FOLDER) if (self._tree / "test").is_dir() else ("",)
+        on_path = (each for each in pytest_words(self._tree, "pythonpath") if each[:1].isalnum())
+        folders = ("test", SUITES_FOLDER, *on_path) if (self._tree / "test").is_dir() else ("",)
         found = (
             p
             for each in folders

@@ -1,8 +1,11 @@
 """Leaves out tests by what is known of them: for `--device-only` and `--recheck`."""
 
 import json
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from torchgraft.errors import TorchgraftError
@@ -49,11 +52,16 @@ class Narrowing:
         return []
 
 
+def _classes_in(file: Path) -> set[str]:
+    return {name.decode() for name in re.findall(rb"(?m)^class (\w+)", file.read_bytes())}
+
+
 @dataclass
 class DeviceOnly(Narrowing):
     takes_every_test = False
 
     device_type: str
+    tree: Path
     idle: set[str] = field(default_factory=set)
     idle_files: set[str] = field(default_factory=set)
 
@@ -61,7 +69,15 @@ class DeviceOnly(Narrowing):
         return path not in self.idle_files
 
     def wants(self, test_id: str, expectations: Expectations) -> bool:
-        return test_id not in self.idle and variant_device(test_id, self.device_type) != "cpu"
+        if test_id in self.idle:
+            return False
+        test = TestId.parse(test_id)
+        is_for_cpu = variant_device(test_id, self.device_type) == "cpu"
+        # A variant's class is generated. One that the file spells out only looks like it.
+        return not is_for_cpu or test.owner in self._written_classes(self.tree / test.file)
+
+    def __post_init__(self) -> None:
+        self._written_classes = cache(_classes_in)
 
 
 def _state(fingerprint: Fingerprint, source: str | None) -> str:
@@ -75,7 +91,8 @@ def _learn(known: dict[str, Any], run: Run, device_type: str) -> None:
         source = _state(run.setting.fingerprint, run.sources.get(path))
         earlier = known[path]["idle"] if path in known and known[path]["source"] == source else []
         idle = {t.id for t in tests if t.outcome in PASSES and t.used_device is False}
-        others = {t.id for t in tests if variant_device(t.id, device_type) != "cpu"} - idle
+        wanted = (t for t in tests if t.used_device or variant_device(t.id, device_type) != "cpu")
+        others = {test.id for test in wanted} - idle
         known[path] = {
             "source": source,
             "idle": sorted({*earlier, *idle} - others),
@@ -101,6 +118,7 @@ def device_only(
     }
     return DeviceOnly(
         device_type,
+        request.tree,
         idle={test for each in current.values() for test in each["idle"]},
         idle_files={path for path, each in current.items() if each["is_all"]},
     )

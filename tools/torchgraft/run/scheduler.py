@@ -1,6 +1,5 @@
 """Decides which worker runs which test. It starts no process, and reads no clock."""
 
-import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -10,8 +9,8 @@ from torchgraft.ids import TestId
 from torchgraft.report.results import FAILURES, Outcome, Result
 from torchgraft.workspace.cache import cache_key
 
-# It follows the last test, and may fail for what any of the others did.
-_SHARED_TEAR_DOWN = re.compile(r", in (tearDown(Class|Module)|teardown_(class|module))\b")
+# A worker starts its details so. That of a class or a fixture may fail for what other tests did.
+_IN_TEAR_DOWN = "In tear-down:"
 # Tests of one file often share state, so a file is split only when that saves real time.
 _WORTH_JOINING = 15.0
 _LARGEST_BATCH = 100
@@ -218,7 +217,7 @@ class Scheduler:
         if (
             judged.outcome in FAILURES
             and len(earlier) < self._retries
-            and not (judged.simulator_limit or _SHARED_TEAR_DOWN.search(result.details))
+            and not (judged.simulator_limit or result.details.startswith(_IN_TEAR_DOWN))
         ):
             self._attempts[result.id] = [*earlier, result]
             job.file.to_retry.append(name)

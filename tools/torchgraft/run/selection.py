@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.ids import join_name, split_name
 from torchgraft.report.ids import canonical, generic_names
 from torchgraft.run.sharding import Share
 from torchgraft.workspace.layout import SUITES_FOLDER
+from torchgraft.workspace.pytest_settings import pytest_words
 from torchgraft.workspace.selectors import Selector, python_files, select
 
 
@@ -20,7 +21,13 @@ def test_files(tree: Path) -> list[str]:
     if not tree.is_dir():
         raise TorchgraftError(f"{tree}: no such folder. `torchgraft apply` writes an adapted tree.")
     folders = ("test", SUITES_FOLDER) if (tree / "test").is_dir() else ("",)
-    return [path for name in folders for path in python_files(tree, name) if is_test_file(path)]
+    patterns = pytest_words(tree, "python_files")
+    return [
+        path
+        for name in folders
+        for path in python_files(tree, name)
+        if is_test_file(path) or any(PurePosixPath(path).match(each) for each in patterns if each)
+    ]
 
 
 @dataclass

@@ -22,6 +22,7 @@ class KeptRun:
     limits: tuple[str, ...]
     counts: dict[str, int]
     fingerprint: dict[str, str] = field(default_factory=dict)
+    simulated: bool = False
 
     @property
     def failures(self) -> int:

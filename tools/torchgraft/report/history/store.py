@@ -85,6 +85,7 @@ def _facts(run: Run) -> dict[str, Any]:
         "torch_commit",
         "vendor",
         "fingerprint",
+        "simulated",
     )
     return {name: getattr(setting, name) for name in same} | {
         "chip": setting.device,
@@ -101,7 +102,8 @@ def _kept_run(number: int, time: str, facts: str) -> KeptRun:
     }
     if not all(type(values["counts"][outcome]) is int for outcome in Outcome):
         raise ValueError("a count is no number")
-    return KeptRun(number, time, **values)
+    # Version 1 tells the simulator only by its name.
+    return KeptRun(number, time, **{"simulated": values["backend"] == "sim"} | values)
 
 
 def _check_blobs(*blobs: bytes) -> None:

@@ -42,7 +42,8 @@ def sections(night: Night | None) -> list[Section]:
 def run_line(run: KeptRun) -> str:
     selection = f", {' '.join(run.selection)}" if run.selection else ""
     commit = f" at {run.commit[:10]}" if run.commit else ""
+    device = "simulated " * run.simulated + (run.chip or run.backend)
     return (
         f"{run.number:>4}  {run.time[:16]}  {run.counts['passed']:>7,} passed {run.failures:>6,} failed"
-        f"  {run.release or 'tests'}{commit}, torch {run.torch}, {run.chip or run.backend}{selection}"
+        f"  {run.release or 'tests'}{commit}, torch {run.torch}, {device}{selection}"
     )

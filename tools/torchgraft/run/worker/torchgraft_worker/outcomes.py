@@ -84,6 +84,8 @@ def outcome_of(reports: list[Any]) -> Message:
         details = without_framework(str(first.longrepr))
         if _is_subtest(first):
             details = f"In subtest {first.head_line}:\n{details}"
+        elif first.when == "teardown":
+            details = f"In tear-down:\n{details}"
         return {
             "outcome": "failed" if first.when == "call" else "error",
             "message": _message(first),
