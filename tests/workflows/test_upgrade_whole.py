@@ -122,9 +122,9 @@ def test_each_mail_keeps_its_message_and_its_own_change(folder):
 
 @pytest.fixture
 def linked(folder):
-    write(folder, {"shared/a.patch": git_diff(OLD, marked(OLD)), "common/b.patch": change()})
+    write(folder, {"linked/a.patch": git_diff(OLD, marked(OLD)), "common/b.patch": change()})
     (folder / "p").mkdir()
-    (folder / "p/a.patch").symlink_to("../shared/a.patch")
+    (folder / "p/a.patch").symlink_to("../linked/a.patch")
     (folder / "p/common").symlink_to("../common")
     return folder
 
@@ -133,17 +133,17 @@ def linked(folder):
 def test_links_to_patches_that_still_fit_stay_links(linked, flags, out):
     assert as_json(*ENDS, *flags, cwd=linked)["counts"]["carried"] == 2
     links = [str((linked / out / name).readlink()) for name in ("a.patch", "common")]
-    assert links == ["../shared/a.patch", "../common"]
+    assert links == ["../linked/a.patch", "../common"]
 
 
 @pytest.mark.parametrize(("flags", "out"), [(("--out", "q"), "q"), (("--in-place",), "p")])
 def test_a_shared_patch_is_never_rewritten_for_one_release(linked, flags, out):
-    before = [snapshot(linked / name) for name in ("shared", "common")]
+    before = [snapshot(linked / name) for name in ("linked", "common")]
     release(linked / "new", twins("int", "half", "float"), "A: int = 1\n")
     torchgraft(*ENDS, *flags, cwd=linked, status=1)
     write(linked / out, {f"{OTHER}.conflict": "A: int = 2\n"})
     assert "no longer a link" in torchgraft("upgrade", "--continue", cwd=linked).stdout
-    assert [snapshot(linked / name) for name in ("shared", "common")] == before
+    assert [snapshot(linked / name) for name in ("linked", "common")] == before
     torchgraft("apply", "--upstream", "new", "--patches", out, "--out", "t", "--strict", cwd=linked)
     assert (linked / "t" / OTHER).read_text() == "A: int = 2\n"
 
@@ -151,12 +151,12 @@ def test_a_shared_patch_is_never_rewritten_for_one_release(linked, flags, out):
 def test_refresh_writes_through_a_link(linked):
     folders = ("--upstream", "old", "--patches", "p", "--out", "t")
     assert "applied 2 of 2" in torchgraft("apply", *folders, cwd=linked).stdout
-    (linked / "shared/a.patch").chmod(0o640)
+    (linked / "linked/a.patch").chmod(0o640)
     write(linked, {f"t/{PATH}": marked(marked(OLD), "half")})
     torchgraft("refresh", *folders, cwd=linked)
     assert (linked / "p/a.patch").is_symlink()
-    assert (linked / "shared/a.patch").read_bytes() == git_diff(OLD, marked(marked(OLD), "half"))
-    assert (linked / "shared/a.patch").stat().st_mode & 0o777 == 0o640
+    assert (linked / "linked/a.patch").read_bytes() == git_diff(OLD, marked(marked(OLD), "half"))
+    assert (linked / "linked/a.patch").stat().st_mode & 0o777 == 0o640
 
 
 def test_a_link_to_a_folder_that_is_gone_is_an_error(linked):

@@ -62,13 +62,13 @@ def test_a_lock_that_is_removed_each_time_lets_one_in_at_a_time(tmp_path):
 
 
 def test_a_generated_file_keeps_edits_links_and_permissions(tmp_path):
-    write(tmp_path, {"out/a.md": "mine", "shared.md": "1"})
-    (tmp_path / "out/b.md").symlink_to("../shared.md")
+    write(tmp_path, {"out/a.md": "mine", "linked.md": "1"})
+    (tmp_path / "out/b.md").symlink_to("../linked.md")
     (tmp_path / "out/a.md").chmod(0o600)
     for text in "12":
         replace_generated(tmp_path / "out", "verb", {"a.md": text, "b.md": text})
     files = {name: text for name, text in snapshot(tmp_path).items() if name.endswith(".md")}
-    new = dict.fromkeys(("out/a.md", "out/b.md", "shared.md"), b"2")
+    new = dict.fromkeys(("out/a.md", "out/b.md", "linked.md"), b"2")
     assert files == new | {"out/a-edited.md": b"mine"}
     assert stat.S_IMODE((tmp_path / "out/a.md").stat().st_mode) == 0o600
 
