@@ -34,6 +34,7 @@ from torchgraft.run.limits.reading import read_limits
 from torchgraft.run.sharding import read_durations
 from torchgraft.upstream.lock import read_lock
 from torchgraft.workflows.limits.inferring import infer_limits
+from torchgraft.workflows.limits.inputs import LimitInputs
 from torchgraft.workflows.matrix.journal import CellJournal
 from torchgraft.workflows.matrix.output import write_matrix
 from torchgraft.workspace.config import read_config
@@ -103,7 +104,8 @@ def lists(path):
 
 def proposed_limits(path):
     (out := path.with_name("out.toml")).unlink(missing_ok=True)
-    infer_limits([path], out, load_profile("sim"), lambda: None)
+    profile = load_profile("sim")
+    infer_limits(LimitInputs.read([path], profile), out, profile, lambda: None)
 
 
 def matrix(path):

@@ -179,7 +179,9 @@ def test_upgrade_follows_moved_files_in_vendors_lists(tmp_path):
     files = {"skip_list.py": COMMON, "a.yml": "categories:\n a:\n  files:\n  - test/test_ops.py\n"}
     given = [write(tmp_path, files) / name for name in files]
     renames = Renames(tmp_path / "old", tmp_path / "new")
-    assert not follow_lists(renames, None, None, given, tmp_path / "out").unmatched
+    followed = follow_lists(renames, None, None, given, tmp_path / "out")
+    assert not followed.unmatched
+    write(tmp_path / "out", followed.for_new_set)
     wanted = COMMON.replace("nn/test_a", "nn/test_b").replace("test_ops_xpu", "ops/test_all_xpu")
     assert (tmp_path / "out/skip_list.py").read_text() == wanted
     assert read_lists([tmp_path / "out/a.yml"]).whitelist == ["test/ops/test_all.py"]

@@ -106,8 +106,11 @@ def test_a_killed_fetch_leaves_the_old_tree_whole(fetch, workspace, remote, tmp_
         time.sleep(0.05)
     os.killpg(process.pid, signal.SIGKILL)
     process.wait()
-    assert snapshot(workspace / "upstream_tests") == before
+    left = snapshot(workspace / "upstream_tests")
+    assert left.pop(lock := ".release-2.8.lock/.gitignore")
+    assert left == before
     assert fetch("release/2.8", "--update")["changed"]
+    assert lock not in snapshot(workspace / "upstream_tests")
 
 
 def test_changes_to_a_fetched_tree_are_set_aside(fetch, workspace):

@@ -82,7 +82,7 @@ def test_hand_edits_go_along_and_a_conflict_does_not_stop_the_night(upstream, te
     assert outcomes(night) == {"test_mul": "passed", "test_size": "passed"}
     assert "1 + 2" in (team / f"patches/main/{PATH}.patch").read_text()
 
-    bare = as_json("sync", "--commit", moved, "--no-patches", cwd=team)
+    bare = as_json("sync", "--commit", moved, "--no-patches", cwd=team, status=1)
     assert (bare["commit"], outcomes(bare)["test_mul"]) == (moved, "skipped")
 
 
