@@ -16,11 +16,9 @@ from torchgraft.report.history.judging import with_night
 from torchgraft.report.html import HTML_NAME
 from torchgraft.report.render import render_run, write_pieces
 from torchgraft.report.results import FAILURES, Run, read_results
-from torchgraft.run.dependencies import Dependencies
 from torchgraft.run.fingerprint import run_fingerprint
 from torchgraft.run.request import RunRequest
 from torchgraft.run.runner import Progress, run_tests
-from torchgraft.run.selection import choose_files, test_files
 from torchgraft.simulator.launch import Simulation, backend_variables
 from torchgraft.upstream.fetch import Fetched, follows_a_branch
 from torchgraft.workflows.applying import apply_places
@@ -31,6 +29,7 @@ from torchgraft.workflows.running import choose_profile, run_request
 from torchgraft.workflows.triage.triaging import TriageRequest, triage_run
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import cache_key
+from torchgraft.workspace.extras import pytest_files
 from torchgraft.workspace.files import tree_stamp
 from torchgraft.workspace.layout import SUITES_FOLDER, Release
 from torchgraft.workspace.places import release_places
@@ -121,10 +120,9 @@ def _state(request: RunRequest) -> str:
     # A vendor's package may read any variable.
     settings = sorted(item for item in os.environ.items() if not _OF_THE_SHELL.fullmatch(item[0]))
     results = request.results.read_bytes() if request.results.is_file() else b""
-    files = choose_files(request.tree, request.default_selectors, test_files(request.tree))
     return cache_key(
         run_fingerprint(request),
-        Dependencies(request.tree).digests(files),
+        pytest_files(request.tree),
         (request, variables, settings),
         tree_stamp(request.tree, "test", SUITES_FOLDER),
         digest(results),
