@@ -27,9 +27,9 @@ from torchgraft.upstream.trees import (
     copy_extras,
     copy_tree,
     extras_hash,
+    known_tree_hash,
     store_extras,
     store_tree,
-    tree_hash,
 )
 from torchgraft.workspace.atomic import recover_folder, replacing_folder
 from torchgraft.workspace.cache import cache_folder, cache_key, locked
@@ -123,7 +123,7 @@ def _fetch_tests(
     release: Release, source: str, update: bool, at: str | None = None
 ) -> tuple[Lock, bool, list[str]]:
     recover_folder(release.upstream)
-    present = tree_hash(release.upstream) if (release.upstream / "test").is_dir() else None
+    present = known_tree_hash(release.upstream) if (release.upstream / "test").is_dir() else None
     if present and (release.workspace.root / source).resolve() == release.upstream.resolve():
         return Lock(release.name, "folder", source, present), False, []  # its own source
 
@@ -150,7 +150,7 @@ def _fetch_tests(
     if lock != old:
         write_lock(release.lock, lock)
     local = release.workspace.root / Path(source).expanduser()
-    if lock is old and (local / "test").is_dir() and tree_hash(local) != lock.tree:
+    if lock is old and (local / "test").is_dir() and known_tree_hash(local) != lock.tree:
         warnings.append(
             f"{source} HAS CHANGED, AND THESE ARE ITS LOCKED TESTS. "
             f"To take the new ones: torchgraft fetch {release.name} --update"

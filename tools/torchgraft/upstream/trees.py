@@ -32,6 +32,15 @@ def tree_hash(root: Path) -> str:
     return _hash(root, tree_files(root, "test"))
 
 
+def known_tree_hash(root: Path) -> str:
+    """`tree_hash`, which reads the files only if one has been written to since it last did."""
+    note = cache_folder("hashed") / cache_key(str(root.resolve()))
+    stamp = f"{tree_stamp(root, 'test')} "
+    if not (note.is_file() and (text := note.read_text()).startswith(stamp)):
+        write_file(note, text := stamp + tree_hash(root))
+    return text.removeprefix(stamp)
+
+
 def changed_files(root: Path, digest: str) -> list[str]:
     """What keeps `root` from having this hash: `test` itself, if the cache lacks that tree.
 
