@@ -53,7 +53,7 @@ def test_selections_take_what_matters_and_leave_the_full_run(run, tmp_path):
     write(tmp_path, {"tree/test_idle.py": "def test_nothing(): 1"})
     narrowed = run("--device-only", "--hw-classification", "accelerator")
     assert set(outcomes(narrowed)) == {"test_add", "test_mul"}
-    assert "test_nothing" in outcomes(run("--device-only", "test_idle.py", status=1))
+    assert "test_nothing" in outcomes(run("--device-only", "test_idle.py"))
 
 
 def test_a_sample_says_what_it_left_out_and_is_no_night(tmp_path, python):
