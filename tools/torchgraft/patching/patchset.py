@@ -56,6 +56,9 @@ class Applied:
     clashes: list[str] = field(default_factory=list)  # the files in which that left markers
     unclear: Sequence[int] = ()  # its `@@` lines, for the hunks that a person must place
 
+    def failure(self, command: Callable[..., str]) -> str:
+        return f"{self.patch}: {self.error}{self.advice(command)}"
+
     def advice(self, command: Callable[..., str]) -> str:
         """A sentence to follow its error, with the command that settles it. `command` writes one."""
         if self.clashes:

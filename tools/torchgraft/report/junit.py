@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from torchgraft.report.causes import first_line
-from torchgraft.report.results import Outcome, Result, Run
+from torchgraft.report.results import Outcome, Result, Run, by_file
 from torchgraft.report.summary import alarms, bad_device_line
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -55,16 +55,13 @@ def junit_lines(run: Run) -> Iterator[str]:
     if not run.is_trustworthy:
         # A CI server reads only this file, and must not show such a run as green.
         tests = [*tests, Result("torchgraft", Outcome.ERROR, message=" ".join(alarms(run)))]
-    by_file: dict[str, list[Result]] = {}
-    for test in tests:
-        by_file.setdefault(test.path, []).append(test)
     properties = {"backend": run.setting.backend, "simulated": run.setting.simulated}
     if run.bad_devices:
         lines = (bad_device_line(bad, run.setting.device_type) for bad in run.bad_devices)
         properties["bad_devices"] = " ".join(lines)
     yield '<?xml version="1.0" encoding="utf-8"?>'
     yield "<testsuites " + " ".join(f'{k}="{v}"' for k, v in _totals(tests).items()) + ">"
-    for path, group in by_file.items():
+    for path, group in by_file(tests).items():
         skipped = [test for test in group if _ELEMENTS.get(test.outcome) == "skipped"]
         suite = Element("testsuite", _totals(group), name=path, skipped=str(len(skipped)))
         _properties(suite, properties)

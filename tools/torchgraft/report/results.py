@@ -305,6 +305,13 @@ def write_results(path: Path, run: Run) -> None:
         file.writelines(line.encode() for line in json_lines(run.as_json()))
 
 
+def by_file(tests: Iterable[Result]) -> dict[str, list[Result]]:
+    files: dict[str, list[Result]] = {}
+    for test in tests:
+        files.setdefault(test.path, []).append(test)
+    return files
+
+
 def read_results(path: Path) -> Run:
     def record(row: dict[str, Any]) -> Any:
         return Result.from_json(row) if "outcome" in row else row

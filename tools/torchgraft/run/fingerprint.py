@@ -23,6 +23,9 @@ from torchgraft.workspace.cache import cache_key
 # With these, upstream's helpers choose which tests there are, and how they run.
 _VARIABLE = re.compile(r"PYTORCH_TEST|TORCH_TEST_|(DISABLED|SLOW)_TESTS_FILE|TORCHGRAFT_SIM_FAULTS")
 _NO_FALLBACK, _RETRIES, _TIMEOUT, _MEMORY = "--no-fallback", "--retries", "--timeout", "--memory-gb"
+_CHIP, _DEVICES = "--chip", "--devices"
+# The parts of these flags are empty unless they are given.
+OPTIONAL_FLAGS = (FAULTS, _CHIP, _DEVICES, _NO_FALLBACK)
 # These change how a test ends, but not which ops it reaches, or whether it uses the device.
 JUDGING = (FAULTS, LIMITS, EXPECTATIONS, _NO_FALLBACK, _RETRIES, _TIMEOUT, _MEMORY)
 
@@ -42,8 +45,8 @@ def device_fingerprint(
         "torchgraft": __version__,
         BACKEND: f"{profile.name} {cache_key(profile)}",
         FAULTS: " ".join(sorted(simulation.faults)),
-        "--chip": simulation.chip or "",
-        "--devices": str(simulation.devices or ""),
+        _CHIP: simulation.chip or "",
+        _DEVICES: str(simulation.devices or ""),
         "the variables for torch's tests": cache_key(variables),
     }
 

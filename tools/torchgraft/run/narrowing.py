@@ -12,7 +12,7 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.ids import TestId
 from torchgraft.report.fingerprint import TESTS, Fingerprint
 from torchgraft.report.ids import variant_device
-from torchgraft.report.results import FAILURES, PASSES, Outcome, Result, Run
+from torchgraft.report.results import FAILURES, PASSES, Outcome, Result, Run, by_file
 from torchgraft.run.expectations import Expectations
 from torchgraft.run.fingerprint import JUDGING
 from torchgraft.run.request import RunRequest
@@ -20,13 +20,6 @@ from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import cache_key
 
 _IDLE_TESTS = ".torchgraft/idle-tests-1.json"
-
-
-def _by_file(run: Run | None) -> dict[str, list[Result]]:
-    files: dict[str, list[Result]] = {}
-    for test in run.tests if run else ():
-        files.setdefault(test.path, []).append(test)
-    return files
 
 
 def _has_whole_files(run: Run) -> bool:
@@ -65,6 +58,9 @@ class DeviceOnly(Narrowing):
     idle: set[str] = field(default_factory=set)
     idle_files: set[str] = field(default_factory=set)
 
+    def __post_init__(self) -> None:
+        self._written_classes = cache(_classes_in)
+
     def wants_file(self, path: str, expectations: Expectations) -> bool:
         return path not in self.idle_files
 
@@ -76,9 +72,6 @@ class DeviceOnly(Narrowing):
         # A variant's class is generated. One that the file spells out only looks like it.
         return not is_for_cpu or test.owner in self._written_classes(self.tree / test.file)
 
-    def __post_init__(self) -> None:
-        self._written_classes = cache(_classes_in)
-
 
 def _state(fingerprint: Fingerprint, source: str | None) -> str:
     """All that decides whether the tests of a file use the device."""
@@ -87,7 +80,7 @@ def _state(fingerprint: Fingerprint, source: str | None) -> str:
 
 
 def _learn(known: dict[str, Any], run: Run, device_type: str) -> None:
-    for path, tests in _by_file(run).items():
+    for path, tests in by_file(run.tests).items():
         source = _state(run.setting.fingerprint, run.sources.get(path))
         earlier = known[path]["idle"] if path in known and known[path]["source"] == source else []
         idle = {t.id for t in tests if t.outcome in PASSES and t.used_device is False}
@@ -134,13 +127,10 @@ class Recheck(Narrowing):
 
     def __init__(self, stored: Run | None, sources: Mapping[str, str]) -> None:
         self.excused = {t.id: t.limits for t in stored.tests if t.limit} if stored else {}
-        self._known = {
-            path: tests
-            for path, tests in (
-                _by_file(stored) if stored and _has_whole_files(stored) else {}
-            ).items()
-            if stored and stored.sources.get(path) == sources.get(path)
-        }
+        self._known: dict[str, list[Result]] = {}
+        if stored and _has_whole_files(stored):
+            files = by_file(stored.tests)
+            self._known = {p: files[p] for p in files if stored.sources.get(p) == sources.get(p)}
 
     def wants_file(self, path: str, expectations: Expectations) -> bool:
         tests = self._known.get(path)

@@ -8,7 +8,7 @@ from pathlib import Path
 from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.ids import file_of
 from torchgraft.report.recorded_ops import read_ops
-from torchgraft.report.results import Outcome, Result, Run
+from torchgraft.report.results import Outcome, Run, by_file
 
 _MOST_NAMED = 20
 _CLASS_SET_UP = re.compile(rb"def (setUpClass|setup_class)\b")
@@ -69,14 +69,12 @@ def select_by_ops(ops: Sequence[str], out: Path, stored: Run, *, must_match: boo
 
 def sharing_set_up(reached: Collection[str], stored: Run, tree: Path) -> Iterator[str]:
     """The ops of a shared set-up are recorded for the first test that needs it, and serve others."""
-    hit, by_file = set(reached), dict[str, list[Result]]()
-    for test in stored.tests:
-        if test.outcome != Outcome.SKIPPED:
-            by_file.setdefault(test.path, []).append(test)
-    for path in {file_of(each) for each in hit} & by_file.keys():
+    hit = set(reached)
+    files = by_file(test for test in stored.tests if test.outcome != Outcome.SKIPPED)
+    for path in {file_of(each) for each in hit} & files.keys():
         text = (tree / path).read_bytes() if (tree / path).is_file() else b""
         if _WIDER_SET_UP.search(text):
-            yield from (test.id for test in by_file[path])
+            yield from (test.id for test in files[path])
         elif _CLASS_SET_UP.search(text):
-            first = {test.test_id.owner: test.id for test in reversed(by_file[path])}
-            yield from (test.id for test in by_file[path] if first[test.test_id.owner] in hit)
+            first = {test.test_id.owner: test.id for test in reversed(files[path])}
+            yield from (test.id for test in files[path] if first[test.test_id.owner] in hit)

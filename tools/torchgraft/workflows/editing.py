@@ -273,11 +273,7 @@ class _Refresh:
         ]
         sound = [each for each in rest if not each.error]
         states = [
-            FileState(
-                each.paths[0],
-                State.FAILED,
-                f"{each.patch}: {each.error}{each.advice(self.places.command)}",
-            )
+            FileState(each.paths[0], State.FAILED, each.failure(self.places.command))
             for each in rest
             if each.error
         ]

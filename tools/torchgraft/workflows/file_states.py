@@ -69,7 +69,7 @@ def waiting_edits(places: Places) -> Iterator[FileState]:
 
 def _patch_states(places: Places, applied: Sequence[Applied]) -> Iterator[FileState]:
     for each in applied:
-        detail = f"{each.patch}: {each.error}{each.advice(places.command)}"
+        detail = each.failure(places.command)
         if each.clashes:
             yield FileState(each.clashes[0], State.CONFLICT, detail)
         elif each.error:

@@ -9,7 +9,6 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.report.fingerprint import (
     BACKEND,
     EXPECTATIONS,
-    FAULTS,
     LIMITS,
     TESTS,
     differing,
@@ -19,20 +18,22 @@ from torchgraft.report.recorded_ops import OpsWriter, ops_file, read_ops
 from torchgraft.report.results import Run, read_results, write_results
 from torchgraft.report.shards import load_run, results_files
 from torchgraft.run.earlier_runs import RunPlacement
-from torchgraft.run.fingerprint import shard_fingerprint
+from torchgraft.run.fingerprint import OPTIONAL_FLAGS, shard_fingerprint
 from torchgraft.run.request import RunRequest
 from torchgraft.upstream.builds import TORCH, VENDOR
 from torchgraft.workspace.cache import locked
 
-_FLAGS = (FAULTS, "--chip", "--devices", "--no-fallback")
 
-
-def _refuse_if_outdated(stored: Path, shards: Path) -> None:
+def _refuse_if_outdated(stored: Path, shards: Path, joined: Run) -> None:
     """A run that is dated ahead of the clock is not believed."""
-    newest, began = max(load_run([e]).setting.began for e in results_files([shards])), ""
+    began = ""
     with suppress(TorchgraftError):  # there is no run, or none that can be read
         began = read_results(stored).setting.began
-    if newest and newest < began <= datetime.now(UTC).isoformat():
+    # `joined` has the date of one shard, so the others seldom have to be read again.
+    if not joined.setting.began < began <= datetime.now(UTC).isoformat():
+        return
+    newest = max(load_run([file]).setting.began for file in results_files([shards]))
+    if newest and newest < began:
         raise TorchgraftError(f"The shards in {shards} are older than {stored}. Run them again.")
 
 
@@ -46,14 +47,14 @@ def joined_shards(request: RunRequest, shards: Path) -> Run:
         )
     there, ours = run.setting.fingerprint, shard_fingerprint(request)
     # A flag that is not given here is the shards' own affair. What they tested must be what is here.
-    given = (flag for flag in _FLAGS if ours[flag])
+    given = (flag for flag in OPTIONAL_FLAGS if ours[flag])
     tested = (TESTS, TORCH, VENDOR, BACKEND, LIMITS, EXPECTATIONS, *given)
     if parts := [part for part in differing(there, ours) if part in tested]:
         raise TorchgraftError(
             f"The shards in {shards} and this machine differ in {named(parts, there, ours)}. "
             "Run them again, with the same set-up in every job."
         )
-    _refuse_if_outdated(request.results, shards)
+    _refuse_if_outdated(request.results, shards, run)
     here = request.recipe()
     recipe = replace(
         run.setting.recipe or here,

@@ -50,8 +50,7 @@ def place_by_hand(places: Places, choices: Sequence[str]) -> list[FileState]:
         applied = PatchedTree(places.upstream, chosen=chosen).apply_folder(places.patches)
         for file, each in zip(patch_files(places.patches), applied, strict=True):
             if each.patch in chosen and each.error:
-                cause = f"{each.patch}: {each.error}{each.advice(places.command)}"
-                states.append(FileState(each.paths[0], State.FAILED, cause))
+                states.append(FileState(each.paths[0], State.FAILED, each.failure(places.command)))
             elif each.patch in chosen:
                 write_file(file, canonical_patches([(each.messages, each.changes)])[0])
                 states.append(FileState(each.paths[0], State.REFRESHED))

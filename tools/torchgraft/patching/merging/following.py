@@ -132,7 +132,7 @@ class Following:
         if len(items) == 1:
             return True
         texts = edited_parts(self._old[name], edited, items) if edited else None
-        return bool(texts) and (texts or [])[1:] == [item.text for item in items[1:]]
+        return texts is not None and texts[1:] == [item.text for item in items[1:]]
 
     def _note(self, name: str, heir: Heir) -> None:
         if not heir.path:

@@ -12,9 +12,9 @@ from functools import cache, cached_property
 from itertools import combinations
 
 from torchgraft.patching.merging.items import Item
-from torchgraft.patching.merging.matching import shared, words_of
+from torchgraft.patching.merging.matching import RENAMED_ALIKE, shared, words_of
 
-_SAME_NAME_ALIKE, _RENAMED_ALIKE, _CLEAR_LEAD = 0.6, 0.85, 0.04
+_SAME_NAME_ALIKE, _CLEAR_LEAD = 0.6, 0.04
 # The parts of a function that is gone must hold this share of its lines.
 _COVERED = 0.7
 _FEWEST_TELLING = 3  # lines
@@ -158,7 +158,7 @@ class Lineage:
         """It is all of the function, if with some other lines, and not just a part of it."""
         lines, own = self._lines(item), self._lines(heir.item)
         is_as_long = (lines - own).total() <= (own - lines).total()
-        return is_as_long and self._likeness(item, heir.item) >= _RENAMED_ALIKE
+        return is_as_long and self._likeness(item, heir.item) >= RENAMED_ALIKE
 
     def _is_part(self, heir: Heir, item: Item, lost: Counter[bytes]) -> bool:
         own = self._lines(heir.item)
@@ -210,9 +210,7 @@ class Lineage:
         item = self._old[name]
         lost = self._lines(item) - (self._lines(main.item) if main else Counter())
         takers = [each for each in newcomers if each != main and self._is_part(each, item, lost)]
-        alike = (
-            e for e in newcomers if not main and self._likeness(item, e.item) >= _RENAMED_ALIKE
-        )
+        alike = (e for e in newcomers if not main and self._likeness(item, e.item) >= RENAMED_ALIKE)
         related = [e for e in dict.fromkeys((*takers, *alike)) if not self._is_anothers(e, name)]
         # A helper that has taken over all of the body is a part too.
         called = self._words(main.item) if main else ()
@@ -227,13 +225,11 @@ class Lineage:
             return Descent([main, *parts], is_clear)
         if main:  # which may be another function that has taken over the name
             own = self._likeness(item, main.item)
-            copies = [
-                e for e in whole if own < _RENAMED_ALIKE and self._likeness(item, e.item) == 1
-            ]
+            copies = [e for e in whole if own < RENAMED_ALIKE and self._likeness(item, e.item) == 1]
             return Descent([main, *copies], is_clear=not copies)
         if is_split and len(parts) > 1:
             return Descent([*parts, *whole], is_clear and not whole)
-        alike_parts = [e for e in parts if self._likeness(item, e.item) >= _RENAMED_ALIKE]
+        alike_parts = [e for e in parts if self._likeness(item, e.item) >= RENAMED_ALIKE]
         return self._renamed(name, [*whole, *alike_parts]) if whole or alike_parts else Descent()
 
     def _descent(self, name: str) -> Descent:

@@ -10,7 +10,7 @@ from torchgraft.patching.merging.items import Item, ItemKind
 from torchgraft.source.definitions import DefinitionNode
 from torchgraft.source.file import Function, Import
 
-_ALIKE, _RENAMED_ALIKE = 0.55, 0.85
+_ALIKE, RENAMED_ALIKE = 0.55, 0.85
 _MOST_PAIRS = 2500
 
 
@@ -56,7 +56,7 @@ def _changed_pairs(old: Sequence[Item], new: Sequence[Item]) -> list[tuple[Item,
     chosen: list[tuple[int, int]] = []
     for (i, j), score in sorted(scores.items(), key=lambda pair: -pair[1]):
         is_renamed = isinstance(old[i].node, DefinitionNode) and old[i].name != new[j].name
-        needed = _RENAMED_ALIKE if is_renamed else _ALIKE
+        needed = RENAMED_ALIKE if is_renamed else _ALIKE
         in_order = all((i - a) * (j - b) > 0 for a, b in chosen)
         tied = len(old) != len(new) and any(
             s == score and (a == i) != (b == j) for (a, b), s in scores.items()

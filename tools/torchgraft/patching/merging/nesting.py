@@ -8,7 +8,7 @@ import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import pairwise
 
 from torchgraft.patching.diff import Edit, edits_of
@@ -177,6 +177,8 @@ def _doubled(
     base: _Outline, edited: bytes, target: _Outline, merged: bytes, made: list[Edit]
 ) -> str:
     added = {found[0] for edit in made for line in edit.added if (found := _CLAIM.match(line))}
+    if not added:
+        return ""
     fresh = {line for line in set(target.lines) - set(base.lines) if line.startswith((*added,))}
     mine, result = _Outline(edited), _Outline(merged)
     for claim in {target.claim(row) for row, line in enumerate(target.lines) if line in fresh}:
@@ -185,6 +187,8 @@ def _doubled(
     return ""
 
 
+# A merge by lines is asked about twice: when it is screened, and when it is checked.
+@lru_cache(maxsize=1)
 def nesting_problem(base: bytes, edited: bytes, target: bytes, merged: bytes) -> str:
     """Names a change that the merge has made in a twin of its block, or has made twice."""
     meant, made = edits_of([(base, edited), (target, merged)])

@@ -47,9 +47,8 @@ def _op_limit(op: str, kind: LimitKind, seen: list[Sighting]) -> Limit:
         kind,
         f"{reason}.",
         ops=(op,),
-        dtypes=()
-        if "" in dtypes
-        else in_order(dtypes),  # a call with no dtype takes a limit with none
+        # A call with no dtype takes a limit with none.
+        dtypes=() if "" in dtypes else in_order(dtypes),
         contiguous=False if strides == {True} else None,
     )
 

@@ -45,9 +45,7 @@ class CellTrial:
     device: str
     options: Message
     examine: Examine
-    errors: list[str] = field(
-        default_factory=list
-    )  # ours, which kept something from being compared
+    errors: list[str] = field(default_factory=list)  # ours, which left something uncompared
     gaps: list[str] = field(default_factory=list)  # what the CPU could not give
 
     def _with_references(self, samples: Iterable[OpSample], gaps: list[str]) -> list[SampleCheck]:
