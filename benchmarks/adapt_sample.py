@@ -13,14 +13,14 @@ from pathlib import Path
 
 from torchgraft.adapt.patches import AdaptResult, FileOutcome, adapt_patches
 from torchgraft.adapt.reasons import ReasonKind, kind_of
+from torchgraft.adapt.verify import Key, changed_results, with_their_helpers
 from torchgraft.backends.profile import load_profile
 from torchgraft.report.causes import first_line
 from torchgraft.report.results import FAILURES, PASSES, Result
+from torchgraft.run.trials import ScratchTree, TrialRunner
 from torchgraft.simulator.launch import Simulation
 from torchgraft.source.file import SourceFile, last_name
 from torchgraft.upstream.target import find_python, inspect_target
-from torchgraft.workflows.trials import ScratchTree, TrialRunner
-from torchgraft.workflows.verify import Key, changed_results, with_their_helpers
 from torchgraft.workspace.places import find_places
 
 DISTRIBUTED = "test/distributed/"

@@ -17,8 +17,8 @@ import torch
 import torch.testing._internal.common_modules  # once, and not in each child
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from torchgraft_inspect.isolation import Died, isolated
 from torchgraft_sim.faults import KINDS, Fault
+from torchgraft_target.apis.inspection.isolation import Died, isolated
 
 Suite = dict[str, Any]
 # Most faults show in these, which ends their trial at once.

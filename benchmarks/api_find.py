@@ -11,11 +11,11 @@ from pathlib import Path
 
 from api_suites import population
 from timing import TORCHGRAFT, cost, parse_time
+from torchgraft.apis.confirming import confirm_hits
 from torchgraft.apis.find import find_tests
 from torchgraft.backends.profile import load_profile
+from torchgraft.run.trials import TrialRunner
 from torchgraft.upstream.target import inspect_target
-from torchgraft.workflows.confirming import confirm_hits
-from torchgraft.workflows.trials import TrialRunner
 from torchgraft.workspace.places import unpatched_places
 
 _APIS, _HITS = 20, 6

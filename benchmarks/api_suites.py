@@ -13,8 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 from timing import TORCHGRAFT, answer
-from torchgraft.apis.inspection import TARGET_CODE
-from torchgraft.upstream.target import ask
+from torchgraft.upstream.target import TARGET_CODE, ask
 
 # By torch's own word, and by nothing that the generator knows.
 _POPULATION = """

@@ -18,7 +18,7 @@ from pathlib import Path
 from timing import TORCHGRAFT
 from torchgraft import Project
 from torchgraft.backends.dtypes import COMMON_DTYPES
-from torchgraft.report.matrix import CellStatus, Matrix, load_matrix
+from torchgraft.diagnose.matrix.model import CellStatus, Matrix, load_matrix
 from torchgraft.report.results import FAILURES, Result
 from torchgraft.run.runner import run_tests
 from triage_faults import share

@@ -8,16 +8,13 @@ import faulthandler
 import os
 import sys
 import warnings
-from pathlib import Path
 from typing import Any
 
 import torch
 import torch._dynamo  # or each child would import it, and all that it needs, again
 from torch.testing._internal.common_methods_invocations import op_db
 from torchgraft_sim.faults import Fault
-
-sys.path.append(str(Path(__file__).parent.parent / "tools/torchgraft/run/worker"))
-from torchgraft_worker.matrix.cells import CellTrial
+from torchgraft_target.matrix.cells import CellTrial
 
 OPTIONS = {"backward": True, "samples": None}
 

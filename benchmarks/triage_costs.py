@@ -11,11 +11,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from torchgraft.diagnose.triage.triaging import TriageRequest, triage_run
 from torchgraft.report.recorded_ops import OpsWriter, ops_file, read_ops
 from torchgraft.report.results import FAILURES
 from torchgraft.run.native import build_interceptor
 from torchgraft.run.runner import run_tests
-from torchgraft.workflows.triage.triaging import TriageRequest, triage_run
 from triage_pool import ON_THE_DEVICE, Pool, argument_parser, request_for
 
 Value = TypeVar("Value")

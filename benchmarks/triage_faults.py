@@ -15,12 +15,12 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
+from torchgraft.diagnose.triage.triaging import TriageRequest, triage_run
 from torchgraft.errors import TorchgraftError
 from torchgraft.ids import file_of
 from torchgraft.report.results import FAILURES, RAISED
 from torchgraft.report.triage import RootCause, Triage
 from torchgraft.run.runner import run_tests
-from torchgraft.workflows.triage.triaging import TriageRequest, triage_run
 from triage_pool import (
     CAUSE_KINDS,
     ON_THE_DEVICE,

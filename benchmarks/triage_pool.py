@@ -12,10 +12,10 @@ from timing import TORCHGRAFT
 from torchgraft.ids import file_of
 from torchgraft.report.recorded_ops import OpCall, ops_file, read_ops
 from torchgraft.report.results import Outcome, Run, read_results
+from torchgraft.run.preparing import run_request
 from torchgraft.run.request import RunRequest
 from torchgraft.run.runner import run_tests
 from torchgraft.simulator.launch import Simulation
-from torchgraft.workflows.running import run_request
 
 # They are quick to import, since none needs the whole table of OpInfos.
 FILES = (

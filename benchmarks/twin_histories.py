@@ -18,7 +18,7 @@ from itertools import count
 from pathlib import Path
 
 from torchgraft.patching.patchset import PatchedTree
-from torchgraft.workflows.upgrade.patches import upgrade_patches
+from torchgraft.upgrade.patches import upgrade_patches
 from torchgraft.workspace.parallel import on_all_cores
 from torchgraft.workspace.places import find_places
 

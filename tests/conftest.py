@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 import interpreters
-from support import ROOT, write
+from support import ROOT, program, write
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -50,3 +50,18 @@ def sample(tmp_path, python):
     )
     adapter = (ROOT / "adapters/sample.toml").read_bytes()
     return write(root, {"torchgraft.toml": releases, "adapters/sample.toml": adapter})
+
+
+@pytest.fixture
+def browser():
+    from selenium import webdriver  # slow to import
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = program("chromium")
+    flags = (
+        "headless disable-gpu no-first-run disable-background-networking disable-component-update"
+    )
+    for flag in [*flags.split(), *(["no-sandbox"] if os.geteuid() == 0 else [])]:
+        options.add_argument(f"--{flag}")
+    with webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver"))) as driver:
+        yield driver

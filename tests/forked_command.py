@@ -23,8 +23,8 @@ _PRELOADED = (
     "torchgraft.cli.output",
     "torchgraft.project",
     "torchgraft.review.engine",
-    "torchgraft.workflows.sync",
-    "torchgraft.workflows.upgrade.patches",
+    "torchgraft.sync.steps",
+    "torchgraft.upgrade.patches",
 )
 # They take turns, so output that depends on the order of a set still differs between commands.
 _HASH_SEEDS = itertools.cycle(["1", "2"])

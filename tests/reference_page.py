@@ -2,50 +2,12 @@
 
 import enum
 import inspect
-import pkgutil
 import typing
 
 import typer
 
 from torchgraft import Project
 from torchgraft.cli.main import app
-
-# The functions below `Project` that were documented before it. Their signatures are pinned.
-PUBLIC = {
-    "workspace.init:init_workspace": "init",
-    "workspace.layout:Workspace.find": "",
-    "workspace.layout:Workspace.release": "",
-    "workspace.places:find_places": "",
-    "workflows.running:choose_target": "",
-    "workflows.running:choose_profile": "",
-    "workflows.running:choose_bench": "",
-    "workflows.running:run_request": "",
-    "upstream.fetch:fetch_release": "fetch",
-    "adapt.patches:adapt_patches": "adapt",
-    "workflows.verify:verify_patches": "adapt --verify",
-    "workflows.applying:apply_places": "apply",
-    "patching.apply:apply_patches": "apply",
-    "workflows.editing:open_for_edit": "edit",
-    "workflows.editing:refresh": "refresh",
-    "workflows.editing:status": "status",
-    "workflows.upgrade.patches:upgrade_patches": "upgrade",
-    "run.runner:run_tests": "run",
-    "report.shards:load_run": "report",
-    "report.render:render_run": "report",
-    "review.inputs:path_inputs": "review",
-    "review.engine:review_inputs": "review",
-    "apis.find:find_tests": "api find",
-    "workflows.confirming:confirm_hits": "api find --confirm",
-    "apis.generate:chosen_specs": "api generate",
-    "apis.generate:generate_suites": "api generate",
-    "apis.replay:replay": "api replay",
-    "workflows.validate.sites:release_site": "api validate",
-    "workflows.validate.validation:validate": "api validate",
-    "workflows.validate.validation:keep_specs": "api validate",
-    "workflows.sync:prepare": "sync",
-    "workflows.sync:run_and_report": "sync",
-    "workflows.doctor:diagnose": "doctor",
-}
 
 
 def commands(group=None, prefix=""):
@@ -59,10 +21,6 @@ def commands(group=None, prefix=""):
 
 def flags(command):
     return [each for each in command.params if each.opts[0].startswith("-")]
-
-
-def function(name):
-    return pkgutil.resolve_name(f"torchgraft.{name}")
 
 
 def methods():

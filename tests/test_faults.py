@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 
 from support import COMMAND, need, snapshot, torchgraft, write
+from torchgraft.adapt.editing import refresh as editing  # noqa: F401 (before the forks)
 from torchgraft.cli.main import main
-from torchgraft.workflows import editing  # noqa: F401 (before the forks)
-from torchgraft.workflows.upgrade import ends, patches  # noqa: F401 (before the forks)
+from torchgraft.upgrade import ends, patches  # noqa: F401 (before the forks)
 
 EDITED = "build/sample-1/test/test_scaling.py"
 # Each stands for a piece of somebody's work, which must end up in the patches of sample-2.

@@ -17,13 +17,17 @@ from torchgraft.adapt.decisions import read_decisions
 from torchgraft.apis.specs import read_specs
 from torchgraft.apis.values import read_values
 from torchgraft.backends.profile import load_profile
+from torchgraft.diagnose.limits.inferring import infer_limits
+from torchgraft.diagnose.limits.inputs import LimitInputs
+from torchgraft.diagnose.matrix.journal import CellJournal
+from torchgraft.diagnose.matrix.model import load_matrix
+from torchgraft.diagnose.matrix.output import write_matrix
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching.hand_edits import EditConflict, read_edits
 from torchgraft.patching.model import PatchError
 from torchgraft.patching.patchset import PatchedTree
 from torchgraft.report.findings import Review
 from torchgraft.report.journal import read_journal
-from torchgraft.report.matrix import load_matrix
 from torchgraft.report.render import render_run
 from torchgraft.report.results import read_results
 from torchgraft.review.baseline import without_baseline
@@ -33,10 +37,6 @@ from torchgraft.run.expectation_files import read_lists
 from torchgraft.run.limits.reading import read_limits
 from torchgraft.run.sharding import read_durations
 from torchgraft.upstream.lock import read_lock
-from torchgraft.workflows.limits.inferring import infer_limits
-from torchgraft.workflows.limits.inputs import LimitInputs
-from torchgraft.workflows.matrix.journal import CellJournal
-from torchgraft.workflows.matrix.output import write_matrix
 from torchgraft.workspace.config import read_config
 
 ROUNDS = int(os.environ.get("TORCHGRAFT_FUZZ", "150"))

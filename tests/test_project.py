@@ -48,7 +48,7 @@ def test_importing_it_loads_none_of_the_engine():
     script = "import sys; from torchgraft import Project; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {name.split(".")[1] for name in loaded if name.startswith("torchgraft.")} == {
-        *("compat", "defaults", "errors", "listener", "project", "verbs")
+        *("defaults", "errors", "listener", "project", "options")
     }
 
 

@@ -9,7 +9,7 @@ from support import ROOT, as_json, snapshot, torchgraft, write
 from torchgraft.apis.specs import read_specs
 from torchgraft.backends.profile import load_profile
 from torchgraft.errors import TorchgraftError
-from torchgraft.run.expectation_files import read_lists, unknown_backends
+from torchgraft.run.expectation_files import read_lists
 from torchgraft.run.expectations import Expectations
 
 STORED = ROOT / "tests/compat/stored/v1"
@@ -142,7 +142,7 @@ def test_a_typo_that_would_disable_an_adapter_is_told(sample, line, said):
 def test_typos_that_would_disable_an_expectation_are_told(tmp_path):
     entry = "[[expect]]\ntests = 'test'\nreason = 'x'\nbackend = ['NPU', 'smi']"
     write(tmp_path, {"a.toml": entry, "a.yml": "blacklist: [a]\nblacklist: [b]"})
-    (warning,) = unknown_backends(tmp_path / "a.toml", {"sim", "npu"})
+    (warning,) = read_lists([tmp_path / "a.toml"], backends={"sim", "npu"}).warnings
     assert "line 4: there is no backend 'smi'. Did you mean sim?" in warning
     with pytest.raises(TorchgraftError, match="line 2: 'blacklist' comes twice"):
         read_lists([tmp_path / "a.yml"])

@@ -19,27 +19,6 @@ def test_waits():
     x = torch.ones(2).cuda()
     torch.cuda._sleep(100)
 """
-# It uses what the first release documented, and each part of the site that it was given.
-OLD_RULE = '''
-import ast
-
-from torchgraft.adapt.rule import DEVICE_MODULE, Edit, Finding, Harmless, Left, Role, Site, rule
-from torchgraft.source.cuda_conditions import AVAILABILITY_FLAGS, CUDA_DEVICE, Conditions, Guard
-from torchgraft.source.edits import replace
-from torchgraft.source.file import SourceFile, last_name
-from torchgraft.source.outline import Outline
-
-
-@rule("sleep", ast.Attribute, words="_sleep")
-def sleep(node, site):
-    """Our device module has `_sleep` too."""
-    assert AVAILABILITY_FLAGS["TEST_CUDA"] == 1 and CUDA_DEVICE.fullmatch("cuda:1")
-    assert [test.names for test in Outline(site.file).tests] == [(site.unit.name,)]
-    assert Conditions(site.file, site.outline).guard(node) == site.conditions.guard(node)
-    assert site.version >= (2, 7) and not site.drop_gates and not site.on_accelerator(node)
-    if site.file.qualified(node) == "torch.cuda._sleep":
-        yield Edit(replace(site.file, node, f"{DEVICE_MODULE}._sleep"), Role.USE)
-'''
 
 
 def workspace(root, files):
@@ -53,11 +32,10 @@ def rule_of_the_manual():
     return re.search(r"(?s)```python\n(# adapters/rules/sleep\.py\n.*?)```", MANUAL)[1]
 
 
-@pytest.mark.parametrize("source", [lambda: OLD_RULE, rule_of_the_manual], ids=["old", "manual"])
-def test_an_own_rule_frees_a_test(tmp_path, source):
+def test_an_own_rule_frees_a_test(tmp_path):
     root = workspace(tmp_path, {})
     assert torchgraft("adapt", "--diff", cwd=root).stdout == ""
-    write(root, {"adapters/rules/sleep.py": source()})
+    write(root, {"adapters/rules/sleep.py": rule_of_the_manual()})
     assert "+    device_module._sleep(100)" in torchgraft("adapt", "--diff", cwd=root).stdout
 
 

@@ -7,9 +7,9 @@ import pytest
 from support import ROOT, as_json, outcomes, torchgraft, write
 from torchgraft import TorchgraftError
 from torchgraft.apis.behaviour.cases import read_cases
-from torchgraft.apis.inspection import TARGET_CODE
 from torchgraft.apis.proof import weakness
 from torchgraft.apis.specs import read_specs
+from torchgraft.upstream.target import TARGET_CODE
 
 OWN = """
     import contextlib, logging
@@ -181,7 +181,7 @@ def test_a_bad_case_is_named(tmp_path, lines, message):
 
 CONFINED = """
 import ctypes, os, signal, sys, time
-from torchgraft_inspect.isolation import Died, isolated
+from torchgraft_target.apis.inspection.isolation import Died, isolated
 
 def hang():
     signal.signal(signal.SIGALRM, signal.SIG_IGN)

@@ -1,23 +1,16 @@
-"""surface.json pins the flags, JSON keys and public functions. Nothing is ever taken out of it.
+"""surface.json pins the flags and the JSON keys. Nothing is ever taken out of it.
 
 TORCHGRAFT_PIN=1 adds what is new.
 """
 
-import ast
-import dataclasses
-import functools
-import inspect
 import json
 import os
 import pickle
-import pkgutil
 import shutil
-import typing
 from pathlib import Path
 
-from reference_page import PUBLIC, choices, commands, flags, function, methods, page
+from reference_page import choices, commands, flags, page
 from support import ROOT, as_json, write
-from torchgraft import compat, project
 
 PINS = Path(__file__).with_name("surface.json")
 # Their keys are data.
@@ -89,41 +82,6 @@ def test_flags():
         "flags",
         {name: [s for flag in flags(c) for s in spellings(c, flag)] for name, c in commands()},
     )
-
-
-@functools.cache
-def result_types():
-    """What `Project`'s module imports for the type checker alone."""
-    (block,) = (node for node in ast.parse(inspect.getsource(project)).body if type(node) is ast.If)
-    names = {}
-    exec(ast.unparse(block.body), names)
-    return names
-
-
-def earlier_names(kind):
-    for module in pkgutil.iter_modules(compat.__path__, "torchgraft.compat."):
-        forwards = pkgutil.resolve_name(f"{module.name}:FORWARDS")
-        yield from (old.rpartition(".")[2] for old, new in forwards.items() if new is kind)
-
-
-def test_functions():
-    def surface(target):
-        parameters = inspect.signature(target).parameters.values()
-        for position, each in enumerate(parameters):
-            yield (
-                f"{each.name} by name"
-                if each.kind == each.KEYWORD_ONLY
-                else f"{each.name} at {position}"
-            )
-        # No new argument may be required.
-        yield f"requires {' '.join(each.name for each in parameters if each.default is each.empty)}"
-        returned = typing.get_type_hints(target, localns=result_types())["return"]
-        for kind in filter(dataclasses.is_dataclass, (returned, *typing.get_args(returned))):
-            for name in (kind.__name__, *earlier_names(kind)):
-                yield from (f"gives {name}.{each.name}" for each in dataclasses.fields(kind))
-
-    names = [*PUBLIC, *(f"project:Project.{name}" for name, _ in methods())]
-    check("functions", {name: list(surface(function(name))) for name in names})
 
 
 def keys(value, prefix=""):

@@ -8,7 +8,7 @@ from check_examples import PATH, examples, for_device, patch_of
 from support import as_json, torchgraft, write
 from torchgraft.review.engine import review_input, review_inputs
 from torchgraft.review.inputs import Input
-from torchgraft.workflows.reviewing import review_vocabulary
+from torchgraft.review.setting import review_vocabulary
 from torchgraft.workspace.layout import Workspace
 
 MLU = """\

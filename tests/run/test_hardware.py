@@ -121,7 +121,7 @@ def test_a_test_keeps_its_own_error_when_its_card_hangs_the_probe(tmp_path, pyth
 
 METER = """
 import json, sys, types
-from torchgraft_worker.device import Meter
+from torchgraft_target.worker.device import Meter
 
 def used(key):
     stats = {key: 0}
@@ -147,5 +147,5 @@ print(json.dumps(used(sys.argv[1])))
     ],
 )
 def test_use_of_the_device_is_measured_or_unknown(python, key, answers):
-    worker = ROOT / "tools/torchgraft/run/worker"
+    worker = ROOT / "tools/torchgraft/target"
     assert json.loads(subprocess.check_output([python, "-c", METER, key], cwd=worker)) == answers

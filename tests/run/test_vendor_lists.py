@@ -9,8 +9,8 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.run import expectations
 from torchgraft.run.expectation_files import read_lists
 from torchgraft.run.expectations import Expectations, listed_files
-from torchgraft.workflows.upgrade.lists import follow_lists
-from torchgraft.workflows.upgrade.renames import Renames
+from torchgraft.upgrade.lists import follow_lists
+from torchgraft.upgrade.renames import Renames
 
 CHIPS = ("Ascend910A", "Ascend910PremiumA", "Ascend910B4", "Ascend910_9391", "Ascend310P3")
 FILES = ["test/nn/test_a.py", "test/nn/b_test.py", "test/test_ops.py", "test/old/test_d.py"]

@@ -6,10 +6,10 @@ from support import write
 from torchgraft.errors import TorchgraftError
 from torchgraft.simulator import launch
 from torchgraft.simulator.build import build_simulator
+from torchgraft.sync.doctor import diagnose
 from torchgraft.upstream import environments
 from torchgraft.upstream.interpreters import present_python
 from torchgraft.upstream.target import inspect_target
-from torchgraft.workflows.doctor import diagnose
 from torchgraft.workspace.layout import Workspace
 
 FAILING_COMPILER = """

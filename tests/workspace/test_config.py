@@ -2,8 +2,8 @@ import pytest
 
 from torchgraft.backends.profile import load_profile
 from torchgraft.errors import TorchgraftError
+from torchgraft.sync.init import init_workspace
 from torchgraft.workspace.config import read_config
-from torchgraft.workspace.init import init_workspace
 from torchgraft.workspace.layout import Workspace
 from torchgraft.workspace.selectors import Selector
 

@@ -5,8 +5,6 @@
 
 from importlib import import_module
 
-from torchgraft import compat
-
 # Not `typing`'s, which takes longer to import than all of this.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,8 +15,6 @@ if TYPE_CHECKING:
 __all__ = ["Listener", "Project", "TorchgraftError"]
 __version__ = "0.1.0"
 _HOMES = {"Listener": "listener", "Project": "project", "TorchgraftError": "errors"}
-
-compat.install()
 
 
 def __getattr__(name: str) -> object:

@@ -20,7 +20,7 @@ from torchgraft.defaults import (
 )
 from torchgraft.errors import TorchgraftError
 from torchgraft.listener import Listener
-from torchgraft.verbs.arguments import (
+from torchgraft.options import (
     PathLike,
     as_path,
     as_paths,
@@ -32,27 +32,27 @@ from torchgraft.verbs.arguments import (
 )
 
 if TYPE_CHECKING:
+    from torchgraft.adapt.editing.verbs import FileStates, OpenedFile
+    from torchgraft.adapt.verb import Adaptation
+    from torchgraft.apis.validate.verb import ApiValidation
+    from torchgraft.apis.verbs.find import ApiTests
+    from torchgraft.apis.verbs.generate import ApiSuites
+    from torchgraft.apis.verbs.replay import ApiReplay
+    from torchgraft.diagnose.limits.exporting import ExportedLimits
+    from torchgraft.diagnose.limits.inferring import InferredLimits
+    from torchgraft.diagnose.matrix.comparison import MatrixComparison
+    from torchgraft.diagnose.matrix.model import Matrix
     from torchgraft.patching.apply import ApplyResult
-    from torchgraft.report.matrix import Matrix
-    from torchgraft.report.matrix_comparison import MatrixComparison
+    from torchgraft.report.history.verb import KeptRuns
     from torchgraft.report.triage import Triage
+    from torchgraft.report.verb import Report
+    from torchgraft.review.verb import FinishedReview
+    from torchgraft.run.verb import FinishedRun
+    from torchgraft.sync.steps import Prepared
+    from torchgraft.sync.verb import Synced
+    from torchgraft.sync.workspace import Checkup, NewWorkspace
+    from torchgraft.upgrade.verb import Upgrades
     from torchgraft.upstream.fetch import Fetched
-    from torchgraft.verbs.adapt import Adaptation
-    from torchgraft.verbs.api_find import ApiTests
-    from torchgraft.verbs.api_generate import ApiSuites
-    from torchgraft.verbs.api_replay import ApiReplay
-    from torchgraft.verbs.api_validate import ApiValidation
-    from torchgraft.verbs.edit import FileStates, OpenedFile
-    from torchgraft.verbs.history import KeptRuns
-    from torchgraft.verbs.report import Report
-    from torchgraft.verbs.review import FinishedReview
-    from torchgraft.verbs.run import FinishedRun
-    from torchgraft.verbs.sync import Synced
-    from torchgraft.verbs.upgrade import Upgrades
-    from torchgraft.verbs.workspace import Checkup, NewWorkspace
-    from torchgraft.workflows.limits.exporting import ExportedLimits
-    from torchgraft.workflows.limits.inferring import InferredLimits
-    from torchgraft.workflows.sync import Prepared
     from torchgraft.workspace.layout import Workspace
     from torchgraft.workspace.places import Places
 
@@ -103,13 +103,13 @@ class Project:
         self, *, release: str = DEFAULT_RELEASE, source: PathLike | None = None, ci: bool = False
     ) -> NewWorkspace:
         """Makes a workspace in the project's folder. `ci` adds workflows, to an old one too."""
-        from torchgraft.verbs.workspace import make_workspace
+        from torchgraft.sync.workspace import make_workspace
 
         return make_workspace(self.folder, release, as_text(source), ci)
 
     def install_merge_driver(self) -> list[Path]:
         """Makes git merge patches with torchgraft in this clone. Returns the files to commit."""
-        from torchgraft.verbs.workspace import install_merge_driver
+        from torchgraft.sync.workspace import install_merge_driver
 
         return install_merge_driver(self._required_workspace().root)
 
@@ -121,8 +121,8 @@ class Project:
         backend: str | None = None,
     ) -> Checkup:
         """Says what is missing here, and how to get it."""
-        from torchgraft.verbs.workspace import Checkup
-        from torchgraft.workflows.doctor import diagnose
+        from torchgraft.sync.doctor import diagnose
+        from torchgraft.sync.workspace import Checkup
 
         with self.listener.working("checking"):
             return Checkup(diagnose(release, as_text(python), backend, self.folder))
@@ -171,8 +171,8 @@ class Project:
         """
         from dataclasses import replace
 
-        from torchgraft.verbs.sync import Synced
-        from torchgraft.workflows.sync import prepare, run_and_report
+        from torchgraft.sync.steps import prepare, run_and_report
+        from torchgraft.sync.verb import Synced
 
         check_positive(jobs=jobs)
         classes = hardware_classes(hw_classification)
@@ -233,7 +233,7 @@ class Project:
         What is selected adds to the patches that are there. `undo` selects what to take back.
         """
         from torchgraft.adapt.patches import adapt_patches
-        from torchgraft.verbs.adapt import Adaptation, Verification, unused_settings
+        from torchgraft.adapt.verb import Adaptation, Verification, unused_settings
 
         check_positive(jobs=jobs, timeout=timeout)
         if verify and (check or diff or merge):
@@ -248,8 +248,8 @@ class Project:
             self.listener.warn(unused_settings(self._required_workspace()))
         verification, move = None, move or keep_cpu
         if verify:
-            from torchgraft.workflows.running import choose_bench, choose_target
-            from torchgraft.workflows.verify import verify_patches
+            from torchgraft.adapt.verify import verify_patches
+            from torchgraft.run.preparing import choose_bench, choose_target
 
             workspace = self._workspace()
             target = choose_target(workspace, release, as_text(python))
@@ -283,7 +283,7 @@ class Project:
         release: str | None = None,
     ) -> ApplyResult:
         """Writes upstream's tests with the patches applied."""
-        from torchgraft.workflows.applying import apply_places
+        from torchgraft.upstream.applying import apply_places
 
         return apply_places(self._places(release, upstream, patches, out), strict=strict)
 
@@ -299,7 +299,7 @@ class Project:
         release: str | None = None,
     ) -> OpenedFile:
         """Opens an adapted file in $VISUAL or $EDITOR, and puts the change into its patch."""
-        from torchgraft.verbs.edit import edit_file
+        from torchgraft.adapt.editing.verbs import edit_file
 
         places = self._places(release, upstream, patches, out)
         return edit_file(places, os.fspath(file), reason, no_editor=no_editor)
@@ -316,9 +316,9 @@ class Project:
         place: OneOrMany = None,
     ) -> FileStates:
         """Puts edits of the adapted tree into the patches."""
-        from torchgraft.verbs.edit import FileStates
-        from torchgraft.workflows.editing import refresh
-        from torchgraft.workflows.settling import place_by_hand
+        from torchgraft.adapt.editing.placing import place_by_hand
+        from torchgraft.adapt.editing.refresh import refresh
+        from torchgraft.adapt.editing.verbs import FileStates
 
         places = self._places(release, upstream, patches, out)
         if place and files:
@@ -336,8 +336,8 @@ class Project:
         release: str | None = None,
     ) -> FileStates:
         """Lists hand edits, open conflicts, broken patches and a stale tree."""
-        from torchgraft.verbs.edit import FileStates
-        from torchgraft.workflows.file_states import status
+        from torchgraft.adapt.editing.status import status
+        from torchgraft.adapt.editing.verbs import FileStates
 
         return FileStates(status(self._places(release, upstream, patches, out)))
 
@@ -353,8 +353,8 @@ class Project:
         continue_: bool = False,
     ) -> Upgrades:
         """Carries patches and hand edits to another release."""
-        from torchgraft.verbs.upgrade import new_jobs, run_jobs
-        from torchgraft.workflows.upgrade import ends
+        from torchgraft.upgrade import ends
+        from torchgraft.upgrade.verb import new_jobs, run_jobs
 
         targets, lists = as_texts(to), list(as_paths(expectations))
         old_set, new_set = as_path(patches), as_path(out)
@@ -397,7 +397,7 @@ class Project:
     ) -> FinishedReview:
         """Finds device mistakes and weakened tests. `diff` is of the current folder's repository."""
         from torchgraft.report.findings import Severity
-        from torchgraft.verbs.review import ReviewJob, ReviewRequest
+        from torchgraft.review.verb import ReviewJob, ReviewRequest
 
         check_choice("lang", lang, LANGUAGES)
         check_choice("fail_on", fail_on, (*Severity, "never"))
@@ -473,9 +473,9 @@ class Project:
         """
         from dataclasses import replace
 
+        from torchgraft.run import verb as steps
+        from torchgraft.run.preparing import run_request
         from torchgraft.simulator.launch import Simulation
-        from torchgraft.verbs import run as steps
-        from torchgraft.workflows.running import run_request
 
         check_positive(
             jobs=jobs, timeout=timeout, memory_gb=memory_gb, devices=devices, sample=sample
@@ -555,8 +555,8 @@ class Project:
         tree: PathLike | None = None,
     ) -> Triage:
         """Finds the cause of each failure of a run. The result's `causes` has most tests first."""
+        from torchgraft.diagnose.triage.triaging import TriageRequest, triage_run
         from torchgraft.upstream.target import find_python
-        from torchgraft.workflows.triage.triaging import TriageRequest, triage_run
 
         check_choice("lang", lang, LANGUAGES)
         check_positive(seconds=seconds, jobs=jobs, timeout=timeout)
@@ -591,8 +591,8 @@ class Project:
         format: str | None = None,
     ) -> Report:
         """Renders or compares results. The result's `text` has the report, and `out` gets it."""
-        from torchgraft.verbs.report import FORMS, make_report
-        from torchgraft.workflows.results_folder import named_results, results_folder
+        from torchgraft.report.results_folder import named_results, results_folder
+        from torchgraft.report.verb import FORMS, make_report
 
         check_choice("format", format or "text", FORMS)
         files = list(as_paths(results))
@@ -615,7 +615,7 @@ class Project:
         release: str | None = None,
     ) -> KeptRuns:
         """Lists the runs of a results folder, after importing those of `add` and pruning to `keep`."""
-        from torchgraft.verbs.history import kept_runs
+        from torchgraft.report.history.verb import kept_runs
 
         check_positive(keep=keep)
         own = as_path(folder) or self._required_workspace("a results folder").release(release).build
@@ -634,8 +634,8 @@ class Project:
         devices: int | None = None,
     ) -> tuple[Path, dict[str, str]]:
         """What `exec` starts: the target interpreter, and the environment that gives it the backend."""
+        from torchgraft.run.preparing import choose_profile, choose_target
         from torchgraft.simulator.launch import Simulation, backend_variables
-        from torchgraft.workflows.running import choose_profile, choose_target
 
         check_positive(devices=devices)
         workspace, simulation = self._workspace(), Simulation(devices, chip, as_texts(faults))
@@ -694,10 +694,10 @@ class Project:
         devices: int | None = None,
     ) -> Matrix:
         """Tries every entry of OpInfo in every dtype on the device, against the CPU."""
+        from torchgraft.diagnose.limits.verbs import chosen_dtypes, matrix_folder
+        from torchgraft.diagnose.matrix.filling import MatrixRequest, fill_matrix
+        from torchgraft.run.preparing import choose_profile, choose_target
         from torchgraft.simulator.launch import Simulation
-        from torchgraft.verbs.limits import chosen_dtypes, matrix_folder
-        from torchgraft.workflows.matrix.filling import MatrixRequest, fill_matrix
-        from torchgraft.workflows.running import choose_profile, choose_target
         from torchgraft.workspace.config import Config
 
         check_positive(
@@ -727,8 +727,8 @@ class Project:
 
     def matrix_join(self, shards: OneOrMany, *, out: PathLike | None = None) -> Matrix:
         """Writes one matrix from its shards, by default beside the first of them."""
-        from torchgraft.report.matrix import load_matrix
-        from torchgraft.workflows.matrix.output import write_matrix
+        from torchgraft.diagnose.matrix.model import load_matrix
+        from torchgraft.diagnose.matrix.output import write_matrix
 
         if not (paths := as_paths(shards)):
             raise TorchgraftError("Name the shards, or the folder that holds them.")
@@ -737,9 +737,9 @@ class Project:
 
     def matrix_compare(self, first: PathLike, second: PathLike) -> MatrixComparison:
         """What differs between two matrices. Each is a file, a folder or a release."""
-        from torchgraft.report.matrix import load_matrix
-        from torchgraft.report.matrix_comparison import MatrixComparison
-        from torchgraft.verbs.limits import named_matrix
+        from torchgraft.diagnose.limits.verbs import named_matrix
+        from torchgraft.diagnose.matrix.comparison import MatrixComparison
+        from torchgraft.diagnose.matrix.model import load_matrix
 
         paths = (named_matrix(name, self._workspace()) for name in as_texts((first, second)))
         return MatrixComparison.of(*(load_matrix([path]) for path in paths))
@@ -754,10 +754,10 @@ class Project:
         backend: str | None = None,
     ) -> InferredLimits:
         """Adds the fewest limits that explain a matrix, a triage or a skip list to a limits file."""
-        from torchgraft.verbs.limits import backend_of, target_at_hand
-        from torchgraft.workflows.limits.inferring import infer_limits
-        from torchgraft.workflows.limits.inputs import LimitInputs
-        from torchgraft.workflows.running import choose_profile
+        from torchgraft.diagnose.limits.inferring import infer_limits
+        from torchgraft.diagnose.limits.inputs import LimitInputs
+        from torchgraft.diagnose.limits.verbs import backend_of, target_at_hand
+        from torchgraft.run.preparing import choose_profile
 
         workspace = self._workspace()
         with self.listener.working("inferring"):
@@ -782,8 +782,8 @@ class Project:
         force: bool = False,
     ) -> ExportedLimits:
         """Writes limits as a `TORCH_TEST_DEVICES` file (.py), or as a disabled-tests list (.json)."""
-        from torchgraft.workflows.limits.exporting import export_limits
-        from torchgraft.workflows.running import choose_profile
+        from torchgraft.diagnose.limits.exporting import export_limits
+        from torchgraft.run.preparing import choose_profile
 
         profile = choose_profile(self._workspace(), backend)
         source = as_path(file) or self._required_workspace("a limits file").limits(profile.name)
@@ -808,10 +808,10 @@ class Project:
     ) -> ApiTests:
         """Lists the upstream tests that exercise an API. `confirm` runs the best 30, or `all`."""
         from torchgraft.apis.find import find_tests
+        from torchgraft.apis.verbs.find import ApiTests
         from torchgraft.backends.vocabulary import vocabulary_or_built_in
         from torchgraft.upstream.interpreters import release_target
         from torchgraft.upstream.target import find_python, inspect_target
-        from torchgraft.verbs.api_find import ApiTests
         from torchgraft.workspace.places import release_places, unpatched_places
 
         check_positive(jobs=jobs, timeout=timeout)
@@ -830,8 +830,8 @@ class Project:
         found = ApiTests(name, hits.tests, hits.warnings)
         if not confirm:
             return found
-        from torchgraft.workflows.confirming import confirm_hits
-        from torchgraft.workflows.running import choose_bench, choose_target
+        from torchgraft.apis.confirming import confirm_hits
+        from torchgraft.run.preparing import choose_bench, choose_target
 
         workspace, best = self._workspace(), found.tests if all else found.tests[:BEST_HITS]
         target = target or choose_target(workspace, release, None)
@@ -857,8 +857,8 @@ class Project:
     ) -> ApiSuites:
         """Writes a suite of plain tests for each API, or for each spec if no API is named."""
         from torchgraft.apis import generate
-        from torchgraft.verbs.api_generate import ApiSuites, tests_at_hand, unknown_apis
-        from torchgraft.workflows.running import choose_profile, choose_target
+        from torchgraft.apis.verbs.generate import ApiSuites, tests_at_hand, unknown_apis
+        from torchgraft.run.preparing import choose_profile, choose_target
 
         workspace, apis = self._workspace(), as_texts(names)
         out = as_path(out) or (self.folder if repository else None)
@@ -903,9 +903,9 @@ class Project:
     ) -> ApiReplay:
         """Runs a captured call on the device, against the CPU."""
         from torchgraft.apis.replay import Limits, replay
+        from torchgraft.apis.verbs.replay import ApiReplay
+        from torchgraft.run.preparing import choose_profile, choose_target
         from torchgraft.simulator.launch import Simulation, is_simulated
-        from torchgraft.verbs.api_replay import ApiReplay
-        from torchgraft.workflows.running import choose_profile, choose_target
 
         workspace, limits = self._workspace(), Limits(diff_thd, pct_thd, strict)
         with self.listener.working("replaying the call"):
@@ -943,11 +943,11 @@ class Project:
     ) -> ApiValidation:
         """Finds or generates tests for each API, runs them, and writes the evidence."""
         from torchgraft.apis.specs import checked_name, read_names
+        from torchgraft.apis.validate.progress import Progress
+        from torchgraft.apis.validate.validation import validate
+        from torchgraft.apis.validate.verb import ApiValidation, store_evidence, validation_sites
+        from torchgraft.run.preparing import choose_bench
         from torchgraft.simulator.launch import Simulation
-        from torchgraft.verbs.api_validate import ApiValidation, store_evidence, validation_sites
-        from torchgraft.workflows.running import choose_bench
-        from torchgraft.workflows.validate.progress import Progress
-        from torchgraft.workflows.validate.validation import validate
 
         check_choice("lang", lang, LANGUAGES)
         check_positive(tests=tests, jobs=jobs, timeout=timeout)

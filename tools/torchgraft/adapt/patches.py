@@ -21,12 +21,11 @@ from torchgraft.patching.diff import make_diffs, short_hash
 from torchgraft.patching.git_conflicts import has_git_markers, versions_of
 from torchgraft.patching.hand_edits import EditConflict, History
 from torchgraft.patching.header import HAND_EDIT, Origin, is_same_patch, origin_of, with_header
-from torchgraft.patching.hunks import apply_hunks
+from torchgraft.patching.hunks import patched_by
 from torchgraft.patching.joining import first_clash, joined
 from torchgraft.patching.merging.lines import has_markers
 from torchgraft.patching.model import PatchError
 from torchgraft.patching.patchset import PatchedTree
-from torchgraft.patching.reader import parse_patch
 from torchgraft.patching.reconciling import HandWork, Records, in_step
 from torchgraft.patching.soundness import damage
 from torchgraft.patching.unfinished import unfinished_steps
@@ -94,11 +93,6 @@ class AdaptResult:
                 for line, test, reason in file.output.left
             ),
         }
-
-
-def patched_by(original: bytes, patch: bytes) -> bytes:
-    diff = parse_patch(patch).files[0] if patch else None
-    return apply_hunks(original, diff.hunks, diff.old_blob).content if diff else original
 
 
 def patch_for(

@@ -20,7 +20,7 @@ from torchgraft.errors import did_you_mean
 from torchgraft.simulator.launch import backend_variables, is_simulated
 from torchgraft.upstream.target import Target
 from torchgraft.workspace.atomic import write_file
-from torchgraft.workspace.init import shipped_specs
+from torchgraft.workspace.layout import shipped_specs
 
 HEADER_NAME = "header.txt"
 

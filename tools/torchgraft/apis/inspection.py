@@ -13,13 +13,12 @@ from torchgraft.backends.profile import load_profile
 from torchgraft.simulator.launch import backend_variables, with_python_path
 from torchgraft.upstream.builds import build_fingerprint
 from torchgraft.upstream.confinement import Confinement
-from torchgraft.upstream.target import Target, ask
+from torchgraft.upstream.target import TARGET_CODE, Target, ask
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import cache_folder, cache_key
 from torchgraft.workspace.machine import cores
 
-TARGET_CODE = Path(__file__).parent / "target"
-_SCRIPT = "from torchgraft_inspect.request import main; main()"
+_SCRIPT = "from torchgraft_target.apis.inspection.request import main; main()"
 _BATCH = 16
 # For one question. The target ends a single trial far sooner.
 _SECONDS = 1800
@@ -29,7 +28,9 @@ Question = Mapping[str, Any]
 
 @cache
 def _code_key() -> str:
-    return cache_key([p.read_bytes() for p in sorted(TARGET_CODE.glob("*/*.py"))])
+    return cache_key(
+        [p.read_bytes() for p in sorted(TARGET_CODE.glob("torchgraft_target/**/*.py"))]
+    )
 
 
 def _asked(target: Target, variables: Mapping[str, str], batch: Sequence[Question]) -> list[Any]:

@@ -6,19 +6,18 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from torchgraft.apis.inspection import TARGET_CODE
 from torchgraft.apis.specs import checked_name
 from torchgraft.backends.profile import Profile
 from torchgraft.defaults import DEFAULT_THRESHOLD
 from torchgraft.errors import TorchgraftError
 from torchgraft.simulator.launch import Simulation, backend_variables, with_python_path
-from torchgraft.upstream.target import Target, ask
+from torchgraft.upstream.target import TARGET_CODE, Target, ask
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.limits import LARGEST_CAPTURE, size_problem
 
 _SCRIPT = """
 import json, sys
-from torchgraft_replay.request import answer
+from torchgraft_target.apis.replay.request import answer
 print("\\n" + json.dumps(answer(json.loads(sys.argv[1]))))
 """
 _TEST = """
@@ -61,7 +60,9 @@ class Replayed:
 
 
 def _regression_test(api: str, limits: Limits) -> str:
-    comparing = (TARGET_CODE / "torchgraft_replay/comparing.py").read_text(encoding="utf-8")
+    comparing = (TARGET_CODE / "torchgraft_target/apis/replay/comparing.py").read_text(
+        encoding="utf-8"
+    )
     code = comparing[comparing.index("import copy") :]
     code = code.replace("import copy\n", "import copy\nimport pkgutil\n")
     code = code.replace("from typing", "from pathlib import Path\nfrom typing")

@@ -11,7 +11,7 @@ from torchgraft.cli.terminal import project
 
 if TYPE_CHECKING:
     from torchgraft.adapt.patches import AdaptResult
-    from torchgraft.verbs.adapt import Verification
+    from torchgraft.adapt.verb import Verification
 
 
 def _census_lines(result: "AdaptResult") -> Iterator[str]:

@@ -10,7 +10,7 @@ from torchgraft.cli.terminal import project
 from torchgraft.defaults import BEST_HITS
 
 if TYPE_CHECKING:
-    from torchgraft.verbs.api_find import ApiTests
+    from torchgraft.apis.verbs.find import ApiTests
 
 
 def _lines(found: "ApiTests", everything: bool) -> Iterator[str]:

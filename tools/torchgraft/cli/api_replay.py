@@ -11,7 +11,7 @@ from torchgraft.cli.terminal import project
 from torchgraft.defaults import DEFAULT_THRESHOLD
 
 if TYPE_CHECKING:
-    from torchgraft.verbs.api_replay import ApiReplay
+    from torchgraft.apis.verbs.replay import ApiReplay
 
 
 def _lines(result: "ApiReplay") -> Iterator[str]:

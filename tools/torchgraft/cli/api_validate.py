@@ -11,11 +11,11 @@ from torchgraft.cli.terminal import project
 from torchgraft.defaults import DEFAULT_TESTS
 
 if TYPE_CHECKING:
-    from torchgraft.verbs.api_validate import ApiValidation
+    from torchgraft.apis.validate.verb import ApiValidation
 
 
 def _lines(done: "ApiValidation") -> Iterator[str]:
-    from torchgraft.report.evidence import summary
+    from torchgraft.apis.validate.evidence import summary
     from torchgraft.report.summary import SIMULATED_NOTICE
 
     root = done.site.root

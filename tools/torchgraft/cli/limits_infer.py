@@ -10,7 +10,7 @@ from torchgraft.cli.output import counted, finish, shown
 from torchgraft.cli.terminal import project
 
 if TYPE_CHECKING:
-    from torchgraft.workflows.limits.inferring import InferredLimits
+    from torchgraft.diagnose.limits.inferring import InferredLimits
 
 
 def _lines(found: "InferredLimits") -> Iterator[str]:

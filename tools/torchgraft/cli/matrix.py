@@ -49,7 +49,7 @@ def matrix(
     form: FormatOption = Format.TEXT,
 ) -> None:
     """Try every op in every dtype on the device, against the CPU."""
-    from torchgraft.report.matrix_forms import matrix_lines
+    from torchgraft.diagnose.matrix.forms import matrix_lines
 
     if (compare or join) and (ops or dtypes or (compare and (join or out))):
         raise TorchgraftError("--compare and --join take whole matrices, and do not go together.")

@@ -25,7 +25,7 @@ def merge_driver(
         )
     if install or not files or len(files) != 4:
         raise TorchgraftError("git runs this with four files. To set that up, pass only --install.")
-    from torchgraft.workflows.merge_driver import merge_versions
+    from torchgraft.adapt.editing.merge_driver import merge_versions
 
     cause = merge_versions(*files)
     lines = [f"{files[-1]}: {cause}. `torchgraft status` names the next step."] if cause else []

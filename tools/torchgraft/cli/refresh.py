@@ -9,11 +9,11 @@ from torchgraft.cli.output import finish
 from torchgraft.cli.terminal import project
 
 if TYPE_CHECKING:
-    from torchgraft.workflows.file_states import FileState
+    from torchgraft.adapt.editing.status import FileState
 
 
 def state_lines(states: Sequence["FileState"]) -> Iterator[str]:
-    from torchgraft.workflows.file_states import State
+    from torchgraft.adapt.editing.status import State
 
     changed = [state for state in states if state.status != State.UNCHANGED]
     for state in changed:

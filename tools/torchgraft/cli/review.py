@@ -10,7 +10,7 @@ from torchgraft.cli.output import finish
 from torchgraft.cli.terminal import project
 
 if TYPE_CHECKING:
-    from torchgraft.verbs.review import FinishedReview
+    from torchgraft.review.verb import FinishedReview
 
 ReviewFormat = StrEnum("ReviewFormat", "text json sarif github")
 FailOn = StrEnum("FailOn", "critical high medium low never")
@@ -18,7 +18,7 @@ FailOn = StrEnum("FailOn", "critical high medium low never")
 
 def _finish(result: "FinishedReview", form: ReviewFormat, lang: str) -> None:
     from torchgraft import __version__
-    from torchgraft.report import review_forms
+    from torchgraft.review import forms as review_forms
     from torchgraft.review.engine import all_checks
 
     if form == ReviewFormat.sarif:

@@ -13,7 +13,7 @@ def status(
     form: FormatOption = Format.TEXT,
 ) -> None:
     """Show hand edits, open conflicts, broken patches and a stale tree."""
-    from torchgraft.workflows.file_states import State
+    from torchgraft.adapt.editing.status import State
 
     states = project().status(upstream=upstream, patches=patches, out=out, release=release)
     own = [state for state in states.files if state.status != State.HAND_MADE]

@@ -14,7 +14,7 @@ from torchgraft.cli.terminal import project
 from torchgraft.defaults import TRIAGE_SECONDS
 
 if TYPE_CHECKING:
-    from torchgraft.workflows.sync import Prepared
+    from torchgraft.sync.steps import Prepared
 
 
 def _print_prepared(ready: "Prepared") -> None:

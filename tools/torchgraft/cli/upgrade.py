@@ -38,7 +38,7 @@ def upgrade(
     ] = SummaryFormat.TEXT,
 ) -> None:
     """Carry patches and hand edits to another release."""
-    from torchgraft.workflows.upgrade.summary import upgrade_lines, upgrade_markdown
+    from torchgraft.upgrade.summary import upgrade_lines, upgrade_markdown
 
     done = project().upgrade(
         from_=source,

@@ -7,6 +7,7 @@ from torchgraft.patching.model import ADDED, REMOVED, Hunk, PatchError
 from torchgraft.patching.placing.fits import Fit
 from torchgraft.patching.placing.rule import place_hunks
 from torchgraft.patching.placing.version import Version
+from torchgraft.patching.reader import parse_patch
 
 
 @dataclass(frozen=True)
@@ -112,3 +113,9 @@ def apply_hunks(
     for number, (hunk, fit) in enumerate(zip(hunks, fits, strict=True), start=1):
         splicer.add(number, hunk, fit)
     return splicer.result(fuzzy=any(fit.fuzz or fit.skips_comments for fit in fits))
+
+
+def patched_by(original: bytes, patch: bytes) -> bytes:
+    """Returns the file with the first diff of `patch` applied."""
+    diff = parse_patch(patch).files[0] if patch else None
+    return apply_hunks(original, diff.hunks, diff.old_blob).content if diff else original

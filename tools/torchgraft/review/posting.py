@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from torchgraft.report import markdown
 from torchgraft.report.findings import SEVERITIES, Finding, Review
-from torchgraft.report.review_forms import WORDS, further_lines, summary_lines
 from torchgraft.review.forges.base import ChangedFile, Comment, Forge, Refused
+from torchgraft.review.forms import WORDS, further_lines, summary_lines
 
 _MOST_INLINE, _MOST_LISTED = 30, 100
 # Only at the very start, so that a reply which quotes a comment is not taken for it.

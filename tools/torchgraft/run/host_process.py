@@ -17,10 +17,11 @@ import psutil
 
 from torchgraft.upstream.confinement import Confinement
 from torchgraft.upstream.shared_memory import remove_openmp_marks
+from torchgraft.upstream.target import TARGET_CODE
 
 Message = dict[str, Any]
 
-_START = Path(__file__).parent / "worker/torchgraft_worker/start.py"
+_START = TARGET_CODE / "torchgraft_target/worker/start.py"
 _DUMP_KEPT = 6000
 _LOG_LIMIT = 64 << 20
 
@@ -111,7 +112,7 @@ class HostProcess:
         text = os.pread(self._log.fileno(), 1 << 18, max(0, size - (1 << 18))).decode(
             errors="replace"
         )
-        hidden = ("/_pytest/", "/pluggy/", "/torchgraft_worker/", "Extension modules:")
+        hidden = ("/_pytest/", "/pluggy/", "/torchgraft_target/", "Extension modules:")
         lines = [line for line in text.splitlines() if not any(part in line for part in hidden)]
         text = "\n".join(lines).strip()
         # A dump has the innermost call first.

@@ -4,11 +4,11 @@ import functools
 from pathlib import Path
 
 from torchgraft.simulator.build import BuildError, Toolchain
-from torchgraft.upstream.target import Target
+from torchgraft.upstream.target import TARGET_CODE, Target
 from torchgraft.workspace.atomic import replacing_folder
 from torchgraft.workspace.cache import cache_folder, cache_key, locked
 
-_SOURCES = Path(__file__).parent / "worker" / "native"
+_SOURCES = TARGET_CODE / "torchgraft_target/native"
 
 
 def _build(target: Target, name: str, subject: str, optimisation: str) -> Path:

@@ -11,10 +11,9 @@ from torchgraft.backends.capabilities import capability_variables
 from torchgraft.backends.profile import Profile
 from torchgraft.errors import TorchgraftError
 from torchgraft.simulator.build import LIBRARY_NAME, build_simulator
-from torchgraft.upstream.target import Target, ask
+from torchgraft.upstream.target import TARGET_CODE, Target, ask
 from torchgraft.workspace.cache import cache_folder, cache_key
 
-_HERE = Path(__file__).parent
 _OP_FAULTS = ("values", "gradient", "dtype", "cpu", "unsupported", "fallback", "crash", "strided")
 _FAULT = re.compile(rf"[\w:.]+=({'|'.join(_OP_FAULTS)}|error|hang)")
 _AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
@@ -118,7 +117,7 @@ def _simulator_variables(
         variables[_AUTOLOAD] = "1"
     if _VISIBLE_DEVICES in os.environ:  # it was meant for real cards
         variables[_VISIBLE_DEVICES] = ",".join(map(str, range(simulation.devices or _MAX_DEVICES)))
-    return with_python_path(variables, [folder, _HERE / "target", _HERE / "stand_in"])
+    return with_python_path(variables, [folder, TARGET_CODE, TARGET_CODE / "stand_in"])
 
 
 def backend_variables(

@@ -18,6 +18,8 @@ from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import cache_folder, cache_key
 from torchgraft.workspace.releases import OLDEST, Version, spelled, version_of
 
+# The import root of all code that runs in the target interpreter.
+TARGET_CODE = Path(__file__).parent.parent / "target"
 # Finds packages without importing them, which is quick and works beside a broken backend.
 _LOCATE = """
 import json, sys

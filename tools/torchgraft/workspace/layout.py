@@ -125,3 +125,9 @@ class Release:
                 f"{self.upstream}: {self.name} is not fetched. Try: torchgraft fetch {self.name}"
             )
         return self.upstream
+
+
+def shipped_specs() -> Path:
+    """A wheel has them inside the package. In a checkout they are the repository's own."""
+    packaged = Path(__file__).parent / "specs"
+    return packaged if packaged.is_dir() else Path(__file__).parents[3] / "adapters/apis"

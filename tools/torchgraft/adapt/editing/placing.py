@@ -1,0 +1,57 @@
+"""`refresh --place`: a person says where a hunk belongs, and its patch is rewritten to say so."""
+
+import re
+from collections.abc import Sequence
+
+from torchgraft.adapt.editing.status import FileState, State
+from torchgraft.errors import TorchgraftError, did_you_mean
+from torchgraft.patching.canonical import canonical_patches
+from torchgraft.patching.folder import patch_files, patch_name
+from torchgraft.patching.model import PatchError
+from torchgraft.patching.patchset import PatchedTree
+from torchgraft.patching.reader import parse_patch, patch_bytes
+from torchgraft.workspace.atomic import write_file
+from torchgraft.workspace.cache import locked
+from torchgraft.workspace.places import Places
+
+_CHOICE = re.compile(r"(.+):(\d{1,9})=(-?\d{1,9})")
+
+
+def _chosen(places: Places, choices: Sequence[str]) -> dict[str, dict[int, int]]:
+    files = {patch_name(file, places.patches): file for file in patch_files(places.patches)}
+    chosen: dict[str, dict[int, int]] = {}
+    for choice in choices:
+        if not (found := _CHOICE.fullmatch(choice)):
+            raise TorchgraftError(
+                f"--place {choice}: give the patch, the line of the hunk's @@ in it, and the line "
+                "of the file at which the hunk starts, as in fix.patch:5=120."
+            )
+        name, header_line = found[1], int(found[2])
+        if name not in files:
+            raise TorchgraftError(
+                f"--place {choice}: {places.patches} has no such patch.{did_you_mean(name, files)}"
+            )
+        try:
+            diffs = parse_patch(patch_bytes(files[name])).files
+        except PatchError as error:
+            raise TorchgraftError(f"{files[name]}: {error}.") from error
+        if all(hunk.header_line != header_line for diff in diffs for hunk in diff.hunks):
+            raise TorchgraftError(
+                f"--place {choice}: no hunk starts at line {header_line} of {name}."
+            )
+        chosen.setdefault(name, {})[header_line] = int(found[3])
+    return chosen
+
+
+def place_by_hand(places: Places, choices: Sequence[str]) -> list[FileState]:
+    """Each choice reads `PATCH:LINE=LINE`. No other patch is changed."""
+    with locked(places.patches):
+        chosen, states = _chosen(places, choices), []
+        applied = PatchedTree(places.upstream, chosen=chosen).apply_folder(places.patches)
+        for file, each in zip(patch_files(places.patches), applied, strict=True):
+            if each.patch in chosen and each.error:
+                states.append(FileState(each.paths[0], State.FAILED, each.failure(places.command)))
+            elif each.patch in chosen:
+                write_file(file, canonical_patches([(each.messages, each.changes)])[0])
+                states.append(FileState(each.paths[0], State.REFRESHED))
+        return states

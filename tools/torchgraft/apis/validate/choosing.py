@@ -1,0 +1,170 @@
+"""Picks the upstream tests that stand for an API, and keeps the choice as an adapter."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from torchgraft.adapt.adapters import ADAPTER_VERSION
+from torchgraft.adapt.patches import planned
+from torchgraft.adapt.plan import Plan
+from torchgraft.apis.confirming import (
+    Observed,
+    adapted_for,
+    given_device_tensors,
+    observe,
+)
+from torchgraft.apis.find import Hit, Via
+from torchgraft.backends.vocabulary import built_in_vocabulary
+from torchgraft.ids import TestId, file_of
+from torchgraft.patching.hand_edits import edits_path
+from torchgraft.report.causes import first_line
+from torchgraft.report.results import FAILURES, UNSEEN, Outcome, Result
+from torchgraft.run.trials import TrialRunner, without_cpu_copies
+from torchgraft.workspace.atomic import write_file
+from torchgraft.workspace.places import Places
+from torchgraft.workspace.tables import read_toml
+
+CPU_TENSORS_ONLY = "it calls the API on CPU tensors only"
+_MOST_FILES = 3
+# Tests in these folders are about that part of torch, whatever else they call.
+_PARTS = (
+    *("distributed", "inductor", "dynamo", "onnx", "quantization", "jit", "export", "fx", "ao"),
+    *("profiler", "mobile", "lazy", "package", "mkldnn", "cpp", "sparse"),
+)
+
+
+def _best(hits: Sequence[Hit], files: int, tests: int) -> list[Hit]:
+    """From a few files, as each file is one more patch to keep up."""
+    paths = list(dict.fromkeys(hit.path for hit in hits))[:files]
+    return [hit for hit in hits if hit.path in paths][:tests]
+
+
+def _relevant(api: str, hits: Sequence[Hit]) -> list[Hit]:
+    others = {*_PARTS, *built_in_vocabulary().accelerators} - {
+        word.strip("_") for word in api.split(".")
+    }
+    return [
+        hit
+        for hit in hits
+        if hit.via in (Via.DIRECT, Via.METHOD, Via.HELPER)
+        and others.isdisjoint(re.split("[/_.]", hit.path))
+    ]
+
+
+def _unreachable(hits: Sequence[Hit], places: Places) -> dict[str, str]:
+    """Tests that no rule and no patch brings to the device, so that running them is no use."""
+    plan = Plan(places)
+    outputs = {f.path: f.output for f in planned(plan, [hit.id for hit in hits], move=True).files}
+    reasons = {}
+    for hit in hits:
+        output, test_id = outputs[hit.path], TestId.parse(hit.id)
+        by_hand = hit.path in plan.foreign or edits_path(places.edits, hit.path).exists()
+        if not (
+            hit.runs_on == "device"
+            or by_hand
+            or any(test_id.name in ids for ids in output.changed.values())
+        ):
+            own = (why for _, test, why in output.left if test == test_id.dotted)
+            reasons[hit.id] = next(own, "no rule brings it to the device")
+    return reasons
+
+
+def _failures(observed: Observed) -> list[Result]:
+    return [result for result in without_cpu_copies(observed.results) if result.outcome in FAILURES]
+
+
+def _not_the_devices_fault(
+    api: str, seen: Sequence[Observed], tree: Path, bench: TrialRunner
+) -> dict[str, Result]:
+    """Tests that fail with sound kernels too, so by their rewrite or by what this machine lacks."""
+    failing = [each for each in seen if _failures(each)]
+    sound = replace(bench, simulation=replace(bench.simulation, faults=()))
+    sound = sound if bench.profile.simulated else bench.on_cpu()
+    if failing and sound != bench:
+        failing = observe(
+            api, [each.hit for each in failing], tree, tree.with_name("sound"), sound
+        )[1]
+    return {each.hit.id: found[0] for each in failing if (found := _failures(each))}
+
+
+def _why_not(observed: Observed, broken: Result | None, bench: TrialRunner) -> str:
+    results = without_cpu_copies(observed.results)
+    if broken:
+        return f"it fails with sound kernels too: {first_line(broken.message) or broken.outcome}"
+    if _failures(observed):
+        return ""
+    if not (observed.calls or any(result.called == UNSEEN for result in results)):
+        return observed.reason
+    passed = [result for result in results if result.outcome == Outcome.PASSED]
+    if not passed:
+        return f"{results[0].outcome}: {first_line(results[0].message)}"
+    on_device = bench.profile.device_type == "cpu" or any(result.used_device for result in passed)
+    return "" if on_device else "it stays on the CPU"
+
+
+def choose_tests(
+    api: str, hits: Sequence[Hit], places: Places, bench: TrialRunner, count: int
+) -> tuple[list[str], dict[str, str]]:
+    """Those that call the API and use the device once they are moved, and why the others do not.
+
+    A test that fails on the device alone is always among them.
+    """
+    pool = _best(_relevant(api, hits), 3 * _MOST_FILES, 6 * count)
+    unreachable = _unreachable(pool, places) if pool else {}
+    candidates = _best([hit for hit in pool if hit.id not in unreachable], _MOST_FILES, 2 * count)
+    if not candidates:
+        return [], unreachable
+    with tempfile.TemporaryDirectory() as scratch:
+        tree = adapted_for(candidates, places, Path(scratch, "tree"), move=True)
+        seen = observe(api, candidates, tree, Path(scratch), bench)[1]
+        broken = _not_the_devices_fault(api, seen, tree, bench)
+        reasons = {each.hit.id: _why_not(each, broken.get(each.hit.id), bench) for each in seen}
+        passing = [each.hit for each in seen if not (reasons[each.hit.id] or _failures(each))]
+        given = given_device_tensors(api, passing, tree, Path(scratch, "arguments"), bench)
+    reasons |= {test: CPU_TENSORS_ONLY for test, on_device in given.items() if not on_device}
+    usable = [each for each in seen if not reasons[each.hit.id]]
+    chosen = [each.hit.id for n, each in enumerate(usable) if n < count or _failures(each)]
+    return chosen, {test: why for test, why in reasons.items() if why} | unreachable
+
+
+def _standing_tables(places: Places, paths: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """An adapter for a file overrules what its patch was made with, so that is said again."""
+    plan = Plan(places)
+    for path in paths:
+        if path in plan.ours and not any(each.tests_in(path) for each in plan.adapters):
+            was = plan.standing_settings(path)
+            shared = {
+                "exclude": [str(TestId.of(path, name)) for name in was.excluded],
+                "gates": "drop" if was.drop_gates else None,
+                "without_rules": list(was.rules_off),
+            }
+            for names, move in ((was.tests, False), (was.moved, True)):
+                if tests := [str(TestId.of(path, name)) for name in names]:
+                    table = {
+                        "tests": tests,
+                        "move": move,
+                        "keep_cpu": move and was.keeps_cpu,
+                        **shared,
+                    }
+                    yield {key: value for key, value in table.items() if value}
+
+
+def store_choice(adapter: Path, api: str, tests: Sequence[str], places: Places) -> None:
+    paths = list(dict.fromkeys(map(file_of, tests)))
+    tables = [{"tests": list(tests), "move": True}, *_standing_tables(places, paths)]
+    written = (f"\n[[adapt]]\n{tomli_w.dumps({'releases': [places.name], **t})}" for t in tables)
+    comment = (
+        f"# The first table has the tests that validate {api}. Delete this file to choose anew."
+    )
+    write_file(adapter, f"{comment}\nversion = {ADAPTER_VERSION}\n{''.join(written)}")
+
+
+def stored_choice(adapter: Path) -> list[str]:
+    return [
+        test for table in read_toml(adapter).tables("adapt")[:1] for test in table.strings("tests")
+    ]

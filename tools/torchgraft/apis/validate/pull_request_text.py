@@ -1,0 +1,72 @@
+"""The description of a pull request that adds the tests of some APIs."""
+
+from collections.abc import Iterator, Sequence
+
+from torchgraft.apis.validate.evidence import Evidence, Verdict, gutting_score, summary, words_in
+from torchgraft.report.markdown import code, plain
+
+_NAMED_IN_TITLE = 3
+# English, then Chinese.
+_WORDS = {
+    "title": ("test: add validation cases for {}", "test: 新增 {} 的验证用例"),
+    "others": ("{} and {} more", "{} 等 {} 个其他 API"),
+    "what": ("What this changes", "修改内容"),
+    "suite": ("{}: a new test file, {}", "{}：新增测试文件 {}"),
+    "patches": (
+        "{}: upstream's tests run on the device, by {}",
+        "{}：通过 {} 在设备上运行上游用例",
+    ),
+    "as is": (
+        "{}: upstream's tests run on the device as they are",
+        "{}：上游用例无需修改即可在设备上运行",
+    ),
+    "how": ("How it was tested", "测试情况"),
+    "head": (
+        "| API | release | result | gutted API noticed |",
+        "| API | 版本 | 结果 | 可检出的 API 失效方式 |",
+    ),
+    "open": ("Not validated", "未通过验证"),
+}
+
+
+def _changes(found: Sequence[Evidence], words: dict[str, str]) -> Iterator[str]:
+    for each in found:
+        if each.suite:
+            yield words["suite"].format(code(each.api), code(each.suite.rpartition("/")[2]))
+        if each.patches:
+            yield words["patches"].format(code(each.api), ", ".join(map(code, each.patches)))
+        if not (each.suite or each.patches):
+            yield words["as is"].format(code(each.api))
+
+
+def pull_request_text(found: Sequence[Evidence], lang: str = "en") -> Iterator[str]:
+    words = words_in(lang) | {key: pair[lang == "zh"] for key, pair in _WORDS.items()}
+    passed = [each for each in found if each.verdict == Verdict.PASSED]
+    apis = list(dict.fromkeys(each.api for each in passed or found))
+    named = ", ".join(map(code, apis[:_NAMED_IN_TITLE]))
+    more = len(apis) - _NAMED_IN_TITLE
+    yield f"# {words['title'].format(words['others'].format(named, more) if more > 0 else named)}"
+    yield from ("", f"## {words['what']}", "")
+    yield from (f"- {line}" for line in dict.fromkeys(_changes(passed, words)))
+    yield from ("", f"## {words['how']}", "")
+    if any(each.setting and each.setting.simulated for each in found):
+        yield from (f"**{words['notice']}**", "")
+    yield from (words["head"], "|---|---|---|---|")
+    for each in found:
+        cells = (
+            code(each.api),
+            plain(each.release),
+            summary(each, lang),
+            gutting_score(each, lang),
+        )
+        yield f"| {' | '.join(cells)} |"
+    yield ""
+    setups = (
+        ", ".join(
+            [*(f"{name} {v}" for name, v in each.versions.items()), each.setting.device or "CPU"]
+        )
+        for each in found
+        if each.setting
+    )
+    yield from (f"- {plain(text)}" for text in dict.fromkeys(setups))
+    yield ""

@@ -1,0 +1,27 @@
+"""Whether upstream's tests of an API would notice wrong values. Many only expect an error."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from torchgraft.apis.generate import look_up
+from torchgraft.errors import TorchgraftError
+from torchgraft.report.results import FAILURES
+from torchgraft.run.trials import TrialRunner, selectors_of
+
+
+def doubt_about(api: str, tests: Sequence[str], tree: Path, out: Path, bench: TrialRunner) -> str:
+    """Why these passing tests are not enough, or "". Only an API that has an op's name is tried."""
+    op = api.rpartition(".")[2].lower()
+    name = f"torch.ops.aten.{op}"
+    if "absent" in look_up([name], bench.target, bench.profile)[name]:
+        return ""
+    if bench.profile.simulated:
+        faulty = replace(bench, simulation=replace(bench.simulation, faults=(f"{op}=values",)))
+        with contextlib.suppress(TorchgraftError):  # the op may have no kernel to spoil
+            run = faulty.run(tree, out, [s for test in tests for s in selectors_of(test)])
+            if any(test.outcome in FAILURES for test in run.tests):
+                return ""
+            return f"Upstream's tests pass even if {op} gives wrong values, so a suite is added."
+    return f"It is not known whether upstream's tests notice wrong values of {op}, so a suite is added."

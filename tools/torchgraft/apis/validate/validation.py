@@ -1,0 +1,260 @@
+"""Finds, adapts or generates, runs and reviews."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from torchgraft import __version__
+from torchgraft.adapt.patches import AdaptStatus, adapt_patches
+from torchgraft.adapt.plan import Plan, own_patch
+from torchgraft.apis.confirming import (
+    Observed,
+    given_device_tensors,
+    observe,
+)
+from torchgraft.apis.find import Hit, find_tests
+from torchgraft.apis.generate import (
+    SuiteStatus,
+    chosen_specs,
+    generate_suites,
+    look_up,
+    with_compile_backends,
+)
+from torchgraft.apis.specs import Spec, plain_spec
+from torchgraft.apis.validate.choosing import (
+    CPU_TENSORS_ONLY,
+    choose_tests,
+    store_choice,
+    stored_choice,
+)
+from torchgraft.apis.validate.evidence import Evidence, Verdict
+from torchgraft.apis.validate.sensitivity import doubt_about
+from torchgraft.apis.validate.sites import ValidationSite
+from torchgraft.backends.vocabulary import vocabulary_or_built_in
+from torchgraft.defaults import DEFAULT_TESTS
+from torchgraft.errors import TorchgraftError
+from torchgraft.ids import TestId, file_of
+from torchgraft.patching.adapted_tree import AdaptedTree
+from torchgraft.report.findings import Finding
+from torchgraft.report.results import FAILURES
+from torchgraft.review.engine import review_inputs
+from torchgraft.review.inputs import Input
+from torchgraft.run.current_tree import check_whole
+from torchgraft.run.trials import TrialRunner, without_cpu_copies
+from torchgraft.simulator.stand_in_names import STAND_INS
+from torchgraft.source.file import SourceFile, UnreadableSource, source_bytes
+from torchgraft.upstream.applying import apply_places
+from torchgraft.upstream.target import Target, ask
+from torchgraft.workspace.atomic import write_file
+from torchgraft.workspace.places import Places
+from torchgraft.workspace.releases import folder_name
+
+_VERSIONS = """
+import importlib.metadata, json, platform, sys
+found = {"Python": platform.python_version()}
+for name in sys.argv[1:]:
+    try:
+        found[name] = importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        pass
+print(json.dumps(found))
+"""
+
+
+@cache
+def _versions(target: Target, vendor: str | None) -> dict[str, str]:
+    return {"torch": target.torch_version, **ask(target.python, _VERSIONS, *filter(None, [vendor]))}
+
+
+def _reached_sources(tree: Path, tests: Sequence[str]) -> Iterator[str]:
+    """The code that these tests reach in their files, and what the files import of the vendor."""
+    for path in dict.fromkeys(map(file_of, tests)):
+        with contextlib.suppress(UnreadableSource):
+            file = SourceFile(path, source_bytes(tree / path))
+            vendors = file.vocabulary.vendor_packages
+            yield from (name for name in file.imports.values() if name.startswith(vendors))
+            for test in file.outline.tests:
+                if str(TestId(path, tuple(test.names))) in tests:
+                    yield from (file.text(unit.node) for unit in test.reach)
+
+
+class _Validation:
+    def __init__(
+        self, spec: Spec, site: ValidationSite, bench: TrialRunner, lang: str, start: Evidence
+    ) -> None:
+        self.api, self.spec, self.site, self.bench, self.lang = start.api, spec, site, bench, lang
+        self.evidence, self.doubt, self.is_stored = start, "", False
+        self.vocabulary, _ = vocabulary_or_built_in(None, site.profiles)
+        self.results = site.tree / ".torchgraft/validated" / spec.stem
+
+    def _shown(self, path: Path) -> str:
+        return Path(os.path.relpath(path, self.site.root)).as_posix()
+
+    def _findings(self, files: Sequence[Path], upstream: Path | None) -> list[Finding]:
+        inputs = [Input(self._shown(file), file.read_bytes()) for file in files]
+        return review_inputs(inputs, upstream, self.lang, self.vocabulary).findings
+
+    def _stand_ins(self, sources: Iterable[str]) -> list[str]:
+        texts = [self.api, *sources]
+        named = [n for n, sign in STAND_INS.items() if any(re.search(sign, t) for t in texts)]
+        known = [*self.evidence.stand_ins, *named] if self.bench.is_simulated else []
+        return list(dict.fromkeys(known))
+
+    def _refuse_edits(self, places: Places, tests: Sequence[str]) -> None:
+        tree = AdaptedTree(self.site.tree)
+        for path in dict.fromkeys(map(file_of, tests)):
+            if path in tree.written and tree.is_edited(path):
+                raise TorchgraftError(
+                    f"{self.api} cannot be validated on {places.name}: {path} has an edit that "
+                    "no patch holds. Try: torchgraft refresh"
+                )
+
+    def _chosen(self, places: Places, count: int) -> list[str]:
+        assert places.adapters
+        adapter = places.adapters / f"{self.spec.stem}-{folder_name(places.name)}.toml"
+        if adapter.exists():
+            self.evidence.notes.append(
+                f"Its upstream tests are those that {self._shown(adapter)} names."
+            )
+            self.is_stored = True
+            self._refuse_edits(places, chosen := stored_choice(adapter))
+            return chosen
+        hits = find_tests(
+            self.api, places.upstream, vocabulary=self.vocabulary, suggests=False
+        ).tests
+        chosen, set_aside = choose_tests(self.api, hits, places, self.bench, count)
+        self.evidence = replace(self.evidence, set_aside=set_aside)
+        if chosen:
+            self._refuse_edits(places, chosen)  # before the workspace gets a file
+            store_choice(adapter, self.api, chosen, places)
+        return chosen
+
+    def _reaching_the_device(self, seen: list[Observed]) -> list[Observed]:
+        """An adapter may be older than this check, or written by hand."""
+        passing = [e.hit for e in seen if all(r.outcome not in FAILURES for r in e.results)]
+        out = self.results / "arguments"
+        given = given_device_tensors(self.api, passing, self.site.tree, out, self.bench)
+        self.evidence.set_aside.update(
+            {t: CPU_TENSORS_ONLY for t, is_on in given.items() if not is_on}
+        )
+        return [each for each in seen if given.get(each.hit.id, True)]
+
+    def run_upstream_tests(self, places: Places, count: int) -> None:
+        if not (chosen := self._chosen(places, count)):
+            return
+        adapted = adapt_patches(places, chosen, move=True)
+        applied = apply_places(places)
+        paths = [file.path for file in adapted.files]
+        problems = [
+            f"{f.path}: {f.reason}" for f in adapted.files if f.status == AdaptStatus.FAILED
+        ]
+        if problems:
+            raise TorchgraftError(f"{self.api} cannot be validated on {places.name}: {problems[0]}")
+        check_whole(applied)
+        plan = Plan(places)
+        patches = [own_patch(places, path) for path in paths if path in plan.ours]
+        patches += [file for path in paths for file in plan.foreign.get(path, ())]
+        hits = [Hit(test, "method", "") for test in chosen]
+        run, seen = observe(self.api, hits, self.site.tree, self.results / "upstream", self.bench)
+        seen = self._reaching_the_device(seen) if self.is_stored else seen
+        tests = {t.id: t for each in seen for t in without_cpu_copies(each.results)}
+        names = {None, *(TestId.parse(test).dotted for test in chosen)}
+        self.evidence = replace(
+            self.evidence,
+            setting=run.setting,
+            tests=list(tests.values()),
+            patches=[self._shown(patch) for patch in patches],
+            stand_ins=self._stand_ins(_reached_sources(self.site.tree, chosen)),
+            findings=[f for f in self._findings(patches, places.upstream) if f.test in names],
+        )
+
+        if self.evidence.verdict == Verdict.PASSED and not self.spec.file.exists():
+            self.doubt = doubt_about(
+                self.api, chosen, self.site.tree, self.results / "faulty", self.bench
+            )
+            self.evidence.notes.extend(filter(None, [self.doubt]))
+
+    def run_suite(self) -> None:
+        site, bench, evidence = self.site, self.bench, self.evidence
+        upstream = site.places.upstream if site.places else None
+        (suite,) = generate_suites(
+            [self.spec], bench.target, bench.profile, site.suites, upstream=upstream
+        )
+        if not suite.path:
+            self.evidence = replace(
+                evidence,
+                notes=[*evidence.notes, f"No suite, as {suite.reason}."],
+                spec=self._shown(suite.spec) if suite.spec else "",
+            )
+            return
+        if suite.status == SuiteStatus.KEPT:
+            evidence.notes.append("The suite was changed by hand.")
+        run = bench.run(
+            site.tree, self.results / "suite", [suite.path.relative_to(site.tree).as_posix()]
+        )
+        self.evidence = replace(
+            evidence,
+            setting=run.setting,
+            tests=[*evidence.tests, *run.tests],
+            suite=self._shown(suite.path),
+            gutted=suite.gutted,
+            device_independent=not (suite.uses_device or evidence.tests),
+            stand_ins=self._stand_ins([suite.path.read_text(errors="replace")]),
+            findings=[*evidence.findings, *self._findings([suite.path], None)],
+        )
+
+
+def validate(
+    api: str,
+    site: ValidationSite,
+    bench: TrialRunner,
+    *,
+    tests: int = DEFAULT_TESTS,
+    lang: str = "en",
+    compile_with: Sequence[str] = (),
+) -> Evidence:
+    """Up to `tests` of upstream's are adapted and moved. Their patches and their adapter stay.
+
+    A suite is generated if they do not reach the device or miss wrong values, or if it has a spec.
+    It is also generated to compare eager code with the backends of `compile_with`.
+    """
+    (spec,) = chosen_specs([api], site.specs)
+    spec = with_compile_backends(spec, compile_with)
+    versions = _versions(site.target, bench.profile.vendor_import)
+    start = Evidence(
+        api,
+        site.name,
+        versions | {"torchgraft": __version__},
+        faults=bench.simulation.faults,
+        notes=list(site.notes),
+    )
+    if "absent" in (found := look_up([api], site.target, bench.profile)[api]):
+        return replace(
+            start, absent=not found["is_unknown"], notes=[f"{found['absent']}.{found['hint']}"]
+        )
+    validation = _Validation(spec, site, bench, lang, start)
+    if site.places:
+        validation.run_upstream_tests(site.places, tests)
+    if spec.file.exists() or compile_with or validation.doubt or not validation.evidence.telling:
+        validation.run_suite()
+    return validation.evidence
+
+
+def keep_specs(
+    found: Sequence[Evidence], folder: Path, compile_with: Sequence[str] = ()
+) -> list[Path]:
+    """Suites are not committed, so each that has no spec gets one, from which `sync` makes it again.
+
+    A run with faults is an experiment, and leaves none.
+    """
+    apis = list(dict.fromkeys(each.api for each in found if each.suite and not each.faults))
+    written = []
+    for spec in chosen_specs(apis, folder) if apis else ():
+        if not spec.file.exists():
+            write_file(spec.file, plain_spec(spec.api, compile_with))
+            written.append(spec.file)
+    return written

@@ -1,0 +1,1 @@
+"""The options and results of `api find`, `api generate` and `api replay`."""

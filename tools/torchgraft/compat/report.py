@@ -1,3 +1,0 @@
-from torchgraft.report.compare import OutcomeChange
-
-FORWARDS = {"compare.Change": OutcomeChange}

@@ -1,0 +1,1 @@
+"""Finds out why tests fail on a device: triage, the matrix, and the limits that follow from them."""

@@ -1,0 +1,191 @@
+"""`limits export`: limits in the forms that PyTorch reads by itself."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from torchgraft.backends.profile import Profile
+from torchgraft.diagnose.limits.inputs import LimitInputs
+from torchgraft.diagnose.matrix.model import BAD, Matrix
+from torchgraft.errors import TorchgraftError
+from torchgraft.ids import TestId
+from torchgraft.report.disabled_tests import disabled_tests
+from torchgraft.report.ids import generic_names
+from torchgraft.report.json_text import json_lines
+from torchgraft.report.results import Outcome, Run, Setting
+from torchgraft.report.shards import refuse_to_overwrite
+from torchgraft.run.limits.model import Limit, LimitKind
+from torchgraft.run.limits.reading import read_limits
+from torchgraft.workspace.atomic import write_file
+from torchgraft.workspace.releases import version_of
+
+
+@dataclass(frozen=True)
+class ExportedLimits:
+    file: Path
+    limits: list[str]  # the names of those that are in it
+    tests: int  # how many it names one by one
+    warnings: list[str]
+    ok = True
+
+    def as_json(self) -> dict[str, Any]:
+        return vars(self)
+
+
+def _blamed_entries(limit: Limit, matrices: Iterable[Matrix]) -> dict[str, set[str]]:
+    """The entries of OpInfo that the limit's op spoils, each with its dtypes."""
+    entries: dict[str, set[str]] = {}
+    for cell in (cell for matrix in matrices for cell in matrix.cells if cell.status in BAD):
+        if any(limit.names(b.op, dtype) for b in cell.blames for dtype in b.dtypes or ("",)):
+            entries.setdefault(cell.op, set()).add(cell.dtype)
+    return entries
+
+
+def _overrides(limit: Limit, matrices: Iterable[Matrix]) -> Iterator[dict[str, Any]]:
+    """Upstream's hooks cannot see a call's inputs, so for such a limit only a matrix names entries."""
+    if limit.kind is LimitKind.FALLBACK:
+        return
+    shared: dict[str, Any] = {"reason": f"{limit.name}: {limit.full_reason}"}
+    if limit.kind is LimitKind.TOLERANCE:
+        shared |= {"rtol": limit.rtol, "atol": limit.atol}
+    if not limit.speaks_of_inputs:
+        yield shared | {"entries": list(limit.ops) or None, "dtypes": list(limit.dtypes) or None}
+    elif limit.contiguous is not False:
+        return  # a matrix has hardly any sample of that kind
+    by_dtypes: dict[tuple[str, ...], list[str]] = {}
+    for entry, dtypes in sorted(_blamed_entries(limit, matrices).items()):
+        if limit.speaks_of_inputs or not all(limit.names(entry, dtype) for dtype in dtypes):
+            by_dtypes.setdefault(tuple(sorted(dtypes)), []).append(entry)
+    for group, entries in by_dtypes.items():
+        yield shared | {"entries": entries, "dtypes": list(group)}
+
+
+def _has_whole_files(run: Run) -> bool:
+    """Or it may lack a variant that passes."""
+    recipe = run.setting.recipe
+    selectors = map(TestId.parse, recipe.selectors if recipe else ())
+    is_narrowed = bool(recipe and recipe.keyword) or any(each.names for each in selectors)
+    return not (is_narrowed or run.incomplete)
+
+
+def _exclusions(
+    runs: Iterable[Run], names: Collection[str]
+) -> tuple[dict[str, list[str]], set[str]]:
+    """The templates of which each variant that ran was excused, by class, and the limits that did so."""
+    limits: dict[tuple[str, ...], set[str]] = {}
+    for run in runs:
+        device_type = run.setting.device_type
+        for test in run.tests:
+            on_device = test.test_id.owner.endswith((device_type.upper(), "PRIVATEUSE1"))
+            template = generic_names(test.test_id.names, device_type) if on_device else None
+            if template and test.outcome != Outcome.SKIPPED:
+                limits.setdefault(tuple(template), set()).add(test.limit)
+    excluded: dict[str, list[str]] = {}
+    used: set[str] = set()
+    for (owner, method), excusing in sorted(limits.items()):
+        if all(name in names for name in excusing):
+            excluded.setdefault(owner, []).append(method)
+            used |= excusing
+    return excluded, used
+
+
+def _test_devices(
+    limits: list[Limit], inputs: LimitInputs, profile: Profile, out: Path
+) -> tuple[str, ExportedLimits]:
+    overrides = {limit.name: list(_overrides(limit, inputs.matrices)) for limit in limits}
+    skipping = {limit.name for limit in limits if limit.kind is not LimitKind.FALLBACK}
+    exclusions, used = _exclusions(
+        (run for run, _ in inputs.runs if _has_whole_files(run)), skipping
+    )
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        undefined=StrictUndefined,
+        keep_trailing_newline=True,
+    )
+    environment.filters["literal"] = ascii
+    rows = [row for each in overrides.values() for row in each]
+    template = environment.get_template("devices.py.j2")
+    text = template.render(device_type=profile.device_type, limits=rows, exclusions=exclusions)
+    exported = [name for name, each in overrides.items() if each or name in used]
+    warnings = [
+        f"{name} is not exported, as upstream's hooks cannot tell calls by their inputs. "
+        "Pass --using with a run in which it excused tests."
+        for name in overrides
+        if name in skipping and name not in exported
+    ]
+    warnings += [
+        f"{path} gives no test_exclusions, as that run has only parts of its files."
+        for run, path in inputs.runs
+        if not _has_whole_files(run)
+    ]
+    return text, ExportedLimits(out, exported, sum(map(len, exclusions.values())), warnings)
+
+
+def _disabled_list(
+    limits: list[Limit], inputs: LimitInputs, out: Path
+) -> tuple[str, ExportedLimits]:
+    if not any(test.limit for run, _ in inputs.runs for test in run.tests):
+        raise TorchgraftError(
+            "A disabled-tests list names tests. Pass --using with a run in which limits excused some."
+        )
+    failing = (limit for limit in limits if limit.kind is not LimitKind.FALLBACK)
+    reasons = {limit.name: f"{limit.name}: {limit.full_reason}" for limit in failing}
+    entries: dict[str, Any] = {}
+    used: set[str] = set()
+    for run, _ in inputs.runs:
+        excused = [replace(t, expected=reasons[t.limit]) for t in run.tests if t.limit in reasons]
+        entries |= disabled_tests(replace(run, tests=excused))
+        used.update(test.limit for test in excused)
+    text = "".join(json_lines(dict(sorted(entries.items()))))
+    return text, ExportedLimits(out, [name for name in reasons if name in used], len(entries), [])
+
+
+def export_limits(
+    file: Path,
+    out: Path,
+    using: Sequence[Path],
+    profile: Profile,
+    chip: str,
+    torch: str,
+    force: bool,
+) -> ExportedLimits:
+    """The ending of `out` chooses the form. `using` are matrices, and runs with these limits.
+
+    A limit for some chips or versions is exported only if it holds for `chip` and `torch`,
+    or else for those of the inputs.
+    """
+    if out.suffix.lower() not in (".py", ".json"):
+        raise TorchgraftError(
+            f"{out}: end it in .py for a TORCH_TEST_DEVICES file, or in .json for a disabled-tests list."
+        )
+    if torch and not version_of(torch):
+        raise TorchgraftError(f"--torch {torch}: write a version, as 2.13.0.")
+    inputs = LimitInputs.read(using, profile)
+    if inputs.lists.entries or inputs.lone_triages:
+        raise TorchgraftError("--using takes what `matrix` or `run` wrote.")
+    refuse_to_overwrite(out, [path for _, path in inputs.runs])
+    settings = [*(m.setting for m in inputs.matrices), *(run.setting for run, _ in inputs.runs)]
+    first = settings[0] if settings else Setting(profile.name, profile.simulated)
+    facts = chip or first.device, torch or first.torch, first.vendor
+    every = read_limits([file], profile=profile).limits
+    limits = [limit for limit in every if limit.holds_on(profile, *facts)]
+    out = out.absolute()
+    is_list = out.suffix.lower() == ".json"
+    text, done = (
+        _disabled_list(limits, inputs, out)
+        if is_list
+        else _test_devices(limits, inputs, profile, out)
+    )
+    if out.exists() and out.read_bytes() != text.encode() and not force:
+        raise TorchgraftError(f"{out} exists. Give another name, or replace it with --force.")
+    write_file(out, text)
+    left = [
+        f"{limit.name} is not exported, as it holds only for some chips or versions. "
+        "Say yours with --chip and --torch, or with --using."
+        for limit in every
+        if limit not in limits and not settings
+    ]
+    return replace(done, warnings=[*left, *done.warnings])

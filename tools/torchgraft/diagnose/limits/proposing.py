@@ -1,0 +1,77 @@
+"""The fewest limits that cover what was seen. None names an op or a dtype that was not."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+
+from torchgraft.backends.dtypes import in_order
+from torchgraft.diagnose.limits.evidence import Sighting
+from torchgraft.report.results import Setting
+from torchgraft.report.triage import fault_text
+from torchgraft.run.limits.model import Limit, LimitKind
+
+# From this many ops on, those that fail alike share one limit.
+_OPS_THAT_SHARE_A_LIMIT = 10
+_WHAT_OPS_DO = {
+    LimitKind.UNSUPPORTED: "are refused",
+    LimitKind.WRONG: "give wrong results",
+    LimitKind.CRASH: "crash or hang",
+    LimitKind.FALLBACK: "fall back to the CPU",
+}
+
+
+def seen_on(settings: Iterable[Setting]) -> str:
+    places = dict.fromkeys(
+        f"{'the simulated ' if each.simulated else ''}{each.device or each.backend} "
+        f"with torch {each.torch}"
+        for each in settings
+    )
+    return f" Seen on {' and on '.join(places)}." if places else ""
+
+
+def _dtype_limit(dtype: str) -> Limit:
+    reason = f"The device has no {dtype}."
+    return Limit(f"no-{dtype}", LimitKind.UNSUPPORTED, reason, dtypes=(dtype,))
+
+
+def _op_limit(op: str, kind: LimitKind, seen: list[Sighting]) -> Limit:
+    if kind is LimitKind.FALLBACK:
+        return Limit(f"{op}-{kind}", kind, f"{op} falls back to the CPU.", ops=(op,))
+    dtypes = {each.dtype for each in seen}
+    strides = {each.needs_strides for each in seen} - {None}
+    causes = sorted({each.cause for each in seen if each.cause})
+    reason = f"{op} {', or '.join(map(fault_text, causes))}"
+    if strides == {True}:
+        reason += ", for inputs that are not contiguous"
+    return Limit(
+        f"{op}-{kind}",
+        kind,
+        f"{reason}.",
+        ops=(op,),
+        # A call with no dtype takes a limit with none.
+        dtypes=() if "" in dtypes else in_order(dtypes),
+        contiguous=False if strides == {True} else None,
+    )
+
+
+def _shared(limits: list[Limit]) -> Iterator[Limit]:
+    groups: dict[object, list[Limit]] = {}
+    for limit in limits:
+        groups.setdefault((limit.kind, limit.dtypes, limit.inputs), []).append(limit)
+    for group in groups.values():
+        if len(group) < _OPS_THAT_SHARE_A_LIMIT:
+            yield from group
+            continue
+        first = group[0]
+        name = "-".join((*first.dtypes[:2], "ops", first.kind))
+        reason = f"These ops {_WHAT_OPS_DO[first.kind]}."
+        yield replace(first, name=name, reason=reason, ops=tuple(each.ops[0] for each in group))
+
+
+def propose_limits(sightings: Collection[Sighting]) -> list[Limit]:
+    limits = list(map(_dtype_limit, in_order(each.dtype for each in sightings if not each.op)))
+    by_op: dict[tuple[str, LimitKind], list[Sighting]] = {}
+    for each in sightings:
+        if each.op and not any(map(each.is_covered_by, limits)):
+            by_op.setdefault((each.op, each.kind), []).append(each)
+    own = [_op_limit(op, kind, seen) for (op, kind), seen in sorted(by_op.items())]
+    return [*limits, *_shared(own)]

@@ -1,0 +1,147 @@
+"""Tells the scheduler which cells to try, and makes cells of what the workers say."""
+
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from torchgraft.diagnose.matrix.journal import CellJournal
+from torchgraft.diagnose.matrix.model import WORKING, Cell, CellStatus, script_name
+from torchgraft.errors import TorchgraftError, did_you_mean
+from torchgraft.ids import TestId
+from torchgraft.report.recorded_ops import OpCall
+from torchgraft.report.results import Outcome, Result
+from torchgraft.report.shards import parse_shard
+from torchgraft.report.triage import BlamedOp, CauseKind
+from torchgraft.run.controller import EventListener
+from torchgraft.run.slot import Message
+
+# How often one cell may kill its worker, each time in another op.
+MOST_DEATHS = 3
+
+
+def chosen_entries(selectors: Sequence[str], names: Sequence[str]) -> list[str]:
+    """A selector is an entry's name, which takes in its variants, or a pattern."""
+    chosen: set[str] = set()
+    for given in selectors:
+        selector = given.strip().removeprefix("torch.").removeprefix("aten::")
+        found = {n for n in names if fnmatchcase(n, selector) or n.startswith(f"{selector}.")}
+        if not found:
+            longer = [name for name in names if name.endswith(f".{selector}")]
+            hint = f" Did you mean {longer[0]}?" if longer else did_you_mean(selector, names)
+            raise TorchgraftError(f"OpInfo has no entry {given!r}.{hint}")
+        chosen |= found
+    return [name for name in names if name in chosen or not selectors]
+
+
+class CellLedger(EventListener):
+    """For the scheduler, a dtype is a file and an entry is a test."""
+
+    def __init__(self, journal: CellJournal, selectors: Sequence[str], shard: str) -> None:
+        self._journal, self._selectors = journal, selectors
+        self._shard, self._shards = parse_shard(shard) if shard else (1, 1)
+        self._events: dict[str, Message] = {}
+        self._on_device: set[str] = set()  # the cells that have got past their reference
+        self._died_in: dict[str, list[str]] = {}
+        self._deaths: dict[str, Cell] = {}  # as they were before a second try
+        self.statuses = Counter[str]()
+        self.problems: dict[str, None] = {}  # why whole dtypes are missing
+
+    def choose(self, path: str, names: list[str]) -> list[str]:
+        return [
+            name
+            for name in chosen_entries(self._selectors, names)
+            if zlib.crc32(name.encode()) % self._shards + 1 == self._shard
+            and f"{name}:{path}" not in self._journal.cells
+        ]
+
+    def _with_script(self, dtype: str) -> list[tuple[str | None, CauseKind]]:
+        return [cause.key for cause in self._journal.causes if dtype in cause.dtypes]
+
+    def triage_plan(self, test_id: TestId) -> Message:
+        crashed = self._died_in.get(str(test_id), [])
+        known, has_died = self._with_script(test_id.file), str(test_id) in self._deaths
+        return {"crashed": crashed, "known": known, "has_died": has_died}
+
+    def hear(self, test_id: TestId, event: Message) -> None:
+        if event["kind"] == "finding":
+            self._on_device.add(str(test_id))
+        else:
+            self._events[str(test_id)] = event
+
+    def _add(self, cell: Cell, calls: Sequence[OpCall] = ()) -> None:
+        known = set(map(script_name, self._journal.causes)) if cell.blames else set()
+        causes = [b for b in cell.blames if b.reproduction and script_name(b) not in known]
+        works = [call for call in calls if call.dtype and cell.status in WORKING]
+        self._journal.add(cell, causes, works)
+        self.statuses[cell.status] += 1
+
+    def _after_death(self, result: Result, cell: Cell) -> bool:
+        """Returns whether the cell is tried again, to find the call that kills the process."""
+        if result.id not in self._on_device:
+            self._add(replace(cell, message=f"on the CPU, {result.message}"))
+            return False
+        blames = (BlamedOp(result.op, CauseKind.CRASH, (result.dtype or cell.dtype,)),)
+        place = f"in {result.op}" if result.op else "while no op was running on the device"
+        died = replace(cell, status=CellStatus.CRASH, message=f"{result.message}, {place}")
+        ops = self._died_in.setdefault(result.id, [])
+        is_known = (result.op, CauseKind.CRASH) in self._with_script(blames[0].dtypes[0])
+        first = self._deaths.setdefault(result.id, replace(died, blames=blames if is_known else ()))
+        if result.op and (ops or not is_known) and result.op not in ops and len(ops) < MOST_DEATHS:
+            ops.append(result.op)
+            return True
+        self._add(first)
+        return False
+
+    def _after_device_failed(self, result: Result, cell: Cell, problem: str) -> bool:
+        """Its worker's conclusion does not count. It is tried again, to see in which op that is."""
+        message = f"the device failed ({problem})"
+        if result.op:
+            self._deaths.pop(result.id, None)
+            return self._after_death(replace(result, message=message), cell)
+        if result.id in self._deaths:
+            self._add(self._deaths[result.id])
+            return False
+        self._deaths[result.id] = replace(cell, status=CellStatus.CRASH, message=message)
+        return True
+
+    def _from_event(self, cell: Cell, event: Message) -> Cell:
+        told = event["cell"]
+        fell_back = tuple(event.get("fell_back", ()))
+        status = CellStatus(told["status"])
+        return replace(
+            cell,
+            **{
+                key: told[key]
+                for key in ("samples", "message", "sample", "in_backward", "error")
+                if key in told
+            },
+            status=CellStatus.FALLBACK if fell_back and status is CellStatus.OK else status,
+            blames=tuple(map(BlamedOp.from_finding, told.get("blames", ()))),
+            fell_back=fell_back,
+        )
+
+    def record(self, result: Result) -> Result:
+        """It returns a failure only for a cell that is to be tried again."""
+        event, settled = self._events.pop(result.id, {}), replace(result, outcome=Outcome.SKIPPED)
+        if result.test_id.is_whole_file:
+            self.problems[f"the entries of OpInfo could not be run: {result.message}"] = None
+            return settled
+        untested = Cell(
+            result.test_id.name, result.path, CellStatus.UNTESTED, message=result.message
+        )
+        cell = self._deaths.get(result.id, untested)
+        if result.outcome in (Outcome.CRASHED, Outcome.TIMEOUT):
+            return result if self._after_death(result, untested) else settled
+        if problem := event.get("device_failed") or event.get("poisoned"):
+            is_retried = self._after_device_failed(result, untested, problem)
+            return replace(result, outcome=Outcome.CRASHED) if is_retried else settled
+        if "cell" not in event:
+            cell = replace(cell, error=result.message)
+        calls = list(map(OpCall.parse, event.get("ops", "").splitlines()))
+        self._add(self._from_event(cell, event) if "cell" in event else cell, calls)
+        return settled
+
+    def finish_file(self, path: str, seconds: float) -> None:
+        """A dtype's cells are all in the journal by now."""

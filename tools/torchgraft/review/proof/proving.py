@@ -1,0 +1,122 @@
+"""Confirms or withdraws what reading found, and adds what only a run shows."""
+
+import hashlib
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from torchgraft.backends.vocabulary import Vocabulary
+from torchgraft.report.findings import Finding, Review
+from torchgraft.review.engine import all_checks
+from torchgraft.review.inputs import Input
+from torchgraft.review.proof.outcomes import BeforeAndAfter, Versions
+from torchgraft.review.proof.verdicts import Verdict, verdict_on
+from torchgraft.review.touched_tests import TouchedFile, TouchedTest, touched_files
+from torchgraft.run.selection import is_test_file
+from torchgraft.run.trials import TrialRunner
+
+_TRIGGERS = {"en": "It was seen in a run.", "zh": "已在实际运行中观察到。"}
+# A comparison that is always false need not make its test fail.
+_MAY_PASS = ("device-comparison",)
+
+
+def _new_finding(
+    given: Input, file: TouchedFile, test: TouchedTest, verdict: Verdict, lang: str
+) -> Finding:
+    identity = ascii((verdict.check, file.path, test.name)).encode()
+    return Finding(
+        check=verdict.check,
+        severity=verdict.severity,
+        path=file.path,
+        line=test.line,
+        test=test.name,
+        patch=given.name if given.is_patch else None,
+        patch_line=test.patch_line,
+        message=verdict.text(lang),
+        trigger=_TRIGGERS[lang],
+        fingerprint=hashlib.sha256(identity).hexdigest()[:20],
+        confirmed=True,
+        machine=verdict.backend,
+    )
+
+
+def _is_refuted(finding: Finding, sim: BeforeAndAfter, cpu: BeforeAndAfter | None) -> bool:
+    """It says that the test fails or misses the device, and the test passed there."""
+    foretelling = {each.name for each in all_checks() if each.fails_when_run} - set(_MAY_PASS)
+    if finding.check not in foretelling or finding.machine == "cuda":
+        return False
+    if finding.machine == "cpu":
+        return bool(cpu and cpu.after.passes)
+    return sim.after.passes and not sim.after.stays_on_the_cpu
+
+
+class _Proof:
+    def __init__(self, review: Review, lang: str) -> None:
+        self.findings, self.lang, self.withdrawn = list(review.findings), lang, 0
+
+    def add(
+        self,
+        given: Input,
+        file: TouchedFile,
+        test: TouchedTest,
+        sim: BeforeAndAfter,
+        cpu: BeforeAndAfter | None,
+    ) -> None:
+        verdict = verdict_on(test, sim, cpu)
+        own = [
+            each
+            for each in self.findings
+            if (each.file, each.path) == (given.name, file.path)
+            and test.name in (each.test, each.shown_by)
+        ]
+        for each in own:
+            if _is_refuted(each, sim, cpu):
+                self.findings.remove(each)
+                self.withdrawn += 1
+            elif verdict and each.reaches("medium"):
+                self.findings[self.findings.index(each)] = replace(
+                    each, confirmed=True, seen=verdict.text(self.lang)
+                )
+        is_told = any(each.reaches("medium") and not _is_refuted(each, sim, cpu) for each in own)
+        # A skip with its reason is noted already.
+        is_explained = (
+            verdict
+            and verdict.check == "test-is-skipped"
+            and any(f.check == "silent-skip" for f in own)
+        )
+        if verdict and not (is_told or is_explained):
+            self.findings.append(_new_finding(given, file, test, verdict, self.lang))
+
+
+def proven(
+    review: Review,
+    inputs: Sequence[Input],
+    upstream: Path | None,
+    vocabulary: Vocabulary,
+    bench: TrialRunner,
+    lang: str,
+) -> Review:
+    """This executes the code under review. `bench` is for the simulator."""
+    files = [(each, file) for each in inputs for file in touched_files(each, upstream, vocabulary)]
+    helpers = {file.path: file.after for _, file in files if not is_test_file(file.path)}
+    due = [(given, file) for given, file in files if file.tests]
+    proof = _Proof(review, lang)
+    with tempfile.TemporaryDirectory() as scratch:
+        versions = Versions(Path(scratch), upstream, helpers if upstream else {})
+        for given, file in due:
+            on_sim = versions.compared(file, bench)
+            on_cpu = (
+                versions.compared(file, bench.on_cpu()) if file.is_neutral else [None] * len(on_sim)
+            )
+            for test, sim, cpu in zip(file.tests, on_sim, on_cpu, strict=True):
+                proof.add(given, file, test, sim, cpu)
+    ran, left = sum(len(file.tests) for _, file in due), sum(file.left_out for _, file in due)
+    notes = [
+        f"Touched tests that were run: {ran:,}. Findings that the runs withdrew: {proof.withdrawn}."
+    ]
+    if left:
+        notes.append(f"{left:,} more touched tests were not run, as their files have so many.")
+    if review.alone:
+        notes.append("A patch is not run without its upstream file.")
+    return replace(review, findings=proof.findings, notes=[*review.notes, *notes])

@@ -1,0 +1,104 @@
+"""What the runs of one test show to be wrong with it."""
+
+from dataclasses import dataclass
+
+from torchgraft.report.causes import first_line
+from torchgraft.report.findings import Severity
+from torchgraft.review.proof.outcomes import BeforeAndAfter
+from torchgraft.review.touched_tests import TouchedTest
+
+_LONGEST = 160
+# Each has its severity, and its text in English and in Chinese.
+VERDICTS = {
+    "test-vanishes": (
+        Severity.HIGH,
+        "The test is no longer collected {where}.",
+        "该测试{where}不再被收集。",
+    ),
+    "test-fails": (
+        Severity.HIGH,
+        "The test now fails {where}: `{detail}`",
+        "该测试现在{where}失败：`{detail}`",
+    ),
+    "test-is-skipped": (
+        Severity.MEDIUM,
+        "The test is skipped {where}: `{detail}`",
+        "该测试{where}被跳过：`{detail}`",
+    ),
+    "test-stays-on-cpu": (
+        Severity.MEDIUM,
+        "The test passes {where} without touching the device.",
+        "该测试{where}通过，但没有使用设备。",
+    ),
+    "test-asserts-less": (
+        Severity.MEDIUM,
+        "The test executes fewer assertions {where}: {detail}.",
+        "该测试{where}执行的断言变少了：{detail}。",
+    ),
+}
+_WHERE = {
+    "sim": ("on the simulator", "在模拟器上"),
+    "cpu": ("with no accelerator", "在没有加速器时"),
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    check: str
+    backend: str = "sim"
+    detail: str = ""
+
+    @property
+    def severity(self) -> Severity:
+        return VERDICTS[self.check][0]
+
+    def text(self, lang: str) -> str:
+        form = VERDICTS[self.check][2 if lang == "zh" else 1]
+        return form.format(where=_WHERE[self.backend][lang == "zh"], detail=self.detail[:_LONGEST])
+
+
+def _failure(backend: str, seen: BeforeAndAfter) -> Verdict | None:
+    now, was = seen.after.failure, seen.before.failure
+    if not now or (was and first_line(was.message) == first_line(now.message)):
+        return None
+    return Verdict("test-fails", backend, first_line(now.message) or now.outcome)
+
+
+def _absence(test: TouchedTest, sim: BeforeAndAfter, cpu: BeforeAndAfter | None) -> Verdict | None:
+    has_cpu_copy = all("CPU" in each.test_id.name for each in sim.after.results)
+    was_collected = sim.before.results or (cpu and cpu.before.results)
+    if not sim.after.results and (was_collected or test.is_adapted):
+        return Verdict("test-vanishes")
+    if (
+        sim.after.is_skipped
+        and (sim.before.passes or test.is_adapted)
+        and not (has_cpu_copy and not test.used_cuda)
+    ):
+        return Verdict("test-is-skipped", "sim", first_line(sim.after.results[0].message))
+    return None
+
+
+def _weakness(test: TouchedTest, sim: BeforeAndAfter) -> Verdict | None:
+    used_device = sim.before.passes and not sim.before.stays_on_the_cpu
+    is_opened = test.used_cuda and (test.is_adapted or not sim.before.passes)
+    if sim.after.stays_on_the_cpu and (used_device or is_opened):
+        return Verdict("test-stays-on-cpu")
+    was, now = sim.before.assertions, sim.after.assertions
+    if was is not None and now is not None and now < was:
+        return Verdict("test-asserts-less", "sim", f"{now} < {was}")
+    return None
+
+
+def verdict_on(
+    test: TouchedTest, sim: BeforeAndAfter, cpu: BeforeAndAfter | None
+) -> Verdict | None:
+    """The worst that is wrong. `cpu` is None for a change that needs the vendor's package."""
+    on_cpu = (
+        cpu
+        and not cpu.before.failure
+        and (cpu.before.results or not sim.before.results)
+        and _failure("cpu", cpu)
+    )
+    return (
+        _failure("sim", sim) or _absence(test, sim, cpu) or on_cpu or _weakness(test, sim) or None
+    )

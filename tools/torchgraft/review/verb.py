@@ -1,0 +1,232 @@
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from torchgraft.backends.vocabulary import Vocabulary
+from torchgraft.errors import TorchgraftError
+from torchgraft.listener import Listener
+from torchgraft.report.findings import Review
+from torchgraft.review import setting as reviewing
+from torchgraft.review.baseline import without_baseline, write_baseline
+from torchgraft.review.engine import review_inputs
+from torchgraft.review.fixing import apply_fixes, rewrite_patches
+from torchgraft.review.grouping import grouped
+from torchgraft.review.inputs import Input, diff_inputs, is_reviewable, path_inputs
+from torchgraft.review.stacking import stacked
+from torchgraft.review.stored_review import read_review
+from torchgraft.workspace.layout import Workspace
+from torchgraft.workspace.places import check_upstream
+
+if TYPE_CHECKING:
+    from torchgraft.run.trials import TrialRunner
+
+# Two fixes that undo each other must not go on for ever.
+_MOST_FIXES = 10_000
+_TEST_SECONDS, _CARDS = 180, 8
+# With these statuses a forge says that the token may read, but not comment.
+_MAY_NOT_POST = (401, 403, 404, 406)
+
+
+@dataclass(frozen=True)
+class FinishedReview(Review):
+    """`findings` has what was found, after any fixes and without the baseline's."""
+
+    fail_on: str = field(default="high", kw_only=True)
+
+    @property
+    def ok(self) -> bool:
+        return not any(finding.reaches(self.fail_on) for finding in self.findings)
+
+
+class LocalChange:
+    """Files on this machine, or what a range of commits changes in them."""
+
+    branch = ""
+
+    def __init__(self, paths: Sequence[Path], diff: str | None) -> None:
+        self._paths, self._diff = paths, diff
+
+    def inputs(self, upstream: Path | None) -> list[Input]:
+        if self._diff:
+            return list(diff_inputs(self._diff, self._paths))
+        return list(path_inputs(self._paths, upstream))
+
+
+class PullRequestChange:
+    def __init__(self, url: str, forge: str | None, api_url: str | None) -> None:
+        from torchgraft.review.pull_request import open_pull_request  # httpx is slow to import
+
+        self._pull = open_pull_request(url, forge, api_url)
+        self._files = [file for file in self._pull.changed_files() if is_reviewable(file.path)]
+        self.branch: str = self._pull.branch
+
+    def inputs(self, upstream: Path | None) -> list[Input]:
+        from torchgraft.review.pull_request import pull_inputs
+
+        return pull_inputs(self._pull, self._files)
+
+    def post(self, review: Review, lang: str, listener: Listener) -> None:
+        from torchgraft.review.forges.base import Refused
+        from torchgraft.review.posting import post_review
+
+        try:
+            post_review(self._pull, self._files, review, lang)
+        except Refused as refusal:
+            if refusal.status not in _MAY_NOT_POST:
+                raise
+            listener.warn([f"the review is not posted, and only printed. {refusal}"])
+
+
+@dataclass(frozen=True)
+class ReviewRequest:
+    """The arguments of `Project.review`."""
+
+    paths: Sequence[Path]
+    upstream: Path | None
+    release: str | None
+    source: str | None
+    diff: str | None
+    pr: str | None
+    post: bool
+    forge: str | None
+    api_url: str | None
+    lang: str
+    fail_on: str
+    fix: bool
+    baseline: Path | None
+    update_baseline: bool
+    confirm: bool
+    python: str | None
+    backend: str | None
+    run: bool = False
+    findings: Path | None = None
+    unconfined: bool = False
+
+    def __post_init__(self) -> None:
+        if (self.post and not self.pr) or (self.update_baseline and not self.baseline):
+            raise TorchgraftError("--post needs --pr, and --update-baseline needs --baseline FILE.")
+        if (self.run or self.confirm) and self.post:
+            raise TorchgraftError(
+                f"{'--run' if self.run else '--confirm'} executes the patch's code, so it must not "
+                "have a token that can post. Save its --format json, and post that in another job "
+                "with --post --findings FILE."
+            )
+        if self.findings and not (self.pr and self.post):
+            raise TorchgraftError(
+                "--findings is for posting an earlier review. Add --pr and --post."
+            )
+        if self.pr and (self.paths or self.diff or self.fix):
+            raise TorchgraftError(
+                "--pr reads the pull request itself, so it takes no PATH, --diff or --fix."
+            )
+
+
+class ReviewJob:
+    def __init__(self, request: ReviewRequest, start: Path, listener: Listener) -> None:
+        self._request, self._start, self._listener = request, start, listener
+        # An upstream folder that is named outright need not be the workspace's release.
+        self._workspace = None if request.upstream else Workspace.find(start)
+        paths = request.paths
+        if not (paths or request.diff or request.pr):
+            paths = [Workspace.require(start, "a PATH").release(request.release).patches]
+        self._change: LocalChange | PullRequestChange = LocalChange(paths, request.diff)
+        if request.pr:
+            self._change = PullRequestChange(request.pr, request.forge, request.api_url)
+        self._release = (
+            request.release
+            or reviewing.release_of_paths(self._workspace, paths)
+            or reviewing.release_of_branch(self._change.branch)
+        )
+        self._upstream, self._why_no_upstream = self._find_upstream()
+        self._vocabulary = self._load_vocabulary()
+        self._inputs: list[Input] = []
+
+    def _find_upstream(self) -> tuple[Path | None, str]:
+        if self._request.upstream:
+            return check_upstream(self._request.upstream), ""
+        return reviewing.find_upstream(self._workspace, self._release, self._request.source)
+
+    def _load_vocabulary(self) -> Vocabulary:
+        """A mistake in the workspace's profiles stops the review only if a backend was asked for."""
+        backend, upstream, release = self._request.backend, self._upstream, self._release
+        try:
+            return reviewing.review_vocabulary(
+                Workspace.find(self._start), backend, upstream, release
+            )
+        except TorchgraftError as error:
+            if backend:
+                raise
+            self._listener.warn([f"{error} The review knows only the built-in backends."])
+            return reviewing.review_vocabulary(None, None, upstream, release)
+
+    def _review(self) -> Review:
+        self._inputs = stacked(self._change.inputs(self._upstream), self._upstream)
+        return review_inputs(self._inputs, self._upstream, self._request.lang, self._vocabulary)
+
+    def _fix(self, review: Review) -> Review:
+        """One fix may show the next, so the files are reviewed again after each round."""
+        fixed = 0
+        while fixed < _MOST_FIXES and (count := apply_fixes(review.findings)):
+            fixed, review = fixed + count, self._review()
+            if self._request.diff:
+                break  # the commits still hold the old lines
+        notes = [f"Fixed {fixed:,} {'line' if fixed == 1 else 'lines'}."]
+        if self._upstream and (
+            count := rewrite_patches(review.findings, self._inputs, self._upstream)
+        ):
+            review = self._review()
+            notes.append(f"Rewrote {count:,} {'patch' if count == 1 else 'patches'} as git would.")
+        return replace(review, notes=notes)
+
+    def _bench(self) -> "TrialRunner":
+        """The simulator, on which the code under review is executed."""
+        from torchgraft.backends.profile import load_profile
+        from torchgraft.run.preparing import choose_target
+        from torchgraft.run.trials import TrialRunner
+        from torchgraft.simulator.launch import Simulation, backend_variables
+        from torchgraft.upstream.confinement import sandbox_problem
+
+        if not self._request.unconfined and (problem := sandbox_problem()):
+            raise TorchgraftError(
+                f"The code under review cannot be kept from your files and the network: {problem}. "
+                "Install bubblewrap and allow user namespaces, or pass --unconfined if you trust "
+                "the code."
+            )
+        target = choose_target(Workspace.find(self._start), self._release, self._request.python)
+        profile, simulation = load_profile("sim"), Simulation(devices=_CARDS)
+        backend_variables(target, profile, simulation, check=False)  # it may not compile
+        bench = TrialRunner(target, profile, _TEST_SECONDS, simulation=simulation)
+        return bench.confined(self._request.unconfined)
+
+    def run(self) -> FinishedReview:
+        request = self._request
+        if request.findings:
+            return FinishedReview(**vars(read_review(request.findings)), fail_on=request.fail_on)
+        review = self._review()
+        # What may stop the command comes before it changes a file.
+        bench = self._bench() if request.run or request.confirm else None
+        if request.fix:
+            if request.baseline and not request.update_baseline:
+                without_baseline(review, request.baseline)
+            review = self._fix(review)
+        if bench and request.run:
+            from torchgraft.review.proof.proving import proven
+
+            review = proven(
+                review, self._inputs, self._upstream, self._vocabulary, bench, request.lang
+            )
+        if request.baseline:
+            if request.update_baseline:
+                write_baseline(request.baseline, review)
+            review = without_baseline(review, request.baseline)
+        if bench and request.confirm:
+            review = reviewing.confirm(review, self._inputs, self._upstream, bench)
+        if self._why_no_upstream and review.alone:
+            review = replace(review, notes=[self._why_no_upstream, *review.notes])
+        review = replace(review, findings=grouped(review.findings))
+        return FinishedReview(**vars(review), fail_on=request.fail_on)
+
+    def post(self, review: Review) -> None:
+        if isinstance(self._change, PullRequestChange):
+            self._change.post(review, self._request.lang, self._listener)

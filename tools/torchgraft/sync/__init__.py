@@ -1,0 +1,1 @@
+"""The verbs that see to a whole workspace: `init`, `sync` and `doctor`."""

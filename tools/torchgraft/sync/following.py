@@ -1,0 +1,78 @@
+"""Keeps a release that is a branch, such as `main`, at the commit of the installed torch."""
+
+import shutil
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from torchgraft.adapt.patches import patch_for
+from torchgraft.adapt.plan import Plan, own_patch
+from torchgraft.errors import TorchgraftError
+from torchgraft.patching.apply import ApplyResult
+from torchgraft.upstream.applying import apply_places
+from torchgraft.upstream.fetch import Fetched, fetch_release, follows_a_branch, is_a_checkout
+from torchgraft.upstream.interpreters import release_target
+from torchgraft.workspace.atomic import write_file
+from torchgraft.workspace.layout import Release
+from torchgraft.workspace.places import Places
+
+
+def fetch_following(release: Release, python: str | None, commit: str | None) -> Fetched:
+    """`commit` may be a branch or a tag too. A release with a version keeps to its lock."""
+    if not follows_a_branch(release):
+        if commit:
+            raise TorchgraftError(
+                f"--commit is for a release that is a branch in git, such as main, not {release.name}."
+            )
+        return fetch_release(release, python=python)
+    if is_a_checkout(release):
+        if commit:
+            raise TorchgraftError(
+                f"The source of {release.name} is taken as it is checked out. For --commit, "
+                "write its path as a file:// URL."
+            )
+        return fetch_release(release, python=python, update=True)
+    if commit:
+        return fetch_release(release, python=python, at=commit)
+    if not (built_from := release_target(release, python).torch_commit):
+        fetched = fetch_release(release, python=python, at=release.name)
+        unknown = f"torch does not name its commit, so the tests are the newest of {release.name}."
+        return replace(fetched, warnings=[*fetched.warnings, unknown])
+    # A vendor's own commit is not upstream. Any other cause of an error shows again below.
+    with suppress(TorchgraftError):
+        return fetch_release(release, python=python, at=built_from)
+    return fetch_release(release, python=python, at=release.name)
+
+
+def _apply_aside(places: Places, name: str, patches: dict[Path, bytes]) -> ApplyResult:
+    """Into a tree of its own, so that a later `run` never takes it for the release's."""
+    tree = places.adapted_tree().with_name(f"{places.adapted_tree().name}-{name}")
+    folder = tree.with_name(f".{tree.name}-patches")
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    for path, content in patches.items():
+        write_file(folder / path, content)
+    return apply_places(replace(places, patches=folder, tree=tree, release=None))
+
+
+def apply_nothing(places: Places) -> ApplyResult:
+    return _apply_aside(places, "unpatched", {})
+
+
+def apply_around_conflicts(
+    places: Places, applied: ApplyResult, not_adapted: list[str]
+) -> tuple[ApplyResult, list[str]]:
+    """A file whose hand edits no longer fit gets what the rules make of it. Returns those files."""
+    failed = {path for patch in applied.patches if patch.error for path in patch.paths}
+    in_conflict = sorted(failed.union(not_adapted))
+    if not in_conflict:
+        return applied, []
+    sound = (each for each in applied.patches if set(each.paths).isdisjoint(in_conflict))
+    patches = {Path(e.patch): (places.patches / e.patch).read_bytes() for e in sound if not e.error}
+    plan = Plan(places)
+    present = [path for path in in_conflict if (places.upstream / path).is_file()]
+    settings = {path: plan.standing_settings(path) for path in present}
+    for path, output in plan.outputs(settings).items():
+        if patch := patch_for(places, path, settings[path], output, None):
+            patches[own_patch(places, path).relative_to(places.patches)] = patch
+    return _apply_aside(places, "rules-only", patches), in_conflict

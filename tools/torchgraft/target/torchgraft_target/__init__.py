@@ -1,0 +1,1 @@
+"""The code that runs in the target interpreter. It imports nothing of `torchgraft`."""

@@ -1,0 +1,1 @@
+"""Answers questions about single APIs: their inputs, their behaviour, and replayed calls."""

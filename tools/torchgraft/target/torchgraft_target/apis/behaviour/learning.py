@@ -1,0 +1,120 @@
+"""From an API to its tests."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import inspect
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from itertools import islice
+from typing import Any
+
+from torchgraft_target.apis.behaviour import names
+from torchgraft_target.apis.behaviour.choosing import chosen_tests
+from torchgraft_target.apis.behaviour.composing import WrittenTest, expecting
+from torchgraft_target.apis.behaviour.exploring import Exploration, Trial, parameters_of, start_of
+from torchgraft_target.apis.behaviour.literals import literal_or_none
+from torchgraft_target.apis.behaviour.making import receivers
+from torchgraft_target.apis.behaviour.recording import Recorded, recorded_calls
+from torchgraft_target.apis.behaviour.stated_cases import Refused, stated_tests
+from torchgraft_target.apis.inspection.subject import InspectedApi
+
+_LINES, _TESTS, _VARIATIONS = 60, 8, 70
+_METHODS = 4
+_SHOWN_CALLS = 3
+NOTHING: dict[str, Any] = {"tests": [], "modules": {}, "raises": False, "calls": []}
+
+
+def _members(kind: type) -> Iterator[str]:
+    for name, each in list(vars(kind).items()):
+        is_own = inspect.isroutine(each) or isinstance(each, property)
+        if is_own and (name[0] != "_" or name in ("__call__", "__getitem__", "__missing__")):
+            yield name
+
+
+def _method_tests(subject: InspectedApi) -> Iterator[WrittenTest]:
+    for name in islice(_members(subject.value), 2 * _METHODS):
+        method = InspectedApi.named(f"{subject.name}.{name}")
+        trials = Exploration(method, Recorded(), most=0, is_brief=True).explore()
+        trials = [each for each in trials if each.seen.is_telling]
+        for test in chosen_tests(method, trials, _LINES, most=1)[:1]:
+            yield replace(test, name=f"{name.strip('_')}_{test.name}", covers="its methods")
+
+
+def _frozen_test(subject: InspectedApi, trials: Sequence[Trial]) -> Iterator[WrittenTest]:
+    is_frozen = getattr(getattr(subject.value, "__dataclass_params__", None), "frozen", False)
+    made = next((each.scenario for each in trials if not each.seen.error), None)
+    for first in dataclasses.fields(subject.value)[:1] if is_frozen and made else ():
+        assert made
+        setup, call = made.written()
+        change = expecting("Raises", "AttributeError", "", f"result.{first.name} = None")
+        yield WrittenTest("is_immutable", setup, [f"result = {call}", change], "errors")
+
+
+def _enum_tests(subject: InspectedApi) -> Iterator[WrittenTest]:
+    members = subject.value.__members__
+    body = [f"self.assertEqual(list({subject.name}.__members__), {list(members)})"]
+    yield WrittenTest("members", [], body, "results")
+    values = {name: literal_or_none(each.value) for name, each in islice(members.items(), 4)}
+    form = "self.assertEqual({0}({2}), {0}.{1})"
+    if body := [form.format(subject.name, name, value) for name, value in values.items() if value]:
+        yield WrittenTest("lookup_by_value", [], body, "results")
+    if issubclass(subject.value, enum.Enum):
+        body = [expecting("Raises", "ValueError", "", f"{subject.name}('no such value')")]
+        yield WrittenTest("raises_for_an_unknown_value", [], body, "errors")
+
+
+def _found_tests(exploration: Exploration, upstream: dict[str, Any]) -> list[WrittenTest]:
+    subject = exploration.subject
+    is_class = isinstance(subject.value, type)
+    if is_class and hasattr(subject.value, "__members__"):
+        return list(_enum_tests(subject))
+    if callable(subject.value):
+        start, parameters = start_of(subject), parameters_of(subject)[0]
+        exploration.recorded = recorded_calls(subject, start, parameters, upstream)
+    trials = exploration.explore()
+    can_be_made = any(not each.seen.error for each in trials)
+    if not is_class or not (can_be_made or receivers(subject.value)):
+        return chosen_tests(subject, trials, _LINES, _TESTS)
+    methods = list(islice(_method_tests(subject), _METHODS))
+    own = chosen_tests(subject, trials, _LINES - 10 * len(methods), _TESTS - len(methods))
+    for made in receivers(subject.value)[:1] if not can_be_made else ():
+        body = [f"self.assertIsInstance({made.text}, {subject.name})"]
+        own.insert(
+            0, WrittenTest(f"is_the_type_of_a_{made.words}", made.setup, body, "its instances")
+        )
+    return [*own, *methods, *_frozen_test(subject, trials)]
+
+
+def _why_none(trials: Sequence[Trial]) -> str:
+    if not trials:
+        return "no receiver or arguments for it could be made"
+    if all(each.seen.error for each in trials):
+        seen = trials[0].seen
+        said = re.split(r"\n|\. ", f"{seen.error}: {seen.message}")[0][:160].rstrip(".")
+        return f"no call of it works on the CPU. To the likeliest, it said: {said}"
+    return "its calls give no result and change no state that is the same on every machine"
+
+
+def learn(subject: InspectedApi, request: dict[str, Any]) -> dict[str, Any]:
+    """Its `tests`, or a `reason`. `calls` are some that were found, for a spec to start from."""
+    names.packages.add(subject.name.partition(".")[0])
+    if inspect.ismodule(subject.value):
+        return NOTHING | {"reason": "it is a module. Name one of its functions or classes"}
+    exploration = Exploration(subject, Recorded(), _VARIATIONS)
+    try:
+        tests = list(stated_tests(exploration, request["calls"], request["cases"]))
+    except Refused as refusal:
+        return NOTHING | {"reason": str(refusal)}
+    tests += _found_tests(exploration, request["upstream"]) if request["infer"] else []
+    trials = sorted(exploration.trials, key=lambda each: bool(each.seen.error))
+    code = "\n".join(line for test in tests for line in (*test.setup, *test.body))
+    return {
+        "tests": [asdict(test) for test in tests],
+        "modules": names.modules_in(code),
+        "raises": any(each.seen.is_deliberate for each in trials),
+        "reason": "" if tests else _why_none(trials),
+        "calls": [each.scenario.written() for each in trials[:_SHOWN_CALLS]],
+    }

@@ -1,0 +1,130 @@
+"""Keeps what a trial shows in every run and on every device.
+
+Torch's meta and lazy devices stand for a device that is not the CPU. They are part of any build, so
+the device under test is never asked.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from torchgraft_target.apis.behaviour.describing import IS, Facts
+from torchgraft_target.apis.behaviour.exploring import Trial
+from torchgraft_target.apis.behaviour.observing import (
+    AFTER_ITS_LIKE,
+    Observation,
+    observe,
+    stable_start,
+)
+from torchgraft_target.apis.behaviour.scenario import Scenario, Value
+from torchgraft_target.apis.inspection.subject import InspectedApi
+
+_FACTS = ("result", "before", "after", "inside", "printed")
+_CPU_ONLY = re.compile(r"only (implemented|supported|works) (on|for) CPU|tensor to numpy")
+_NEEDS_DATA = re.compile(r"Could not run|NotImplemented|[sS]torage|data pointer")
+# They are about the hardware, whatever their arguments are.
+_OF_THE_MACHINE = re.compile(r"accelerator|cuda|xpu|device_count|available_device|current_device")
+
+
+def _each_table(
+    one: Observation, other: Observation, keep: Callable[[Facts, Facts], Facts]
+) -> Observation:
+    tables = {name: keep(getattr(one, name), getattr(other, name)) for name in _FACTS}
+    return replace(one, **tables)  # type: ignore[arg-type]
+
+
+def _agreeing(one: Facts, other: Facts) -> Facts:
+    return {text: value for text, value in one.items() if other.get(text) == value}
+
+
+def _not_contradicted(one: Facts, other: Facts) -> Facts:
+    """A count that goes on from test to test is contradicted. What is done once only is missing."""
+    return {text: value for text, value in one.items() if other.get(text, value) == value}
+
+
+def _on_both(one: Facts, other: Facts, device: str) -> Facts:
+    kept = {}
+    for text, value in one.items():
+        if value == "'cpu'" and other.get(text) == repr(device):
+            kept[text] = "device_type"
+        elif other.get(text) == value or "tolist" in text:
+            kept[text] = value
+        elif text not in other and not text.startswith(IS) and "cpu" not in value:
+            kept[text] = value  # it needs data, which that device does not have
+    return kept
+
+
+def _on_the_cpu_alone(facts: Facts, subject: InspectedApi) -> Facts:
+    """With nothing to compare, a copy cannot be told from the same object."""
+    is_sure = {"cpu": "cpu" in subject.last, "is": subject.last.endswith("_")}
+    return {
+        text: value
+        for text, value in facts.items()
+        if (is_sure["cpu"] or "cpu" not in value) and (is_sure["is"] or text != f"{IS}result")
+    }
+
+
+def _with_cpu_tensors(scenario: Scenario) -> Scenario:
+    def placed(value: Value) -> Value:
+        text, *setup = (s.replace("device_type", "'cpu'") for s in (value.text, *value.setup))
+        return Value(text, tuple(setup), value.label)
+
+    arguments = {key: placed(value) for key, value in scenario.arguments.items()}
+    receiver = scenario.receiver and placed(scenario.receiver)
+    return replace(scenario, receiver=receiver, arguments=arguments)
+
+
+def _refusal(trial: Trial, subject: InspectedApi) -> list[Trial]:
+    meta = observe(trial.scenario, subject, trial.probes, "meta")
+    if meta and not meta.error:
+        takes_tensor = re.search(r"tensor\(|\.to\(|ones\(", trial.scenario.source)
+        seen = _each_table(
+            meta, meta, lambda facts, _: {k: v for k, v in facts.items() if "meta" not in v}
+        )
+        return [] if takes_tensor else [replace(trial, seen=seen, needs_accelerator=True)]
+    is_alike = not meta or meta.error == trial.seen.error
+    return [trial] if is_alike and "cpu" not in trial.seen.message.lower() else []
+
+
+def _on_any_device(trial: Trial, subject: InspectedApi) -> list[Trial]:
+    others = {d: observe(trial.scenario, subject, trial.probes, d) for d in ("meta", "lazy")}
+    if (lazy := others["lazy"]) and _CPU_ONLY.search(lazy.message):
+        on_cpu = replace(trial, scenario=_with_cpu_tensors(trial.scenario))
+        scenario = replace(trial.scenario, topic="device_tensors")
+        return [on_cpu, Trial(scenario, replace(lazy, is_deliberate=True), trial.probes, True)]
+    versions = [
+        _each_table(trial.seen, other, partial(_on_both, device=device))
+        for device, other in others.items()
+        if other and not other.error
+    ]
+    if versions:
+        # The lazy device loses views and their flags, but it has an index, which meta has not.
+        second = versions[-1] if "device" in subject.last else versions[0]
+        return [replace(trial, seen=_each_table(versions[0], second, _agreeing))]
+    if any(each and "invalid combination" in each.message for each in others.values()):
+        return []
+    errors = {(each.error, stable_start(each.message)) for each in others.values() if each}
+    if len(errors) == 1 and all(others.values()) and not _NEEDS_DATA.search(str(errors)):
+        return []  # it is refused on any device but the CPU
+    seen = _each_table(trial.seen, trial.seen, lambda facts, _: _on_the_cpu_alone(facts, subject))
+    return [replace(trial, seen=seen)]
+
+
+def portable(trial: Trial, subject: InspectedApi) -> list[Trial]:
+    """Mostly one. There are two for an API that works on the CPU only, and says so elsewhere."""
+    again = observe(trial.scenario, subject, trial.probes, seed=1)
+    is_of_the_machine = _OF_THE_MACHINE.search(subject.name) and not trial.scenario.arguments
+    if not again or again.error != trial.seen.error or is_of_the_machine:
+        return []
+    seen = _each_table(trial.seen, again, _agreeing)
+    if stable_start(again.message) != stable_start(seen.message):
+        seen.message = ""
+    if later := observe(trial.scenario, subject, trial.probes, seed=AFTER_ITS_LIKE):
+        seen = _each_table(seen, later, _not_contradicted)
+    trial = replace(trial, seen=seen)
+    if "device_type" not in trial.scenario.source + str(seen.outcome):
+        return [trial]
+    return _refusal(trial, subject) if seen.error else _on_any_device(trial, subject)

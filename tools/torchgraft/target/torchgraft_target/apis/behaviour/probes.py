@@ -1,0 +1,141 @@
+"""Expressions that read state which an API may change: the process's, or its receiver's."""
+
+from __future__ import annotations
+
+import contextlib
+import dis
+import inspect
+import logging
+import re
+import sys
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from torchgraft_target.apis.behaviour.names import name_of, snake
+from torchgraft_target.apis.behaviour.signatures import function_of, signatures_of
+from torchgraft_target.apis.inspection.subject import InspectedApi
+
+_VERBS = {"set", "get", "is", "are", "use", "override", "enable", "enabled", "current", "has"}
+_GETTER = re.compile(r"^_?(is|are|get|try_get|has|current|active|in|can|jit_can)(_|$)|_enabled$")
+_SETTER = re.compile(r"(^|_)(set|use|override|enable)(_|$)")
+_OF_THE_PROCESS = (
+    *("torch.is_grad_enabled()", "torch.is_inference_mode_enabled()", "torch.is_anomaly_enabled()"),
+    *("torch.is_autocast_enabled(device_type)", "torch.get_default_dtype()"),
+    *("torch.are_deterministic_algorithms_enabled()", "torch.autograd._profiler_enabled()"),
+    *("torch._C._len_torch_dispatch_stack()", "torch._C._len_torch_function_stack()"),
+    *("torch._C._is_torch_function_enabled()", "torch._C._is_fwd_grad_enabled()"),
+    *("torch._C._is_multithreading_enabled()", "torch._C._get_graph_executor_optimize()"),
+    "torch._C._autograd._saved_tensors_hooks_is_enabled()",
+    "torch._C._functorch.maybe_current_level()",
+)
+
+
+@dataclass(frozen=True)
+class Probe:
+    text: str
+    restore: str = ""  # a statement that has the test put it back at its end
+    is_counterpart: bool = False  # it reads just what the API sets
+
+
+def subject_words(name: str) -> set[str]:
+    return set(snake(name).split("_")) - _VERBS
+
+
+def _needs(value: Any, name: str, is_method: bool) -> int:
+    """How many arguments. With no signature at all, that is taken to be as its name suggests."""
+    first, *others = signatures_of(value, name, is_method)
+    is_unknown = others and [each.name for each in first] == ["arg0"] and not others[0]
+    return int(bool(_SETTER.search(name))) if is_unknown else sum(p.is_required for p in first)
+
+
+def _functions(owner: Any) -> Iterator[tuple[str, Any, bool]]:
+    """Each with whether it takes a receiver."""
+    for name in sorted(dir(owner)):
+        static = inspect.getattr_static(owner, name, None)
+        with contextlib.suppress(Exception):
+            if static is not None and inspect.isroutine(value := getattr(owner, name)):
+                is_bound = isinstance(static, staticmethod | classmethod)
+                yield name, value, isinstance(owner, type) and not is_bound
+
+
+def counterpart(subject: InspectedApi, wanted: str) -> str:
+    """The name of the "getter" of a setter, or of the "setter" of a getter."""
+    own, other = (_SETTER, _GETTER) if wanted == "getter" else (_GETTER, _SETTER)
+    is_due = own.search(subject.last) or (wanted == "setter" and not _SETTER.search(subject.last))
+    for name, value, is_method in _functions(subject.owner) if is_due else ():
+        fits = other.search(name) or (wanted == "getter" and not _SETTER.search(name))
+        is_alike = name != subject.last and subject_words(name) == subject_words(subject.last)
+        if fits and is_alike and _needs(value, name, is_method) == (wanted == "setter"):
+            return name
+    return ""
+
+
+def _getters(owner: Any, prefix: str, subject: InspectedApi, receiver: str) -> Iterator[Probe]:
+    functions = list(_functions(owner))
+    is_small = len(functions) < 80 or isinstance(owner, type)
+    for name, value, is_method in functions:
+        is_related = is_small or subject_words(name) & subject_words(subject.last) - {"jit"}
+        if not (_GETTER.search(name) and is_related) or name == subject.last:
+            continue
+        if (receiver or not is_method) and not _needs(value, name, is_method):
+            yield Probe(f"{receiver if is_method else prefix}.{name}()")
+
+
+def _refilling(text: str, fill: str) -> str:
+    return f"self.addCleanup({text}.{fill}, {text}.copy())\nself.addCleanup({text}.clear)"
+
+
+def _assigned_globals(function: Any) -> set[str]:
+    return {each.argval for each in dis.get_instructions(function) if each.opname == "STORE_GLOBAL"}
+
+
+def _globals(subject: InspectedApi) -> Iterator[Probe]:
+    """Those that its code names."""
+    members = vars(subject.value).values() if isinstance(subject.value, type) else [subject.value]
+    for function in filter(None, map(function_of, members)):
+        module = function.__globals__["__name__"]
+        for name in function.__code__.co_names:
+            value, text = function.__globals__.get(name, sys), f"{module}.{name}"
+            if isinstance(value, dict):
+                yield Probe(text, _refilling(text, "update"))
+            elif isinstance(value, list | set):
+                yield Probe(
+                    text, _refilling(text, "extend" if isinstance(value, list) else "update")
+                )
+            elif isinstance(value, bool | int | str | None):
+                yield Probe(text, f"self.addCleanup(setattr, {module}, {name!r}, {text})")
+            elif isinstance(value, threading.local):
+                yield Probe(text)
+            elif name in _assigned_globals(function):
+                yield Probe(text, f"self.addCleanup(setattr, {module}, {name!r}, {text})")
+
+
+def _loggers(subject: InspectedApi) -> Iterator[Probe]:
+    names = sorted(logging.root.manager.loggerDict) if "log" in subject.name else []
+    for name in (each for each in names if each.startswith("torch") and each.count(".") < 2):
+        logger = f"logging.getLogger({name!r})"
+        yield Probe(f"{logger}.level", f"self.addCleanup({logger}.setLevel, {logger}.level)")
+
+
+def probes_of(subject: InspectedApi, receiver: str) -> list[Probe]:
+    """`receiver` is the variable that holds it, if the API is a method."""
+    prefix = subject.name.rpartition(".")[0]
+    found = (
+        []
+        if subject.name.startswith("torch.Tensor.")
+        else [*_getters(subject.owner, prefix, subject, receiver)]
+    )
+    if getter := counterpart(subject, "getter"):
+        text = f"{receiver or prefix}.{getter}()"
+        restore = "" if receiver else f"self.addCleanup({subject.name}, {text})"
+        found.insert(0, Probe(text, restore, is_counterpart=True))
+    for name, value in (
+        sorted(vars(subject.owner).items()) if inspect.ismodule(subject.owner) else ()
+    ):
+        is_own = isinstance(value, type) and value.__module__ == subject.owner.__name__
+        if is_own and subject_words(name) & subject_words(subject.last) and name_of(value):
+            found += _getters(value, name_of(value), subject, "")
+    found += [*map(Probe, _OF_THE_PROCESS), *_globals(subject), *_loggers(subject)]
+    return list({probe.text: probe for probe in reversed(found)}.values())[::-1]

@@ -1,0 +1,161 @@
+"""States to put a call in: of the process, of its receiver, or with a hook that fires."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from torchgraft_target.apis.behaviour import recipes
+from torchgraft_target.apis.behaviour.making import candidates, required_options
+from torchgraft_target.apis.behaviour.probes import counterpart, subject_words
+from torchgraft_target.apis.behaviour.scenario import HOOK_LOG, Scenario, Value, merged
+from torchgraft_target.apis.behaviour.searching import first_that_works
+from torchgraft_target.apis.behaviour.signatures import Parameter, signatures_of
+from torchgraft_target.apis.inspection.subject import InspectedApi
+
+_HOOK = Value("hook", (f"{HOOK_LOG} = []", f"def hook(*args):\n    {HOOK_LOG}.append(len(args))"))
+_TRIGGERS = (
+    *("{}(x)", "{}(x.requires_grad_()).sum().backward()", "{}.step()", "({} * 2).sum().backward()"),
+    *("{}.state_dict()", "{}.load_state_dict({}.state_dict())", "{}.register_buffer('extra', x)"),
+    *("{}.add_module('extra', torch.nn.ReLU())", "{}.graph.placeholder('extra')"),
+)
+_CHANGING = re.compile(
+    r"^_?(set|add|append|update|regis|load|init|push|put|insert|step|start|enab)"
+)
+_MOST_STEPS = 8
+
+
+def _within(manager: str) -> str:
+    return f"with {manager}:\n    result = CALL"
+
+
+def _during(run: str) -> str:
+    return f"seen = []\ndef function(x):\n    seen.append(CALL)\n    return x.sum()\n{run}\nresult = seen[0]"
+
+
+_CONTEXT = "torch._guards.tracing(torch._guards.TracingContext(fake_mode))"
+# Each has a pattern for the names of the APIs that may notice it, its set-up, and its frame.
+_OF_THE_PROCESS = {
+    "no_grad": ("grad", (), _within("torch.no_grad()")),
+    "inference_mode": ("inference", (), _within("torch.inference_mode()")),
+    "autocast": ("autocast", (), _within("torch.autocast(device_type, dtype=torch.bfloat16)")),
+    "anomaly_detection": ("anomaly", (), _within("torch.autograd.detect_anomaly()")),
+    "profiler": ("profil", (), _within("torch.autograd.profiler.profile()")),
+    "fake_mode": ("fake|mode|dispatch", recipes.FAKE_MODE, _within("fake_mode")),
+    "tracing_context": ("_guards|fake", recipes.FAKE_MODE, _within(_CONTEXT)),
+    "jit_trace": ("trac", recipes.X, _during("torch.jit.trace(function, x, check_trace=False)")),
+    "symbolic_trace": ("fx|trac", (), _during("torch.fx.symbolic_trace(function)")),
+    "make_fx": (
+        "proxy|mode|dispatch",
+        recipes.X,
+        _during("torch.fx.experimental.proxy_tensor.make_fx(function)(x)"),
+    ),
+    "compile": ("compil|dynamo", recipes.X, _during("torch.compile(function, backend='eager')(x)")),
+    "vmap": ("func|vmap", recipes.X, _during("torch.vmap(function)(x)")),
+    "process_group": (r"distributed\.(?!checkpoint|elastic|rpc)", recipes.GROUP, "result = CALL"),
+}
+
+
+def _managers(subject: InspectedApi) -> Iterator[tuple[str, Scenario]]:
+    """Those of the same module whose names are like the API's."""
+    prefix = subject.name.rpartition(".")[0]
+    for name, value in sorted(getattr(subject.owner, "__dict__", {}).items()):
+        is_related = subject_words(name) & subject_words(subject.last) and name != subject.last
+        inner = getattr(value, "__wrapped__", None) if is_related else None
+        is_class = isinstance(value, type) and hasattr(value, "__enter__")
+        if is_related and (is_class or inspect.isgeneratorfunction(inner)):
+            start = Scenario(f"{prefix}.{name}", frame="with CALL:\n    pass")
+            if found := first_that_works(
+                start, required_options(signatures_of(value, name)[0]), 30
+            ):
+                yield name.strip("_").lower(), found
+
+
+def in_other_states(subject: InspectedApi, base: Scenario) -> Iterator[Scenario]:
+    for topic, (pattern, setup, frame) in _OF_THE_PROCESS.items():
+        if re.search(pattern, subject.name):
+            arguments = {
+                k: replace(v, setup=merged(setup, v.setup)) for k, v in base.arguments.items()
+            }
+            before = () if arguments else setup
+            yield replace(base, arguments=arguments, before=before, frame=frame, topic=topic)
+    for topic, manager in () if base.arguments or base.receiver else _managers(subject):
+        lines, call = manager.written()
+        yield replace(base, before=tuple(lines), frame=_within(call), topic=topic)
+
+
+def _after_an_assignment(setter: Any, base: Scenario) -> Iterator[Scenario]:
+    for value in candidates(signatures_of(setter, "", takes_receiver=True)[0][0])[:4]:
+        target = base.written()[1]
+        own = [line for line in value.setup if line not in base.written()[0]]
+        before = (*base.before, *own, f"{target} = {value.text}")
+        yield replace(base, before=before, topic=f"set_to_{value.words}")
+
+
+def after_its_setter(subject: InspectedApi, base: Scenario) -> list[Scenario]:
+    if base.receiver and inspect.isfunction(getattr(subject.value, "fset", None)):
+        return list(_after_an_assignment(subject.value.fset, base))
+    if base.arguments or not (setter := counterpart(subject, "setter")):
+        return []
+    callee = f"{base.callee.rpartition('.')[0]}.{setter}"
+    first = signatures_of(getattr(subject.owner, setter), setter, subject.takes_receiver)[0][0]
+    restore = () if base.receiver else (f"self.addCleanup({callee}, CALL)",)
+    found = []
+    for value in [*candidates(first)[:3], Value("True"), Value("False")]:
+        lines, call = Scenario(callee, base.receiver, {first.name: value}).written()
+        own = [line for line in lines if not base.receiver or line not in base.receiver.setup]
+        found.append(replace(base, before=(*restore, *own, call), topic=f"set_to_{value.words}"))
+    return found
+
+
+def own_methods(kind: type) -> Iterator[tuple[str, Any]]:
+    """The public ones, the class's own first."""
+    seen = set()
+    for base in kind.__mro__[:-1]:
+        for name, each in list(vars(base).items()):
+            is_public = name[0] != "_" or name == "__setitem__"
+            if is_public and name not in seen and inspect.isroutine(each):
+                seen.add(name)
+                yield name, each
+
+
+def used_receivers(subject: InspectedApi, receiver: Value) -> Iterator[Value]:
+    """The receiver after one of its other methods has been called."""
+
+    def unlikely(name: str) -> tuple[bool, bool]:
+        is_related = subject_words(name) & subject_words(subject.last)
+        return not (is_related or name == "__setitem__"), not _CHANGING.search(name)
+
+    if "__call__" in dir(subject.owner):
+        call = f"{receiver.text}({recipes.INPUT})"
+        yield Value(
+            receiver.text, (*receiver.setup, f"for _ in range(2):\n    {call}"), "after use"
+        )
+    others = [(name, each) for name, each in own_methods(subject.owner) if name != subject.last]
+    for name, method in sorted(others, key=lambda each: unlikely(each[0]))[:_MOST_STEPS]:
+        options = required_options(signatures_of(method, name, takes_receiver=True)[0])
+        if step := first_that_works(Scenario(f"{{}}.{name}", receiver), options, 30):
+            lines, call = step.written()
+            yield Value(receiver.text, (*lines, call), f"after {name}")
+
+
+def with_a_hook(subject: InspectedApi, base: Scenario, first: Parameter) -> Iterator[Scenario]:
+    """Each thing that might fire it, and the same after it has been removed."""
+    if "hook" not in subject.last or not re.search("hook|fn|^f$|callback|arg", first.name):
+        return
+    target = base.receiver.text if base.receiver else "model"
+    for trigger in (each.replace("{}", target) for each in _TRIGGERS):
+        before = merged(
+            () if base.receiver else recipes.MODEL,
+            recipes.X if "x" in re.findall(r"\w+", trigger) else (),
+        )
+        hooked = replace(base, arguments={**base.arguments, first.key: _HOOK}, before=before)
+        frames = {
+            "hook_is_called": "self.addCleanup(result.remove)",
+            "removed_hook": "result.remove()",
+        }
+        for topic, statement in frames.items():
+            yield replace(hooked, frame=f"result = CALL\n{statement}\n{trigger}", topic=topic)

@@ -1,0 +1,130 @@
+"""Runs a suite with the CPU as its device, to learn which of its tests apply to the API."""
+
+from __future__ import annotations
+
+import importlib.util
+import linecache
+import sys
+import unittest
+from collections.abc import Collection
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import torch
+
+from torchgraft_target.apis.inspection.gutting import HOOK, NO_ERROR, Gutting, hooked
+from torchgraft_target.apis.inspection.isolation import Died, isolated, restart_clock
+from torchgraft_target.apis.inspection.subject import InspectedApi
+
+
+def _compile_quickly() -> None:
+    """The question is whether a call can be traced, which needs no C++ compiler."""
+    compile_with, backends = torch.compile, torch.compiler.list_backends
+
+    class Every(list[str]):
+        def __contains__(self, name: object) -> bool:
+            return True
+
+    def trace_only(function: Any, *, fullgraph: bool = False, **ignored: Any) -> Any:
+        return compile_with(function, backend="aot_eager", fullgraph=fullgraph)
+
+    torch.compile = trace_only
+    torch.compiler.list_backends = lambda exclude_tags: Every(backends(exclude_tags))
+
+
+def _failure(test: unittest.TestCase) -> str:
+    restart_clock()
+    if "_compiled_" in test.id() and torch.compile.__module__ == "torch":
+        _compile_quickly()
+    result = unittest.TestResult()
+    result.failfast = True
+    test.run(result)
+    for _, traceback in (*result.errors, *result.failures):
+        lines = [line for line in traceback.splitlines()[1:] if line[:1].strip()]
+        return lines[0].rpartition("is not true : ")[2][:200]
+    return ""
+
+
+def _failures(tests: dict[str, unittest.TestCase]) -> dict[str, str]:
+    """All in one child, and each in its own only if that one dies."""
+    try:
+        return dict(isolated(lambda: {name: _failure(test) for name, test in tests.items()}))
+    except Died as death:
+        if len(tests) == 1:
+            return dict.fromkeys(tests, str(death))
+        return {name: _failures({name: test})[name] for name, test in tests.items()}
+
+
+def _loaded(source: str, **names: Any) -> ModuleType:
+    path = Path("tried_suite.py").absolute()
+    path.write_text(source, encoding="utf-8")
+    linecache.checkcache(str(path))
+    sys.dont_write_bytecode = True
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    assert spec and spec.loader
+    module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
+    vars(module).update(names)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _tests(module: ModuleType) -> dict[str, unittest.TestCase]:
+    return {
+        name: kind(name)
+        for kind in vars(module).values()
+        if isinstance(kind, type) and kind.__module__ == module.__name__
+        for name in unittest.defaultTestLoader.getTestCaseNames(kind)
+    }
+
+
+def failures_on_cpu(source: str) -> dict[str, str]:
+    """Why each test fails that does."""
+    return {name: why for name, why in _failures(_tests(_loaded(source))).items() if why}
+
+
+def _gut_compared_side(module: Any, gutting: Gutting, source: str) -> None:
+    """A suite with compiled tests alone compares those with eager, which must then stay sound."""
+    if "def test_compiled" in source and "def test_values" not in source:
+        own = vars(module.torch) | {"compile": lambda api, **options: gutting.wrapped(api)}
+        module.torch = SimpleNamespace(**own)
+    else:
+        module.api = gutting.wrapped(module.api)
+
+
+def noticed_guttings(
+    source: str, subject: InspectedApi, without: Collection[str], raises: bool
+) -> dict[str, bool]:
+    """For each way that applies, whether a test fails. `raises` says that the API has errors."""
+    # A class that has no constructor is only ever named.
+    is_made = not isinstance(subject.value, type) or f"{subject.last}(" in source.replace(
+        "Test" + subject.last, ""
+    )
+    gutting = Gutting(callable(subject.value) and (is_made or "reference" in source))
+    module = _loaded(source)
+    # A suite that compares the device with a reference is about a fault of the device's side.
+    if compares := hasattr(module, "reference") and hasattr(module, "api"):
+        _gut_compared_side(module, gutting, source)
+    else:
+        module = _loaded(hooked(source, subject.last, gutting.is_called), **{HOOK: gutting.wrapped})
+    tests = {name: test for name, test in _tests(module).items() if name not in without}
+    if compares:
+        telling = ("test_values", "test_same_seed", "test_distribution", "test_compiled")
+        tests = {name: test for name, test in tests.items() if name.startswith(telling)}
+        tests = dict(sorted(tests.items(), key=lambda each: "float32" not in each[0])[:4])
+
+    def learn() -> list[Any]:
+        sound = [name for name, test in tests.items() if not _failure(test)]
+        return [sound, list(gutting.ways), gutting.is_manager]
+
+    try:
+        sound, ways, gutting.is_manager = isolated(learn)
+    except Died:
+        return {}
+    noticed = {}
+    for gutting.way in dict.fromkeys([*ways, *([NO_ERROR] if raises else [])]):
+        try:
+            noticed[gutting.way] = isolated(lambda: any(_failure(tests[name]) for name in sound))
+        except Died:
+            noticed[gutting.way] = True
+    return noticed

@@ -1,0 +1,139 @@
+"""Which calls a limit speaks of."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from torchgraft_target.triage.calls import (
+    Call,
+    Op,
+    as_python,
+    dtype_name,
+    is_plain_array,
+    leaves,
+    main_dtype,
+)
+from torchgraft_target.triage.replay import dtype_of, result_dtypes
+from torchgraft_target.triage.watching import only_kernels
+
+CAST = "_to_copy"  # every change of dtype ends in this op
+_RANK_OF_FORMAT = {"channels_last": 4, "channels_last_3d": 5}
+_HAS_DTYPE = (torch.Tensor, torch.dtype)
+
+
+class LiveCall:
+    """A call on its way to the device. Its tensors are copied only if that is needed."""
+
+    def __init__(self, op: Op, arguments: Sequence[Any]) -> None:
+        self.op, self._arguments = op, arguments
+        inputs = [
+            value
+            for parameter, value in zip(op.parameters, arguments, strict=True)
+            if not (parameter.is_keyword and parameter.is_written)
+        ]
+        tensors = (each for _, each in leaves(inputs) if isinstance(each, torch.Tensor))
+        self.tensors = [each for each in tensors if not each.is_cpu]
+
+    @cached_property
+    def captured(self) -> Call:
+        with only_kernels():
+            return Call.capture(self.op, self._arguments)
+
+    @cached_property
+    def dtype(self) -> str:
+        dtype = main_dtype(each.dtype for each in self.tensors) or dtype_of(self.captured)
+        return dtype_name(dtype) if dtype else ""
+
+    @property
+    def dtypes(self) -> set[torch.dtype]:
+        """All that it has or asks for. The CPU tells those of its results."""
+        given = (value for _, value in leaves(as_python(self.op, self._arguments)))
+        found = {getattr(each, "dtype", each) for each in given if isinstance(each, _HAS_DTYPE)}
+        return found if "::" in self.op.name else found.union(self._result_dtypes())
+
+    def _result_dtypes(self) -> list[torch.dtype]:
+        try:
+            return result_dtypes(self.captured)
+        except RuntimeError:  # the device does not hand the inputs over, so theirs must do
+            return []
+
+    def is_cast_to_another_than(self, dtypes: Sequence[str]) -> bool:
+        """Whether it asks for one of these dtypes, and the device gives another with no error."""
+        asked = self._argument("dtype") if self.op.name == CAST else None
+        if not asked or dtype_name(asked) not in dtypes:
+            return False
+        with only_kernels():
+            return bool(self.op(as_python(self.op, self._arguments)).dtype != asked)
+
+    def _argument(self, name: str) -> Any:
+        pairs = zip(self.op.parameters, as_python(self.op, self._arguments), strict=True)
+        return next((value for parameter, value in pairs if parameter.name == name), None)
+
+    @property
+    def rank(self) -> int:
+        size = self._argument("size")
+        asked = len(size) if isinstance(size, list) else 0
+        return max([asked, *(each.dim() for each in self.tensors)])
+
+    @property
+    def strided_tensors(self) -> list[torch.Tensor]:
+        """Those that are not contiguous."""
+        return [each for each in self.tensors if is_plain_array(each) and not each.is_contiguous()]
+
+    def has_format(self, name: str) -> bool:
+        wanted = getattr(torch, name)
+        return self._argument("memory_format") == wanted or any(
+            each.dim() == _RANK_OF_FORMAT[name] and each.is_contiguous(memory_format=wanted)
+            for each in self.strided_tensors
+        )
+
+    def has_layout(self, name: str) -> bool:
+        layouts = [self._argument("layout"), *(each.layout for each in self.tensors)]
+        return getattr(torch, name) in layouts
+
+
+@dataclass(frozen=True, eq=False)
+class LimitScope:
+    """A limit, as the controller sends it. What it does not name, it does not narrow."""
+
+    name: str
+    kind: str
+    ops: Sequence[str]
+    dtypes: Sequence[str]
+    rank_above: int | None
+    contiguous: bool | None
+    memory_formats: Sequence[str]
+    layouts: Sequence[str]
+    rtol: float
+    atol: float
+
+    @property
+    def speaks_of_inputs(self) -> bool:
+        narrows = self.rank_above is not None or self.contiguous is not None
+        return narrows or bool(self.memory_formats or self.layouts)
+
+    def may_cover(self, op: str, dtypes: Sequence[str]) -> bool:
+        """For a recorded call, of which no more is known. A factory may have no dtype."""
+        if self.ops and op not in self.ops:
+            return False
+        if not self.dtypes or (self.ops and not dtypes):
+            return True
+        return any(each in self.dtypes for each in dtypes)
+
+    def covers(self, call: LiveCall) -> bool:
+        if self.ops and call.op.name not in self.ops:
+            return False
+        if self.dtypes and call.dtype not in self.dtypes:
+            return False
+        if self.rank_above is not None and call.rank <= self.rank_above:
+            return False
+        if self.contiguous is not None and bool(call.strided_tensors) == self.contiguous:
+            return False
+        if self.memory_formats and not any(map(call.has_format, self.memory_formats)):
+            return False
+        return not self.layouts or any(map(call.has_layout, self.layouts))

@@ -1,0 +1,150 @@
+"""Runs one sample on the CPU and on the device, and says how the two differ."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+import torch
+
+from torchgraft_target.matrix.samples import OpSample, changed
+from torchgraft_target.triage.calls import dtype_name, leaves
+from torchgraft_target.triage.differences import (
+    are_close,
+    as_tensor,
+    error_line,
+    same_bytes,
+    tolerance,
+)
+from torchgraft_target.triage.trial import described
+
+_DRIFT = 5  # times the tolerance of one op
+
+
+class Sign(Enum):
+    ERROR = auto()
+    FORM = auto()  # shape or dtype
+    VALUES = auto()
+    DRIFT = auto()  # values differ by as little as the rounding of many ops adds up to
+    PLACE = auto()  # a result is on the CPU, which is right for a few entries
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    sign: Sign
+    message: str
+    in_backward: bool = False
+
+
+def _refusal(error: Exception, in_backward: bool) -> Mismatch:
+    return Mismatch(Sign.ERROR, error_line(error) or type(error).__name__, in_backward)
+
+
+def _tensors(value: Any) -> list[torch.Tensor]:
+    return [each for _, each in leaves(value) if isinstance(each, torch.Tensor)]
+
+
+def _to_cpu(value: Any) -> Any:
+    return value.cpu() if isinstance(value, torch.Tensor) else value
+
+
+def _weights(output: torch.Tensor) -> torch.Tensor:
+    """Uneven, or the gradient of an op such as softmax would be zero."""
+    return torch.linspace(1, 2, output.numel()).reshape(output.shape).to(output.dtype)
+
+
+@dataclass
+class SampleRun:
+    """What a sample gave on one device. Its results are on the CPU."""
+
+    outputs: Any
+    inputs: list[torch.Tensor]  # those that want a gradient
+    left_on_cpu: bool
+    gradients: list[Any] | None = None
+
+    @classmethod
+    def forward(cls, sample: OpSample, device: str) -> SampleRun:
+        arguments, keywords, inputs = sample.on(device)
+        outputs = sample.function(*arguments, **keywords)
+        left_on_cpu = any(each.is_cpu for each in _tensors(outputs))
+        return cls(sample.settle(changed(outputs, _to_cpu)), inputs, left_on_cpu)
+
+    def backward(self) -> None:
+        roots = [each.to_dense() for each in _tensors(self.outputs) if each.requires_grad]
+        if roots and self.inputs:
+            weights = [_weights(each) for each in roots]
+            found = torch.autograd.grad(roots, self.inputs, weights, allow_unused=True)
+            self.gradients = [_to_cpu(each) for each in found]
+
+
+def reference(sample: OpSample, gaps: list[str]) -> SampleRun | None:
+    """None if the CPU refuses the sample. If it refuses only the gradients, `gaps` says so."""
+    try:
+        run = SampleRun.forward(sample, "cpu")
+    except Exception:  # upstream has samples that are for other devices, or for other dtypes
+        return None
+    try:
+        run.backward()
+    except Exception as error:
+        gaps.append(f"the CPU gave no gradients for {sample}: {described(error)}")
+    return run
+
+
+def _form(tensor: torch.Tensor | None) -> str:
+    return "nothing" if tensor is None else f"{dtype_name(tensor.dtype)}{list(tensor.shape)}"
+
+
+def _largest_error(expected: torch.Tensor, got: torch.Tensor) -> str:
+    wide = [each.to(torch.complex128).reshape(-1) for each in (expected, got)]
+    errors = (wide[0] - wide[1]).abs().nan_to_num(torch.inf)
+    place = errors.masked_fill(
+        (wide[0] == wide[1]) | (wide[0].isnan() & wide[1].isnan()), 0
+    ).argmax()
+    numbers = [each.reshape(-1)[place].item() for each in (got, expected)]
+    return f"an element is {numbers[0]}, and {numbers[1]} on the CPU"
+
+
+@dataclass(frozen=True)
+class SampleCheck:
+    sample: OpSample
+    expected: SampleRun
+    dtype: torch.dtype
+    device: str
+    compares_values: bool
+
+    def _compare(self, expected: Any, got: Any, in_backward: bool) -> Mismatch | None:
+        from_device, found = dict(leaves(got)), []
+        for path, value in leaves(expected):
+            value, other = as_tensor(value), as_tensor(from_device.get(path))
+            if value is None:
+                continue
+            if other is None or (value.shape, value.dtype) != (other.shape, other.dtype):
+                message = f"the result is {_form(other)}, and {_form(value)} on the CPU"
+                return Mismatch(Sign.FORM, message, in_backward)
+            if not self.compares_values or same_bytes(value, other):
+                continue
+            rtol, atol = tolerance(value, [self.dtype])
+            if not are_close(value, other, rtol, atol):
+                is_near = are_close(value, other, _DRIFT * rtol, _DRIFT * atol)
+                sign = Sign.DRIFT if is_near else Sign.VALUES
+                found.append(Mismatch(sign, _largest_error(value, other), in_backward))
+        return min(found, key=lambda each: each.sign is Sign.DRIFT, default=None)
+
+    def mismatch(self) -> Mismatch | None:
+        """An error in comparing is ours and not the device's, so it is raised."""
+        try:
+            got = SampleRun.forward(self.sample, self.device)
+        except Exception as error:
+            return _refusal(error, in_backward=False)
+        if found := self._compare(self.expected.outputs, got.outputs, in_backward=False):
+            return found
+        if got.left_on_cpu:
+            return Mismatch(Sign.PLACE, "a result is on the CPU")
+        if not self.expected.gradients:
+            return None
+        try:
+            got.backward()
+        except Exception as error:
+            return _refusal(error, in_backward=True)
+        return self._compare(self.expected.gradients, got.gradients, in_backward=True)

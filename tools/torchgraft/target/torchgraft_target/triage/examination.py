@@ -1,0 +1,238 @@
+"""Runs one failed test again and again, until it is known which ops make it fail."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+
+import torch
+
+from torchgraft_target.triage.backend_calls import calls_into_backend
+from torchgraft_target.triage.calls import Call
+from torchgraft_target.triage.differences import Kind, has_several_answers, same_words
+from torchgraft_target.triage.evidence import dtype_evidence, evidence, shrunk
+from torchgraft_target.triage.steadiness import decides
+from torchgraft_target.triage.suspects import FEW_CALLS, Blame, BlameKey, Suspects
+from torchgraft_target.triage.watching import Doubt, Watcher
+from torchgraft_target.worker.channel import Message
+from torchgraft_target.worker.probe import DeviceFailed
+
+_MANY_CALLS = 2000  # how many calls of one kind are compared if the first few show nothing
+_MOST_ROUNDS = 6
+_SECONDS_FOR_PAIRS = 0.05
+_MOST_NARROWED = 12  # ops among which those that a test needs on the CPU are looked for
+_NEVER_SEEN = {"detach", "alias"}  # as in interceptor.cpp
+_LARGEST_UNSHRUNK = 10_000  # elements in a script that is written before its inputs are shrunk
+
+
+def _described(blame: Blame) -> Message:
+    op, kind = blame.key
+    return {"op": op, "kind": kind, "dtypes": blame.dtypes}
+
+
+class Examination:
+    """`attempt` runs the test once, and gives its outcome. `tell` sends a finding to the controller.
+
+    The `plan` names the ops that were running when this test killed a worker (`crashed`), and the
+    causes that already have a script (`known`). The `likely` ones were proven in other tests, and
+    are tried first. With `any_difference`, an op that differs from the CPU is blamed even if the
+    test does not pass without it.
+    """
+
+    def __init__(
+        self,
+        settings: Message,
+        plan: Message,
+        attempt: Callable[[], Message],
+        tell: Callable[[Message], None],
+        stay_alive: Callable[[], None],
+    ) -> None:
+        self._suspects = Suspects(settings, plan, stay_alive)
+        self._any_difference = plan.get("any_difference", False)
+        self._known = {tuple(key) for key in plan["known"]}
+        self._likely: list[BlameKey] = [tuple(key) for key in plan.get("likely", ())]
+        self._attempt, self._tell = attempt, tell
+        self._crash_samples: list[Call] = []
+        self._failure: Message = {}  # the first one
+        self._latest: Message = {}  # the outcome of the last run
+        self._last_watch = Watcher()  # of a run that failed
+        self._unsure: list[str] = []  # its ops that were not seen to give exactly the CPU's results
+        self._has_told = False
+
+    def _run_with(self, keys: Collection[BlameKey], watch: int = 0) -> tuple[bool, Watcher]:
+        """Whether the test passes with those ops on the CPU."""
+        with self._suspects.on_cpu(keys, watch) as watcher:
+            outcome = self._latest = self._attempt()
+        self._crash_samples += [s.call for s in watcher.samples if s.doubt is Doubt.CRASHED]
+        passes = outcome["outcome"] not in ("failed", "error")
+        if not passes:
+            self._failure = self._failure or outcome
+        return passes, watcher
+
+    def _run(self, blames: Collection[Blame], watch: int = 0) -> tuple[bool, Watcher]:
+        return self._run_with([each.key for each in blames], watch)
+
+    def _decides(self, keys: Collection[BlameKey]) -> bool:
+        """A test that fails at random may pass with any op on the CPU."""
+        return decides(
+            lambda moved: self._run_with(keys if moved else ())[0], 1, _SECONDS_FOR_PAIRS
+        )
+
+    def _enough_of(self, keys: list[BlameKey]) -> list[BlameKey]:
+        """As few of them as make the test pass, which it does with all. Outer ops go first."""
+        for key in reversed(keys[-_MOST_NARROWED:]):
+            rest = [each for each in keys if each != key]
+            if rest and self._run_with(rest)[0]:
+                keys = rest
+        return keys
+
+    def _proven_among(self, keys: list[BlameKey]) -> list[BlameKey]:
+        if len(keys) > 1:
+            keys = self._enough_of(keys) if self._run_with(keys)[0] else []
+        return keys if keys and self._decides(keys) else []
+
+    def _note_watch(self, watcher: Watcher, limit: int) -> None:
+        recorded = (line.partition(" ")[0] for line in self._latest.get("ops", "").splitlines())
+        unseen = [op for op in recorded if not 0 < watcher.calls[op] < limit]
+        self._last_watch = watcher
+        self._unsure = [
+            op for op in dict.fromkeys([*watcher.unsure, *unseen]) if op not in _NEVER_SEEN
+        ]
+
+    def _without_unsure_ops(self) -> Message:
+        """For a test in which no op was caught: is it the test's failure, or may it be an op's?
+
+        A kernel may be off by less than the tolerance, or only in calls that were not compared.
+        """
+        keys: list[BlameKey] = [(op, Kind.VALUES.value) for op in self._unsure if "::" not in op]
+        with calls_into_backend(self._suspects.replayer.device) as asked:
+            passes = self._run_with(keys)[0]
+        if passes:
+            return {"needed_on_cpu": [op for op, _ in self._proven_among(keys)]}
+        is_same = same_words(self._failure["message"], self._latest["message"])
+        # An op that is beyond the interceptor's reach has stayed on the device.
+        reached = self._last_watch.calls.keys() | self._last_watch.unsure.keys()
+        return {"ops_agree": is_same and reached.issuperset(self._unsure) and not asked}
+
+    def _is_the_failure(self, error: object) -> bool:
+        return str(error) in self._failure.get("message", "") + self._failure.get("details", "")
+
+    def _finds_more(self, watcher: Watcher) -> bool:
+        """The calls that were seen to depart come first. The others cost more to check."""
+        return any(
+            self._suspects.confirm(sample for sample in watcher.samples if sample.doubt is doubt)
+            for doubt in (Doubt.DEPARTED, Doubt.OTHER_ERROR, Doubt.UNCOMPARED, Doubt.GRADIENT)
+        )
+
+    def _needed(self, tried: int) -> list[Blame] | None:
+        """As few of the blamed ops as make the test pass. The first `tried` did not, together."""
+        blames = self._suspects.blames
+        if not self._run(blames)[0]:
+            # Perhaps an op that is not needed does not survive its trip to the CPU.
+            singles = blames[tried:] if len(blames) > 1 else []
+            return next(([each] for each in singles[:4] if self._run([each])[0]), None)
+        for blame in reversed(list(blames)):
+            rest = [each for each in blames if each.op != blame.op]
+            if len(rest) < len(blames) and self._run(rest)[0]:
+                blames = rest
+        return blames
+
+    def _search(self) -> list[Blame] | None:
+        """The blames with which the test passes, or None if it never does."""
+        limit = FEW_CALLS
+        for _ in range(_MOST_ROUNDS):
+            blames = self._suspects.blames
+            passes, watcher = self._run(blames, limit)
+            if passes:
+                return blames if self._run(blames)[0] else None
+            self._note_watch(watcher, limit)
+            if self._finds_more(watcher):
+                if any(each.missing_dtype for each in self._own_errors()):
+                    return None  # no result in that dtype could be brought back from the CPU
+                if (needed := self._needed(len(blames))) is not None:
+                    return needed
+            elif limit == FEW_CALLS and max(watcher.calls.values(), default=0) >= limit:
+                limit = _MANY_CALLS
+            else:
+                break
+        # A watched run stops before a crashing op if any call seemed to depart, also a sound one.
+        blames = self._suspects.blames
+        return blames if self._suspects.crashed and self._run(blames)[0] else None
+
+    def _own_errors(self) -> list[Blame]:
+        """A refusal needs no other proof if it is the very error with which the test failed."""
+        refusals = (b for b in self._suspects.blames if b.difference.kind is Kind.UNSUPPORTED)
+        valid = (each for each in refusals if not each.difference.cpu_refuses)
+        return [each for each in valid if self._is_the_failure(each.difference.got)][:1]
+
+    def _refused_dtype(self) -> list[Message]:
+        """No call can be compared if the device refuses even to copy its input."""
+        replayer = self._suspects.replayer
+        for name in self._failure.get("in_op", "").split(" ")[1:]:
+            if not replayer.holds(dtype := getattr(torch, name)):
+                shown = dtype_evidence(dtype, replayer)
+                return [{"op": None, "kind": Kind.UNSUPPORTED.value, "dtypes": [name], **shown}]
+        return []
+
+    def _finding(self, proven: list[Blame], passes: bool) -> Message:
+        suspects, watch = self._suspects, self._last_watch
+        blames = list(map(_described, proven))
+        has_ties = any(map(has_several_answers, watch.calls))
+        return {
+            "passes": passes,
+            "mixes_devices": any(map(self._is_the_failure, suspects.misplaced)),
+            "is_random": watch.saw_random,
+            "may_differ": watch.saw_random or has_ties or bool(suspects.replayer.rounded),
+            "suspects": [_described(each) for each in suspects.blames if each not in proven],
+            "blames": blames if blames or passes else self._refused_dtype(),
+        }
+
+    def _report(self, finding: Message) -> None:
+        self._suspects.replayer.check_device()
+        self._tell(finding | {"errors": list(dict.fromkeys(self._suspects.replayer.errors))})
+        self._has_told = True
+
+    def _proven(self) -> tuple[list[Blame], bool]:
+        """The blames, and whether the test ever passed."""
+        suspects, needed = self._suspects, self._search()
+        if needed and not (self._any_difference or self._decides([each.key for each in needed])):
+            needed = []
+        crashes = suspects.confirm_crashes(self._crash_samples)
+        proven = [*crashes, *(self._own_errors() if needed is None else needed)]
+        if self._any_difference:
+            others = [each for each in suspects.blames if each not in proven]
+            proven += filter(suspects.still_differs, others)
+        return proven, needed is not None
+
+    def _examine(self) -> None:
+        if likely := self._proven_among(self._likely):
+            self._report({"likely": likely})
+            return
+        suspects, self._failure = self._suspects, {}
+        proven, passes = self._proven()
+        finding = self._finding(proven, passes)
+        # Told at each step, as a smaller input may crash the process.
+        self._report(finding)
+        has_leads = passes or finding["blames"] or suspects.blames or suspects.crashed
+        if not (has_leads or self._any_difference):
+            self._report(finding | self._without_unsure_ops())
+        for blame, described in zip(proven, finding["blames"], strict=False):
+            if blame.key in self._known and not blame.missing_dtype:
+                continue
+            if sum(each.values.numel() for each in blame.call.operands) < _LARGEST_UNSHRUNK:
+                described.update(evidence(blame, suspects))
+                self._report(finding)
+            if not blame.missing_dtype:
+                smaller = evidence(shrunk(blame, suspects), suspects)
+                described.update(
+                    smaller or ({} if "script" in described else evidence(blame, suspects))
+                )
+                self._report(finding)
+
+    def run(self) -> None:
+        """If the device fails, what was told before still holds, and the process is to be ended."""
+        try:
+            self._examine()
+        except DeviceFailed as failure:
+            if not self._has_told:
+                self._tell({"device_failed": str(failure), "op": self._suspects.last_op})
+            raise

@@ -1,0 +1,123 @@
+"""Watches the ops that go to the device, and sends chosen ones to the CPU.
+
+The other half is `native/interceptor.cpp`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, Protocol
+
+import torch
+
+from torchgraft_target.triage.calls import Op, find_op
+
+_SCHEMAS = {
+    "before": "(int token, str op, str overload, Any[] arguments, bool comparable) -> ()",
+    "after": "(int token, Any[] results, str? error) -> ()",
+    "on_cpu": "(str op, str overload, Any[] arguments, bool plain, str? refusal) -> Any[]?",
+}
+
+
+class OpObserver(Protocol):
+    def before(self, token: int, op: Op, arguments: list[Any], comparable: bool) -> None:
+        """A call is not `comparable` under a transform, a dispatch mode or autocast."""
+
+    def after(self, token: int, results: list[Any], error: str | None) -> None: ...
+
+    def on_cpu(self, op: Op, arguments: list[Any], plain: bool) -> list[Any] | None:
+        """The op's results, or None to leave this call to the device."""
+
+    def refused(self, op: Op, arguments: list[Any], plain: bool, error: str) -> list[Any] | None:
+        """The op's results, or None to let the device's error go on to the caller."""
+
+
+def _unseen(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Hidden from Dynamo, and from the test's own overrides of torch's functions."""
+    set_frame_hook = torch._C._dynamo.eval_frame.set_eval_frame
+
+    def call(*arguments: Any) -> Any:
+        hook = set_frame_hook(None)
+        try:
+            with torch._C.DisableTorchFunction():
+                return function(*arguments)
+        finally:
+            set_frame_hook(hook)
+
+    torch._C._dynamo.eval_frame.set_code_exec_strategy(call.__code__, _never_compile())
+    return call
+
+
+def _never_compile() -> Any:
+    frames = torch._C._dynamo.eval_frame
+    return frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
+
+
+def _let_higher_order_ops_pass() -> None:
+    """They are dispatched in Python, where a key with no kernel is an error."""
+    key = torch._C._dispatch_key_parse("TESTING_ONLY_GenericMode")
+    torch._ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS.append(key)
+    for op in torch._ops._higher_order_ops.values():
+        op.fallthrough(key)
+
+
+class Interceptor:
+    def __init__(self, library: str) -> None:
+        self._native = ctypes.PyDLL(library)
+        self._native.interceptor_set.argtypes = [ctypes.c_char_p, ctypes.c_int64, ctypes.c_bool]
+        self._native.interceptor_lost_error.restype = ctypes.c_char_p
+        self._listener: OpObserver
+        self._ops = torch.library.Library("torchgraft", "DEF")
+        kernels: dict[str, Callable[..., Any]] = {
+            "before": self._before,
+            "after": self._after,
+            "on_cpu": self._on_cpu,
+        }
+        for name, kernel in kernels.items():
+            self._ops.define(name + _SCHEMAS[name])
+            self._ops.impl(name, _unseen(kernel), "CPU")
+        with contextlib.suppress(AttributeError, RuntimeError):  # only tests of those need it
+            _let_higher_order_ops_pass()
+
+    def _before(self, token: int, op: str, overload: str, arguments: Any, comparable: bool) -> None:
+        self._listener.before(token, find_op(op, overload), arguments, comparable)
+
+    def _after(self, token: int, results: list[Any], error: str | None) -> None:
+        self._listener.after(token, results, error)
+
+    def _on_cpu(
+        self, op: str, overload: str, arguments: Any, plain: bool, refusal: str | None
+    ) -> list[Any] | None:
+        if refusal is None:
+            return self._listener.on_cpu(find_op(op, overload), arguments, plain)
+        return self._listener.refused(find_op(op, overload), arguments, plain, refusal)
+
+    @property
+    def lost_error(self) -> str:
+        """The first that has kept the active listener from seeing a call, if any has."""
+        return str(self._native.interceptor_lost_error().decode(errors="replace"))
+
+    @contextlib.contextmanager
+    def active(
+        self, listener: OpObserver, on_cpu: Collection[str], watch: int = 0, refusals: bool = False
+    ) -> Iterator[None]:
+        """The listener answers for the ops `on_cpu`, and sees `watch` calls of each other kind.
+
+        With `refusals`, it also answers for each call for which the device raises an error.
+        """
+        self._listener = listener
+        names = "".join(f"aten::{op}\n" for op in on_cpu)
+        self._native.interceptor_set(names.encode(), watch, refusals)
+        try:
+            yield
+        finally:
+            self._native.interceptor_set(b"", 0, False)
+
+
+@functools.cache
+def load_interceptor(library: str) -> Interceptor:
+    """A process can have only one."""
+    return Interceptor(library)

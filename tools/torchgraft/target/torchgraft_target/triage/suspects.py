@@ -1,0 +1,174 @@
+"""The ops that are blamed for one test so far. Each has a call that differs when it is made alone."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+import torch
+
+from torchgraft_target.triage.calls import Call, dtype_name, is_inexact
+from torchgraft_target.triage.differences import CpuEnding, Difference, Kind
+from torchgraft_target.triage.interception import load_interceptor
+from torchgraft_target.triage.replay import Replayer, cpu_ending, dtype_of
+from torchgraft_target.triage.watching import Doubt, Sample, Watcher
+from torchgraft_target.worker.channel import Message
+
+FEW_CALLS = 20  # how many calls of one kind are compared at first
+_LONGEST_WATCH = 30.0  # seconds, after which a test goes on unwatched
+
+BlameKey = tuple[str | None, str]
+
+
+@dataclass(eq=False)
+class Blame:
+    call: Call
+    difference: Difference
+    dtypes: list[str] = field(default_factory=list)
+    missing_dtype: torch.dtype | None = None  # no op is at fault: the device lacks this dtype
+
+    @property
+    def op(self) -> str:
+        return self.call.op.name
+
+    @property
+    def key(self) -> BlameKey:
+        return None if self.missing_dtype else self.op, self.difference.kind.value
+
+
+def _placed_otherwise(call: Call, refusal: Difference) -> Iterator[Call]:
+    places = [each.on_device for each in call.operands]
+    if any(places) and not all(places):
+        yield call.changed(lambda each: replace(each, on_device=True))
+    # Some ops want their lengths or indices on the CPU, on every device.
+    if "cpu" in str(refusal.got).lower():
+        for operand in call.operands[1:]:
+            if operand.on_device and not is_inexact(operand.values.dtype):
+                yield call.replacing(operand, replace(operand, on_device=False))
+
+
+class Suspects:
+    """The ops that have `crashed` a worker always run on the CPU."""
+
+    def __init__(self, settings: Message, plan: Message, stay_alive: Callable[[], None]) -> None:
+        options = settings["comparing"]
+        self._interceptor = load_interceptor(options["library"])
+        self._seconds = min(options["timeout"] / 2, _LONGEST_WATCH)
+        self._stay_alive = stay_alive
+        self._by_key: dict[BlameKey, Blame] = {}
+        self.replayer = Replayer.of(settings)
+        self.crashed: list[str] = plan["crashed"]
+        self.last_op = ""  # the one that was running if the device has failed, as far as is known
+        self._proven_before = {op for op, kind in plan["known"]}
+        self.misplaced: list[str] = []  # the refusals of calls that had a tensor in the wrong place
+
+    @property
+    def blames(self) -> list[Blame]:
+        return list(self._by_key.values())
+
+    @contextlib.contextmanager
+    def on_cpu(
+        self, keys: Collection[BlameKey], watch: int = 0, but: str = ""
+    ) -> Iterator[Watcher]:
+        """Sends those ops to the CPU, `but` for one, and compares `watch` calls of each other kind.
+
+        Afterwards it raises `DeviceFailed` if the device has, so that nothing seen there is used.
+        """
+        self._stay_alive()
+        with_backward = {op for op, kind in keys if op and kind == Kind.GRADIENT}
+        watcher = Watcher(self.crashed, with_backward, self._seconds, self.replayer.has_failed)
+        ops = {*self.crashed, *(op for op, _ in keys if op)}
+        with self._interceptor.active(watcher, ops - {but}, watch):
+            yield watcher
+            self.replayer.errors.extend(
+                filter(None, [*watcher.errors, self._interceptor.lost_error])
+            )
+        self.last_op = watcher.failed_in or but
+        self.replayer.check_device()
+
+    def replay(
+        self, call: Call, kind: Kind, expected: CpuEnding | None = None
+    ) -> Difference | None:
+        """The other blamed ops are on the CPU, so that none of their faults shows as this op's."""
+        with self.on_cpu(self._by_key, but=call.op.name):
+            if kind is Kind.CRASH:
+                return self.replayer.death(call, expected or CpuEnding())
+            return self.replayer.difference(call, gradient=kind is Kind.GRADIENT)
+
+    def _is_misplaced(self, call: Call, refusal: Difference) -> bool:
+        others = (self.replay(other, Kind.VALUES) for other in _placed_otherwise(call, refusal))
+        return not all(other and other.kind is Kind.UNSUPPORTED for other in others)
+
+    def _missing_dtype(self, call: Call) -> torch.dtype | None:
+        dtypes = [dtype_of(call), *(each.values.dtype for each in call.operands), *call.arguments]
+        known = (each for each in dtypes if isinstance(each, torch.dtype))
+        return next((each for each in known if not self.replayer.holds(each)), None)
+
+    def _blame(self, call: Call, difference: Difference) -> None:
+        is_refusal = difference.kind is Kind.UNSUPPORTED
+        missing = self._missing_dtype(call) if is_refusal else None
+        if is_refusal and not missing and self._is_misplaced(call, difference):
+            self.misplaced.append(str(difference.got))
+            return
+        new = Blame(call, difference, missing_dtype=missing)
+        blame = self._by_key.setdefault(new.key, new)
+        dtype = missing or dtype_of(call)
+        if dtype and dtype_name(dtype) not in blame.dtypes:
+            blame.dtypes.append(dtype_name(dtype))
+
+    def _shows_by_itself(self, call: Call, kind: Kind) -> bool:
+        """With no other op on the CPU, as in a script. The way there may itself meet a faulty op."""
+        if all(each.op == call.op.name for each in self.blames):
+            return True
+        with self.on_cpu((), but=call.op.name):
+            return self.replayer.difference(call, gradient=kind is Kind.GRADIENT) is not None
+
+    def _blames_one_inside(self, call: Call, kind: Kind) -> bool:
+        """Made alone, a call may reach ops that it did not in the test: those of its backward."""
+        with self.on_cpu(self._by_key, FEW_CALLS, but=call.op.name) as watcher:
+            self.replayer.difference(call, gradient=kind is Kind.GRADIENT)
+        doubted = (s for s in watcher.samples if s.doubt in (Doubt.DEPARTED, Doubt.UNCOMPARED))
+        inner = [each for each in doubted if each.call.op.name != call.op.name]
+        return self.confirm(inner, looks_inside=False)
+
+    def _own_difference(self, sample: Sample, looks_inside: bool) -> Difference | None:
+        call = sample.call
+        looks_inside = looks_inside and call.op.name not in self._proven_before
+        kind = Kind.GRADIENT if sample.doubt is Doubt.GRADIENT else Kind.VALUES
+        difference = self.replay(call, kind)
+        while difference and looks_inside and self._blames_one_inside(call, kind):
+            difference = self.replay(call, kind)
+        if difference and kind is Kind.GRADIENT:  # a wrong result makes a wrong gradient
+            difference = self.replay(call, Kind.VALUES) or difference
+        return difference if difference and self._shows_by_itself(call, difference.kind) else None
+
+    def confirm(self, samples: Iterable[Sample], looks_inside: bool = True) -> bool:
+        """Blames the ops whose samples differ again. Returns whether one of them is new."""
+        confirmed, known = set(), len(self._by_key)
+        for sample in samples:
+            key = sample.call.op.name, sample.call.dtype
+            if key not in confirmed and (difference := self._own_difference(sample, looks_inside)):
+                confirmed.add(key)
+                self._blame(sample.call, difference)
+        return len(self._by_key) > known
+
+    def confirm_crashes(self, calls: Iterable[Call]) -> list[Blame]:
+        """Calls that the CPU accepts come first, as they make the better script."""
+        endings = [(call, cpu_ending(call)) for call in calls]
+        tried, confirmed = set(), set()
+        for call, ending in sorted(endings, key=lambda pair: bool(pair[1].error)):
+            shapes = [(each.values.shape, each.values.is_contiguous()) for each in call.operands]
+            signature = call.op.function, call.dtype, str(shapes)
+            if signature in tried or (call.op.name, call.dtype) in confirmed:
+                continue
+            tried.add(signature)
+            if difference := self.replay(call, Kind.CRASH, ending):
+                confirmed.add((call.op.name, call.dtype))
+                self._blame(call, difference)
+        return [each for each in self.blames if each.difference.kind is Kind.CRASH]
+
+    def still_differs(self, blame: Blame) -> bool:
+        """An op that was blamed later may have been at fault for this one too."""
+        is_alone = len(self._by_key) == 1 or bool(blame.missing_dtype)
+        return is_alone or self.replay(blame.call, blame.difference.kind) is not None

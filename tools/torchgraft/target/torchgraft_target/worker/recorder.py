@@ -1,0 +1,86 @@
+"""The ops that a test sends to the device. `native/recorder.cpp` writes what this reads."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+import struct
+import sys
+import tempfile
+
+from torchgraft_target.worker.channel import Message
+
+_SIZE = 1 << 20
+# The offsets of the running op's line and of the line of the op that raised. Then the lengths of
+# the two texts: that of the ops, and that of their warnings.
+_HEADER = struct.Struct("4i")
+_OPS_START = _HEADER.size + (1 << 16)
+_NONE = -1
+
+
+def new_notes_file() -> int:
+    """A descriptor that the host shares with each worker, also with one in a new interpreter."""
+    with tempfile.TemporaryFile() as file:
+        file.truncate(_SIZE)
+        descriptor = os.dup(file.fileno())
+    os.set_inheritable(descriptor, True)
+    return descriptor
+
+
+class Notes:
+    def __init__(self, descriptor: int) -> None:
+        self.memory = mmap.mmap(descriptor, _SIZE)
+
+    def forget(self) -> None:
+        _HEADER.pack_into(self.memory, 0, _NONE, _NONE, _NONE, 0)
+
+    def read(self, raised: bool = False) -> Message:
+        """`ops` has a line for each call. `in_op` is the line of the one that runs, or that raised."""
+        running_at, raised_at, length, _ = _HEADER.unpack_from(self.memory)
+        if not 0 <= length <= _SIZE:
+            return {}
+        text = self.memory[_OPS_START : _OPS_START + length]
+        found = {"ops": text.decode(errors="replace")}
+        if (offset := raised_at if raised else running_at) != _NONE:
+            found["in_op"] = text[offset:].partition(b"\n")[0].decode(errors="replace")
+        return found
+
+    def warnings(self) -> str:
+        *_, length = _HEADER.unpack_from(self.memory)
+        return self.memory[_HEADER.size : _HEADER.size + length].decode(errors="replace")
+
+
+def load_problem(library: str) -> str:
+    """Why the recorder does not load beside torch, or nothing."""
+    try:
+        ctypes.PyDLL(library)
+    except OSError as error:
+        return f"The recorder of ops does not load: {error}"
+    return ""
+
+
+class Recorder:
+    def __init__(self, settings: Message) -> None:
+        self._path = settings.get("recorder")
+        self._notes = Notes(settings["notes"])
+        os.set_inheritable(settings["notes"], False)
+        self._library: ctypes.PyDLL | None = None
+
+    def begin_test(self) -> None:
+        # It never imports torch: a file may have to set something up first.
+        if self._path and "torch" in sys.modules:
+            path, self._path = self._path, None
+            if not load_problem(path):
+                self._library = ctypes.PyDLL(path)
+                address = ctypes.addressof(ctypes.c_char.from_buffer(self._notes.memory))
+                self._library.recorder_start(ctypes.c_void_p(address))
+        if self._library:
+            self._library.recorder_clear()
+
+    def end_test(self, raised: bool) -> Message:
+        return self._notes.read(raised)
+
+    def warnings(self) -> str:
+        """Those that the test's ops gave, whatever Python's filters did with them."""
+        return self._notes.warnings()

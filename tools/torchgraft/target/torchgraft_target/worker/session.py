@@ -1,0 +1,318 @@
+"""Runs one file's tests through pytest, in the order that the controller asks for."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import importlib
+import logging
+import os
+import sys
+import tempfile
+import traceback
+import unittest
+import warnings
+from collections.abc import Callable, Generator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from torchgraft_target.worker import script
+from torchgraft_target.worker.channel import Channel, Message
+from torchgraft_target.worker.conversation import Conversation
+from torchgraft_target.worker.empty_files import why_no_test
+from torchgraft_target.worker.outcomes import (
+    errors_behind,
+    hides_a_failed_check,
+    outcome_of,
+    without_framework,
+)
+from torchgraft_target.worker.pytest_project import Project
+from torchgraft_target.worker.watch import Watch
+
+if TYPE_CHECKING:
+    from torchgraft_target.limits.excusing import Excuser
+
+_FLAGS = (
+    "--assert=plain --capture=no --tb=native -qq --no-header --import-mode=prepend "
+    "-p no:faulthandler"
+)
+# As upstream runs its tests, which look at warnings and their filters themselves.
+_BARE = "--noconftest -p no:cacheprovider -p no:warnings -p no:unraisableexception"
+_AUTOLOAD_OFF = "PYTEST_DISABLE_PLUGIN_AUTOLOAD"
+# A project's hook may fail the session, as a check for leaks does.
+_FAILING = (pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.INTERNAL_ERROR)
+
+
+class Finished(BaseException):
+    """Leaves the test file, as its own runner would."""
+
+
+def _leave_pytest_on_the_root_logger_only() -> None:
+    """pytest 9.1 adds handlers to each logger that does not propagate.
+
+    Upstream counts the handlers of such loggers, and gives them records that cannot be formatted.
+    """
+    for logger in list(logging.root.manager.loggerDict.values()):
+        if isinstance(logger, logging.Logger):
+            for handler in list(logger.handlers):
+                if type(handler).__module__ == "_pytest.logging":
+                    logger.removeHandler(handler)
+
+
+def _is_helper_of_torch(item: Any) -> bool:
+    """A file may import one that is named like a test, as `test_only_eval_fn` is."""
+    function = getattr(item, "function", None)
+    module = getattr(function, "__module__", None) or ""
+    # A test under one of torch's decorators may name that module too, but is not found in it.
+    is_found_there = getattr(sys.modules.get(module), item.name, None) is function
+    return module.startswith("torch.") and is_found_there
+
+
+def _is_ignored(file: Path, tree: Path, session: Any) -> bool:
+    """As by `collect_ignore` in a conftest.py, or by `--ignore` in a config file."""
+    paths = [path for path in (file, *file.parents) if path.parent.is_relative_to(tree)]
+    ask = session.config.hook.pytest_ignore_collect
+    return any(ask(collection_path=path, config=session.config) for path in paths)
+
+
+class Session(Conversation):
+    """A pytest plugin."""
+
+    def __init__(self, channel: Channel, settings: Message, job: Message) -> None:
+        super().__init__(channel, settings, job)
+        self.path = Path(settings["tree"], job["path"])
+        self.project = Project.around(self.path, Path(settings["tree"]))
+        self.watch = Watch(settings["watch"])
+        self.errors: list[str] = []  # for each failure in the test, what was raised
+        self.reports: list[Any] = []
+        self.items: dict[str, Any] = {}
+        self.uncollected: dict[str, Message] = {}
+        self.skip_reason = ""
+        self.answered = False
+        self.deselected = 0
+        self.has_failures = False
+
+    def end_file(self, outcome: str, message: str, details: str = "") -> None:
+        self.answered = True
+        self.has_failures |= outcome == "error"
+        self.channel.send("file", outcome=outcome, message=message, details=details)
+
+    def execute_file(self, run_tests: Callable[[], object]) -> None:
+        """Calls `run_tests` where the file would start its tests."""
+
+        def start(skip_reason: str) -> None:
+            self.skip_reason = skip_reason
+            run_tests()
+            raise Finished
+
+        self.guarded(lambda: script.execute(self.path, start))
+
+    def guarded(self, work: Callable[[], object]) -> None:
+        """Makes what `work` raises the outcome of the file."""
+        try:
+            work()
+        except Finished:
+            pass
+        except (unittest.SkipTest, pytest.skip.Exception) as reason:
+            self.end_file("skipped", str(reason))
+        except BaseException as error:
+            if self.answered:
+                traceback.print_exc()  # its own clean-up, after the tests
+            elif isinstance(error, SystemExit) and not error.code:
+                self.end_file("skipped", f"it exits on import. {self.last_output()}".strip())
+            else:
+                message = traceback.format_exception_only(error)[-1].strip()
+                self.end_file("error", message, without_framework(traceback.format_exc()))
+
+    def run(self) -> None:
+        """A project's settings must be in force as the file is imported, so pytest starts first."""
+        if self.job["needs_import"]:
+            importlib.import_module(self.settings["vendor_import"])
+        if self.project.has_settings:
+            with tempfile.TemporaryDirectory() as cache:
+                self.run_pytest(["-o", f"cache_dir={cache}"])
+        else:
+            self.execute_file(self.run_bare_pytest)
+
+    def run_bare_pytest(self) -> None:
+        os.environ[_AUTOLOAD_OFF] = "1"
+        self.run_pytest(_BARE.split())
+
+    def run_pytest(self, flags: list[str]) -> None:
+        own = [*self.project.arguments(), *_FLAGS.split(), *flags]
+        keyword = ["-k", self.settings["keyword"]] if self.settings["keyword"] else []
+        os.environ.pop("PYTEST_ADDOPTS", None)
+        # Relative, as pytest refuses a path with brackets in a folder's name.
+        status = pytest.main(
+            [*own, *keyword, "--", os.path.relpath(self.path)], plugins=[self.project, self]
+        )
+        if not self.answered:
+            kind = "fatal" if status == pytest.ExitCode.USAGE_ERROR and keyword else "file"
+            self.channel.send(kind, outcome="error", message=self.last_output(), details="")
+        elif status in _FAILING and self.project.has_settings and not self.has_failures:
+            message = f"no test failed, but pytest ends with status {int(status)}"
+            self.end_file("error", message, self.last_output())
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_cmdline_main(self, config: Any) -> Generator[None, Any, Any]:
+        # The tests are spread over workers already, whatever a project asks of pytest-xdist.
+        vars(config.option).update(numprocesses=0, dist="no")
+        return (yield)
+
+    def pytest_sessionstart(self) -> None:
+        os.environ.pop(_AUTOLOAD_OFF, None)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: Any) -> bool | None:
+        if not self.project.has_settings:
+            return None
+
+        def run_tests() -> None:
+            session.perform_collect()
+            session.config.hook.pytest_runtestloop(session=session)
+
+        if _is_ignored(self.path, Path(self.settings["tree"]), session):
+            self.end_file("skipped", "the project tells pytest to ignore it")
+        else:
+            self.execute_file(run_tests)
+        return True
+
+    def pytest_collection_finish(self, session: Any) -> None:
+        has_filters = any(item.get_closest_marker("filterwarnings") for item in session.items)
+        if has_filters and not self.project.has_settings:
+            plugin = importlib.import_module("_pytest.warnings")
+            session.config.pluginmanager.register(plugin, "filterwarnings")
+
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
+        """pytest keeps warnings for its summary, but fallbacks are looked for in the output."""
+        category, message = warning_message.category.__name__, warning_message.message
+        os.write(self._log, f"{category}: {message}\n".encode(errors="replace"))
+
+    def pytest_collectreport(self, report: Any) -> None:
+        self.has_failures |= report.failed
+        if report.failed and not self.answered:
+            details = without_framework(str(report.longrepr))
+            message = details.strip().splitlines()[-1].removeprefix("E   ")
+            if name := report.nodeid.partition("::")[2]:  # one class, which costs no other its run
+                self.uncollected[name] = {
+                    "outcome": "error",
+                    "message": message,
+                    "details": details,
+                }
+            else:
+                self.end_file("error", message, details)
+
+    def pytest_collection_modifyitems(self, items: list[Any]) -> None:
+        items[:] = [item for item in items if not _is_helper_of_torch(item)]
+        # As upstream's flag does, this drops classes with no classification too.
+        if wanted := self.settings["hw_classification"]:
+            kinds = (getattr(item.cls, "hw_classification", None) for item in items)
+            names = [getattr(kind, "name", None) for kind in kinds]
+            self.deselected += len([name for name in names if name not in wanted])
+            items[:] = [item for item, name in zip(items, names, strict=True) if name in wanted]
+
+    def pytest_deselected(self, items: list[Any]) -> None:
+        self.deselected += len(items)
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        self.has_failures |= report.failed
+        self.reports.append(report)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, Any]:
+        report = yield
+        if report.failed:
+            failure = call.excinfo and call.excinfo.value
+            self.errors += [errors_behind(failure), *[""] * hides_a_failed_check(failure)]
+        return report
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: Any) -> Generator[None, None, None]:
+        if "caplog" not in getattr(item, "fixturenames", ()):
+            _leave_pytest_on_the_root_logger_only()
+        reading = self.meter.read()
+        try:
+            with self.watch.watching():
+                return (yield)
+        finally:
+            self.used_device = self.meter.used_since(reading)
+            self.in_subprocess = self.meter.saw_a_child(reading)
+
+    def run_test(self, item: Any, following: Any) -> Message:
+        self.reports, self.watch.called, self.errors = [], "", []
+        self.begin_recording()
+        try:
+            item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+        except (KeyboardInterrupt, pytest.exit.Exception) as error:
+            message = f"the test tried to end the run with {error!r}"
+            return {"outcome": "error", "message": message, "last": True}
+        result = outcome_of(self.reports) | {"called": self.watch.called}
+        result |= self.end_recording(any(self.errors))
+        if "details" in result and (output := self.last_output()):
+            result["output"] = output
+        return result
+
+    def examine(self, name: str, item: Any, following: Any) -> Message:
+        """Its findings are sent as they come. The result is that of the test's first attempt."""
+        from torchgraft_target.triage.examination import Examination
+
+        # Failed attempts leave tensors in cycles, which Python seldom looks for in a large file.
+        gc.collect()
+        gc.freeze()
+        results: list[Message] = []
+
+        def attempt() -> Message:
+            results.append(self.run_test(item, following))
+            return results[-1]
+
+        def tell(finding: Message) -> None:
+            self.channel.send("finding", name=name, finding=finding)
+
+        try:
+            Examination(self.settings, self.plans.pop(name), attempt, tell, self.stay_alive).run()
+        except Exception as error:
+            message = f"triage could not examine it: {error!r}"
+            return {"outcome": "error", "message": message, "details": traceback.format_exc()}
+        return results[0] | {"last": any(each.get("last") for each in results)}
+
+    @functools.cached_property
+    def excuser(self) -> Excuser:
+        from torchgraft_target.limits.excusing import Excuser
+
+        return Excuser(self.settings, self.job, self.stay_alive)
+
+    def result_of(self, name: str, following: str | None) -> Message:
+        if self.skip_reason:
+            return {"outcome": "skipped", "message": self.skip_reason}
+        if name in self.uncollected:
+            return self.uncollected[name]
+        if name not in self.items:
+            return {"outcome": "error", "message": "its file gave other tests this time"}
+        items = self.items[name], self.items.get(following or "")
+        if name in self.plans:
+            return self.examine(name, *items)
+        if self.job.get("limits") and "torch" in sys.modules:
+            item, then = items
+            return self.excuser.run(
+                lambda ends: self.run_test(item, None if ends else then) | {"errors": self.errors}
+            )
+        return self.run_test(*items)
+
+    def pytest_runtestloop(self, session: Any) -> bool:
+        if self.answered:
+            return True
+        self.answered = True
+        items = self.items = {item.nodeid.partition("::")[2]: item for item in session.items}
+        if not (items or self.uncollected or self.deselected):
+            reason = self.skip_reason or why_no_test(self.path, self.settings["device_type"])
+            self.end_file("skipped", f"it yields no test: {reason}")
+            return True
+        self.serve([*items, *self.uncollected])
+        return True
+
+
+def run_file(channel: Channel, settings: Message, job: Message) -> None:
+    session = Session(channel, settings, job)
+    session.guarded(session.run)

@@ -1,0 +1,13 @@
+"""Starts a host, or a fresh worker.
+
+A script and not `python -c`: upstream's tests compare stacks, and drop only frames with source.
+"""
+
+import sys
+
+if __name__ == "__main__":
+    # Before any import, which a module of this folder could shadow.
+    sys.path[0] = __file__.removesuffix("/torchgraft_target/worker/start.py")
+    from torchgraft_target.worker import host
+
+    {"host": host.main, "fresh": host.fresh}[sys.argv[1]]()

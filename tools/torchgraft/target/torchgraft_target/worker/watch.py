@@ -1,0 +1,120 @@
+"""Tells which of some APIs a test calls. The profiler is in C, so Dynamo never traces it."""
+
+from __future__ import annotations
+
+import contextlib
+import cProfile
+import inspect
+import pkgutil
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from types import CodeType
+from typing import Any
+
+from torchgraft_target.worker.arguments_watch import ON_CPU, ON_DEVICE, UNREADABLE, noting_devices
+
+# As in report/results.py: calls of the API leave no trace, as with a type written in C.
+UNSEEN = "?"
+# As the first of the names, it asks where the arguments of the others are.
+ARGUMENTS = "arguments of"
+ASSERTIONS = "assertions"  # as the only name, it asks how many are executed
+
+
+def _codes(value: Any) -> Iterator[CodeType]:
+    if isinstance(value, type):
+        for member in vars(value).values():
+            yield from _codes(member) if not isinstance(member, type) else ()
+        return
+    function = inspect.unwrap(getattr(value, "fget", None) or getattr(value, "__func__", value))
+    if inspect.isfunction(function):
+        # A dispatcher that was made in a function shares its code with others of its kind.
+        inner = (
+            inspect.getclosurevars(function).nonlocals
+            if "<locals>" in function.__qualname__
+            else {}
+        )
+        held = [each.__code__ for each in inner.values() if inspect.isfunction(each)]
+        yield from held or [function.__code__]
+
+
+def _label(value: Any) -> re.Pattern[str] | None:
+    """How the profiler names a function that is written in C."""
+    if inspect.ismethoddescriptor(value) and not value.__name__.startswith("__"):
+        return re.compile(rf"<method '{value.__name__}' of 'torch")
+    if inspect.isbuiltin(value):
+        return re.compile(rf"<built-in method torch[\w.]*\.{value.__name__}>")
+    return None
+
+
+def _was_called(name: str, ran: list[Any]) -> bool | None:
+    try:
+        value = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError):
+        return False
+    if label := _label(value):
+        return any(label.match(each) for each in ran if isinstance(each, str))
+    codes = set(_codes(value))
+    return not codes.isdisjoint(ran) if codes else None
+
+
+def _assertions(entries: list[Any]) -> int:
+    """Calls of `assert...` from the tests' own code. An `assert` statement is no call."""
+    own = (
+        e for e in entries if "site-packages" not in getattr(e.code, "co_filename", "site-packages")
+    )
+    callees = (
+        call
+        for e in own
+        if not e.code.co_filename.startswith(sys.base_prefix)
+        for call in e.calls or ()
+    )
+    return sum(
+        call.callcount for call in callees if getattr(call.code, "co_name", "").startswith("assert")
+    )
+
+
+class Watch:
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
+        self.called = ""
+
+    @contextlib.contextmanager
+    def _noting_devices(self) -> Iterator[None]:
+        seen: set[str] = set()
+        with noting_devices(self._names[1:], seen):
+            yield
+        if seen - {"cpu", "meta", UNREADABLE}:
+            self.called = ON_DEVICE
+        elif seen:
+            self.called = UNSEEN if UNREADABLE in seen else ON_CPU
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Afterwards, `called` is the first of the names that was."""
+        self.called = ""
+        if not self._names:
+            yield
+            return
+        if self._names[0] == ARGUMENTS:
+            with self._noting_devices():
+                yield
+            return
+        profile = cProfile.Profile()
+        profile.enable()
+        hook = sys.getprofile()
+        try:
+            yield
+        finally:
+            # Torch's own profiler takes the place of this one.
+            was_ousted = sys.getprofile() is not hook
+            profile.disable()
+            if list(self._names) == [ASSERTIONS]:
+                self.called = "" if was_ousted else str(_assertions(profile.getstats()))
+            else:
+                self._note_calls([entry.code for entry in profile.getstats()], was_ousted)
+
+    def _note_calls(self, ran: list[Any], was_ousted: bool) -> None:
+        seen = {name: _was_called(name, ran) for name in self._names}
+        unseen = UNSEEN if was_ousted or seen[self._names[0]] is None else ""
+        self.called = next((name for name in seen if seen[name]), unseen)

@@ -1,0 +1,105 @@
+"""The two ends of an upgrade, each a folder or a release of the workspace that holds `start`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from torchgraft.errors import TorchgraftError
+from torchgraft.patching.unfinished import unfinished_steps
+from torchgraft.run.expectation_files import read_lists
+from torchgraft.upgrade.in_place import (
+    check_not_undone,
+    check_record_is_here,
+    is_aside,
+    set_aside,
+)
+from torchgraft.upgrade.output import stored_arguments
+from torchgraft.upstream.applying import supply_patched_torch
+from torchgraft.workspace.atomic import write_file
+from torchgraft.workspace.cache import cache_folder, cache_key
+from torchgraft.workspace.layout import Workspace
+from torchgraft.workspace.places import Places, find_places, release_places
+from torchgraft.workspace.releases import folder_name, version_in_folder, version_of
+
+
+def is_folder(name: str, start: Path | None = None) -> bool:
+    return (Path(name) / "test").is_dir() or (Path(name).is_dir() and not Workspace.find(start))
+
+
+def end_places(name: str, patches: Path | None, flag: str, start: Path | None = None) -> Places:
+    """A release that is not here yet is fetched."""
+    if is_folder(name, start) or name.startswith((".", "/")):
+        if not patches:
+            raise TorchgraftError(
+                f"{name} is a folder, so {flag} must name the folder of its patches."
+            )
+        # A folder such as upstream/2.8.0 says which release it holds.
+        named = version_in_folder(Path(name)) is None and version_of(Path(name).absolute().name)
+        release = ".".join(map(str, named)) if named else None
+        return find_places(release, Path(name), patches)
+    from torchgraft.upstream.fetch import fetch_release  # slow to import
+
+    chosen = Workspace.require(start, instead="folders that hold test/").release(name)
+    if not (chosen.upstream / "test").is_dir():
+        fetch_release(chosen)
+    places = release_places(chosen)
+    if patches and patches.resolve() != places.patches.resolve():
+        return replace(places, patches=patches, release=None)
+    return places
+
+
+def step_aside(
+    source: str, target: str, patches: Path, lists: list[Path], start: Path | None = None
+) -> tuple[Path, list[Path]]:
+    """For an upgrade in place. Nothing moves until both ends and the lists are known to be sound."""
+    old, _ = (end_places(name, patches, "--patches", start) for name in (source, target))
+    if old.release:
+        raise TorchgraftError(
+            f"{patches}: a workspace keeps a set for each release. Drop --in-place."
+        )
+    read_lists([file for file in lists if file.exists() or not (patches / ".upgrade").exists()])
+    supply_patched_torch(old, patches)
+    return set_aside(
+        old, f"{folder_name(old.name)}-{cache_key(old.upstream.resolve().name)[:6]}", lists
+    )
+
+
+def _last_upgrade(start: Path | None) -> Path:
+    return cache_folder("upgrades") / cache_key(str(start or Path.cwd()))
+
+
+def remember_outs(outs: list[Path], start: Path | None = None) -> None:
+    write_file(_last_upgrade(start), "\0".join(str(out.absolute()) for out in outs))
+
+
+def _going_on(arguments: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """The new set may have been moved or copied since, with what is kept inside it."""
+    if not (was := arguments.get("out")):
+        return arguments
+
+    def now(name: str | None) -> str | None:
+        inside = name and Path(name).is_relative_to(was)
+        return str(folder.absolute() / Path(name).relative_to(was)) if name and inside else name
+
+    patches = now(arguments["patches"])
+    if patches and is_aside(Path(patches), folder):
+        check_not_undone(folder, Path(patches))
+    lists = list(map(now, arguments["lists"]))
+    return arguments | {"out": now(was), "patches": patches, "lists": lists}
+
+
+def unfinished(out: Path | None, start: Path | None = None) -> list[dict[str, Any]]:
+    """The arguments of the upgrades to go on with: in `out`, or else the last from this folder."""
+    folders = [out, *sorted(out.glob("*/"))] if out else []
+    if not out and (workspace := Workspace.find(start)):
+        folders = list(filter(unfinished_steps, sorted((workspace.root / "patches").glob("*/"))))
+    if not (out or folders) and _last_upgrade(start).is_file():
+        folders = list(map(Path, _last_upgrade(start).read_text().split("\0")))
+    found = [_going_on(given, folder) for folder in folders if (given := stored_arguments(folder))]
+    if not found:
+        for folder in folders:
+            check_record_is_here(folder)
+        raise TorchgraftError(
+            "There is no upgrade to go on with. Run this where it was started, or name its folder with --out."
+        )
+    return found

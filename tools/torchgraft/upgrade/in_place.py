@@ -1,0 +1,100 @@
+"""`upgrade --in-place`: the old set steps aside, and the new one is written where it was."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from torchgraft.errors import TorchgraftError
+from torchgraft.patching.folder import link_target, patch_files, patch_name
+from torchgraft.patching.patchset import PatchedTree
+from torchgraft.patching.unfinished import WRITING_MARK, check_finished, open_conflicts
+from torchgraft.upgrade.output import NewSet, forget_upgrade, stored_arguments
+from torchgraft.workspace.atomic import replacing_folder, write_file
+from torchgraft.workspace.cache import locked
+from torchgraft.workspace.files import tree_files
+from torchgraft.workspace.places import Places
+
+
+def _content(file: Path) -> bytes | None:
+    return file.read_bytes() if file.is_file() else None
+
+
+def check_record_is_here(folder: Path) -> None:
+    if stored_arguments(folder) is None and (unfinished := open_conflicts(folder)):
+        raise TorchgraftError(
+            f"{folder}: {unfinished[0]} is in conflict, but the upgrade's record is not here, as "
+            "git ignores it. Copy .upgrade/ from the checkout where it began, and pass --continue "
+            "with --out. Or put the old patches back, move the conflict files away, and begin anew."
+        )
+
+
+def check_not_undone(folder: Path, aside: Path) -> None:
+    """Going on would write the new set over another branch, or under a stash."""
+    if (folder / WRITING_MARK).exists():
+        return
+    new_set = NewSet(folder, {})
+    for file in patch_files(aside):
+        if new_set.was_undone(name := patch_name(file, aside), file.read_bytes()):
+            raise TorchgraftError(
+                f"{folder / name} is the old patch again. Go back to the upgrade's branch or "
+                "stash; or repeat the first command, to write the new set here."
+            )
+
+
+def _copy_aside(old: Places, aside: Path, lists: Sequence[Path]) -> None:
+    folder = old.patches
+    check_record_is_here(folder)
+    check_finished(folder)
+    for applied in PatchedTree(old.upstream).apply_folder(folder):
+        if applied.error:
+            raise TorchgraftError(
+                f"{folder / applied.patch} does not apply to {old.upstream}: {applied.error}. "
+                "Nothing was moved. Mend it, or name the set's release with --from."
+            )
+    edits = tree_files(folder, ".edits") if (folder / ".edits").is_dir() else ()
+    patches = (patch_name(file, folder) for file in patch_files(folder))
+    write_file(aside.parent / ".gitignore", "*\n")
+    with replacing_folder(aside) as draft:
+        for name in (*patches, *edits, *(file.name for file in lists)):
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            if target := link_target(name, folder):
+                (draft / name).symlink_to(target)
+            else:
+                shutil.copy2(folder / name, draft / name)
+    forget_upgrade(folder)
+
+
+def _check_repeat(folder: Path, aside: Path) -> None:
+    """A patch that is neither of the old set nor of the new one could be for either release."""
+    new_set = NewSet(folder, {})
+    for name in (patch_name(file, folder) for file in patch_files(folder)):
+        if not new_set.may_write(name, _content(aside / name) or b""):
+            raise TorchgraftError(
+                f"{folder / name} has changed since this upgrade began. Go on with `torchgraft "
+                f"upgrade --continue`, or delete {aside.parent} if the folder holds the old set."
+            )
+
+
+def old_files(folder: Path, aside: Path) -> set[str]:
+    """What the folder still has of the old set. git may have brought some of it back."""
+    return {name for name in tree_files(aside) if _content(folder / name) == _content(aside / name)}
+
+
+def is_aside(old: Path, out: Path) -> bool:
+    return old.resolve().parent == out.resolve() / ".upgrade"
+
+
+def set_aside(old: Places, label: str, lists: Sequence[Path]) -> tuple[Path, list[Path]]:
+    """Where the old set and its lists are from now on. It can be repeated after a kill."""
+    if not (folder := old.patches).is_dir():
+        raise TorchgraftError(f"{folder}: no such folder of patches.")
+    aside = folder.absolute() / ".upgrade" / f"from-{label}"
+    inside = [file for file in lists if file.resolve().parent == folder.resolve()]
+    with locked(folder):
+        last = stored_arguments(folder)
+        if aside.exists() and (not last or Path(last["patches"]).name == aside.name):
+            _check_repeat(folder, aside)
+        else:
+            _copy_aside(old, aside, inside)
+    kept = {file: aside / file.name for file in inside if (aside / file.name).exists()}
+    return aside, [kept.get(file, file) for file in lists]
