@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from torchgraft.adapt.patches import AdaptResult, FileOutcome, adapt_patches
-from torchgraft.adapt.reasons import ReasonKind, kind_of
+from torchgraft.adapt.sites.reasons import ReasonKind, kind_of
 from torchgraft.adapt.verify import Key, changed_results, with_their_helpers
 from torchgraft.backends.profile import load_profile
 from torchgraft.report.causes import first_line

@@ -18,8 +18,8 @@ from pathlib import Path
 
 from pyflakes.checker import Checker
 
-from torchgraft.adapt.exports import exported_names
 from torchgraft.adapt.patches import adapt_patches
+from torchgraft.adapt.settings.exports import exported_names
 from torchgraft.patching.apply import apply_patches
 from torchgraft.run.selection import is_test_file
 from torchgraft.source.file import statements

@@ -4,7 +4,7 @@ import sys
 
 from torchgraft.adapt.catalogue import all_rules, rule_modules
 from torchgraft.adapt.examples import adapt_definitions
-from torchgraft.adapt.rule import Rewrites, Rule
+from torchgraft.adapt.sites.rule import Rewrites, Rule
 
 OPENING = """\
 # Rules

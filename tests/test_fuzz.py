@@ -12,8 +12,8 @@ from collections import defaultdict
 import pytest
 
 from support import ROOT
-from torchgraft.adapt.adapters import read_adapters
-from torchgraft.adapt.decisions import read_decisions
+from torchgraft.adapt.settings.adapters import read_adapters
+from torchgraft.adapt.settings.decisions import read_decisions
 from torchgraft.apis.specs import read_specs
 from torchgraft.apis.values import read_values
 from torchgraft.backends.profile import load_profile

@@ -73,7 +73,7 @@ def in_workspace(folder, adapter):
 def test_substitutions_and_a_users_own_rule(folder):
     rule = '''
         import ast
-        from torchgraft.adapt.rule import Edit, rule
+        from torchgraft.adapt.sites.rule import Edit, rule
         from torchgraft.source.edits import replace
 
         @rule("no-doubles", ast.Attribute, words="float64")

@@ -6,7 +6,7 @@ rewrite a node, `Left` to keep the tests that reach it unchanged, or `Harmless` 
 
 from collections.abc import Sequence
 
-from torchgraft.adapt.rule import (
+from torchgraft.adapt.sites.rule import (
     COLLECTIVE_BACKEND,
     DEVICE_MODULE,
     DEVICE_TYPE,

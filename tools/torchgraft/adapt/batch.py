@@ -10,12 +10,12 @@ from pathlib import Path
 
 from torchgraft.adapt.catalogue import all_rules
 from torchgraft.adapt.engine import adapt_source, substituted, vocabulary_of
-from torchgraft.adapt.findings import RuleFailed
 from torchgraft.adapt.helpers.index import HelperIndex
 from torchgraft.adapt.helpers.summary import Summary
-from torchgraft.adapt.helpers.traits import summary_of
-from torchgraft.adapt.reasons import as_stored, from_stored
-from torchgraft.adapt.stage import FileSettings
+from torchgraft.adapt.judging.stage import FileSettings
+from torchgraft.adapt.sites.findings import RuleFailed
+from torchgraft.adapt.sites.reasons import as_stored, from_stored
+from torchgraft.adapt.summarising import summary_of
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.patching.diff import make_diffs
 from torchgraft.source.file import SourceFile, UnreadableSource, source_bytes

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from torchgraft.adapt import rules
-from torchgraft.adapt.rule import Rule
+from torchgraft.adapt.sites.rule import Rule
 from torchgraft.errors import TorchgraftError
 
 # The first rule with an answer takes a node, so the catch-alls come last.

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from torchgraft.adapt.batch import RuleOutput
-from torchgraft.adapt.reasons import summary_of
+from torchgraft.adapt.sites.reasons import summary_of
 
 _MOST_REASONS = 5
 

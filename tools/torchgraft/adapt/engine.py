@@ -4,19 +4,19 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from torchgraft.adapt.device_classes import CLASSIFICATION, DeviceClasses, Form, obstacle
-from torchgraft.adapt.findings import RuleFailed, mentions
-from torchgraft.adapt.freed_tests import freed_tests
-from torchgraft.adapt.freeing import Freeing, gate_names
+from torchgraft.adapt.freeing.freed_tests import freed_tests
+from torchgraft.adapt.freeing.freer import Freeing, gate_names
+from torchgraft.adapt.freeing.shared_helpers import HelperOpening
+from torchgraft.adapt.freeing.standalone import standalone_edits
 from torchgraft.adapt.helpers.index import HelperIndex
-from torchgraft.adapt.helpers.opening import HelperOpening
-from torchgraft.adapt.judgement import Case
-from torchgraft.adapt.moving import Moving
-from torchgraft.adapt.prelude import Prelude
-from torchgraft.adapt.reasons import Reason, ReasonKind
-from torchgraft.adapt.rule import DEVICE_TYPE, Rule
-from torchgraft.adapt.stage import FileSettings, LeftSite, Stage, Substitution
-from torchgraft.adapt.standalone import standalone_edits
+from torchgraft.adapt.judging.judgement import Case
+from torchgraft.adapt.judging.stage import FileSettings, LeftSite, Stage, Substitution
+from torchgraft.adapt.moving.mover import Moving
+from torchgraft.adapt.sites.findings import RuleFailed, mentions
+from torchgraft.adapt.sites.reasons import Reason, ReasonKind
+from torchgraft.adapt.sites.rule import DEVICE_TYPE, Rule
+from torchgraft.adapt.writing.device_classes import CLASSIFICATION, DeviceClasses, Form, obstacle
+from torchgraft.adapt.writing.prelude import Prelude
 from torchgraft.backends.vocabulary import Vocabulary, built_in_vocabulary
 from torchgraft.ids import join_name
 from torchgraft.patching.soundness import compile_failure, damage

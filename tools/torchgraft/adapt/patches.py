@@ -6,15 +6,15 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from torchgraft.adapt.adapters import header_options
 from torchgraft.adapt.batch import RuleOutput
 from torchgraft.adapt.catalogue import all_rules
 from torchgraft.adapt.census import census
 from torchgraft.adapt.engine import adapt_source
 from torchgraft.adapt.helpers.users import users_of
+from torchgraft.adapt.judging.stage import FileSettings
 from torchgraft.adapt.plan import Plan, own_patch
-from torchgraft.adapt.reasons import UNPARSED, kind_of
-from torchgraft.adapt.stage import FileSettings
+from torchgraft.adapt.settings.adapters import header_options
+from torchgraft.adapt.sites.reasons import UNPARSED, kind_of
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching import hand_edits
 from torchgraft.patching.diff import make_diffs, short_hash

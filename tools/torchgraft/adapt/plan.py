@@ -12,18 +12,19 @@ from torchgraft.adapt.adapter_checks import (
     selector_problem,
     unread_files,
 )
-from torchgraft.adapt.adapters import (
+from torchgraft.adapt.batch import RuleOutput, helper_index, rule_outputs
+from torchgraft.adapt.catalogue import all_rules
+from torchgraft.adapt.helpers.index import HelperIndex
+from torchgraft.adapt.judging.stage import NOTHING, WHOLE_FILE, FileSettings, Selection, covers
+from torchgraft.adapt.settings.adapters import (
     all_adapters,
     file_settings,
     own_rule_files,
     settings_from_header,
 )
-from torchgraft.adapt.batch import RuleOutput, helper_index, rule_outputs
-from torchgraft.adapt.catalogue import all_rules
-from torchgraft.adapt.decisions import Decision, read_decisions, taken_back
-from torchgraft.adapt.exports import exported_names
-from torchgraft.adapt.helpers.index import HelperIndex
-from torchgraft.adapt.selection import (
+from torchgraft.adapt.settings.decisions import Decision, read_decisions, taken_back
+from torchgraft.adapt.settings.exports import exported_names
+from torchgraft.adapt.settings.selection import (
     beyond,
     joined,
     readmitted,
@@ -34,7 +35,6 @@ from torchgraft.adapt.selection import (
     with_selection,
     without,
 )
-from torchgraft.adapt.stage import NOTHING, WHOLE_FILE, FileSettings, Selection, covers
 from torchgraft.backends.profile import has_profile, load_profile
 from torchgraft.backends.vocabulary import (
     Vocabulary,

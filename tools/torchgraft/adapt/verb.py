@@ -1,9 +1,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from torchgraft.adapt.adapters import own_rule_files
-from torchgraft.adapt.decisions import Decision
 from torchgraft.adapt.patches import AdaptResult
+from torchgraft.adapt.settings.adapters import own_rule_files
+from torchgraft.adapt.settings.decisions import Decision
 from torchgraft.workspace.layout import Workspace
 from torchgraft.workspace.tables import toml_files
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torchgraft.adapt.decisions import Decision, DecisionKind, write_decisions
 from torchgraft.adapt.patches import AdaptResult, FileOutcome, adapt_patches, planned
 from torchgraft.adapt.plan import Plan
+from torchgraft.adapt.settings.decisions import Decision, DecisionKind, write_decisions
 from torchgraft.ids import TestId, file_of
 from torchgraft.report.causes import first_line
 from torchgraft.report.results import FAILURES, PASSES, Outcome, Result

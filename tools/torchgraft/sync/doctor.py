@@ -9,8 +9,8 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from torchgraft.adapt.adapters import own_rule_files, read_adapters
 from torchgraft.adapt.catalogue import all_rules
+from torchgraft.adapt.settings.adapters import own_rule_files, read_adapters
 from torchgraft.apis.specs import read_specs
 from torchgraft.apis.values import read_values
 from torchgraft.backends.profile import Profile

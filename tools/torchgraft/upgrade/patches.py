@@ -8,6 +8,7 @@ from typing import Any
 
 from torchgraft.adapt.batch import RuleOutput
 from torchgraft.adapt.editing.status import ruled_paths
+from torchgraft.adapt.judging.stage import FileSettings
 from torchgraft.adapt.patches import (
     conflict_advice,
     history_of,
@@ -16,9 +17,8 @@ from torchgraft.adapt.patches import (
     planned,
 )
 from torchgraft.adapt.plan import Plan
-from torchgraft.adapt.reasons import ReasonKind, kind_of
-from torchgraft.adapt.selection import renamed
-from torchgraft.adapt.stage import FileSettings
+from torchgraft.adapt.settings.selection import renamed
+from torchgraft.adapt.sites.reasons import ReasonKind, kind_of
 from torchgraft.errors import TorchgraftError
 from torchgraft.ids import TestId
 from torchgraft.patching import hand_edits

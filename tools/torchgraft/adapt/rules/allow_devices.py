@@ -1,7 +1,7 @@
 import ast
 from collections.abc import Iterator
 
-from torchgraft.adapt.instantiation import INSTANTIATE, listed_devices, unallowed_devices
+from torchgraft.adapt.sites.instantiation import INSTANTIATE, listed_devices, unallowed_devices
 from torchgraft.rules import (
     Edit,
     Finding,

@@ -1,8 +1,8 @@
 import ast
 from collections.abc import Iterator
 
-from torchgraft.adapt.asked_capability import asked_capability
-from torchgraft.adapt.rule import provided
+from torchgraft.adapt.sites.asked_capability import asked_capability
+from torchgraft.adapt.sites.rule import provided
 from torchgraft.backends import cuda_names
 from torchgraft.rules import (
     DEVICE_TYPE,

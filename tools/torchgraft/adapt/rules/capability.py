@@ -2,7 +2,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchgraft.adapt.rule import provided
+from torchgraft.adapt.sites.rule import provided
 from torchgraft.backends import cuda_names
 from torchgraft.rules import (
     Capability,

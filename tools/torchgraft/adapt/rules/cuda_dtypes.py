@@ -3,7 +3,7 @@ import re
 from collections.abc import Iterator
 from itertools import product
 
-from torchgraft.adapt.rule import provided
+from torchgraft.adapt.sites.rule import provided
 from torchgraft.backends import cuda_names
 from torchgraft.backends.dtypes import dtype_group, dtypes_meant
 from torchgraft.rules import (

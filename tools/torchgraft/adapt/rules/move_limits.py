@@ -4,8 +4,13 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
-from torchgraft.adapt.cpu_signs import ABOUT_THE_CPU, CPU_PACKAGES, KNOWN_HELPERS, KNOWN_PACKAGES
-from torchgraft.adapt.reasons import Reason, ReasonKind
+from torchgraft.adapt.judging.cpu_signs import (
+    ABOUT_THE_CPU,
+    CPU_PACKAGES,
+    KNOWN_HELPERS,
+    KNOWN_PACKAGES,
+)
+from torchgraft.adapt.sites.reasons import Reason, ReasonKind
 from torchgraft.backends.torch_names import HOST_DEVICE_TYPES, LAZY_DEVICE_TYPES
 from torchgraft.backends.vocabulary import any_of
 from torchgraft.rules import Finding, Keeps, Left, Site, dotted, keyword, last_name, rule, string

@@ -1,7 +1,7 @@
 import ast
 from collections.abc import Iterator
 
-from torchgraft.adapt.instantiation import listed_devices, unallowed_devices
+from torchgraft.adapt.sites.instantiation import listed_devices, unallowed_devices
 from torchgraft.backends.torch_names import HOST_DEVICE_TYPES, LAZY_DEVICE_TYPES
 from torchgraft.rules import (
     Edit,

@@ -2,7 +2,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchgraft.adapt.instantiation import listed_devices
+from torchgraft.adapt.sites.instantiation import listed_devices
 from torchgraft.rules import (
     DEVICE_TYPE,
     Edit,

@@ -9,9 +9,9 @@ from typing import Any
 
 import tomli_w
 
-from torchgraft.adapt.adapters import ADAPTER_VERSION
 from torchgraft.adapt.patches import planned
 from torchgraft.adapt.plan import Plan
+from torchgraft.adapt.settings.adapters import ADAPTER_VERSION
 from torchgraft.apis.confirming import (
     Observed,
     adapted_for,

@@ -6,20 +6,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from torchgraft.adapt import capability_gates
-from torchgraft.adapt.closed_parts import closed_part
-from torchgraft.adapt.cuda_branches import can_stay, expects_two_results
-from torchgraft.adapt.findings import Finder, Findings, RuleMatch, answered_names
-from torchgraft.adapt.gates import SharedGates, gates_tests
+from torchgraft.adapt.freeing import capability_gates
+from torchgraft.adapt.freeing.closed_parts import closed_part
+from torchgraft.adapt.freeing.cuda_branches import can_stay, expects_two_results
+from torchgraft.adapt.freeing.idle_tests import asserts_on_cuda_only
 from torchgraft.adapt.helpers.index import HelperIndex
 from torchgraft.adapt.helpers.reach import OutsideReach
-from torchgraft.adapt.idle_tests import asserts_on_cuda_only
-from torchgraft.adapt.instantiation import is_for_listed_devices
-from torchgraft.adapt.judgement import Case, judge, staying_cases
-from torchgraft.adapt.provided_names import is_provided_definition
-from torchgraft.adapt.rule import Role, Rule, Site
-from torchgraft.adapt.stage import FileSettings, Stage, scripted_edits
-from torchgraft.adapt.unknown_code import unknown_code
+from torchgraft.adapt.judging.gates import SharedGates, gates_tests
+from torchgraft.adapt.judging.judgement import Case, judge, staying_cases
+from torchgraft.adapt.judging.stage import FileSettings, Stage, scripted_edits
+from torchgraft.adapt.judging.unknown_code import unknown_code
+from torchgraft.adapt.sites.findings import Finder, Findings, RuleMatch, answered_names
+from torchgraft.adapt.sites.instantiation import is_for_listed_devices
+from torchgraft.adapt.sites.provided_names import is_provided_definition
+from torchgraft.adapt.sites.rule import Role, Rule, Site
 from torchgraft.backends import cuda_names
 from torchgraft.backends.capabilities import Capability
 from torchgraft.backends.torch_names import GPU_TYPE_VARIABLE

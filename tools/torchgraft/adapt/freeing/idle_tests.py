@@ -4,9 +4,9 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchgraft.adapt.findings import Findings
-from torchgraft.adapt.instantiation import listed_devices
-from torchgraft.adapt.rule import Role
+from torchgraft.adapt.sites.findings import Findings
+from torchgraft.adapt.sites.instantiation import listed_devices
+from torchgraft.adapt.sites.rule import Role
 from torchgraft.backends.torch_names import PLUGIN_DEVICE_TYPES
 from torchgraft.source.file import Function, SourceFile, last_name, string
 from torchgraft.source.guards import Guard, negated, skip_condition

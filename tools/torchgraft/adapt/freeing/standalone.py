@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from torchgraft.adapt.findings import Finder, RuleMatch
-from torchgraft.adapt.freeing import Freeing
-from torchgraft.adapt.judgement import Case
-from torchgraft.adapt.rule import Rule
+from torchgraft.adapt.freeing.freer import Freeing
+from torchgraft.adapt.judging.judgement import Case
+from torchgraft.adapt.sites.findings import Finder, RuleMatch
+from torchgraft.adapt.sites.rule import Rule
 from torchgraft.source.file import last_name
 from torchgraft.source.guards import Guard
 

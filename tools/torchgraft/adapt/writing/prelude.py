@@ -6,8 +6,13 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from torchgraft.adapt.imports import import_changes
-from torchgraft.adapt.provided_names import DEFINITIONS, HELPER_DEFINITIONS, MODULES, means_the_same
+from torchgraft.adapt.sites.provided_names import (
+    DEFINITIONS,
+    HELPER_DEFINITIONS,
+    MODULES,
+    means_the_same,
+)
+from torchgraft.adapt.writing.imports import import_changes
 from torchgraft.backends.torch_names import (
     DEVICE_MODULE_VARIABLES,
     DEVICE_TYPE_VARIABLES,

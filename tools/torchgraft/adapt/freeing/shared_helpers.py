@@ -10,11 +10,11 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from torchgraft.adapt.findings import Finder, Findings, RuleMatch
-from torchgraft.adapt.freeing import gate_names
-from torchgraft.adapt.provided_names import is_provided_definition
-from torchgraft.adapt.rule import Role, Rule, Site
-from torchgraft.adapt.stage import FileSettings
+from torchgraft.adapt.freeing.freer import gate_names
+from torchgraft.adapt.judging.stage import FileSettings
+from torchgraft.adapt.sites.findings import Finder, Findings, RuleMatch
+from torchgraft.adapt.sites.provided_names import is_provided_definition
+from torchgraft.adapt.sites.rule import Role, Rule, Site
 from torchgraft.source.edits import Splice, insert, spliced
 from torchgraft.source.file import Function, SourceFile, last_name
 from torchgraft.source.guards import Guard

@@ -2,7 +2,7 @@
 
 import ast
 
-from torchgraft.adapt.findings import Findings
+from torchgraft.adapt.sites.findings import Findings
 from torchgraft.source.file import SourceFile, dotted, last_name
 from torchgraft.source.guards import Guard, leaves, skip_condition, skips
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from torchgraft.adapt.findings import Findings
-from torchgraft.adapt.gates import SharedGate
 from torchgraft.adapt.helpers.reach import Outside
-from torchgraft.adapt.reasons import Reason, ReasonKind
+from torchgraft.adapt.judging.gates import SharedGate
+from torchgraft.adapt.sites.findings import Findings
+from torchgraft.adapt.sites.reasons import Reason, ReasonKind
 from torchgraft.source.outline import Test, Unit
 
 

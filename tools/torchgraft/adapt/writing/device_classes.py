@@ -8,10 +8,10 @@ import ast
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from enum import Enum, auto
 
-from torchgraft.adapt.instantiation import INSTANTIATE
-from torchgraft.adapt.prelude import Prelude
-from torchgraft.adapt.rule import ONLY_ACCELERATOR, provided
-from torchgraft.adapt.stage import FileSettings
+from torchgraft.adapt.judging.stage import FileSettings
+from torchgraft.adapt.sites.instantiation import INSTANTIATE
+from torchgraft.adapt.sites.rule import ONLY_ACCELERATOR, provided
+from torchgraft.adapt.writing.prelude import Prelude
 from torchgraft.backends.torch_names import DEVICE_TYPE_VARIABLES
 from torchgraft.source.edits import Splice, delete_lines, insert, replace, spliced
 from torchgraft.source.file import Function, SourceFile, dotted, last_name, string

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from torchgraft.adapt.findings import Findings, RuleMatch
-from torchgraft.adapt.judgement import Case, Judgement
+from torchgraft.adapt.judging.judgement import Case, Judgement
+from torchgraft.adapt.sites.findings import Findings, RuleMatch
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.ids import TestId, join_name
 from torchgraft.source.edits import Splice

@@ -2,7 +2,7 @@
 
 import re
 
-from torchgraft.adapt.rule import (
+from torchgraft.adapt.sites.rule import (
     COLLECTIVE_BACKEND,
     DEVICE_TYPE,
     TORCH,

@@ -4,15 +4,20 @@ import ast
 import re
 from collections.abc import Sequence
 
-from torchgraft.adapt.cpu_signs import is_for_the_cpu
-from torchgraft.adapt.findings import Findings, RuleMatch, answered_names
-from torchgraft.adapt.freeing import Freeing
-from torchgraft.adapt.gates import gates_tests
+from torchgraft.adapt.freeing.freer import Freeing
+from torchgraft.adapt.freeing.shared_helpers import (
+    VENDOR_BRANCH,
+    HelperOpening,
+    hard_blockers,
+    is_gate,
+)
 from torchgraft.adapt.helpers.index import HelperIndex
-from torchgraft.adapt.helpers.opening import VENDOR_BRANCH, HelperOpening, hard_blockers, is_gate
 from torchgraft.adapt.helpers.summary import Summary, Traits, summarise
-from torchgraft.adapt.rule import Role, Rule
-from torchgraft.adapt.stage import FileSettings
+from torchgraft.adapt.judging.cpu_signs import is_for_the_cpu
+from torchgraft.adapt.judging.gates import gates_tests
+from torchgraft.adapt.judging.stage import FileSettings
+from torchgraft.adapt.sites.findings import Findings, RuleMatch, answered_names
+from torchgraft.adapt.sites.rule import Role, Rule
 from torchgraft.backends import cuda_names
 from torchgraft.source.file import Function, SourceFile, last_name
 from torchgraft.source.outline import FIXTURES, Unit

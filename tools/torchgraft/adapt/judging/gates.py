@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from torchgraft.adapt.findings import Findings
-from torchgraft.adapt.instantiation import INSTANTIATE, listed_devices
-from torchgraft.adapt.rule import DEVICE_TYPE, PYTEST, TORCH, UNITTEST, Role, provided
+from torchgraft.adapt.sites.findings import Findings
+from torchgraft.adapt.sites.instantiation import INSTANTIATE, listed_devices
+from torchgraft.adapt.sites.rule import DEVICE_TYPE, PYTEST, TORCH, UNITTEST, Role, provided
 from torchgraft.backends.vocabulary import CUDA
 from torchgraft.source.cuda_conditions import Conditions
 from torchgraft.source.edits import wrapped_call

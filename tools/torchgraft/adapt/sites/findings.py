@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
-from torchgraft.adapt.rule import Edit, Finding, Harmless, Left, Needs, Role, Rule, Site
+from torchgraft.adapt.sites.rule import Edit, Finding, Harmless, Left, Needs, Role, Rule, Site
 from torchgraft.backends.capabilities import Capability
 from torchgraft.source.edits import Replaced, Splice
 from torchgraft.source.file import SourceFile, dotted

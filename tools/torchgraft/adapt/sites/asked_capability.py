@@ -3,7 +3,7 @@
 import ast
 import re
 
-from torchgraft.adapt.rule import Site
+from torchgraft.adapt.sites.rule import Site
 from torchgraft.backends.capabilities import Capability
 from torchgraft.source.definitions import DefinitionNode, own_statements
 from torchgraft.source.file import Import

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from torchgraft.adapt.selection import joined
-from torchgraft.adapt.stage import WHOLE_FILE, FileSettings, Selection, Substitution
+from torchgraft.adapt.judging.stage import WHOLE_FILE, FileSettings, Selection, Substitution
+from torchgraft.adapt.settings.selection import joined
 from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.ids import join_name
 from torchgraft.workspace.releases import release_name

@@ -3,7 +3,7 @@
 import ast
 from bisect import bisect_left
 
-from torchgraft.adapt.rule import Site
+from torchgraft.adapt.sites.rule import Site
 from torchgraft.backends.accelerator import Accelerator
 from torchgraft.backends.torch_names import GPU_TYPE_VARIABLE
 from torchgraft.backends.vocabulary import CUDA, built_in_vocabulary

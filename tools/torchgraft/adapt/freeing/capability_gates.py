@@ -3,9 +3,9 @@
 import ast
 from collections.abc import Iterator, Mapping
 
-from torchgraft.adapt.findings import Findings
-from torchgraft.adapt.judgement import Case
-from torchgraft.adapt.rule import Role, capability_gate
+from torchgraft.adapt.judging.judgement import Case
+from torchgraft.adapt.sites.findings import Findings
+from torchgraft.adapt.sites.rule import Role, capability_gate
 from torchgraft.backends.capabilities import Capability
 from torchgraft.source.edits import Splice, insert
 from torchgraft.source.file import Function, SourceFile, last_name

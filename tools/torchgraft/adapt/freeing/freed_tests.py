@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from torchgraft.adapt import capability_gates
-from torchgraft.adapt.freeing import Freeing
-from torchgraft.adapt.idle_tests import has_fake_tensors_only, skipped_anyway
-from torchgraft.adapt.judgement import Case
-from torchgraft.adapt.reasons import Reason, ReasonKind
-from torchgraft.adapt.stage import LeftSite, Stage
+from torchgraft.adapt.freeing import capability_gates
+from torchgraft.adapt.freeing.freer import Freeing
+from torchgraft.adapt.freeing.idle_tests import has_fake_tensors_only, skipped_anyway
+from torchgraft.adapt.judging.judgement import Case
+from torchgraft.adapt.judging.stage import LeftSite, Stage
+from torchgraft.adapt.sites.reasons import Reason, ReasonKind
 from torchgraft.backends.capabilities import Capability
 from torchgraft.source.file import last_name
 from torchgraft.source.guards import Guard

@@ -5,7 +5,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 
-from torchgraft.adapt.provided_names import home_of
+from torchgraft.adapt.sites.provided_names import home_of
 from torchgraft.source import edits
 from torchgraft.source.edits import Replaced, Splice, insert
 from torchgraft.source.file import Import, bound_name, last_name, statements

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
-from torchgraft.adapt.cpu_signs import KNOWN_HELPERS
-from torchgraft.adapt.device_classes import CLASSIFICATION, obstacle
-from torchgraft.adapt.findings import Finder, Findings, RuleMatch
-from torchgraft.adapt.freeing import Freeing
+from torchgraft.adapt.freeing.freer import Freeing
 from torchgraft.adapt.helpers.reach import OutsideReach
-from torchgraft.adapt.judgement import Case, judge, staying_cases
-from torchgraft.adapt.reasons import ReasonKind, kind_of
-from torchgraft.adapt.rule import Role, Rule
-from torchgraft.adapt.shared_memory import relies_on_shared_memory
-from torchgraft.adapt.stage import Stage, compiled_edits, covers, scripted_edits
+from torchgraft.adapt.judging.cpu_signs import KNOWN_HELPERS
+from torchgraft.adapt.judging.judgement import Case, judge, staying_cases
+from torchgraft.adapt.judging.stage import Stage, compiled_edits, covers, scripted_edits
+from torchgraft.adapt.moving.shared_memory import relies_on_shared_memory
+from torchgraft.adapt.sites.findings import Finder, Findings, RuleMatch
+from torchgraft.adapt.sites.reasons import ReasonKind, kind_of
+from torchgraft.adapt.sites.rule import Role, Rule
+from torchgraft.adapt.writing.device_classes import CLASSIFICATION, obstacle
 from torchgraft.source.file import Function, dotted, last_name
 from torchgraft.source.outline import Test, Unit
 from torchgraft.source.tensors import MAKER_NAME

@@ -3,9 +3,9 @@
 import ast
 from collections.abc import Callable, Collection, Iterator
 
-from torchgraft.adapt.cpu_signs import KNOWN_PACKAGES
 from torchgraft.adapt.helpers.reach import OutsideReach
-from torchgraft.adapt.judgement import Case
+from torchgraft.adapt.judging.cpu_signs import KNOWN_PACKAGES
+from torchgraft.adapt.judging.judgement import Case
 from torchgraft.backends.torch_names import CUDA_GATE_WORD
 from torchgraft.source.file import Import, SourceFile, bound_name, dotted
 from torchgraft.source.fixtures import MARKS_VARIABLE, marks_in

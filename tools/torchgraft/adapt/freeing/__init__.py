@@ -1,0 +1,1 @@
+"""Frees CUDA tests, so that they run on any accelerator."""

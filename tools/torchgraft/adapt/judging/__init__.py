@@ -1,0 +1,1 @@
+"""Decides which tests may be rewritten. Freeing and moving share it."""

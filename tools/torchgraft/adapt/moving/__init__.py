@@ -1,0 +1,1 @@
+"""Moves CPU tests to the accelerator."""

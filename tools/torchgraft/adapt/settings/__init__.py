@@ -1,0 +1,1 @@
+"""Reads what a workspace says about which files and tests to adapt, and how."""

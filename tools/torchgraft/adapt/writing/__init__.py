@@ -1,0 +1,1 @@
+"""Writes what the rules' edits need around them: imports, definitions and device classes."""
