@@ -3,7 +3,7 @@ TOX = .venv/bin/tox
 TORCHGRAFT = .tox/run/bin/torchgraft
 OP = gather
 
-.PHONY: run test benchmarks clean
+.PHONY: run test docs benchmarks clean
 
 run: $(TOX)  ## The main job on PyTorch's real tests. ARGS="--backend cpu" needs no compiler.
 	$(TOX) -q -e run -- sync $(ARGS)
@@ -13,8 +13,11 @@ ifndef ARGS
 	$(TORCHGRAFT) triage build/2.8.0/results-rerun.json; test $$? = 1
 endif
 
-test: $(TOX)  ## ruff, mypy, the import contract and the tests. ARGS go to pytest.
-	$(TOX) -q -e lint,tests -- $(ARGS)
+test: $(TOX)  ## ruff, mypy, the import contract, the manual's links and the tests. ARGS go to pytest.
+	$(TOX) -q -e lint,docs,tests -- $(ARGS)
+
+docs: $(TOX)  ## The manual as a site, in build/site.
+	$(TOX) -q -e docs
 
 benchmarks: $(TOX)  ## Every figure of docs/performance.md. ARGS="--patches DIR NAME..."
 	$(TOX) -q -e benchmarks -- $(ARGS)
