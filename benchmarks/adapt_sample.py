@@ -19,7 +19,8 @@ from torchgraft.report.causes import first_line
 from torchgraft.report.results import FAILURES, PASSES, Result
 from torchgraft.run.trials import ScratchTree, TrialRunner
 from torchgraft.simulator.launch import Simulation
-from torchgraft.source.file import SourceFile, last_name
+from torchgraft.source.file import SourceFile
+from torchgraft.source.syntax import last_name
 from torchgraft.upstream.target import find_python, inspect_target
 from torchgraft.workspace.places import find_places
 

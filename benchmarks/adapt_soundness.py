@@ -22,7 +22,7 @@ from torchgraft.adapt.patches import adapt_patches
 from torchgraft.adapt.settings.exports import exported_names
 from torchgraft.patching.apply import apply_patches
 from torchgraft.run.selection import is_test_file
-from torchgraft.source.file import statements
+from torchgraft.source.syntax import statements
 from torchgraft.upstream.target import find_python, inspect_target
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.places import find_places

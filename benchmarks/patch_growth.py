@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from timing import TORCHGRAFT, cost
-from torchgraft.patching.diff import make_diffs
+from torchgraft.patching.diffs.writer import make_diffs
 
 PATH, MOST = "test/test_many.py", 12
 TOP = "import torch\nfrom torch.testing._internal.common_utils import TestCase\n\n\nclass TestMany(TestCase):\n"

@@ -12,11 +12,12 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from torchgraft.adapt.patches import adapt_patches, patched_by
+from torchgraft.adapt.patches import adapt_patches
 from torchgraft.backends.profile import load_profile
 from torchgraft.ids import TestId
 from torchgraft.patching.adapted_tree import AdaptedTree
-from torchgraft.patching.diff import make_diffs
+from torchgraft.patching.diffs.writer import make_diffs
+from torchgraft.patching.hunks import patched_by
 from torchgraft.patching.merging.definitions import functions, with_items
 from torchgraft.report.findings import Severity
 from torchgraft.report.results import FAILURES

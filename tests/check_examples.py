@@ -3,7 +3,7 @@
 import re
 import sys
 
-from torchgraft.patching.diff import make_diffs
+from torchgraft.patching.diffs.writer import make_diffs
 from torchgraft.review.check import Check, Flags
 from torchgraft.review.engine import check_modules
 

@@ -5,7 +5,7 @@ from textwrap import dedent
 
 from support import write
 from torchgraft import Project
-from torchgraft.adapt.patches import patched_by
+from torchgraft.patching.hunks import patched_by
 
 FILE = "test/test_a.py"
 IMPORTS = "import unittest\n\nimport numpy as np\nimport pytest\nimport torch\n"

@@ -23,8 +23,8 @@ from torchgraft.diagnose.matrix.journal import CellJournal
 from torchgraft.diagnose.matrix.model import load_matrix
 from torchgraft.diagnose.matrix.output import write_matrix
 from torchgraft.errors import TorchgraftError
+from torchgraft.patching.diffs.model import PatchError
 from torchgraft.patching.hand_edits import EditConflict, read_edits
-from torchgraft.patching.model import PatchError
 from torchgraft.patching.patchset import PatchedTree
 from torchgraft.report.findings import Review
 from torchgraft.report.journal import read_journal

@@ -10,7 +10,7 @@ from torchgraft.adapt.catalogue import all_rules
 from torchgraft.adapt.engine import adapt_source
 from torchgraft.adapt.judging.stage import FileSettings
 from torchgraft.apis.find import find_tests
-from torchgraft.patching.diff import make_diffs
+from torchgraft.patching.diffs.writer import make_diffs
 from torchgraft.report import markdown
 from torchgraft.report.findings import Finding
 from torchgraft.review import posting

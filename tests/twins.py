@@ -4,7 +4,7 @@ import ast
 import difflib
 
 from support import write
-from torchgraft.patching.diff import make_diffs
+from torchgraft.patching.diffs.writer import make_diffs
 
 PATH, OTHER, MARK = "test/test_a.py", "test/test_b.py", "on_device"
 BODY = [

@@ -4,7 +4,7 @@ import pytest
 
 from support import write
 from torchgraft import Project
-from torchgraft.adapt.patches import patched_by
+from torchgraft.patching.hunks import patched_by
 
 BASES = "torch/testing/_internal/common_fsdp.py"
 TREE = {

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from support import as_json, git, program, snapshot, torchgraft, write
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching.apply import apply_patches
-from torchgraft.patching.diff import make_diffs
+from torchgraft.patching.diffs.model import PatchError
+from torchgraft.patching.diffs.reader import parse_patch
+from torchgraft.patching.diffs.writer import make_diffs
 from torchgraft.patching.hunks import apply_hunks
-from torchgraft.patching.model import PatchError
-from torchgraft.patching.reader import parse_patch
 
 OLD = b"".join(b"\n" if n % 5 == 4 else b"line %d\n" % n for n in range(30))
 NEW = OLD.replace(b"line 3\n", b"three\n").replace(b"line 26\n", b"line 26\nmore\n")

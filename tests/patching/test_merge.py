@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchgraft.backends.vocabulary import load_vocabulary
-from torchgraft.patching.merge import merge_file
+from torchgraft.patching.merging.merge import merge_file
 
 BASE = dedent("""\
     import torch

@@ -2,7 +2,7 @@
 
 import pytest
 
-from torchgraft.patching.merge import merge_file
+from torchgraft.patching.merging.merge import merge_file
 
 # The file, what opens the row of blocks, one block's first and last lines, and what ends the file.
 KINDS = {

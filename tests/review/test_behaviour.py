@@ -3,7 +3,7 @@ from textwrap import dedent
 import pytest
 
 from support import as_json, sandbox_flags, write
-from torchgraft.patching.diff import make_diffs
+from torchgraft.patching.diffs.writer import make_diffs
 from torchgraft.report.findings import Finding, Severity
 from torchgraft.review.engine import review_input
 from torchgraft.review.grouping import grouped

@@ -5,8 +5,9 @@ import ast
 import pytest
 
 from torchgraft.source.assertions import expects_error, expects_warning
-from torchgraft.source.file import SourceFile, last_name
+from torchgraft.source.file import SourceFile
 from torchgraft.source.scopes import own_names, parameters
+from torchgraft.source.syntax import last_name
 
 SOURCE = b"""\
 import torch

@@ -9,7 +9,7 @@ from support import as_json, git, killed_at, snapshot, torchgraft, write
 from torchgraft.adapt.editing.refresh import refresh
 from torchgraft.adapt.patches import adapt_patches
 from torchgraft.patching.apply import apply_patches
-from torchgraft.patching.diff import make_diffs
+from torchgraft.patching.diffs.writer import make_diffs
 from torchgraft.upgrade.patches import upgrade_patches
 from torchgraft.workspace.places import find_places
 

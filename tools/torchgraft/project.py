@@ -856,7 +856,7 @@ class Project:
         repository: PathLike | None = None,
     ) -> ApiSuites:
         """Writes a suite of plain tests for each API, or for each spec if no API is named."""
-        from torchgraft.apis import generate
+        from torchgraft.apis.suites import generate
         from torchgraft.apis.verbs.generate import ApiSuites, tests_at_hand, unknown_apis
         from torchgraft.run.preparing import choose_profile, choose_target
 

@@ -43,8 +43,8 @@ from torchgraft.source.edits import (
     replace_attribute,
     wrapped_call,
 )
-from torchgraft.source.file import Function, dotted, keyword, last_name, receiver, string
 from torchgraft.source.guards import Guard, leaves, negated, required_condition, skip_condition
+from torchgraft.source.syntax import Function, dotted, keyword, last_name, receiver, string
 
 __all__ = [
     "COLLECTIVE_BACKEND",

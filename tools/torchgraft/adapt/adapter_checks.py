@@ -9,7 +9,8 @@ from torchgraft.adapt.judging.stage import covers
 from torchgraft.adapt.settings.adapters import Adapter
 from torchgraft.errors import did_you_mean
 from torchgraft.ids import join_name, split_name
-from torchgraft.source.file import SourceFile, UnreadableSource, source_bytes
+from torchgraft.source.file import SourceFile
+from torchgraft.source.parsing import UnreadableSource, source_bytes
 from torchgraft.workspace.layout import Release
 from torchgraft.workspace.selectors import Selector
 

@@ -17,8 +17,9 @@ from torchgraft.adapt.sites.findings import RuleFailed
 from torchgraft.adapt.sites.reasons import as_stored, from_stored
 from torchgraft.adapt.summarising import summary_of
 from torchgraft.backends.vocabulary import Vocabulary
-from torchgraft.patching.diff import make_diffs
-from torchgraft.source.file import SourceFile, UnreadableSource, source_bytes
+from torchgraft.patching.diffs.writer import make_diffs
+from torchgraft.source.file import SourceFile
+from torchgraft.source.parsing import UnreadableSource, source_bytes
 from torchgraft.workspace.atomic import replacing
 from torchgraft.workspace.cache import cache_folder, cache_key
 from torchgraft.workspace.parallel import on_all_cores

@@ -19,10 +19,12 @@ from torchgraft.adapt.writing.device_classes import CLASSIFICATION, DeviceClasse
 from torchgraft.adapt.writing.prelude import Prelude
 from torchgraft.backends.vocabulary import Vocabulary, built_in_vocabulary
 from torchgraft.ids import join_name
-from torchgraft.patching.soundness import compile_failure, damage
 from torchgraft.source.edits import Splice, spliced
-from torchgraft.source.file import TOO_DEEP, SourceFile, UnreadableSource
-from torchgraft.source.outline import Outline, Unit
+from torchgraft.source.file import SourceFile
+from torchgraft.source.outline import Outline
+from torchgraft.source.parsing import TOO_DEEP, UnreadableSource
+from torchgraft.source.soundness import compile_failure, damage
+from torchgraft.source.units import Unit
 from torchgraft.upstream.shared_helpers import HELPER_IMPORT, is_shared_helper
 from torchgraft.workspace.limits import LARGEST_SOURCE
 
@@ -105,13 +107,13 @@ def _still_there(file: SourceFile, left: list[LeftSite], splices: list[Splice]) 
 
 def _adapt_helper(file: SourceFile, settings: FileSettings, rules: Sequence[Rule]) -> Adapted:
     rules = [each for each in rules if not (each.moves or each.standalone)]
-    opening = HelperOpening(file.outline, rules, settings)
+    opening = HelperOpening(file, rules, settings)
     edits = [edit for of_unit in opening.edits.values() for edit in of_unit]
     if not (splices := [splice for edit in reversed(edits) for splice in edit.splices]):
         return Adapted()
     # Any test may import any of its names.
     kept = [*file.imports, "*"]
-    everything = Prelude(file.outline, settings.version, splices, in_helper=True).splices(kept)
+    everything = Prelude(file, settings.version, splices, in_helper=True).splices(kept)
     content = file.encoded(spliced(file.data, everything))
     return Adapted(content, sorted({edit.rule for edit in edits}))
 
@@ -121,9 +123,8 @@ def _adapt(
 ) -> Adapted:
     if is_shared_helper(file.path):
         return _adapt_helper(file, settings, rules)
-    outline = file.outline
     judged = [each for each in rules if not each.standalone]
-    freeing = Freeing(outline, [each for each in judged if not each.moves], settings, index)
+    freeing = Freeing(file, [each for each in judged if not each.moves], settings, index)
     stages = [freeing.stage()]
     freed = freed_tests(freeing, stages[0])
     left = [*stages[0].left_sites(file), *freed.idle]
@@ -174,9 +175,7 @@ def _edited(
         splices += _substitutes_need(outline, settings)
     if not splices:
         return adapted
-    prelude = Prelude(
-        outline, settings.version, splices, reserved=_reserved_names(outline, settings)
-    )
+    prelude = Prelude(file, settings.version, splices, reserved=_reserved_names(outline, settings))
     everything = prelude.splices(settings.exported)
     return replace(
         adapted,

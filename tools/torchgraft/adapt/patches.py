@@ -17,18 +17,24 @@ from torchgraft.adapt.settings.adapters import header_options
 from torchgraft.adapt.sites.reasons import UNPARSED, kind_of
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching import hand_edits
-from torchgraft.patching.diff import make_diffs, short_hash
+from torchgraft.patching.diffs.header import (
+    HAND_EDIT,
+    Origin,
+    is_same_patch,
+    origin_of,
+    with_header,
+)
+from torchgraft.patching.diffs.model import PatchError
+from torchgraft.patching.diffs.writer import make_diffs, short_hash
 from torchgraft.patching.git_conflicts import has_git_markers, versions_of
 from torchgraft.patching.hand_edits import EditConflict, History
-from torchgraft.patching.header import HAND_EDIT, Origin, is_same_patch, origin_of, with_header
 from torchgraft.patching.hunks import patched_by
-from torchgraft.patching.joining import first_clash, joined
+from torchgraft.patching.merging.joining import first_clash, joined
 from torchgraft.patching.merging.lines import has_markers
-from torchgraft.patching.model import PatchError
 from torchgraft.patching.patchset import PatchedTree
 from torchgraft.patching.reconciling import HandWork, Records, in_step
-from torchgraft.patching.soundness import damage
 from torchgraft.patching.unfinished import unfinished_steps
+from torchgraft.source.soundness import damage
 from torchgraft.upstream.lock import check_as_locked
 from torchgraft.upstream.torch_files import supply_helpers_if_missing
 from torchgraft.workspace.atomic import write_file

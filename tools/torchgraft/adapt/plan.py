@@ -44,13 +44,14 @@ from torchgraft.backends.vocabulary import (
 )
 from torchgraft.errors import TorchgraftError
 from torchgraft.ids import join_name
+from torchgraft.patching.diffs.header import Origin, header_value, origin_of
+from torchgraft.patching.diffs.model import PatchError
+from torchgraft.patching.diffs.reader import patch_bytes
 from torchgraft.patching.folder import patch_files, patch_name, patched_paths
 from torchgraft.patching.hand_edits import edited_paths
-from torchgraft.patching.header import Origin, header_value, origin_of
-from torchgraft.patching.model import PatchError
-from torchgraft.patching.reader import patch_bytes
-from torchgraft.source.file import SourceFile, UnreadableSource, source_bytes
-from torchgraft.source.outline import Test
+from torchgraft.source.file import SourceFile
+from torchgraft.source.parsing import UnreadableSource, source_bytes
+from torchgraft.source.units import Test
 from torchgraft.upstream.shared_helpers import HELPER_FOLDER, is_shared_helper
 from torchgraft.workspace.places import Places
 from torchgraft.workspace.selectors import Selector, python_files, select

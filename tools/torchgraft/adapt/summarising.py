@@ -19,8 +19,10 @@ from torchgraft.adapt.judging.stage import FileSettings
 from torchgraft.adapt.sites.findings import Findings, RuleMatch, answered_names
 from torchgraft.adapt.sites.rule import Role, Rule
 from torchgraft.backends import cuda_names
-from torchgraft.source.file import Function, SourceFile, last_name
-from torchgraft.source.outline import FIXTURES, Unit
+from torchgraft.source.file import SourceFile
+from torchgraft.source.fixtures import FIXTURES
+from torchgraft.source.syntax import Function, last_name
+from torchgraft.source.units import Unit
 from torchgraft.upstream.shared_helpers import is_shared_helper
 
 _SKIPS = re.compile(r"(?i)skip|^exit$|^requires|^only")
@@ -88,14 +90,14 @@ def summary_of(
     outline = file.outline
     rules = [each for each in rules if not (each.moves or each.standalone)]
     if is_shared_helper(file.path):
-        opening = HelperOpening(outline, rules, settings)
+        opening = HelperOpening(file, rules, settings)
         findings, edits = opening.findings, opening.edits
     else:
-        stage = Freeing(outline, rules, settings, index).stage()
+        stage = Freeing(file, rules, settings, index).stage()
         findings = dict(stage.findings)
         edits = {unit: findings[unit].needed_edits() for unit in stage.verdict.rewritten}
     traits = {
         unit: _traits(file, unit, findings.get(unit) or Findings(), edits.get(unit, []))
         for unit in outline.units
     }
-    return summarise(outline, traits)
+    return summarise(file, traits)

@@ -4,8 +4,9 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchgraft.source.file import SourceFile, dotted, last_name
-from torchgraft.source.outline import Unit
+from torchgraft.source.file import SourceFile
+from torchgraft.source.syntax import dotted, last_name
+from torchgraft.source.units import Unit
 
 _DEEPEST = 6
 # The base class of all classes in a part of torch.

@@ -12,16 +12,10 @@ from torchgraft.apis.receivers import ReceiverTypes
 from torchgraft.apis.spellings import canonical
 from torchgraft.backends.vocabulary import Vocabulary, built_in_vocabulary
 from torchgraft.ids import join_name
-from torchgraft.source.file import (
-    TOO_DEEP,
-    Function,
-    SourceFile,
-    UnreadableSource,
-    dotted,
-    last_name,
-    source_bytes,
-)
-from torchgraft.source.outline import Test, Unit
+from torchgraft.source.file import SourceFile
+from torchgraft.source.parsing import TOO_DEEP, UnreadableSource, source_bytes
+from torchgraft.source.syntax import Function, dotted, last_name
+from torchgraft.source.units import Test, Unit
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import cache_folder, cache_key
 from torchgraft.workspace.limits import LARGEST_SOURCE

@@ -10,11 +10,11 @@ from torchgraft.cli.output import counted, finish, shown
 from torchgraft.cli.terminal import project
 
 if TYPE_CHECKING:
-    from torchgraft.apis.generate import Suite
+    from torchgraft.apis.suites.generate import Suite
 
 
 def suite_lines(suites: Sequence["Suite"]) -> Iterator[str]:
-    from torchgraft.apis.generate import SuiteStatus
+    from torchgraft.apis.suites.generate import SuiteStatus
 
     for suite in suites:
         if suite.path and suite.status == SuiteStatus.GENERATED:

@@ -3,10 +3,7 @@
 from collections import defaultdict
 from difflib import SequenceMatcher
 
-from torchgraft.patching.hunks import apply_hunks
-from torchgraft.patching.merge import merge_file
-from torchgraft.patching.merging.lines import marked
-from torchgraft.patching.model import (
+from torchgraft.patching.diffs.model import (
     ADDED,
     REMOVED,
     FileDiff,
@@ -15,6 +12,9 @@ from torchgraft.patching.model import (
     UnclearPlace,
     split_lines,
 )
+from torchgraft.patching.hunks import apply_hunks
+from torchgraft.patching.merging.lines import marked
+from torchgraft.patching.merging.merge import merge_file
 
 
 def without_fuzz(content: bytes, hunks: list[Hunk], made_for: str = "") -> bytes:

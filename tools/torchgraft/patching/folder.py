@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
+from torchgraft.patching.diffs.model import PatchError
+from torchgraft.patching.diffs.reader import parse_patch, patch_bytes
 from torchgraft.patching.git_conflicts import from_markers, leaves
-from torchgraft.patching.model import PatchError
-from torchgraft.patching.reader import parse_patch, patch_bytes
 
 PATCH_SUFFIXES = (".patch", ".diff")
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
-from torchgraft.patching.git import run_git
-from torchgraft.patching.model import PatchError, split_lines
+from torchgraft.patching.diffs.git import run_git
+from torchgraft.patching.diffs.model import PatchError, split_lines
 
 _MARKER = re.compile(rb"(?m)^(?:([<|>])\1{6,}(?: .*)?|(=){7,})\r?$")
 _OPENING = re.compile(rb"(?m)^<{7,}(?: .*)?\r?$")

@@ -7,13 +7,13 @@ from itertools import pairwise
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.patching.diff import change_diffs
+from torchgraft.patching.diffs.header import joined_items
+from torchgraft.patching.diffs.model import Change, FileDiff, PatchError
+from torchgraft.patching.diffs.reader import parse_patch, patch_bytes
+from torchgraft.patching.diffs.writer import change_diffs
 from torchgraft.patching.fitting import without_fuzz
 from torchgraft.patching.git_conflicts import Version, folded, versions_of
-from torchgraft.patching.header import joined_items
-from torchgraft.patching.merge import Merged, merge_file
-from torchgraft.patching.model import Change, FileDiff, PatchError
-from torchgraft.patching.reader import parse_patch, patch_bytes
+from torchgraft.patching.merging.merge import Merged, merge_file
 from torchgraft.workspace.atomic import write_file
 
 EDITS_VERSION = 1

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from torchgraft.patching.model import ADDED, REMOVED, Hunk, PatchError
+from torchgraft.patching.diffs.model import ADDED, REMOVED, Hunk, PatchError
+from torchgraft.patching.diffs.reader import parse_patch
 from torchgraft.patching.placing.fits import Fit
 from torchgraft.patching.placing.rule import place_hunks
 from torchgraft.patching.placing.version import Version
-from torchgraft.patching.reader import parse_patch
 
 
 @dataclass(frozen=True)

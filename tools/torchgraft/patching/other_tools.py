@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchgraft.patching.git import run_git
-from torchgraft.patching.model import ADDED, REMOVED, FileDiff
+from torchgraft.patching.diffs.git import run_git
+from torchgraft.patching.diffs.model import ADDED, REMOVED, FileDiff
 
 GNU_PATCH, GIT_APPLY = "patch -p1", "git apply"
 _USUAL_CONTEXT = 3

@@ -7,12 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from torchgraft.errors import did_you_mean
-from torchgraft.patching.folder import guessed_target, patch_files, patch_name
-from torchgraft.patching.git_conflicts import Fork, folded, versions_of
-from torchgraft.patching.header import Origin, joined_items, origin_of
-from torchgraft.patching.hunks import Patched, apply_hunks
-from torchgraft.patching.merging.lines import clash, has_markers
-from torchgraft.patching.model import (
+from torchgraft.patching.diffs.header import Origin, joined_items, origin_of
+from torchgraft.patching.diffs.model import (
     REMOVED,
     Change,
     FileDiff,
@@ -21,10 +17,14 @@ from torchgraft.patching.model import (
     UnclearPlace,
     split_lines,
 )
+from torchgraft.patching.diffs.reader import parse_patch, patch_bytes
+from torchgraft.patching.folder import guessed_target, patch_files, patch_name
+from torchgraft.patching.git_conflicts import Fork, folded, versions_of
+from torchgraft.patching.hunks import Patched, apply_hunks
+from torchgraft.patching.merging.lines import clash, has_markers
 from torchgraft.patching.placing.version import Version
-from torchgraft.patching.reader import parse_patch, patch_bytes
-from torchgraft.patching.soundness import damage
 from torchgraft.source.encoding import encoding_problem
+from torchgraft.source.soundness import damage
 from torchgraft.workspace.parallel import on_all_cores
 
 _PATCHES_AT_A_TIME = 32
@@ -240,7 +240,7 @@ class PatchedTree:
             return theirs if ours == base else ours
         if ours is None or theirs is None:
             return clash(base or b"", ours or b"", theirs or b"")
-        from torchgraft.patching.joining import joined  # slow to import
+        from torchgraft.patching.merging.joining import joined  # slow to import
 
         return joined(path, base or b"", ours, theirs)
 
@@ -272,7 +272,7 @@ class PatchedTree:
             name, list(side.files), changes, messages=[b"".join(side.words)], merged=True
         )
         if clashes := [path for path, text in side.files.items() if has_markers(text or b"")]:
-            from torchgraft.patching.joining import first_clash  # slow to import
+            from torchgraft.patching.merging.joining import first_clash  # slow to import
 
             cause = first_clash(side.files[clashes[0]] or b"")
             return replace(applied, clashes=clashes, error=f"git's merge left a conflict: {cause}")

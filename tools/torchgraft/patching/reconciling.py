@@ -11,11 +11,7 @@ from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
-from torchgraft.patching.diff import short_hash
-from torchgraft.patching.fitting import fitted, without_fuzz
-from torchgraft.patching.git_conflicts import Version, folded, leaves
-from torchgraft.patching.hand_edits import EditConflict, History, rebased, recorded_history
-from torchgraft.patching.header import (
+from torchgraft.patching.diffs.header import (
     HAND_EDIT,
     Origin,
     header_rules,
@@ -23,11 +19,15 @@ from torchgraft.patching.header import (
     joined_items,
     origin_of,
 )
+from torchgraft.patching.diffs.model import FileDiff, PatchError
+from torchgraft.patching.diffs.reader import parse_patch
+from torchgraft.patching.diffs.writer import short_hash
+from torchgraft.patching.fitting import fitted, without_fuzz
+from torchgraft.patching.git_conflicts import Version, folded, leaves
+from torchgraft.patching.hand_edits import EditConflict, History, rebased, recorded_history
 from torchgraft.patching.hunks import apply_hunks
-from torchgraft.patching.joining import distance, first_clash, joined, over_rules
+from torchgraft.patching.merging.joining import distance, first_clash, joined, over_rules
 from torchgraft.patching.merging.lines import has_markers
-from torchgraft.patching.model import FileDiff, PatchError
-from torchgraft.patching.reader import parse_patch
 
 FROM_THE_PATCH = "found in the patch"
 Edits = Sequence[tuple[str, FileDiff]]

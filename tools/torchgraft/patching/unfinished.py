@@ -6,9 +6,9 @@ import shlex
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
+from torchgraft.patching.diffs.model import PatchError
 from torchgraft.patching.folder import patch_files, patched_paths
 from torchgraft.patching.git_conflicts import has_git_markers, leaves, versions_of
-from torchgraft.patching.model import PatchError
 from torchgraft.workspace.tables import Table, as_table, parse_json, read_json
 
 RECORD_VERSION = 1

@@ -3,7 +3,7 @@
 import ast
 import re
 
-from torchgraft.source.file import last_name
+from torchgraft.source.syntax import last_name
 
 _ASSERTING_CALL = re.compile(r"_?assert|fail$|(grad)+check$|check_(not|count)$|raises$")
 

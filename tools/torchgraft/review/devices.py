@@ -7,7 +7,7 @@ from collections import Counter
 from torchgraft.backends.accelerator import Accelerator
 from torchgraft.backends.torch_names import DEVICE_TYPE_VARIABLES
 from torchgraft.backends.vocabulary import CUDA, Vocabulary
-from torchgraft.source.file import dotted, keyword, last_name, string
+from torchgraft.source.syntax import dotted, keyword, last_name, string
 
 _DEVICE_VARIABLE = re.compile(r"(self\.)?(device|\w+_type)")
 _ANY_ACCELERATOR = re.compile(r"(?i)accelerator|except_for")

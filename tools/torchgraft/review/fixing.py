@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchgraft.patching.canonical import canonical_patches
-from torchgraft.patching.model import split_lines
-from torchgraft.patching.reader import parse_patch
+from torchgraft.patching.diffs.canonical import canonical_patches
+from torchgraft.patching.diffs.model import split_lines
+from torchgraft.patching.diffs.reader import parse_patch
 from torchgraft.report.findings import Finding
 from torchgraft.review.inputs import Input
 from torchgraft.review.stacking import tree_under

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from torchgraft.patching.model import Hunk, Line
-from torchgraft.source.file import parses
+from torchgraft.patching.diffs.model import Hunk, Line
+from torchgraft.source.parsing import parses
 
 UNKNOWN = "unknown_"  # starts the name of a definition that the hunk does not show
 _LONGEST_STATEMENT = 40

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
+from torchgraft.patching.diffs.git import run_git
+from torchgraft.patching.diffs.model import PatchError
+from torchgraft.patching.diffs.reader import patch_bytes
 from torchgraft.patching.folder import PATCH_SUFFIXES, patch_files
-from torchgraft.patching.git import run_git
-from torchgraft.patching.model import PatchError
 from torchgraft.patching.placing.version import Version
-from torchgraft.patching.reader import patch_bytes
 from torchgraft.workspace.selectors import python_files
 
 

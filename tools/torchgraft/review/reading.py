@@ -9,19 +9,28 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchgraft.backends.vocabulary import Vocabulary
-from torchgraft.patching.diff import blob_hash, make_diffs
+from torchgraft.patching.diffs.model import (
+    ADDED,
+    CONTEXT,
+    REMOVED,
+    FileDiff,
+    Line,
+    Patch,
+    PatchError,
+)
+from torchgraft.patching.diffs.reader import parse_patch
+from torchgraft.patching.diffs.writer import blob_hash, make_diffs
 from torchgraft.patching.hunks import Patched, apply_hunks
-from torchgraft.patching.model import ADDED, CONTEXT, REMOVED, FileDiff, Line, Patch, PatchError
 from torchgraft.patching.other_tools import GIT_APPLY, disagreements, is_in_gits_form, stand_in_for
 from torchgraft.patching.patchset import read_inside
 from torchgraft.patching.placing.version import Version
-from torchgraft.patching.reader import parse_patch
-from torchgraft.patching.soundness import compile_failure, damage
 from torchgraft.review.fragments import fragments
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
 from torchgraft.source.encoding import new_encoding_problem
-from torchgraft.source.file import TOO_DEEP, SourceFile, UnreadableSource
+from torchgraft.source.file import SourceFile
+from torchgraft.source.parsing import TOO_DEEP, UnreadableSource
+from torchgraft.source.soundness import compile_failure, damage
 
 
 class ReadErrorKind(StrEnum):

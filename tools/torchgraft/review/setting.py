@@ -77,7 +77,7 @@ def find_upstream(
 
 def _write_patched_tree(patch: Input, upstream: Path, tree: Path) -> None:
     from torchgraft.patching.adapted_tree import AdaptedTree
-    from torchgraft.patching.reader import parse_patch
+    from torchgraft.patching.diffs.reader import parse_patch
 
     patched = tree_under(patch, upstream)
     patched.apply_patch(patch.name, parse_patch(patch.content))

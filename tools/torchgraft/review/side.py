@@ -5,7 +5,8 @@ import re
 from bisect import bisect_left
 from functools import cached_property
 
-from torchgraft.source.file import Function, SourceFile
+from torchgraft.source.file import SourceFile
+from torchgraft.source.syntax import Function
 
 
 class Side:

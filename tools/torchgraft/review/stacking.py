@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from torchgraft.patching.model import PatchError
+from torchgraft.patching.diffs.model import PatchError
+from torchgraft.patching.diffs.reader import parse_patch
 from torchgraft.patching.patchset import PatchedTree
-from torchgraft.patching.reader import parse_patch
 from torchgraft.review.inputs import Input
 
 _FILE_NAME = re.compile(rb"\n(?:\+\+\+ |rename to )(?:\S*/)?([^\s/]+)")

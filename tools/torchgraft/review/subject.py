@@ -20,9 +20,9 @@ from torchgraft.review.devices import (
 )
 from torchgraft.review.side import Side
 from torchgraft.source.cuda_conditions import Conditions
-from torchgraft.source.file import Function
 from torchgraft.source.flow.events import EventKind, FlowEvent
 from torchgraft.source.source_tree import SourceTree
+from torchgraft.source.syntax import Function
 
 # These methods run without being named, so whoever uses their class is affected by them.
 _IMPLICIT_METHODS = ("__init__", "forward", "setUp")
@@ -127,7 +127,7 @@ class Subject:
         """The side's gates and guards. One that also lets a target pass is no CUDA gate."""
         if side not in self._conditions:
             vocabulary = self.vocabulary.without(frozenset(self.targets))
-            self._conditions[side] = Conditions(side.file, side.file.outline, vocabulary)
+            self._conditions[side] = Conditions(side.file.outline, vocabulary)
         return self._conditions[side]
 
     def names_accelerator(self, node: ast.AST) -> bool:

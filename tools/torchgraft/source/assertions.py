@@ -4,7 +4,8 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchgraft.source.file import SourceFile, last_name
+from torchgraft.source.file import SourceFile
+from torchgraft.source.syntax import last_name
 
 _ANY_FAILURE = re.compile(r"\b((Base)?Exception|AssertionError|RuntimeError)\b")
 

@@ -4,16 +4,13 @@ import ast
 import operator
 import re
 from functools import reduce
-from typing import TYPE_CHECKING
 
 from torchgraft.backends.torch_names import GPU_TYPE_VARIABLE
-from torchgraft.source.file import Function, SourceFile, last_name, string
-from torchgraft.source.gate_definitions import GateDefinitions
+from torchgraft.backends.vocabulary import Vocabulary
+from torchgraft.source.gate_definitions import GateDefinitions, ImportedGates
 from torchgraft.source.guards import Guard, leaves, negated, skip_condition
-
-if TYPE_CHECKING:
-    from torchgraft.backends.vocabulary import Vocabulary
-    from torchgraft.source.outline import Outline
+from torchgraft.source.outline import Outline
+from torchgraft.source.syntax import Function, last_name, string
 
 _OWN_DEVICE = re.compile(r"\bdevice(_type)?\b")
 
@@ -31,10 +28,13 @@ class Conditions(GateDefinitions):
     """Reached as `SourceFile.conditions`."""
 
     def __init__(
-        self, file: SourceFile, outline: "Outline", vocabulary: "Vocabulary | None" = None
+        self,
+        outline: Outline,
+        vocabulary: Vocabulary | None = None,
+        imported_gates: ImportedGates | None = None,
     ) -> None:
         """`vocabulary` takes the place of the file's own. `outline` has noted each node's parent."""
-        super().__init__(file, vocabulary)
+        super().__init__(outline.file, vocabulary, imported_gates)
         # Remembered, so that a long block costs no more than its length.
         self._steps: dict[ast.AST, Guard] = {}
         self._blocks: dict[ast.AST, dict[ast.AST, tuple[str, Guard]]] = {}

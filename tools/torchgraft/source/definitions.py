@@ -7,19 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from torchgraft.source.file import Function, dotted, inner_statements
-
-DefinitionNode = Function | ast.ClassDef
-
-
-def own_statements(body: Sequence[ast.AST]) -> Iterator[ast.AST]:
-    """The statements of one scope, in order: under `if` and `try` too, but not inside a definition."""
-    stack = list(reversed(body))
-    while stack:
-        node = stack.pop()
-        yield node
-        if not isinstance(node, DefinitionNode):
-            stack += reversed(inner_statements(node))
+from torchgraft.source.syntax import (
+    DefinitionNode,
+    Function,
+    dotted,
+    own_statements,
+)
 
 
 @dataclass(eq=False)

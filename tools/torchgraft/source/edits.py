@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from torchgraft.source.file import SourceFile
+from torchgraft.source.parsed_file import ParsedFile
 
 _GAP = re.compile(rb"(?:\s|\\\r?\n|#[^\r\n]*|\))*")
 LONGEST_LINE = 88  # upstream's
@@ -21,7 +21,7 @@ class Splice:
 class Replaced:
     """Tells which bytes some splices replace, however many they are."""
 
-    def __init__(self, file: SourceFile, splices: Iterable[Splice] = ()) -> None:
+    def __init__(self, file: ParsedFile, splices: Iterable[Splice] = ()) -> None:
         self._file = file
         self._by_line: dict[int, list[Splice]] = {}
         self.add(splices)
@@ -48,7 +48,7 @@ def spliced(data: bytes, splices: Iterable[Splice]) -> bytes:
     return b"".join([*pieces, data[done:]])
 
 
-def replace(file: SourceFile, node: ast.AST, text: str) -> Splice:
+def replace(file: ParsedFile, node: ast.AST, text: str) -> Splice:
     return Splice(file.start(node), file.end(node), text)
 
 
@@ -56,29 +56,29 @@ def insert(offset: int, text: str) -> Splice:
     return Splice(offset, offset, text)
 
 
-def replace_attribute(file: SourceFile, node: ast.Attribute, text: str) -> Splice:
+def replace_attribute(file: ParsedFile, node: ast.Attribute, text: str) -> Splice:
     return Splice(file.end(node) - len(node.attr.encode()), file.end(node), text)
 
 
-def delete_lines(file: SourceFile, first: int, last: int) -> Splice:
+def delete_lines(file: ParsedFile, first: int, last: int) -> Splice:
     return Splice(file.line_start(first), file.line_start(last + 1), "")
 
 
-def arguments(file: SourceFile, call: ast.Call) -> list[ast.AST]:
+def arguments(file: ParsedFile, call: ast.Call) -> list[ast.AST]:
     return sorted([*call.args, *call.keywords], key=file.start)
 
 
-def _starts_line(file: SourceFile, node: ast.AST) -> bool:
+def _starts_line(file: ParsedFile, node: ast.AST) -> bool:
     start = file.start(node)
     return not file.data[file.line_start(file.line_at(start)) : start].strip()
 
 
-def _comma_after(file: SourceFile, node: ast.AST, limit: int) -> int | None:
+def _comma_after(file: ParsedFile, node: ast.AST, limit: int) -> int | None:
     gap = _GAP.match(file.data, file.end(node), limit)
     return gap.end() if gap and file.data[gap.end() : gap.end() + 1] == b"," else None
 
 
-def prepend_argument(file: SourceFile, call: ast.Call, text: str) -> Splice:
+def prepend_argument(file: ParsedFile, call: ast.Call, text: str) -> Splice:
     given = arguments(file, call)
     if not given:
         return insert(file.end(call) - 1, text)
@@ -88,7 +88,7 @@ def prepend_argument(file: SourceFile, call: ast.Call, text: str) -> Splice:
     return insert(file.data.index(b"(", file.end(call.func)) + 1, f"{text}, ")
 
 
-def append_argument(file: SourceFile, call: ast.Call, text: str) -> list[Splice]:
+def append_argument(file: ParsedFile, call: ast.Call, text: str) -> list[Splice]:
     """Follows the call's layout: one argument on a line, or all in a row."""
     given, closing = arguments(file, call), file.end(call) - 1
     if not given:
@@ -110,7 +110,7 @@ def append_argument(file: SourceFile, call: ast.Call, text: str) -> list[Splice]
     return [insert(comma + 1, f" {text},")]
 
 
-def remove_item(file: SourceFile, items: Sequence[ast.AST], item: ast.AST) -> Splice:
+def remove_item(file: ParsedFile, items: Sequence[ast.AST], item: ast.AST) -> Splice:
     """Takes one of several arguments or imported names out, with its comma."""
     index, start, end = items.index(item), file.start(item), file.end(item)
     last_line = file.line_at(end)
@@ -130,7 +130,7 @@ def remove_item(file: SourceFile, items: Sequence[ast.AST], item: ast.AST) -> Sp
     return Splice(start, end if comma is None else comma + 1, "")
 
 
-def remove_statement(file: SourceFile, node: ast.stmt, siblings: Sequence[ast.stmt]) -> Splice:
+def remove_statement(file: ParsedFile, node: ast.stmt, siblings: Sequence[ast.stmt]) -> Splice:
     last = node.end_lineno or node.lineno
     rest = file.between(file.end(node), file.line_start(last + 1)).partition("#")[0].strip()
     if len(siblings) == 1 or rest or not _starts_line(file, node):

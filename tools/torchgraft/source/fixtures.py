@@ -3,15 +3,29 @@
 import ast
 from collections.abc import Iterator, Sequence
 
-from torchgraft.source.file import Function, SourceFile, keyword, last_name, string
+from torchgraft.source.parsed_file import ParsedFile
+from torchgraft.source.syntax import Function, keyword, last_name, string
 
 MARKS_VARIABLE = "pytestmark"
 # Among the names that code asks for: it works a name out as it runs, so it may get any fixture.
 ANY_FIXTURE = "*"
+# What unittest and pytest call before the tests of a class or of a file. These may skip them.
+SET_UPS = ("setUp", "asyncSetUp", "setUpClass", "setup_method", "setup_class")
+MODULE_SET_UPS = ("setUpModule", "setup_module", "setup_function")
+FIXTURES = (
+    *SET_UPS,
+    *("tearDown", "asyncTearDown", "tearDownClass", "teardown_method", "teardown_class"),
+    *("__init__", "__new__", "__init_subclass__", "run", "pytest_generate_tests"),
+)
+MODULE_FIXTURES = (
+    *MODULE_SET_UPS,
+    *("tearDownModule", "teardown_module", "teardown_function"),
+    *("pytest_generate_tests", MARKS_VARIABLE),
+)
 _BY_NAME = ("usefixtures", "getfixturevalue", "lazy_fixture")
 
 
-def fixture_decorator(file: SourceFile, node: ast.AST) -> ast.expr | None:
+def fixture_decorator(file: ParsedFile, node: ast.AST) -> ast.expr | None:
     for each in node.decorator_list if isinstance(node, Function) else ():
         if file.qualified(getattr(each, "func", each)).endswith(
             ("pytest.fixture", "_asyncio.fixture")
@@ -25,14 +39,14 @@ def _option(decorator: ast.expr | None, name: str) -> ast.expr | None:
     return given.value if given else None
 
 
-def fixture_name(file: SourceFile, node: ast.AST) -> str:
+def fixture_name(file: ParsedFile, node: ast.AST) -> str:
     """The name by which tests ask for the function, or nothing if it is no fixture."""
     if not (isinstance(node, Function) and (decorator := fixture_decorator(file, node))):
         return ""
     return string(_option(decorator, "name")) or node.name
 
 
-def is_autouse(file: SourceFile, node: ast.AST) -> bool:
+def is_autouse(file: ParsedFile, node: ast.AST) -> bool:
     given = _option(fixture_decorator(file, node), "autouse")
     return given is not None and getattr(given, "value", True) is not False
 

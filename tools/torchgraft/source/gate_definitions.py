@@ -6,10 +6,17 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from torchgraft.backends.vocabulary import Vocabulary, built_in_vocabulary
-from torchgraft.source.definitions import DefinitionNode, own_statements
-from torchgraft.source.file import Function, SourceFile, dotted, last_name, string
 from torchgraft.source.fixtures import MARKS_VARIABLE
 from torchgraft.source.guards import negated, skip_condition, skips
+from torchgraft.source.parsed_file import ParsedFile
+from torchgraft.source.syntax import (
+    DefinitionNode,
+    Function,
+    dotted,
+    last_name,
+    own_statements,
+    string,
+)
 
 # Stands for the argument of a gate such as `needs_cards(n)`, while its definition is read.
 _ARGUMENT = 1 << 20
@@ -84,12 +91,14 @@ def _assigned(statement: ast.AST) -> Iterator[str]:
 class GateDefinitions:
     """A name that has no definition here, or in a file that can be read, goes by the vocabulary."""
 
-    def __init__(self, file: SourceFile, vocabulary: Vocabulary | None = None) -> None:
+    def __init__(
+        self, file: ParsedFile, vocabulary: Vocabulary | None, imported_gates: ImportedGates | None
+    ) -> None:
         self._file, self._vocabulary = file, vocabulary or file.vocabulary
         self._cuda = self._vocabulary.cuda
         self._argument = ""
         # By the name that this file writes for it. `own` has the statements that define some.
-        self.known: dict[str, Gate] = dict(self._imported())
+        self.known: dict[str, Gate] = dict(self._imported(imported_gates) if imported_gates else ())
         self.own: dict[str, ast.AST] = {}
         self._bindings: dict[str, list[ast.AST]] = {}
         for statement in own_statements(file.tree.body):
@@ -102,10 +111,9 @@ class GateDefinitions:
             if is_only_one and name != MARKS_VARIABLE and (gate := self._defined_by(statement)):
                 self.known[name], self.own[name] = gate, statement
 
-    def _imported(self) -> Iterator[tuple[str, Gate]]:
+    def _imported(self, gates_of: ImportedGates) -> Iterator[tuple[str, Gate]]:
         file = self._file
-        if not (gates_of := file.imported_gates):
-            return
+
         for module in reversed(file.star_imports):
             yield from gates_of(file.path, module).items()
         for name, full in file.imports.items():

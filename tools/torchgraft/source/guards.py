@@ -3,7 +3,7 @@
 import ast
 from enum import Flag, auto
 
-from torchgraft.source.file import keyword, last_name
+from torchgraft.source.syntax import keyword, last_name
 
 SKIP_IF = ("skipIf", "skipif", "skip_but_pass_in_sandcastle_if", "sandcastle_skip_if")
 _EXITS = ("skipTest", "skip", "exit")

@@ -6,10 +6,10 @@ import sys
 from collections.abc import Iterator
 from functools import cached_property
 
-from torchgraft.source.definitions import DefinitionNode
-from torchgraft.source.file import SourceFile, dotted, last_name, string
-from torchgraft.source.outline import Unit
+from torchgraft.source.outline import Outline
 from torchgraft.source.scopes import own_nodes
+from torchgraft.source.syntax import DefinitionNode, dotted, last_name, string
+from torchgraft.source.units import Unit
 
 # These of torch have the attribute too, but not what takes its place for a tensor.
 _NO_TENSOR = {
@@ -42,14 +42,14 @@ def _members(node: ast.AST) -> Iterator[str]:
 class Receivers:
     """Reached as `SourceFile.receivers`."""
 
-    def __init__(self, file: SourceFile) -> None:
-        self._file = file
+    def __init__(self, outline: Outline) -> None:
+        self._outline, self._file = outline, outline.file
         self._values: dict[Unit, dict[str, list[ast.expr]]] = {}
 
     @cached_property
     def _own_attributes(self) -> set[str]:
         """What the file's own objects have, in whichever function their class is made."""
-        outline = self._file.outline
+        outline = self._outline
         units = (unit for unit in outline.units if "cuda" in self._file.text(unit.node))
         inner = (name for unit in units for node in unit.nodes for name in _members(node))
         return {*outline.attribute_names, *inner}

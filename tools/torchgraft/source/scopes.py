@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, get_args
 
-from torchgraft.source.definitions import DefinitionNode
-from torchgraft.source.file import Function, Import, SourceFile, bound_name, dotted, last_name
+from torchgraft.source.parsed_file import ParsedFile
+from torchgraft.source.syntax import DefinitionNode, Function, Import, bound_name, dotted, last_name
 
 # What tests call the test case, in a method or in a helper that is given it.
 _SELVES = {"self", "cls", "super", "test_case", "test", "testcase", "__class__"}
@@ -106,7 +106,7 @@ def parameters(function: Function | ast.Lambda) -> list[str]:
 class Scopes:
     """Reached as `SourceFile.scopes`."""
 
-    def __init__(self, file: SourceFile) -> None:
+    def __init__(self, file: ParsedFile) -> None:
         self._file = file
         self._uses: dict[ast.AST, NameUse] = {}
 

@@ -4,8 +4,10 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchgraft.source.file import SourceFile, dotted, last_name
-from torchgraft.source.outline import Class, Outline, Unit
+from torchgraft.source.file import SourceFile
+from torchgraft.source.outline import Outline
+from torchgraft.source.syntax import dotted, last_name
+from torchgraft.source.units import Class, Unit
 
 # These take `device=`, and make a CPU tensor without it.
 _FACTORIES = (

@@ -5,7 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from torchgraft.patching.git import run_git
+from torchgraft.patching.diffs.git import run_git
 from torchgraft.sync.init import MERGE_DRIVER
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchgraft.adapt.patches import AdaptResult, AdaptStatus, adapt_patches
-from torchgraft.apis.generate import Suite, chosen_specs, generate_suites
+from torchgraft.apis.suites.generate import Suite, chosen_specs, generate_suites
 from torchgraft.defaults import TRIAGE_SECONDS
 from torchgraft.diagnose.triage.triaging import TriageRequest, triage_run
 from torchgraft.errors import TorchgraftError

@@ -9,11 +9,11 @@ from functools import partial
 
 from torchgraft.backends import cuda_names
 from torchgraft.backends.vocabulary import Vocabulary, built_in_vocabulary
+from torchgraft.patching.diffs.model import Change
 from torchgraft.patching.hand_edits import EditConflict, History, rebased
-from torchgraft.patching.merge import Merged, MergeMethod, merge_file
 from torchgraft.patching.merging.following import MovedEdit
 from torchgraft.patching.merging.lines import marked, with_target_side
-from torchgraft.patching.model import Change
+from torchgraft.patching.merging.merge import Merged, MergeMethod, merge_file
 from torchgraft.patching.patchset import Applied, PatchedTree
 from torchgraft.source.scopes import undefined_names
 from torchgraft.upgrade.renames import Renames

@@ -13,7 +13,6 @@ from torchgraft.patching.merging.lines import (
     without_conflicts,
 )
 from torchgraft.patching.saved_text import saved_like
-from torchgraft.patching.soundness import damage
 from torchgraft.patching.unfinished import (
     ASKED_FOLDER,
     CONFLICT_SUFFIX,
@@ -22,7 +21,8 @@ from torchgraft.patching.unfinished import (
     conflict_subject,
 )
 from torchgraft.source.encoding import new_encoding_problem
-from torchgraft.source.file import UnreadableSource, parse
+from torchgraft.source.parsing import UnreadableSource, parse
+from torchgraft.source.soundness import damage
 from torchgraft.upgrade.carrying import Carried, Conflict
 from torchgraft.upgrade.resolutions import Resolutions
 from torchgraft.workspace.atomic import write_file

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from torchgraft.patching.folder import link_target, patch_files, patch_name
-from torchgraft.patching.merge import Merged
 from torchgraft.patching.merging.lines import marked
+from torchgraft.patching.merging.merge import Merged
 from torchgraft.patching.patchset import PatchedTree
 from torchgraft.upgrade.carrying import Carried, Conflict, Fate, settle
 from torchgraft.upgrade.output import NewSet

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from torchgraft.patching.adapted_tree import digest
+from torchgraft.patching.diffs.header import HAND_EDIT, Origin, header_rules, origin_of
 from torchgraft.patching.folder import patch_files, patch_name
-from torchgraft.patching.header import HAND_EDIT, Origin, header_rules, origin_of
 from torchgraft.patching.unfinished import RECORD, RECORD_VERSION, WRITING_MARK, upgrade_records
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.files import tree_files

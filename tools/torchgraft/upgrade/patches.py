@@ -23,14 +23,14 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.ids import TestId
 from torchgraft.patching import hand_edits
 from torchgraft.patching.adapted_tree import AdaptedTree
-from torchgraft.patching.canonical import canonical_patches
-from torchgraft.patching.diff import short_hash
+from torchgraft.patching.diffs.canonical import canonical_patches
+from torchgraft.patching.diffs.model import Change
+from torchgraft.patching.diffs.writer import short_hash
 from torchgraft.patching.hand_edits import EditConflict, History
 from torchgraft.patching.hunks import patched_by
-from torchgraft.patching.merge import Merged, MergeMethod, merge_file
 from torchgraft.patching.merging.following import MovedEdit
 from torchgraft.patching.merging.lines import has_markers
-from torchgraft.patching.model import Change
+from torchgraft.patching.merging.merge import Merged, MergeMethod, merge_file
 from torchgraft.patching.patchset import Applied, PatchedTree, read_inside
 from torchgraft.patching.unfinished import check_finished
 from torchgraft.upgrade.carrying import (

@@ -9,8 +9,9 @@ from pathlib import Path
 from torchgraft.patching.merging.definitions import functions
 from torchgraft.patching.merging.items import Item
 from torchgraft.patching.merging.lineage import Heir, Lineage, code_lines
-from torchgraft.patching.placing.landmarks import Landmarks
-from torchgraft.source.file import SourceFile, UnreadableSource
+from torchgraft.source.file import SourceFile
+from torchgraft.source.landmarks import Landmarks
+from torchgraft.source.parsing import UnreadableSource
 from torchgraft.source.quick_scan import spelt_test_names
 from torchgraft.workspace.files import tree_files
 

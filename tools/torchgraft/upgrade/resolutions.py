@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchgraft.patching.joining import distance
+from torchgraft.patching.merging.joining import distance
 from torchgraft.patching.merging.lines import conflict_sides, has_markers, merge_lines
 from torchgraft.workspace.atomic import write_file
 

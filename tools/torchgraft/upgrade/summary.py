@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from torchgraft.patching.merge import MergeMethod
+from torchgraft.patching.merging.merge import MergeMethod
 from torchgraft.patching.unfinished import CONFLICT_SUFFIX
 from torchgraft.report import markdown
 from torchgraft.report.terminal import first_few

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError, did_you_mean
-from torchgraft.patching.git import run_git
+from torchgraft.patching.diffs.git import run_git
 from torchgraft.workspace.extras import EXTRAS, PYTEST_FILES
 
 UPSTREAM_URL = "https://github.com/pytorch/pytorch.git"

@@ -4,11 +4,8 @@ import json
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.patching.canonical import canonical_patches
-from torchgraft.patching.folder import patch_files, patched_paths
-from torchgraft.patching.git_conflicts import Fork, from_markers, has_git_markers, with_git_markers
-from torchgraft.patching.hand_edits import unmarked_edits
-from torchgraft.patching.header import (
+from torchgraft.patching.diffs.canonical import canonical_patches
+from torchgraft.patching.diffs.header import (
     HAND_EDIT,
     Origin,
     header_rules,
@@ -18,7 +15,10 @@ from torchgraft.patching.header import (
     origin_of,
     with_header,
 )
-from torchgraft.patching.model import PatchError
+from torchgraft.patching.diffs.model import PatchError
+from torchgraft.patching.folder import patch_files, patched_paths
+from torchgraft.patching.git_conflicts import Fork, from_markers, has_git_markers, with_git_markers
+from torchgraft.patching.hand_edits import unmarked_edits
 from torchgraft.patching.patchset import PatchedTree
 from torchgraft.patching.reconciling import result_name
 from torchgraft.upstream.lock import departures

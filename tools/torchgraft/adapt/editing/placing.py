@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from torchgraft.adapt.editing.status import FileState, State
 from torchgraft.errors import TorchgraftError, did_you_mean
-from torchgraft.patching.canonical import canonical_patches
+from torchgraft.patching.diffs.canonical import canonical_patches
+from torchgraft.patching.diffs.model import PatchError
+from torchgraft.patching.diffs.reader import parse_patch, patch_bytes
 from torchgraft.patching.folder import patch_files, patch_name
-from torchgraft.patching.model import PatchError
 from torchgraft.patching.patchset import PatchedTree
-from torchgraft.patching.reader import parse_patch, patch_bytes
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import locked
 from torchgraft.workspace.places import Places

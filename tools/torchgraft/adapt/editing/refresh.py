@@ -20,19 +20,19 @@ from torchgraft.adapt.plan import Plan, own_patch
 from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.patching import hand_edits
 from torchgraft.patching.adapted_tree import AdaptedTree
-from torchgraft.patching.canonical import canonical_patches
+from torchgraft.patching.diffs.canonical import canonical_patches
+from torchgraft.patching.diffs.model import Change, PatchError
 from torchgraft.patching.folder import patch_name
 from torchgraft.patching.hand_edits import EditConflict, History
 from torchgraft.patching.hunks import patched_by
-from torchgraft.patching.joining import first_clash, joined
+from torchgraft.patching.merging.joining import first_clash, joined
 from torchgraft.patching.merging.lines import has_markers
-from torchgraft.patching.model import Change, PatchError
 from torchgraft.patching.patchset import Applied, PatchedTree, read_inside
 from torchgraft.patching.reconciling import FROM_THE_PATCH
 from torchgraft.patching.saved_text import saved_like
-from torchgraft.patching.soundness import damage
 from torchgraft.source.encoding import new_encoding_problem
-from torchgraft.source.file import UnreadableSource, parse, parses
+from torchgraft.source.parsing import UnreadableSource, parse, parses
+from torchgraft.source.soundness import damage
 from torchgraft.upstream.lock import check_as_locked
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import locked

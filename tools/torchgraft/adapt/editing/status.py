@@ -8,8 +8,8 @@ from torchgraft.adapt.patches import conflict_advice, hand_work, holds_git_marke
 from torchgraft.adapt.plan import Plan, own_patch
 from torchgraft.patching import hand_edits
 from torchgraft.patching.adapted_tree import AdaptedTree
+from torchgraft.patching.diffs.header import Origin, origin_of
 from torchgraft.patching.hand_edits import EditConflict
-from torchgraft.patching.header import Origin, origin_of
 from torchgraft.patching.patchset import Applied, PatchedTree
 from torchgraft.patching.unfinished import conflict_subject, unfinished_steps
 from torchgraft.upstream.lock import departures

@@ -8,8 +8,9 @@ from torchgraft.adapt.sites.findings import Findings
 from torchgraft.adapt.sites.rule import Role, capability_gate
 from torchgraft.backends.capabilities import Capability
 from torchgraft.source.edits import Splice, insert
-from torchgraft.source.file import Function, SourceFile, last_name
-from torchgraft.source.outline import Unit
+from torchgraft.source.file import SourceFile
+from torchgraft.source.syntax import Function, last_name
+from torchgraft.source.units import Unit
 
 _DOUBLES = {"float64", "double", "complex128", "cdouble", "DoubleTensor"}
 _FLEX_ATTENTION = {"flex_attention", "create_block_mask"}

@@ -5,8 +5,9 @@ import re
 from functools import cache
 
 from torchgraft.adapt.helpers.reach import OutsideReach
-from torchgraft.source.file import SourceFile, dotted, last_name, string
-from torchgraft.source.outline import Test
+from torchgraft.source.file import SourceFile
+from torchgraft.source.syntax import dotted, last_name, string
+from torchgraft.source.units import Test
 from torchgraft.upstream.shared_helpers import HELPER_FOLDER
 
 _PARTS = {

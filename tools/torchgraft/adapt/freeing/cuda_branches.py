@@ -3,8 +3,9 @@
 import ast
 
 from torchgraft.adapt.sites.findings import Findings
-from torchgraft.source.file import SourceFile, dotted, last_name
+from torchgraft.source.file import SourceFile
 from torchgraft.source.guards import Guard, leaves, skip_condition, skips
+from torchgraft.source.syntax import dotted, last_name
 
 
 def _only_checks(statement: ast.stmt) -> bool:

@@ -10,9 +10,9 @@ from torchgraft.adapt.judging.judgement import Case
 from torchgraft.adapt.judging.stage import LeftSite, Stage
 from torchgraft.adapt.sites.reasons import Reason, ReasonKind
 from torchgraft.backends.capabilities import Capability
-from torchgraft.source.file import last_name
 from torchgraft.source.guards import Guard
-from torchgraft.source.outline import Unit
+from torchgraft.source.syntax import last_name
+from torchgraft.source.units import Unit
 
 
 @dataclass

@@ -26,10 +26,11 @@ from torchgraft.backends.torch_names import GPU_TYPE_VARIABLE
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.source.assertions import expects_error, expects_warning, survives_error
 from torchgraft.source.edits import insert
-from torchgraft.source.file import Function, Import, dotted, last_name
+from torchgraft.source.file import SourceFile
 from torchgraft.source.gate_definitions import Gate, GateKind
 from torchgraft.source.guards import Guard
-from torchgraft.source.outline import Outline, Test, Unit
+from torchgraft.source.syntax import Function, Import, dotted, last_name
+from torchgraft.source.units import Test, Unit
 
 # With these, a test can name CUDA on a machine that has none.
 _PRETENDING = re.compile(r"(?i)fake|mock")
@@ -67,14 +68,15 @@ def _is_unread_attribute(unit: Unit, case: Case) -> bool:
 class Freeing:
     def __init__(
         self,
-        outline: Outline,
+        file: SourceFile,
         rules: Sequence[Rule],
         settings: FileSettings,
-        index: HelperIndex | None = None,
+        index: HelperIndex | None,
     ) -> None:
-        self.outline, self.file, self.settings = outline, outline.file, settings
+        outline = self.outline = file.outline
+        self.file, self.settings = file, settings
         self.conditions = self.file.conditions
-        self.gates = SharedGates(outline, self.conditions)
+        self.gates = SharedGates(file)
         imported = [name for name, full in self.file.imports.items() if _CUDA_MODULE.search(full)]
         names = [*imported, *self.conditions.known, *gate_names(self.file.vocabulary)]
         self.finder = Finder(self.file, rules, settings.rules_off, names)
@@ -129,8 +131,6 @@ class Freeing:
     def site(self, unit: Unit, *, needs_device: bool = False) -> Site:
         return Site(
             file=self.file,
-            outline=self.outline,
-            conditions=self.conditions,
             unit=unit,
             version=self.settings.version,
             drop_gates=self.settings.drop_gates,

@@ -8,9 +8,10 @@ from torchgraft.adapt.sites.findings import Findings
 from torchgraft.adapt.sites.instantiation import listed_devices
 from torchgraft.adapt.sites.rule import Role
 from torchgraft.backends.torch_names import PLUGIN_DEVICE_TYPES
-from torchgraft.source.file import Function, SourceFile, last_name, string
+from torchgraft.source.file import SourceFile
 from torchgraft.source.guards import Guard, negated, skip_condition
-from torchgraft.source.outline import Test, Unit
+from torchgraft.source.syntax import Function, last_name, string
+from torchgraft.source.units import Test, Unit
 
 _ALWAYS_SKIPS = re.compile(
     r"skip|skip_but_pass_in_sandcastle|only(XPU|MPS|HPU|CPU)|requires_xpu\w*"

@@ -16,9 +16,10 @@ from torchgraft.adapt.sites.findings import Finder, Findings, RuleMatch
 from torchgraft.adapt.sites.provided_names import is_provided_definition
 from torchgraft.adapt.sites.rule import Role, Rule, Site
 from torchgraft.source.edits import Splice, insert, spliced
-from torchgraft.source.file import Function, SourceFile, last_name
+from torchgraft.source.file import SourceFile
 from torchgraft.source.guards import Guard
-from torchgraft.source.outline import Outline, Unit
+from torchgraft.source.syntax import Function, last_name
+from torchgraft.source.units import Unit
 
 VENDOR_BRANCH = "vendor-branch"
 _GATE_NAME = re.compile(r"(?i:skip|require|at_least)|^(HAS|TEST|RUN|IS)_")
@@ -50,8 +51,8 @@ def _chain(file: SourceFile, node: ast.If) -> list[ast.If]:
 
 
 class HelperOpening:
-    def __init__(self, outline: Outline, rules: Sequence[Rule], settings: FileSettings) -> None:
-        self.outline, self.file, self._settings = outline, outline.file, settings
+    def __init__(self, file: SourceFile, rules: Sequence[Rule], settings: FileSettings) -> None:
+        self.file, self._settings, outline = file, settings, file.outline
         names = [*gate_names(self.file.vocabulary), *self.file.conditions.known]
         finder = Finder(self.file, rules, settings.rules_off, names)
         self.findings = {unit: finder.find(self._site(unit)) for unit in outline.units}
@@ -65,14 +66,8 @@ class HelperOpening:
             }
 
     def _site(self, unit: Unit) -> Site:
-        file, settings = self.file, self._settings
-        return Site(
-            *(file, self.outline, file.conditions, unit, settings.version),
-            drop_gates=False,
-            needs_device=True,
-            backend=settings.backend,
-            in_helper=True,
-        )
+        version, backend = self._settings.version, self._settings.backend
+        return Site(self.file, unit, version, needs_device=True, backend=backend, in_helper=True)
 
     def _may_change(self, unit: Unit) -> bool:
         findings = self.findings[unit]

@@ -6,8 +6,8 @@ from torchgraft.adapt.freeing.freer import Freeing
 from torchgraft.adapt.judging.judgement import Case
 from torchgraft.adapt.sites.findings import Finder, RuleMatch
 from torchgraft.adapt.sites.rule import Rule
-from torchgraft.source.file import last_name
 from torchgraft.source.guards import Guard
+from torchgraft.source.syntax import last_name
 
 
 def _reaches_other_devices(case: Case, freeing: Freeing) -> bool:

@@ -6,8 +6,9 @@ from typing import Protocol
 
 from torchgraft.adapt.helpers.summary import ClassSummary, Piece, Summary
 from torchgraft.backends.vocabulary import Vocabulary
-from torchgraft.source.file import SourceFile, UnreadableSource, source_bytes
 from torchgraft.source.gate_definitions import Gate, GateDefinitions
+from torchgraft.source.parsed_file import ParsedFile
+from torchgraft.source.parsing import UnreadableSource, source_bytes
 from torchgraft.source.source_tree import SourceTree, module_splits
 from torchgraft.upstream.shared_helpers import is_shared_helper
 
@@ -73,10 +74,11 @@ class HelperIndex:
             outer, self.read = self.read, {path}
             self._gates[path] = {}, self.read  # imports may form a circle
             try:
-                file = SourceFile(
-                    path, source_bytes(self.root / path), self._vocabulary, self.gates
+                file = ParsedFile(path, source_bytes(self.root / path))
+                self._gates[path] = (
+                    GateDefinitions(file, self._vocabulary, self.gates).offered(),
+                    self.read,
                 )
-                self._gates[path] = GateDefinitions(file).offered(), self.read
             except (OSError, UnreadableSource, RecursionError):
                 pass  # adapting that file reports it
             finally:

@@ -8,9 +8,10 @@ from functools import cached_property
 from torchgraft.adapt.helpers.index import Definition, HelperIndex, Importer
 from torchgraft.adapt.helpers.summary import ClassSummary, Piece, Summary
 from torchgraft.backends.capabilities import Capability
-from torchgraft.source.file import dotted
 from torchgraft.source.fixtures import ANY_FIXTURE
-from torchgraft.source.outline import Class, Outline, Test, Unit
+from torchgraft.source.outline import Outline
+from torchgraft.source.syntax import dotted
+from torchgraft.source.units import Class, Test, Unit
 
 
 @dataclass

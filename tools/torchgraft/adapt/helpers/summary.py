@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from torchgraft.backends.capabilities import Capability
-from torchgraft.source.file import Function, SourceFile, dotted, last_name, string
-from torchgraft.source.fixtures import is_autouse
-from torchgraft.source.outline import FIXTURES, Outline, Unit
+from torchgraft.source.file import SourceFile
+from torchgraft.source.fixtures import FIXTURES, is_autouse
+from torchgraft.source.syntax import Function, dotted, last_name, string
+from torchgraft.source.units import Unit
 
 # The bases of distributed tests start each rank in these.
 _IMPLICIT = (*FIXTURES, "_run", "perThreadSetUp")
@@ -84,8 +85,8 @@ def _piece(file: SourceFile, unit: Unit, traits: Traits) -> Piece:
     )
 
 
-def summarise(outline: Outline, traits: Mapping[Unit, Traits]) -> Summary:
-    file = outline.file
+def summarise(file: SourceFile, traits: Mapping[Unit, Traits]) -> Summary:
+    outline = file.outline
     pieces = {unit: _piece(file, unit, traits[unit]) for unit in outline.units}
     summary = Summary(file.path, file.imports, file.star_imports)
     summary.globals = {name: [pieces[u] for u in units] for name, units in outline.globals.items()}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path, PurePosixPath
 
-from torchgraft.source.file import source_bytes
+from torchgraft.source.parsing import source_bytes
 from torchgraft.source.source_tree import SourceTree
 
 _IMPORT = re.compile(r"(?m)^[ \t]*(?:from ([\w.]+) import (\([^)]*\)|.*)|import ([\w.]+))")

@@ -5,8 +5,8 @@ import sys
 from functools import cache
 
 from torchgraft.source.file import SourceFile
-from torchgraft.source.outline import Unit
 from torchgraft.source.tensors import MAKER_NAME
+from torchgraft.source.units import Unit
 
 # Parts of torch that run on the CPU only, or that record the device in what they make.
 CPU_PACKAGES = re.compile(

@@ -10,18 +10,19 @@ from torchgraft.adapt.sites.findings import Findings
 from torchgraft.adapt.sites.instantiation import INSTANTIATE, listed_devices
 from torchgraft.adapt.sites.rule import DEVICE_TYPE, PYTEST, TORCH, UNITTEST, Role, provided
 from torchgraft.backends.vocabulary import CUDA
-from torchgraft.source.cuda_conditions import Conditions
 from torchgraft.source.edits import wrapped_call
-from torchgraft.source.file import (
-    Function,
-    Import,
-    bound_name,
-    dotted,
-    last_name,
+from torchgraft.source.file import SourceFile
+from torchgraft.source.fixtures import (
+    ANY_FIXTURE,
+    MARKS_VARIABLE,
+    MODULE_SET_UPS,
+    SET_UPS,
+    marks_in,
 )
-from torchgraft.source.fixtures import ANY_FIXTURE, MARKS_VARIABLE, marks_in
 from torchgraft.source.guards import Guard, leaves
-from torchgraft.source.outline import MODULE_SET_UPS, SET_UPS, Class, Outline, Test, Unit
+from torchgraft.source.outline import Outline
+from torchgraft.source.syntax import Function, Import, bound_name, dotted, last_name
+from torchgraft.source.units import Class, Test, Unit
 
 _SKIPPING = re.compile(r"(?i)skip(if|unless|test)?")
 
@@ -63,13 +64,13 @@ class SharedGate:
 
 
 class SharedGates:
-    def __init__(self, outline: Outline, conditions: Conditions) -> None:
-        self._outline, self._conditions = outline, conditions
+    def __init__(self, file: SourceFile) -> None:
+        self._outline, self._conditions = file.outline, file.conditions
         self._file_gates: list[SharedGate] = []
         self._class_gates: dict[Class, list[SharedGate]] = {}
         self._setups: dict[Class, list[Unit]] = {}
         self.generated: set[Class] = set()  # something else makes or copies tests for them
-        for unit in outline.units:
+        for unit in file.outline.units:
             if unit.runs_on_import and not unit.owner:
                 self._read(unit)
 

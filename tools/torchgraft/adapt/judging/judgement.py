@@ -7,7 +7,7 @@ from torchgraft.adapt.helpers.reach import Outside
 from torchgraft.adapt.judging.gates import SharedGate
 from torchgraft.adapt.sites.findings import Findings
 from torchgraft.adapt.sites.reasons import Reason, ReasonKind
-from torchgraft.source.outline import Test, Unit
+from torchgraft.source.units import Test, Unit
 
 
 @dataclass(eq=False)

@@ -12,8 +12,9 @@ from torchgraft.adapt.sites.findings import Findings, RuleMatch
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.ids import TestId, join_name
 from torchgraft.source.edits import Splice
-from torchgraft.source.file import Function, SourceFile, last_name
-from torchgraft.source.outline import Test, Unit
+from torchgraft.source.file import SourceFile
+from torchgraft.source.syntax import Function, last_name
+from torchgraft.source.units import Test, Unit
 from torchgraft.workspace.releases import OLDEST, Version
 from torchgraft.workspace.selectors import Selector
 

@@ -7,10 +7,11 @@ from torchgraft.adapt.helpers.reach import OutsideReach
 from torchgraft.adapt.judging.cpu_signs import KNOWN_PACKAGES
 from torchgraft.adapt.judging.judgement import Case
 from torchgraft.backends.torch_names import CUDA_GATE_WORD
-from torchgraft.source.file import Import, SourceFile, bound_name, dotted
+from torchgraft.source.file import SourceFile
 from torchgraft.source.fixtures import MARKS_VARIABLE, marks_in
 from torchgraft.source.guards import negated, skip_condition
-from torchgraft.source.outline import Unit
+from torchgraft.source.syntax import Import, bound_name, dotted
+from torchgraft.source.units import Unit
 
 _PYTESTS_MARKS = ("parametrize", "usefixtures", "filterwarnings", "xfail", "skip", "skipif")
 _KNOWN = {*KNOWN_PACKAGES, "hypothesis", "triton"}

@@ -16,9 +16,9 @@ from torchgraft.adapt.sites.findings import Finder, Findings, RuleMatch
 from torchgraft.adapt.sites.reasons import ReasonKind, kind_of
 from torchgraft.adapt.sites.rule import Role, Rule
 from torchgraft.adapt.writing.device_classes import CLASSIFICATION, obstacle
-from torchgraft.source.file import Function, dotted, last_name
-from torchgraft.source.outline import Test, Unit
+from torchgraft.source.syntax import Function, dotted, last_name
 from torchgraft.source.tensors import MAKER_NAME
+from torchgraft.source.units import Test, Unit
 
 _KNOWS_DEVICES = re.compile(r"(?i)accelerator|device_type|^device$|^devices$|gpu")
 _TRACING = re.compile(

@@ -4,8 +4,9 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchgraft.source.file import SourceFile, dotted, last_name, receiver
-from torchgraft.source.outline import Test, Unit
+from torchgraft.source.file import SourceFile
+from torchgraft.source.syntax import dotted, last_name, receiver
+from torchgraft.source.units import Test, Unit
 
 # These make a tensor on the memory of the array that they are given.
 _WRAPS_AN_ARRAY = re.compile(r"torch\.(from_numpy|as_tensor|asarray|\w*Tensor)")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from torchgraft.source.file import source_bytes
+from torchgraft.source.parsing import source_bytes
 
 _FROM = re.compile(rb"from (?!torch\b)([\w.]+) import +(\([^)]*\)|.*)")
 _PLAIN = re.compile(rb"\n[ \t]*import (?!torch\b)([\w.]+)")

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from torchgraft.adapt.judging.stage import WHOLE_FILE, FileSettings, Selection, covers
 from torchgraft.ids import join_name, split_name
-from torchgraft.source.outline import Test
+from torchgraft.source.units import Test
 
 
 def _includes(wider: str, name: str) -> bool:

@@ -5,8 +5,7 @@ import re
 
 from torchgraft.adapt.sites.rule import Site
 from torchgraft.backends.capabilities import Capability
-from torchgraft.source.definitions import DefinitionNode, own_statements
-from torchgraft.source.file import Import
+from torchgraft.source.syntax import DefinitionNode, Import, own_statements
 
 # Matched against a gate's full name, in this order.
 _GATES = {

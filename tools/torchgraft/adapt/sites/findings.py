@@ -11,7 +11,8 @@ from functools import cache
 from torchgraft.adapt.sites.rule import Edit, Finding, Harmless, Left, Needs, Role, Rule, Site
 from torchgraft.backends.capabilities import Capability
 from torchgraft.source.edits import Replaced, Splice
-from torchgraft.source.file import SourceFile, dotted
+from torchgraft.source.file import SourceFile
+from torchgraft.source.syntax import dotted
 
 _PLAIN_START = re.compile(r"\w\w[^|]*")
 _IN_A_PATTERN = Left("in a pattern of `match`, a variable would match everything")

@@ -7,8 +7,9 @@ from torchgraft.adapt.sites.rule import Site
 from torchgraft.backends.accelerator import Accelerator
 from torchgraft.backends.torch_names import GPU_TYPE_VARIABLE
 from torchgraft.backends.vocabulary import CUDA, built_in_vocabulary
-from torchgraft.source.file import dotted, keyword, last_name, string
-from torchgraft.source.outline import Outline, Unit
+from torchgraft.source.outline import Outline
+from torchgraft.source.syntax import dotted, keyword, last_name, string
+from torchgraft.source.units import Unit
 
 INSTANTIATE = "instantiate_device_type_tests"
 

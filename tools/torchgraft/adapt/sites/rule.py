@@ -16,8 +16,9 @@ from torchgraft.source.guards import Guard, skip_condition
 if TYPE_CHECKING:
     from torchgraft.backends.vocabulary import Vocabulary
     from torchgraft.source.cuda_conditions import Conditions
-    from torchgraft.source.outline import Outline, Unit
+    from torchgraft.source.outline import Outline
     from torchgraft.source.tensors import TensorNames
+    from torchgraft.source.units import Unit
     from torchgraft.workspace.releases import Version
 
 
@@ -97,15 +98,21 @@ class Site:
     """What a rule knows besides its node."""
 
     file: SourceFile
-    outline: "Outline"
-    conditions: "Conditions"
     unit: "Unit"  # the function, method or other statement that holds the node
     version: "Version"
-    drop_gates: bool
     needs_device: bool  # every test that reaches the unit is skipped, or fails, without CUDA
+    drop_gates: bool = False
     backend: str | None = None  # the device type of the workspace's backend. None with no workspace
     in_helper: bool = False  # the file is one of torch's shared helpers, under `torch/`
     has_device: bool = False  # the unit is a test whose argument `device` is never the CPU
+
+    @property
+    def outline(self) -> "Outline":
+        return self.file.outline
+
+    @property
+    def conditions(self) -> "Conditions":
+        return self.file.conditions
 
     @property
     def vocabulary(self) -> "Vocabulary":

@@ -14,8 +14,10 @@ from torchgraft.adapt.sites.rule import ONLY_ACCELERATOR, provided
 from torchgraft.adapt.writing.prelude import Prelude
 from torchgraft.backends.torch_names import DEVICE_TYPE_VARIABLES
 from torchgraft.source.edits import Splice, delete_lines, insert, replace, spliced
-from torchgraft.source.file import Function, SourceFile, dotted, last_name, string
-from torchgraft.source.outline import Class, Outline, Test, Unit
+from torchgraft.source.file import SourceFile
+from torchgraft.source.outline import Outline
+from torchgraft.source.syntax import Function, dotted, last_name, string
+from torchgraft.source.units import Class, Test, Unit
 
 CLASSIFICATION = "hw_classification"
 _FOR_ACCELERATORS = f"{CLASSIFICATION} = {provided('HardwareClassification')}.ACCELERATOR"
@@ -210,7 +212,5 @@ class DeviceClasses:
         ]
         if not splices:
             return None
-        everything = Prelude(outline, self._settings.version, splices).splices(
-            self._settings.exported
-        )
+        everything = Prelude(file, self._settings.version, splices).splices(self._settings.exported)
         return file.encoded(spliced(file.data, everything))

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from torchgraft.adapt.sites.provided_names import home_of
 from torchgraft.source import edits
 from torchgraft.source.edits import Replaced, Splice, insert
-from torchgraft.source.file import Import, bound_name, last_name, statements
 from torchgraft.source.outline import Outline
+from torchgraft.source.syntax import Import, bound_name, last_name, statements
 
 
 def _unused(outline: Outline, splices: Sequence[Splice]) -> set[str]:

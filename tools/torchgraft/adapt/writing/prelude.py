@@ -18,10 +18,10 @@ from torchgraft.backends.torch_names import (
     DEVICE_TYPE_VARIABLES,
     FIRST_RELEASE,
 )
-from torchgraft.source.definitions import DefinitionNode
 from torchgraft.source.edits import Splice, insert
-from torchgraft.source.file import Function, Import, bound_name, string
-from torchgraft.source.outline import Outline, Unit
+from torchgraft.source.file import SourceFile
+from torchgraft.source.syntax import DefinitionNode, Function, Import, bound_name, string
+from torchgraft.source.units import Unit
 from torchgraft.workspace.releases import Version
 
 _PROVIDED = re.compile("\0(\\w+)\0")
@@ -46,7 +46,7 @@ def _torch_last(module: str) -> tuple[bool, str]:
 class Prelude:
     def __init__(
         self,
-        outline: Outline,
+        file: SourceFile,
         version: Version,
         splices: Sequence[Splice],
         *,
@@ -56,7 +56,7 @@ class Prelude:
         """`reserved` are names that mean something else, although the file does not define them."""
         self._in_helper, self._reserved = in_helper, reserved
         self._line_breaks: set[Splice] = set()
-        self._outline, self._file, self._version = outline, outline.file, version
+        self._outline, self._file, self._version = file.outline, file, version
         self._splices = splices
         self._spelling: dict[str, str] = {}
         self._modules: list[str] = []
@@ -64,7 +64,9 @@ class Prelude:
         self._definitions: list[str] = []
         self._uses = sorted(splice.start for splice in splices if "\0" in splice.text)
         self._first_use = self._uses[0] if self._uses else len(self._file.data)
-        self._edited = [u for u in outline.units if self._has_use(u, self._file.end(u.node) + 1)]
+        self._edited = [
+            u for u in file.outline.units if self._has_use(u, self._file.end(u.node) + 1)
+        ]
         top = self._file.tree.body
         self._above = [node for node in top if self._file.end(node) <= self._first_use]
         self._imported = {

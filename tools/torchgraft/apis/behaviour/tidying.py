@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from itertools import takewhile
 
-from torchgraft.source.file import dotted
+from torchgraft.source.syntax import dotted
 
 Body = list[ast.stmt]
 _LOADED_WITH_TORCH = {

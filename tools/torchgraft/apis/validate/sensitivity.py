@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from torchgraft.apis.generate import look_up
+from torchgraft.apis.suites.generate import look_up
 from torchgraft.errors import TorchgraftError
 from torchgraft.report.results import FAILURES
 from torchgraft.run.trials import TrialRunner, selectors_of

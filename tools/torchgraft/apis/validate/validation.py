@@ -17,14 +17,14 @@ from torchgraft.apis.confirming import (
     observe,
 )
 from torchgraft.apis.find import Hit, find_tests
-from torchgraft.apis.generate import (
+from torchgraft.apis.specs import Spec, plain_spec
+from torchgraft.apis.suites.generate import (
     SuiteStatus,
     chosen_specs,
     generate_suites,
     look_up,
     with_compile_backends,
 )
-from torchgraft.apis.specs import Spec, plain_spec
 from torchgraft.apis.validate.choosing import (
     CPU_TENSORS_ONLY,
     choose_tests,
@@ -46,7 +46,8 @@ from torchgraft.review.inputs import Input
 from torchgraft.run.current_tree import check_whole
 from torchgraft.run.trials import TrialRunner, without_cpu_copies
 from torchgraft.simulator.stand_in_names import STAND_INS
-from torchgraft.source.file import SourceFile, UnreadableSource, source_bytes
+from torchgraft.source.file import SourceFile
+from torchgraft.source.parsing import UnreadableSource, source_bytes
 from torchgraft.upstream.applying import apply_places
 from torchgraft.upstream.target import Target, ask
 from torchgraft.workspace.atomic import write_file

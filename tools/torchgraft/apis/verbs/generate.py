@@ -3,8 +3,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torchgraft.apis.generate import Suite, SuiteStatus
 from torchgraft.apis.specs import Spec
+from torchgraft.apis.suites.generate import Suite, SuiteStatus
 from torchgraft.errors import TorchgraftError
 from torchgraft.workspace.layout import Workspace
 

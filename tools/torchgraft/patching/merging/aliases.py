@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.patching.merging.items import Item
-from torchgraft.source.file import Function, SourceFile, last_name
+from torchgraft.source.file import SourceFile
+from torchgraft.source.syntax import Function, last_name
 
 
 def _bindings(node: ast.AST, line: int, *, is_foreign: bool) -> Iterator[tuple[ast.AST, ast.AST]]:

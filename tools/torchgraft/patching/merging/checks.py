@@ -6,9 +6,10 @@ from functools import cache, cached_property
 
 from torchgraft.patching.merging.definitions import claims, functions, owned_lines
 from torchgraft.patching.merging.items import Item
-from torchgraft.patching.soundness import compile_failure
-from torchgraft.source.file import Import, SourceFile
+from torchgraft.source.file import SourceFile
 from torchgraft.source.scopes import Scopes
+from torchgraft.source.soundness import compile_failure
+from torchgraft.source.syntax import Import
 
 
 def compile_error(source: bytes) -> str:

@@ -12,8 +12,8 @@ from torchgraft.patching.merging.items import (
     row_key,
     rows_of,
 )
-from torchgraft.source.definitions import DefinitionNode
-from torchgraft.source.file import SourceFile, statements
+from torchgraft.source.file import SourceFile
+from torchgraft.source.syntax import DefinitionNode, statements
 
 
 def _owners(file: SourceFile) -> Iterator[tuple[str, ast.AST]]:

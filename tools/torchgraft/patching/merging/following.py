@@ -16,7 +16,8 @@ from torchgraft.patching.merging.lineage import Descent, Elsewhere, Heir, Lineag
 from torchgraft.patching.merging.lines import has_markers, marked
 from torchgraft.patching.merging.splitting import edited_parts
 from torchgraft.patching.merging.structure import Structure
-from torchgraft.source.file import SourceFile, bound_name, last_name
+from torchgraft.source.file import SourceFile
+from torchgraft.source.syntax import bound_name, last_name
 
 # These mean the same on a test as on its class.
 _MARK = re.compile(r"(?i)^[\w.]*(skip|xfail|expectedFailure)")

@@ -5,7 +5,8 @@ from collections.abc import Collection, Sequence
 
 from torchgraft.patching.merging.items import Item
 from torchgraft.source.edits import LONGEST_LINE
-from torchgraft.source.file import Import, SourceFile, bound_name
+from torchgraft.source.file import SourceFile
+from torchgraft.source.syntax import Import, bound_name
 
 
 def _written(node: Import, names: Sequence[str], indent: str, newline: str, tall: bool) -> bytes:

@@ -6,7 +6,7 @@ from typing import Protocol
 from torchgraft.patching.merging.items import Item, ItemKind, decorator_kind, reindented
 from torchgraft.patching.merging.lines import has_markers, marked, merge_lines, settled
 from torchgraft.patching.merging.matching import match, without_moves
-from torchgraft.source.definitions import DefinitionNode
+from torchgraft.source.syntax import DefinitionNode
 
 
 class ItemMerger(Protocol):

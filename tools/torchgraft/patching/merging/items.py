@@ -8,8 +8,8 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
-from torchgraft.source.definitions import DefinitionNode
-from torchgraft.source.file import Import, SourceFile, dotted, keyword, last_name, string
+from torchgraft.source.file import SourceFile
+from torchgraft.source.syntax import DefinitionNode, Import, dotted, keyword, last_name, string
 
 _ENDS_ROW = re.compile(rb"\s*,[ \t]*(#.*)?\s*")
 

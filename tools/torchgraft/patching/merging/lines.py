@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.patching.git import run_git
+from torchgraft.patching.diffs.git import run_git
 
 _EDITED, _BASE, _TARGET = "the patch", "the old release", "the new release"
 _CONFLICT = re.compile(

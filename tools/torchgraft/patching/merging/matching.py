@@ -7,8 +7,7 @@ from difflib import SequenceMatcher
 
 from torchgraft.patching.merging.imports import names_of
 from torchgraft.patching.merging.items import Item, ItemKind
-from torchgraft.source.definitions import DefinitionNode
-from torchgraft.source.file import Function, Import
+from torchgraft.source.syntax import DefinitionNode, Function, Import
 
 _ALIKE, RENAMED_ALIKE = 0.55, 0.85
 _MOST_PAIRS = 2500

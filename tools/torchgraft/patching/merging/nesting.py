@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from functools import cache, cached_property, lru_cache
 from itertools import pairwise
 
-from torchgraft.patching.diff import Edit, edits_of
-from torchgraft.patching.placing.landmarks import indent_of
+from torchgraft.patching.diffs.writer import Edit, edits_of
+from torchgraft.source.landmarks import indent_of
 
 _NEAREST = 64  # blocks that are compared with one
 _WORD = re.compile(rb"\w+|[^\w\s,]")

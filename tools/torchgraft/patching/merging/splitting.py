@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 
+from torchgraft.patching.diffs.model import split_lines
 from torchgraft.patching.merging.items import Item, reindented
 from torchgraft.patching.merging.lineage import nameless
-from torchgraft.patching.model import split_lines
 
 # The old lines from the first number to the second become these.
 _Step = tuple[int, int, list[bytes]]

@@ -13,8 +13,8 @@ from torchgraft.patching.merging.item_lists import ItemLists
 from torchgraft.patching.merging.items import Item, ItemKind, file_items, reindented
 from torchgraft.patching.merging.lines import has_markers, marked, merge_lines, settled
 from torchgraft.patching.merging.matching import words_of
-from torchgraft.source.definitions import DefinitionNode
-from torchgraft.source.file import SourceFile, last_name
+from torchgraft.source.file import SourceFile
+from torchgraft.source.syntax import DefinitionNode, last_name
 
 Versions = tuple[Item, Item, Item]  # base, edited and target
 _REFUSAL = re.compile(r"raise(_on_run_directly)?\b")

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from torchgraft.patching.model import ADDED, REMOVED, Hunk
+from torchgraft.patching.diffs.model import ADDED, REMOVED, Hunk
 from torchgraft.patching.placing.fits import Fit, Scope, is_within
-from torchgraft.patching.placing.landmarks import opened_name
 from torchgraft.patching.placing.parts import Part, has_words, parts_of
 from torchgraft.patching.placing.version import Version
+from torchgraft.source.landmarks import opened_name
 
 MOST_SHOWN = 6
 # A definition that upstream has changed is looked for among this many near places, and its lines

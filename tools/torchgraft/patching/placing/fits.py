@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
-from torchgraft.patching.model import ADDED, CONTEXT, REMOVED, Hunk
-from torchgraft.patching.placing.landmarks import indent_of, opened_name
+from torchgraft.patching.diffs.model import ADDED, CONTEXT, REMOVED, Hunk
 from torchgraft.patching.placing.version import Version
+from torchgraft.source.landmarks import indent_of, opened_name
 
 MOST_FUZZ = 2  # as for GNU patch
 Scope = Sequence[range] | None

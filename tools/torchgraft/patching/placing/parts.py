@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 
-from torchgraft.patching.model import ADDED, CONTEXT, REMOVED, Hunk, Line
+from torchgraft.patching.diffs.model import ADDED, CONTEXT, REMOVED, Hunk, Line
 from torchgraft.patching.placing.fits import Fit
-from torchgraft.patching.placing.landmarks import Block, Landmarks, indent_of, opened_name
 from torchgraft.patching.placing.version import Version
+from torchgraft.source.landmarks import Block, Landmarks, indent_of, opened_name
 
 
 @dataclass(frozen=True)

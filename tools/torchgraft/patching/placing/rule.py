@@ -8,7 +8,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
-from torchgraft.patching.model import ADDED, Hunk, PatchError, UnclearPlace
+from torchgraft.patching.diffs.model import ADDED, Hunk, PatchError, UnclearPlace
 from torchgraft.patching.placing.doubts import MOST_SHOWN, Doubt, Doubts
 from torchgraft.patching.placing.fits import (
     Fit,

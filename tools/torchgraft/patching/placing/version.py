@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from operator import itemgetter
 
-from torchgraft.patching.diff import blob_hash
-from torchgraft.patching.placing.landmarks import Landmarks
+from torchgraft.patching.diffs.writer import blob_hash
+from torchgraft.source.landmarks import Landmarks
 
 
 class Version:

@@ -28,8 +28,8 @@ from torchgraft.review.behaviour.values import (
     Scope,
     Tensor,
 )
-from torchgraft.source.file import last_name, receiver
 from torchgraft.source.scopes import parameters
+from torchgraft.source.syntax import last_name, receiver
 
 if TYPE_CHECKING:
     from torchgraft.review.behaviour.interpreter import Interpreter

@@ -23,7 +23,7 @@ from torchgraft.review.behaviour.values import (
     Scope,
     Tensor,
 )
-from torchgraft.source.file import last_name
+from torchgraft.source.syntax import last_name
 
 if TYPE_CHECKING:
     from torchgraft.review.behaviour.interpreter import Interpreter

@@ -25,9 +25,10 @@ from torchgraft.review.behaviour.values import (
     Scope,
     is_known,
 )
-from torchgraft.source.file import SourceFile, last_name, string
+from torchgraft.source.file import SourceFile
 from torchgraft.source.scopes import parameters
 from torchgraft.source.source_tree import SourceTree
+from torchgraft.source.syntax import last_name, string
 
 _STEPS_OF_A_TEST = 2500
 _NO_GATES = re.compile(

@@ -20,7 +20,7 @@ from torchgraft.review.behaviour.values import (
     Scope,
     joined,
 )
-from torchgraft.source.file import bound_name, dotted, last_name
+from torchgraft.source.syntax import bound_name, dotted, last_name
 
 if TYPE_CHECKING:
     from torchgraft.review.behaviour.interpreter import Interpreter

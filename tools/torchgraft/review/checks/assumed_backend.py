@@ -7,7 +7,7 @@ from torchgraft.report.findings import Severity
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.subject import Subject
 from torchgraft.source.edits import append_argument
-from torchgraft.source.file import last_name, string
+from torchgraft.source.syntax import last_name, string
 
 UNCHECKED = Message(
     Severity.LOW,

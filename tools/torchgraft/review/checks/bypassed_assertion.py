@@ -8,7 +8,8 @@ from torchgraft.review.assertions import is_assertion
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
-from torchgraft.source.file import Function, Import, SourceFile, last_name, statements
+from torchgraft.source.file import SourceFile
+from torchgraft.source.syntax import Function, Import, last_name, statements
 
 _SILENT = (
     "When `{condition}` holds, the test passes without checking.",

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from torchgraft.report.findings import Severity
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.subject import Subject
-from torchgraft.source.file import dotted, keyword, last_name, receiver, string
+from torchgraft.source.syntax import dotted, keyword, last_name, receiver, string
 
 MISMATCH = Message(
     Severity.HIGH,

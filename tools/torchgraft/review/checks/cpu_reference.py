@@ -7,7 +7,7 @@ from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.devices import device_argument, puts_on_cuda
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
-from torchgraft.source.file import Function, dotted, string
+from torchgraft.source.syntax import Function, dotted, string
 
 MOVED = Message(
     Severity.HIGH,

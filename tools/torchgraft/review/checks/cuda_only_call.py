@@ -7,7 +7,7 @@ from torchgraft.backends.vocabulary import CUDA, any_of
 from torchgraft.report.findings import Severity
 from torchgraft.review.check import Flags, Message, Remark, check
 from torchgraft.review.subject import Subject
-from torchgraft.source.file import Function, dotted
+from torchgraft.source.syntax import Function, dotted
 
 FAKED = Message(
     Severity.MEDIUM,

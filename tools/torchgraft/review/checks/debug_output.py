@@ -6,7 +6,7 @@ from torchgraft.report.findings import Severity
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
-from torchgraft.source.file import last_name
+from torchgraft.source.syntax import last_name
 
 LEFT_IN = Message(
     Severity.LOW,

@@ -8,8 +8,8 @@ from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.devices import named_target
 from torchgraft.review.subject import Subject
 from torchgraft.source.edits import insert, replace
-from torchgraft.source.file import Function, dotted, last_name, string
 from torchgraft.source.scopes import parameters
+from torchgraft.source.syntax import Function, dotted, last_name, string
 
 _NEVER = (
     "Always: the two are never equal on the accelerator.",

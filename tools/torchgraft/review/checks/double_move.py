@@ -4,7 +4,7 @@ from torchgraft.report.findings import Severity
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.subject import Subject
 from torchgraft.source.edits import Splice
-from torchgraft.source.file import receiver
+from torchgraft.source.syntax import receiver
 
 TWICE = Message(
     Severity.MEDIUM,

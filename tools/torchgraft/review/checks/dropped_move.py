@@ -6,8 +6,8 @@ from torchgraft.report.findings import Severity
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.subject import Subject
 from torchgraft.source.edits import insert
-from torchgraft.source.file import dotted, receiver
 from torchgraft.source.flow.events import EventKind
+from torchgraft.source.syntax import dotted, receiver
 
 DROPPED = Message(
     Severity.HIGH,

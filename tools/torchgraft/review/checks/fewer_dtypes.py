@@ -6,7 +6,7 @@ from torchgraft.report.findings import Severity
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
-from torchgraft.source.file import Function, dotted, last_name
+from torchgraft.source.syntax import Function, dotted, last_name
 
 DROPPED = Message(
     Severity.MEDIUM,

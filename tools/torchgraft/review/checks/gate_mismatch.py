@@ -10,7 +10,7 @@ from torchgraft.review.devices import named_target, puts_on_cuda
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
 from torchgraft.source.assertions import expects_error
-from torchgraft.source.file import Function, bound_name, last_name
+from torchgraft.source.syntax import Function, bound_name, last_name
 
 GATE_STAYED = Message(
     Severity.HIGH,

@@ -8,7 +8,7 @@ from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.devices import puts_on_cuda
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
-from torchgraft.source.file import Function, keyword, last_name, string
+from torchgraft.source.syntax import Function, keyword, last_name, string
 
 LEFT_BEHIND = Message(
     Severity.HIGH,

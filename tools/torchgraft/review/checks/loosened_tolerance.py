@@ -8,7 +8,7 @@ from torchgraft.review.assertions import is_assertion
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
-from torchgraft.source.file import Function, last_name
+from torchgraft.source.syntax import Function, last_name
 
 _WHEN = ("An error that the test caught now passes.", "原本能被发现的误差现在会通过。")
 _SAYS = ("`{name}` goes from {was} to {now}.", "`{name}` 从 {was} 放宽到 {now}。")

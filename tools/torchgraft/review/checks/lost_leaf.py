@@ -5,8 +5,8 @@ from torchgraft.report.findings import Severity
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.subject import Subject
 from torchgraft.source.edits import Splice, append_argument
-from torchgraft.source.file import keyword, last_name, receiver
 from torchgraft.source.flow.events import EventKind
+from torchgraft.source.syntax import keyword, last_name, receiver
 from torchgraft.source.tensors import is_factory
 
 _SAYS = (

@@ -8,7 +8,7 @@ from torchgraft.report.findings import Severity
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
-from torchgraft.source.file import Function, dotted, keyword, last_name, statements
+from torchgraft.source.syntax import Function, dotted, keyword, last_name, statements
 
 _ALWAYS = (
     "Always: they no longer run, and nothing reports that.",

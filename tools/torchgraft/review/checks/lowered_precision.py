@@ -6,7 +6,7 @@ from torchgraft.report.findings import Severity
 from torchgraft.review.check import Flags, Message, Remark, check
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
-from torchgraft.source.file import Function, last_name
+from torchgraft.source.syntax import Function, last_name
 
 REFERENCE = Message(
     Severity.HIGH,

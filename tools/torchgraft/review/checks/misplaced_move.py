@@ -8,8 +8,8 @@ from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
 from torchgraft.source.edits import Splice, insert
-from torchgraft.source.file import keyword, last_name, receiver
 from torchgraft.source.flow.events import EventKind
+from torchgraft.source.syntax import keyword, last_name, receiver
 from torchgraft.source.tensors import is_factory
 
 _RAISES = (

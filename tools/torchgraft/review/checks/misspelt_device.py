@@ -8,7 +8,7 @@ from torchgraft.review.devices import device_argument
 from torchgraft.review.subject import Subject
 from torchgraft.source.assertions import expects_error
 from torchgraft.source.edits import replace
-from torchgraft.source.file import string
+from torchgraft.source.syntax import string
 
 UNKNOWN = Message(
     Severity.HIGH,

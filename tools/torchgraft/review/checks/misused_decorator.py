@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from torchgraft.report.findings import Severity
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.subject import Subject
-from torchgraft.source.definitions import DefinitionNode
-from torchgraft.source.file import last_name
+from torchgraft.source.syntax import DefinitionNode, last_name
 
 _UNSEEN = (
     "Always: no machine runs them, and nothing reports that.",

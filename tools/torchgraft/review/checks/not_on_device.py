@@ -7,7 +7,7 @@ from torchgraft.review.behaviour.comparison import Comparison, Key, Seen
 from torchgraft.review.behaviour.trace import Machine
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.subject import Subject
-from torchgraft.source.file import statements
+from torchgraft.source.syntax import statements
 
 _NEVER_RUNS = (
     "With the {device.label}, the test never runs.",

@@ -8,8 +8,8 @@ from torchgraft.review.behaviour.comparison import Key, Seen
 from torchgraft.review.behaviour.trace import Happening
 from torchgraft.review.check import Allows, Flags, Message, Remark, check, remarks_on_events
 from torchgraft.review.subject import Subject
-from torchgraft.source.file import Function, last_name
 from torchgraft.source.scopes import parameters
+from torchgraft.source.syntax import Function, last_name
 from torchgraft.source.tensors import MAKER_NAME
 
 LEFT = Message(

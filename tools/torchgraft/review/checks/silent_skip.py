@@ -6,9 +6,8 @@ from torchgraft.report.findings import Severity
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
-from torchgraft.source.definitions import DefinitionNode
-from torchgraft.source.file import Function, last_name, string
 from torchgraft.source.guards import skip_condition
+from torchgraft.source.syntax import DefinitionNode, Function, last_name, string
 
 _WHEN = (
     "The test is reported as skipped, and nobody learns why.",

@@ -5,8 +5,8 @@ from torchgraft.backends.torch_names import DEVICE_MODULE_VARIABLES, DEVICE_TYPE
 from torchgraft.report.findings import Severity
 from torchgraft.review.check import Flags, Message, Remark, check
 from torchgraft.review.subject import Subject
-from torchgraft.source.file import Function
 from torchgraft.source.scopes import own_names, parameters
+from torchgraft.source.syntax import Function
 
 UNDEFINED = Message(
     Severity.CRITICAL,

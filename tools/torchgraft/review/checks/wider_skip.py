@@ -5,7 +5,7 @@ from torchgraft.report.findings import Severity
 from torchgraft.review.behaviour.comparison import Key, Seen
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.subject import Subject
-from torchgraft.source.file import last_name
+from torchgraft.source.syntax import last_name
 
 NOWHERE = Message(
     Severity.HIGH,

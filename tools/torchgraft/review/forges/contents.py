@@ -2,9 +2,9 @@
 
 import hashlib
 
+from torchgraft.patching.diffs.model import PatchError
+from torchgraft.patching.diffs.reader import parse_patch
 from torchgraft.patching.hunks import apply_hunks
-from torchgraft.patching.model import PatchError
-from torchgraft.patching.reader import parse_patch
 
 _REVERSED = bytes.maketrans(b"+-", b"-+")
 

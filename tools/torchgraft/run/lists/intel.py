@@ -8,7 +8,8 @@ from pathlib import Path
 
 from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.run.lists.model import Expectation, Expected, Lists, NamedPath
-from torchgraft.source.file import UnreadableSource, parse, string
+from torchgraft.source.parsing import UnreadableSource, parse
+from torchgraft.source.syntax import string
 from torchgraft.workspace.limits import LARGEST_SOURCE, MB
 from torchgraft.workspace.text import read_text
 

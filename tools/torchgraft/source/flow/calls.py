@@ -6,10 +6,11 @@ from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
-from torchgraft.source.file import SourceFile, keyword, last_name
+from torchgraft.source.file import SourceFile
 from torchgraft.source.flow import knowledge
 from torchgraft.source.flow.events import EventKind, EventLog
 from torchgraft.source.flow.values import CPU, DEVICE, Instance, Items, Place, Tensor, tensors_in
+from torchgraft.source.syntax import keyword, last_name
 from torchgraft.source.tensors import is_cpu_constructor, is_factory
 
 _NOT_A_DEVICE = re.compile(r"torch\.\w+|\w*dtype\w*|(float|int|bool)")

@@ -4,7 +4,7 @@ import ast
 import re
 from functools import cached_property
 
-from torchgraft.source.file import Function, SourceFile, dotted, last_name, string
+from torchgraft.source.file import SourceFile
 from torchgraft.source.flow.calls import TorchCalls
 from torchgraft.source.flow.events import EventLog, FlowEvent
 from torchgraft.source.flow.expressions import Expressions
@@ -12,6 +12,7 @@ from torchgraft.source.flow.invocations import Invocations
 from torchgraft.source.flow.members import member
 from torchgraft.source.flow.statements import Statements
 from torchgraft.source.flow.values import DEVICE, Closure, Instance, Place, Scope, place_named
+from torchgraft.source.syntax import Function, dotted, last_name, string
 
 # Under these, a test's `device` argument says nothing.
 _OWN_CHOICE_OF_DEVICE = re.compile(r"(?i)onlyCPU|skipCUDAIf$|parametrize|expectedFailure|skip$")

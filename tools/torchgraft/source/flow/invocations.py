@@ -4,7 +4,6 @@ import ast
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from torchgraft.source.file import last_name, string
 from torchgraft.source.flow import knowledge
 from torchgraft.source.flow.calls import EvaluatedCall
 from torchgraft.source.flow.events import EventKind
@@ -19,6 +18,7 @@ from torchgraft.source.flow.values import (
     joined,
 )
 from torchgraft.source.scopes import parameters
+from torchgraft.source.syntax import last_name, string
 
 if TYPE_CHECKING:
     from torchgraft.source.flow.interpreter import Interpreter

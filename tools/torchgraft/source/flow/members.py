@@ -4,8 +4,8 @@ import ast
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from torchgraft.source.file import dotted
 from torchgraft.source.flow.values import Closure, Instance, Scope, Tensor
+from torchgraft.source.syntax import dotted
 
 _METHODS: WeakKeyDictionary[ast.ClassDef, dict[str, ast.FunctionDef]] = WeakKeyDictionary()
 

@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from torchgraft.source.file import dotted, last_name, receiver
 from torchgraft.source.flow import knowledge
 from torchgraft.source.flow.events import EventKind
 from torchgraft.source.flow.values import Closure, Instance, Place, Scope, Tensor, joined
+from torchgraft.source.syntax import dotted, last_name, receiver
 
 if TYPE_CHECKING:
     from torchgraft.source.flow.interpreter import Interpreter

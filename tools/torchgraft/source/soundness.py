@@ -6,8 +6,8 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from torchgraft.patching.changed_code import Span, changed_code
-from torchgraft.patching.placing.landmarks import Landmarks
+from torchgraft.source.changed_code import Span, changed_code
+from torchgraft.source.landmarks import Landmarks
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 # These decorators define a name again on purpose.

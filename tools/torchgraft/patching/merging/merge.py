@@ -13,7 +13,8 @@ from torchgraft.patching.merging.lineage import Elsewhere
 from torchgraft.patching.merging.nesting import nesting_problem
 from torchgraft.patching.merging.screening import has_same_changes, is_plainly_sound
 from torchgraft.patching.merging.structure import Structure
-from torchgraft.source.file import SourceFile, UnreadableSource
+from torchgraft.source.file import SourceFile
+from torchgraft.source.parsing import UnreadableSource
 
 
 class MergeMethod(StrEnum):

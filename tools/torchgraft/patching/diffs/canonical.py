@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from torchgraft.patching.diff import change_diffs
-from torchgraft.patching.model import Change
+from torchgraft.patching.diffs.model import Change
+from torchgraft.patching.diffs.writer import change_diffs
 
 
 def _joined(changes: Sequence[Change]) -> list[Change]:

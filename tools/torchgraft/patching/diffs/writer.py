@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.patching.git import run_git
-from torchgraft.patching.model import Change
+from torchgraft.patching.diffs.git import run_git
+from torchgraft.patching.diffs.model import Change
 
 _OPTIONS = "--no-index --no-prefix --no-ext-diff --no-renames --no-color --text"
 

@@ -4,7 +4,7 @@ import codecs
 import re
 from pathlib import Path
 
-from torchgraft.patching.model import (
+from torchgraft.patching.diffs.model import (
     ADDED,
     CONTEXT,
     REMOVED,
@@ -14,7 +14,7 @@ from torchgraft.patching.model import (
     Patch,
     PatchError,
 )
-from torchgraft.patching.names import git_line_paths, tree_path
+from torchgraft.patching.diffs.names import git_line_paths, tree_path
 from torchgraft.workspace.limits import LARGEST_PATCH, MOST_PATCH_LINES, size_problem
 
 _HUNK_HEADER = re.compile(rb"@@ +-(\d{1,9})(?:,(\d{1,9}))? +\+(\d{1,9})(?:,(\d{1,9}))? *@@")

@@ -5,12 +5,12 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from torchgraft.apis.drafts import Draft, draft_of, question, stated_question
 from torchgraft.apis.inspection import answers_on_cpu
 from torchgraft.apis.proof import Attempt, proof_question, weakness
 from torchgraft.apis.pruning import pruned, test_names
 from torchgraft.apis.render import render
 from torchgraft.apis.specs import COMPARING_FAMILIES, Spec
+from torchgraft.apis.suites.drafts import Draft, draft_of, question, stated_question
 from torchgraft.apis.values import read_values, unmatched_patterns
 from torchgraft.upstream.target import Target
 

@@ -7,13 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from torchgraft.apis.behaviour.attempts import behaviour_attempts
-from torchgraft.apis.comparing import template_attempts
 from torchgraft.apis.inspection import answers
 from torchgraft.apis.proof import Attempt
 from torchgraft.apis.pruning import test_names
-from torchgraft.apis.repository import place_in, usual_header
 from torchgraft.apis.specs import BEHAVIOUR, Spec, blank_spec, checked_name, read_specs
-from torchgraft.apis.suite_files import is_edited, own_path, read_header, suite_path, write_suite
+from torchgraft.apis.suites.comparing import template_attempts
+from torchgraft.apis.suites.repository import place_in, usual_header
+from torchgraft.apis.suites.suite_files import (
+    is_edited,
+    own_path,
+    read_header,
+    suite_path,
+    write_suite,
+)
 from torchgraft.apis.values import read_values
 from torchgraft.backends.profile import Profile, load_profile
 from torchgraft.errors import did_you_mean

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 
-from torchgraft.patching.placing.landmarks import long_strings
+from torchgraft.source.landmarks import long_strings
 
 Span = tuple[int, int]
 # A statement at the margin that holds others, or else a method.

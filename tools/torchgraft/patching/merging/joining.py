@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from difflib import SequenceMatcher
 
-from torchgraft.patching.merge import Merged, MergeMethod, merge_file
+from torchgraft.patching.diffs.model import split_lines
 from torchgraft.patching.merging import lines
-from torchgraft.patching.model import split_lines
+from torchgraft.patching.merging.merge import Merged, MergeMethod, merge_file
 
 _FIRST_CONFLICT = re.compile(rb"(?ms)^<{7} [^\n]*\n(.*?)^\|{7} .*?^={7}\r?\n(.*?)^>{7} ")
 _LONGEST_QUOTE = 80

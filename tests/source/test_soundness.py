@@ -3,10 +3,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support import write
+from torchgraft.patching.diffs.reader import parse_patch
 from torchgraft.patching.hunks import apply_hunks
 from torchgraft.patching.patchset import PatchedTree
-from torchgraft.patching.reader import parse_patch
-from torchgraft.patching.soundness import damage
+from torchgraft.source.soundness import damage
 from twins import PATH, git_diff, release
 
 FILE = '''\

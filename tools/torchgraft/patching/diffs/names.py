@@ -3,7 +3,7 @@
 import codecs
 import re
 
-from torchgraft.patching.model import PatchError
+from torchgraft.patching.diffs.model import PatchError
 
 _ROOTS = ("test", "torch")
 _QUOTED = rb'"(?:[^"\\]|\\.)*"'
