@@ -127,8 +127,8 @@ def test_fails_once_on_the_host():
 
 
 def difference(op, overload, arguments, got):
-    from torchgraft_target.triage.calls import Call, find_op
-    from torchgraft_target.triage.differences import find_difference
+    from torchgraft_target.ops.calls import Call, find_op
+    from torchgraft_target.ops.differences import find_difference
 
     call = Call.capture(find_op(op, overload), arguments)
     return find_difference(call, call.run_on_cpu(), [each.npu() for each in got])

@@ -121,7 +121,7 @@ def test_a_test_keeps_its_own_error_when_its_card_hangs_the_probe(tmp_path, pyth
 
 METER = """
 import json, sys, types
-from torchgraft_target.worker.device import Meter
+from torchgraft_target.device.meter import Meter
 
 def used(key):
     stats = {key: 0}

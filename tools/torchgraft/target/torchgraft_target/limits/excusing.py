@@ -11,13 +11,13 @@ import torch
 from torchgraft_target.limits.refusals import RefusalJudge
 from torchgraft_target.limits.routing import Change, CrashTrials, Router
 from torchgraft_target.limits.scope import CAST, LimitScope
-from torchgraft_target.triage.differences import CpuEnding, quotes
-from torchgraft_target.triage.interception import load_interceptor
-from torchgraft_target.triage.replay import Replayer
-from torchgraft_target.triage.steadiness import decides
-from torchgraft_target.triage.trial import described
+from torchgraft_target.ops.differences import CpuEnding, quotes
+from torchgraft_target.ops.interception import load_interceptor
+from torchgraft_target.ops.replay import Replayer
+from torchgraft_target.ops.steadiness import decides
+from torchgraft_target.ops.trial import described
 from torchgraft_target.worker.channel import Message
-from torchgraft_target.worker.probe import DeviceFailed
+from torchgraft_target.device.probe import DeviceFailed
 
 _MOST_TRIED_ALONE = 4
 _LEAST_PAIRS, _SECONDS_FOR_PAIRS = 3, 0.5

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 import torch
 
 from torchgraft_target.limits.scope import LimitScope, LiveCall
-from torchgraft_target.triage.calls import Call, Operand, dtype_name, is_inexact
-from torchgraft_target.triage.differences import Kind, error_line, same_words
-from torchgraft_target.triage.replay import Replayer, cpu_ending
+from torchgraft_target.ops.calls import Call, Operand, dtype_name, is_inexact
+from torchgraft_target.ops.differences import Kind, error_line, same_words
+from torchgraft_target.ops.replay import Replayer, cpu_ending
 from torchgraft_target.worker.channel import Message
 
 

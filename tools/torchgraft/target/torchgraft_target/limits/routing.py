@@ -9,9 +9,9 @@ from typing import Any
 
 from torchgraft_target.limits.refusals import Refusal, RefusalJudge
 from torchgraft_target.limits.scope import LimitScope, LiveCall
-from torchgraft_target.triage.calls import Call, Op
-from torchgraft_target.triage.on_cpu import run_on_cpu, stays_on_device
-from torchgraft_target.triage.replay import Replayer, cpu_ending
+from torchgraft_target.ops.calls import Call, Op
+from torchgraft_target.ops.on_cpu import run_on_cpu, stays_on_device
+from torchgraft_target.ops.replay import Replayer, cpu_ending
 from torchgraft_target.triage.watching import only_kernels
 
 # For each limit, so many calls are kept to be compared later, and so many elements.

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from torchgraft_target.triage.calls import (
+from torchgraft_target.ops.calls import (
     Call,
     Op,
     as_python,
@@ -18,7 +18,7 @@ from torchgraft_target.triage.calls import (
     leaves,
     main_dtype,
 )
-from torchgraft_target.triage.replay import dtype_of, result_dtypes
+from torchgraft_target.ops.replay import dtype_of, result_dtypes
 from torchgraft_target.triage.watching import only_kernels
 
 CAST = "_to_copy"  # every change of dtype ends in this op

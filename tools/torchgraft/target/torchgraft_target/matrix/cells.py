@@ -10,7 +10,7 @@ import torch
 
 from torchgraft_target.matrix.comparing import Mismatch, SampleCheck, Sign, reference
 from torchgraft_target.matrix.samples import OpSample, in_place, samples_of, with_gaps
-from torchgraft_target.triage.differences import is_uninitialised
+from torchgraft_target.ops.differences import is_uninitialised
 from torchgraft_target.worker.channel import Message
 
 # Examines an attempt as triage does, and returns the finding.

@@ -9,15 +9,15 @@ from typing import Any
 import torch
 
 from torchgraft_target.matrix.samples import OpSample, changed
-from torchgraft_target.triage.calls import dtype_name, leaves
-from torchgraft_target.triage.differences import (
+from torchgraft_target.ops.calls import dtype_name, leaves
+from torchgraft_target.ops.differences import (
     are_close,
     as_tensor,
     error_line,
     same_bytes,
     tolerance,
 )
-from torchgraft_target.triage.trial import described
+from torchgraft_target.ops.trial import described
 
 _DRIFT = 5  # times the tolerance of one op
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from torchgraft_target.triage.calls import is_plain_array
-from torchgraft_target.triage.trial import described
+from torchgraft_target.ops.calls import is_plain_array
+from torchgraft_target.ops.trial import described
 
 # How many of an entry's samples are tried again with gaps in memory.
 _WITH_GAPS = 3

@@ -8,12 +8,12 @@ from functools import partial
 
 import torch
 
-from torchgraft_target.triage.differences import CpuEnding, Difference, Kind, quotes
-from torchgraft_target.triage.replay import HANGS, Replayer
-from torchgraft_target.triage.scripts import CallSource, UnwritableCall, dtype_script, with_repeats
+from torchgraft_target.ops.differences import CpuEnding, Difference, Kind, quotes
+from torchgraft_target.ops.replay import HANGS, Replayer
+from torchgraft_target.ops.scripts import CallSource, UnwritableCall, dtype_script, with_repeats
 from torchgraft_target.triage.shrinking import Shrinker, contiguous, is_dense
 from torchgraft_target.triage.suspects import Blame, Suspects
-from torchgraft_target.triage.trial import Ending, described, in_new_process
+from torchgraft_target.ops.trial import Ending, described, in_new_process
 from torchgraft_target.worker.channel import Message
 
 _SHRINKING_TRIES, _SLOW_SHRINKING_TRIES = 120, 3

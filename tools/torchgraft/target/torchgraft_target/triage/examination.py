@@ -7,14 +7,14 @@ from collections.abc import Callable, Collection
 import torch
 
 from torchgraft_target.triage.backend_calls import calls_into_backend
-from torchgraft_target.triage.calls import Call
-from torchgraft_target.triage.differences import Kind, has_several_answers, same_words
+from torchgraft_target.ops.calls import Call
+from torchgraft_target.ops.differences import Kind, has_several_answers, same_words
 from torchgraft_target.triage.evidence import dtype_evidence, evidence, shrunk
-from torchgraft_target.triage.steadiness import decides
+from torchgraft_target.ops.steadiness import decides
 from torchgraft_target.triage.suspects import FEW_CALLS, Blame, BlameKey, Suspects
 from torchgraft_target.triage.watching import Doubt, Watcher
 from torchgraft_target.worker.channel import Message
-from torchgraft_target.worker.probe import DeviceFailed
+from torchgraft_target.device.probe import DeviceFailed
 
 _MANY_CALLS = 2000  # how many calls of one kind are compared if the first few show nothing
 _MOST_ROUNDS = 6

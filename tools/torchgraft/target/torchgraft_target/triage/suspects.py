@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 
 import torch
 
-from torchgraft_target.triage.calls import Call, dtype_name, is_inexact
-from torchgraft_target.triage.differences import CpuEnding, Difference, Kind
-from torchgraft_target.triage.interception import load_interceptor
-from torchgraft_target.triage.replay import Replayer, cpu_ending, dtype_of
+from torchgraft_target.ops.calls import Call, dtype_name, is_inexact
+from torchgraft_target.ops.differences import CpuEnding, Difference, Kind
+from torchgraft_target.ops.interception import load_interceptor
+from torchgraft_target.ops.replay import Replayer, cpu_ending, dtype_of
 from torchgraft_target.triage.watching import Doubt, Sample, Watcher
 from torchgraft_target.worker.channel import Message
 

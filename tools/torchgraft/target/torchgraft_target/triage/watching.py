@@ -13,15 +13,15 @@ from typing import Any
 
 import torch
 
-from torchgraft_target.triage.calls import Call, Op, is_plain_array, leaves
-from torchgraft_target.triage.differences import (
+from torchgraft_target.ops.calls import Call, Op, is_plain_array, leaves
+from torchgraft_target.ops.differences import (
     find_difference,
     has_several_answers,
     is_other_error,
     same_words,
 )
-from torchgraft_target.triage.on_cpu import run_on_cpu, stays_on_device
-from torchgraft_target.triage.trial import described
+from torchgraft_target.ops.on_cpu import run_on_cpu, stays_on_device
+from torchgraft_target.ops.trial import described
 
 _LARGEST_TENSOR = 1 << 22
 _LARGEST_SAMPLE = 1 << 18  # of a call that has shown no difference yet

@@ -11,11 +11,12 @@ import time
 from collections import deque
 from collections.abc import Iterator
 
-from torchgraft_target.worker import device, processes
+from torchgraft_target.device import meter as device
+from torchgraft_target import processes
 from torchgraft_target.worker.channel import Channel, Message
-from torchgraft_target.worker.fallbacks import Fallbacks
-from torchgraft_target.worker.probe import probe
-from torchgraft_target.worker.recorder import Recorder
+from torchgraft_target.device.fallbacks import Fallbacks
+from torchgraft_target.device.probe import probe
+from torchgraft_target.device.recorder import Recorder
 
 _OUTPUT_KEPT = 1500
 _OUTPUT_SEARCHED = 1 << 24

@@ -17,7 +17,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NoReturn
 
-from torchgraft_target.worker import device, processes, recorder
+from torchgraft_target.device import meter as device
+from torchgraft_target import processes
+from torchgraft_target.device import recorder
 from torchgraft_target.worker.channel import Channel, Message
 
 _START = str(Path(__file__).with_name("start.py"))
@@ -26,7 +28,7 @@ _START = str(Path(__file__).with_name("start.py"))
 def _work(channel: Channel, settings: Message, job: Message) -> None:
     os.environ.update(job["variables"])
     if settings["matrix"]:
-        from torchgraft_target.matrix.column import run_column
+        from torchgraft_target.worker.column import run_column
 
         run_column(channel, settings, job)
     else:

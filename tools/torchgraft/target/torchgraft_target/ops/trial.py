@@ -18,8 +18,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from torchgraft_target.worker.probe import probe
-from torchgraft_target.worker.processes import keep_simulated_device
+from torchgraft_target.device.probe import probe
+from torchgraft_target.processes import keep_simulated_device
 
 _START_SECONDS = 120
 _AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"

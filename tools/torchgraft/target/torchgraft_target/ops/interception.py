@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 import torch
 
-from torchgraft_target.triage.calls import Op, find_op
+from torchgraft_target.ops.calls import Op, find_op
 
 _SCHEMAS = {
     "before": "(int token, str op, str overload, Any[] arguments, bool comparable) -> ()",

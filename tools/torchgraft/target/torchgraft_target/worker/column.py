@@ -18,7 +18,7 @@ from torchgraft_target.matrix.cells import CellTrial
 from torchgraft_target.triage.examination import Examination
 from torchgraft_target.worker.channel import Channel, Message
 from torchgraft_target.worker.conversation import Conversation
-from torchgraft_target.worker.probe import DeviceFailed
+from torchgraft_target.device.probe import DeviceFailed
 
 
 class Column(Conversation):

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from torchgraft_target.triage.calls import (
+from torchgraft_target.ops.calls import (
     Op,
     as_python,
     blank_on_cpu,

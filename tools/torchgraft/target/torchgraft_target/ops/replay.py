@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
-from torchgraft_target.triage.calls import Call, leaves, mapped
-from torchgraft_target.triage.differences import (
+from torchgraft_target.ops.calls import Call, leaves, mapped
+from torchgraft_target.ops.differences import (
     CpuEnding,
     Difference,
     Kind,
@@ -27,14 +27,14 @@ from torchgraft_target.triage.differences import (
     plain,
     same_bytes,
 )
-from torchgraft_target.triage.scripts import (
+from torchgraft_target.ops.scripts import (
     DRAWS,
     MEAN_MARGIN,
     STANDARD_ERRORS,
     CallSource,
     write_script,
 )
-from torchgraft_target.triage.trial import (
+from torchgraft_target.ops.trial import (
     Ending,
     Terms,
     described,
@@ -44,7 +44,7 @@ from torchgraft_target.triage.trial import (
 )
 from torchgraft_target.triage.watching import random_draws
 from torchgraft_target.worker.channel import Message
-from torchgraft_target.worker.probe import DeviceFailed, probe
+from torchgraft_target.device.probe import DeviceFailed, probe
 
 HANGS = "the call does not return"
 # The simulator answers at once. Hardware may first have to compile a kernel.

@@ -11,8 +11,8 @@ import tempfile
 from typing import IO, Any
 
 from torchgraft_target.worker.channel import Channel, Message
-from torchgraft_target.worker.probe import probe
-from torchgraft_target.worker.recorder import load_problem
+from torchgraft_target.device.probe import probe
+from torchgraft_target.device.recorder import load_problem
 
 # Counters of memory_stats() that only grow. CUDA and the NPU have both, XPU only the second.
 _CUMULATIVE = ("allocation.all.allocated", "allocated_bytes.all.allocated")

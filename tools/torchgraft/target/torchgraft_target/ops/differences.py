@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from torchgraft_target.triage.calls import Call, Operand, is_inexact, leaves
+from torchgraft_target.ops.calls import Call, Operand, is_inexact, leaves
 
 Path = tuple[int, ...]
 

@@ -1,0 +1,1 @@
+"""Probes the device, and notes whether and how a test used it."""

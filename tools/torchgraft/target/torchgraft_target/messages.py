@@ -1,0 +1,311 @@
+"""The messages between the tool and its workers. Both sides import them from here."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+# As the first of `Settings.watch`, these ask where the arguments of the other names are, or how
+# many assertions are executed.
+ARGUMENTS, ASSERTIONS = "arguments of", "assertions"
+# Answers in `Report.called`. Some calls leave no trace, as those of a type written in C.
+ON_DEVICE, ON_CPU, UNSEEN = "on the device", "on the CPU", "?"
+# A report's details start so if the test itself passed.
+IN_TEAR_DOWN = "In tear-down:"
+
+# An op and the kind of its fault. With no op, the device lacks a dtype.
+BlameKey = tuple[str | None, str]
+
+
+@dataclass
+class Wording:
+    """Patterns for a vendor's errors and warnings."""
+
+    refusals: Sequence[str]
+    fallbacks: Sequence[str]
+    dtype_word: str
+    dtypes_meant: Mapping[str, Sequence[str]]
+
+
+@dataclass
+class MatrixOptions:
+    backward: bool
+    samples: int | None
+
+
+@dataclass
+class Settings:
+    """What holds for all workers of one host process."""
+
+    tree: str
+    device_type: str
+    vendor_import: str
+    fork_safe: bool
+    timeout: float
+    keyword: str
+    hw_classification: Sequence[str]
+    preload: Sequence[str]
+    watch: Sequence[str]
+    wording: Wording
+    matrix: MatrixOptions | None  # with these, jobs are dtypes and not files
+    recorder: str  # the paths of the native libraries, where they are wanted
+    interceptor: str
+    notes: int = -1  # the descriptor of the recorder's file, which the host process opens
+
+
+@dataclass(frozen=True, eq=False)
+class LimitScope:
+    """The calls that a limit covers. An empty field covers all."""
+
+    name: str
+    kind: str
+    ops: Sequence[str]
+    dtypes: Sequence[str]
+    rank_above: int | None
+    contiguous: bool | None
+    memory_formats: Sequence[str]
+    layouts: Sequence[str]
+    rtol: float
+    atol: float
+
+
+@dataclass
+class OpFallbacks:
+    """The dtypes in which an op that has warned of a fallback runs on the device, or does not."""
+
+    native: list[str] = field(default_factory=list)
+    falling: list[list[str]] = field(default_factory=list)  # at least one of each group falls back
+
+
+@dataclass
+class Describe:
+    """Asks for a `Device`."""
+
+    probes: bool
+
+
+@dataclass
+class Job:
+    """Asks for a worker that runs one file."""
+
+    path: str
+    fresh: bool  # in a new interpreter
+    variables: dict[str, str]
+    needs_import: bool
+    probes: bool  # False if a fault that the simulator was asked for fails every probe
+    fallbacks: dict[str, OpFallbacks]
+    limits: list[LimitScope]
+    proven_crashes: list[str]  # each as `tril float32`
+
+
+@dataclass
+class TriagePlan:
+    """Asks a worker to find the ops that make a test fail."""
+
+    crashed: list[str]  # the ops that were running when this test killed a worker
+    known: Sequence[BlameKey]  # the causes that already have a script
+    likely: Sequence[BlameKey] = ()  # proven in other tests, and tried first
+    any_difference: bool = False  # an op that differs is blamed even if the test still fails
+    has_died: bool = False  # a worker died in this cell of a matrix
+
+
+@dataclass
+class Batch:
+    """The next tests. An empty batch is the last."""
+
+    names: list[str]
+    plans: dict[str, TriagePlan] = field(default_factory=dict)
+    enough: bool = False  # the worker drops the tests that it still holds
+
+
+@dataclass
+class Device:
+    device_type: str = ""  # empty if the backend did not even start
+    count: int = 0
+    name: str = ""
+    torch: str = ""
+    vendor: str = ""  # its package's name and version
+    needs_import: bool = False  # `import torch` does not load that package
+    simulated: bool = False
+    problem: str = ""  # found by the probe
+    recorder_problem: str = ""
+
+
+@dataclass
+class Evidence:
+    """A script that was seen to fail, and what it showed."""
+
+    script: str
+    expected: str
+    got: str
+    call: str = ""
+    needs_strides: bool = False  # the same call is right if its inputs are contiguous
+
+
+@dataclass
+class OpFault:
+    op: str | None
+    kind: str
+    dtypes: list[str]
+    reproduction: Evidence | None = None
+
+
+@dataclass
+class Finding:
+    """What triage has found in one test so far."""
+
+    name: str = ""
+    blames: list[OpFault] = field(default_factory=list)
+    suspects: list[OpFault] = field(default_factory=list)  # they differ, but are not the cause
+    likely: Sequence[BlameKey] = ()  # those of the plan with which on the CPU the test passes
+    passes: bool = False
+    mixes_devices: bool = False
+    is_random: bool = False
+    may_differ: bool = False  # two sound devices need not agree on it
+    needed_on_cpu: Sequence[str] = ()  # it passes with these there, though no call was caught
+    ops_agree: bool = False  # it fails in the same way when every op gives the CPU's results
+    errors: Sequence[str] = ()  # triage's own
+    device_failed: str = ""
+    last_op: str = ""  # the one that was running when the device failed
+
+
+@dataclass
+class CellReport:
+    status: str
+    samples: int = 0
+    message: str = ""
+    sample: str = ""
+    in_backward: bool = False
+    blames: Sequence[OpFault] = ()
+    error: str = ""
+
+
+@dataclass
+class Report:
+    """How one test ended. Only a failure has details."""
+
+    outcome: str
+    message: str = ""
+    details: str = ""
+    name: str = ""
+    seconds: float = 0.0
+    output: str = ""
+    used_device: bool | None = None
+    in_subprocess: bool = False
+    peak_bytes: int = 0
+    called: str = ""
+    ops: str | None = None  # a line for each kind of call, if they were recorded
+    in_op: str = ""  # the line of the one that raised, or in which the worker died
+    fell_back: Sequence[str] = ()
+    warned: dict[str, str] = field(default_factory=dict)  # by op, the warning of its fallback
+    may_fall_back: bool = False  # only a new process could tell
+    limits: Sequence[str] = ()  # those that excuse it
+    spared_by: Sequence[str] = ()  # those whose ops ran on the CPU, as they crash
+    proven_crashes: Sequence[str] = ()
+    probes: bool = False  # `Probed` follows
+    poisoned: str = ""  # what that probe found
+    device_failed: str = ""  # the same, within a cell of a matrix
+    last: bool = False  # its process cannot run another test
+    cell: CellReport | None = None
+
+
+class FileReport(Report):
+    """The file as a whole was skipped, or failed outside any test."""
+
+
+@dataclass
+class Forked:
+    pid: int
+
+
+@dataclass
+class Collected:
+    names: list[str]
+
+
+class WantsBatch:
+    """The worker waits for a `Batch`."""
+
+
+@dataclass
+class Started:
+    """The next step may take as long as a test. If the worker dies in it, `standing` holds."""
+
+    name: str
+    standing: Report | None
+
+
+@dataclass
+class ReferenceDone:
+    """The CPU has computed a cell of a matrix, so a crash from now on is the device's."""
+
+    name: str
+
+
+class Withdrawn:
+    """The test that was started is to run in a new process."""
+
+
+@dataclass
+class FallbacksFound:
+    known: dict[str, OpFallbacks]
+
+
+class Probing:
+    """The first probe of a device begins."""
+
+
+@dataclass
+class Probed:
+    problem: str
+
+
+@dataclass
+class BadArguments:
+    """pytest refuses its arguments, as it will for every file."""
+
+    message: str
+
+
+class Done:
+    """The worker has nothing more to say."""
+
+
+@dataclass
+class Exited:
+    """The worker has ended, with all that it started. `ops` and `in_op` are as in a `Report`."""
+
+    status: int
+    ops: str | None = None
+    in_op: str = ""
+
+
+Request = Describe | Job | Batch
+Event = (
+    (Forked | Device | Collected | WantsBatch | Started | ReferenceDone | Finding | Report)
+    | (Withdrawn | FallbacksFound | Probing | Probed | BadArguments | Done | Exited)
+)
+
+_TAG = "<message>"
+_CLASSES = {
+    name: value
+    for name, value in globals().items()
+    if isinstance(value, type) and value.__module__ == __name__
+}
+
+
+def encode(message: Settings | Request | Event) -> str:
+    """Returns one line of JSON, in which each object names its class."""
+    return json.dumps(message, default=lambda each: {_TAG: type(each).__name__, **vars(each)})
+
+
+def decode(line: str | bytes | bytearray) -> Any:
+    """Returns the message, with lists for its tuples, or None for a line that a kill cut off."""
+
+    def build(fields: dict[str, Any]) -> object:
+        return _CLASSES[fields.pop(_TAG)](**fields) if _TAG in fields else fields
+
+    try:
+        return json.loads(line, object_hook=build)
+    except (ValueError, TypeError, KeyError):
+        return None
