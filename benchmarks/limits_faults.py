@@ -6,6 +6,7 @@ cells  does the matrix mark the cells that the faults reach, and none without fa
 tests  do the limits excuse the failures of those faults, and none of 10 further faults?
 """
 
+import os
 import random
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from torchgraft.backends.dtypes import COMMON_DTYPES
 from torchgraft.diagnose.matrix.model import CellStatus, Matrix, load_matrix
 from torchgraft.report.results import FAILURES, Result
 from torchgraft.run.runner import run_tests
+from torchgraft.upstream.target import TARGET_CODE
 from triage_faults import share
 from triage_pool import CAUSE_KINDS, DrawnFault, Pool, argument_parser, draw_faults, request_for
 
@@ -49,7 +51,10 @@ class LimitsBenchmark:
 
     def simulated(self, *arguments: object, text: str = "") -> list[str]:
         command = [*TORCHGRAFT, "exec", "--python", self.python, "--", *map(str, arguments)]
-        done = subprocess.run(command, input=text, capture_output=True, text=True, check=True)
+        env = os.environ | {"PYTHONPATH": str(TARGET_CODE)}
+        done = subprocess.run(
+            command, env=env, input=text, capture_output=True, text=True, check=True
+        )
         return done.stdout.splitlines()
 
     def faults(self) -> Iterator[DrawnFault]:

@@ -78,10 +78,8 @@ CHECKS = """
         assert runs["floor"] % 2 == 0
 
     def test_script_for_a_fault_of_some_calls():
+        from torchgraft_target.ops import calls, differences, replay
         from torchgraft_target.triage import evidence
-        from torchgraft_target.ops import calls
-        from torchgraft_target.ops import differences
-        from torchgraft_target.ops import replay
 
         call = calls.Call.capture(calls.find_op("ceil", ""), [X.npu()])
         replayer = replay.Replayer("npu", "", may_fork=True, probes=True)

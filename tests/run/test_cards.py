@@ -3,6 +3,7 @@
 import ast
 import threading
 import time
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -13,6 +14,15 @@ from torchgraft.run.memory import default_memory_limit
 from torchgraft.run.pool import Seat
 from torchgraft.run.ranks import lacked_devices, starts_ranks
 from torchgraft.run.scheduler import FileTask, Scheduler
+from torchgraft.run.slot import Assignment
+from torchgraft.target.torchgraft_target.messages import (
+    Collected,
+    Device,
+    Exited,
+    FileReport,
+    Report,
+    WantsBatch,
+)
 
 
 class Cluster:
@@ -57,10 +67,10 @@ class Slot:
     def start(self, cards=()):
         if self.is_bad(cards):
             time.sleep(0.2)  # the other cards do all that they can meanwhile
-        return {"device_type": "npu", "problem": "it hangs" if self.is_bad(cards) else ""}
+        return Device("npu", problem="it hangs" if self.is_bad(cards) else "")
 
     def begin(self, job):
-        self.job = job | {"machine": self.own.machine}
+        self.job = vars(job.task) | vars(job) | {"machine": self.own.machine}
         with self.cluster.lock:
             self.job["beside"] = [
                 j for j in self.cluster.running if j["machine"] == self.own.machine
@@ -71,21 +81,21 @@ class Slot:
     def end(self, *events):
         with self.cluster.lock:
             self.cluster.running = [job for job in self.cluster.running if job is not self.job]
-        return [*events, {"kind": "ended"}]
+        return [*events, Exited(0)]
 
     def exchange(self, message):
         time.sleep(0.005)
-        if message["kind"] == "job":
+        if isinstance(message, Assignment):
             self.begin(message)
-            if self.is_bad(message["cards"]):
-                return self.end({"kind": "file", "outcome": "error"})
-            return [{"kind": "collected", "names": ["a", "b"]}, {"kind": "more"}]
-        if not message["names"]:
+            if self.is_bad(message.cards):
+                return self.end(FileReport("error"))
+            return [Collected(["a", "b"]), WantsBatch()]
+        if not message.names:
             return self.end()
-        [name] = message["names"]
+        [name] = message.names
         event = self.cluster.events.get(f"{self.job['path']}::{name}", lambda slot: {})(self)
-        result = {"kind": "result", "name": name, "outcome": "passed", **event}
-        return self.end(result) if event.get("poisoned") else [result, {"kind": "more"}]
+        result = replace(Report("passed", name=name), **event)
+        return self.end(result) if event.get("poisoned") else [result, WantsBatch()]
 
     def close(self):
         pass

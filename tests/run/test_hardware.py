@@ -1,6 +1,5 @@
 """The hardware path, with the simulator posing as a vendor's cards."""
 
-import json
 import subprocess
 
 import pytest
@@ -19,6 +18,7 @@ from torchgraft.backends.profile import load_profile
 from torchgraft.run.import_effects import ImportSurvey
 from torchgraft.run.slot import LocalSlot, SlotSpec
 from torchgraft.simulator.launch import Simulation
+from torchgraft.target.torchgraft_target.messages import Device
 
 SOUND = """
     import pytest, torch
@@ -64,12 +64,12 @@ def test_a_card_that_fails_only_after_a_fork_gets_new_interpreters(monkeypatch, 
 
     def start(slot, cards):
         preloads.append(slot._spec.preload)
-        return {"problem": "no answer" if is_card_bad or slot._spec.preload else ""}
+        return Device(problem="no answer" if is_card_bad or slot._spec.preload else "")
 
     monkeypatch.setattr(LocalSlot, "_start", start)
     spec = SlotSpec(ROOT, ROOT, load_profile("npu"), Simulation(), 1, None, preload=("torch",))
     slot = LocalSlot(spec)
-    assert [bool(slot.start(("0",))["problem"]) for _ in range(2)] == [is_card_bad] * 2
+    assert [bool(slot.start(("0",)).problem) for _ in range(2)] == [is_card_bad] * 2
     assert preloads[:3] == [("torch",), (), ("torch",) if is_card_bad else ()]
 
 
@@ -117,35 +117,3 @@ def test_a_test_keeps_its_own_error_when_its_card_hangs_the_probe(tmp_path, pyth
     assert following["outcome"] == "passed"
     named = [(bad["device"], bad["after"]) for bad in report["bad_devices"]]
     assert named == [((tmp_path / "broken").read_text(), breaks["id"])]
-
-
-METER = """
-import json, sys, types
-from torchgraft_target.device.meter import Meter
-
-def used(key):
-    stats = {key: 0}
-    module = types.SimpleNamespace(
-        is_initialized=lambda: True, device_count=lambda: 1, memory_stats=lambda index: stats
-    )
-    sys.modules["torch"] = types.SimpleNamespace(xpu=module)
-    meter = Meter("xpu")
-    idle, reading = meter.used_since(meter.read()), meter.read()
-    stats[key] += 512
-    return idle, meter.used_since(reading)
-
-print(json.dumps(used(sys.argv[1])))
-"""
-
-
-@pytest.mark.parametrize(
-    ("key", "answers"),
-    [
-        ("allocation.all.allocated", [False, True]),
-        ("allocated_bytes.all.allocated", [False, True]),
-        ("a_counter_of_its_own", [None, None]),
-    ],
-)
-def test_use_of_the_device_is_measured_or_unknown(python, key, answers):
-    worker = ROOT / "tools/torchgraft/target"
-    assert json.loads(subprocess.check_output([python, "-c", METER, key], cwd=worker)) == answers

@@ -10,17 +10,9 @@ from torchgraft.adapt.patches import planned
 from torchgraft.adapt.plan import Plan
 from torchgraft.apis.find import Hit, Via
 from torchgraft.report.causes import first_line
-from torchgraft.report.results import (
-    ARGUMENTS,
-    FAILURES,
-    ON_CPU,
-    ON_DEVICE,
-    PASSES,
-    UNSEEN,
-    Result,
-    Run,
-)
+from torchgraft.report.results import FAILURES, PASSES, Result, Run
 from torchgraft.run.trials import ScratchTree, TrialRunner, by_function, selectors_of
+from torchgraft.target.torchgraft_target.messages import ARGUMENTS, ON_CPU, ON_DEVICE, UNSEEN
 from torchgraft.workspace.places import Places
 
 

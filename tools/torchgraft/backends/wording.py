@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 from torchgraft.backends.dtypes import COMPLEX, DTYPES, dtypes_meant, no_such_dtype
+from torchgraft.target.torchgraft_target.messages import Wording
 from torchgraft.workspace.tables import Table
 
 _REFUSAL = r"not (currently )?support|n't support|unsupported|not ?implemented|could not run"
@@ -48,13 +48,9 @@ class VendorWording:
         word = re.search(self._dtype_word, message)
         return self._dtypes_meant[word[0]] if word else ()
 
-    def for_worker(self) -> dict[str, Any]:
-        return {
-            "refusals": [_REFUSAL, *self.refusals],
-            "fallbacks": self.fallbacks,
-            "dtype_word": self._dtype_word,
-            "dtypes_meant": self._dtypes_meant,
-        }
+    def for_worker(self) -> Wording:
+        refusals = [_REFUSAL, *self.refusals]
+        return Wording(refusals, self.fallbacks, self._dtype_word, self._dtypes_meant)
 
 
 def _patterns(table: Table, key: str) -> tuple[str, ...]:

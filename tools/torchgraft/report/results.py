@@ -25,11 +25,6 @@ RESULTS_VERSION = 1
 RESULTS_NAME = "results.json"
 FALLBACK = "FALLBACK"  # the category of a test that only `--no-fallback` fails
 DEVICE_ONLY = "--device-only"  # in a run's selection
-UNSEEN = "?"  # calls of the watched API leave no trace
-# To watch this alone counts the assertions that a test executes. `called` is then their number.
-ASSERTIONS = "assertions"
-# To watch this, and then some APIs, asks where their tensors are. `called` is then one of the others.
-ARGUMENTS, ON_DEVICE, ON_CPU = "arguments of", "on the device", "on the CPU"
 
 
 class Outcome(StrEnum):

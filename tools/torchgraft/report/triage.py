@@ -1,12 +1,15 @@
 """What triage found, and `triage.json`."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
+from torchgraft.target.torchgraft_target.messages import OpFault
 from torchgraft.workspace.limits import LARGEST_RESULTS
 from torchgraft.workspace.tables import Table, as_table, parse_json
 from torchgraft.workspace.text import read_text
@@ -162,13 +165,6 @@ class BlamedOp:
         return f"# {self.summary}.\n{about}\n{self.reproduction.script}"
 
     @classmethod
-    def from_finding(cls, told: dict[str, Any]) -> "BlamedOp":
-        """As a worker tells it."""
-        shown = {key: told[key] for key in Reproduction.__dataclass_fields__ if key in told}
-        reproduction = Reproduction(**shown) if "script" in shown else None
-        return cls(told["op"], CauseKind(told["kind"]), tuple(told["dtypes"]), reproduction)
-
-    @classmethod
     def from_table(cls, table: Table) -> "BlamedOp":
         has_script = table.values.get("reproduction") is not None
         return cls(
@@ -179,6 +175,11 @@ class BlamedOp:
             if has_script
             else None,
         )
+
+
+def blamed_ops(faults: Sequence[OpFault]) -> tuple[BlamedOp, ...]:
+    """Converts what a worker has found."""
+    return msgspec.convert(faults, tuple[BlamedOp, ...], from_attributes=True)
 
 
 @dataclass(frozen=True)

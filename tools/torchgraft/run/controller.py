@@ -12,7 +12,21 @@ from torchgraft.report.results import FAILURES, RAISED, BadDevice, Outcome, Resu
 from torchgraft.run.pool import CardPool, Seat
 from torchgraft.run.ranks import lacked_devices
 from torchgraft.run.scheduler import Scheduler
-from torchgraft.run.slot import Message, Slot, SlotLost
+from torchgraft.run.slot import Assignment, Slot, SlotLost
+from torchgraft.target.torchgraft_target.messages import (
+    BadArguments,
+    Batch,
+    Collected,
+    Device,
+    Event,
+    Exited,
+    FileReport,
+    Finding,
+    ReferenceDone,
+    Report,
+    TriagePlan,
+    WantsBatch,
+)
 
 _MESSAGE_KEPT = 1000
 _DETAILS_KEPT = 7000
@@ -21,6 +35,9 @@ _LIMIT_SIGN = "torchgraft simulator limit: "
 _PATIENCE = 120.0
 # How long tests that start ranks wait for cards that a cluster has not handed over yet.
 _PATIENCE_FOR_CARDS = 60.0
+
+DEATHS = (Outcome.CRASHED, Outcome.TIMEOUT)
+News = Report | Finding | ReferenceDone
 
 
 class Stop(StrEnum):
@@ -31,57 +48,57 @@ class Stop(StrEnum):
     NO_MACHINE = "every machine was lost"
 
 
-def _result(test_id: TestId, event: Message) -> Result:
-    message, details = event.get("message", ""), event.get("details", "")
-    limit = event["outcome"] in RAISED and _LIMIT_SIGN in message + details
+def _result(test_id: TestId, report: Report) -> Result:
+    details = report.details
+    is_limit = report.outcome in RAISED and _LIMIT_SIGN in report.message + details
     if len(details) > _DETAILS_KEPT:
         details = f"{details[: _DETAILS_KEPT // 2]}\n[...]\n{details[-_DETAILS_KEPT // 2 :]}"
-    if event.get("output"):
-        details += f"\nLast output:\n{event['output']}"
-    if details and event.get("spared_by"):
-        details += f"\nOps ran on the CPU, as they crash: {', '.join(event['spared_by'])}."
-    if event.get("poisoned"):
+    if report.output:
+        details += f"\nLast output:\n{report.output}"
+    if details and report.spared_by:
+        details += f"\nOps ran on the CPU, as they crash: {', '.join(report.spared_by)}."
+    if report.poisoned:
         details += (
-            f"\nAfter this test the device failed its probe ({event['poisoned']}), "
+            f"\nAfter this test the device failed its probe ({report.poisoned}), "
             "so its worker was replaced."
         )
-    failed_in = OpCall.parse(event.get("in_op", "") if event["outcome"] in FAILURES else "")
+    failed_in = OpCall.parse(report.in_op if report.outcome in FAILURES else "")
     return Result(
         id=str(test_id),
-        outcome=Outcome(event["outcome"]),
-        seconds=round(event.get("seconds", 0.0), 4),
-        used_device=event.get("used_device"),
-        message=message[:_MESSAGE_KEPT].strip(),
+        outcome=Outcome(report.outcome),
+        seconds=round(report.seconds, 4),
+        used_device=report.used_device,
+        message=report.message[:_MESSAGE_KEPT].strip(),
         details=details.strip(),
-        simulator_limit=limit,
-        called=event.get("called", ""),
+        simulator_limit=is_limit,
+        called=report.called,
         op=failed_in.op,
         dtype=failed_in.dtype,
-        limit=event.get("limit", ""),
-        other_limits=tuple(event.get("other_limits", ())),
-        fell_back=tuple(event.get("fell_back", ())),
-        in_subprocess=event.get("in_subprocess", False),
+        limit=next(iter(report.limits), ""),
+        other_limits=tuple(report.limits[1:]),
+        fell_back=tuple(report.fell_back),
+        in_subprocess=report.in_subprocess,
     )
 
 
-def _suspect(path: str, event: Message) -> str:
-    """The id of the test or file that the event ends, if a bad card may be behind that."""
-    if event["kind"] == "file" and event["outcome"] != Outcome.SKIPPED:
-        return path
-    if event.get("poisoned") or event.get("outcome") in (Outcome.CRASHED, Outcome.TIMEOUT):
-        return str(TestId.of(path, event["name"]))
+def _suspect(path: str, event: Event) -> str:
+    """Returns the id of the test or file that the event ends, if a bad card may be behind that."""
+    if isinstance(event, FileReport):
+        return "" if event.outcome == Outcome.SKIPPED else path
+    if isinstance(event, Report) and (event.poisoned or event.outcome in DEATHS):
+        return str(TestId.of(path, event.name))
     return ""
 
 
 class EventListener:
     """Hears what workers say of each test, beyond its result. This one does nothing with it."""
 
-    def triage_plan(self, test_id: TestId) -> Message | None:
+    def triage_plan(self, test_id: TestId) -> TriagePlan | None:
         """With a plan, a worker examines the test for triage."""
         return None
 
-    def hear(self, test_id: TestId, event: Message) -> None:
-        """A result, before the scheduler has it, or a finding."""
+    def hear(self, test_id: TestId, event: News) -> None:
+        """Receives news of a test. A report comes here before the scheduler has it."""
 
 
 class Controller:
@@ -89,7 +106,7 @@ class Controller:
 
     def __init__(
         self,
-        on_device: Callable[[Message], Scheduler],
+        on_device: Callable[[Device], Scheduler],
         most_jobs: int | None = None,
         listener: EventListener | None = None,
     ) -> None:
@@ -110,45 +127,44 @@ class Controller:
         self._has_many_slots = False
         self.bad_devices: list[BadDevice] = []
 
-    def _take_result(self, number: int, job: Message, event: Message) -> None:
-        name = event.get("name") or ""
-        result = _result(TestId.of(job["path"], name), event)
-        could_have_more = job["cards"] and not job["ranks"] and self._has_many_slots
+    def _take_result(self, number: int, job: Assignment, report: Report) -> None:
+        result = _result(TestId.of(job.task.path, report.name), report)
+        could_have_more = job.cards and not job.task.ranks and self._has_many_slots
         if could_have_more and lacked_devices(result, self._device_type):
             self._scheduler.needs_all_devices(number, result)
-        elif name:
+        elif report.name:
             self._scheduler.finished(number, result)
         else:
             self._scheduler.faulted(number, result)
 
-    def _next_tests(self, number: int, job: Message) -> Message:
+    def _next_tests(self, number: int, job: Assignment) -> Batch:
         if self._scheduler.takes_back_tests(number):
-            return {"kind": "tests", "names": [], "enough": True}
+            return Batch([], enough=True)
         names = self._scheduler.next_batch(number)
-        plans = {name: self._listener.triage_plan(TestId.of(job["path"], name)) for name in names}
-        return {"kind": "tests", "names": names, "plans": {n: p for n, p in plans.items() if p}}
+        plans = {name: self._listener.triage_plan(TestId.of(job.task.path, name)) for name in names}
+        return Batch(names, {name: plan for name, plan in plans.items() if plan})
 
-    def _handle(self, number: int, job: Message, event: Message, began: float) -> Message | None:
+    def _handle(self, number: int, job: Assignment, event: Event, began: float) -> Batch | None:
         """Returns the answer to send, if the event asks for one."""
-        if event["kind"] in ("result", "finding"):
-            self._listener.hear(TestId.of(job["path"], event["name"]), event)
-        match event["kind"]:
-            case "more":
+        if isinstance(event, News) and not isinstance(event, FileReport):
+            self._listener.hear(TestId.of(job.task.path, event.name), event)
+        match event:
+            case WantsBatch():
                 return self._next_tests(number, job)
-            case "result" | "file":
+            case Report():
                 self._take_result(number, job, event)
-            case "collected":
-                self._scheduler.collected(number, event["names"], time.monotonic() - began)
-            case "fatal":
-                raise TorchgraftError(f"pytest refuses its arguments: {event['message']}")
+            case Collected():
+                self._scheduler.collected(number, event.names, time.monotonic() - began)
+            case BadArguments():
+                raise TorchgraftError(f"pytest refuses its arguments: {event.message}")
         return None
 
     def _probe(
         self, number: int, slot: Slot, cards: tuple[str, ...], after: str = ""
-    ) -> Message | None:
+    ) -> Device | None:
         """Retires those of the cards that are bad. Returns a sound one's description."""
         device = slot.start(cards)
-        if not device["problem"]:
+        if not device.problem:
             return device
         if len(cards) > 1:
             each = [self._probe(number, slot, (card,), after) for card in cards]
@@ -156,10 +172,10 @@ class Controller:
         with self._changed:
             if self._pool.retire(number, cards[0]):
                 hostname = self._seats[number].hostname
-                self.bad_devices.append(BadDevice(hostname, cards[0], device["problem"], after))
+                self.bad_devices.append(BadDevice(hostname, cards[0], device.problem, after))
         return None
 
-    def _next_job(self, number: int) -> Message | None:
+    def _next_job(self, number: int) -> Assignment | None:
         if self._seats[number].cards:
             # Ranks leave the machine's other workers idle, so they come last.
             late = time.monotonic() - self._began > _PATIENCE_FOR_CARDS
@@ -169,34 +185,27 @@ class Controller:
         for ranks in kinds:
             may_start = self._pool.may_start(number, ranks)
             if may_start and (task := self._scheduler.next_job(number, ranks)):
-                return {
-                    "kind": "job",
-                    "path": task.path,
-                    "fresh": task.fresh,
-                    "ranks": ranks,
-                    "locks_ports": ranks and task.names_port,
-                    "cards": self._pool.start(number, ranks),
-                    "workers": self._pool.workers_beside(number),
-                }
+                cards = self._pool.start(number, ranks)
+                return Assignment(task, cards, self._pool.workers_beside(number))
         return None
 
-    def _run_job(self, number: int, slot: Slot, job: Message) -> None:
-        message: Message | None = job
-        began, events, suspect = time.monotonic(), list[Message](), ""
-        while not any(event["kind"] == "ended" for event in events):
+    def _run_job(self, number: int, slot: Slot, job: Assignment) -> None:
+        message: Assignment | Batch | None = job
+        began, events, suspect = time.monotonic(), list[Event](), ""
+        while not any(isinstance(event, Exited) for event in events):
             events, message = slot.exchange(message), None
             with self._changed:
                 for event in events if self._started else ():
                     message = self._handle(number, job, event, began)
-                    suspect = _suspect(job["path"], event) or suspect
+                    suspect = _suspect(job.task.path, event) or suspect
                 if self._stopping:
                     return
         # A test often spoils only its own process. A new one tells whether the card is bad.
-        if suspect and job["cards"]:
-            self._probe(number, slot, job["cards"], suspect)
+        if suspect and job.cards:
+            self._probe(number, slot, job.cards, suspect)
         with self._changed:
             if self._started:
-                self._scheduler.ended(number, self._pool.any_bad(number, job["cards"]))
+                self._scheduler.ended(number, self._pool.any_bad(number, job.cards))
             self._pool.finish(number)
             self._changed.notify_all()
 
@@ -222,7 +231,7 @@ class Controller:
             if self._stopping or not device:
                 return False
             self._scheduler = self._on_device(device)
-            self._device_type, self._started = device["device_type"], True
+            self._device_type, self._started = device.device_type, True
             self._pool.admit(number)
             self._working.add(number)
             self._changed.notify_all()

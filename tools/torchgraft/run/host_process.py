@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import json
 import os
 import select
 import subprocess
@@ -11,15 +10,21 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import psutil
 
+from torchgraft.target.torchgraft_target.messages import (
+    Event,
+    Exited,
+    Forked,
+    Request,
+    Settings,
+    decode,
+    encode,
+)
 from torchgraft.upstream.confinement import Confinement
 from torchgraft.upstream.shared_memory import remove_openmp_marks
 from torchgraft.upstream.target import TARGET_CODE
-
-Message = dict[str, Any]
 
 _START = TARGET_CODE / "torchgraft_target/worker/start.py"
 _DUMP_KEPT = 6000
@@ -40,14 +45,14 @@ class HostProcess:
         python: Path,
         tree: Path,
         variables: Mapping[str, str],
-        settings: Message,
+        settings: Settings,
         confinement: Confinement | None = None,
     ) -> None:
         folder = tree / "test" if (tree / "test").is_dir() else tree
         command, environment = [str(python)], {**os.environ, **variables}
         if confinement:
-            libraries = (settings.get("recorder"), settings.get("comparing", {}).get("library"))
-            readable = (tree, _START.parent.parent, *map(Path, filter(None, libraries)))
+            libraries = (settings.recorder, settings.interceptor)
+            readable = (tree, TARGET_CODE, *map(Path, filter(None, libraries)))
             # Tests write where they run. The rest of a tree holds results, and our own state.
             command, environment = replace(confinement, readable=readable).launch(
                 python, variables, folder, writable=folder != tree
@@ -58,7 +63,7 @@ class HostProcess:
         (requests, self._requests), (self._events, events) = os.pipe(), os.pipe()
         self._unread = bytearray()
         self.process = subprocess.Popen(
-            [*command, _START, "host", *map(json.dumps, (requests, events, settings))],
+            [*command, _START, "host", str(requests), str(events), encode(settings)],
             cwd=folder,
             env={"PYTHONHASHSEED": "0", **environment},
             stdin=subprocess.DEVNULL,
@@ -70,23 +75,23 @@ class HostProcess:
         os.close(requests)
         os.close(events)
 
-    def send(self, message: Message) -> None:
-        data = memoryview(f"\n{json.dumps(message)}\n".encode())
+    def send(self, request: Request) -> None:
+        data = memoryview(f"\n{encode(request)}\n".encode())
         with contextlib.suppress(BrokenPipeError):  # reading finds out why
             while data:
                 data = data[os.write(self._requests, data) :]
 
-    def _seen_from_outside(self, event: Message) -> list[Message]:
+    def _seen_from_outside(self, event: Event) -> list[Event]:
         """A sandbox numbers its processes anew. One that has ended meanwhile needs no watch."""
-        if not (self._in_sandbox and event["kind"] == "forked"):
+        if not (self._in_sandbox and isinstance(event, Forked)):
             return [event]
         with contextlib.suppress(psutil.Error):
             for process in psutil.Process(self.process.pid).children(recursive=True):
-                if _innermost_pid(process.pid) == event["pid"]:
-                    return [event | {"pid": process.pid}]
+                if _innermost_pid(process.pid) == event.pid:
+                    return [Forked(process.pid)]
         return []
 
-    def read(self, seconds: float) -> list[Message]:
+    def read(self, seconds: float) -> list[Event]:
         """The events that come within that time. The host's own end counts as its worker's."""
         waiting = select.poll()
         waiting.register(self._events, select.POLLIN)
@@ -95,12 +100,10 @@ class HostProcess:
         whole = self._unread.rfind(b"\n") + 1 if data else 0
         lines = self._unread[:whole].split(b"\n")
         del self._unread[:whole]
-        events = []
-        for line in filter(None, lines):
-            with contextlib.suppress(ValueError):  # cut off by a kill
-                events += self._seen_from_outside(json.loads(line))
+        decoded = filter(None, map(decode, filter(None, lines)))
+        events = [seen for event in decoded for seen in self._seen_from_outside(event)]
         if not data and (status := self.process.poll()) is not None:
-            events.append({"kind": "exited", "status": status})
+            events.append(Exited(status))
         return events
 
     def limit_log(self) -> None:

@@ -11,7 +11,7 @@ import tarfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,8 @@ from typing import Any
 from torchgraft.errors import TorchgraftError
 from torchgraft.run.executors import Preloader, SlotMakers, allowed_cards, with_threads
 from torchgraft.run.pool import Seat
-from torchgraft.run.slot import LocalSlot, Message, SlotLost, SlotSpec
+from torchgraft.run.slot import Assignment, LocalSlot, SlotLost, SlotSpec
+from torchgraft.target.torchgraft_target.messages import Batch, Device, Event
 from torchgraft.workspace.atomic import replacing_folder
 from torchgraft.workspace.cache import cache_folder, locked
 from torchgraft.workspace.files import tree_files
@@ -45,11 +46,18 @@ def _pack(tree: Path) -> tuple[bytes, str]:
     return archive.getvalue(), digest.hexdigest()[:32]
 
 
+@dataclass(frozen=True)
+class _Place:
+    node: str
+    hostname: str
+    given: list[str]  # the card that Ray gave the actor, if Ray knows the resource
+    allowed: list[str]
+
+
 class NodeSlot:
     """The actor. It returns refusals as values, as Ray would wrap them in its own errors."""
 
-    def open(self, spec: SlotSpec, archive: bytes, digest: str) -> Message:
-        """Returns where it is, and the card that Ray gave it if Ray knows the resource."""
+    def open(self, spec: SlotSpec, archive: bytes, digest: str) -> _Place:
         import ray
 
         tree = cache_folder("shipped") / digest
@@ -62,20 +70,18 @@ class NodeSlot:
                     tar.extractall(draft, filter="data")
         self._slot = LocalSlot(replace(spec, tree=tree))
         context = ray.get_runtime_context()
-        return {
-            "node": context.get_node_id(),
-            "hostname": socket.gethostname(),
-            "given": context.get_accelerator_ids().get(spec.profile.ray_resource, []),
-            "allowed": allowed_cards(spec.profile),
-        }
+        given = context.get_accelerator_ids().get(spec.profile.ray_resource, [])
+        return _Place(
+            context.get_node_id(), socket.gethostname(), given, allowed_cards(spec.profile)
+        )
 
-    def start(self, cards: tuple[str, ...]) -> Message:
+    def start(self, cards: tuple[str, ...]) -> Device | str:
         try:
             return self._slot.start(cards)
         except TorchgraftError as error:
-            return {"refusal": f"On {socket.gethostname()}: {error}"}
+            return f"On {socket.gethostname()}: {error}"
 
-    def exchange(self, message: Message | None) -> list[Message]:
+    def exchange(self, message: Assignment | Batch | None) -> list[Event]:
         return self._slot.exchange(message)
 
 
@@ -124,12 +130,12 @@ class RaySlot:
         except errors.RayError as error:
             raise SlotLost from error
 
-    def _cards(self, place: Message) -> tuple[str, ...]:
+    def _cards(self, place: _Place) -> tuple[str, ...]:
         if not self._profile.is_hardware:
             return ()
-        if place["given"]:
-            return tuple(place["given"])
-        number, allowed = self._numbers.take(self, place["node"]), place["allowed"]
+        if place.given:
+            return tuple(place.given)
+        number, allowed = self._numbers.take(self, place.node), place.allowed
         return (allowed[number % len(allowed)] if allowed else str(number),)
 
     def seat(self) -> Seat:
@@ -138,16 +144,16 @@ class RaySlot:
         while not self._ray.wait([opened], timeout=1)[0]:
             pass
         place = self._get(opened)
-        return Seat(place["node"], place["hostname"], self._cards(place))
+        return Seat(place.node, place.hostname, self._cards(place))
 
-    def start(self, cards: tuple[str, ...] = ()) -> Message:
-        device: Message = self._get(self._actor.start.remote(cards))
-        if "refusal" in device:
-            raise TorchgraftError(device["refusal"])
+    def start(self, cards: tuple[str, ...] = ()) -> Device:
+        device: Device | str = self._get(self._actor.start.remote(cards))
+        if isinstance(device, str):
+            raise TorchgraftError(device)
         return device
 
-    def exchange(self, message: Message | None) -> list[Message]:
-        events: list[Message] = self._get(self._actor.exchange.remote(message))
+    def exchange(self, message: Assignment | Batch | None) -> list[Event]:
+        events: list[Event] = self._get(self._actor.exchange.remote(message))
         return events
 
     def close(self) -> None:

@@ -15,7 +15,7 @@ from torchgraft.report.results import BadDevice, Outcome, Result, Run, Setting, 
 from torchgraft.report.shards import parse_shard
 from torchgraft.report.summary import bad_device_line
 from torchgraft.run import executors, sharding
-from torchgraft.run.controller import Controller, EventListener, Stop
+from torchgraft.run.controller import Controller, EventListener, News, Stop
 from torchgraft.run.dependencies import Dependencies
 from torchgraft.run.earlier_runs import RunPlacement, place_run
 from torchgraft.run.expectation_files import read_lists
@@ -30,8 +30,9 @@ from torchgraft.run.native import build_interceptor
 from torchgraft.run.request import RunRequest as RunRequest
 from torchgraft.run.scheduler import FileTask, Sampling, Scheduler
 from torchgraft.run.selection import choose_files, test_files
-from torchgraft.run.slot import Message, SlotSpec
+from torchgraft.run.slot import SlotSpec
 from torchgraft.simulator.launch import backend_variables
+from torchgraft.target.torchgraft_target.messages import Device, Report
 from torchgraft.workspace.cache import locked
 from torchgraft.workspace.machine import cores
 
@@ -168,13 +169,13 @@ class _Execution(EventListener):
         self.ledger: RunLedger | None = None
         self.scheduler: Scheduler | None = None
 
-    def _journal(self, device: Message) -> Journal:
+    def _journal(self, device: Device) -> Journal:
         request = self.request
         setting = Setting(
             backend=request.profile.name,
-            simulated=device["simulated"],
-            device=device["name"],
-            torch=device["torch"],
+            simulated=device.simulated,
+            device=device.name,
+            torch=device.torch,
             release=request.release,
             command=request.command,
             shard=request.shard,
@@ -182,7 +183,7 @@ class _Execution(EventListener):
             device_type=request.profile.device_type,
             selection=self.placement.selection,
             recipe=request.recipe(),
-            vendor=device.get("vendor", ""),
+            vendor=device.vendor,
             commit=request.commit,
             torch_commit=request.target.torch_commit or "",
             began=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -206,18 +207,18 @@ class _Execution(EventListener):
         if (earlier.selectors, earlier.keyword) == (journal.selectors, journal.keyword):
             journal.finished_files.update(earlier.finished_files.intersection(same))
 
-    def on_device(self, device: Message) -> Scheduler:
+    def on_device(self, device: Device) -> Scheduler:
         request, profile = self.request, self.request.profile
-        if problem := device.get("recorder_problem"):
+        if problem := device.recorder_problem:
             self.unrecorded[f"The ops of the tests were not recorded. {problem}"] = None
         if self.scheduler is None:
             self.journal = self._journal(device)
             writer = JournalWriter(self.placement.journal, self.journal)
             self.cleanup.callback(writer.close)
             self.placement.make_room()
-            expectations = Expectations(self.lists, profile, device["name"])
+            expectations = Expectations(self.lists, profile, device.name)
             holding = holding_on(self.limits.limits, profile, device)
-            if not device.get("vendor", "").partition(" ")[2]:
+            if not device.vendor.partition(" ")[2]:
                 self.limits.warnings += [
                     f"The limit {limit.name} is not used, as the vendor's version is not known."
                     for limit in self.limits.limits
@@ -235,13 +236,13 @@ class _Execution(EventListener):
             self.scheduler = Scheduler(due, ledger, request.retries, sampling=sampling)
         return self.scheduler
 
-    def hear(self, test_id: TestId, event: Message) -> None:
-        if "ops" not in event:
+    def hear(self, test_id: TestId, event: News) -> None:
+        if not isinstance(event, Report) or event.ops is None:
             return
         if not self.ops:
             self.ops = OpsWriter(ops_file(self.placement.results), bool(self.placement.resumed))
             self.cleanup.callback(self.ops.close)
-        self.ops.add(str(test_id), event["ops"].splitlines())
+        self.ops.add(str(test_id), event.ops.splitlines())
 
     def _name_files_left_out(self, ledger: RunLedger) -> None:
         for path in self.unlisted:

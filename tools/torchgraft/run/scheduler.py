@@ -7,10 +7,9 @@ from typing import Protocol
 
 from torchgraft.ids import TestId
 from torchgraft.report.results import FAILURES, Outcome, Result
+from torchgraft.target.torchgraft_target.messages import IN_TEAR_DOWN
 from torchgraft.workspace.cache import cache_key
 
-# A worker starts its details so. That of a class or a fixture may fail for what other tests did.
-_IN_TEAR_DOWN = "In tear-down:"
 # Tests of one file often share state, so a file is split only when that saves real time.
 _WORTH_JOINING = 15.0
 _LARGEST_BATCH = 100
@@ -214,10 +213,11 @@ class Scheduler:
         elif earlier and result.outcome not in FAILURES:
             result = earlier[-1]  # alone, it has skipped itself
         judged = self._ledger.record(result)
+        # The tear-down of a class or a fixture may fail for what other tests did.
         if (
             judged.outcome in FAILURES
             and len(earlier) < self._retries
-            and not (judged.simulator_limit or result.details.startswith(_IN_TEAR_DOWN))
+            and not (judged.simulator_limit or result.details.startswith(IN_TEAR_DOWN))
         ):
             self._attempts[result.id] = [*earlier, result]
             job.file.to_retry.append(name)

@@ -15,14 +15,35 @@ from torchgraft.backends.profile import Profile
 from torchgraft.errors import TorchgraftError, last_words
 from torchgraft.report.results import Outcome
 from torchgraft.run.host_process import HostProcess
-from torchgraft.run.host_process import Message as Message
 from torchgraft.run.limits.model import Limit
 from torchgraft.run.limits.on_slot import SlotLimits, holding_on
 from torchgraft.run.memory import MemoryWatch, default_memory_limit
 from torchgraft.run.native import build_interceptor, recorder_or_problem
 from torchgraft.run.pool import Seat
 from torchgraft.run.ports import PortLock, port_variables
+from torchgraft.run.scheduler import FileTask
 from torchgraft.simulator.launch import Simulation, backend_variables, with_python_path
+from torchgraft.target.torchgraft_target.messages import (
+    BadArguments,
+    Batch,
+    Device,
+    Done,
+    Event,
+    Exited,
+    FallbacksFound,
+    FileReport,
+    Forked,
+    Job,
+    MatrixOptions,
+    OpFallbacks,
+    Order,
+    Probed,
+    Probing,
+    Report,
+    Settings,
+    Started,
+    Withdrawn,
+)
 from torchgraft.upstream.confinement import Confinement
 from torchgraft.upstream.overlay import torch_overlay
 from torchgraft.upstream.target import Target, inspect_target
@@ -52,9 +73,18 @@ class SlotSpec:
     records_ops: bool = True
     compares_ops: bool = False  # its workers can compare ops with the CPU, or send them there
     limits: tuple[Limit, ...] = ()
-    matrix: Message | None = None  # with these options, its jobs are dtypes and not files
+    matrix: MatrixOptions | None = None  # with these options, its jobs are dtypes and not files
     hw_classification: tuple[str, ...] = ()
     confinement: Confinement | None = None
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A file for one slot's next worker."""
+
+    task: FileTask
+    cards: tuple[str, ...]
+    workers: int  # how many share the machine's memory
 
 
 class SlotLost(Exception):
@@ -65,10 +95,10 @@ class Slot(Protocol):
     def seat(self) -> Seat:
         """Waits until the slot has a machine."""
 
-    def start(self, cards: tuple[str, ...] = ()) -> Message:
+    def start(self, cards: tuple[str, ...] = ()) -> Device:
         """Describes and probes the device in a new process. `problem` says if a card is bad."""
 
-    def exchange(self, message: Message | None) -> list[Message]:
+    def exchange(self, message: Assignment | Batch | None) -> list[Event]:
         """Sends a job or a batch of tests, and returns the events of the next moment."""
 
     def close(self) -> None: ...
@@ -83,11 +113,10 @@ def _ending(status: int) -> str:
         return f"the process was killed by signal {-status}"
 
 
-def _after_its_probe(result: Message, problem: str) -> Message:
-    """What a failed device did proves no limit."""
-    if not problem or "details" not in result:
-        return result | {"poisoned": problem}
-    return result | {"poisoned": problem, "limit": "", "other_limits": []}
+def _after_its_probe(report: Report, problem: str) -> Report:
+    """Adds what the probe found. What a failed device did proves no limit."""
+    limits = () if problem and report.details else report.limits
+    return replace(report, poisoned=problem, limits=limits)
 
 
 class LocalSlot:
@@ -101,17 +130,19 @@ class LocalSlot:
         self._recorder_problem = ""
         self._ports = PortLock()
         self._limits = SlotLimits([])
-        self._fallbacks: Message = {}  # what its workers have found out, for the next one
-        self._waiting_job: Message | None = None
+        self._fallbacks: dict[
+            str, OpFallbacks
+        ] = {}  # what its workers have found out, for the next one
+        self._waiting_job: Assignment | None = None
         self._begin(0.0)
 
     def _begin(self, allowance: float, workers: int = 1) -> None:
         self._memory_limit = self._spec.memory_bytes or default_memory_limit(workers)
         self._watch: MemoryWatch | None = None
         self._test: str | None = None
-        self._standing: Message | None = None  # the test's result, while limits are tried on it
-        self._probed_result: Message | None = None  # held back until its probe has answered
-        self._verdict: Message | None = None
+        self._standing: Report | None = None  # the test's result, while limits are tried on it
+        self._probed_result: Report | None = None  # held back until its probe has answered
+        self._verdict: Report | None = None
         self._answered = False
         self._measured = time.monotonic()
         self._allow(allowance)
@@ -119,19 +150,26 @@ class LocalSlot:
     def _allow(self, seconds: float) -> None:
         self._since, self._allowance = time.monotonic(), seconds
 
-    def _native_settings(self, target: Target) -> Message:
-        """The libraries are built here, as this may be a node of a cluster."""
-        spec, settings = self._spec, Message()
-        if spec.records_ops and spec.profile.device_type != "cpu":
-            library, self._recorder_problem = recorder_or_problem(target)
-            settings["recorder"] = str(library or "")
-        if spec.compares_ops:
-            settings["comparing"] = {
-                "library": str(build_interceptor(target)),
-                "may_fork": spec.profile.fork_safe,
-                "timeout": spec.timeout,
-            }
-        return settings
+    def _settings(self, target: Target) -> Settings:
+        """Builds the native libraries too, as this may be a node of a cluster."""
+        spec, profile, recorder = self._spec, self._spec.profile, None
+        if spec.records_ops and profile.device_type != "cpu":
+            recorder, self._recorder_problem = recorder_or_problem(target)
+        return Settings(
+            tree=str(spec.tree),
+            device_type=profile.device_type,
+            vendor_import=profile.vendor_import or "",
+            fork_safe=profile.fork_safe,
+            timeout=spec.timeout,
+            keyword=spec.keyword,
+            hw_classification=spec.hw_classification,
+            preload=spec.preload,
+            watch=spec.watch,
+            wording=profile.wording.for_worker(),
+            matrix=spec.matrix,
+            recorder=str(recorder or ""),
+            interceptor=str(build_interceptor(target)) if spec.compares_ops else "",
+        )
 
     def _host_seeing(self, cards: tuple[str, ...]) -> HostProcess:
         """A driver reads which cards are visible only once, so other cards take another host."""
@@ -146,19 +184,7 @@ class LocalSlot:
             variables = with_python_path(variables, [overlay])
         if cards and spec.profile.visible_devices:
             variables[spec.profile.visible_devices] = ",".join(cards)
-        settings = {
-            "tree": str(spec.tree),
-            "device_type": spec.profile.device_type,
-            "vendor_import": spec.profile.vendor_import,
-            "fork_safe": spec.profile.fork_safe,
-            "keyword": spec.keyword,
-            "hw_classification": spec.hw_classification,
-            "preload": spec.preload,
-            "watch": spec.watch,
-            "wording": spec.profile.wording.for_worker(),
-            "matrix": spec.matrix,
-            **self._native_settings(target),
-        }
+        settings = self._settings(target)
         host = HostProcess(spec.python, spec.tree, variables, settings, spec.confinement)
         self._host, self._visible = host, cards
         return self._host
@@ -166,33 +192,36 @@ class LocalSlot:
     def seat(self) -> Seat:
         return Seat("local", socket.gethostname(), self._own_cards)
 
-    def _describe(self, cards: tuple[str, ...], probe: bool) -> tuple[Message, Message | None]:
-        """What is known of the device, and the fault that kept the rest unknown."""
-        self._host_seeing(cards).send({"kind": "job", "describe": True, "probe": probe})
+    def _describe(self, cards: tuple[str, ...], probe: bool) -> tuple[Device, Report | None]:
+        """Returns what is known of the device, and the fault that kept the rest unknown."""
+        self._host_seeing(cards).send(Order(probe))
         self._begin(self._spec.timeout + _IMPORT_ALLOWANCE if cards else _START_ALLOWANCE)
-        device: Message = {}
-        seen: dict[str, Message] = {}
-        while "ended" not in seen:
+        device, fault = Device(), None
+        while True:
             for event in self.exchange(None):
-                seen[event["kind"]] = event
-                device |= event.get("facts", {})
-        return device, seen.get("file")
+                match event:
+                    case Device():
+                        device = event
+                    case FileReport():
+                        fault = event
+                    case Exited():
+                        return device, fault
 
-    def _cannot_start(self, fault: Message) -> str:
+    def _cannot_start(self, fault: Report) -> str:
         spec = self._spec
         # This raises if the simulator does not load, and names the setting that is to blame.
         backend_variables(inspect_target(spec.python), spec.profile, spec.simulation)
         return (
             f"{spec.python} cannot start the {spec.profile.name} backend: "
-            f"{fault['message']}.\n{last_words(fault['details'])}"
+            f"{fault.message}.\n{last_words(fault.details)}"
         ).strip()
 
-    def _other_backend(self, device: Message) -> str:
+    def _other_backend(self, device: Device) -> str:
         """What to say if the interpreter has another device than the one asked for."""
         profile = self._spec.profile
-        if device["device_type"] == profile.device_type:
+        if device.device_type == profile.device_type:
             return ""
-        found = "no accelerator" if device["device_type"] == "cpu" else device["device_type"]
+        found = "no accelerator" if device.device_type == "cpu" else device.device_type
         return (
             f"{self._spec.python} has {found}, but the backend is {profile.name}. "
             "Pass --python with an interpreter that has that backend, or another --backend."
@@ -203,51 +232,54 @@ class LocalSlot:
         device, fault = self._describe((), probe=False)
         if refusal := self._cannot_start(fault) if fault else self._other_backend(device):
             raise TorchgraftError(refusal)
-        return int(device["count"])
+        return device.count
 
-    def start(self, cards: tuple[str, ...] = ()) -> Message:
+    def start(self, cards: tuple[str, ...] = ()) -> Device:
         device = self._start(cards)
-        if device["problem"] and self._may_blame_the_fork:
+        if device.problem and self._may_blame_the_fork:
             forking, self._spec = self._spec, replace(self._spec, preload=())
-            if (unforked := self._start(cards))["problem"]:
+            if (unforked := self._start(cards)).problem:
                 self._spec = forking
             return unforked
         self._may_blame_the_fork = False
         return device
 
-    def _start(self, cards: tuple[str, ...]) -> Message:
+    def _start(self, cards: tuple[str, ...]) -> Device:
         self._close_host()
         device, fault = self._describe(cards, probe=True)
-        unknown = fault if "device_type" not in device else None
+        unknown = None if device.device_type else fault
         refusal = self._cannot_start(unknown) if unknown else self._other_backend(device)
         if refusal and not cards:
             raise TorchgraftError(refusal)
-        problem = refusal or (fault["message"] if fault else device["problem"])
+        problem = refusal or (fault.message if fault else device.problem)
         if not refusal:
-            self._needs_import = device["needs_import"]
+            self._needs_import = device.needs_import
             self._limits = SlotLimits(holding_on(self._spec.limits, self._spec.profile, device))
         # A fault that was put into the simulator on purpose may fail every probe.
-        self._probes = device.get("device_type") != "cpu" and bool(cards or not problem)
-        device["recorder_problem"] = self._recorder_problem or device.get("recorder_problem", "")
-        return {"name": "", **device, "problem": problem if cards else ""}
+        self._probes = device.device_type != "cpu" and bool(cards or not problem)
+        device.recorder_problem = self._recorder_problem or device.recorder_problem
+        return replace(device, problem=problem if cards else "")
 
-    def _send_job(self, job: Message) -> None:
-        if job.get("locks_ports") and not self._ports.take(_TICK):
+    def _send_job(self, assignment: Assignment) -> None:
+        task = assignment.task
+        if task.ranks and task.names_port and not self._ports.take(_TICK):
             return
         self._waiting_job = None
-        facts = {
-            "needs_import": self._needs_import,
-            "probe": self._probes,
-            "fallbacks": self._fallbacks,
-            **self._limits.for_job(),
-        }
-        variables = port_variables() if job.get("ranks") else {}
-        self._host_seeing(tuple(job.get("cards", ()))).send(job | facts | {"variables": variables})
-        self._begin(self._spec.timeout + _IMPORT_ALLOWANCE, job.get("workers", 1))
+        job = Job(
+            path=task.path,
+            fresh=task.fresh,
+            variables=port_variables() if task.ranks else {},
+            needs_import=self._needs_import,
+            probes=self._probes,
+            fallbacks=self._fallbacks,
+            limits=self._limits.scopes,
+            proven_crashes=sorted(self._limits.proven),
+        )
+        self._host_seeing(assignment.cards).send(job)
+        self._begin(self._spec.timeout + _IMPORT_ALLOWANCE, assignment.workers)
 
     def _stop_worker(self, outcome: str, message: str, patience: float) -> None:
-        seconds = time.monotonic() - self._since
-        self._verdict = {"outcome": outcome, "message": message, "seconds": seconds}
+        self._verdict = Report(outcome, message, seconds=time.monotonic() - self._since)
         self._allow(_EXIT_ALLOWANCE)
         victim = self._watch.worker if self._watch else self._host and self._host.process
         with contextlib.suppress(OSError):
@@ -272,47 +304,40 @@ class LocalSlot:
         elif self._watch and (message := self._watch.excess(self._watch.used(now))):
             self._stop_worker(Outcome.CRASHED, message, 0.05)
 
-    def _after_exit(self, host: HostProcess, ending: Message) -> list[Message]:
+    def _report_of_exit(self, host: HostProcess, exited: Exited) -> Report | None:
+        """Returns what the worker's end means for its test or its file, if it had not answered."""
         seconds = time.monotonic() - self._since
-        fault = self._verdict or {
-            "outcome": Outcome.CRASHED,
-            "message": _ending(ending["status"]),
-            "seconds": seconds,
-        }
-        events: list[Message] = []
+        fault = self._verdict or Report(Outcome.CRASHED, _ending(exited.status), seconds=seconds)
         if self._probed_result:
-            events.append(_after_its_probe(self._probed_result, fault["message"]))
-        elif self._test is not None and self._standing:
-            details = (
-                f"{self._standing['details']}\nWhen limits were tried on it: {fault['message']}."
-            )
-            events.append(
-                self._standing | {"kind": "result", "name": self._test, "details": details}
-            )
-        elif self._test is not None:
-            ops = {key: ending[key] for key in ("ops", "in_op") if key in ending}
-            result = {"kind": "result", "name": self._test, "details": host.log_tail()}
-            in_op = "" if self._verdict else ops.get("in_op", "")
-            excuse = self._limits.for_death(in_op, ending["status"])
-            events.append(result | ops | fault | excuse)
-        elif not self._answered:
-            events.append({"kind": "file", "details": host.log_tail(), **fault})
+            return _after_its_probe(self._probed_result, fault.message)
+        if self._test is None:
+            ended = FileReport(fault.outcome, fault.message, host.log_tail(), seconds=fault.seconds)
+            return None if self._answered else ended
+        if self._standing:
+            details = f"{self._standing.details}\nWhen limits were tried on it: {fault.message}."
+            return replace(self._standing, name=self._test, details=details)
+        fault.name, fault.details = self._test, host.log_tail()
+        limits = self._limits.for_death("" if self._verdict else exited.in_op, exited.status)
+        return replace(fault, ops=exited.ops, in_op=exited.in_op, limits=limits)
+
+    def _after_exit(self, host: HostProcess, exited: Exited) -> list[Event]:
+        report = self._report_of_exit(host, exited)
         if host.process.poll() is not None:
             self._close_host()
         self._ports.release()
         self._begin(float("inf"))
-        return [*events, {"kind": "ended"}]
+        return [report, exited] if report else [exited]
 
-    def _after_test(self, result: Message) -> list[Message]:
+    def _after_test(self, result: Report) -> list[Event]:
         self._test = None
-        self._limits.hear(result)
+        self._limits.proven.update(result.proven_crashes)
         self._allow(self._spec.timeout + _IMPORT_ALLOWANCE)
         # A peak may be too quick to be seen from outside.
-        if self._watch and (message := self._watch.excess(result["peak_bytes"])):
+        if self._watch and (message := self._watch.excess(result.peak_bytes)):
             self._answered = True
             self._stop_worker(Outcome.CRASHED, message, 0)
-            return [result | {"outcome": Outcome.CRASHED, "message": message, "limit": ""}]
-        if result["probe"]:
+            return [replace(result, outcome=Outcome.CRASHED, message=message, limits=())]
+        if result.probes:
             self._probed_result = result
             self._allow_probe()
             return []
@@ -321,41 +346,41 @@ class LocalSlot:
     def _allow_probe(self) -> None:
         self._allow(min(max(self._spec.timeout, _SHORTEST_PROBE), _LONGEST_PROBE))
 
-    def _after_probe(self, problem: str) -> list[Message]:
+    def _after_probe(self, problem: str) -> list[Event]:
         result, self._probed_result = self._probed_result, None
         self._allow(self._spec.timeout + _IMPORT_ALLOWANCE)
         return [_after_its_probe(result, problem)] if result else []
 
-    def _follow(self, event: Message) -> list[Message]:
+    def _follow(self, event: Event) -> list[Event]:
         """Keeps track of what the worker does, and returns what the controller needs to know."""
-        match event["kind"]:
-            case "forked":
+        match event:
+            case Forked():
                 with contextlib.suppress(psutil.Error):
-                    worker = psutil.Process(event["pid"])
+                    worker = psutil.Process(event.pid)
                     self._watch = MemoryWatch(worker, self._memory_limit, time.monotonic())
-            case "started":
-                self._test, self._standing = event["name"], event.get("standing")
+            case Started():
+                self._test, self._standing = event.name, event.standing
                 self._allow(self._spec.timeout)
-            case "result":
-                return self._after_test(event)
-            case "fallbacks":
-                self._fallbacks = event["known"]
-            case "withdrawn":
-                self._test = None
-            case "probing":
-                self._allow_probe()
-            case "probed":
-                return self._after_probe(event["problem"])
-            case "done" | "file" | "fatal":
+            case Done() | FileReport() | BadArguments():
                 self._answered = True
                 self._allow(_EXIT_ALLOWANCE)
-                return [] if event["kind"] == "done" else [event]
+                return [event]
+            case Report():
+                return self._after_test(event)
+            case FallbacksFound():
+                self._fallbacks = event.known
+            case Withdrawn():
+                self._test = None
+            case Probing():
+                self._allow_probe()
+            case Probed():
+                return self._after_probe(event.problem)
             case _:
                 return [event]
         return []
 
-    def exchange(self, message: Message | None) -> list[Message]:
-        if message and message["kind"] == "job":
+    def exchange(self, message: Assignment | Batch | None) -> list[Event]:
+        if isinstance(message, Assignment):
             self._waiting_job = message
         elif message and self._host:
             self._host.send(message)
@@ -365,7 +390,7 @@ class LocalSlot:
             return []
         events = []
         for event in host.read(_TICK):
-            if event["kind"] == "exited":
+            if isinstance(event, Exited):
                 events += self._after_exit(host, event)
             elif not self._verdict:  # or it went on for a moment, but is being killed
                 events += self._follow(event)

@@ -117,7 +117,7 @@ def _simulator_variables(
         variables[_AUTOLOAD] = "1"
     if _VISIBLE_DEVICES in os.environ:  # it was meant for real cards
         variables[_VISIBLE_DEVICES] = ",".join(map(str, range(simulation.devices or _MAX_DEVICES)))
-    return with_python_path(variables, [folder, TARGET_CODE, TARGET_CODE / "stand_in"])
+    return with_python_path(variables, [folder, TARGET_CODE / "stand_in"])
 
 
 def backend_variables(

@@ -23,8 +23,9 @@ from torchgraft.backends.vocabulary import built_in_vocabulary
 from torchgraft.ids import TestId, file_of
 from torchgraft.patching.hand_edits import edits_path
 from torchgraft.report.causes import first_line
-from torchgraft.report.results import FAILURES, UNSEEN, Outcome, Result
+from torchgraft.report.results import FAILURES, Outcome, Result
 from torchgraft.run.trials import TrialRunner, without_cpu_copies
+from torchgraft.target.torchgraft_target.messages import UNSEEN
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.places import Places
 from torchgraft.workspace.tables import read_toml

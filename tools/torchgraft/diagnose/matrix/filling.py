@@ -21,8 +21,8 @@ from torchgraft.run.fingerprint import device_fingerprint
 from torchgraft.run.request import RunRequest
 from torchgraft.run.runner import not_begun, open_slots, slot_spec
 from torchgraft.run.scheduler import FileTask, Scheduler
-from torchgraft.run.slot import Message
 from torchgraft.simulator.launch import Simulation
+from torchgraft.target.torchgraft_target.messages import Device, MatrixOptions
 from torchgraft.upstream.target import Target
 from torchgraft.workspace.cache import cache_key, locked
 from torchgraft.workspace.config import DEFAULT_TIMEOUT
@@ -65,16 +65,16 @@ class _Filling:
         self.setting: Setting | None = None
         self.warnings: dict[str, None] = {}
 
-    def on_device(self, device: Message) -> Scheduler:
+    def on_device(self, device: Device) -> Scheduler:
         request, profile = self.request, self.request.profile
-        if problem := device.get("recorder_problem"):
+        if problem := device.recorder_problem:
             self.warnings[f"The ops of the cells were not recorded. {problem}"] = None
         if self.setting:
             return self.scheduler
         header = {
             "backend": profile.name,
-            "device": device["name"],
-            "torch": device["torch"],
+            "device": device.name,
+            "torch": device.torch,
             "faults": list(request.simulation.faults),
             "backward": request.backward,
             "samples": request.samples,
@@ -85,14 +85,14 @@ class _Filling:
         self.journal.start(header | {"fingerprint": fingerprint}, request.resume)
         self.setting = Setting(
             backend=profile.name,
-            simulated=device["simulated"],
-            device=device["name"],
-            torch=device["torch"],
+            simulated=device.simulated,
+            device=device.name,
+            torch=device.torch,
             shard=request.shard,
             plan=cache_key(header, parse_shard(request.shard)[1]) if request.shard else "",
             device_type=profile.device_type,
             selection=request.ops,
-            vendor=device.get("vendor", ""),
+            vendor=device.vendor,
             fingerprint=fingerprint,
         )
         return self.scheduler
@@ -116,7 +116,7 @@ class _Filling:
             jobs=request.jobs,
             executor=request.executor,
         )
-        options = {"backward": request.backward, "samples": request.samples}
+        options = MatrixOptions(request.backward, request.samples)
         spec = replace(slot_spec(workers, compares_ops=True), matrix=options)
         preload = (_TABLE_OF_ENTRIES,) if request.profile.fork_safe else ()
 

@@ -13,9 +13,14 @@ from torchgraft.ids import TestId
 from torchgraft.report.recorded_ops import OpCall
 from torchgraft.report.results import Outcome, Result
 from torchgraft.report.shards import parse_shard
-from torchgraft.report.triage import BlamedOp, CauseKind
-from torchgraft.run.controller import EventListener
-from torchgraft.run.slot import Message
+from torchgraft.report.triage import BlamedOp, CauseKind, blamed_ops
+from torchgraft.run.controller import DEATHS, EventListener, News
+from torchgraft.target.torchgraft_target.messages import (
+    CellReport,
+    ReferenceDone,
+    Report,
+    TriagePlan,
+)
 
 # How often one cell may kill its worker, each time in another op.
 MOST_DEATHS = 3
@@ -35,13 +40,28 @@ def chosen_entries(selectors: Sequence[str], names: Sequence[str]) -> list[str]:
     return [name for name in names if name in chosen or not selectors]
 
 
+def _filled(cell: Cell, told: CellReport, fell_back: tuple[str, ...]) -> Cell:
+    status = CellStatus(told.status)
+    return replace(
+        cell,
+        status=CellStatus.FALLBACK if fell_back and status is CellStatus.OK else status,
+        samples=told.samples,
+        message=told.message or cell.message,
+        sample=told.sample,
+        in_backward=told.in_backward,
+        blames=blamed_ops(told.blames),
+        fell_back=fell_back,
+        error=told.error,
+    )
+
+
 class CellLedger(EventListener):
     """For the scheduler, a dtype is a file and an entry is a test."""
 
     def __init__(self, journal: CellJournal, selectors: Sequence[str], shard: str) -> None:
         self._journal, self._selectors = journal, selectors
         self._shard, self._shards = parse_shard(shard) if shard else (1, 1)
-        self._events: dict[str, Message] = {}
+        self._reports: dict[str, Report] = {}
         self._on_device: set[str] = set()  # the cells that have got past their reference
         self._died_in: dict[str, list[str]] = {}
         self._deaths: dict[str, Cell] = {}  # as they were before a second try
@@ -59,16 +79,16 @@ class CellLedger(EventListener):
     def _with_script(self, dtype: str) -> list[tuple[str | None, CauseKind]]:
         return [cause.key for cause in self._journal.causes if dtype in cause.dtypes]
 
-    def triage_plan(self, test_id: TestId) -> Message:
+    def triage_plan(self, test_id: TestId) -> TriagePlan:
         crashed = self._died_in.get(str(test_id), [])
         known, has_died = self._with_script(test_id.file), str(test_id) in self._deaths
-        return {"crashed": crashed, "known": known, "has_died": has_died}
+        return TriagePlan(crashed, known, has_died=has_died)
 
-    def hear(self, test_id: TestId, event: Message) -> None:
-        if event["kind"] == "finding":
+    def hear(self, test_id: TestId, event: News) -> None:
+        if isinstance(event, ReferenceDone):
             self._on_device.add(str(test_id))
-        else:
-            self._events[str(test_id)] = event
+        elif isinstance(event, Report):
+            self._reports[str(test_id)] = event
 
     def _add(self, cell: Cell, calls: Sequence[OpCall] = ()) -> None:
         known = set(map(script_name, self._journal.causes)) if cell.blames else set()
@@ -106,25 +126,10 @@ class CellLedger(EventListener):
         self._deaths[result.id] = replace(cell, status=CellStatus.CRASH, message=message)
         return True
 
-    def _from_event(self, cell: Cell, event: Message) -> Cell:
-        told = event["cell"]
-        fell_back = tuple(event.get("fell_back", ()))
-        status = CellStatus(told["status"])
-        return replace(
-            cell,
-            **{
-                key: told[key]
-                for key in ("samples", "message", "sample", "in_backward", "error")
-                if key in told
-            },
-            status=CellStatus.FALLBACK if fell_back and status is CellStatus.OK else status,
-            blames=tuple(map(BlamedOp.from_finding, told.get("blames", ()))),
-            fell_back=fell_back,
-        )
-
     def record(self, result: Result) -> Result:
         """It returns a failure only for a cell that is to be tried again."""
-        event, settled = self._events.pop(result.id, {}), replace(result, outcome=Outcome.SKIPPED)
+        report = self._reports.pop(result.id, Report(result.outcome))
+        settled = replace(result, outcome=Outcome.SKIPPED)
         if result.test_id.is_whole_file:
             self.problems[f"the entries of OpInfo could not be run: {result.message}"] = None
             return settled
@@ -132,15 +137,16 @@ class CellLedger(EventListener):
             result.test_id.name, result.path, CellStatus.UNTESTED, message=result.message
         )
         cell = self._deaths.get(result.id, untested)
-        if result.outcome in (Outcome.CRASHED, Outcome.TIMEOUT):
+        if result.outcome in DEATHS:
             return result if self._after_death(result, untested) else settled
-        if problem := event.get("device_failed") or event.get("poisoned"):
+        if problem := report.device_failed or report.poisoned:
             is_retried = self._after_device_failed(result, untested, problem)
             return replace(result, outcome=Outcome.CRASHED) if is_retried else settled
-        if "cell" not in event:
-            cell = replace(cell, error=result.message)
-        calls = list(map(OpCall.parse, event.get("ops", "").splitlines()))
-        self._add(self._from_event(cell, event) if "cell" in event else cell, calls)
+        if report.cell:
+            calls = list(map(OpCall.parse, (report.ops or "").splitlines()))
+            self._add(_filled(cell, report.cell, result.fell_back), calls)
+        else:
+            self._add(replace(cell, error=result.message))
         return settled
 
     def finish_file(self, path: str, seconds: float) -> None:

@@ -13,17 +13,16 @@ from torchgraft.listener import Progress
 from torchgraft.report.causes import first_line
 from torchgraft.report.ids import canonical
 from torchgraft.report.results import Outcome, Result
-from torchgraft.report.triage import BlamedOp, CauseKind, NoBlame
-from torchgraft.run.controller import Controller, EventListener, Stop
+from torchgraft.report.triage import BlamedOp, CauseKind, NoBlame, blamed_ops
+from torchgraft.run.controller import DEATHS, Controller, EventListener, News, Stop
 from torchgraft.run.import_effects import ImportSurvey
 from torchgraft.run.request import RunRequest
 from torchgraft.run.runner import file_task, open_slots, preloader_for, slot_spec
 from torchgraft.run.scheduler import Scheduler
-from torchgraft.run.slot import Message
+from torchgraft.target.torchgraft_target.messages import Finding, TriagePlan
 
 # How often one test may kill its worker, each time in another op.
 _MOST_DEATHS = 3
-_DEATHS = (Outcome.CRASHED, Outcome.TIMEOUT)
 
 Conclude = Callable[[str, FailureVerdict], None]
 
@@ -86,24 +85,22 @@ class Rerun(EventListener, ABC):
                 self.judge(failure, self._file_faults.get(path))
 
 
-def _why_no_blame(failure: Result, finding: Message) -> FailureVerdict:
-    suspects = tuple(
-        sorted({each["op"] or ", ".join(each["dtypes"]) for each in finding["suspects"]})
-    )
-    if finding["passes"]:
+def _why_no_blame(failure: Result, finding: Finding) -> FailureVerdict:
+    suspects = tuple(sorted({each.op or ", ".join(each.dtypes) for each in finding.suspects}))
+    if finding.passes:
         reason = NoBlame.UNSTEADY if failure.used_device is False else NoBlame.PASSES_NOW
         return FailureVerdict(reason=reason, suspects=suspects)
     # An op that leaves its result on the CPU makes a sound test mix devices.
-    strays = any(each["kind"] == CauseKind.DEVICE for each in finding["suspects"])
-    if not strays and (finding["mixes_devices"] or mixes_devices(failure)):
+    strays = any(each.kind == CauseKind.DEVICE for each in finding.suspects)
+    if not strays and (finding.mixes_devices or mixes_devices(failure)):
         return FailureVerdict(reason=NoBlame.MIXES_DEVICES)
     if suspects:
         return FailureVerdict(reason=NoBlame.UNPROVEN, suspects=suspects)
-    if needed := finding.get("needed_on_cpu"):
+    if needed := finding.needed_on_cpu:
         return FailureVerdict(reason=NoBlame.PASSES_WITH_CPU_OPS, suspects=tuple(sorted(needed)))
-    if finding["errors"]:
+    if finding.errors:
         return FailureVerdict(reason=NoBlame.NOT_COMPARED)
-    ops_agree = finding.get("ops_agree", False) and not failure.in_subprocess
+    ops_agree = finding.ops_agree and not failure.in_subprocess
     return FailureVerdict(reason=NoBlame.NO_DIFFERENCE, ops_agree=ops_agree)
 
 
@@ -122,7 +119,7 @@ class Comparing(Rerun):
     ) -> None:
         super().__init__(failures, conclude)
         self._groups, self._device_type, self._with_script = groups, device_type, with_script
-        self._findings: dict[str, Message] = {}
+        self._findings: dict[str, Finding] = {}
         self._died_in: dict[str, list[str]] = {}
         self._likely: dict[str, list[BlamedOp]] = {}
         self._device_failures: dict[str, FailureVerdict] = {}  # the first of each test
@@ -134,52 +131,53 @@ class Comparing(Rerun):
         return not self._groups.verdict(failure.id)
 
     def _deadly_ops(self, failure: Result) -> list[str]:
-        first = [failure.op] if failure.outcome in _DEATHS and failure.op else []
+        first = [failure.op] if failure.outcome in DEATHS and failure.op else []
         return self._died_in.setdefault(failure.id, first)
 
-    def triage_plan(self, test_id: TestId) -> Message:
+    def triage_plan(self, test_id: TestId) -> TriagePlan:
         failure = self._running[str(test_id)]
         crashed = self._deadly_ops(failure)
         is_retried = failure.id in self._likely
         likely = [] if crashed or is_retried else self._groups.likely(failure.id)
         self._likely[failure.id] = likely
         keys = [blame.key for blame in likely]
-        return {"crashed": crashed, "known": self._with_script(), "likely": keys}
+        return TriagePlan(crashed, self._with_script(), keys)
 
-    def hear(self, test_id: TestId, event: Message) -> None:
-        if event["kind"] == "finding":
-            self._findings[self._running[str(test_id)].id] = event["finding"]
+    def hear(self, test_id: TestId, event: News) -> None:
+        if isinstance(event, Finding):
+            self._findings[self._running[str(test_id)].id] = event
 
-    def _verdict(self, failure: Result, finding: Message) -> FailureVerdict:
-        if "likely" in finding:
-            blames = (b for b in self._likely[failure.id] if list(b.key) in finding["likely"])
+    def _verdict(self, failure: Result, finding: Finding) -> FailureVerdict:
+        if finding.likely:
+            keys = set(map(tuple, finding.likely))
+            blames = (each for each in self._likely[failure.id] if each.key in keys)
             verdict = FailureVerdict(blames=tuple(blames), compared=False)
-        elif finding["blames"]:
-            verdict = FailureVerdict(blames=tuple(map(BlamedOp.from_finding, finding["blames"])))
+        elif finding.blames:
+            verdict = FailureVerdict(blames=blamed_ops(finding.blames))
         elif failure.id in self._device_failures:
             return self._device_failures[failure.id]
         else:
             verdict = _why_no_blame(failure, finding)
-        return replace(verdict, errors=tuple(finding["errors"]))
+        return replace(verdict, errors=tuple(finding.errors))
 
-    def _last_op(self, failure: Result, result: Result | None, finding: Message) -> str:
+    def _last_op(self, failure: Result, result: Result | None, finding: Finding | None) -> str:
         """The one in which the worker died or its device failed, if either did."""
         if finding:
-            op, error = str(finding["op"]), f"the device failed: {finding['device_failed']}"
+            op, error = finding.last_op, f"the device failed: {finding.device_failed}"
             suspects = (op,) if op else ()
             verdict = FailureVerdict(
                 reason=NoBlame.DEVICE_FAILED, suspects=suspects, errors=(error,)
             )
             self._device_failures.setdefault(failure.id, verdict)
             return op
-        if not result or result.outcome not in _DEATHS:
+        if not result or result.outcome not in DEATHS:
             return ""
         # A test that is merely slow is in another op each time that it is stopped.
         return "" if result.outcome == failure.outcome == Outcome.TIMEOUT else result.op
 
     def judge(self, failure: Result, result: Result | None) -> bool:
-        finding = self._findings.pop(failure.id, {})
-        if finding and "device_failed" not in finding:
+        finding = self._findings.pop(failure.id, None)
+        if finding and not finding.device_failed:
             self._conclude(failure.id, self._verdict(failure, finding))
             return False
         if finding and self._likely[failure.id]:  # no op was watched, so none is known

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from torchgraft.ids import TestId
 from torchgraft.patching.adapted_tree import AdaptedTree
-from torchgraft.report.results import ASSERTIONS, FAILURES, PASSES, Result
+from torchgraft.report.results import FAILURES, PASSES, Result
 from torchgraft.review.touched_tests import TouchedFile
 from torchgraft.run.trials import TrialRunner, by_function, selectors_of, without_cpu_copies
+from torchgraft.target.torchgraft_target.messages import ASSERTIONS
 from torchgraft.workspace.atomic import write_file
 
 

@@ -1,7 +1,7 @@
 """A limit, and the calls and chips for which it holds."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from enum import StrEnum
 from typing import Any
 
@@ -9,6 +9,7 @@ from packaging.specifiers import SpecifierSet
 
 from torchgraft.backends.profile import Profile
 from torchgraft.run.lists.model import with_issue
+from torchgraft.target.torchgraft_target.messages import LimitScope
 from torchgraft.workspace.releases import spelled, version_of
 
 LIMITS_VERSION = 1
@@ -75,9 +76,8 @@ class Limit:
         vendor_version = vendor.partition(" ")[2]
         return is_this_chip and allows(self.torch, torch) and allows(self.vendor, vendor_version)
 
-    def for_worker(self) -> dict[str, Any]:
-        keys = ("name", "kind", "ops", "dtypes", "rank_above", "contiguous", "memory_formats")
-        return {key: getattr(self, key) for key in (*keys, "layouts", "rtol", "atol")}
+    def for_worker(self) -> LimitScope:
+        return LimitScope(*(getattr(self, each.name) for each in fields(LimitScope)))
 
     def as_toml(self) -> dict[str, Any]:
         def short(names: Collection[str]) -> str | list[str]:

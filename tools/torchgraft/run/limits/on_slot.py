@@ -5,37 +5,31 @@ from collections.abc import Iterable
 
 from torchgraft.backends.profile import Profile
 from torchgraft.report.recorded_ops import OpCall
-from torchgraft.run.host_process import Message
 from torchgraft.run.limits.model import Limit, LimitKind
+from torchgraft.target.torchgraft_target.messages import Device
 
 # The signals that a kernel brings on itself. Any other came from outside, whatever op was running.
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 
 
-def holding_on(limits: Iterable[Limit], profile: Profile, device: Message) -> list[Limit]:
-    name, torch, vendor = (device.get(key, "") for key in ("name", "torch", "vendor"))
+def holding_on(limits: Iterable[Limit], profile: Profile, device: Device) -> list[Limit]:
+    name, torch, vendor = device.name, device.torch, device.vendor
     return [limit for limit in limits if limit.holds_on(profile, name, torch, vendor)]
 
 
 class SlotLimits:
     def __init__(self, limits: list[Limit]) -> None:
         self._limits = limits
+        self.scopes = [limit.for_worker() for limit in limits]
         # Crashes that were seen, which no worker tries again. Each is as `tril float32`.
-        self._proven: set[str] = set()
+        self.proven: set[str] = set()
 
-    def for_job(self) -> Message:
-        limits = [limit.for_worker() for limit in self._limits]
-        return {"limits": limits, "proven_crashes": sorted(self._proven)}
-
-    def hear(self, result: Message) -> None:
-        self._proven.update(result.get("proven_crashes", ()))
-
-    def for_death(self, in_op: str, status: int) -> Message:
+    def for_death(self, in_op: str, status: int) -> list[str]:
         """A worker may still die of a named crash: in a test's own thread, for one."""
         call = OpCall.parse(in_op)
         for limit in self._limits if in_op and -status in _CRASHES else ():
             is_named = limit.names(call.op, call.dtype) and not limit.speaks_of_inputs
             if limit.kind is LimitKind.CRASH and is_named:
-                self._proven.add(f"{call.op} {call.dtype}")
-                return {"limit": limit.name}
-        return {}
+                self.proven.add(f"{call.op} {call.dtype}")
+                return [limit.name]
+        return []

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 # As the first of `Settings.watch`, these ask where the arguments of the other names are, or how
-# many assertions are executed.
+# many assertions are executed. `Report.called` then has the place, or the number.
 ARGUMENTS, ASSERTIONS = "arguments of", "assertions"
 # Answers in `Report.called`. Some calls leave no trace, as those of a type written in C.
 ON_DEVICE, ON_CPU, UNSEEN = "on the device", "on the CPU", "?"
@@ -78,21 +78,20 @@ class OpFallbacks:
 
 
 @dataclass
-class Describe:
-    """Asks for a `Device`."""
+class Order:
+    """Asks the host process for a worker. Unless it is a `Job`, that describes the `Device`."""
 
-    probes: bool
+    probes: bool  # False if a fault that the simulator was asked for fails every probe
 
 
 @dataclass
-class Job:
+class Job(Order):
     """Asks for a worker that runs one file."""
 
     path: str
     fresh: bool  # in a new interpreter
     variables: dict[str, str]
     needs_import: bool
-    probes: bool  # False if a fault that the simulator was asked for fails every probe
     fallbacks: dict[str, OpFallbacks]
     limits: list[LimitScope]
     proven_crashes: list[str]  # each as `tril float32`
@@ -280,10 +279,9 @@ class Exited:
     in_op: str = ""
 
 
-Request = Describe | Job | Batch
-Event = (
-    (Forked | Device | Collected | WantsBatch | Started | ReferenceDone | Finding | Report)
-    | (Withdrawn | FallbacksFound | Probing | Probed | BadArguments | Done | Exited)
+Request = Order | Batch
+Event = (Forked | Device | Collected | WantsBatch | Started | ReferenceDone | Finding | Report) | (
+    Withdrawn | FallbacksFound | Probing | Probed | BadArguments | Done | Exited
 )
 
 _TAG = "<message>"

@@ -1,13 +1,10 @@
 """The ops that the backend runs on the CPU. It warns of each only once in a process."""
 
-from __future__ import annotations
-
-import json
 import re
 import sys
 from collections.abc import Collection, Iterable
 
-from torchgraft_target.worker.channel import Message
+from ..messages import OpFallbacks
 
 _ANY_DTYPE = "*"
 
@@ -31,25 +28,26 @@ def _parsed(call: str) -> tuple[str, str]:
 class Fallbacks:
     """A kernel may lack only some dtypes, so an op is listed only in those that are known to.
 
-    `known` has, for each op that has warned, the dtypes that are `native`, and under `falling`,
-    groups of dtypes of which at least one falls back. It goes from each worker to the next.
+    What is `known` of each op goes from each worker to the next.
     """
 
-    def __init__(self, wordings: Iterable[str], device_type: str, known: Message) -> None:
+    def __init__(
+        self, wordings: Iterable[str], device_type: str, known: dict[str, OpFallbacks]
+    ) -> None:
         self._wordings = [re.compile(each, re.IGNORECASE) for each in wordings]
         self._device_type, self.known = device_type, known
-        self._told = json.dumps(known)
+        self._told = repr(known)
         self._silent: set[str] = set()  # ops that have warned in this process
         self._unwarned: set[str] = set()  # calls that were made before their op's warning
 
     def _add(self, op: str, falling: list[str]) -> None:
-        facts = self.known.setdefault(op, {"native": [], "falling": []})
-        if falling not in facts["falling"]:
-            facts["falling"].append(falling)
+        facts = self.known.setdefault(op, OpFallbacks())
+        if falling not in facts.falling:
+            facts.falling.append(falling)
 
     def has_news(self) -> bool:
         """Whether `known` has grown since this was last asked."""
-        before, self._told = self._told, json.dumps(self.known) if self.known else self._told
+        before, self._told = self._told, repr(self.known) if self.known else self._told
         return before != self._told
 
     def hear(self, output: str, is_of_a_test: bool = True) -> dict[str, str]:
@@ -71,12 +69,12 @@ class Fallbacks:
     def _note_native(self, op: str) -> set[str]:
         """Returns the dtypes in which it ran while its warning was still to come, and gave none."""
         seen = (_parsed(call) for call in self._unwarned if call.partition(" ")[0] == op)
-        facts = self.known.setdefault(op, {"native": [], "falling": []})
-        facts["native"] = sorted({dtype for _, dtype in seen}.union(facts["native"]))
-        return set(facts["native"])
+        facts = self.known.setdefault(op, OpFallbacks())
+        facts.native = sorted({dtype for _, dtype in seen}.union(facts.native))
+        return set(facts.native)
 
     def _falls_back(self, op: str, dtypes: set[str]) -> bool:
-        groups = self.known[op]["falling"]
+        groups = self.known[op].falling
         return any(dtypes.issuperset(each) or each == [_ANY_DTYPE] for each in groups)
 
     def among(self, calls: Collection[str], warned: Collection[str]) -> tuple[list[str], bool]:
@@ -101,4 +99,4 @@ class Fallbacks:
             self._add(op, sorted(unseen or used[op]) or [_ANY_DTYPE])
         fell_back = [op for op in used if op in warned or self._falls_back(op, used[op])]
         rest = (op for op in used if op not in fell_back)
-        return sorted(fell_back), any(not used[op] <= set(self.known[op]["native"]) for op in rest)
+        return sorted(fell_back), any(not used[op] <= set(self.known[op].native) for op in rest)

@@ -1,64 +1,15 @@
-"""What a worker asks of the accelerator."""
+"""Measures whether a test used the device."""
 
-from __future__ import annotations
-
-import contextlib
-import importlib
 import os
 import resource
 import sys
 import tempfile
 from typing import IO, Any
 
-from torchgraft_target.worker.channel import Channel, Message
-from torchgraft_target.device.probe import probe
-from torchgraft_target.device.recorder import load_problem
-
 # Counters of memory_stats() that only grow. CUDA and the NPU have both, XPU only the second.
 _CUMULATIVE = ("allocation.all.allocated", "allocated_bytes.all.allocated")
 # The same of host_memory_stats(), in older and in newer releases.
 _CUMULATIVE_PINNED = ("allocated_bytes.allocated", "active_requests.allocated")
-
-
-def _accelerator() -> str:
-    import torch
-
-    found = torch.accelerator.current_accelerator(check_available=True)
-    return str(found.type) if found else "cpu"
-
-
-def describe(channel: Channel, settings: Message, with_probe: bool) -> None:
-    """Sends each fact as soon as it is known, since a bad card may hang the next step."""
-    import torch
-
-    needs_import = _accelerator() != settings["device_type"] and bool(settings["vendor_import"])
-    if settings["vendor_import"] and settings["device_type"] == "cpu":
-        needs_import = True  # no missing device would show that it failed
-        importlib.import_module(settings["vendor_import"])
-    elif needs_import:
-        with contextlib.suppress(ImportError):
-            importlib.import_module(settings["vendor_import"])
-    device_type = _accelerator()
-    module = torch.get_device_module(device_type)
-    facts = {
-        "device_type": device_type,
-        "count": module.device_count(),
-        "torch": str(torch.__version__),
-        "needs_import": needs_import,
-        "simulated": module.__name__.startswith("torchgraft_sim."),
-        "problem": "",
-    }
-    if vendor := sys.modules.get(settings["vendor_import"] or ""):
-        facts["vendor"] = f"{vendor.__name__} {getattr(vendor, '__version__', '')}".strip()
-    if settings.get("recorder"):
-        facts["recorder_problem"] = load_problem(settings["recorder"])
-    channel.send("device", facts=facts)
-    if with_probe and device_type == settings["device_type"] != "cpu":
-        channel.send("probing")
-        with contextlib.suppress(Exception):  # the probe reports a device that does not answer
-            channel.send("device", facts={"name": module.get_device_name()})
-        channel.send("device", facts={"problem": probe(device_type, every_device=True)})
-    channel.send("done")
 
 
 def _allocations(module: Any) -> int | None:

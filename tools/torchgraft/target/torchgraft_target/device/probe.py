@@ -1,8 +1,8 @@
 """A small sum, which tells a sound device from one that an error has spoilt."""
 
-from __future__ import annotations
-
 import os
+
+from ..errors import described
 
 _SIZE = 16
 
@@ -36,5 +36,4 @@ def probe(device_type: str, every_device: bool) -> str:
         devices = [f"{device_type}:{i}" for i in range(count)] if count > 1 else [device_type]
         return next(filter(None, map(_problem_on, devices)), "")
     except Exception as error:
-        first_line = str(error).strip().partition("\n")[0]
-        return f"{type(error).__name__}: {first_line[:200]}"
+        return described(error)

@@ -1,7 +1,5 @@
 """The ops that a test sends to the device. `native/recorder.cpp` writes what this reads."""
 
-from __future__ import annotations
-
 import ctypes
 import mmap
 import os
@@ -9,7 +7,7 @@ import struct
 import sys
 import tempfile
 
-from torchgraft_target.worker.channel import Message
+from ..messages import Settings
 
 _SIZE = 1 << 20
 # The offsets of the running op's line and of the line of the op that raised. Then the lengths of
@@ -35,18 +33,18 @@ class Notes:
     def forget(self) -> None:
         _HEADER.pack_into(self.memory, 0, _NONE, _NONE, _NONE, 0)
 
-    def read(self, raised: bool = False) -> Message:
-        """`ops` has a line for each call. `in_op` is the line of the one that runs, or that raised."""
+    def read(self, raised: bool = False) -> tuple[str | None, str]:
+        """Returns a line for each call, and the line of the one that runs, or that raised."""
         running_at, raised_at, length, _ = _HEADER.unpack_from(self.memory)
         if not 0 <= length <= _SIZE:
-            return {}
+            return None, ""
         text = self.memory[_OPS_START : _OPS_START + length]
-        found = {"ops": text.decode(errors="replace")}
-        if (offset := raised_at if raised else running_at) != _NONE:
-            found["in_op"] = text[offset:].partition(b"\n")[0].decode(errors="replace")
-        return found
+        offset = raised_at if raised else running_at
+        line = b"" if offset == _NONE else text[offset:].partition(b"\n")[0]
+        return text.decode(errors="replace"), line.decode(errors="replace")
 
     def warnings(self) -> str:
+        """Returns those that the test's ops gave, whatever Python's filters did with them."""
         *_, length = _HEADER.unpack_from(self.memory)
         return self.memory[_HEADER.size : _HEADER.size + length].decode(errors="replace")
 
@@ -61,26 +59,19 @@ def load_problem(library: str) -> str:
 
 
 class Recorder:
-    def __init__(self, settings: Message) -> None:
-        self._path = settings.get("recorder")
-        self._notes = Notes(settings["notes"])
-        os.set_inheritable(settings["notes"], False)
+    def __init__(self, settings: Settings) -> None:
+        self._path = settings.recorder
+        self.notes = Notes(settings.notes)
+        os.set_inheritable(settings.notes, False)
         self._library: ctypes.PyDLL | None = None
 
     def begin_test(self) -> None:
         # It never imports torch: a file may have to set something up first.
         if self._path and "torch" in sys.modules:
-            path, self._path = self._path, None
+            path, self._path = self._path, ""
             if not load_problem(path):
                 self._library = ctypes.PyDLL(path)
-                address = ctypes.addressof(ctypes.c_char.from_buffer(self._notes.memory))
+                address = ctypes.addressof(ctypes.c_char.from_buffer(self.notes.memory))
                 self._library.recorder_start(ctypes.c_void_p(address))
         if self._library:
             self._library.recorder_clear()
-
-    def end_test(self, raised: bool) -> Message:
-        return self._notes.read(raised)
-
-    def warnings(self) -> str:
-        """Those that the test's ops gave, whatever Python's filters did with them."""
-        return self._notes.warnings()

@@ -1,27 +1,29 @@
 """Runs a test, and names the limit that made it fail, if one did."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
 
-from torchgraft_target.limits.refusals import RefusalJudge
-from torchgraft_target.limits.routing import Change, CrashTrials, Router
-from torchgraft_target.limits.scope import CAST, LimitScope
-from torchgraft_target.ops.differences import CpuEnding, quotes
-from torchgraft_target.ops.interception import load_interceptor
-from torchgraft_target.ops.replay import Replayer
-from torchgraft_target.ops.steadiness import decides
-from torchgraft_target.ops.trial import described
-from torchgraft_target.worker.channel import Message
-from torchgraft_target.device.probe import DeviceFailed
+from ..device.probe import DeviceFailed
+from ..errors import described, quotes
+from ..messages import Job, LimitScope, Report, Settings
+from ..ops.differences import CpuEnding
+from ..ops.interception import load_interceptor
+from ..ops.replay import Replayer
+from ..ops.steadiness import decides
+from .refusals import RefusalJudge
+from .routing import Change, CrashTrials, Router
+from .scope import CAST, may_cover
 
 _MOST_TRIED_ALONE = 4
 _LEAST_PAIRS, _SECONDS_FOR_PAIRS = 3, 0.5
 _UNCHANGED = Change()
+
+# Runs the test once, and if asked to, then tears all its fixtures down. It returns the report, and
+# what each failure in the test raised.
+RunTest = Callable[[bool], tuple[Report, list[str]]]
 
 
 @functools.cache
@@ -39,48 +41,48 @@ def _ops_to_route(limit: LimitScope) -> set[str]:
 
 @dataclass(frozen=True)
 class Attempt:
-    result: Message
+    result: Report
     errors: list[str]  # for each failure in the test, what was raised
     router: Router
 
     @property
     def passed(self) -> bool:
-        return bool(self.result["outcome"] == "passed")
+        return self.result.outcome == "passed"
 
     @property
     def failed(self) -> bool:
-        return self.result["outcome"] in ("failed", "error")
+        return self.result.outcome in ("failed", "error")
 
     @property
     def calls(self) -> list[list[str]]:
         """Each is an op, and then its dtypes."""
-        return [line.split(" ") for line in self.result.get("ops", "").splitlines()]
+        return [line.split(" ") for line in (self.result.ops or "").splitlines()]
 
     def may_have_met(self, limit: LimitScope) -> bool:
-        return any(limit.may_cover(op, dtypes) for op, *dtypes in self.calls)
+        return any(may_cover(limit, op, dtypes) for op, *dtypes in self.calls)
 
 
 def _tell_other_reason(first: Attempt, again: Attempt, moved: list[LimitScope]) -> None:
     """The first error may be the limit's, and hide the one that needs mending."""
-    if moved and again.failed and again.result["message"] != first.result["message"]:
+    if moved and again.failed and again.result.message != first.result.message:
         names = ", ".join(each.name for each in moved)
-        first.result["details"] += f"\nWith {names} on the CPU:\n{again.result['details']}"
+        first.result.details += f"\nWith {names} on the CPU:\n{again.result.details}"
 
 
 class Excuser:
     def __init__(
-        self, settings: Message, job: Message, stay_alive: Callable[[Message], None]
+        self, settings: Settings, job: Job, restart_timeout: Callable[[Report], None]
     ) -> None:
-        self._limits = [LimitScope(**each) for each in job["limits"]]
+        self._limits = job.limits
         self._crashing = self._of_kind("crash")
-        self._library = settings["comparing"]["library"]
-        self._replayer = Replayer.of(settings)
-        self._trials = CrashTrials(self._replayer, job["proven_crashes"])
+        self._library = settings.interceptor
+        self._replayer = Replayer.of(settings, job)
+        self._trials = CrashTrials(self._replayer, job.proven_crashes)
         unsupported = self._of_kind("unsupported")
-        self._judge = RefusalJudge(unsupported, settings["wording"], self._replayer)
-        self._stay_alive = stay_alive
-        self._run_test: Callable[[bool], Message]
-        self._first_result: Message
+        self._judge = RefusalJudge(unsupported, settings.wording, self._replayer)
+        self._restart_timeout = restart_timeout
+        self._run_test: RunTest
+        self._first_result: Report
         self._refused_setup: tuple[list[str], list[LimitScope]] = [], []
         self._ends_process = False
 
@@ -98,21 +100,21 @@ class Excuser:
         ops = set(change.warnings).union(*map(_ops_to_route, (*self._crashing, *change.moved)))
         if ops or refusals:
             with load_interceptor(self._library).active(router, ops, refusals=refusals):
-                result = self._run_test(tears_down)
+                result, errors = self._run_test(tears_down)
         else:
-            result = self._run_test(tears_down)
-        self._ends_process = self._ends_process or bool(result.get("last"))
-        return Attempt(result, result.pop("errors"), router)
+            result, errors = self._run_test(tears_down)
+        self._ends_process = self._ends_process or result.last
+        return Attempt(result, errors, router)
 
     def _again(self, change: Change = _UNCHANGED, tears_down: bool = False) -> Attempt:
-        self._stay_alive(self._first_result)
+        self._restart_timeout(self._first_result)
         self._replayer.check_device()
         return self._attempt(change, bool(self._judge.limits), tears_down)
 
     def _refusing(self, failure: Attempt, seen_in: Attempt) -> list[LimitScope]:
         """The limits that name the refusals with which the test failed, if it failed of no more."""
         # A call that the CPU refuses too is the test's mistake, unless the test expects an error.
-        expects_error = failure.result.get("message", "").startswith("AssertionError")
+        expects_error = failure.result.message.startswith("AssertionError")
         refusals = [r for r in seen_in.router.refusals if expects_error or not r.cpu_refuses]
         limits = []
         for error in failure.errors:
@@ -127,7 +129,7 @@ class Excuser:
             return []
         if not all(map(self._judge.is_refusal, first.errors)):
             return []
-        if first.result["outcome"] != "error":
+        if first.result.outcome != "error":
             return self._refusing(first, self._again())
         # pytest raises the error of a `setUpClass` again for each test, until it is torn down.
         if first.errors != self._refused_setup[0] or first.calls:
@@ -138,7 +140,7 @@ class Excuser:
     def _warned(self, first: Attempt) -> list[LimitScope]:
         """A test may fail on the warning of a fallback. That comes only once, so it is repeated."""
         for limit in self._of_kind("fallback"):
-            given = first.result.get("warned", {})
+            given = first.result.warned
             warned = Change(warnings={op: text for op, text in given.items() if op in limit.ops})
 
             def passes(is_quiet: bool, warned: Change = warned) -> bool:
@@ -222,11 +224,8 @@ class Excuser:
             self._replayer.errors.append(described(error))
         return causes
 
-    def run(self, run_test: Callable[[bool], Message]) -> Message:
-        """The result is that of the test's first attempt.
-
-        `run_test(tears_down)` runs it once, and if asked to, then tears all its fixtures down.
-        """
+    def run(self, run_test: RunTest) -> Report:
+        """Returns the report of the test's first attempt, with the limits that excuse it."""
         self._run_test = run_test
         self._replayer.errors.clear()
         first = self._attempt(_UNCHANGED, refusals=False)
@@ -236,10 +235,10 @@ class Excuser:
         if first.failed and not self._ends_process and (causes := self._causes(first)):
             limits = [*causes, *spared]
         if limits:
-            result["limit"], *result["other_limits"] = dict.fromkeys(each.name for each in limits)
+            result.limits = list(dict.fromkeys(each.name for each in limits))
         elif first.failed and (errors := self._replayer.errors):
-            result["details"] = f"{result.get('details', '')}\nNo limit was proven: {errors[0]}."
+            result.details += f"\nNo limit was proven: {errors[0]}."
         if spared:
-            result["spared_by"] = [each.name for each in spared]
-            result["proven_crashes"] = sorted(self._trials.proven)
-        return result | {"last": self._ends_process}
+            result.spared_by = [each.name for each in spared]
+            result.proven_crashes = sorted(self._trials.proven)
+        return replace(result, last=self._ends_process)

@@ -1,18 +1,17 @@
 """Whether an error of the device is a refusal that an `unsupported` limit names."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
 
-from torchgraft_target.limits.scope import LimitScope, LiveCall
-from torchgraft_target.ops.calls import Call, Operand, dtype_name, is_inexact
-from torchgraft_target.ops.differences import Kind, error_line, same_words
-from torchgraft_target.ops.replay import Replayer, cpu_ending
-from torchgraft_target.worker.channel import Message
+from ..errors import error_line, same_words
+from ..messages import LimitScope, Wording
+from ..ops.calls import Call, Operand, dtype_name, is_inexact
+from ..ops.differences import Kind
+from ..ops.replay import Replayer, cpu_ending
+from .scope import LiveCall, covers
 
 
 @dataclass(frozen=True)
@@ -34,11 +33,11 @@ def _recast(call: Call, old: torch.dtype, new: torch.dtype) -> Call:
 
 
 class RefusalJudge:
-    def __init__(self, limits: Sequence[LimitScope], wording: Message, replayer: Replayer) -> None:
+    def __init__(self, limits: Sequence[LimitScope], wording: Wording, replayer: Replayer) -> None:
         self.limits, self._replayer = limits, replayer
-        self._refusals = [re.compile(each, re.IGNORECASE) for each in wording["refusals"]]
-        self._dtype_word = re.compile(wording["dtype_word"])
-        self._dtypes_meant: dict[str, list[str]] = wording["dtypes_meant"]
+        self._refusals = [re.compile(each, re.IGNORECASE) for each in wording.refusals]
+        self._dtype_word = re.compile(wording.dtype_word)
+        self._dtypes_meant = wording.dtypes_meant
 
     def is_refusal(self, error: str) -> bool:
         return any(each.search(error) for each in self._refusals)
@@ -55,13 +54,13 @@ class RefusalJudge:
 
     def _names(self, limit: LimitScope, call: LiveCall, error: str) -> bool:
         if limit.ops or not limit.dtypes:
-            return limit.covers(call)
+            return covers(limit, call)
         # A refusal names the dtype first, and may go on to list those that work.
         if word := self._dtype_word.search(error):
             refused = set(self._dtypes_meant[word[0]]).intersection(limit.dtypes)
             is_asked_for = not refused.isdisjoint(map(dtype_name, call.dtypes))
-            return is_asked_for and replace(limit, dtypes=()).covers(call)
-        return limit.covers(call) and self._is_for_its_dtype(call)
+            return is_asked_for and covers(replace(limit, dtypes=()), call)
+        return covers(limit, call) and self._is_for_its_dtype(call)
 
     def _error_on_cpu(self, call: LiveCall) -> str:
         if "::" in call.op.name:  # a vendor's op has no kernel there, and a collective would wait

@@ -1,18 +1,16 @@
 """Sends the calls that limits speak of to the CPU, during one run of a test."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from torchgraft_target.limits.refusals import Refusal, RefusalJudge
-from torchgraft_target.limits.scope import LimitScope, LiveCall
-from torchgraft_target.ops.calls import Call, Op
-from torchgraft_target.ops.on_cpu import run_on_cpu, stays_on_device
-from torchgraft_target.ops.replay import Replayer, cpu_ending
-from torchgraft_target.triage.watching import only_kernels
+from ..messages import LimitScope
+from ..ops.calls import Call, Op, only_kernels
+from ..ops.on_cpu import run_on_cpu, stays_on_device
+from ..ops.replay import Replayer, cpu_ending
+from .refusals import Refusal, RefusalJudge
+from .scope import LiveCall, covers
 
 # For each limit, so many calls are kept to be compared later, and so many elements.
 _MOST_SAMPLES, _MOST_ELEMENTS = 2000, 1 << 25
@@ -88,7 +86,7 @@ class Router:
     def _takes(self, limit: LimitScope, call: LiveCall) -> bool:
         if limit.kind == "unsupported":
             return not limit.ops and call.is_cast_to_another_than(limit.dtypes)
-        if not limit.covers(call):
+        if not covers(limit, call):
             return False
         if limit.kind == "crash":
             return self._trials.crashes(limit, call)

@@ -1,15 +1,13 @@
 """Which calls a limit speaks of."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import torch
 
-from torchgraft_target.ops.calls import (
+from ..messages import LimitScope
+from ..ops.calls import (
     Call,
     Op,
     as_python,
@@ -17,9 +15,10 @@ from torchgraft_target.ops.calls import (
     is_plain_array,
     leaves,
     main_dtype,
+    only_kernels,
+    tensors_in,
 )
-from torchgraft_target.ops.replay import dtype_of, result_dtypes
-from torchgraft_target.triage.watching import only_kernels
+from ..ops.replay import dtype_of, result_dtypes
 
 CAST = "_to_copy"  # every change of dtype ends in this op
 _RANK_OF_FORMAT = {"channels_last": 4, "channels_last_3d": 5}
@@ -36,8 +35,7 @@ class LiveCall:
             for parameter, value in zip(op.parameters, arguments, strict=True)
             if not (parameter.is_keyword and parameter.is_written)
         ]
-        tensors = (each for _, each in leaves(inputs) if isinstance(each, torch.Tensor))
-        self.tensors = [each for each in tensors if not each.is_cpu]
+        self.tensors = [each for each in tensors_in(inputs) if not each.is_cpu]
 
     @cached_property
     def captured(self) -> Call:
@@ -97,43 +95,24 @@ class LiveCall:
         return getattr(torch, name) in layouts
 
 
-@dataclass(frozen=True, eq=False)
-class LimitScope:
-    """A limit, as the controller sends it. What it does not name, it does not narrow."""
+def may_cover(limit: LimitScope, op: str, dtypes: Sequence[str]) -> bool:
+    """Judges a recorded call, of which only op and dtypes are known. A factory may have no dtype."""
+    if limit.ops and op not in limit.ops:
+        return False
+    if not limit.dtypes or (limit.ops and not dtypes):
+        return True
+    return any(each in limit.dtypes for each in dtypes)
 
-    name: str
-    kind: str
-    ops: Sequence[str]
-    dtypes: Sequence[str]
-    rank_above: int | None
-    contiguous: bool | None
-    memory_formats: Sequence[str]
-    layouts: Sequence[str]
-    rtol: float
-    atol: float
 
-    @property
-    def speaks_of_inputs(self) -> bool:
-        narrows = self.rank_above is not None or self.contiguous is not None
-        return narrows or bool(self.memory_formats or self.layouts)
-
-    def may_cover(self, op: str, dtypes: Sequence[str]) -> bool:
-        """For a recorded call, of which no more is known. A factory may have no dtype."""
-        if self.ops and op not in self.ops:
-            return False
-        if not self.dtypes or (self.ops and not dtypes):
-            return True
-        return any(each in self.dtypes for each in dtypes)
-
-    def covers(self, call: LiveCall) -> bool:
-        if self.ops and call.op.name not in self.ops:
-            return False
-        if self.dtypes and call.dtype not in self.dtypes:
-            return False
-        if self.rank_above is not None and call.rank <= self.rank_above:
-            return False
-        if self.contiguous is not None and bool(call.strided_tensors) == self.contiguous:
-            return False
-        if self.memory_formats and not any(map(call.has_format, self.memory_formats)):
-            return False
-        return not self.layouts or any(map(call.has_layout, self.layouts))
+def covers(limit: LimitScope, call: LiveCall) -> bool:
+    if limit.ops and call.op.name not in limit.ops:
+        return False
+    if limit.dtypes and call.dtype not in limit.dtypes:
+        return False
+    if limit.rank_above is not None and call.rank <= limit.rank_above:
+        return False
+    if limit.contiguous is not None and bool(call.strided_tensors) == limit.contiguous:
+        return False
+    if limit.memory_formats and not any(map(call.has_format, limit.memory_formats)):
+        return False
+    return not limit.layouts or any(map(call.has_layout, limit.layouts))

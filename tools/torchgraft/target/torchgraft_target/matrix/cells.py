@@ -1,40 +1,38 @@
 """One cell: an entry of OpInfo in one dtype."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
-from torchgraft_target.matrix.comparing import Mismatch, SampleCheck, Sign, reference
-from torchgraft_target.matrix.samples import OpSample, in_place, samples_of, with_gaps
-from torchgraft_target.ops.differences import is_uninitialised
-from torchgraft_target.worker.channel import Message
+from ..messages import CellReport, Finding, MatrixOptions, OpFault, Report
+from ..ops.differences import is_uninitialised
+from .comparing import Mismatch, SampleCheck, Sign, reference
+from .samples import OpSample, in_place, samples_of, with_gaps
 
 # Examines an attempt as triage does, and returns the finding.
-Examine = Callable[[Callable[[], Message]], Message]
+Examine = Callable[[Callable[[], Report]], Finding]
 
 # A random entry differs in every sample. After this many, only shapes and dtypes are compared.
 _MOST_RANDOM_SAMPLES = 3
 
 
-def _as_result(mismatch: Mismatch | None) -> Message:
-    return {"outcome": "failed", "message": mismatch.message} if mismatch else {"outcome": "passed"}
+def _as_result(mismatch: Mismatch | None) -> Report:
+    return Report("failed", mismatch.message) if mismatch else Report("passed")
 
 
-def _is_no_fault(mismatch: Mismatch, finding: Message) -> bool:
+def _is_no_fault(mismatch: Mismatch, finding: Finding) -> bool:
     """For a mismatch for which no op is blamed."""
     if mismatch.sign is Sign.ERROR:
-        return bool(finding["mixes_devices"])  # the op wants some argument on the CPU
-    may_differ = mismatch.sign is Sign.VALUES and finding["may_differ"]
+        return finding.mixes_devices  # the op wants some argument on the CPU
+    may_differ = mismatch.sign is Sign.VALUES and finding.may_differ
     return bool(may_differ or mismatch.sign in (Sign.PLACE, Sign.DRIFT))
 
 
-def _status(mismatch: Mismatch, blames: list[Message]) -> str:
+def _status(mismatch: Mismatch, blames: list[OpFault]) -> str:
     # A result in the wrong dtype or place may end in an error, which is still no refusal.
-    refused = blames[0]["kind"] == "unsupported" if blames else mismatch.sign is Sign.ERROR
+    refused = blames[0].kind == "unsupported" if blames else mismatch.sign is Sign.ERROR
     return "unsupported" if refused else "wrong"
 
 
@@ -43,7 +41,7 @@ class CellTrial:
     entry: Any
     dtype: torch.dtype
     device: str
-    options: Message
+    options: MatrixOptions
     examine: Examine
     errors: list[str] = field(default_factory=list)  # ours, which left something uncompared
     gaps: list[str] = field(default_factory=list)  # what the CPU could not give
@@ -69,10 +67,10 @@ class CellTrial:
         # The first is plain, and the last has gaps in memory.
         return checks + self._with_references(writing[:1] + writing[1:][-1:], [])
 
-    def _examined(self, check: SampleCheck) -> Message:
+    def _examined(self, check: SampleCheck) -> Finding:
         return self.examine(lambda: _as_result(check.mismatch()))
 
-    def run(self, checks: list[SampleCheck]) -> Message:
+    def run(self, checks: list[SampleCheck]) -> CellReport:
         """It ends at the first sample that is bad."""
         tried = random = 0
         for check in checks:
@@ -82,33 +80,29 @@ class CellTrial:
             if not (mismatch := check.mismatch()):
                 continue
             finding = self._examined(check)
-            self.errors.extend(finding["errors"])
-            if finding["blames"] or not _is_no_fault(mismatch, finding):
-                return {
-                    "status": _status(mismatch, finding["blames"]),
-                    "samples": tried,
-                    "message": mismatch.message,
-                    "sample": str(check.sample),
-                    "in_backward": mismatch.in_backward,
-                    "blames": finding["blames"],
-                }
+            self.errors.extend(finding.errors)
+            if finding.blames or not _is_no_fault(mismatch, finding):
+                status, sample = _status(mismatch, finding.blames), str(check.sample)
+                return CellReport(
+                    status, tried, mismatch.message, sample, mismatch.in_backward, finding.blames
+                )
             if mismatch.sign is Sign.ERROR:
                 tried -= 1
-            elif finding["is_random"]:
+            elif finding.is_random:
                 random += 1
         if unchecked := [*self.errors, *self.gaps]:
-            return {"status": "untested", "samples": tried, "message": unchecked[0]}
+            return CellReport("untested", tried, unchecked[0])
         if not tried:
-            return {"status": "untested", "message": "the CPU can compute no sample of it"}
-        return {"status": "ok", "samples": tried}
+            return CellReport("untested", message="the CPU can compute no sample of it")
+        return CellReport("ok", tried)
 
-    def after_crash(self, checks: list[SampleCheck]) -> Message:
+    def after_crash(self, checks: list[SampleCheck]) -> CellReport:
         """The ops in which it died run on the CPU, and their calls are tried in other processes."""
 
-        def attempt() -> Message:
+        def attempt() -> Report:
             mismatches = [check.mismatch() for check in checks]  # any of them may be the one
             return _as_result(next(filter(None, mismatches), None))
 
         finding = self.examine(attempt)
-        self.errors.extend(finding["errors"])
-        return {"status": "crash", "blames": finding["blames"]}
+        self.errors.extend(finding.errors)
+        return CellReport("crash", blames=finding.blames)

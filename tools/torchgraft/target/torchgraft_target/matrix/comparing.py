@@ -8,16 +8,10 @@ from typing import Any
 
 import torch
 
-from torchgraft_target.matrix.samples import OpSample, changed
-from torchgraft_target.ops.calls import dtype_name, leaves
-from torchgraft_target.ops.differences import (
-    are_close,
-    as_tensor,
-    error_line,
-    same_bytes,
-    tolerance,
-)
-from torchgraft_target.ops.trial import described
+from ..errors import described, error_line
+from ..ops.calls import dtype_name, leaves, tensors_in
+from ..ops.differences import are_close, as_tensor, same_bytes, tolerance
+from .samples import OpSample, changed
 
 _DRIFT = 5  # times the tolerance of one op
 
@@ -39,10 +33,6 @@ class Mismatch:
 
 def _refusal(error: Exception, in_backward: bool) -> Mismatch:
     return Mismatch(Sign.ERROR, error_line(error) or type(error).__name__, in_backward)
-
-
-def _tensors(value: Any) -> list[torch.Tensor]:
-    return [each for _, each in leaves(value) if isinstance(each, torch.Tensor)]
 
 
 def _to_cpu(value: Any) -> Any:
@@ -67,11 +57,11 @@ class SampleRun:
     def forward(cls, sample: OpSample, device: str) -> SampleRun:
         arguments, keywords, inputs = sample.on(device)
         outputs = sample.function(*arguments, **keywords)
-        left_on_cpu = any(each.is_cpu for each in _tensors(outputs))
+        left_on_cpu = any(each.is_cpu for each in tensors_in(outputs))
         return cls(sample.settle(changed(outputs, _to_cpu)), inputs, left_on_cpu)
 
     def backward(self) -> None:
-        roots = [each.to_dense() for each in _tensors(self.outputs) if each.requires_grad]
+        roots = [each.to_dense() for each in tensors_in(self.outputs) if each.requires_grad]
         if roots and self.inputs:
             weights = [_weights(each) for each in roots]
             found = torch.autograd.grad(roots, self.inputs, weights, allow_unused=True)

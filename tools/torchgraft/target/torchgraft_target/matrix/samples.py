@@ -1,7 +1,5 @@
 """An entry's samples. They are made on the CPU, so that a faulty kernel cannot spoil them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -9,8 +7,9 @@ from typing import Any
 
 import torch
 
-from torchgraft_target.ops.calls import is_plain_array
-from torchgraft_target.ops.trial import described
+from ..errors import described
+from ..messages import MatrixOptions
+from ..ops.calls import dtype_name, is_plain_array
 
 # How many of an entry's samples are tried again with gaps in memory.
 _WITH_GAPS = 3
@@ -70,7 +69,7 @@ class OpSample:
             if not isinstance(value, torch.Tensor):
                 return value
             gaps = " not contiguous" if is_plain_array(value) and not value.is_contiguous() else ""
-            return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}{gaps}"
+            return f"{dtype_name(value.dtype)}{list(value.shape)}{gaps}"
 
         words = [str(changed(each, brief)) for each in self.arguments]
         words += [f"{key}={changed(each, brief)}" for key, each in self.keywords.items()]
@@ -106,17 +105,17 @@ def in_place(entry: Any, sample: OpSample, result: Any) -> OpSample | None:
 
 
 def samples_of(
-    entry: Any, dtype: torch.dtype, options: dict[str, Any], errors: list[str]
+    entry: Any, dtype: torch.dtype, options: MatrixOptions, errors: list[str]
 ) -> list[OpSample]:
     """Upstream's own, which are the same in every process. `errors` says if some are missing."""
     has_backward = entry.supports_autograd and dtype in entry.supported_backward_dtypes("cpu")
-    wants_gradient = bool(options["backward"] and has_backward)
+    wants_gradient = bool(options.backward and has_backward)
     torch.default_generator.manual_seed(0)
     own: list[OpSample] = []
     try:
         # `sample_inputs` would search the stack for a running test, which is slow.
         made = entry.sample_inputs_func(entry, "cpu", dtype, wants_gradient)
-        for each in islice(made, options["samples"]):
+        for each in islice(made, options.samples):
             arguments = (each.input, *each.args)
             own.append(OpSample(entry.op, arguments, each.kwargs, each.output_process_fn_grad))
     except Exception as error:  # those that were made are still worth trying

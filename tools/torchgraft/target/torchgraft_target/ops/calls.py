@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -122,6 +123,27 @@ def mapped(
     if id(value) not in changed:
         changed[id(value)] = change(value)
     return changed[id(value)]
+
+
+@contextlib.contextmanager
+def random_draws() -> Iterator[list[bool]]:
+    """Afterwards the list says whether the CPU drew random numbers. Its generator is put back."""
+    state, drew = torch.get_rng_state(), [False]
+    try:
+        yield drew
+    finally:
+        drew[0] = not torch.equal(state, torch.get_rng_state())
+        torch.set_rng_state(state)
+
+
+@contextlib.contextmanager
+def only_kernels() -> Iterator[None]:
+    with torch.no_grad(), torch._C._DisableFuncTorch(), torch._C._DisableTorchDispatch():
+        yield
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    return [item for _, item in leaves(value) if isinstance(item, torch.Tensor)]
 
 
 def dtype_name(dtype: torch.dtype) -> str:

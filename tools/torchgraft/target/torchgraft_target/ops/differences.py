@@ -1,8 +1,5 @@
 """Whether the device's outputs depart from the CPU's by more than their dtype explains."""
 
-from __future__ import annotations
-
-import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import Enum
@@ -10,14 +7,14 @@ from typing import Any
 
 import torch
 
-from torchgraft_target.ops.calls import Call, Operand, is_inexact, leaves
+from ..errors import error_line
+from .calls import Call, Operand, is_inexact, leaves
 
 Path = tuple[int, ...]
 
 # Relative, by the machine epsilon above which it applies. Sums lose digits, so each is generous.
 _TOLERANCES = ((1e-2, 0.3), (2e-3, 5e-2), (1e-4, 1e-2), (1e-9, 1e-4), (0.0, 1e-7))
 _ERROR_FACTOR = 4  # the device's rounding error may be this many times the CPU's
-_FIGURES = re.compile(r"0x[0-9a-f]+|(?<![A-Za-z\d])\d+")
 _UNINITIALISED = ("empty", "new_empty", "resize_", "_empty", "_resize_output")
 # Where values are equal, these may give the index of either.
 _TIES = ("sort", "argsort", "topk", "kthvalue", "median", "nanmedian", "mode")
@@ -42,20 +39,6 @@ class CpuEnding:
 
     def __str__(self) -> str:
         return f"the error: {self.error}" if self.error else "no error"
-
-
-def error_line(error: object) -> str:
-    return str(error).strip().partition("\n")[0][:500]
-
-
-def quotes(text: str, error: object) -> bool:
-    """Whether the text has the error's first line. Figures may differ from one call to the next."""
-    line = _FIGURES.sub("N", error_line(error)[:200])
-    return bool(line) and line in _FIGURES.sub("N", text)
-
-
-def same_words(error: object, other: object) -> bool:
-    return quotes(str(error), other) and quotes(str(other), error)
 
 
 def is_other_error(from_cpu: Exception, from_device: object) -> bool:

@@ -3,8 +3,6 @@
 The other half is `native/interceptor.cpp`.
 """
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import functools
@@ -13,7 +11,7 @@ from typing import Any, Protocol
 
 import torch
 
-from torchgraft_target.ops.calls import Op, find_op
+from .calls import Op, find_op
 
 _SCHEMAS = {
     "before": "(int token, str op, str overload, Any[] arguments, bool comparable) -> ()",

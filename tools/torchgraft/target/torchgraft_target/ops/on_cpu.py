@@ -1,29 +1,23 @@
 """Runs one op on the CPU in the middle of a test, as if the device had run it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import torch
 
-from torchgraft_target.ops.calls import (
+from .calls import (
     Op,
     as_python,
     blank_on_cpu,
     copy_to_cpu,
     is_plain_array,
-    leaves,
     mapped,
+    tensors_in,
 )
 
 # They take a whole CPU tensor beside tensors on the device.
 _MAY_MIX = ("copy", "to", "type_as", "index", "_index", "_unsafe", "ctc_loss", "_ctc_loss", "_pack")
-
-
-def _tensors(value: Any) -> list[torch.Tensor]:
-    return [item for _, item in leaves(value) if isinstance(item, torch.Tensor)]
 
 
 def _mixes_devices(op: Op, arguments: Sequence[Any]) -> bool:
@@ -31,7 +25,7 @@ def _mixes_devices(op: Op, arguments: Sequence[Any]) -> bool:
     devices = {
         tensor.device
         for parameter, value in zip(op.parameters, arguments, strict=True)
-        for tensor in _tensors(value)
+        for tensor in tensors_in(value)
         if tensor.dim() or not tensor.is_cpu or parameter.is_written
     }
     return len(devices) > 1 and not op.name.startswith(_MAY_MIX)
@@ -50,7 +44,7 @@ def stays_on_device(op: Op, arguments: Sequence[Any], plain: bool, with_backward
 def _destination(op: Op, arguments: Sequence[Any]) -> torch.device:
     if named := [value for value in arguments if isinstance(value, torch.device)]:
         return named[0]
-    devices = [tensor.device for tensor in _tensors(arguments)]
+    devices = [tensor.device for tensor in tensors_in(arguments)]
     if op.name in ("to", "type_as"):
         return devices[-1]
     return next(device for device in devices if device.type != "cpu")
@@ -166,7 +160,7 @@ class _Detour:
             result = self.op([copy, *self._downloaded(self.arguments[1:])])
         if result is copy:
             return base
-        for view in _tensors(result):
+        for view in tensors_in(result):
             may_cast = self.op.name != "view" and not self._is_tracked(base)
             same_kind = (view.dtype == copy.dtype or may_cast) and view.is_conj() == copy.is_conj()
             if not (same_kind and torch._C._is_alias_of(view, copy)):
@@ -211,14 +205,14 @@ class _Detour:
 
     def _written(self) -> list[torch.Tensor]:
         pairs = zip(self.op.parameters, self.copies, strict=True)
-        return _tensors([value for parameter, value in pairs if parameter.is_written])
+        return tensors_in([value for parameter, value in pairs if parameter.is_written])
 
     def _is_written(self, tensor: torch.Tensor) -> bool:
         return any(tensor is each for each in self._written())
 
     def _write_all_back(self) -> None:
         for parameter, value in zip(self.op.parameters, self.copies, strict=True):
-            for copy in _tensors(value) if parameter.is_written else ():
+            for copy in tensors_in(value) if parameter.is_written else ():
                 if parameter.name.startswith(
                     "running_"
                 ):  # autograd must not notice, as with the op

@@ -13,13 +13,15 @@ from typing import Any
 
 import torch
 
-from torchgraft_target.ops.calls import Call, leaves, mapped
-from torchgraft_target.ops.differences import (
+from ..device.probe import DeviceFailed, probe
+from ..errors import described, error_line
+from ..messages import Job, Settings
+from .calls import Call, leaves, mapped, random_draws, tensors_in
+from .differences import (
     CpuEnding,
     Difference,
     Kind,
     Path,
-    error_line,
     find_difference,
     in_double_precision,
     is_other_error,
@@ -27,24 +29,8 @@ from torchgraft_target.ops.differences import (
     plain,
     same_bytes,
 )
-from torchgraft_target.ops.scripts import (
-    DRAWS,
-    MEAN_MARGIN,
-    STANDARD_ERRORS,
-    CallSource,
-    write_script,
-)
-from torchgraft_target.ops.trial import (
-    Ending,
-    Terms,
-    described,
-    in_fork,
-    in_new_process,
-    wait_for,
-)
-from torchgraft_target.triage.watching import random_draws
-from torchgraft_target.worker.channel import Message
-from torchgraft_target.device.probe import DeviceFailed, probe
+from .scripts import DRAWS, MEAN_MARGIN, STANDARD_ERRORS, CallSource, write_script
+from .trial import Ending, Terms, in_fork, in_new_process, wait_for
 
 HANGS = "the call does not return"
 # The simulator answers at once. Hardware may first have to compile a kernel.
@@ -128,8 +114,8 @@ def cpu_ending(call: Call) -> CpuEnding:
 
 def result_dtypes(call: Call) -> list[torch.dtype]:
     """As the CPU gives them. None if it refuses the call."""
-    results = () if cpu_ending(call).error else leaves(call.run_on_cpu())
-    return [value.dtype for _, value in results if isinstance(value, torch.Tensor)]
+    results = [] if cpu_ending(call).error else tensors_in(call.run_on_cpu())
+    return [each.dtype for each in results]
 
 
 def dtype_of(call: Call) -> torch.dtype | None:
@@ -145,7 +131,7 @@ def _passes_to_compare(call: Call) -> list[bool]:
 def _death_in_words(ending: Ending) -> str:
     if ending.status is None:
         return ending.problem and "the device fails, and later ops with it"
-    if ending.status == -signal.SIGALRM:
+    if ending.hangs:
         return HANGS
     if ending.status < 0:
         return f"the process is killed by {signal.Signals(-ending.status).name}"
@@ -162,10 +148,9 @@ class Replayer:
     errors: list[str] = field(default_factory=list)  # our own, for which something is not known
 
     @classmethod
-    def of(cls, settings: Message) -> Replayer:
-        vendor = settings["vendor_import"] if settings["vendor_import"] in sys.modules else ""
-        may_fork = settings["comparing"]["may_fork"]
-        return cls(settings["device_type"], vendor, may_fork, settings["probe"])
+    def of(cls, settings: Settings, job: Job) -> Replayer:
+        vendor = settings.vendor_import if settings.vendor_import in sys.modules else ""
+        return cls(settings.device_type, vendor, settings.fork_safe, job.probes)
 
     def has_failed(self) -> bool:
         return self.probes and bool(probe(self.device, every_device=False))

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from torchgraft_target.ops.calls import Call, Operand, TheDevice, leaves
-from torchgraft_target.ops.differences import CpuEnding, Difference, Kind
+from .calls import Call, Operand, TheDevice, leaves
+from .differences import CpuEnding, Difference, Kind
 
 DRAWS = 200
 # How many standard errors the means of a random op may lie apart, and a margin for rounding.

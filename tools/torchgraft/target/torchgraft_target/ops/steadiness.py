@@ -1,7 +1,5 @@
 """Tells a change that decides a test's outcome from a test that fails at random."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 

@@ -8,18 +8,16 @@ import importlib
 import json
 import os
 import resource
-import signal
 import subprocess
 import sys
-import tempfile
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from torchgraft_target.device.probe import probe
-from torchgraft_target.processes import keep_simulated_device
+from ..device.probe import probe
+from ..errors import described
+from ..processes import keep_simulated_device, restart_clock, run_in_child
 
 _START_SECONDS = 120
 _AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
@@ -41,13 +39,9 @@ class Terms:
 class Ending:
     obstacle: str = ""  # why the step was never tried
     status: int | None = None  # if the process died in the step
+    hangs: bool = False  # it was killed for that
     errors: list[str] = field(default_factory=list)  # of each time that it raised one
     problem: str = ""  # with the device, afterwards
-
-
-def described(error: BaseException) -> str:
-    first_line = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {first_line[:500]}"
 
 
 def wait_for(device: str) -> None:
@@ -57,56 +51,42 @@ def wait_for(device: str) -> None:
     getattr(torch.get_device_module(device), "synchronize", lambda: None)()
 
 
-def _try(prepare: Prepare, terms: Terms, report: Callable[[Ending], None]) -> None:
-    signal.alarm(_START_SECONDS)
+def _try(prepare: Prepare, terms: Terms) -> Iterator[Ending]:
+    import torch
+
+    keep_simulated_device()
+    faulthandler.disable()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    torch.set_num_threads(1)  # the parent's threads are not here
     try:
         step = prepare()
         wait_for(terms.device)
     except Exception as error:
-        report(Ending(obstacle=described(error)))
+        yield Ending(obstacle=described(error))
         return
     if terms.probes and (problem := probe(terms.device, every_device=False)):
-        report(Ending(obstacle=problem))
+        yield Ending(obstacle=problem)
         return
-    report(Ending(status=0))
+    yield Ending(status=0)
     ending = Ending()
     for _ in range(terms.repeats):
-        signal.alarm(terms.seconds)
+        restart_clock(terms.seconds)
         try:
             step()
         except Exception as error:
             ending.errors.append(described(error))
     ending.problem = probe(terms.device, every_device=False) if terms.probes else ""
-    report(ending)
+    yield ending
 
 
 def in_fork(prepare: Prepare, terms: Terms) -> Ending:
-    import torch
-
-    with tempfile.TemporaryFile("w+") as notes:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # that this process has threads
-            child = os.fork()
-        if not child:
-            try:
-                keep_simulated_device()
-                faulthandler.disable()
-                resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-                signal.signal(signal.SIGALRM, signal.SIG_DFL)
-                torch.set_num_threads(1)  # the parent's threads are not here
-                _try(
-                    prepare, terms, lambda it: print(json.dumps(asdict(it)), file=notes, flush=True)
-                )
-            finally:
-                os._exit(0)
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        notes.seek(0)
-        lines = notes.readlines()
-    if not lines:
-        return Ending(obstacle=f"the process ended with status {status} before it came to the call")
-    ending = Ending(**json.loads(lines[-1]))
+    end = run_in_child(lambda: map(asdict, _try(prepare, terms)), _START_SECONDS)
+    if not end.answer:
+        obstacle = f"the process ended with status {end.status} before it came to the call"
+        return Ending(obstacle=obstacle)
+    ending = Ending(**end.answer)
     if ending.status is not None:
-        ending.status = status
+        ending.status, ending.hangs = end.status, not end.in_time
     return ending
 
 
@@ -131,6 +111,7 @@ def serve() -> None:
     os.dup2(2, 1)
     loads_backend = os.environ.get(_AUTOLOAD, "1") == "1"
     os.environ[_AUTOLOAD] = "0"
+    importlib.import_module("torch")
     for line in sys.stdin:
         script, on_cpu_first, terms = json.loads(line)
         if "autograd" in script:  # or each fork would take a second to import it

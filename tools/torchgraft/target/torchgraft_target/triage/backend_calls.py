@@ -1,7 +1,5 @@
 """Notes whether a test asks the backend's Python package for something, as no op shows that."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 from collections.abc import Iterator

@@ -1,20 +1,19 @@
 """A script for a blamed op, which is seen to fail before it is handed over."""
 
-from __future__ import annotations
-
 import contextlib
 from dataclasses import replace
 from functools import partial
 
 import torch
 
-from torchgraft_target.ops.differences import CpuEnding, Difference, Kind, quotes
-from torchgraft_target.ops.replay import HANGS, Replayer
-from torchgraft_target.ops.scripts import CallSource, UnwritableCall, dtype_script, with_repeats
-from torchgraft_target.triage.shrinking import Shrinker, contiguous, is_dense
-from torchgraft_target.triage.suspects import Blame, Suspects
-from torchgraft_target.ops.trial import Ending, described, in_new_process
-from torchgraft_target.worker.channel import Message
+from ..errors import described, quotes
+from ..messages import Evidence
+from ..ops.differences import CpuEnding, Difference, Kind
+from ..ops.replay import HANGS, Replayer
+from ..ops.scripts import CallSource, UnwritableCall, dtype_script, with_repeats
+from ..ops.trial import Ending, in_new_process
+from .shrinking import Shrinker, contiguous, is_dense
+from .suspects import Blame, Suspects
 
 _SHRINKING_TRIES, _SLOW_SHRINKING_TRIES = 120, 3
 _LONGEST_VALUE = 600
@@ -66,16 +65,16 @@ def _failing(script: str, difference: Difference, subject: str, replayer: Replay
     return ""
 
 
-def dtype_evidence(dtype: torch.dtype, replayer: Replayer) -> Message:
+def dtype_evidence(dtype: torch.dtype, replayer: Replayer) -> Evidence | None:
     """The script for a dtype that the device lacks. Nothing if it does not fail."""
     refusal = Difference(Kind.UNSUPPORTED, (), CpuEnding(), replayer.refusal_of(dtype))
     script = dtype_script(dtype, replayer.device, replayer.vendor_import)
     if not (script := _failing(script, refusal, str(dtype), replayer)):
-        return {}
-    return {"expected": brief(refusal.expected), "got": brief(refusal.got), "script": script}
+        return None
+    return Evidence(script, brief(refusal.expected), brief(refusal.got))
 
 
-def evidence(blame: Blame, suspects: Suspects) -> Message:
+def evidence(blame: Blame, suspects: Suspects) -> Evidence | None:
     """The script, and what it shows. Nothing if it does not fail."""
     call, difference, replayer = blame.call, blame.difference, suspects.replayer
     if blame.missing_dtype:
@@ -84,17 +83,18 @@ def evidence(blame: Blame, suspects: Suspects) -> Message:
         script = replayer.script(call, difference)
     except (RuntimeError, TypeError, UnwritableCall) as error:
         replayer.errors.append(f"no script for {blame.op} could be written: {described(error)}")
-        return {}
+        return None
     if not (script := _failing(script, difference, blame.op, replayer)):
-        return {}
-    shown = {"expected": brief(difference.expected), "got": brief(difference.got)}
+        return None
     has_gaps = (
         is_dense(call)
         and not difference.cpu_refuses
         and not all(each.values.is_contiguous() for each in call.operands)
     )
-    return shown | {
-        "script": script,
-        "call": CallSource(call, gradient=False).invocation,
-        "needs_strides": has_gaps and not suspects.replay(contiguous(call), difference.kind),
-    }
+    return Evidence(
+        script,
+        brief(difference.expected),
+        brief(difference.got),
+        call=CallSource(call, gradient=False).invocation,
+        needs_strides=has_gaps and not suspects.replay(contiguous(call), difference.kind),
+    )

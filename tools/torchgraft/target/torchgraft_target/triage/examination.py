@@ -1,59 +1,54 @@
 """Runs one failed test again and again, until it is known which ops make it fail."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
+from dataclasses import replace
 
 import torch
 
-from torchgraft_target.triage.backend_calls import calls_into_backend
-from torchgraft_target.ops.calls import Call
-from torchgraft_target.ops.differences import Kind, has_several_answers, same_words
-from torchgraft_target.triage.evidence import dtype_evidence, evidence, shrunk
-from torchgraft_target.ops.steadiness import decides
-from torchgraft_target.triage.suspects import FEW_CALLS, Blame, BlameKey, Suspects
-from torchgraft_target.triage.watching import Doubt, Watcher
-from torchgraft_target.worker.channel import Message
-from torchgraft_target.device.probe import DeviceFailed
+from ..device.probe import DeviceFailed
+from ..errors import same_words
+from ..messages import BlameKey, Finding, Job, OpFault, Report, Settings, TriagePlan
+from ..ops.calls import Call
+from ..ops.differences import Kind, has_several_answers
+from ..ops.steadiness import decides
+from .backend_calls import calls_into_backend
+from .evidence import dtype_evidence, evidence, shrunk
+from .suspects import FEW_CALLS, Blame, Suspects
+from .watching import Doubt, Watcher
 
 _MANY_CALLS = 2000  # how many calls of one kind are compared if the first few show nothing
 _MOST_ROUNDS = 6
 _SECONDS_FOR_PAIRS = 0.05
 _MOST_NARROWED = 12  # ops among which those that a test needs on the CPU are looked for
 _NEVER_SEEN = {"detach", "alias"}  # as in interceptor.cpp
+_NO_FAILURE = Report("passed")
 _LARGEST_UNSHRUNK = 10_000  # elements in a script that is written before its inputs are shrunk
 
 
-def _described(blame: Blame) -> Message:
-    op, kind = blame.key
-    return {"op": op, "kind": kind, "dtypes": blame.dtypes}
+def _fault(blame: Blame) -> OpFault:
+    return OpFault(*blame.key, blame.dtypes)
 
 
 class Examination:
-    """`attempt` runs the test once, and gives its outcome. `tell` sends a finding to the controller.
-
-    The `plan` names the ops that were running when this test killed a worker (`crashed`), and the
-    causes that already have a script (`known`). The `likely` ones were proven in other tests, and
-    are tried first. With `any_difference`, an op that differs from the CPU is blamed even if the
-    test does not pass without it.
-    """
+    """Finds the ops behind one failure. `attempt` runs the test once, and `tell` sends a finding."""
 
     def __init__(
         self,
-        settings: Message,
-        plan: Message,
-        attempt: Callable[[], Message],
-        tell: Callable[[Message], None],
-        stay_alive: Callable[[], None],
+        settings: Settings,
+        job: Job,
+        plan: TriagePlan,
+        attempt: Callable[[], Report],
+        tell: Callable[[Finding], None],
+        restart_timeout: Callable[[], None],
     ) -> None:
-        self._suspects = Suspects(settings, plan, stay_alive)
-        self._any_difference = plan.get("any_difference", False)
-        self._known = {tuple(key) for key in plan["known"]}
-        self._likely: list[BlameKey] = [tuple(key) for key in plan.get("likely", ())]
+        self._suspects = Suspects(settings, job, plan, restart_timeout)
+        self._any_difference = plan.any_difference
+        self._known = {tuple(key) for key in plan.known}
+        self._likely = [(op, kind) for op, kind in plan.likely]
         self._attempt, self._tell = attempt, tell
         self._crash_samples: list[Call] = []
-        self._failure: Message = {}  # the first one
-        self._latest: Message = {}  # the outcome of the last run
+        self._failure = _NO_FAILURE  # the first one
+        self._latest = _NO_FAILURE  # the outcome of the last run
         self._last_watch = Watcher()  # of a run that failed
         self._unsure: list[str] = []  # its ops that were not seen to give exactly the CPU's results
         self._has_told = False
@@ -63,9 +58,9 @@ class Examination:
         with self._suspects.on_cpu(keys, watch) as watcher:
             outcome = self._latest = self._attempt()
         self._crash_samples += [s.call for s in watcher.samples if s.doubt is Doubt.CRASHED]
-        passes = outcome["outcome"] not in ("failed", "error")
-        if not passes:
-            self._failure = self._failure or outcome
+        passes = outcome.outcome not in ("failed", "error")
+        if not passes and self._failure is _NO_FAILURE:
+            self._failure = outcome
         return passes, watcher
 
     def _run(self, blames: Collection[Blame], watch: int = 0) -> tuple[bool, Watcher]:
@@ -91,14 +86,14 @@ class Examination:
         return keys if keys and self._decides(keys) else []
 
     def _note_watch(self, watcher: Watcher, limit: int) -> None:
-        recorded = (line.partition(" ")[0] for line in self._latest.get("ops", "").splitlines())
+        recorded = (line.partition(" ")[0] for line in (self._latest.ops or "").splitlines())
         unseen = [op for op in recorded if not 0 < watcher.calls[op] < limit]
         self._last_watch = watcher
         self._unsure = [
             op for op in dict.fromkeys([*watcher.unsure, *unseen]) if op not in _NEVER_SEEN
         ]
 
-    def _without_unsure_ops(self) -> Message:
+    def _without_unsure_ops(self, finding: Finding) -> Finding:
         """For a test in which no op was caught: is it the test's failure, or may it be an op's?
 
         A kernel may be off by less than the tolerance, or only in calls that were not compared.
@@ -107,14 +102,16 @@ class Examination:
         with calls_into_backend(self._suspects.replayer.device) as asked:
             passes = self._run_with(keys)[0]
         if passes:
-            return {"needed_on_cpu": [op for op, _ in self._proven_among(keys)]}
-        is_same = same_words(self._failure["message"], self._latest["message"])
+            return replace(finding, needed_on_cpu=[op for op, _ in self._proven_among(keys) if op])
+        is_same = same_words(self._failure.message, self._latest.message)
         # An op that is beyond the interceptor's reach has stayed on the device.
         reached = self._last_watch.calls.keys() | self._last_watch.unsure.keys()
-        return {"ops_agree": is_same and reached.issuperset(self._unsure) and not asked}
+        return replace(
+            finding, ops_agree=is_same and reached.issuperset(self._unsure) and not asked
+        )
 
     def _is_the_failure(self, error: object) -> bool:
-        return str(error) in self._failure.get("message", "") + self._failure.get("details", "")
+        return str(error) in self._failure.message + self._failure.details
 
     def _finds_more(self, watcher: Watcher) -> bool:
         """The calls that were seen to depart come first. The others cost more to check."""
@@ -164,31 +161,31 @@ class Examination:
         valid = (each for each in refusals if not each.difference.cpu_refuses)
         return [each for each in valid if self._is_the_failure(each.difference.got)][:1]
 
-    def _refused_dtype(self) -> list[Message]:
+    def _refused_dtype(self) -> list[OpFault]:
         """No call can be compared if the device refuses even to copy its input."""
         replayer = self._suspects.replayer
-        for name in self._failure.get("in_op", "").split(" ")[1:]:
+        for name in self._failure.in_op.split(" ")[1:]:
             if not replayer.holds(dtype := getattr(torch, name)):
                 shown = dtype_evidence(dtype, replayer)
-                return [{"op": None, "kind": Kind.UNSUPPORTED.value, "dtypes": [name], **shown}]
+                return [OpFault(None, Kind.UNSUPPORTED.value, [name], shown)]
         return []
 
-    def _finding(self, proven: list[Blame], passes: bool) -> Message:
+    def _finding(self, proven: list[Blame], passes: bool) -> Finding:
         suspects, watch = self._suspects, self._last_watch
-        blames = list(map(_described, proven))
+        blames = list(map(_fault, proven))
         has_ties = any(map(has_several_answers, watch.calls))
-        return {
-            "passes": passes,
-            "mixes_devices": any(map(self._is_the_failure, suspects.misplaced)),
-            "is_random": watch.saw_random,
-            "may_differ": watch.saw_random or has_ties or bool(suspects.replayer.rounded),
-            "suspects": [_described(each) for each in suspects.blames if each not in proven],
-            "blames": blames if blames or passes else self._refused_dtype(),
-        }
+        return Finding(
+            passes=passes,
+            mixes_devices=any(map(self._is_the_failure, suspects.misplaced)),
+            is_random=watch.saw_random,
+            may_differ=watch.saw_random or has_ties or bool(suspects.replayer.rounded),
+            suspects=[_fault(each) for each in suspects.blames if each not in proven],
+            blames=blames if blames or passes else self._refused_dtype(),
+        )
 
-    def _report(self, finding: Message) -> None:
+    def _report(self, finding: Finding) -> None:
         self._suspects.replayer.check_device()
-        self._tell(finding | {"errors": list(dict.fromkeys(self._suspects.replayer.errors))})
+        self._tell(replace(finding, errors=list(dict.fromkeys(self._suspects.replayer.errors))))
         self._has_told = True
 
     def _proven(self) -> tuple[list[Blame], bool]:
@@ -205,27 +202,25 @@ class Examination:
 
     def _examine(self) -> None:
         if likely := self._proven_among(self._likely):
-            self._report({"likely": likely})
+            self._report(Finding(likely=likely))
             return
-        suspects, self._failure = self._suspects, {}
+        suspects, self._failure = self._suspects, _NO_FAILURE
         proven, passes = self._proven()
         finding = self._finding(proven, passes)
         # Told at each step, as a smaller input may crash the process.
         self._report(finding)
-        has_leads = passes or finding["blames"] or suspects.blames or suspects.crashed
+        has_leads = passes or finding.blames or suspects.blames or suspects.crashed
         if not (has_leads or self._any_difference):
-            self._report(finding | self._without_unsure_ops())
-        for blame, described in zip(proven, finding["blames"], strict=False):
+            self._report(self._without_unsure_ops(finding))
+        for blame, fault in zip(proven, finding.blames, strict=False):
             if blame.key in self._known and not blame.missing_dtype:
                 continue
             if sum(each.values.numel() for each in blame.call.operands) < _LARGEST_UNSHRUNK:
-                described.update(evidence(blame, suspects))
+                fault.reproduction = evidence(blame, suspects)
                 self._report(finding)
             if not blame.missing_dtype:
                 smaller = evidence(shrunk(blame, suspects), suspects)
-                described.update(
-                    smaller or ({} if "script" in described else evidence(blame, suspects))
-                )
+                fault.reproduction = smaller or fault.reproduction or evidence(blame, suspects)
                 self._report(finding)
 
     def run(self) -> None:
@@ -234,5 +229,5 @@ class Examination:
             self._examine()
         except DeviceFailed as failure:
             if not self._has_told:
-                self._tell({"device_failed": str(failure), "op": self._suspects.last_op})
+                self._tell(Finding(device_failed=str(failure), last_op=self._suspects.last_op))
             raise

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from torchgraft_target.ops.calls import Call, Operand, is_inexact, is_plain_array
-from torchgraft_target.ops.differences import Difference
+from ..ops.calls import Call, Operand, is_inexact, is_plain_array
+from ..ops.differences import Difference
 
 _LONGEST_LITERAL = 48
 _INNER = ("_", "native_", "slow_", "thnn_", "mkldnn_")

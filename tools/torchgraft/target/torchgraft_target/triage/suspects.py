@@ -1,24 +1,20 @@
 """The ops that are blamed for one test so far. Each has a call that differs when it is made alone."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 import torch
 
-from torchgraft_target.ops.calls import Call, dtype_name, is_inexact
-from torchgraft_target.ops.differences import CpuEnding, Difference, Kind
-from torchgraft_target.ops.interception import load_interceptor
-from torchgraft_target.ops.replay import Replayer, cpu_ending, dtype_of
-from torchgraft_target.triage.watching import Doubt, Sample, Watcher
-from torchgraft_target.worker.channel import Message
+from ..messages import BlameKey, Job, Settings, TriagePlan
+from ..ops.calls import Call, dtype_name, is_inexact
+from ..ops.differences import CpuEnding, Difference, Kind
+from ..ops.interception import load_interceptor
+from ..ops.replay import Replayer, cpu_ending, dtype_of
+from .watching import Doubt, Sample, Watcher
 
 FEW_CALLS = 20  # how many calls of one kind are compared at first
 _LONGEST_WATCH = 30.0  # seconds, after which a test goes on unwatched
-
-BlameKey = tuple[str | None, str]
 
 
 @dataclass(eq=False)
@@ -51,16 +47,17 @@ def _placed_otherwise(call: Call, refusal: Difference) -> Iterator[Call]:
 class Suspects:
     """The ops that have `crashed` a worker always run on the CPU."""
 
-    def __init__(self, settings: Message, plan: Message, stay_alive: Callable[[], None]) -> None:
-        options = settings["comparing"]
-        self._interceptor = load_interceptor(options["library"])
-        self._seconds = min(options["timeout"] / 2, _LONGEST_WATCH)
-        self._stay_alive = stay_alive
+    def __init__(
+        self, settings: Settings, job: Job, plan: TriagePlan, restart_timeout: Callable[[], None]
+    ) -> None:
+        self._interceptor = load_interceptor(settings.interceptor)
+        self._seconds = min(settings.timeout / 2, _LONGEST_WATCH)
+        self._restart_timeout = restart_timeout
         self._by_key: dict[BlameKey, Blame] = {}
-        self.replayer = Replayer.of(settings)
-        self.crashed: list[str] = plan["crashed"]
+        self.replayer = Replayer.of(settings, job)
+        self.crashed = plan.crashed
         self.last_op = ""  # the one that was running if the device has failed, as far as is known
-        self._proven_before = {op for op, kind in plan["known"]}
+        self._proven_before = {op for op, kind in plan.known}
         self.misplaced: list[str] = []  # the refusals of calls that had a tensor in the wrong place
 
     @property
@@ -75,7 +72,7 @@ class Suspects:
 
         Afterwards it raises `DeviceFailed` if the device has, so that nothing seen there is used.
         """
-        self._stay_alive()
+        self._restart_timeout()
         with_backward = {op for op, kind in keys if op and kind == Kind.GRADIENT}
         watcher = Watcher(self.crashed, with_backward, self._seconds, self.replayer.has_failed)
         ops = {*self.crashed, *(op for op, _ in keys if op)}

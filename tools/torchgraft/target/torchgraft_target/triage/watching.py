@@ -1,7 +1,5 @@
 """Compares each op with the CPU while a test runs, and keeps the calls that deserve a second look."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 import warnings
@@ -13,15 +11,10 @@ from typing import Any
 
 import torch
 
-from torchgraft_target.ops.calls import Call, Op, is_plain_array, leaves
-from torchgraft_target.ops.differences import (
-    find_difference,
-    has_several_answers,
-    is_other_error,
-    same_words,
-)
-from torchgraft_target.ops.on_cpu import run_on_cpu, stays_on_device
-from torchgraft_target.ops.trial import described
+from ..errors import described, same_words
+from ..ops.calls import Call, Op, is_plain_array, only_kernels, random_draws, tensors_in
+from ..ops.differences import find_difference, has_several_answers, is_other_error
+from ..ops.on_cpu import run_on_cpu, stays_on_device
 
 _LARGEST_TENSOR = 1 << 22
 _LARGEST_SAMPLE = 1 << 18  # of a call that has shown no difference yet
@@ -42,20 +35,8 @@ class Sample:
     doubt: Doubt
 
 
-@contextlib.contextmanager
-def random_draws() -> Iterator[list[bool]]:
-    """Afterwards the list says whether the CPU drew random numbers. Its generator is put back."""
-    state, drew = torch.get_rng_state(), [False]
-    try:
-        yield drew
-    finally:
-        drew[0] = not torch.equal(state, torch.get_rng_state())
-        torch.set_rng_state(state)
-
-
 def _elements(arguments: Any) -> int:
-    tensors = (value for _, value in leaves(arguments) if isinstance(value, torch.Tensor))
-    return max((tensor.numel() for tensor in tensors), default=1)
+    return max((tensor.numel() for tensor in tensors_in(arguments)), default=1)
 
 
 class Watcher:
@@ -176,9 +157,3 @@ class Watcher:
 
     def refused(self, op: Op, arguments: list[Any], plain: bool, error: str) -> None:
         """It hears of errors through `after`."""
-
-
-@contextlib.contextmanager
-def only_kernels() -> Iterator[None]:
-    with torch.no_grad(), torch._C._DisableFuncTorch(), torch._C._DisableTorchDispatch():
-        yield

@@ -1,7 +1,5 @@
 """Tells whether an API itself is given tensors on the device, and not only the test around it."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import inspect
@@ -13,8 +11,6 @@ from unittest import mock
 
 import torch
 
-# As in report/results.py.
-ON_DEVICE, ON_CPU = "on the device", "on the CPU"
 UNREADABLE = "unreadable"  # among the devices that were seen: an argument could not be searched
 _DEEPEST = 4
 

@@ -1,12 +1,11 @@
 """Messages to and from the controller: JSON objects, one on a line."""
 
-from __future__ import annotations
-
-import json
 import os
-from typing import Any
+from typing import TypeVar
 
-Message = dict[str, Any]
+from ..messages import Event, decode, encode
+
+Wanted = TypeVar("Wanted")
 
 
 class Channel:
@@ -23,25 +22,22 @@ class Channel:
     def take_over(self) -> None:
         self._owner = os.getpid()
 
-    def send(self, kind: str, **values: Any) -> None:
+    def send(self, event: Event) -> None:
         if os.getpid() != self._owner:
             os._exit(0)  # a test forked, and its child came back into the test loop
         # The first newline ends what a killed worker left half written.
-        data = memoryview(f"\n{json.dumps({'kind': kind, **values})}\n".encode())
+        data = memoryview(f"\n{encode(event)}\n".encode())
         while data:
             data = data[os.write(self.events, data) :]
 
-    def receive(self, kind: str) -> Message | None:
-        """The next message of that kind, or None when the controller is gone."""
+    def receive(self, kind: type[Wanted]) -> Wanted | None:
+        """Returns the next message of that kind, or None when the controller is gone."""
         while True:
             while b"\n" not in self._unread:
                 if not (data := os.read(self.requests, 1 << 16)):
                     return None
                 self._unread += data
             line, _, self._unread = self._unread.partition(b"\n")
-            try:
-                message: Message = json.loads(line)
-                if message["kind"] == kind:
-                    return message
-            except (ValueError, TypeError, KeyError):
-                continue  # the rest of a message to a worker that died
+            # Anything else was meant for a worker that died.
+            if isinstance(message := decode(line), kind):
+                return message

@@ -3,75 +3,87 @@
 Each dtype has processes of its own, since a backend warns of a fallback only once in each.
 """
 
-from __future__ import annotations
-
 import importlib
 import traceback
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 
-from torchgraft_target.matrix.cells import CellTrial
-from torchgraft_target.triage.examination import Examination
-from torchgraft_target.worker.channel import Channel, Message
-from torchgraft_target.worker.conversation import Conversation
-from torchgraft_target.device.probe import DeviceFailed
+from ..device.probe import DeviceFailed
+from ..matrix.cells import CellTrial
+from ..messages import (
+    BlameKey,
+    CellReport,
+    FileReport,
+    Finding,
+    Job,
+    ReferenceDone,
+    Report,
+    Settings,
+    TriagePlan,
+)
+from ..triage.examination import Examination
+from .channel import Channel
+from .conversation import Conversation
 
 
 class Column(Conversation):
-    def __init__(self, channel: Channel, settings: Message, job: Message) -> None:
+    def __init__(self, channel: Channel, settings: Settings, job: Job) -> None:
         super().__init__(channel, settings, job)
-        self._dtype = getattr(torch, job["path"])
-        self._with_script: set[tuple[str | None, str]] = set()
-        self._findings: list[Message] = []  # of the latest examination
+        self._dtype = getattr(torch, job.path)
+        self._with_script: set[BlameKey] = set()
+        self._findings: list[Finding] = []  # of the latest examination
         self.entries: dict[str, Any] = {}
 
-    def _examine(self, plan: Message, attempt: Callable[[], Message]) -> Message:
+    def _examine(self, plan: TriagePlan, attempt: Callable[[], Report]) -> Finding:
         findings = self._findings = []
-        plan = plan | {"known": [*plan["known"], *self._with_script], "any_difference": True}
-        Examination(self.settings, plan, attempt, findings.append, self.stay_alive).run()
-        blames = findings[-1]["blames"]
-        self._with_script.update((each["op"], each["kind"]) for each in blames if "script" in each)
+        plan = replace(plan, known=[*plan.known, *self._with_script], any_difference=True)
+        Examination(
+            self.settings, self.job, plan, attempt, findings.append, self.restart_timeout
+        ).run()
+        blames = findings[-1].blames
+        self._with_script.update((each.op, each.kind) for each in blames if each.reproduction)
         return findings[-1]
 
-    def result_of(self, name: str, following: str | None) -> Message:
+    def result_of(self, name: str, following: str | None) -> Report:
         plan, settings = self.plans.pop(name), self.settings
+        assert settings.matrix
         examine = partial(self._examine, plan)
         trial = CellTrial(
-            self.entries[name], self._dtype, settings["device_type"], settings["matrix"], examine
+            self.entries[name], self._dtype, settings.device_type, settings.matrix, examine
         )
         self.begin_recording()
         try:
             checks = trial.checks()
-            # From now on, a crash is the device's.
-            self.channel.send("finding", name=name)
-            cell = trial.after_crash(checks) if plan["has_died"] else trial.run(checks)
+            self.channel.send(ReferenceDone(name))
+            cell = trial.after_crash(checks) if plan.has_died else trial.run(checks)
         except DeviceFailed as failure:
-            op = self._findings[-1].get("op", "")
-            return {"outcome": "error", "device_failed": str(failure), "in_op": op, "last": True}
+            op = self._findings[-1].last_op
+            return Report("error", device_failed=str(failure), in_op=op, last=True)
         except Exception as error:
-            message = f"it could not be compared: {error!r}"
-            return {"outcome": "error", "message": message, "details": traceback.format_exc()}
-        recorded = self.end_recording(raised=False)
-        if cell["status"] == "ok" and recorded.get("ops") == "":
-            cell = {"status": "untested", "message": "its samples never reach the device"}
-        self.used_device = cell["status"] != "untested"
-        cell["error"] = next(iter(trial.errors), "")
-        return {"outcome": "passed", "cell": cell, **recorded}
+            return Report("error", f"it could not be compared: {error!r}", traceback.format_exc())
+        report = Report("passed")
+        self.end_recording(report, raised=False)
+        if cell.status == "ok" and report.ops == "":
+            cell = CellReport("untested", message="its samples never reach the device")
+        self.used_device = cell.status != "untested"
+        report.cell = replace(cell, error=next(iter(trial.errors), ""))
+        return report
 
 
-def run_column(channel: Channel, settings: Message, job: Message) -> None:
+def run_column(channel: Channel, settings: Settings, job: Job) -> None:
     column = Column(channel, settings, job)
     try:
-        if job["needs_import"]:
-            importlib.import_module(settings["vendor_import"])
+        if job.needs_import:
+            importlib.import_module(settings.vendor_import)
         from torch.testing._internal.common_methods_invocations import op_db
     except Exception as error:
         message = traceback.format_exception_only(error)[-1].strip()
-        channel.send("file", outcome="error", message=message, details=traceback.format_exc())
+        channel.send(FileReport("error", message, traceback.format_exc()))
         return
     warnings.simplefilter("once")
     column.entries = {entry.full_name: entry for entry in op_db}

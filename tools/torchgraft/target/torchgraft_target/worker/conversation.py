@@ -1,39 +1,46 @@
 """A worker's side of one job: it says what it has, and runs what the controller asks for."""
 
-from __future__ import annotations
-
-import contextlib
 import faulthandler
 import os
 import signal
-import sys
 import time
 from collections import deque
 from collections.abc import Iterator
 
-from torchgraft_target.device import meter as device
-from torchgraft_target import processes
-from torchgraft_target.worker.channel import Channel, Message
-from torchgraft_target.device.fallbacks import Fallbacks
-from torchgraft_target.device.probe import probe
-from torchgraft_target.device.recorder import Recorder
+from .. import processes
+from ..device.fallbacks import Fallbacks
+from ..device.meter import Meter
+from ..device.probe import probe
+from ..device.recorder import Recorder
+from ..messages import (
+    Batch,
+    Collected,
+    Done,
+    FallbacksFound,
+    Job,
+    Probed,
+    Report,
+    Settings,
+    Started,
+    TriagePlan,
+    WantsBatch,
+    Withdrawn,
+)
+from .channel import Channel
 
 _OUTPUT_KEPT = 1500
 _OUTPUT_SEARCHED = 1 << 24
 
 
 class Conversation:
-    def __init__(self, channel: Channel, settings: Message, job: Message) -> None:
-        self.channel, self.job = channel, job
-        self.settings = settings | {"probe": job["probe"]}
-        self.meter = device.Meter(settings["device_type"])
+    def __init__(self, channel: Channel, settings: Settings, job: Job) -> None:
+        self.channel, self.settings, self.job = channel, settings, job
+        self.meter = Meter(settings.device_type)
         self.used_device: bool | None = False
         self.in_subprocess = False
-        self.plans: dict[str, Message] = {}  # for the tests that are to be examined
+        self.plans: dict[str, TriagePlan] = {}  # for the tests that are to be examined
         self._recorder = Recorder(settings)
-        self._fallbacks = Fallbacks(
-            settings["wording"]["fallbacks"], settings["device_type"], job["fallbacks"]
-        )
+        self._fallbacks = Fallbacks(settings.wording.fallbacks, settings.device_type, job.fallbacks)
         self._log = os.dup(2)  # a file, which the controller reads after a crash
         self._searched = 0  # how much of it
         self._running = ""
@@ -42,13 +49,11 @@ class Conversation:
         # Chained, so the worker ends there: the signal may well wake a test that hangs.
         faulthandler.register(signal.SIGUSR2, self._log, chain=True)
 
-    def result_of(self, name: str, following: str | None) -> Message:
+    def result_of(self, name: str, following: str | None) -> Report:
         raise NotImplementedError
 
     def _log_size(self) -> int:
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(Exception):  # a test may have closed it
-                stream.flush()
+        processes.flush_output()
         return os.fstat(self._log).st_size
 
     def _new_output(self) -> str:
@@ -67,23 +72,22 @@ class Conversation:
         output = os.pread(self._log, _OUTPUT_KEPT, start).decode(errors="replace")
         return output.strip().rstrip(".sxFEu,-")  # pytest's progress marks
 
-    def stay_alive(self, standing: Message | None = None) -> None:
-        """The next step may take as long as a test. If it dies, the `standing` result holds."""
-        self.channel.send("started", name=self._running, standing=standing)
+    def restart_timeout(self, standing: Report | None = None) -> None:
+        self.channel.send(Started(self._running, standing))
 
     def begin_recording(self) -> None:
         self._recorder.begin_test()
 
-    def end_recording(self, raised: bool) -> Message:
-        recorded = self._recorder.end_test(raised)
+    def end_recording(self, report: Report, raised: bool) -> None:
+        """Adds the test's ops and their fallbacks to its report."""
+        notes, fallbacks = self._recorder.notes, self._fallbacks
+        report.ops, report.in_op = notes.read(raised)
         # Some vendors warn through torch, and some write to stderr themselves.
-        warned = self._fallbacks.hear(self._recorder.warnings() + self._new_output())
-        fell_back, is_open = self._fallbacks.among(recorded.get("ops", "").splitlines(), warned)
-        if self._fallbacks.has_news():
-            self.channel.send("fallbacks", known=self._fallbacks.known)
-        if fell_back:
-            recorded |= {"fell_back": fell_back, "warned": warned}
-        return recorded | ({"may_fall_back": True} if is_open else {})
+        report.warned = fallbacks.hear(notes.warnings() + self._new_output())
+        calls = (report.ops or "").splitlines()
+        report.fell_back, report.may_fall_back = fallbacks.among(calls, report.warned)
+        if fallbacks.has_news():
+            self.channel.send(FallbacksFound(fallbacks.known))
 
     def _requested(self) -> Iterator[tuple[str, str | None]]:
         """Each name with the next, by which pytest knows when a class is done."""
@@ -91,51 +95,45 @@ class Conversation:
         more = True
         while True:
             while more and len(queue) < 2:
-                self.channel.send("more")
-                batch = self.channel.receive("tests")
-                if batch and batch.get("enough"):
+                self.channel.send(WantsBatch())
+                batch = self.channel.receive(Batch) or Batch([])
+                if batch.enough:
                     return
-                more = bool(batch and batch["names"])
-                queue.extend(batch["names"] if batch else ())
-                self.plans.update(batch.get("plans", {}) if batch else {})
+                more = bool(batch.names)
+                queue.extend(batch.names)
+                self.plans.update(batch.plans)
             if not queue:
                 return
             yield queue.popleft(), queue[0] if queue else None
 
-    def _report(self, name: str, seconds: float, result: Message) -> bool:
-        """Returns whether this process can go on. The result goes first: the probe may hang."""
-        failed, is_blind = "details" in result, self.meter.is_blind
-        unseen = is_blind and result["outcome"] != "skipped"
-        probes = self.job["probe"] and bool(failed or self.used_device or unseen)
-        self.channel.send(
-            "result",
-            name=name,
-            seconds=round(seconds, 4),
-            used_device=None if is_blind else self.used_device,
-            in_subprocess=self.in_subprocess,
-            peak_bytes=processes.peak_memory(),
-            probe=probes,
-            **result,
-        )
+    def _send_report(self, report: Report) -> bool:
+        """Returns whether this process can go on. The report goes first: the probe may hang."""
+        failed, is_blind = bool(report.details), self.meter.is_blind
+        unseen = is_blind and report.outcome != "skipped"
+        report.probes = self.job.probes and bool(failed or self.used_device or unseen)
+        report.used_device = None if is_blind else self.used_device
+        report.in_subprocess, report.peak_bytes = self.in_subprocess, processes.peak_memory()
+        self.channel.send(report)
         problem = ""
-        if probes:
-            problem = probe(self.settings["device_type"], every_device=failed)
-            self.channel.send("probed", problem=problem)
-        return not (problem or result.get("last"))
+        if report.probes:
+            problem = probe(self.settings.device_type, every_device=failed)
+            self.channel.send(Probed(problem))
+        return not (problem or report.last)
 
     def serve(self, names: list[str]) -> None:
-        self.channel.send("collected", names=names)
+        self.channel.send(Collected(names))
         for name, following in self._requested():
             self._clear_log()
             self._running = name
-            self.stay_alive()
+            self.restart_timeout()
             start, self.used_device, self.in_subprocess = time.perf_counter(), False, False
-            is_triaged = name in self.plans and not self.settings["matrix"]
-            result = self.result_of(name, following)
-            if result.get("may_fall_back") and result["outcome"] == "passed" and not is_triaged:
+            is_triaged = name in self.plans and not self.settings.matrix
+            report = self.result_of(name, following)
+            report.name, report.seconds = name, time.perf_counter() - start
+            if report.may_fall_back and report.outcome == "passed" and not is_triaged:
                 # An op's one warning is used up. The test goes to a new process, which will tell.
-                self.channel.send("withdrawn")
+                self.channel.send(Withdrawn())
                 break
-            if not self._report(name, time.perf_counter() - start, result):
+            if not self._send_report(report):
                 break
-        self.channel.send("done")
+        self.channel.send(Done())

@@ -1,7 +1,5 @@
 """Says why a file yields no test."""
 
-from __future__ import annotations
-
 import ast
 from pathlib import Path
 

@@ -6,50 +6,33 @@ import atexit
 import contextlib
 import gc
 import importlib
-import json
 import os
 import select
 import sys
 import tempfile
-import traceback
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NoReturn
 
-from torchgraft_target.device import meter as device
-from torchgraft_target import processes
-from torchgraft_target.device import recorder
-from torchgraft_target.worker.channel import Channel, Message
+from .. import processes
+from ..device import recorder
+from ..messages import Done, Exited, Forked, Job, Order, Settings, decode, encode
+from .channel import Channel
 
 _START = str(Path(__file__).with_name("start.py"))
 
 
-def _work(channel: Channel, settings: Message, job: Message) -> None:
-    os.environ.update(job["variables"])
-    if settings["matrix"]:
-        from torchgraft_target.worker.column import run_column
+def _work(channel: Channel, settings: Settings, job: Job) -> None:
+    os.environ.update(job.variables)
+    if settings.matrix:
+        from .column import run_column
 
         run_column(channel, settings, job)
     else:
-        from torchgraft_target.worker.session import run_file
+        from .session import run_file
 
         run_file(channel, settings, job)
     atexit._run_exitfuncs()
-
-
-def _exit_after(work: Callable[[], None]) -> NoReturn:
-    status = 0
-    try:
-        work()
-    except BaseException:
-        traceback.print_exc()
-        status = 70
-    finally:
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(Exception):
-                stream.flush()
-        os._exit(status)
 
 
 def _forget_own_path() -> list[str]:
@@ -59,19 +42,23 @@ def _forget_own_path() -> list[str]:
 
 def fresh() -> None:
     """A worker in a new interpreter, which has imported nothing yet."""
-    requests, events, settings, job = map(json.loads, _forget_own_path())
-    _exit_after(lambda: _work(Channel(requests, events), settings, job))
+    requests, events, settings, job = map(decode, _forget_own_path())
+    processes.exit_after(lambda: _work(Channel(requests, events), settings, job))
 
 
-def _start(channel: Channel, settings: Message, job: Message) -> None:
-    if settings["fork_safe"]:
+def _start(channel: Channel, settings: Settings, job: Order) -> None:
+    if settings.fork_safe:
         processes.keep_simulated_device()
-    if job.get("describe"):
-        device.describe(channel, settings, job["probe"])
+    if not isinstance(job, Job):
+        from ..device.description import describe
+
+        for event in describe(settings, job.probes):
+            channel.send(event)
+        channel.send(Done())
         return
-    if job["fresh"] and "torch" in sys.modules:
+    if job.fresh and "torch" in sys.modules:
         channel.share(True)
-        arguments = map(json.dumps, (channel.requests, channel.events, settings, job))
+        arguments = str(channel.requests), str(channel.events), encode(settings), encode(job)
         os.environ.clear()
         os.environ.update(_ENVIRONMENT)
         os.execv(sys.executable, [sys.executable, _START, "fresh", *arguments])
@@ -80,12 +67,14 @@ def _start(channel: Channel, settings: Message, job: Message) -> None:
 
 def _in_child(channel: Channel, work: Callable[[], None]) -> int:
     """Returns the child's status, once nothing that it started is left."""
-    child = os.fork()
-    if child == 0:
+
+    def as_worker() -> None:
         os.setpgid(0, 0)
         channel.take_over()
-        channel.send("forked", pid=os.getpid())
-        _exit_after(work)
+        channel.send(Forked(os.getpid()))
+        work()
+
+    child = processes.fork(as_worker)
     hangup = select.poll()
     hangup.register(channel.requests, select.POLLHUP)
     try:
@@ -100,13 +89,13 @@ def _in_child(channel: Channel, work: Callable[[], None]) -> int:
         processes.kill_all(group=child)
 
 
-def _preload(modules: list[str]) -> None:
+def _preload(modules: Sequence[str]) -> None:
     gc.disable()  # imports make little garbage, and looking for it takes a fifth of their time
     for name in modules:
         # A file that needs a broken module reports that itself.
         with contextlib.suppress(Exception):
             importlib.import_module(name)
-    from torchgraft_target.worker import session  # noqa: F401
+    from . import session  # noqa: F401
 
     gc.freeze()  # or a worker's first collection would copy every page
     gc.enable()
@@ -130,18 +119,18 @@ def _temporary_folders_kept() -> Iterator[None]:
 
 
 def main() -> None:
-    requests, events, settings = map(json.loads, _forget_own_path())
+    requests, events, settings = map(decode, _forget_own_path())
     channel = Channel(requests, events)
     sys.argv = ["torchgraft"]
     processes.adopt_orphans()
-    _preload(settings["preload"])
-    settings["notes"] = recorder.new_notes_file()
-    notes = recorder.Notes(settings["notes"])
+    _preload(settings.preload)
+    settings.notes = recorder.new_notes_file()
+    notes = recorder.Notes(settings.notes)
     with _temporary_folders_kept():
-        while job := channel.receive("job"):
+        while job := channel.receive(Order):
             notes.forget()
             status = _in_child(channel, lambda: _start(channel, settings, job))
-            channel.send("exited", status=status, **notes.read())
+            channel.send(Exited(status, *notes.read()))
     os._exit(0)
 
 

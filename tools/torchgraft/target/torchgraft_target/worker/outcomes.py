@@ -1,13 +1,11 @@
 """One outcome from all that pytest reports of a test."""
 
-from __future__ import annotations
-
 import opcode
 import re
 import traceback
 from typing import Any
 
-from torchgraft_target.worker.channel import Message
+from ..messages import IN_TEAR_DOWN, Report
 
 _RAISE = opcode.opmap["RAISE_VARARGS"]
 _FRAMEWORK_FRAME = re.compile(
@@ -77,7 +75,7 @@ def _message(report: Any) -> str:
     return message
 
 
-def outcome_of(reports: list[Any]) -> Message:
+def outcome_of(reports: list[Any]) -> Report:
     # pytest reports a test as passed although its subtests fail.
     if failures := [report for report in reports if report.failed]:
         first = next((report for report in failures if report.when == "call"), failures[0])
@@ -85,20 +83,16 @@ def outcome_of(reports: list[Any]) -> Message:
         if _is_subtest(first):
             details = f"In subtest {first.head_line}:\n{details}"
         elif first.when == "teardown":
-            details = f"In tear-down:\n{details}"
-        return {
-            "outcome": "failed" if first.when == "call" else "error",
-            "message": _message(first),
-            "details": details,
-        }
+            details = f"{IN_TEAR_DOWN}\n{details}"
+        return Report("failed" if first.when == "call" else "error", _message(first), details)
     for report in reports:
         if _is_subtest(report):
             continue
         if hasattr(report, "wasxfail"):
             outcome = "xfailed" if report.skipped else "xpassed"
-            return {"outcome": outcome, "message": report.wasxfail or "the test is marked so"}
+            return Report(outcome, report.wasxfail or "the test is marked so")
         if report.skipped:
-            return {"outcome": "skipped", "message": _message(report)}
+            return Report("skipped", _message(report))
     if not any(report.when == "call" for report in reports):
-        return {"outcome": "error", "message": "pytest did not run the test"}
-    return {"outcome": "passed"}
+        return Report("error", "pytest did not run the test")
+    return Report("passed")

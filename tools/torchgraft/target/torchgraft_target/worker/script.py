@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from torchgraft_target.worker import upstream_state
+from . import upstream_state
 
 _RUNNER = "__torchgraft_run__"
 _RUNNERS = ("run_tests", "unittest.main", "pytest.main")

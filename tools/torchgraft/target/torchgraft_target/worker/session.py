@@ -13,26 +13,28 @@ import traceback
 import unittest
 import warnings
 from collections.abc import Callable, Generator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from torchgraft_target.worker import script
-from torchgraft_target.worker.channel import Channel, Message
-from torchgraft_target.worker.conversation import Conversation
-from torchgraft_target.worker.empty_files import why_no_test
-from torchgraft_target.worker.outcomes import (
+from ..messages import BadArguments, FileReport, Finding, Job, Report, Settings
+from . import script
+from .channel import Channel
+from .conversation import Conversation
+from .empty_files import why_no_test
+from .outcomes import (
     errors_behind,
     hides_a_failed_check,
     outcome_of,
     without_framework,
 )
-from torchgraft_target.worker.pytest_project import Project
-from torchgraft_target.worker.watch import Watch
+from .pytest_project import Project
+from .watch import Watch
 
 if TYPE_CHECKING:
-    from torchgraft_target.limits.excusing import Excuser
+    from ..limits.excusing import Excuser
 
 _FLAGS = (
     "--assert=plain --capture=no --tb=native -qq --no-header --import-mode=prepend "
@@ -80,15 +82,15 @@ def _is_ignored(file: Path, tree: Path, session: Any) -> bool:
 class Session(Conversation):
     """A pytest plugin."""
 
-    def __init__(self, channel: Channel, settings: Message, job: Message) -> None:
+    def __init__(self, channel: Channel, settings: Settings, job: Job) -> None:
         super().__init__(channel, settings, job)
-        self.path = Path(settings["tree"], job["path"])
-        self.project = Project.around(self.path, Path(settings["tree"]))
-        self.watch = Watch(settings["watch"])
+        self.path = Path(settings.tree, job.path)
+        self.project = Project.around(self.path, Path(settings.tree))
+        self.watch = Watch(settings.watch)
         self.errors: list[str] = []  # for each failure in the test, what was raised
         self.reports: list[Any] = []
         self.items: dict[str, Any] = {}
-        self.uncollected: dict[str, Message] = {}
+        self.uncollected: dict[str, Report] = {}
         self.skip_reason = ""
         self.answered = False
         self.deselected = 0
@@ -97,7 +99,7 @@ class Session(Conversation):
     def end_file(self, outcome: str, message: str, details: str = "") -> None:
         self.answered = True
         self.has_failures |= outcome == "error"
-        self.channel.send("file", outcome=outcome, message=message, details=details)
+        self.channel.send(FileReport(outcome, message, details))
 
     def execute_file(self, run_tests: Callable[[], object]) -> None:
         """Calls `run_tests` where the file would start its tests."""
@@ -128,8 +130,8 @@ class Session(Conversation):
 
     def run(self) -> None:
         """A project's settings must be in force as the file is imported, so pytest starts first."""
-        if self.job["needs_import"]:
-            importlib.import_module(self.settings["vendor_import"])
+        if self.job.needs_import:
+            importlib.import_module(self.settings.vendor_import)
         if self.project.has_settings:
             with tempfile.TemporaryDirectory() as cache:
                 self.run_pytest(["-o", f"cache_dir={cache}"])
@@ -142,15 +144,18 @@ class Session(Conversation):
 
     def run_pytest(self, flags: list[str]) -> None:
         own = [*self.project.arguments(), *_FLAGS.split(), *flags]
-        keyword = ["-k", self.settings["keyword"]] if self.settings["keyword"] else []
+        keyword = ["-k", self.settings.keyword] if self.settings.keyword else []
         os.environ.pop("PYTEST_ADDOPTS", None)
         # Relative, as pytest refuses a path with brackets in a folder's name.
         status = pytest.main(
             [*own, *keyword, "--", os.path.relpath(self.path)], plugins=[self.project, self]
         )
         if not self.answered:
-            kind = "fatal" if status == pytest.ExitCode.USAGE_ERROR and keyword else "file"
-            self.channel.send(kind, outcome="error", message=self.last_output(), details="")
+            is_for_keyword = status == pytest.ExitCode.USAGE_ERROR and keyword
+            output = self.last_output()
+            self.channel.send(
+                BadArguments(output) if is_for_keyword else FileReport("error", output)
+            )
         elif status in _FAILING and self.project.has_settings and not self.has_failures:
             message = f"no test failed, but pytest ends with status {int(status)}"
             self.end_file("error", message, self.last_output())
@@ -173,7 +178,7 @@ class Session(Conversation):
             session.perform_collect()
             session.config.hook.pytest_runtestloop(session=session)
 
-        if _is_ignored(self.path, Path(self.settings["tree"]), session):
+        if _is_ignored(self.path, Path(self.settings.tree), session):
             self.end_file("skipped", "the project tells pytest to ignore it")
         else:
             self.execute_file(run_tests)
@@ -196,18 +201,14 @@ class Session(Conversation):
             details = without_framework(str(report.longrepr))
             message = details.strip().splitlines()[-1].removeprefix("E   ")
             if name := report.nodeid.partition("::")[2]:  # one class, which costs no other its run
-                self.uncollected[name] = {
-                    "outcome": "error",
-                    "message": message,
-                    "details": details,
-                }
+                self.uncollected[name] = Report("error", message, details)
             else:
                 self.end_file("error", message, details)
 
     def pytest_collection_modifyitems(self, items: list[Any]) -> None:
         items[:] = [item for item in items if not _is_helper_of_torch(item)]
         # As upstream's flag does, this drops classes with no classification too.
-        if wanted := self.settings["hw_classification"]:
+        if wanted := self.settings.hw_classification:
             kinds = (getattr(item.cls, "hw_classification", None) for item in items)
             names = [getattr(kind, "name", None) for kind in kinds]
             self.deselected += len([name for name in names if name not in wanted])
@@ -240,63 +241,65 @@ class Session(Conversation):
             self.used_device = self.meter.used_since(reading)
             self.in_subprocess = self.meter.saw_a_child(reading)
 
-    def run_test(self, item: Any, following: Any) -> Message:
+    def run_test(self, item: Any, following: Any) -> Report:
         self.reports, self.watch.called, self.errors = [], "", []
         self.begin_recording()
         try:
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
         except (KeyboardInterrupt, pytest.exit.Exception) as error:
             message = f"the test tried to end the run with {error!r}"
-            return {"outcome": "error", "message": message, "last": True}
-        result = outcome_of(self.reports) | {"called": self.watch.called}
-        result |= self.end_recording(any(self.errors))
-        if "details" in result and (output := self.last_output()):
-            result["output"] = output
-        return result
+            return Report("error", message, last=True)
+        report = outcome_of(self.reports)
+        report.called = self.watch.called
+        self.end_recording(report, raised=any(self.errors))
+        if report.details:
+            report.output = self.last_output()
+        return report
 
-    def examine(self, name: str, item: Any, following: Any) -> Message:
+    def examine(self, name: str, item: Any, following: Any) -> Report:
         """Its findings are sent as they come. The result is that of the test's first attempt."""
-        from torchgraft_target.triage.examination import Examination
+        from ..triage.examination import Examination
 
         # Failed attempts leave tensors in cycles, which Python seldom looks for in a large file.
         gc.collect()
         gc.freeze()
-        results: list[Message] = []
+        results: list[Report] = []
 
-        def attempt() -> Message:
+        def attempt() -> Report:
             results.append(self.run_test(item, following))
             return results[-1]
 
-        def tell(finding: Message) -> None:
-            self.channel.send("finding", name=name, finding=finding)
+        def tell(finding: Finding) -> None:
+            self.channel.send(replace(finding, name=name))
 
         try:
-            Examination(self.settings, self.plans.pop(name), attempt, tell, self.stay_alive).run()
+            plan = self.plans.pop(name)
+            Examination(self.settings, self.job, plan, attempt, tell, self.restart_timeout).run()
         except Exception as error:
             message = f"triage could not examine it: {error!r}"
-            return {"outcome": "error", "message": message, "details": traceback.format_exc()}
-        return results[0] | {"last": any(each.get("last") for each in results)}
+            return Report("error", message, traceback.format_exc())
+        return replace(results[0], last=any(each.last for each in results))
 
     @functools.cached_property
     def excuser(self) -> Excuser:
-        from torchgraft_target.limits.excusing import Excuser
+        from ..limits.excusing import Excuser
 
-        return Excuser(self.settings, self.job, self.stay_alive)
+        return Excuser(self.settings, self.job, self.restart_timeout)
 
-    def result_of(self, name: str, following: str | None) -> Message:
+    def result_of(self, name: str, following: str | None) -> Report:
         if self.skip_reason:
-            return {"outcome": "skipped", "message": self.skip_reason}
+            return Report("skipped", self.skip_reason)
         if name in self.uncollected:
             return self.uncollected[name]
         if name not in self.items:
-            return {"outcome": "error", "message": "its file gave other tests this time"}
+            return Report("error", "its file gave other tests this time")
         items = self.items[name], self.items.get(following or "")
         if name in self.plans:
             return self.examine(name, *items)
-        if self.job.get("limits") and "torch" in sys.modules:
+        if self.job.limits and "torch" in sys.modules:
             item, then = items
             return self.excuser.run(
-                lambda ends: self.run_test(item, None if ends else then) | {"errors": self.errors}
+                lambda ends: (self.run_test(item, None if ends else then), self.errors)
             )
         return self.run_test(*items)
 
@@ -306,13 +309,13 @@ class Session(Conversation):
         self.answered = True
         items = self.items = {item.nodeid.partition("::")[2]: item for item in session.items}
         if not (items or self.uncollected or self.deselected):
-            reason = self.skip_reason or why_no_test(self.path, self.settings["device_type"])
+            reason = self.skip_reason or why_no_test(self.path, self.settings.device_type)
             self.end_file("skipped", f"it yields no test: {reason}")
             return True
         self.serve([*items, *self.uncollected])
         return True
 
 
-def run_file(channel: Channel, settings: Message, job: Message) -> None:
+def run_file(channel: Channel, settings: Settings, job: Job) -> None:
     session = Session(channel, settings, job)
     session.guarded(session.run)

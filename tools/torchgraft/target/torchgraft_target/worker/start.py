@@ -4,10 +4,10 @@ A script and not `python -c`: upstream's tests compare stacks, and drop only fra
 """
 
 import sys
+from importlib import import_module
 
 if __name__ == "__main__":
-    # Before any import, which a module of this folder could shadow.
+    # Before any other import, which a module of this folder could shadow.
     sys.path[0] = __file__.removesuffix("/torchgraft_target/worker/start.py")
-    from torchgraft_target.worker import host
-
+    host = import_module("torchgraft_target.worker.host")
     {"host": host.main, "fresh": host.fresh}[sys.argv[1]]()

@@ -1,7 +1,5 @@
 """Sets what upstream's `run_tests()` sets before it starts the tests."""
 
-from __future__ import annotations
-
 import importlib.util
 import sys
 from importlib.machinery import ModuleSpec

@@ -1,7 +1,5 @@
 """Tells which of some APIs a test calls. The profiler is in C, so Dynamo never traces it."""
 
-from __future__ import annotations
-
 import contextlib
 import cProfile
 import inspect
@@ -12,13 +10,8 @@ from collections.abc import Iterator, Sequence
 from types import CodeType
 from typing import Any
 
-from torchgraft_target.worker.arguments_watch import ON_CPU, ON_DEVICE, UNREADABLE, noting_devices
-
-# As in report/results.py: calls of the API leave no trace, as with a type written in C.
-UNSEEN = "?"
-# As the first of the names, it asks where the arguments of the others are.
-ARGUMENTS = "arguments of"
-ASSERTIONS = "assertions"  # as the only name, it asks how many are executed
+from ..messages import ARGUMENTS, ASSERTIONS, ON_CPU, ON_DEVICE, UNSEEN
+from .arguments_watch import UNREADABLE, noting_devices
 
 
 def _codes(value: Any) -> Iterator[CodeType]:

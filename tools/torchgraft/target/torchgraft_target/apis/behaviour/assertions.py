@@ -1,10 +1,8 @@
 """Chooses the facts that are worth asserting, and writes them as unittest's assertions."""
 
-from __future__ import annotations
-
 import re
 
-from torchgraft_target.apis.behaviour.describing import HAS, INSTANCE, IS, Facts
+from .describing import HAS, INSTANCE, IS, Facts
 
 # True of nearly everything.
 _DULL_VALUES = {"None", "False", "[]", "{}", "()", "''", "set()", "torch.float32"}

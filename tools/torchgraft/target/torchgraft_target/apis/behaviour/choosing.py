@@ -1,17 +1,15 @@
 """Picks the few trials that show the most of an API."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Sequence
 
-from torchgraft_target.apis.behaviour.composing import WrittenTest, further_test, tests_of
-from torchgraft_target.apis.behaviour.exploring import Trial
-from torchgraft_target.apis.behaviour.observing import stable_start
-from torchgraft_target.apis.behaviour.portability import portable
-from torchgraft_target.apis.behaviour.scenario import HOOK_LOG
-from torchgraft_target.apis.inspection.subject import InspectedApi
+from ..inspection.subject import InspectedApi
+from .composing import WrittenTest, further_test, tests_of
+from .exploring import Trial
+from .observing import stable_start
+from .portability import portable
+from .scenario import HOOK_LOG
 
 _MOST_ERRORS = 2
 _MOST_CHECKED = 16

@@ -1,18 +1,16 @@
 """Writes the tests of one trial. Each is about one behaviour."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from textwrap import indent
 
-from torchgraft_target.apis.behaviour.assertions import assertions, expression_of, telling
-from torchgraft_target.apis.behaviour.describing import INSTANCE, IS, Facts
-from torchgraft_target.apis.behaviour.exploring import Trial
-from torchgraft_target.apis.behaviour.names import snake
-from torchgraft_target.apis.behaviour.observing import Observation, stable_start
-from torchgraft_target.apis.behaviour.scenario import HOOK_LOG, PLAIN_FRAME
+from .assertions import assertions, expression_of, telling
+from .describing import INSTANCE, IS, Facts
+from .exploring import Trial
+from .names import snake
+from .observing import Observation, stable_start
+from .scenario import HOOK_LOG, PLAIN_FRAME
 
 _MOST_FACTS = 5
 _ERROR = "self.assertRaisesRegex(ValueError, 'stop')"

@@ -20,8 +20,8 @@ from typing import Any
 import torch
 import torch.fx
 
-from torchgraft_target.apis.behaviour.literals import literal_or_none
-from torchgraft_target.apis.behaviour.names import name_of
+from .literals import literal_or_none
+from .names import name_of
 
 # A key may start with a mark, which says how it is asserted. Otherwise it is by equality.
 IS, INSTANCE, HAS = "is ", "instance ", "has "

@@ -1,29 +1,27 @@
 """Finds calls of an API that work, and then changes one thing at a time."""
 
-from __future__ import annotations
-
 import collections.abc
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from torchgraft_target.apis.behaviour import recipes
-from torchgraft_target.apis.behaviour.making import candidates, distinct, interleaved, receivers
-from torchgraft_target.apis.behaviour.observing import Observation, observe
-from torchgraft_target.apis.behaviour.probes import Probe, probes_of
-from torchgraft_target.apis.behaviour.recording import Recorded
-from torchgraft_target.apis.behaviour.scenario import HOOK_LOG, Scenario, Value, is_simple
-from torchgraft_target.apis.behaviour.searching import first_that_works, is_coherent, related_first
-from torchgraft_target.apis.behaviour.signatures import Parameter, signatures_of
-from torchgraft_target.apis.behaviour.situations import (
+from ..inspection.subject import InspectedApi
+from . import recipes
+from .making import candidates, distinct, interleaved, receivers
+from .observing import Observation, observe
+from .probes import Probe, probes_of
+from .recording import Recorded
+from .scenario import HOOK_LOG, Scenario, Value, is_simple
+from .searching import first_that_works, is_coherent, related_first
+from .signatures import Parameter, signatures_of
+from .situations import (
     after_its_setter,
     in_other_states,
     used_receivers,
     with_a_hook,
 )
-from torchgraft_target.apis.behaviour.writing import written
-from torchgraft_target.apis.inspection.subject import InspectedApi
+from .writing import written
 
 _MOST_COMBINATIONS = 300
 

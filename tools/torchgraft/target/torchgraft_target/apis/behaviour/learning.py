@@ -1,7 +1,5 @@
 """From an API to its tests."""
 
-from __future__ import annotations
-
 import dataclasses
 import enum
 import inspect
@@ -11,15 +9,15 @@ from dataclasses import asdict, replace
 from itertools import islice
 from typing import Any
 
-from torchgraft_target.apis.behaviour import names
-from torchgraft_target.apis.behaviour.choosing import chosen_tests
-from torchgraft_target.apis.behaviour.composing import WrittenTest, expecting
-from torchgraft_target.apis.behaviour.exploring import Exploration, Trial, parameters_of, start_of
-from torchgraft_target.apis.behaviour.literals import literal_or_none
-from torchgraft_target.apis.behaviour.making import receivers
-from torchgraft_target.apis.behaviour.recording import Recorded, recorded_calls
-from torchgraft_target.apis.behaviour.stated_cases import Refused, stated_tests
-from torchgraft_target.apis.inspection.subject import InspectedApi
+from ..inspection.subject import InspectedApi
+from . import names
+from .choosing import chosen_tests
+from .composing import WrittenTest, expecting
+from .exploring import Exploration, Trial, parameters_of, start_of
+from .literals import literal_or_none
+from .making import receivers
+from .recording import Recorded, recorded_calls
+from .stated_cases import Refused, stated_tests
 
 _LINES, _TESTS, _VARIATIONS = 60, 8, 70
 _METHODS = 4

@@ -1,7 +1,5 @@
 """Writes plain values as source, unless they may differ in another run or on another machine."""
 
-from __future__ import annotations
-
 import enum
 import math
 import re
@@ -9,7 +7,7 @@ from typing import Any
 
 import torch
 
-from torchgraft_target.apis.behaviour.names import name_of
+from .names import name_of
 
 _LONGEST_TEXT = 70
 _MOST_ITEMS = 24

@@ -1,7 +1,5 @@
 """Values that are likely to suit a parameter or a type."""
 
-from __future__ import annotations
-
 import collections.abc
 import enum
 import inspect
@@ -17,12 +15,12 @@ from typing import Any
 
 import torch
 
-from torchgraft_target.apis.behaviour import recipes
-from torchgraft_target.apis.behaviour.literals import literal_or_none
-from torchgraft_target.apis.behaviour.names import name_of, snake
-from torchgraft_target.apis.behaviour.scenario import Scenario, Value, combined, merged, named
-from torchgraft_target.apis.behaviour.searching import first_that_works
-from torchgraft_target.apis.behaviour.signatures import Parameter, resolved, signatures_of
+from . import recipes
+from .literals import literal_or_none
+from .names import name_of, snake
+from .scenario import Scenario, Value, combined, merged, named
+from .searching import first_that_works
+from .signatures import Parameter, resolved, signatures_of
 
 _DEEPEST = 3
 _TENSOR_NAME = re.compile(r"tensor|^(input|self|other|x|y|t|data|weight|grad|flat|src|arg\d*)$")

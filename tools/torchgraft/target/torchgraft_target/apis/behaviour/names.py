@@ -1,7 +1,5 @@
 """Dotted names: the one by which a test reaches an object, and the imports that source needs."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import importlib

@@ -21,17 +21,17 @@ from typing import Any
 
 import torch
 
-from torchgraft_target.apis.behaviour.describing import Facts, described
-from torchgraft_target.apis.behaviour.literals import is_stable
-from torchgraft_target.apis.behaviour.names import name_of, namespace_for
-from torchgraft_target.apis.behaviour.probes import Probe
-from torchgraft_target.apis.behaviour.recipes import INPUT
-from torchgraft_target.apis.behaviour.running import execute, test_names
-from torchgraft_target.apis.behaviour.scenario import HOOK_LOG, PLAIN_FRAME, Scenario
-from torchgraft_target.apis.behaviour.searching import SECONDS
-from torchgraft_target.apis.behaviour.signatures import function_of
-from torchgraft_target.apis.inspection.isolation import Died, isolated
-from torchgraft_target.apis.inspection.subject import InspectedApi
+from ..inspection.isolation import Died, isolated
+from ..inspection.subject import InspectedApi
+from .describing import Facts, described
+from .literals import is_stable
+from .names import name_of, namespace_for
+from .probes import Probe
+from .recipes import INPUT
+from .running import execute, test_names
+from .scenario import HOOK_LOG, PLAIN_FRAME, Scenario
+from .searching import SECONDS
+from .signatures import function_of
 
 # What Python and torch's parser of arguments say to any wrong call.
 _MISUSE = re.compile(

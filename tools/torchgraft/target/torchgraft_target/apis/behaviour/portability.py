@@ -4,23 +4,21 @@ Torch's meta and lazy devices stand for a device that is not the CPU. They are p
 the device under test is never asked.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from torchgraft_target.apis.behaviour.describing import IS, Facts
-from torchgraft_target.apis.behaviour.exploring import Trial
-from torchgraft_target.apis.behaviour.observing import (
+from ..inspection.subject import InspectedApi
+from .describing import IS, Facts
+from .exploring import Trial
+from .observing import (
     AFTER_ITS_LIKE,
     Observation,
     observe,
     stable_start,
 )
-from torchgraft_target.apis.behaviour.scenario import Scenario, Value
-from torchgraft_target.apis.inspection.subject import InspectedApi
+from .scenario import Scenario, Value
 
 _FACTS = ("result", "before", "after", "inside", "printed")
 _CPU_ONLY = re.compile(r"only (implemented|supported|works) (on|for) CPU|tensor to numpy")

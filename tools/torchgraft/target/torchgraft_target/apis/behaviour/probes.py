@@ -1,7 +1,5 @@
 """Expressions that read state which an API may change: the process's, or its receiver's."""
 
-from __future__ import annotations
-
 import contextlib
 import dis
 import inspect
@@ -13,9 +11,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from torchgraft_target.apis.behaviour.names import name_of, snake
-from torchgraft_target.apis.behaviour.signatures import function_of, signatures_of
-from torchgraft_target.apis.inspection.subject import InspectedApi
+from ..inspection.subject import InspectedApi
+from .names import name_of, snake
+from .signatures import function_of, signatures_of
 
 _VERBS = {"set", "get", "is", "are", "use", "override", "enable", "enabled", "current", "has"}
 _GETTER = re.compile(r"^_?(is|are|get|try_get|has|current|active|in|can|jit_can)(_|$)|_enabled$")

@@ -1,8 +1,6 @@
 """How to make values of torch's main types. Recipes that share a statement share its object."""
 
-from __future__ import annotations
-
-from torchgraft_target.apis.behaviour.scenario import Value
+from .scenario import Value
 
 
 def tensor(data: object, options: str = "", then: str = "", label: str = "") -> Value:

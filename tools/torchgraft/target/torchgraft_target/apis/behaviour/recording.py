@@ -1,7 +1,5 @@
 """Real calls of an API: by its examples, by torch's own code, and by upstream's tests."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import doctest
@@ -17,16 +15,17 @@ from typing import Any
 
 import torch
 
-from torchgraft_target.apis.behaviour.making import descendants, variable_for
-from torchgraft_target.apis.behaviour.names import snake
-from torchgraft_target.apis.behaviour.running import execute
-from torchgraft_target.apis.behaviour.scenario import Scenario, Value, combined, named
-from torchgraft_target.apis.behaviour.searching import is_coherent
-from torchgraft_target.apis.behaviour.signatures import Parameter
-from torchgraft_target.apis.behaviour.workloads import workloads_for
-from torchgraft_target.apis.behaviour.writing import written
-from torchgraft_target.apis.inspection.isolation import Died, isolated, restart_clock
-from torchgraft_target.apis.inspection.subject import InspectedApi
+from ...processes import restart_clock
+from ..inspection.isolation import Died, isolated
+from ..inspection.subject import InspectedApi
+from .making import descendants, variable_for
+from .names import snake
+from .running import execute
+from .scenario import Scenario, Value, combined, named
+from .searching import is_coherent
+from .signatures import Parameter
+from .workloads import workloads_for
+from .writing import written
 
 _SECONDS = 40
 _MOST_SEEN = 300

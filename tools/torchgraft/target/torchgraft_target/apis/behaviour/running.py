@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from torchgraft_target.apis.behaviour.names import namespace_for
+from .names import namespace_for
 
 _numbers = itertools.count()
 _BEFORE_ANY_CALL = ("subprocess.Popen", "os.posix_spawn", "os.exec", "os.fork")

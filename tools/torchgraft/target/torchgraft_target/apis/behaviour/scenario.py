@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from torchgraft_target.apis.behaviour.names import STANDARD
+from .names import STANDARD
 
 PLAIN_FRAME = "result = CALL"
 HOOK_LOG = "calls"  # the list in which a hook notes that it was called

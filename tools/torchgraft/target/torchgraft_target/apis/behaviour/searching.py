@@ -1,7 +1,5 @@
 """Tries combinations of likely arguments until the CPU takes one."""
 
-from __future__ import annotations
-
 import contextlib
 import heapq
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,10 +7,11 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 
-from torchgraft_target.apis.behaviour.names import namespace_for
-from torchgraft_target.apis.behaviour.running import execute, test_names
-from torchgraft_target.apis.behaviour.scenario import Scenario, Value, bound_names
-from torchgraft_target.apis.inspection.isolation import Died, isolated, restart_clock
+from ...processes import restart_clock
+from ..inspection.isolation import Died, isolated
+from .names import namespace_for
+from .running import execute, test_names
+from .scenario import Scenario, Value, bound_names
 
 SECONDS = 15  # for one call
 _IN_ONE_CHILD = 30

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from torchgraft_target.apis.behaviour import recipes
-from torchgraft_target.apis.behaviour.making import candidates, required_options
-from torchgraft_target.apis.behaviour.probes import counterpart, subject_words
-from torchgraft_target.apis.behaviour.scenario import HOOK_LOG, Scenario, Value, merged
-from torchgraft_target.apis.behaviour.searching import first_that_works
-from torchgraft_target.apis.behaviour.signatures import Parameter, signatures_of
-from torchgraft_target.apis.inspection.subject import InspectedApi
+from ..inspection.subject import InspectedApi
+from . import recipes
+from .making import candidates, required_options
+from .probes import counterpart, subject_words
+from .scenario import HOOK_LOG, Scenario, Value, merged
+from .searching import first_that_works
+from .signatures import Parameter, signatures_of
 
 _HOOK = Value("hook", (f"{HOOK_LOG} = []", f"def hook(*args):\n    {HOOK_LOG}.append(len(args))"))
 _TRIGGERS = (

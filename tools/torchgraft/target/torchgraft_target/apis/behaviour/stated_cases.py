@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 
-from torchgraft_target.apis.behaviour.assertions import assertion
-from torchgraft_target.apis.behaviour.composing import WrittenTest, expecting, tests_of
-from torchgraft_target.apis.behaviour.exploring import Exploration, parameters_of, start_of
-from torchgraft_target.apis.behaviour.making import variable_for
-from torchgraft_target.apis.behaviour.portability import portable
-from torchgraft_target.apis.behaviour.scenario import Scenario, Value, named
-from torchgraft_target.apis.behaviour.writing import tidy_tensor
-from torchgraft_target.apis.inspection.subject import InspectedApi
+from ..inspection.subject import InspectedApi
+from .assertions import assertion
+from .composing import WrittenTest, expecting, tests_of
+from .exploring import Exploration, parameters_of, start_of
+from .making import variable_for
+from .portability import portable
+from .scenario import Scenario, Value, named
+from .writing import tidy_tensor
 
 
 class Refused(Exception):

@@ -1,7 +1,5 @@
 """Turns an argument of a real call into source that makes its like, on the test's device."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 import re
@@ -9,11 +7,11 @@ from typing import Any
 
 import torch
 
-from torchgraft_target.apis.behaviour import recipes
-from torchgraft_target.apis.behaviour.literals import Unwritable, literal, literal_or_none
-from torchgraft_target.apis.behaviour.names import name_of
-from torchgraft_target.apis.behaviour.scenario import Value, combined
-from torchgraft_target.apis.behaviour.signatures import signatures_of
+from . import recipes
+from .literals import Unwritable, literal, literal_or_none
+from .names import name_of
+from .scenario import Value, combined
+from .signatures import signatures_of
 
 _MOST_LISTED = 12
 _MOST_ITEMS = 6

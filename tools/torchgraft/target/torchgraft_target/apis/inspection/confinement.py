@@ -1,7 +1,5 @@
 """Keeps a process that runs unknown calls from writing outside its scratch folder."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import struct
@@ -9,6 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 from typing import Any
+
+from ...processes import own_children
 
 _PLACES = ("HOME", "TMPDIR", "XDG_CACHE_HOME", "TORCH_HOME", "TORCHINDUCTOR_CACHE_DIR")
 # A docstring's example may download and run code, as those of torch.hub do.
@@ -26,8 +26,6 @@ _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _WRITE_FILE, _REMOVE_AND_MAKE, _REFER, _TRUNCATE = 1 << 1, 0x1FF0, 1 << 13, 1 << 14
 _NO_NEW_PRIVILEGES = 38
-
-own_children: set[int] = set()  # the only other processes that it may signal
 
 
 def _restrict_in_kernel(scratch: Path) -> None:

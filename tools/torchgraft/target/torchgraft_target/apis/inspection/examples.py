@@ -15,7 +15,7 @@ from unittest import mock
 import torch
 from torch.utils._pytree import tree_map_only
 
-from torchgraft_target.apis.inspection.subject import Call, InspectedApi
+from .subject import Call, InspectedApi
 
 _MOST_LISTED = 32
 _SMALL = 1000

@@ -1,7 +1,5 @@
 """An API's family, and where its inputs come from."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib
 import re
@@ -13,10 +11,10 @@ import torch
 from torch.utils._config_module import ConfigModule
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from torchgraft_target.apis.inspection.examples import from_docstring
-from torchgraft_target.apis.inspection.guesses import from_signature
-from torchgraft_target.apis.inspection.isolation import Died, isolated
-from torchgraft_target.apis.inspection.subject import InspectedApi, tensors
+from .examples import from_docstring
+from .guesses import from_signature
+from .isolation import Died, isolated
+from .subject import InspectedApi, tensors
 
 Facts = dict[str, Any]
 

@@ -1,7 +1,5 @@
 """Inputs from a signature: likely values for each parameter, until the CPU takes a set of them."""
 
-from __future__ import annotations
-
 import inspect
 import random
 import re
@@ -10,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from torchgraft_target.apis.inspection.subject import InspectedApi, tensors
+from .subject import InspectedApi, tensors
 
 _TRIES = 2500
 _WANTED = 3

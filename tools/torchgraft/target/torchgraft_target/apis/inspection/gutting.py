@@ -1,7 +1,5 @@
 """Runs a suite against its API gutted in several ways, to prove that the suite can fail."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Answers the tool's questions, which come in a file of JSON."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib
 import json
@@ -11,15 +9,15 @@ from typing import Any
 
 import torch
 
-from torchgraft_target.apis.inspection.isolation import Died, isolated
-from torchgraft_target.apis.inspection.subject import Absent, InspectedApi
+from .isolation import Died, isolated
+from .subject import Absent, InspectedApi
 
 _SECONDS = 600  # for all calls of one API
 
 
 def _behaviour(api: str, request: dict[str, Any]) -> Any:
     """In a child of its own, so that the other questions of a batch do not change the answer."""
-    from torchgraft_target.apis.behaviour.learning import NOTHING, learn
+    from ..behaviour.learning import NOTHING, learn
 
     try:
         return isolated(lambda: learn(InspectedApi.named(api), request), _SECONDS, warms_up=False)
@@ -29,7 +27,7 @@ def _behaviour(api: str, request: dict[str, Any]) -> Any:
 
 def _answer(question: dict[str, Any]) -> Any:
     if "suite" in question:
-        from torchgraft_target.apis.inspection.trial import failures_on_cpu, noticed_guttings
+        from .trial import failures_on_cpu, noticed_guttings
 
         subject, source = InspectedApi.named(question["api"]), question["suite"]
         failures = failures_on_cpu(source) if question["drops_tests"] else {}
@@ -38,7 +36,7 @@ def _answer(question: dict[str, Any]) -> Any:
     if "behaviour" in question:
         return _behaviour(question["api"], question["behaviour"])
     if "stated" in question:
-        from torchgraft_target.apis.inspection.stated import refusal_of
+        from .stated import refusal_of
 
         # A vendor's API is not here, and its reference stands for it.
         subject = InspectedApi.named("torch.clone" if question["is_vendors"] else question["api"])
@@ -53,7 +51,7 @@ def _answer(question: dict[str, Any]) -> Any:
     if "find_inputs" not in question:
         imports = sorted({subject.module, *question["imports"]})
         return {"imports": imports, "may_compute": subject.may_compute}
-    from torchgraft_target.apis.inspection.facts import facts_of
+    from .facts import facts_of
 
     return facts_of(subject, question["find_inputs"], question["calls"])
 

@@ -1,13 +1,11 @@
 """Tries the calls that a spec states, since a suite passes over a call that the CPU refuses."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import torch
 
-from torchgraft_target.apis.inspection.isolation import Died, isolated
-from torchgraft_target.apis.inspection.subject import InspectedApi
+from .isolation import Died, isolated
+from .subject import InspectedApi
 
 
 def _refusal(subject: InspectedApi, reference: str, calls: list[str], dtypes: list[str]) -> str:

@@ -1,7 +1,5 @@
 """Inputs from upstream's OpInfo and ModuleInfo entries."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import Iterator
@@ -11,7 +9,7 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.common_modules import module_db
 
-from torchgraft_target.apis.inspection.subject import Call, InspectedApi
+from .subject import Call, InspectedApi
 
 _DTYPES = (torch.float32, torch.int64, torch.complex64, torch.bool)
 

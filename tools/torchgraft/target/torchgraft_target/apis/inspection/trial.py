@@ -1,7 +1,5 @@
 """Runs a suite with the CPU as its device, to learn which of its tests apply to the API."""
 
-from __future__ import annotations
-
 import importlib.util
 import linecache
 import sys
@@ -13,9 +11,10 @@ from typing import Any
 
 import torch
 
-from torchgraft_target.apis.inspection.gutting import HOOK, NO_ERROR, Gutting, hooked
-from torchgraft_target.apis.inspection.isolation import Died, isolated, restart_clock
-from torchgraft_target.apis.inspection.subject import InspectedApi
+from ...processes import restart_clock
+from .gutting import HOOK, NO_ERROR, Gutting, hooked
+from .isolation import Died, isolated
+from .subject import InspectedApi
 
 
 def _compile_quickly() -> None:

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from torchgraft_target.apis.replay.capture import BadCapture, read_capture
-from torchgraft_target.apis.replay.comparing import evaluate, judge, prepared, references
+from .capture import BadCapture, read_capture
+from .comparing import evaluate, judge, prepared, references
 
 
 class _FailingOp(TorchDispatchMode):

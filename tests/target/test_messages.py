@@ -1,0 +1,25 @@
+import pytest
+
+from torchgraft.target.torchgraft_target.messages import (
+    Done,
+    Evidence,
+    FileReport,
+    Finding,
+    OpFault,
+    decode,
+    encode,
+)
+
+
+def test_a_message_comes_back_with_its_classes():
+    fault = OpFault("add", "values", ["float32"], Evidence("a\nscript \udcff", "1", "2"))
+    line = encode(Finding("test_a", [fault]))
+    assert "\n" not in line
+    assert decode(line.encode()).blames == [fault]
+    assert type(decode(encode(FileReport("error")))) is FileReport
+    assert isinstance(decode(encode(Done())), Done)
+
+
+@pytest.mark.parametrize("line", ["", encode(Done())[:-1], encode(Done()).replace("Done", "Any")])
+def test_a_damaged_line_is_no_message(line):
+    assert decode(line) is None
