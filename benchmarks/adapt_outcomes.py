@@ -36,7 +36,15 @@ def load_conftests(tree: Path) -> None:
 
 def outcomes(tree: Path, target: Target, backend: str, selectors: tuple[str, ...]) -> Results:
     out = tree.with_name(f"{tree.name}-{backend}")
-    request = RunRequest(tree, target, load_profile(backend), out, selectors, timeout=120, jobs=1)
+    request = RunRequest(
+        tree=tree,
+        target=target,
+        profile=load_profile(backend),
+        out=out,
+        selectors=selectors,
+        timeout=120,
+        jobs=1,
+    )
     return {test.id: test for test in run_tests(request).tests}
 
 

@@ -15,9 +15,9 @@ import torch._dynamo  # or each child would import it, and all that it needs, ag
 from torch.testing._internal.common_methods_invocations import op_db
 from torchgraft_sim.faults import Fault
 from torchgraft_target.matrix.cells import CellTrial
-from torchgraft_target.messages import MatrixOptions
+from torchgraft_target.messages import CellSettings
 
-OPTIONS = MatrixOptions(backward=True, samples=None)
+OPTIONS = CellSettings(backward=True, samples=None)
 
 
 def injected(description: str) -> Fault:

@@ -111,11 +111,11 @@ def main(upstream: Path, python: str, release: str, seed: int) -> None:
             if kind in MUST_FAIL
         ]
         request = RunRequest(
-            scratch / "tree",
-            inspect_target(find_python(python)),
-            load_profile("sim"),
-            scratch,
-            tuple(selectors),
+            tree=scratch / "tree",
+            target=inspect_target(find_python(python)),
+            profile=load_profile("sim"),
+            out=scratch,
+            selectors=tuple(selectors),
             timeout=60,
         )
         failing = [test.id for test in run_tests(request).tests if test.outcome in FAILURES]

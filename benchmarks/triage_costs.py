@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from torchgraft.diagnose.triage.triaging import TriageRequest, triage_run
+from torchgraft.diagnose.triage.triaging import TriageOptions, triage_run
 from torchgraft.report.recorded_ops import OpsWriter, ops_file, read_ops
 from torchgraft.report.results import FAILURES
 from torchgraft.run.native import build_interceptor
@@ -64,7 +64,7 @@ def triage(upstream: Path, python: str, out: Path, pool: Pool) -> bool:
     build_interceptor(request.target)
     request = replace(request, selectors=(FAILING_FILE,), keyword=FAILING_TESTS, timeout=300)
     run, run_cost = timed(lambda: run_tests(request))
-    found, cost = timed(lambda: triage_run(TriageRequest(request.out, again=True)))
+    found, cost = timed(lambda: triage_run(request.out, TriageOptions(again=True)))
     failures = [test for test in run.tests if test.outcome in FAILURES]
     print(*(f"  {len(cause.tests)} x {cause.summary}" for cause in found.causes), sep="\n")
     print(f"{len(failures)} failures of {len(run.tests)} tests, {found.examined} compared")

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
-from torchgraft.diagnose.triage.triaging import TriageRequest, triage_run
+from torchgraft.diagnose.triage.triaging import TriageOptions, triage_run
 from torchgraft.errors import TorchgraftError
 from torchgraft.ids import file_of
 from torchgraft.report.results import FAILURES, RAISED
@@ -71,7 +71,7 @@ class TriageBenchmark:
         return {test.id for test in run.tests if test.outcome in FAILURES}
 
     def triage(self, name: str) -> Triage:
-        return triage_run(TriageRequest(self.out / name, again=True))
+        return triage_run(self.out / name, TriageOptions(again=True))
 
     def shows(self, cause: RootCause, fault: DrawnFault) -> bool:
         if not cause.repro or len(cause.repro.read_text().splitlines()) >= 40:

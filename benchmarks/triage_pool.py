@@ -12,10 +12,10 @@ from timing import TORCHGRAFT
 from torchgraft.ids import file_of
 from torchgraft.report.recorded_ops import OpCall, ops_file, read_ops
 from torchgraft.report.results import Outcome, Run, read_results
+from torchgraft.run.options import RunOptions
 from torchgraft.run.preparing import run_request
 from torchgraft.run.request import RunRequest
 from torchgraft.run.runner import run_tests
-from torchgraft.simulator.launch import Simulation
 
 # They are quick to import, since none needs the whole table of OpInfos.
 FILES = (
@@ -35,7 +35,7 @@ _QUICK_SECONDS = 0.3
 
 
 def request_for(tree: Path, python: str, out: Path, faults: tuple[str, ...] = ()) -> RunRequest:
-    request = run_request(None, tree=tree, python=python, simulation=Simulation(faults=faults))
+    request = run_request(None, RunOptions(tree=tree, python=python, faults=faults))
     return replace(request, out=out, jobs=1, timeout=20, always_replaces=True)
 
 

@@ -22,7 +22,16 @@ def uncollectable(
 ) -> dict[str, str]:
     # A selector that no test matches has each file imported and collected, and nothing run.
     selectors = tuple(f"{path}::no test*" for path in paths)
-    run = run_tests(RunRequest(tree, target, load_profile(backend), out, selectors, timeout=120))
+    run = run_tests(
+        RunRequest(
+            tree=tree,
+            target=target,
+            profile=load_profile(backend),
+            out=out,
+            selectors=selectors,
+            timeout=120,
+        )
+    )
     return {test.id: first_line(test.message) for test in run.tests if test.outcome in FAILURES}
 
 

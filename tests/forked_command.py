@@ -4,7 +4,6 @@ The tests start it about a thousand times, and most commands take less time than
 """
 
 import atexit
-import contextlib
 import functools
 import gc
 import importlib
@@ -17,14 +16,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from torchgraft.cli.main import app
-
 _PRELOADED = (
-    "torchgraft.cli.output",
-    "torchgraft.project",
-    "torchgraft.review.engine",
-    "torchgraft.sync.steps",
-    "torchgraft.upgrade.patches",
+    "torchgraft.cli.main",
+    "torchgraft.cli.review",
+    "torchgraft.cli.sync",
+    "torchgraft.cli.upgrade",
 )
 # They take turns, so output that depends on the order of a set still differs between commands.
 _HASH_SEEDS = itertools.cycle(["1", "2"])
@@ -68,9 +64,6 @@ def _become_the_command(arguments, cwd, env, streams):
 def _serve():
     for name in _PRELOADED:
         importlib.import_module(name)
-    # typer imports most of itself when it first reads arguments.
-    with contextlib.redirect_stdout(None):
-        app(["status", "--help"], standalone_mode=False)
     gc.freeze()
     for request in sys.stdin:
         if not (child := os.fork()):

@@ -1,22 +1,15 @@
 """Prints docs/reference.md: the commands from their own help, and the methods of `Project`."""
 
-import enum
 import inspect
-import typing
 
-import typer
+import click
 
 from torchgraft import Project
-from torchgraft.cli.main import app
+from torchgraft.cli.main import VERBS, LazyCommand, words_of
 
 
-def commands(group=None, prefix=""):
-    group = group or typer.main.get_command(app)
-    for name, command in group.commands.items():
-        if hasattr(command, "commands"):
-            yield from commands(command, f"{name} ")
-        else:
-            yield prefix + name, command
+def commands():
+    return [(" ".join(words_of(verb)), LazyCommand(verb).load()) for verb in VERBS]
 
 
 def flags(command):
@@ -24,25 +17,17 @@ def flags(command):
 
 
 def methods():
-    return [(name, each) for name, each in vars(Project).items() if not name.startswith("_")]
+    return [(name, getattr(Project, name)) for name in vars(Project) if not name.startswith("_")]
 
 
-def choices(command, flag):
-    hint = typing.get_type_hints(inspect.unwrap(command.callback))[flag.name]
-    kinds = [kind for kind in (hint, *typing.get_args(hint)) if isinstance(kind, enum.EnumType)]
-    return [member.value for kind in kinds for member in kind]
+def choices(flag):
+    return flag.type.choices if isinstance(flag.type, click.Choice) else ()
 
 
-def _flag_row(command, flag):
-    value = "" if flag.is_flag else "|".join(choices(command, flag)) or flag.metavar
+def _flag_row(flag):
+    value = "" if flag.is_flag else "|".join(choices(flag)) or flag.metavar
     spelled = f"{', '.join(flag.opts)} {value}".strip().replace("|", "\\|")
     return f"| `{spelled}` | {flag.help} |"
-
-
-def _argument(argument):
-    return (argument.metavar if argument.required else f"[{argument.metavar}]") + "…" * (
-        argument.nargs < 0
-    )
 
 
 def page():
@@ -52,7 +37,11 @@ def page():
         "`torchgraft VERB --help` says the same. `--debug` works with every verb.",
     )
     for name, command in commands():
-        arguments = [_argument(each) for each in command.params if each not in flags(command)]
+        arguments = [
+            each.metavar.replace("...", "…")
+            for each in command.params
+            if each not in flags(command)
+        ]
         yield from (
             "",
             f"## {' '.join([name, *arguments])}".replace("[", "\\["),
@@ -63,7 +52,7 @@ def page():
             "",
             "| flag | |",
             "|---|---|",
-            *(_flag_row(command, flag) for flag in flags(command)),
+            *(_flag_row(flag) for flag in flags(command)),
         )
     yield from ("", "## From Python", "")
     yield "These are the methods of `torchgraft.Project`. [Scripting](python.md) shows how to use them."
@@ -71,7 +60,13 @@ def page():
     for name, method in methods():
         parameters = list(inspect.signature(method).parameters.values())[1:]
         plain = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
-        signature = str(plain).replace("=None", "").replace("=False", "").replace("=''", "")
+        signature = (
+            str(plain)
+            .replace("=None", "")
+            .replace("=False", "")
+            .replace("=''", "")
+            .replace("=()", "")
+        )
         yield f"| `{name}{signature}` | {' '.join(method.__doc__.split())} |"
 
 

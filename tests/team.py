@@ -5,9 +5,6 @@ import io
 import os
 import shutil
 import subprocess
-from functools import cache
-
-import typer
 
 from support import write
 from torchgraft.cli.main import app
@@ -34,11 +31,6 @@ def module(*names, moved=".cuda()"):
     return "import torch\n" + "".join(tests)
 
 
-@cache
-def _command():
-    return typer.main.get_command(app)
-
-
 class Person:
     def __init__(self, root):
         self.root = root
@@ -52,7 +44,7 @@ class Person:
             contextlib.redirect_stderr(output),
         ):
             try:
-                status = _command().main(list(map(str, words)), standalone_mode=False)
+                status = app.main(list(map(str, words)), standalone_mode=False)
             except TorchgraftError as error:
                 return 2, f"{output.getvalue()}{error}\n"
         return status, output.getvalue()

@@ -1,7 +1,9 @@
+import ast
 import inspect
 import json
 import subprocess
 import sys
+from pkgutil import resolve_name
 
 import pytest
 
@@ -35,20 +37,26 @@ FAILING = """
 
 
 @pytest.mark.parametrize("verb", [name for name, _ in commands() if name != "merge-driver"])
-def test_each_flag_is_an_argument_with_the_same_default(verb):
+def test_each_flag_is_a_keyword_argument(verb):
     arguments = inspect.signature(getattr(Project, verb.replace(" ", "_"))).parameters
     for flag in dict(commands())[verb].params:
         spelt = flag.opts[-1]
         if spelt.startswith("-") and spelt not in (*DISPLAY_FLAGS, *OTHER_METHODS.get(verb, ())):
             argument = arguments[RENAMED.get(spelt, spelt[2:].replace("-", "_"))]
-            assert argument.default == (argument.empty if flag.required else flag.default), spelt
+            assert (argument.default is argument.empty) == flag.required, spelt
+
+
+def test_each_method_is_declared_with_the_result_of_its_function():
+    for name, declared in inspect.get_annotations(Project).items():
+        work = ast.parse(inspect.getsource(resolve_name(f"torchgraft.{vars(Project)[name].work}")))
+        assert declared == f"Verb[{ast.unparse(work.body[0].returns)}]"
 
 
 def test_importing_it_loads_none_of_the_engine():
     script = "import sys; from torchgraft import Project; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {name.split(".")[1] for name in loaded if name.startswith("torchgraft.")} == {
-        *("defaults", "errors", "listener", "project", "options")
+        *("errors", "listener", "options", "project", "verb", "version")
     }
 
 
@@ -103,8 +111,14 @@ def test_a_run_is_repeated_from_its_results(tmp_path, python):
     assert [(t["id"], t["outcome"]) for t in again["tests"]] == [
         ("test_a.py::test_floor", "failed")
     ]
-    assert again["recipe"] == json.loads(json.dumps(first.setting.recipe.as_json()))
+    assert again["recipe"] == json.loads(first.stored.read_text())["recipe"]
     assert again["recipe"]["timeout"] == 77
+
+    # A flag can be taken back, on the command line and from Python.
+    assert as_json("run", "--repeat", out, "--without", "fault", "--out", tmp_path / "sound")["ok"]
+    strict = project.run(repeat=out, no_fallback=True, retries=1, out=tmp_path / "strict")
+    lenient = project.run(repeat=strict.stored, no_fallback=False, retries=0)
+    assert (lenient.setting.recipe.no_fallback, lenient.setting.recipe.retries) == (False, 0)
 
     # As an earlier release wrote them. Their command says enough.
     del again["recipe"]
@@ -122,6 +136,8 @@ def test_a_run_is_repeated_from_its_results(tmp_path, python):
         (lambda project: project.adapt(), "No torchgraft.toml in"),
         (lambda project: project.run(), "or pass --tree"),
         (lambda project: project.run(jobs=0), "jobs must be above 0"),
+        (lambda project: project.run(repeat="r", without="falt"), "Did you mean fault"),
+        (lambda project: project.matrix(devices=17), "devices must be at most 16"),
         (lambda project: project.review("a.patch", lang="de"), "Choose from: en, zh"),
         (lambda project: project.report(format="pdf"), "format is 'pdf'"),
     ],

@@ -8,7 +8,7 @@ from torchgraft.apis.render import render
 from torchgraft.apis.specs import read_specs
 from torchgraft.apis.values import read_values
 from torchgraft.errors import TorchgraftError
-from torchgraft.sync.init import shipped_specs
+from torchgraft.workspace.layout import shipped_specs
 
 PATCH = "torch._functorch.config.patch"
 # One worker, as each would import torch's table of ops.

@@ -75,12 +75,12 @@ def check(part, present):
 
 
 def test_flags():
-    def spellings(command, flag):
-        return [*flag.opts, *(f"{flag.opts[-1]} {choice}" for choice in choices(command, flag))]
+    def spellings(flag):
+        return [*flag.opts, *(f"{flag.opts[-1]} {choice}" for choice in choices(flag))]
 
     check(
         "flags",
-        {name: [s for flag in flags(c) for s in spellings(c, flag)] for name, c in commands()},
+        {name: [s for flag in flags(c) for s in spellings(flag)] for name, c in commands()},
     )
 
 

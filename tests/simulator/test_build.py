@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 
 from support import write
+from torchgraft import Project
 from torchgraft.errors import TorchgraftError
 from torchgraft.simulator import launch
 from torchgraft.simulator.build import build_simulator
-from torchgraft.sync.doctor import diagnose
 from torchgraft.upstream import environments
 from torchgraft.upstream.interpreters import present_python
 from torchgraft.upstream.target import inspect_target
@@ -32,7 +32,9 @@ def empty_cache(python, tmp_path, monkeypatch):
 
 
 def backend_check(python):
-    (found,) = (each for each in diagnose(python=str(python)) if each.name == "backend sim")
+    (found,) = (
+        each for each in Project().doctor(python=python).checks if each.name == "backend sim"
+    )
     return found
 
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support import as_json, git, killed_at, snapshot, torchgraft, write
-from torchgraft.adapt.editing.refresh import refresh
+from torchgraft.adapt.editing.refresh import take_edits
 from torchgraft.adapt.patches import adapt_patches
 from torchgraft.patching.apply import apply_patches
 from torchgraft.patching.diffs.writer import make_diffs
@@ -181,7 +181,7 @@ def test_an_upgrade_to_the_same_release_gives_the_same_tree(tmp_path_factory, bo
         apply_patches(old.upstream, old.patches, old.tree)
         file = old.tree / "test/test_a.py"
         file.write_text(file.read_text() + "".join(added))
-        refresh(old)
+        take_edits(old)
     else:
         write(old.patches, {"a.patch": patch("test/test_a.py", source, source + "".join(added))})
     assert upgrade_patches(old, new).ok
@@ -207,7 +207,7 @@ def test_a_kill_at_any_point_loses_nothing(tmp_path, verb):
         old, new = places(root)
         return {
             "apply": lambda: apply_patches(old.upstream, old.patches, old.tree),
-            "refresh": lambda: refresh(old, reason="mine"),
+            "refresh": lambda: take_edits(old, reason="mine"),
             "upgrade": lambda: upgrade_patches(old, new),
             "check": lambda: apply_patches(new.upstream, new.patches, new.tree),
         }

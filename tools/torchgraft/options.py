@@ -1,48 +1,161 @@
-"""Takes what a Python caller passes. The command line's parser does the same for flags."""
+"""Declares the options of verbs, and checks what a user gives for them.
+
+A verb's options are one frozen dataclass. A field that is annotated with a `Flag` or an `Argument`
+is a parameter of the command, and every field is a parameter of the verb's method in `Project`.
+"""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
-from torchgraft.defaults import HARDWARE_CLASSES
 from torchgraft.errors import TorchgraftError
 
+Options = TypeVar("Options")
 PathLike = str | os.PathLike[str]
+# A field of this name is no option. It gets the names of the options that the user gave.
+GIVEN = "given"
 
 
-def as_path(given: PathLike | None) -> Path | None:
-    return None if given is None else Path(given)
+@dataclass(frozen=True)
+class Flag:
+    """How the command spells and explains an option, and which values the option takes."""
+
+    help: str
+    metavar: str = ""
+    spelt: str = ""  # as in "-j --jobs"; by default, the field's name with dashes
+    may_be_zero: bool = False  # other numbers must be above 0
+    most: float | None = None
+    parse: Callable[[Any], Any] | None = None  # checks the value further, and returns it
 
 
-def as_text(given: PathLike | None) -> str | None:
-    return None if given is None else os.fspath(given)
+class Argument(Flag):
+    """An option that is given by its position."""
 
 
-def as_texts(given: PathLike | Iterable[PathLike] | None) -> tuple[str, ...]:
-    """One text counts as a list of one, and not as a list of its letters."""
-    if isinstance(given, str | os.PathLike):
-        return (os.fspath(given),)
-    return tuple(os.fspath(each) for each in given or ())
+@dataclass(frozen=True)
+class Option:
+    """One field of a verb's options."""
+
+    name: str
+    default: Any  # `MISSING` if the option is required
+    item: Any  # the type of its value, or of each value of a list
+    count: int  # of its values: 1, 2 for a pair, or -1 for any number
+    flag: Flag | None  # None if only Python can pass it
+
+    @property
+    def spellings(self) -> list[str]:
+        spelt = self.flag.spelt.split() if self.flag else []
+        return spelt or [f"--{self.name.strip('_').replace('_', '-')}"]
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        return get_args(self.item) if get_origin(self.item) is Literal else ()
+
+    def parse(self, value: Any) -> Any:
+        """Returns the value in the field's type. One text counts as a list of one."""
+        if self.count == 1:
+            value = self._parse_item(value)
+        else:
+            many = [value] if isinstance(value, str | os.PathLike) else value
+            value = tuple(map(self._parse_item, many))
+            if self.count not in (-1, len(value)):
+                raise TorchgraftError(f"{self.spellings[-1]} takes {self.count} values.")
+        return self.flag.parse(value) if self.flag and self.flag.parse else value
+
+    def _parse_item(self, value: Any) -> Any:
+        if self.choices:
+            check_choice(self.spellings[-1], value, self.choices)
+        if self.flag and self.item in (int, float):
+            _check_range(self.spellings[-1], value, self.flag)
+        convert = {Path: Path, str: os.fspath}.get(self.item)
+        return convert(value) if convert else value  # type: ignore[operator]
 
 
-def as_paths(given: PathLike | Iterable[PathLike] | None) -> tuple[Path, ...]:
-    return tuple(map(Path, as_texts(given)))
-
-
-def check_choice(name: str, value: str, choices: Collection[str]) -> None:
+def check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise TorchgraftError(f"{name} is {value!r}. Choose from: {', '.join(choices)}.")
 
 
-def check_positive(**numbers: float | None) -> None:
-    for name, value in numbers.items():
-        if value is not None and not value > 0:
-            raise TorchgraftError(f"{name} must be above 0, not {value}.")
+def _check_range(name: str, value: float, flag: Flag) -> None:
+    if not (value > 0 or (flag.may_be_zero and value == 0)):
+        least = "0 or more" if flag.may_be_zero else "above 0"
+        raise TorchgraftError(f"{name} must be {least}, not {value}.")
+    if flag.most is not None and value > flag.most:
+        raise TorchgraftError(f"{name} must be at most {flag.most:g}, not {value}.")
 
 
-def hardware_classes(names: PathLike | Iterable[PathLike] | None) -> tuple[str, ...]:
-    """Upstream's names, which it takes in any letter case."""
-    classes = tuple(name.strip().upper() for name in as_texts(names))
+def options_of(kind: type[Any]) -> Iterator[Option]:
+    """Yields the fields of a class of options, with their annotations taken apart."""
+    for field in fields(kind):
+        hint, flag = (
+            get_args(field.type) if get_origin(field.type) is Annotated else (field.type, None)
+        )
+        if get_origin(hint) in (Union, UnionType):
+            (hint,) = set(get_args(hint)) - {NoneType}
+        count = 1
+        if get_origin(hint) is tuple:
+            hint, *others = get_args(hint)
+            count = -1 if others == [...] else 1 + len(others)
+        if field.name != GIVEN:
+            yield Option(field.name, field.default, hint, count, flag)
+
+
+def parse_options(kind: type[Options], given: Mapping[str, Any]) -> Options:
+    """Makes a verb's options from the values that a user gave. None counts as not given."""
+    values = {}
+    for option in options_of(kind):
+        if given.get(option.name) is not None:
+            values[option.name] = option.parse(given[option.name])
+        elif option.default is MISSING:
+            raise TorchgraftError(f"Give a value for {option.name}.")
+    if hasattr(kind, GIVEN):
+        values[GIVEN] = frozenset(values)
+    return kind(**values)
+
+
+def _hardware_classes(names: tuple[str, ...]) -> tuple[str, ...]:
+    """Returns upstream's names for them. Upstream takes any letter case."""
+    classes = tuple(name.strip().upper() for name in names)
     for each in classes:
-        check_choice("hw_classification", each, HARDWARE_CLASSES)
+        check_choice("--hw-classification", each, HARDWARE_CLASSES)
     return classes
+
+
+HARDWARE_CLASSES = ("GENERIC", "ACCELERATOR", "CPU", "CUDA", "MPS", "XPU")
+Language = Literal["en", "zh"]
+LANGUAGES: tuple[str, ...] = get_args(Language)
+Executor = Literal["local", "ray"]
+
+# The flags that several verbs share.
+SelectorsArgument = Annotated[
+    tuple[str, ...], Argument("A file, a folder, a glob, or path::Class::test.", "SELECTOR")
+]
+ReleaseFlag = Annotated[str | None, Flag("The release; by default, the config's.", "NAME")]
+UpstreamFlag = Annotated[Path | None, Flag("A folder that holds upstream's test/.", "DIR")]
+PythonFlag = Annotated[str | None, Flag("The interpreter that has torch.", "PY")]
+BackendFlag = Annotated[
+    str | None, Flag("sim, npu, cuda, xpu, mps, cpu, or your own profile.", "NAME")
+]
+JobsFlag = Annotated[
+    int | None, Flag("Workers; by default one per core or device.", "N", "-j --jobs")
+]
+TimeoutFlag = Annotated[float | None, Flag("Seconds that a test may take.", "S")]
+MemoryFlag = Annotated[float | None, Flag("Memory that a worker may hold.", "GB")]
+ShardFlag = Annotated[str, Flag("Do one of N even parts.", "I/N")]
+ExecutorFlag = Annotated[Executor, Flag("ray spreads over a cluster.")]
+FaultsFlag = Annotated[
+    tuple[str, ...], Flag("Spoil an op of the simulator, as in add=values.", "OP=KIND", "--fault")
+]
+ChipFlag = Annotated[str | None, Flag("The simulated chip's name.", "NAME")]
+DevicesFlag = Annotated[int | None, Flag("Simulated devices; by default 2.", "N", most=16)]
+DeviceOnlyFlag = Annotated[bool, Flag("Leave out tests that are known not to touch the device.")]
+HardwareClassesFlag = Annotated[
+    tuple[str, ...], Flag("Only such classes, as in ACCELERATOR.", "NAME", parse=_hardware_classes)
+]
+UnconfinedFlag = Annotated[
+    bool, Flag("Run the tests with no sandbox, where they reach your files.")
+]
+CompileFlag = Annotated[tuple[str, ...], Flag("Compare torch.compile with eager too.", "BACKEND")]

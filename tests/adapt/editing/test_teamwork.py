@@ -8,8 +8,9 @@ import pytest
 
 from support import snapshot, write
 from team import ADAPTER, BY_HAND, NEW, RULED, Person, founder, isolate
+from torchgraft import Project
 from torchgraft.errors import TorchgraftError
-from torchgraft.run import preparing as running
+from torchgraft.run import preparing
 from torchgraft.upstream.fetch import _fetch_tests
 from torchgraft.workspace.layout import Workspace
 
@@ -249,9 +250,9 @@ def run(monkeypatch):
 
     def started(person, tree=None):
         with pytest.raises(Started):
-            running.run_request(None if tree else Workspace.require(person.root), tree=tree)
+            Project(person.root).run(tree=tree)
 
-    monkeypatch.setattr(running, "choose_target", stop)
+    monkeypatch.setattr(preparing, "choose_target", stop)
     return started
 
 

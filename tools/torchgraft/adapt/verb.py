@@ -1,11 +1,57 @@
-from dataclasses import dataclass, field
-from typing import Any
+"""`adapt`: writes patches by rule."""
 
-from torchgraft.adapt.patches import AdaptResult
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from torchgraft.adapt.patches import AdaptResult, adapt_patches
 from torchgraft.adapt.settings.adapters import own_rule_files
 from torchgraft.adapt.settings.decisions import Decision
+from torchgraft.errors import TorchgraftError
+from torchgraft.options import (
+    BackendFlag,
+    Flag,
+    JobsFlag,
+    PythonFlag,
+    SelectorsArgument,
+    TimeoutFlag,
+)
+from torchgraft.workspace.context import Context
 from torchgraft.workspace.layout import Workspace
+from torchgraft.workspace.places import PlaceOptions, Places
 from torchgraft.workspace.tables import toml_files
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdaptOptions(PlaceOptions):
+    selectors: SelectorsArgument = ()
+    move: Annotated[bool, Flag("Move CPU tests to the device too.")] = False
+    keep_cpu: Annotated[bool, Flag("As --move, but the tests also keep their run on the CPU.")] = (
+        False
+    )
+    undo: Annotated[
+        tuple[str, ...], Flag("Take back the rules' changes to these tests.", "SELECTOR")
+    ] = ()
+    check: Annotated[bool, Flag("Write nothing; fail if out of date.")] = False
+    diff: Annotated[bool, Flag("Write nothing; print the patches.")] = False
+    merge: Annotated[bool, Flag("Add the rules' changes to hand-made patches.")] = False
+    verify: Annotated[bool, Flag("Run each changed test, and take back what fails.")] = False
+    python: PythonFlag = None
+    backend: BackendFlag = None
+    jobs: JobsFlag = None
+    timeout: TimeoutFlag = None
+
+    def __post_init__(self) -> None:
+        if self.verify and (self.check or self.diff or self.merge):
+            raise TorchgraftError("--verify does not go with --check, --diff or --merge.")
+        if self.undo and (self.verify or (self.moves and not self.selectors)):
+            raise TorchgraftError(
+                "--undo takes back all changes to its tests. It does not go with --verify, "
+                "nor with --move or --keep-cpu unless other tests are selected."
+            )
+
+    @property
+    def moves(self) -> bool:
+        return self.move or self.keep_cpu
 
 
 @dataclass(frozen=True)
@@ -19,7 +65,7 @@ class Verification:
 
 @dataclass(frozen=True)
 class Adaptation(AdaptResult):
-    """`files` has each selected file, with its status, its patch and the sites left in it."""
+    """What `adapt` did. `files` has each selected file, with its status, patch and sites left."""
 
     verification: Verification | None = field(default=None, kw_only=True)
     is_check: bool = field(default=False, kw_only=True)
@@ -49,9 +95,49 @@ class Adaptation(AdaptResult):
         }
 
 
-def unused_settings(workspace: Workspace) -> list[str]:
-    """A warning, if the workspace has settings that `adapt --upstream` does not read."""
+def _unused_settings(workspace: Workspace) -> list[str]:
+    """Returns a warning if the workspace has settings that `adapt --upstream` does not read."""
     adapters = workspace.adapters
     if toml_files(adapters) or own_rule_files(adapters) or toml_files(workspace.profiles):
         return ["with --upstream, the workspace's adapters, own rules and profiles are not used."]
     return []
+
+
+def _verified(options: AdaptOptions, context: Context, places: Places) -> Adaptation:
+    # These are slow to import, and only --verify runs tests.
+    from torchgraft.adapt.verify import verify_patches
+    from torchgraft.run.preparing import choose_bench, choose_target
+
+    workspace = context.workspace
+    target = choose_target(workspace, options.release, options.python)
+    with context.listener.testing() as progress:
+        bench = choose_bench(
+            workspace, target, options.backend, options.timeout, options.jobs, progress=progress
+        )
+        verified = verify_patches(
+            places, options.selectors, bench, move=options.moves, keep_cpu=options.keep_cpu
+        )
+    verification = Verification(verified.held, verified.decisions, bench.is_simulated)
+    return Adaptation(**vars(verified.adapted), verification=verification)
+
+
+def adapt(options: AdaptOptions, context: Context) -> Adaptation:
+    places = options.places(context)
+    if options.upstream and not options.patches:
+        context.listener.warn(_unused_settings(context.required_workspace()))
+    if options.verify:
+        result = _verified(options, context, places)
+    else:
+        with context.listener.working("adapting"):
+            adapted = adapt_patches(
+                places,
+                options.selectors,
+                move=options.moves,
+                merge=options.merge,
+                write=not (options.check or options.diff),
+                keep_cpu=options.keep_cpu,
+                undo=options.undo,
+            )
+        result = Adaptation(**vars(adapted), is_check=options.check)
+    context.listener.warn(result.warnings)
+    return result

@@ -1,18 +1,33 @@
 """`api replay`: a captured call on the device, against the CPU at higher precision."""
 
 import json
+import sys
 import tempfile
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from torchgraft.apis.specs import checked_name
-from torchgraft.backends.profile import Profile
-from torchgraft.defaults import DEFAULT_THRESHOLD
 from torchgraft.errors import TorchgraftError
-from torchgraft.simulator.launch import Simulation, backend_variables, with_python_path
-from torchgraft.upstream.target import TARGET_CODE, Target, ask
+from torchgraft.options import (
+    Argument,
+    BackendFlag,
+    ChipFlag,
+    FaultsFlag,
+    Flag,
+    PythonFlag,
+    ReleaseFlag,
+)
+from torchgraft.run.preparing import choose_profile, choose_target
+from torchgraft.simulator.launch import (
+    Simulation,
+    backend_variables,
+    is_simulated,
+    with_python_path,
+)
+from torchgraft.upstream.target import TARGET_CODE, ask
 from torchgraft.workspace.atomic import write_file
+from torchgraft.workspace.context import Context
 from torchgraft.workspace.limits import LARGEST_CAPTURE, size_problem
 
 _SCRIPT = """
@@ -39,27 +54,59 @@ if __name__ == "__main__":
 """
 
 
+@dataclass(frozen=True, kw_only=True)
+class ReplayOptions:
+    file: Annotated[Path, Argument("A pickle or a torch.save file.", "FILE")]
+    api: Annotated[str, Flag("What was called, as in torch.nn.LSTM.", "NAME")]
+    diff_thd: Annotated[
+        float,
+        Flag(
+            "An element is off if |a - b| > X * max(1, |b|).",
+            "X",
+            may_be_zero=True,
+            most=sys.float_info.max,
+        ),
+    ] = 0.001
+    pct_thd: Annotated[
+        float,
+        Flag(
+            "A tensor is off if a larger share of its elements is.", "X", may_be_zero=True, most=1
+        ),
+    ] = 0.001
+    strict: Annotated[bool, Flag("Make no allowance for the CPU's own error.")] = False
+    emit: Annotated[Path | None, Flag("Write a regression test, and its inputs.", "FILE")] = None
+    release: ReleaseFlag = None
+    python: PythonFlag = None
+    backend: BackendFlag = None
+    faults: FaultsFlag = ()
+    chip: ChipFlag = None
+
+    @property
+    def limits(self) -> dict[str, float]:
+        return {"diff_thd": self.diff_thd, "pct_thd": self.pct_thd, "strict": self.strict}
+
+
 @dataclass(frozen=True)
-class Limits:
-    """An element is off beyond `diff_thd`, and a tensor if more than `pct_thd` of them are."""
+class ApiReplay:
+    """What `api replay` found. `tensors` has the verdict on each output and gradient."""
 
-    diff_thd: float = DEFAULT_THRESHOLD
-    pct_thd: float = DEFAULT_THRESHOLD
-    strict: bool = False  # no allowance for the CPU's own error at the captured dtype
-
-
-@dataclass(frozen=True)
-class Replayed:
+    api: str
+    torch: str
+    backend: str
+    simulated: bool
     tensors: list[dict[str, Any]] = field(default_factory=list)
     raised: str | None = None
     op: str | None = None  # the one that raised, if it is known
 
     @property
-    def passed(self) -> bool:
+    def ok(self) -> bool:
         return not self.raised and all(tensor["passed"] for tensor in self.tensors)
 
+    def as_json(self) -> dict[str, Any]:
+        return {"passed": self.ok, **vars(self)}
 
-def _regression_test(api: str, limits: Limits) -> str:
+
+def _regression_test(api: str, limits: dict[str, float]) -> str:
     comparing = (TARGET_CODE / "torchgraft_target/apis/replay/comparing.py").read_text(
         encoding="utf-8"
     )
@@ -68,41 +115,38 @@ def _regression_test(api: str, limits: Limits) -> str:
     code = code.replace("from typing", "from pathlib import Path\nfrom typing")
     helpers = "from torch.testing._internal.common_utils import TestCase, run_tests\n"
     code = code.replace("import torch\n", f"import torch\n{helpers}")
-    given = ", ".join(f"{name}={value!r}" for name, value in asdict(limits).items())
+    given = ", ".join(f"{name}={value!r}" for name, value in limits.items())
     title = f'"""A captured call of {api}, against the CPU at higher precision."""\n\n'
     return title + code + _TEST.format(api=json.dumps(api), limits=given)
 
 
-def replay(
-    file: Path,
-    api: str,
-    target: Target,
-    profile: Profile,
-    limits: Limits | None = None,
-    simulation: Simulation | None = None,
-    emit: Path | None = None,
-) -> Replayed:
-    """`emit` is a new test file. Its inputs go beside it, under the same name with `.pt`."""
-    limits = limits or Limits()
+def _check_files(file: Path, emit: Path | None) -> None:
+    """Refuses a capture that cannot be read, and a test that would replace a file."""
     if not file.is_file():
         raise TorchgraftError(f"{file}: no such file.")
     if problem := size_problem(file, LARGEST_CAPTURE):
         raise TorchgraftError(f"{file}: {problem}.")
-    if not (0 <= limits.diff_thd < float("inf") and 0 <= limits.pct_thd <= 1):
-        raise TorchgraftError("--diff-thd must be 0 or more, and --pct-thd a share from 0 to 1.")
     if emit and emit.suffix != ".py":
         raise TorchgraftError(f"--emit {emit}: name a Python file, as in test_case.py.")
     for path in (emit, emit.with_suffix(".pt")) if emit else ():
         if path.exists():
             raise TorchgraftError(f"{path} exists already. Move it away, or --emit another name.")
-    variables = with_python_path(backend_variables(target, profile, simulation), [TARGET_CODE])
-    with tempfile.TemporaryDirectory() as folder:
+
+
+def replay(options: ReplayOptions, context: Context) -> ApiReplay:
+    file, api, emit, limits = options.file, options.api, options.emit, options.limits
+    _check_files(file, emit)
+    with context.listener.working("replaying the call"), tempfile.TemporaryDirectory() as folder:
+        target = choose_target(context.workspace, options.release, options.python)
+        profile = choose_profile(context.workspace, options.backend)
+        simulation = Simulation(chip=options.chip, faults=options.faults)
+        variables = with_python_path(backend_variables(target, profile, simulation), [TARGET_CODE])
         inputs = Path(folder, "inputs.pt")
         request = {
             "file": str(file.absolute()),
             "api": checked_name(api),
             "device": profile.device_type,
-            "limits": asdict(limits),
+            "limits": limits,
             "inputs_to": emit and str(inputs),
         }
         answer = ask(target.python, _SCRIPT, json.dumps(request), env=variables)
@@ -111,4 +155,6 @@ def replay(
         if emit:
             write_file(emit.with_suffix(".pt"), inputs.read_bytes())
             write_file(emit, _regression_test(api, limits))
-    return Replayed(**answer)
+    return ApiReplay(
+        api, target.torch_version, profile.name, is_simulated(target, profile), **answer
+    )

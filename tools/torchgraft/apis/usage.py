@@ -7,7 +7,6 @@ from enum import StrEnum
 from functools import partial
 from pathlib import Path
 
-from torchgraft import __version__
 from torchgraft.apis.receivers import ReceiverTypes
 from torchgraft.apis.spellings import canonical
 from torchgraft.backends.vocabulary import Vocabulary, built_in_vocabulary
@@ -16,6 +15,7 @@ from torchgraft.source.file import SourceFile
 from torchgraft.source.parsing import TOO_DEEP, UnreadableSource, source_bytes
 from torchgraft.source.syntax import Function, dotted, last_name
 from torchgraft.source.units import Test, Unit
+from torchgraft.version import __version__
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import cache_folder, cache_key
 from torchgraft.workspace.limits import LARGEST_SOURCE

@@ -1,22 +1,19 @@
+"""Prints what `adapt` did."""
+
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+import click
 
-from torchgraft.cli import options
-from torchgraft.cli.options import Format, FormatOption
+from torchgraft.adapt.census import census
+from torchgraft.adapt.patches import AdaptResult, AdaptStatus
+from torchgraft.adapt.verb import AdaptOptions, Verification, adapt
+from torchgraft.cli.command import command, format_flag
 from torchgraft.cli.output import counted, finish, warn
-from torchgraft.cli.terminal import project
-
-if TYPE_CHECKING:
-    from torchgraft.adapt.patches import AdaptResult
-    from torchgraft.adapt.verb import Verification
+from torchgraft.cli.terminal import terminal_context
 
 
-def _census_lines(result: "AdaptResult") -> Iterator[str]:
-    from torchgraft.adapt.census import census
-
+def _census_lines(result: AdaptResult) -> Iterator[str]:
     rows = census({file.path: file.output for file in result.files})
     width = max((len(row.folder) for row in rows), default=0)
     if rows:
@@ -26,9 +23,7 @@ def _census_lines(result: "AdaptResult") -> Iterator[str]:
         yield f"{row.folder:<{max(width, 6)}} {row.freed:6} {row.moved:6} {row.left:6}  {reason}".rstrip()
 
 
-def adapt_lines(result: "AdaptResult", verb: str = "written") -> Iterator[str]:
-    from torchgraft.adapt.patches import AdaptStatus
-
+def adapt_lines(result: AdaptResult, verb: str = "written") -> Iterator[str]:
     for file in result.files:
         if file.reason:
             label = "FAILED" if file.status == AdaptStatus.FAILED else "note"
@@ -46,7 +41,7 @@ def adapt_lines(result: "AdaptResult", verb: str = "written") -> Iterator[str]:
     )
 
 
-def _verification_lines(verified: "Verification") -> Iterator[str]:
+def _verification_lines(verified: Verification) -> Iterator[str]:
     yield from (f"{each.decision}: {each.test}: {each.reason}" for each in verified.decisions)
     where = (
         "the simulated device, which is no proof for hardware"
@@ -56,56 +51,15 @@ def _verification_lines(verified: "Verification") -> Iterator[str]:
     yield f"{counted(verified.held, 'rewritten test')} held on {where}"
 
 
-def adapt(
-    selectors: options.Selectors = None,
-    upstream: options.Upstream = None,
-    patches: options.Patches = None,
-    release: options.Release = None,
-    move: Annotated[bool, Option("--move", help="Move CPU tests to the device too.")] = False,
-    verify: Annotated[
-        bool, Option("--verify", help="Run each changed test, and take back what fails.")
-    ] = False,
-    check: Annotated[bool, Option("--check", help="Write nothing; fail if out of date.")] = False,
-    diff: Annotated[bool, Option("--diff", help="Write nothing; print the patches.")] = False,
-    merge: Annotated[
-        bool, Option("--merge", help="Add the rules' changes to hand-made patches.")
-    ] = False,
-    left: Annotated[bool, Option("--left", help="List each site left, and why.")] = False,
-    python: options.Python = None,
-    backend: options.Backend = None,
-    jobs: options.Jobs = None,
-    timeout: options.Timeout = None,
-    form: FormatOption = Format.TEXT,
-    keep_cpu: Annotated[
-        bool, Option("--keep-cpu", help="As --move, but the tests also keep their run on the CPU.")
-    ] = False,
-    undo: Annotated[
-        list[str] | None,
-        Option("--undo", metavar="SELECTOR", help="Take back the rules' changes to these tests."),
-    ] = None,
-) -> None:
-    """Write patches by rule."""
-    result = project().adapt(
-        selectors,
-        upstream=upstream,
-        patches=patches,
-        release=release,
-        move=move,
-        keep_cpu=keep_cpu,
-        undo=undo,
-        verify=verify,
-        check=check,
-        diff=diff,
-        merge=merge,
-        python=python,
-        backend=backend,
-        jobs=jobs,
-        timeout=timeout,
-    )
-    if form == Format.JSON:
-        patches_text = {"diff": result.diff.decode(errors="replace")} if diff else {}
+@command(AdaptOptions)
+@click.option("--left", is_flag=True, help="List each site left, and why.")
+@format_flag()
+def main(options: AdaptOptions, left: bool, form: str) -> None:
+    result = adapt(options, terminal_context())
+    if form == "json":
+        patches_text = {"diff": result.diff.decode(errors="replace")} if options.diff else {}
         finish(form, patches_text | result.as_json(), (), result.ok)
-    if diff:
+    if options.diff:
         sys.stdout.buffer.write(result.diff)  # as it is, so that it can be piped to `git apply`
         warn(f"{file.path}: {file.reason}" for file in result.files if file.reason)
         finish(form, {}, (), result.ok)
@@ -114,7 +68,7 @@ def adapt(
         lines += _verification_lines(result.verification)
     if left:
         lines += [f"{f.path}:{n}: {why}" for f in result.files for n, _, why in f.output.left]
-    if check:
+    if options.check:
         lines += [f"out of date: {path}" for path in result.outdated]
-    lines += adapt_lines(result, "out of date" if check else "written")
+    lines += adapt_lines(result, "out of date" if options.check else "written")
     finish(form, {}, lines, result.ok)

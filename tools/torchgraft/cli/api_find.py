@@ -1,19 +1,14 @@
+"""Prints what `api find` did."""
+
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
-
-from torchgraft.cli import options
-from torchgraft.cli.options import Format, FormatOption
+from torchgraft.apis.verbs.find import BEST_HITS, ApiTests, FindOptions, find
+from torchgraft.cli.command import command, format_flag
 from torchgraft.cli.output import counted, finish
-from torchgraft.cli.terminal import project
-from torchgraft.defaults import BEST_HITS
-
-if TYPE_CHECKING:
-    from torchgraft.apis.verbs.find import ApiTests
+from torchgraft.cli.terminal import terminal_context
 
 
-def _lines(found: "ApiTests", everything: bool) -> Iterator[str]:
+def _lines(found: ApiTests, everything: bool) -> Iterator[str]:
     shown = found.tests if everything else found.tests[:BEST_HITS]
     yield from (f"{hit.via:<11}{hit.runs_on:<11}{hit.id}" for hit in shown)
     if found.unconfirmed is None:
@@ -26,32 +21,8 @@ def _lines(found: "ApiTests", everything: bool) -> Iterator[str]:
     yield f"{len(found.tests):,} of {tried} confirmed{more}"
 
 
-def find(
-    name: Annotated[str, Argument(metavar="NAME", help="As in torch.nn.Linear.")],
-    everything: Annotated[
-        bool, Option("--all", help=f"Show or confirm all, and not the best {BEST_HITS}.")
-    ] = False,
-    confirm: Annotated[
-        bool, Option("--confirm", help="Run them, and keep those that really call it.")
-    ] = False,
-    upstream: options.Upstream = None,
-    release: options.Release = None,
-    python: options.Python = None,
-    backend: options.Backend = None,
-    jobs: options.Jobs = None,
-    timeout: options.Timeout = None,
-    form: FormatOption = Format.TEXT,
-) -> None:
-    """List the upstream tests that exercise an API."""
-    found = project().api_find(
-        name,
-        all=everything,
-        confirm=confirm,
-        upstream=upstream,
-        release=release,
-        python=python,
-        backend=backend,
-        jobs=jobs,
-        timeout=timeout,
-    )
-    finish(form, found.as_json(), _lines(found, everything))
+@command(FindOptions)
+@format_flag()
+def main(options: FindOptions, form: str) -> None:
+    found = find(options, terminal_context())
+    finish(form, found.as_json(), _lines(found, options.all))

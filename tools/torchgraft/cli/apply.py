@@ -1,17 +1,15 @@
+"""Prints what `apply` did."""
+
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
-
-from torchgraft.cli.options import Format, FormatOption, Patches, Release, TreeOut, Upstream
+from torchgraft.cli.command import command, format_flag
 from torchgraft.cli.output import counted, finish, shown
-from torchgraft.cli.terminal import project
+from torchgraft.cli.terminal import terminal_context
+from torchgraft.patching.apply import ApplyResult
+from torchgraft.upstream.applying import ApplyOptions, apply
 
-if TYPE_CHECKING:
-    from torchgraft.patching.apply import ApplyResult
 
-
-def apply_lines(result: "ApplyResult") -> Iterator[str]:
+def apply_lines(result: ApplyResult) -> Iterator[str]:
     for patch in result.patches:
         yield from (f"warning: {patch.patch}: {warning}" for warning in result.warnings(patch))
     failed = [patch for patch in result.patches if patch.error]
@@ -28,16 +26,8 @@ def apply_lines(result: "ApplyResult") -> Iterator[str]:
     yield f"applied {done:,} of {counted(len(result.patches), 'patch')} in {shown(result.tree)}"
 
 
-def apply(
-    upstream: Upstream = None,
-    patches: Patches = None,
-    out: TreeOut = None,
-    strict: Annotated[bool, Option("--strict", help="Refuse repairs, offsets and fuzz.")] = False,
-    release: Release = None,
-    form: FormatOption = Format.TEXT,
-) -> None:
-    """Write upstream's tests with the patches applied."""
-    result = project().apply(
-        upstream=upstream, patches=patches, out=out, strict=strict, release=release
-    )
+@command(ApplyOptions)
+@format_flag()
+def main(options: ApplyOptions, form: str) -> None:
+    result = apply(options, terminal_context())
     finish(form, result.as_json(), apply_lines(result), result.ok)

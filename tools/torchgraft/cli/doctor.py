@@ -1,17 +1,15 @@
-from torchgraft.cli import options
-from torchgraft.cli.options import Format, FormatOption
+"""Prints what `doctor` did."""
+
+from torchgraft.cli.command import command, format_flag
 from torchgraft.cli.output import finish
-from torchgraft.cli.terminal import project
+from torchgraft.cli.terminal import terminal_context
+from torchgraft.sync.doctor import DoctorOptions, doctor
 
 
-def doctor(
-    release: options.Release = None,
-    python: options.Python = None,
-    backend: options.Backend = None,
-    form: FormatOption = Format.TEXT,
-) -> None:
-    """Say what is missing here, and how to get it."""
-    checkup = project().doctor(release=release, python=python, backend=backend)
+@command(DoctorOptions)
+@format_flag()
+def main(options: DoctorOptions, form: str) -> None:
+    checkup = doctor(options, terminal_context())
     lines = []
     for each in checkup.checks:
         lines.append(f"{each.status:<8} {each.name}: {each.detail}")

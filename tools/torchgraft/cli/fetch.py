@@ -1,16 +1,16 @@
-from typing import TYPE_CHECKING, Annotated
+"""Prints what `fetch` did."""
 
-from typer import Argument, Option
+from dataclasses import replace
 
-from torchgraft.cli.options import Format, FormatOption, Python, Release
+import click
+
+from torchgraft.cli.command import command, format_flag
 from torchgraft.cli.output import finish, shown
-from torchgraft.cli.terminal import project
-
-if TYPE_CHECKING:
-    from torchgraft.upstream.fetch import Fetched
+from torchgraft.cli.terminal import terminal_context
+from torchgraft.upstream.fetch import Fetched, FetchOptions, fetch
 
 
-def fetch_line(fetched: "Fetched") -> str:
+def fetch_line(fetched: Fetched) -> str:
     lock = fetched.lock
     pin = lock.build or (lock.commit or lock.tree)[:12]
     state = "fetched into" if fetched.changed else "up to date in"
@@ -20,18 +20,9 @@ def fetch_line(fetched: "Fetched") -> str:
     )
 
 
-def fetch(
-    name: Annotated[
-        str | None, Argument(metavar="RELEASE", help="2.8.0, release/2.8, main or a commit.")
-    ] = None,
-    source: Annotated[
-        str | None, Option(metavar="URL|conda-forge|DIR", help="By default, the config's.")
-    ] = None,
-    update: Annotated[bool, Option("--update", help="Follow a source that has moved.")] = False,
-    python: Python = None,
-    release: Release = None,
-    form: FormatOption = Format.TEXT,
-) -> None:
-    """Fetch a release's tests, and build its interpreter."""
-    fetched = project().fetch(name or release, source=source, update=update, python=python)
+@command(FetchOptions)
+@click.option("--release", "named", metavar="NAME", help="The same as RELEASE.")
+@format_flag()
+def main(options: FetchOptions, named: str | None, form: str) -> None:
+    fetched = fetch(replace(options, release=options.release or named), terminal_context())
     finish(form, fetched.as_json(), [fetch_line(fetched)])

@@ -1,31 +1,16 @@
-from pathlib import Path
-from typing import Annotated
+"""Prints what `history` did."""
 
-from typer import Argument, Option
-
-from torchgraft.cli.options import Format, FormatOption, Release
+from torchgraft.cli.command import command, format_flag
 from torchgraft.cli.output import counted, finish
-from torchgraft.cli.terminal import project
+from torchgraft.cli.terminal import terminal_context
+from torchgraft.report.history.verb import HistoryOptions, history
+from torchgraft.report.history.wording import run_line
 
 
-def history(
-    folder: Annotated[
-        Path | None, Argument(metavar="DIR", help="A results folder; by default, the release's.")
-    ] = None,
-    add: Annotated[
-        list[Path] | None,
-        Option(metavar="RESULTS", help="Import a results file, or a folder of shards."),
-    ] = None,
-    keep: Annotated[
-        int | None, Option(min=1, metavar="N", help="Remove all but N runs of each kind.")
-    ] = None,
-    release: Release = None,
-    form: FormatOption = Format.TEXT,
-) -> None:
-    """List, import or prune the runs that a night is judged against."""
-    from torchgraft.report.history.wording import run_line
-
-    kept = project().history(folder, add=add, keep=keep, release=release)
-    added = [f"Imported {counted(len(add), 'run')}."] if add else []
-    removed = [f"Removed {counted(kept.removed, 'run')}."] if keep else []
+@command(HistoryOptions)
+@format_flag()
+def main(options: HistoryOptions, form: str) -> None:
+    kept = history(options, terminal_context())
+    added = [f"Imported {counted(len(options.add), 'run')}."] if options.add else []
+    removed = [f"Removed {counted(kept.removed, 'run')}."] if options.keep else []
     finish(form, kept.as_json(), [*map(run_line, kept.runs), *added, *removed])

@@ -1,30 +1,21 @@
-from pathlib import Path
-from typing import Annotated
+"""Prints what `init` did."""
 
-from typer import Argument, Option
+import click
 
-from torchgraft.cli.options import Format, FormatOption
+from torchgraft.cli.command import command, format_flag
 from torchgraft.cli.output import finish, shown
-from torchgraft.cli.terminal import project
-from torchgraft.defaults import DEFAULT_RELEASE
+from torchgraft.cli.terminal import terminal_context
+from torchgraft.sync.init import InitOptions, init
 
 
-def init(
-    folder: Annotated[Path, Argument(metavar="DIR")] = Path(),
-    release: Annotated[str, Option(metavar="NAME", help="The first release.")] = DEFAULT_RELEASE,
-    source: Annotated[
-        str | None, Option(metavar="URL|conda-forge|DIR", help="By default, upstream's repository.")
-    ] = None,
-    form: FormatOption = Format.TEXT,
-    ci: Annotated[
-        bool, Option("--ci", help="Add workflows for a nightly run and upstream's relay.")
-    ] = False,
-) -> None:
-    """Make a workspace."""
-    made = project(folder).init(release=release, source=source, ci=ci)
+@command(InitOptions)
+@click.argument("folder", metavar="[DIR]", default=".", help="By default, the current folder.")
+@format_flag()
+def main(options: InitOptions, folder: str, form: str) -> None:
+    made = init(options, terminal_context(folder))
     lines = [f"wrote {shown(path)}" for path in made.files]
     if made.has_merge_driver:
         lines.append("git merges patches with torchgraft in this clone.")
-    if ci:
+    if options.ci:
         lines.append("The workflows are for a release that follows a branch, such as main.")
     finish(form, made.as_json(), [*lines, "Next: torchgraft sync"])

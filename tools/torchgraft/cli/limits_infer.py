@@ -1,21 +1,16 @@
+"""Prints what `limits infer` did."""
+
 from collections.abc import Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
-
-from torchgraft.cli import options
-from torchgraft.cli.options import Format, FormatOption
+from torchgraft.cli.command import command, format_flag
 from torchgraft.cli.output import counted, finish, shown
-from torchgraft.cli.terminal import project
+from torchgraft.cli.terminal import terminal_context
+from torchgraft.diagnose.limits.inferring import InferredLimits
+from torchgraft.diagnose.limits.verbs import InferOptions, infer
+from torchgraft.report.terminal import first_few
 
-if TYPE_CHECKING:
-    from torchgraft.diagnose.limits.inferring import InferredLimits
 
-
-def _lines(found: "InferredLimits") -> Iterator[str]:
-    from torchgraft.report.terminal import first_few
-
+def _lines(found: InferredLimits) -> Iterator[str]:
     lists = {
         "Limits, by the tests or cells that each explains": [
             f"{len(each.ids):,} x {each.limit.name}"
@@ -36,19 +31,8 @@ def _lines(found: "InferredLimits") -> Iterator[str]:
     yield f"Added {added} to {shown(found.file)}."
 
 
-def infer(
-    inputs: Annotated[
-        list[Path],
-        Argument(metavar="INPUT", help="A folder of `matrix`, `triage` or `run`, or a skip list."),
-    ],
-    out: Annotated[
-        Path | None, Option(metavar="FILE", help="Add to it; by default, limits/BACKEND.toml.")
-    ] = None,
-    release: options.Release = None,
-    python: options.Python = None,
-    backend: options.Backend = None,
-    form: FormatOption = Format.TEXT,
-) -> None:
-    """Propose the fewest limits that explain what failed."""
-    found = project().limits_infer(inputs, out=out, release=release, python=python, backend=backend)
+@command(InferOptions)
+@format_flag()
+def main(options: InferOptions, form: str) -> None:
+    found = infer(options, terminal_context())
     finish(form, found.as_json(), _lines(found))

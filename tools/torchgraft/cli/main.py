@@ -1,83 +1,70 @@
-"""The `torchgraft` command. Verbs import their work late, so that it starts at once."""
+"""The `torchgraft` command. It imports only the verb that is asked for, so that it starts at once."""
 
 import gc
-import os
 import signal
 import sys
+from importlib import import_module
 from itertools import pairwise
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
-from torchgraft import __version__
-from torchgraft.cli import (
-    adapt,
-    api_find,
-    api_generate,
-    api_replay,
-    api_validate,
-    apply,
-    doctor,
-    edit,
-    execute,
-    fetch,
-    history,
-    init,
-    limits_export,
-    limits_infer,
-    matrix,
-    merge_driver,
-    refresh,
-    report,
-    review,
-    run,
-    status,
-    sync,
-    triage,
-    upgrade,
-)
 from torchgraft.errors import explained
+from torchgraft.project import Project
+from torchgraft.verb import Verb
+from torchgraft.version import __version__
 
-app = typer.Typer(
-    help="Adapts PyTorch's own tests to a new accelerator, and runs them with or without one.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
+# The first word of a verb that has two, with its help.
+_FAMILIES = {"api": "Validate single APIs.", "limits": "Say what a chip cannot do."}
+VERBS = [each for each in vars(Project).values() if isinstance(each, Verb) and each.group]
+
+
+def words_of(verb: Verb[Any]) -> list[str]:
+    """Returns the verb as it is typed: `api find`, or `merge-driver`."""
+    first, _, rest = verb.name.partition("_")
+    return [first, rest] if first in _FAMILIES else [verb.name.replace("_", "-")]
+
+
+class LazyCommand(click.Command):
+    """Stands for the command in `cli/VERB.py` until that is used."""
+
+    def __init__(self, verb: Verb[Any]) -> None:
+        super().__init__(words_of(verb)[-1], help=verb.summary)
+        self.verb = verb
+
+    def load(self) -> click.Command:
+        command: click.Command = import_module(f"torchgraft.cli.{self.verb.name}").main
+        gc.freeze()  # what is imported stays, so no collection need look at it, nor the one at exit
+        details = command.callback.__doc__
+        command.help = self.verb.summary + (f"\n\n{details}" if details else "")
+        return command
+
+    def make_context(self, *arguments: Any, **keywords: Any) -> click.Context:
+        return self.load().make_context(*arguments, **keywords)
+
+
+class _GroupedByJob(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for group in dict.fromkeys(verb.group for verb in VERBS):
+            verbs = (verb for verb in VERBS if verb.group == group)
+            with formatter.section(str(group)):
+                formatter.write_dl([(f"{' '.join(words_of(v)):<13}", v.summary) for v in verbs])
+
+
+@click.group(
+    cls=_GroupedByJob,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-_VERBS = (
-    *(init.init, sync.sync, fetch.fetch, adapt.adapt, apply.apply, run.run, triage.triage),
-    *(matrix.matrix, report.report, history.history),
-    *(edit.edit, refresh.refresh, status.status, upgrade.upgrade, review.review, doctor.doctor),
-)
-for verb in _VERBS:
-    app.command()(verb)
-app.command()(merge_driver.merge_driver)
-app.command("exec", context_settings={"ignore_unknown_options": True})(execute.execute)
-api = typer.Typer(help="Validate single APIs.", no_args_is_help=True, rich_markup_mode=None)
-for api_verb in (api_validate.validate, api_find.find, api_generate.generate, api_replay.replay):
-    api.command()(api_verb)
-app.add_typer(api, name="api")
-limits = typer.Typer(help="Say what a chip cannot do.", no_args_is_help=True, rich_markup_mode=None)
-for limits_verb in (limits_infer.infer, limits_export.export):
-    limits.command()(limits_verb)
-app.add_typer(limits, name="limits")
+@click.version_option(__version__, message="torchgraft %(version)s", help="Print the version.")
+@click.option("--debug", is_flag=True, expose_value=False, help="Show tracebacks.")
+def app() -> None:
+    """Adapts PyTorch's own tests to a new accelerator, and runs them with or without one."""
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"torchgraft {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-    debug: Annotated[bool, typer.Option("--debug", help="Show tracebacks.")] = False,
-) -> None:
-    pass
+_families = {name: click.Group(name, help=text) for name, text in _FAMILIES.items()}
+app.commands.update(_families)
+for _verb in VERBS:
+    _families.get(words_of(_verb)[0], app).add_command(LazyCommand(_verb))
 
 
 def _wants_json(arguments: list[str]) -> bool:
@@ -85,8 +72,7 @@ def _wants_json(arguments: list[str]) -> bool:
 
 
 def main() -> None:
-    """The one place where errors become messages and exit statuses."""
-    gc.freeze()  # what is imported stays, so no collection need look at it, nor the one at exit
+    """Runs the command. This is the one place where errors become messages and exit statuses."""
     arguments = sys.argv[1:]
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
     debug = "--debug" in own
@@ -97,9 +83,6 @@ def main() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(arguments, prog_name="torchgraft")
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(1)
     except Exception as error:
         if debug:
             raise

@@ -1,83 +1,40 @@
+"""Prints what `matrix` did."""
+
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Option
+import click
 
-from torchgraft.cli import options
-from torchgraft.cli.options import Format, FormatOption
+from torchgraft.cli.command import command, format_flag
 from torchgraft.cli.output import finish, shown
-from torchgraft.cli.run import Executor
-from torchgraft.cli.terminal import project
+from torchgraft.cli.terminal import terminal_context
+from torchgraft.diagnose.matrix.filling import MatrixOptions, matrix
+from torchgraft.diagnose.matrix.forms import matrix_lines
+from torchgraft.diagnose.matrix.stored import CompareOptions, JoinOptions, compare, join
 from torchgraft.errors import TorchgraftError
 
 
-def matrix(
-    ops: Annotated[
-        list[str] | None, Argument(metavar="OP", help="An entry of OpInfo, or a pattern.")
-    ] = None,
-    dtypes: Annotated[
-        list[str] | None, Option("--dtype", metavar="NAME", help="By default, all 13.")
-    ] = None,
-    forward_only: Annotated[
-        bool, Option("--forward-only", help="Do not compare gradients.")
-    ] = False,
-    samples: Annotated[
-        int | None,
-        Option(min=1, metavar="N", help="Try at most N of upstream's samples in a cell."),
-    ] = None,
-    release: options.Release = None,
-    python: options.Python = None,
-    backend: options.Backend = None,
-    out: Annotated[Path | None, Option(metavar="DIR", help="The folder for the matrix.")] = None,
-    jobs: options.Jobs = None,
-    timeout: Annotated[
-        float | None, Option(min=0.001, metavar="S", help="Seconds that a cell may take.")
-    ] = None,
-    memory_gb: options.MemoryGb = None,
-    resume: Annotated[bool, Option("--resume", help="Go on with the last matrix.")] = False,
-    shard: Annotated[str, Option(metavar="I/N", help="Try one of N parts.")] = "",
-    executor: Annotated[Executor, Option(help="ray spreads over a cluster.")] = Executor.LOCAL,
-    faults: options.Faults = None,
-    chip: options.Chip = None,
-    devices: options.Devices = None,
-    join: Annotated[
-        list[Path] | None, Option(metavar="DIR", help="Try nothing, and join these shards.")
-    ] = None,
-    compare: Annotated[
-        tuple[str, str] | None, Option(metavar="A B", help="What differs between two matrices.")
-    ] = None,
-    form: FormatOption = Format.TEXT,
+@command(MatrixOptions)
+@click.option(
+    "--join", "shards", multiple=True, metavar="DIR", help="Try nothing, and join these shards."
+)
+@click.option(
+    "--compare", "pair", nargs=2, metavar="A B", help="What differs between two matrices."
+)
+@format_flag()
+def main(
+    options: MatrixOptions, shards: tuple[str, ...], pair: tuple[str, str] | None, form: str
 ) -> None:
-    """Try every op in every dtype on the device, against the CPU."""
-    from torchgraft.diagnose.matrix.forms import matrix_lines
-
-    if (compare or join) and (ops or dtypes or (compare and (join or out))):
+    if (pair or shards) and (options.ops or options.dtypes or (pair and (shards or options.out))):
         raise TorchgraftError("--compare and --join take whole matrices, and do not go together.")
-    if compare:
-        changes = project().matrix_compare(*compare)
+    if pair:
+        changes = compare(CompareOptions(first=pair[0], second=pair[1]), terminal_context())
         finish(form, changes.as_json(), changes.lines(), changes.ok)
-    if join:
-        made = project().matrix_join(join, out=out)
-    else:
-        made = project().matrix(
-            ops,
-            dtypes=dtypes,
-            forward_only=forward_only,
-            samples=samples,
-            release=release,
-            python=python,
-            backend=backend,
-            out=out,
-            jobs=jobs,
-            timeout=timeout,
-            memory_gb=memory_gb,
-            resume=resume,
-            shard=shard,
-            executor=executor,
-            faults=faults,
-            chip=chip,
-            devices=devices,
+    if shards:
+        made = join(
+            JoinOptions(shards=tuple(map(Path, shards)), out=options.out), terminal_context()
         )
+    else:
+        made = matrix(options, terminal_context())
     lines = list(matrix_lines(made, shown))
     if made.stored:
         lines.append(f"Heat map: {shown(made.stored.with_suffix('.html'))}")

@@ -1,32 +1,27 @@
-from pathlib import Path
-from typing import Annotated
+"""Prints what `merge-driver` did."""
 
-from typer import Argument, Option
+import click
 
-from torchgraft.cli.options import Format, FormatOption
+from torchgraft.adapt.editing.merge_driver import MergeOptions, merge_driver
+from torchgraft.cli.command import command, format_flag
 from torchgraft.cli.output import finish
-from torchgraft.cli.terminal import project
+from torchgraft.cli.terminal import terminal_context
 from torchgraft.errors import TorchgraftError
+from torchgraft.sync.git_setup import NoOptions, install_merge_driver
 
 
-def merge_driver(
-    files: Annotated[
-        list[Path] | None, Argument(metavar="BASE OURS THEIRS PATH", help="git passes these.")
-    ] = None,
-    install: Annotated[bool, Option("--install", help="Make git use it in this clone.")] = False,
-    form: FormatOption = Format.TEXT,
-) -> None:
-    """Merge two versions of a patch or a hand edit, for git."""
-    if install and not files:
-        written = project().install_merge_driver()
+@command(MergeOptions)
+@click.option("--install", is_flag=True, help="Make git use it in this clone.")
+@format_flag()
+def main(options: MergeOptions, install: bool, form: str) -> None:
+    files = options.files
+    if install and files:
+        raise TorchgraftError("--install takes no file. git passes those when it merges.")
+    if install:
+        written = install_merge_driver(NoOptions(), terminal_context())
         lines = [f"wrote {path.name}. Commit it." for path in written]
-        finish(
-            form, {"files": written}, [*lines, "git merges patches with torchgraft in this clone."]
-        )
-    if install or not files or len(files) != 4:
-        raise TorchgraftError("git runs this with four files. To set that up, pass only --install.")
-    from torchgraft.adapt.editing.merge_driver import merge_versions
-
-    cause = merge_versions(*files)
+        lines.append("git merges patches with torchgraft in this clone.")
+        finish(form, {"files": written}, lines)
+    cause = merge_driver(options, terminal_context())
     lines = [f"{files[-1]}: {cause}. `torchgraft status` names the next step."] if cause else []
     finish(form, {"conflict": cause or None}, lines, not cause)

@@ -6,16 +6,15 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
-import typer
+import click
 
-from torchgraft.cli.options import Format
 from torchgraft.report.json_text import json_lines
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """Text from a test or a patch must not steer the terminal."""
+    """Escapes control characters, as text from a test or a patch must not steer the terminal."""
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
@@ -40,11 +39,12 @@ def print_lines(lines: Iterable[str]) -> None:
 
 def print_json(top: Mapping[str, Any]) -> None:
     sys.stdout.writelines(json_lines(top))
+    sys.stdout.flush()
 
 
-def finish(form: Format, top: Mapping[str, Any], lines: Iterable[str], ok: bool = True) -> NoReturn:
-    if form == Format.JSON:
+def finish(form: str, top: Mapping[str, Any], lines: Iterable[str], ok: bool = True) -> NoReturn:
+    if form == "json":
         print_json(top)
     else:
         print_lines(lines)
-    raise typer.Exit(0 if ok else 1)
+    raise click.exceptions.Exit(0 if ok else 1)

@@ -1,21 +1,18 @@
-from torchgraft.cli import options
-from torchgraft.cli.options import Format, FormatOption
+"""Prints what `status` did."""
+
+from torchgraft.adapt.editing.status import State
+from torchgraft.adapt.editing.verbs import status
+from torchgraft.cli.command import command, format_flag
 from torchgraft.cli.output import counted, finish
 from torchgraft.cli.refresh import state_lines
-from torchgraft.cli.terminal import project
+from torchgraft.cli.terminal import terminal_context
+from torchgraft.workspace.places import TreeOptions
 
 
-def status(
-    upstream: options.Upstream = None,
-    patches: options.Patches = None,
-    out: options.TreeOut = None,
-    release: options.Release = None,
-    form: FormatOption = Format.TEXT,
-) -> None:
-    """Show hand edits, open conflicts, broken patches and a stale tree."""
-    from torchgraft.adapt.editing.status import State
-
-    states = project().status(upstream=upstream, patches=patches, out=out, release=release)
+@command(TreeOptions)
+@format_flag()
+def main(options: TreeOptions, form: str) -> None:
+    states = status(options, terminal_context())
     own = [state for state in states.files if state.status != State.HAND_MADE]
     lines = list(state_lines(own)) if own else ["No hand edits."]
     if hand_made := len(states.files) - len(own):

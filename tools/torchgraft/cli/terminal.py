@@ -1,17 +1,17 @@
-"""The project that the command works on, with its progress shown on the terminal."""
+"""Shows a verb's progress and warnings on the terminal."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 
 from torchgraft.cli.output import warn
 from torchgraft.listener import Listener, Progress
 from torchgraft.project import Project
+from torchgraft.workspace.context import Context
 
 
 class TerminalListener(Listener):
-    """It writes to stderr. A spinner or a bar is shown only if that is a terminal."""
+    """Writes to stderr. A spinner or a bar is shown only if that is a terminal."""
 
     def warn(self, warnings: Iterable[str]) -> None:
         warn(warnings)
@@ -54,5 +54,5 @@ class TerminalListener(Listener):
             yield show
 
 
-def project(folder: Path = Path()) -> Project:
-    return Project(folder, TerminalListener())
+def terminal_context(folder: str = ".") -> Context:
+    return Context(Project(folder).folder, TerminalListener())

@@ -1,76 +1,64 @@
-"""How a run was made. The results store this, so that the run can be repeated."""
+"""The options of `run` that its results store, so that the run can be repeated."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
-from torchgraft.workspace.tables import Table
+from torchgraft.options import (
+    BackendFlag,
+    ChipFlag,
+    DeviceOnlyFlag,
+    DevicesFlag,
+    ExecutorFlag,
+    FaultsFlag,
+    Flag,
+    HardwareClassesFlag,
+    JobsFlag,
+    MemoryFlag,
+    PythonFlag,
+    ReleaseFlag,
+    SelectorsArgument,
+    ShardFlag,
+    TimeoutFlag,
+)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """What the flags and the workspace came to. All paths are absolute."""
+    """The options that decide what a run does.
 
-    tree: Path
-    python: Path
-    backend: str  # a built-in name, or the path of the user's own profile
-    release: str = ""
-    selectors: tuple[str, ...] = ()
-    keyword: str = ""
-    expectations: tuple[Path, ...] = ()
-    timeout: float | None = None
-    memory_gb: float | None = None
-    jobs: int | None = None
-    retries: int = 0
-    shard: str = ""
-    durations: Path | None = None
-    executor: str = "local"
-    devices: int | None = None  # these three set up the simulator
-    chip: str | None = None
-    faults: tuple[str, ...] = ()
-    limits: tuple[Path, ...] = ()
-    no_fallback: bool = False
-    device_only: bool = False
-    recheck: bool = False
-    hw_classification: tuple[str, ...] = ()
-    sample: float | None = None
-    seed: int = 0
+    In stored results they hold what the flags and the workspace came to, and paths are absolute.
+    """
 
-    def as_json(self) -> dict[str, Any]:
-        return asdict(self) | {
-            "tree": str(self.tree),
-            "python": str(self.python),
-            "expectations": [str(path) for path in self.expectations],
-            "limits": [str(path) for path in self.limits],
-            "durations": str(self.durations) if self.durations else None,
-        }
-
-    @classmethod
-    def from_table(cls, table: Table) -> "Recipe":
-        durations = table.get("durations", str)
-        return cls(
-            tree=Path(table.require("tree", str)),
-            python=Path(table.require("python", str)),
-            backend=table.require("backend", str),
-            release=table.get("release", str, ""),
-            selectors=table.strings("selectors"),
-            keyword=table.get("keyword", str, ""),
-            expectations=tuple(map(Path, table.strings("expectations"))),
-            timeout=table.get("timeout", float),
-            memory_gb=table.get("memory_gb", float),
-            jobs=table.get("jobs", int),
-            retries=table.get("retries", int, 0),
-            shard=table.get("shard", str, ""),
-            durations=Path(durations) if durations else None,
-            executor=table.get("executor", str, "local"),
-            devices=table.get("devices", int),
-            chip=table.get("chip", str),
-            faults=table.strings("faults"),
-            limits=tuple(map(Path, table.strings("limits"))),
-            no_fallback=table.get("no_fallback", bool, False),
-            device_only=table.get("device_only", bool, False),
-            recheck=table.get("recheck", bool, False),
-            hw_classification=table.strings("hw_classification"),
-            sample=table.get("sample", float),
-            seed=table.get("seed", int, 0),
-        )
+    selectors: SelectorsArgument = ()
+    tree: Annotated[Path | None, Flag("An adapted tree, or any folder of tests.", "DIR")] = None
+    release: ReleaseFlag = None
+    python: PythonFlag = None
+    backend: BackendFlag = None
+    keyword: Annotated[str, Flag("As pytest's -k.", "EXPR", "-k")] = ""
+    device_only: DeviceOnlyFlag = False
+    hw_classification: HardwareClassesFlag = ()
+    recheck: Annotated[bool, Flag("Run what expectations and limits skip or excuse.")] = False
+    sample: Annotated[float | None, Flag("Run random tests of each file, for S seconds.", "S")] = (
+        None
+    )
+    seed: Annotated[int, Flag("Another order for --sample.", "N", may_be_zero=True)] = 0
+    expectations: Annotated[
+        tuple[Path, ...], Flag("More known failures, in any known format.", "FILE")
+    ] = ()
+    limits: Annotated[
+        tuple[Path, ...], Flag("What the chip cannot do; by default, limits/BACKEND.toml.", "FILE")
+    ] = ()
+    no_fallback: Annotated[bool, Flag("Fail tests whose ops fall back to the CPU.")] = False
+    timeout: TimeoutFlag = None
+    memory_gb: MemoryFlag = None
+    retries: Annotated[
+        int, Flag("Try failures again; a pass is then flaky.", "N", may_be_zero=True)
+    ] = 0
+    jobs: JobsFlag = None
+    shard: ShardFlag = ""
+    durations: Annotated[Path | None, Flag("The durations.json to plan by.", "FILE")] = None
+    executor: ExecutorFlag = "local"
+    faults: FaultsFlag = ()
+    chip: ChipFlag = None
+    devices: DevicesFlag = None

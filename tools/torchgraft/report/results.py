@@ -18,8 +18,10 @@ from torchgraft.report.recipe import Recipe
 from torchgraft.report.triage import Triage, run_fingerprint
 from torchgraft.workspace.atomic import replacing
 from torchgraft.workspace.limits import LARGEST_RESULTS
+from torchgraft.workspace.records import convert, plain
 from torchgraft.workspace.tables import Table, as_table
 from torchgraft.workspace.text import read_text
+from torchgraft.workspace.where import Where
 
 RESULTS_VERSION = 1
 RESULTS_NAME = "results.json"
@@ -132,7 +134,7 @@ class Setting:
     fingerprint: dict[str, str] = field(default_factory=dict, hash=False)
 
     def as_json(self) -> dict[str, Any]:
-        return vars(self) | {"recipe": self.recipe.as_json() if self.recipe else None}
+        return vars(self) | {"recipe": plain(self.recipe)}
 
     @classmethod
     def from_json(cls, row: dict[str, Any], where: str) -> "Setting":
@@ -155,7 +157,7 @@ class Setting:
             fingerprint={
                 name: str(each) for name, each in table.table("fingerprint").values.items()
             },
-            recipe=Recipe.from_table(table.table("recipe")) if row.get("recipe") else None,
+            recipe=convert(row["recipe"], Recipe, Where(where)) if row.get("recipe") else None,
         )
 
 

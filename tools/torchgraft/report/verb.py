@@ -1,11 +1,17 @@
+"""`report`: renders or compares results."""
+
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Literal
 
+from torchgraft.errors import TorchgraftError
+from torchgraft.options import Argument, Flag, ReleaseFlag
 from torchgraft.report.compare import Comparison, compare
 from torchgraft.report.history.judging import with_night
 from torchgraft.report.render import render_comparison, render_run, write_pieces
 from torchgraft.report.results import Run, read_results
+from torchgraft.report.results_folder import named_results, results_folder
 from torchgraft.report.shards import (
     RERUN_NAME,
     load_run,
@@ -13,9 +19,26 @@ from torchgraft.report.shards import (
     results_files,
     with_stored_triage,
 )
+from torchgraft.workspace.context import Context
 
 _FORM_BY_SUFFIX = {".json": "json", ".md": "markdown", ".xml": "junit", ".html": "html"}
-FORMS = ("text", *_FORM_BY_SUFFIX.values(), "disabled-tests", "relay")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportOptions:
+    results: Annotated[
+        tuple[Path, ...], Argument("Results files or their folders; shards are merged.", "RESULTS")
+    ] = ()
+    compare: Annotated[
+        tuple[str, str] | None, Flag("What changed from A to B: results, or releases.", "A B")
+    ] = None
+    release: ReleaseFlag = None
+    tree: Annotated[Path | None, Flag("Report the last `run --tree DIR`.", "DIR")] = None
+    out: Annotated[Path | None, Flag("Write there, not to stdout.", "FILE")] = None
+    format: Annotated[
+        Literal["text", "json", "markdown", "junit", "html", "disabled-tests", "relay"] | None,
+        Flag("By default text, or what --out ends in."),
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -28,7 +51,7 @@ class Report:
         return self.subject.ok
 
     def pieces(self) -> Iterator[str]:
-        """The text a little at a time, as that of a large run takes much memory."""
+        """Yields the text a little at a time, as that of a large run takes much memory."""
         if isinstance(self.subject, Comparison):
             return render_comparison(self.subject, self.form)
         return render_run(self.subject, self.form)
@@ -39,7 +62,7 @@ class Report:
 
 
 def _later_bad_nights(results: Sequence[Path]) -> Iterator[str]:
-    """A night with only a part of the tests does not replace the results of the full run."""
+    """Names later runs of a part of the tests that failed. They do not replace the full run."""
     for rerun in (each / RERUN_NAME for each in results if (each / RERUN_NAME).is_file()):
         later = read_results(rerun)
         recipe = later.setting.recipe
@@ -47,18 +70,29 @@ def _later_bad_nights(results: Sequence[Path]) -> Iterator[str]:
             yield f"A later run of some of these tests has failed. See: torchgraft report {rerun}"
 
 
-def make_report(
-    results: Sequence[Path], form: str | None, out: Path | None, *, is_comparison: bool
-) -> Report:
+def _chosen_results(options: ReportOptions, context: Context) -> list[Path]:
+    if options.compare and options.results:
+        raise TorchgraftError("--compare takes two results. For shards, name their folder.")
+    if options.compare:
+        return [named_results(name, context.folder) for name in options.compare]
+    if options.results:
+        return list(options.results)
+    if options.tree:
+        return [results_folder(options.tree)]
+    return [context.release(options.release, "a results file").build]
+
+
+def report(options: ReportOptions, context: Context) -> Report:
+    results, out = _chosen_results(options, context), options.out
     if out:
         refuse_to_overwrite(out, results)
-    form = form or _FORM_BY_SUFFIX.get(out.suffix.lower() if out else "", "text")
-    if is_comparison:
-        report = Report(compare(load_run(results[:1]), load_run(results[1:])), form)
+    form = options.format or _FORM_BY_SUFFIX.get(out.suffix.lower() if out else "", "text")
+    if options.compare:
+        made = Report(compare(load_run(results[:1]), load_run(results[1:])), form)
     else:
         run = with_stored_triage(load_run(results), results)
         run = run.doubting(_later_bad_nights(results))
-        report = Report(with_night(run, results_files(results)[0].parent), form)
+        made = Report(with_night(run, results_files(results)[0].parent), form)
     if out:
-        write_pieces(out, report.pieces())
-    return report
+        write_pieces(out, made.pieces())
+    return made

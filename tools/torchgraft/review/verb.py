@@ -1,11 +1,22 @@
+"""`review`: finds device mistakes and weakened tests."""
+
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.errors import TorchgraftError
 from torchgraft.listener import Listener
+from torchgraft.options import (
+    Argument,
+    Flag,
+    Language,
+    PythonFlag,
+    ReleaseFlag,
+    UnconfinedFlag,
+    UpstreamFlag,
+)
 from torchgraft.report.findings import Review
 from torchgraft.review import setting as reviewing
 from torchgraft.review.baseline import without_baseline, write_baseline
@@ -15,7 +26,7 @@ from torchgraft.review.grouping import grouped
 from torchgraft.review.inputs import Input, diff_inputs, is_reviewable, path_inputs
 from torchgraft.review.stacking import stacked
 from torchgraft.review.stored_review import read_review
-from torchgraft.workspace.layout import Workspace
+from torchgraft.workspace.context import Context
 from torchgraft.workspace.places import check_upstream
 
 if TYPE_CHECKING:
@@ -30,7 +41,7 @@ _MAY_NOT_POST = (401, 403, 404, 406)
 
 @dataclass(frozen=True)
 class FinishedReview(Review):
-    """`findings` has what was found, after any fixes and without the baseline's."""
+    """What `review` found. `findings` has what is left after any fixes and the baseline."""
 
     fail_on: str = field(default="high", kw_only=True)
 
@@ -78,30 +89,39 @@ class PullRequestChange:
             listener.warn([f"the review is not posted, and only printed. {refusal}"])
 
 
-@dataclass(frozen=True)
-class ReviewRequest:
-    """The arguments of `Project.review`."""
-
-    paths: Sequence[Path]
-    upstream: Path | None
-    release: str | None
-    source: str | None
-    diff: str | None
-    pr: str | None
-    post: bool
-    forge: str | None
-    api_url: str | None
-    lang: str
-    fail_on: str
-    fix: bool
-    baseline: Path | None
-    update_baseline: bool
-    confirm: bool
-    python: str | None
-    backend: str | None
-    run: bool = False
-    findings: Path | None = None
-    unconfined: bool = False
+@dataclass(frozen=True, kw_only=True)
+class ReviewOptions:
+    paths: Annotated[tuple[Path, ...], Argument("Patches, Python files, or folders.", "PATH")] = ()
+    upstream: UpstreamFlag = None
+    release: ReleaseFlag = None
+    source: Annotated[
+        str | None, Flag("Fetch the release's tests from here.", "URL|conda-forge|DIR")
+    ] = None
+    diff: Annotated[str | None, Flag("What these commits change.", "RANGE")] = None
+    pr: Annotated[str | None, Flag("What this pull request changes.", "URL")] = None
+    post: Annotated[bool, Flag("Comment on the pull request.")] = False
+    findings: Annotated[
+        Path | None, Flag("With --post: the JSON of an earlier review.", "FILE")
+    ] = None
+    forge: Annotated[str | None, Flag("For a server of your own.", "github|gitcode")] = None
+    api_url: Annotated[str | None, Flag("The API of that server.", "URL")] = None
+    lang: Annotated[Language, Flag("The language of the findings.")] = "en"
+    fail_on: Annotated[
+        Literal["critical", "high", "medium", "low", "never"],
+        Flag("The least severity that fails."),
+    ] = "high"
+    fix: Annotated[bool, Flag("Apply the safe suggestions.")] = False
+    baseline: Annotated[Path | None, Flag("Findings to pass over.", "FILE")] = None
+    update_baseline: Annotated[bool, Flag("Write that file anew.")] = False
+    backend: Annotated[
+        str | None, Flag("Know this backend too: a name, or a profile's file.", "NAME")
+    ] = None
+    confirm: Annotated[bool, Flag("Run the tests on the simulator. This executes them.")] = False
+    run: Annotated[bool, Flag("Run the touched tests before and after. This executes them.")] = (
+        False
+    )
+    python: PythonFlag = None
+    unconfined: UnconfinedFlag = False
 
     def __post_init__(self) -> None:
         if (self.post and not self.pr) or (self.update_baseline and not self.baseline):
@@ -122,19 +142,19 @@ class ReviewRequest:
             )
 
 
-class ReviewJob:
-    def __init__(self, request: ReviewRequest, start: Path, listener: Listener) -> None:
-        self._request, self._start, self._listener = request, start, listener
+class _ReviewJob:
+    def __init__(self, options: ReviewOptions, context: Context) -> None:
+        self._options, self._context = options, context
         # An upstream folder that is named outright need not be the workspace's release.
-        self._workspace = None if request.upstream else Workspace.find(start)
-        paths = request.paths
-        if not (paths or request.diff or request.pr):
-            paths = [Workspace.require(start, "a PATH").release(request.release).patches]
-        self._change: LocalChange | PullRequestChange = LocalChange(paths, request.diff)
-        if request.pr:
-            self._change = PullRequestChange(request.pr, request.forge, request.api_url)
+        self._workspace = None if options.upstream else context.workspace
+        paths = options.paths
+        if not (paths or options.diff or options.pr):
+            paths = (context.release(options.release, "a PATH").patches,)
+        self._change: LocalChange | PullRequestChange = LocalChange(paths, options.diff)
+        if options.pr:
+            self._change = PullRequestChange(options.pr, options.forge, options.api_url)
         self._release = (
-            request.release
+            options.release
             or reviewing.release_of_paths(self._workspace, paths)
             or reviewing.release_of_branch(self._change.branch)
         )
@@ -143,33 +163,31 @@ class ReviewJob:
         self._inputs: list[Input] = []
 
     def _find_upstream(self) -> tuple[Path | None, str]:
-        if self._request.upstream:
-            return check_upstream(self._request.upstream), ""
-        return reviewing.find_upstream(self._workspace, self._release, self._request.source)
+        if self._options.upstream:
+            return check_upstream(self._options.upstream), ""
+        return reviewing.find_upstream(self._workspace, self._release, self._options.source)
 
     def _load_vocabulary(self) -> Vocabulary:
-        """A mistake in the workspace's profiles stops the review only if a backend was asked for."""
-        backend, upstream, release = self._request.backend, self._upstream, self._release
+        """Loads the backends' names. A faulty profile stops the review only with --backend."""
+        backend, upstream, release = self._options.backend, self._upstream, self._release
         try:
-            return reviewing.review_vocabulary(
-                Workspace.find(self._start), backend, upstream, release
-            )
+            return reviewing.review_vocabulary(self._context.workspace, backend, upstream, release)
         except TorchgraftError as error:
             if backend:
                 raise
-            self._listener.warn([f"{error} The review knows only the built-in backends."])
+            self._context.listener.warn([f"{error} The review knows only the built-in backends."])
             return reviewing.review_vocabulary(None, None, upstream, release)
 
     def _review(self) -> Review:
         self._inputs = stacked(self._change.inputs(self._upstream), self._upstream)
-        return review_inputs(self._inputs, self._upstream, self._request.lang, self._vocabulary)
+        return review_inputs(self._inputs, self._upstream, self._options.lang, self._vocabulary)
 
     def _fix(self, review: Review) -> Review:
-        """One fix may show the next, so the files are reviewed again after each round."""
+        """Applies the safe fixes. One may show the next, so each round is reviewed again."""
         fixed = 0
         while fixed < _MOST_FIXES and (count := apply_fixes(review.findings)):
             fixed, review = fixed + count, self._review()
-            if self._request.diff:
+            if self._options.diff:
                 break  # the commits still hold the old lines
         notes = [f"Fixed {fixed:,} {'line' if fixed == 1 else 'lines'}."]
         if self._upstream and (
@@ -180,53 +198,62 @@ class ReviewJob:
         return replace(review, notes=notes)
 
     def _bench(self) -> "TrialRunner":
-        """The simulator, on which the code under review is executed."""
+        """Returns the simulator, on which the code under review is executed."""
         from torchgraft.backends.profile import load_profile
         from torchgraft.run.preparing import choose_target
         from torchgraft.run.trials import TrialRunner
         from torchgraft.simulator.launch import Simulation, backend_variables
         from torchgraft.upstream.confinement import sandbox_problem
 
-        if not self._request.unconfined and (problem := sandbox_problem()):
+        if not self._options.unconfined and (problem := sandbox_problem()):
             raise TorchgraftError(
                 f"The code under review cannot be kept from your files and the network: {problem}. "
                 "Install bubblewrap and allow user namespaces, or pass --unconfined if you trust "
                 "the code."
             )
-        target = choose_target(Workspace.find(self._start), self._release, self._request.python)
+        target = choose_target(self._context.workspace, self._release, self._options.python)
         profile, simulation = load_profile("sim"), Simulation(devices=_CARDS)
         backend_variables(target, profile, simulation, check=False)  # it may not compile
         bench = TrialRunner(target, profile, _TEST_SECONDS, simulation=simulation)
-        return bench.confined(self._request.unconfined)
+        return bench.confined(self._options.unconfined)
 
     def run(self) -> FinishedReview:
-        request = self._request
-        if request.findings:
-            return FinishedReview(**vars(read_review(request.findings)), fail_on=request.fail_on)
+        options = self._options
+        if options.findings:
+            return FinishedReview(**vars(read_review(options.findings)), fail_on=options.fail_on)
         review = self._review()
         # What may stop the command comes before it changes a file.
-        bench = self._bench() if request.run or request.confirm else None
-        if request.fix:
-            if request.baseline and not request.update_baseline:
-                without_baseline(review, request.baseline)
+        bench = self._bench() if options.run or options.confirm else None
+        if options.fix:
+            if options.baseline and not options.update_baseline:
+                without_baseline(review, options.baseline)
             review = self._fix(review)
-        if bench and request.run:
+        if bench and options.run:
             from torchgraft.review.proof.proving import proven
 
             review = proven(
-                review, self._inputs, self._upstream, self._vocabulary, bench, request.lang
+                review, self._inputs, self._upstream, self._vocabulary, bench, options.lang
             )
-        if request.baseline:
-            if request.update_baseline:
-                write_baseline(request.baseline, review)
-            review = without_baseline(review, request.baseline)
-        if bench and request.confirm:
+        if options.baseline:
+            if options.update_baseline:
+                write_baseline(options.baseline, review)
+            review = without_baseline(review, options.baseline)
+        if bench and options.confirm:
             review = reviewing.confirm(review, self._inputs, self._upstream, bench)
         if self._why_no_upstream and review.alone:
             review = replace(review, notes=[self._why_no_upstream, *review.notes])
         review = replace(review, findings=grouped(review.findings))
-        return FinishedReview(**vars(review), fail_on=request.fail_on)
+        return FinishedReview(**vars(review), fail_on=options.fail_on)
 
     def post(self, review: Review) -> None:
         if isinstance(self._change, PullRequestChange):
-            self._change.post(review, self._request.lang, self._listener)
+            self._change.post(review, self._options.lang, self._context.listener)
+
+
+def review(options: ReviewOptions, context: Context) -> FinishedReview:
+    with context.listener.working("reviewing"):
+        job = _ReviewJob(options, context)
+        finished = job.run()
+    if options.post:
+        job.post(finished)
+    return finished

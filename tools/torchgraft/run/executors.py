@@ -8,7 +8,6 @@ from functools import partial
 from itertools import pairwise
 
 from torchgraft.backends.profile import Profile
-from torchgraft.errors import TorchgraftError
 from torchgraft.run.slot import LocalSlot, Slot, SlotSpec
 from torchgraft.workspace.machine import cores
 
@@ -50,8 +49,3 @@ def local_slots(spec: SlotSpec, jobs: int | None, preloader: Preloader) -> Itera
     spec = with_threads(replace(spec, preload=preloader(jobs)), cores() // jobs)
     shares = _shares(cards, jobs) if cards else [()] * jobs
     yield [partial(LocalSlot, spec, share) for share in shares]
-
-
-def check_executor(name: str) -> None:
-    if name not in ("local", "ray"):
-        raise TorchgraftError(f"There is no executor {name!r}. Choose local or ray.")

@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from torchgraft import __version__
 from torchgraft.backends.profile import Profile
 from torchgraft.patching.adapted_tree import AdaptedTree, digest
 from torchgraft.report.fingerprint import BACKEND, EXPECTATIONS, FAULTS, LIMITS, TESTS
@@ -18,6 +17,7 @@ from torchgraft.run.selection import test_files
 from torchgraft.simulator.launch import Simulation
 from torchgraft.upstream.builds import build_fingerprint
 from torchgraft.upstream.target import Target
+from torchgraft.version import __version__
 from torchgraft.workspace.cache import cache_key
 
 # With these, upstream's helpers choose which tests there are, and how they run.

@@ -11,13 +11,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from torchgraft import __version__
 from torchgraft.run.ports import may_name_a_port
 from torchgraft.run.ranks import starts_ranks
 from torchgraft.source.file import SourceFile
 from torchgraft.source.parsing import UnreadableSource, source_bytes
 from torchgraft.source.source_tree import SourceTree
 from torchgraft.source.syntax import Function
+from torchgraft.version import __version__
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import cache_folder, cache_key
 from torchgraft.workspace.parallel import on_all_cores

@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from torchgraft.backends.profile import Profile, load_profile, profile_files
@@ -10,6 +11,7 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.report.results_folder import results_folder
 from torchgraft.run.current_tree import make_current
 from torchgraft.run.expectation_files import unread_lists
+from torchgraft.run.options import RunOptions
 from torchgraft.run.request import RunRequest
 from torchgraft.run.runner import Progress
 from torchgraft.run.selection import test_files
@@ -24,7 +26,7 @@ from torchgraft.workspace.releases import version_in_folder, version_of
 
 
 def choose_target(workspace: Workspace | None, release: str | None, python: str | None) -> Target:
-    """`python`, else the release's own, else one at hand that has torch."""
+    """Returns `python`, else the release's own, else one at hand that has torch."""
     if python:
         return inspect_target(find_python(python))
     if workspace:
@@ -73,7 +75,7 @@ def expectation_files(release: Release) -> tuple[Path, ...]:
 
 
 def _own_limits(workspace: Workspace, profile: Profile) -> tuple[tuple[Path, ...], list[str]]:
-    """The backend's file if it is there, and warnings about files that look meant for it."""
+    """Returns the backend's file if it is there, and warnings of files that look meant for it."""
     usual = workspace.limits(profile.name)
     alike = [p for p in sorted(usual.parent.glob("*")) if p.name.lower().startswith(usual.name)]
     found = tuple(path for path in alike if path.name.lower() == usual.name)
@@ -90,20 +92,24 @@ def _flags(**values: object) -> list[str]:
     return [word for flag, value in values.items() if value for word in (f"--{flag}", str(value))]
 
 
-def run_request(
-    workspace: Workspace | None,
-    *,
-    release: str | None = None,
-    tree: Path | None = None,
-    python: str | None = None,
-    backend: str | None = None,
-    simulation: Simulation | None = None,
-    stands_in: bool = False,
-) -> RunRequest:
-    """The workspace's selection, expectations and limits hold for its own adapted tree only.
+def _judging_flags(options: RunOptions, own_limits: tuple[Path, ...]) -> list[str]:
+    """Returns the flags that decide how a test ends, for the command that runs it again."""
+    flags = _flags(devices=options.devices, chip=options.chip)
+    flags += [word for fault in options.faults for word in _flags(fault=fault)]
+    if options.limits != own_limits:
+        flags += [word for path in options.limits for word in _flags(limits=path.absolute())]
+    return [*flags, "--no-fallback"] if options.no_fallback else flags
 
-    With `stands_in`, they hold for `tree`.
+
+def run_request(
+    workspace: Workspace | None, options: RunOptions, *, stands_in: bool = False
+) -> RunRequest:
+    """Fills in what the options leave open.
+
+    The workspace's selection, expectations and limits hold for its own adapted tree only.
+    With `stands_in`, they hold for the tree that the options name.
     """
+    release, tree, backend = options.release, options.tree, options.backend
     own = workspace.release(release) if workspace and stands_in else None
     if not tree:
         own = (workspace or Workspace.require(instead="--tree")).release(release)
@@ -114,36 +120,32 @@ def run_request(
         raise TorchgraftError(f"{tree}: no such folder. `torchgraft apply` writes an adapted tree.")
     doubts = make_current(tree, workspace, own)
     config = workspace.config if workspace else Config()
-    profile, simulation = choose_profile(workspace, backend), simulation or Simulation()
-    target = choose_target(workspace, release, python)
+    profile = choose_profile(workspace, backend)
+    target = choose_target(workspace, release, options.python)
     version = tests_version(own) if own else version_of(release or "") or version_in_folder(tree)
     flags = _flags(
         release=own and own.name,
         tree=(stands_in or not own) and tree,
-        python=(python or not own) and target.python,
+        python=(options.python or not own) and target.python,
         backend=backend or profile.name,
-        devices=simulation.devices,
-        chip=simulation.chip,
     )
-    flags += [word for fault in simulation.faults for word in _flags(fault=fault)]
     expectations = expectation_files(own) if own else ()
     backends = {profile.name, *profile_files(workspace.profiles if workspace else None)}
     unread = unread_lists(own, expectations) if own else ()
     limits, unread_limits = _own_limits(own.workspace, profile) if own else ((), [])
     doubts = [*doubts, *unread_limits]
-    return RunRequest(
+    request = RunRequest(**vars(options), target=target, profile=profile)
+    return replace(
+        request,
         tree=tree,
-        target=target,
-        profile=profile,
-        out=own.build if own else results_folder(tree),
+        out=options.out or (own.build if own else results_folder(tree)),
         default_selectors=_configured_tests(own, tree) if own else (),
-        expectations=expectations,
-        limits=limits,
-        timeout=config.timeout,
-        memory_gb=config.memory_gb,
-        simulation=simulation,
-        release=own.name if own else release or "",
-        command=("torchgraft", "run", *flags),
+        expectations=(*expectations, *options.expectations),
+        limits=options.limits or limits,
+        timeout=options.timeout or config.timeout,
+        memory_gb=options.memory_gb or config.memory_gb,
+        release=own.name if own else release,
+        command=("torchgraft", "run", *flags, *_judging_flags(options, limits)),
         warnings=(*doubts, *mismatch_warnings(version, target), *config.warnings, *unread),
         backends=tuple(sorted(backends)),
         commit=_commit_of(own),

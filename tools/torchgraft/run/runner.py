@@ -176,7 +176,7 @@ class _Execution(EventListener):
             simulated=device.simulated,
             device=device.name,
             torch=device.torch,
-            release=request.release,
+            release=request.release or "",
             command=request.command,
             shard=request.shard,
             plan=self.plan,
@@ -310,7 +310,6 @@ def run_tests(request: RunRequest, progress: Progress | None = None) -> Run:
 
     Results are journalled as they come. After Ctrl-C it returns a run that is incomplete.
     """
-    executors.check_executor(request.executor)
     if not request.target.has_pytest:
         raise TorchgraftError(f"{request.target.python} has no pytest. Install it there.")
     if request.resume and request.last_failed:

@@ -26,6 +26,7 @@ from torchgraft.simulator.launch import Simulation, backend_variables, with_pyth
 from torchgraft.target.torchgraft_target.messages import (
     BadArguments,
     Batch,
+    CellSettings,
     Device,
     Done,
     Event,
@@ -34,7 +35,6 @@ from torchgraft.target.torchgraft_target.messages import (
     FileReport,
     Forked,
     Job,
-    MatrixOptions,
     OpFallbacks,
     Order,
     Probed,
@@ -73,7 +73,7 @@ class SlotSpec:
     records_ops: bool = True
     compares_ops: bool = False  # its workers can compare ops with the CPU, or send them there
     limits: tuple[Limit, ...] = ()
-    matrix: MatrixOptions | None = None  # with these options, its jobs are dtypes and not files
+    matrix: CellSettings | None = None  # with these options, its jobs are dtypes and not files
     hw_classification: tuple[str, ...] = ()
     confinement: Confinement | None = None
 

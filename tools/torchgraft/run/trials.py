@@ -49,14 +49,14 @@ class TrialRunner:
         self, tree: Path, out: Path, selectors: Iterable[str], watch: Iterable[str] = ()
     ) -> Run:
         request = RunRequest(
-            tree,
-            self.target,
-            self.profile,
-            out,
-            tuple(selectors),
+            tree=tree,
+            target=self.target,
+            profile=self.profile,
+            out=out,
+            selectors=tuple(selectors),
             timeout=self.timeout,
             jobs=self.jobs,
-            simulation=self.simulation,
+            **vars(self.simulation),
             watch=tuple(watch),
             always_replaces=True,
             confinement=self.confinement,

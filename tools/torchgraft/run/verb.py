@@ -1,24 +1,24 @@
-from collections.abc import Collection, Sequence
+"""`run`: runs tests, and gives each one a true outcome."""
+
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.listener import Listener
 from torchgraft.report.history.judging import with_night
 from torchgraft.report.results import Run
-from torchgraft.run.earlier_runs import stopped_setting
 from torchgraft.run.expectation_files import add_expectations
-from torchgraft.run.repeating import recipe_request, stored_recipe
+from torchgraft.run.options import RunOptions
+from torchgraft.run.preparing import run_request
+from torchgraft.run.repeating import repeated_request, resumed_request
 from torchgraft.run.request import RunRequest
 from torchgraft.run.runner import run_tests
-from torchgraft.simulator.launch import Simulation
-from torchgraft.workspace.layout import Workspace
+from torchgraft.workspace.context import Context
 
 
 @dataclass(frozen=True)
 class FinishedRun(Run):
-    """`tests` has each test's result, and `stored` is the file that they went to."""
+    """What `run` found. `tests` has each test's result, and `stored` is their file."""
 
     # It was a part of the stored run, which keeps its own file.
     is_rerun: bool = field(default=False, kw_only=True)
@@ -28,7 +28,7 @@ class FinishedRun(Run):
 
     @property
     def ok(self) -> bool:
-        """Failures that were just recorded as expected are no problem."""
+        """Whether all is well. Failures that were just recorded as expected are no problem."""
         return self.is_trustworthy if self.recorded_in else super().ok
 
     def as_json(self) -> dict[str, Any]:
@@ -36,68 +36,46 @@ class FinishedRun(Run):
         return {"results": self.stored, "night": night, **super().as_json(), "ok": super().ok}
 
 
-def given_values(**values: Any) -> dict[str, Any]:
-    """Only those that were given, so that the others keep their defaults."""
-    return {name: value for name, value in values.items() if value}
-
-
-def limit_flags(limits: Sequence[Path], no_fallback: bool) -> list[str]:
-    """For the command with which a report says to run one test again."""
-    flags = [word for path in limits for word in ("--limits", str(path.absolute()))]
-    return [*flags, "--no-fallback"] if no_fallback else flags
-
-
-def repeated_request(results: Path, **changes: Any) -> RunRequest:
-    """That of a stored run, with any of its recipe's fields changed. It keeps its results folder."""
-    request = recipe_request(replace(stored_recipe(results), **given_values(**changes)))
-    return replace(request, out=results if results.is_dir() else results.parent)
-
-
-def with_stopped_flags(request: RunRequest, given: Collection[str]) -> RunRequest:
-    """For `--resume`: what the stopped run was told still holds, unless it is `given` anew."""
-    setting = stopped_setting(request) if request.resume else None
-    if not (setting and (recipe := setting.recipe)):
-        return request
-    names = ("timeout", "memory_gb", "retries", "limits", "no_fallback", "durations")
-    kept = given_values(**{name: getattr(recipe, name) for name in names if name not in given})
-    asked = given_values(**vars(request.simulation)) if request.profile.simulated else None
-    stopped = Simulation(recipe.devices, recipe.chip, recipe.faults)
-    return replace(
-        request,
-        **kept,
-        expectations=tuple(
-            dict.fromkeys(p.absolute() for p in (*recipe.expectations, *request.expectations))
-        ),
-        simulation=request.simulation if asked is None else replace(stopped, **asked),
-        command=setting.command or request.command,
-    )
-
-
-def expectations_to_update(
-    given: Sequence[Path], workspace: Workspace | None, release: str | None
-) -> Path:
-    """The first TOML file that was named, or else the release's own."""
-    for path in given:
+def _expectations_to_update(options: RunOptions, context: Context) -> Path:
+    """Returns the first TOML file that was named, or else the release's own."""
+    for path in options.expectations:
         if path.suffix.lower() == ".toml":
             return path
-    if not workspace:
+    if options.tree or options.repeat or not context.workspace:
         raise TorchgraftError("Name the file to update: --expectations FILE.toml")
-    return workspace.release(release).expectations
+    return context.release(options.release).expectations
 
 
-def finish_run(request: RunRequest, record: Path | None, listener: Listener) -> FinishedRun:
-    """Runs the tests, and adds their failures to the expectations in `record`."""
+def _request(options: RunOptions, context: Context) -> RunRequest:
+    if options.seed and not (options.sample or options.repeat):
+        raise TorchgraftError("--seed is for a sample. Add --sample SECONDS.")
+    if options.without and not options.repeat:
+        raise TorchgraftError("--without drops a flag of a stored run. Add --repeat RESULTS.")
+    if options.repeat and (options.tree or options.release):
+        raise TorchgraftError("--repeat runs the same tree, so it takes no --tree or --release.")
+    if options.repeat:
+        request = repeated_request(options.repeat, options)
+    else:
+        workspace = context.workspace if options.tree else context.required_workspace("--tree")
+        request = run_request(workspace, options)
+    return resumed_request(request) if options.resume else request
+
+
+def run(options: RunOptions, context: Context) -> FinishedRun:
+    record = _expectations_to_update(options, context) if options.update_expectations else None
+    with context.listener.working("preparing the interpreter"):
+        request = _request(options, context)
     if record and not record.exists():
         read = tuple(path for path in request.expectations if path != record)
         request = replace(request, expectations=read)
-    listener.warn(request.warnings)
-    with listener.testing() as progress:
-        run = run_tests(request, progress)
-    if request.is_a_night(run):
-        run = with_night(run, request.out, add=True)
+    context.listener.warn(request.warnings)
+    with context.listener.testing() as progress:
+        made = run_tests(request, progress)
+    if request.is_a_night(made):
+        made = with_night(made, request.out, add=True)
     return FinishedRun(
-        **vars(run),
-        is_rerun=run.stored != request.results,
+        **vars(made),
+        is_rerun=made.stored != request.results,
         recorded_in=record,
-        recorded=add_expectations(record, run.tests, request.profile.name) if record else 0,
+        recorded=add_expectations(record, made.tests, request.profile.name) if record else 0,
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
+from typing import Any
 
 from torchgraft.adapt.catalogue import all_rules
 from torchgraft.adapt.settings.adapters import own_rule_files, read_adapters
@@ -15,6 +15,7 @@ from torchgraft.apis.specs import read_specs
 from torchgraft.apis.values import read_values
 from torchgraft.backends.profile import Profile
 from torchgraft.errors import TorchgraftError, explained
+from torchgraft.options import BackendFlag, PythonFlag, ReleaseFlag
 from torchgraft.run.expectation_files import read_lists
 from torchgraft.run.preparing import choose_profile, expectation_files
 from torchgraft.simulator.build import compiles_cxx20, find_compiler, missing_compiler
@@ -23,7 +24,8 @@ from torchgraft.upstream.interpreters import present_python, tests_version
 from torchgraft.upstream.lock import read_lock
 from torchgraft.upstream.target import Target, ask, find_python, inspect_target, mismatch_warnings
 from torchgraft.workspace.cache import cache_folder
-from torchgraft.workspace.layout import Release, Workspace
+from torchgraft.workspace.context import Context
+from torchgraft.workspace.layout import Release
 
 _ROOM_GB = 4
 # By import name, with the name to install.
@@ -44,6 +46,13 @@ print(json.dumps({"type": found.type if found else "", "count": torch.accelerato
 """
 
 
+@dataclass(frozen=True, kw_only=True)
+class DoctorOptions:
+    release: ReleaseFlag = None
+    python: PythonFlag = None
+    backend: BackendFlag = None
+
+
 class Health(StrEnum):
     OK = "ok"
     NOTE = "note"  # a command gets it by itself, or only some work needs it
@@ -60,6 +69,18 @@ class Diagnosis:
     @property
     def is_missing(self) -> bool:
         return self.status == Health.MISSING
+
+
+@dataclass(frozen=True)
+class Checkup:
+    checks: list[Diagnosis]
+
+    @property
+    def ok(self) -> bool:
+        return not any(each.is_missing for each in self.checks)
+
+    def as_json(self) -> dict[str, Any]:
+        return {"ok": self.ok, "checks": [vars(each) for each in self.checks]}
 
 
 def _git() -> Diagnosis:
@@ -200,30 +221,29 @@ def _interpreter(
         yield _device(target, profile)
 
 
-def diagnose(
-    release: str | None = None,
-    python: str | None = None,
-    backend: str | None = None,
-    start: Path | None = None,
-) -> list[Diagnosis]:
-    """For the workspace that holds `start`, by default the current folder, if there is one."""
+def _diagnose(options: DoctorOptions, context: Context) -> list[Diagnosis]:
     found = [_git(), *_cache()]
     try:
-        workspace = Workspace.find(start)
-        chosen = workspace.release(release) if workspace else None
+        workspace = context.workspace
+        chosen = workspace.release(options.release) if workspace else None
     except TorchgraftError as error:
         return [*found, Diagnosis("workspace", Health.MISSING, str(error))]
-    profile = choose_profile(workspace, backend)
+    profile = choose_profile(workspace, options.backend)
     found.append(_compiler(profile.simulated))
     if chosen:
         found += [*_files(chosen), _tests(chosen)]
     else:
         found.append(Diagnosis("workspace", Health.NOTE, "none is here", "torchgraft init"))
     try:
-        found += _interpreter(chosen, python, profile)
+        found += _interpreter(chosen, options.python, profile)
     except (TorchgraftError, OSError) as error:
         found.append(Diagnosis("interpreter", Health.MISSING, explained(error)))
     if not find_spec("ray"):
         fix = 'In a clone of torchgraft: pip install ".[ray]"'
         found.append(Diagnosis("Ray", Health.NOTE, "only `run --executor ray` needs it", fix))
     return found
+
+
+def doctor(options: DoctorOptions, context: Context) -> Checkup:
+    with context.listener.working("checking"):
+        return Checkup(_diagnose(options, context))

@@ -1,23 +1,44 @@
-"""Makes a new workspace."""
+"""`init`: makes a new workspace."""
 
 import os
-from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Any
 
 import tomli_w
 
-from torchgraft.defaults import DEFAULT_RELEASE
 from torchgraft.errors import TorchgraftError, did_you_mean
+from torchgraft.options import Flag
+from torchgraft.sync.git_setup import add_lines, enable_merge_driver, write_attributes
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.config import CONFIG_NAME, CONFIG_VERSION, DEFAULT_BACKEND
+from torchgraft.workspace.context import Context
 from torchgraft.workspace.layout import shipped_specs
 from torchgraft.workspace.releases import release_name
 from torchgraft.workspace.tables import toml_files
 
 _IGNORED = ("/build/", "/upstream_tests/*/")
-MERGE_DRIVER = "torchgraft"
-_MERGED = ("/patches/**/*.patch", "/patches/**/*.diff", "/adapters/edits/**/*.edit")
+DEFAULT_RELEASE = "2.8.0"
 _STARTER = ("test/nn/test_lazy_modules.py", "test/test_scatter_gather_ops.py")
+
+
+@dataclass(frozen=True, kw_only=True)
+class InitOptions:
+    release: Annotated[str, Flag("The first release.", "NAME")] = DEFAULT_RELEASE
+    source: Annotated[
+        str | None, Flag("By default, upstream's repository.", "URL|conda-forge|DIR")
+    ] = None
+    ci: Annotated[bool, Flag("Add workflows for a nightly run and upstream's relay.")] = False
+
+
+@dataclass(frozen=True)
+class NewWorkspace:
+    workspace: Path
+    files: list[Path]  # those that were written
+    has_merge_driver: bool  # False outside a git repository
+
+    def as_json(self) -> dict[str, Any]:
+        return {"workspace": self.workspace, "files": self.files}
 
 
 def _starter_tests(source: Path | None) -> list[str]:
@@ -27,26 +48,8 @@ def _starter_tests(source: Path | None) -> list[str]:
     return list(_STARTER)
 
 
-def _with_lines(file: Path, lines: Iterable[str]) -> list[Path]:
-    """Adds those that it lacks. Returns the file if it changed."""
-    text = file.read_bytes() if file.exists() else b""
-    present = set(map(bytes.strip, text.splitlines()))
-    if not (missing := [line for line in map(str.encode, lines) if line not in present]):
-        return []
-    separator = b"\n" if text and not text.endswith(b"\n") else b""
-    write_file(file, text + separator + b"\n".join(missing) + b"\n")
-    return [file]
-
-
-def write_attributes(folder: Path) -> list[Path]:
-    """Names the files for the merge driver. A clone that lacks the driver merges them as text."""
-    return _with_lines(
-        folder / ".gitattributes", (f"{each} merge={MERGE_DRIVER}" for each in _MERGED)
-    )
-
-
-def write_workflows(folder: Path) -> list[Path]:
-    """For GitHub Actions. One that is there already may be edited, and stays."""
+def _write_workflows(folder: Path) -> list[Path]:
+    """Writes the workflows for GitHub Actions. One that is there may be edited, so it stays."""
     written = []
     for workflow in sorted((Path(__file__).parent / "ci").glob("*.yml")):
         if not (copy := folder / ".github/workflows" / workflow.name).exists():
@@ -85,7 +88,7 @@ def init_workspace(
         if not (copy := folder / "adapters/apis" / spec.name).exists():
             write_file(copy, spec.read_bytes())
             written.append(copy)
-    written += [*_with_lines(ignore, _IGNORED), *write_attributes(folder)]
+    written += [*add_lines(ignore, _IGNORED), *write_attributes(folder)]
     settings = {
         "version": CONFIG_VERSION,
         "release": name,
@@ -95,3 +98,11 @@ def init_workspace(
     }
     write_file(config, tomli_w.dumps(settings))
     return written
+
+
+def init(options: InitOptions, context: Context) -> NewWorkspace:
+    folder = context.folder
+    only_workflows = options.ci and (folder / CONFIG_NAME).exists()
+    written = [] if only_workflows else init_workspace(folder, options.release, options.source)
+    written += _write_workflows(folder) if options.ci else []
+    return NewWorkspace(folder, written, enable_merge_driver(folder))

@@ -1,16 +1,32 @@
+"""`upgrade`: carries patches and hand edits to other releases."""
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.listener import Listener
+from torchgraft.options import Flag
 from torchgraft.upgrade import ends
 from torchgraft.upgrade.patches import Upgraded, upgrade_patches
 from torchgraft.upgrade.summary import upgrade_json
+from torchgraft.workspace.context import Context
 
 # One upgrade's arguments, as they are stored for `--continue`.
 Job = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpgradeOptions:
+    from_: Annotated[str | None, Flag("By default, the config's release.", "R|DIR")] = None
+    to: Annotated[tuple[str, ...], Flag("Repeat it for several releases.", "R|DIR")] = ()
+    patches: Annotated[Path | None, Flag("The old set, which stays.", "DIR")] = None
+    out: Annotated[Path | None, Flag("The folder for the new set.", "DIR")] = None
+    in_place: Annotated[bool, Flag("Write the new set where --patches has the old one.")] = False
+    expectations: Annotated[
+        tuple[Path, ...], Flag("A list of tests to carry into --out.", "FILE")
+    ] = ()
+    continue_: Annotated[bool, Flag("Take up the conflicts that are resolved now.")] = False
 
 
 @dataclass(frozen=True)
@@ -33,7 +49,7 @@ def _absolute(path: Path | None) -> str | None:
     return str(path.absolute()) if path else None
 
 
-def new_jobs(
+def _new_jobs(
     start: Path,
     source: str,
     targets: Sequence[str],
@@ -41,7 +57,7 @@ def new_jobs(
     out: Path | None,
     lists: Sequence[Path],
 ) -> list[Job]:
-    """With several targets, each gets a folder of its own name under `out`."""
+    """Returns one job for each target. Of several, each gets its own folder under `out`."""
 
     def end(name: str) -> str:
         return str(Path(name).absolute()) if ends.is_folder(name, start) else name
@@ -64,13 +80,30 @@ def new_jobs(
     ]
 
 
-def run_jobs(start: Path, jobs: Sequence[Job], listener: Listener) -> Upgrades:
+def _run_jobs(jobs: Sequence[Job], context: Context) -> Upgrades:
+    start = context.folder
     done: list[Upgraded] = []
     for job in jobs:
         patches, out = (Path(job[key]) if job[key] else None for key in ("patches", "out"))
-        with listener.working(f"carrying the patches to {job['to']}"):
+        with context.listener.working(f"carrying the patches to {job['to']}"):
             old = ends.end_places(job["from"], patches, "--patches", start)
             new = ends.end_places(job["to"], out, "--out", start)
             ends.remember_outs([*(each.new.patches for each in done), new.patches], start)
             done.append(upgrade_patches(old, new, list(map(Path, job["lists"])), job))
     return Upgrades(done)
+
+
+def upgrade(options: UpgradeOptions, context: Context) -> Upgrades:
+    start, targets, lists = context.folder, options.to, list(options.expectations)
+    old_set, new_set = options.patches, options.out
+    if not (targets or options.continue_):
+        raise TorchgraftError("Pass --to with a release or an upstream folder, or --continue.")
+    if not targets:
+        return _run_jobs(ends.unfinished(new_set, start), context)
+    source = options.from_ or context.release(None, "--from").name
+    if options.in_place:
+        if not old_set or new_set or len(targets) > 1:
+            raise TorchgraftError("--in-place takes --patches and one --to, and no --out.")
+        new_set = old_set
+        old_set, lists = ends.step_aside(source, targets[0], new_set, lists, start)
+    return _run_jobs(_new_jobs(start, source, targets, old_set, new_set, lists), context)

@@ -1,12 +1,20 @@
 """`apply`, for a release of the workspace or for folders."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Annotated
 
+from torchgraft.options import Flag
 from torchgraft.patching.apply import ApplyResult, apply_patches
 from torchgraft.upstream.lock import check_as_locked
-from torchgraft.workspace.places import Places
+from torchgraft.workspace.context import Context
+from torchgraft.workspace.places import Places, TreeOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApplyOptions(TreeOptions):
+    strict: Annotated[bool, Flag("Refuse repairs, offsets and fuzz.")] = False
 
 
 def supply_patched_torch(places: Places, patches: Path, also: Sequence[str] = ()) -> None:
@@ -26,3 +34,7 @@ def apply_places(places: Places, *, strict: bool = False) -> ApplyResult:
     supply_patched_torch(places, places.patches)
     applied = apply_patches(places.upstream, places.patches, places.adapted_tree(), strict=strict)
     return replace(applied, flags=places.flags)
+
+
+def apply(options: ApplyOptions, context: Context) -> ApplyResult:
+    return apply_places(options.places(context), strict=options.strict)

@@ -1,13 +1,15 @@
 """Fetches a release's tests into a workspace."""
 
+import os
 import re
 import tempfile
 from dataclasses import asdict, dataclass, replace
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from torchgraft.errors import TorchgraftError
+from torchgraft.options import Argument, Flag, PythonFlag
 from torchgraft.upstream import conda_source, git_source
 from torchgraft.upstream.conda_source import CONDA_FORGE
 from torchgraft.upstream.interpreters import (
@@ -34,8 +36,19 @@ from torchgraft.upstream.trees import (
 from torchgraft.workspace.atomic import recover_folder, replacing_folder
 from torchgraft.workspace.cache import cache_folder, cache_key, locked
 from torchgraft.workspace.config import Config
+from torchgraft.workspace.context import Context
 from torchgraft.workspace.layout import Release, Workspace
 from torchgraft.workspace.releases import version_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class FetchOptions:
+    release: Annotated[str | None, Argument("2.8.0, release/2.8, main or a commit.", "RELEASE")] = (
+        None
+    )
+    source: Annotated[str | None, Flag("By default, the config's.", "URL|conda-forge|DIR")] = None
+    update: Annotated[bool, Flag("Follow a source that has moved.")] = False
+    python: PythonFlag = None
 
 
 @dataclass(frozen=True)
@@ -226,3 +239,15 @@ def fetch_tree(release: str, source: str) -> Path:
             chosen, str(Path(source).absolute()) if Path(source).is_dir() else source, update=False
         )
     return chosen.upstream
+
+
+def fetch(options: FetchOptions, context: Context) -> Fetched:
+    release, source = context.release(options.release), options.source
+    if source and Path(source).is_dir() and not Path(source).is_absolute():
+        source = os.path.relpath(source, release.workspace.root)
+    with context.listener.working(f"fetching {release.name}"):
+        fetched = fetch_release(
+            release, source=source, python=options.python, update=options.update
+        )
+    context.listener.warn(fetched.warnings)
+    return fetched

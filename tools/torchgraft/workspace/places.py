@@ -3,8 +3,11 @@
 import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Annotated
 
 from torchgraft.errors import TorchgraftError
+from torchgraft.options import Flag, ReleaseFlag, UpstreamFlag
+from torchgraft.workspace.context import Context
 from torchgraft.workspace.layout import Release, Workspace
 from torchgraft.workspace.releases import (
     OLDEST,
@@ -107,3 +110,23 @@ def find_places(
 def unpatched_places(upstream: Path, release: str | None = None) -> Places:
     """For a verb that only reads upstream's tests."""
     return find_places(release, upstream, upstream / ".no-patches")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlaceOptions:
+    """The flags that name the tests and their patches."""
+
+    upstream: UpstreamFlag = None
+    patches: Annotated[Path | None, Flag("The folder of patches.", "DIR")] = None
+    release: ReleaseFlag = None
+
+    def places(self, context: Context) -> Places:
+        return find_places(self.release, self.upstream, self.patches, None, context.folder)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TreeOptions(PlaceOptions):
+    out: Annotated[Path | None, Flag("The adapted tree's folder.", "DIR")] = None
+
+    def places(self, context: Context) -> Places:
+        return find_places(self.release, self.upstream, self.patches, self.out, context.folder)

@@ -1,9 +1,12 @@
 """git's merge driver for patches and hand edits. It merges the adapted files, and not the diffs."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 from torchgraft.errors import TorchgraftError
+from torchgraft.options import Argument
 from torchgraft.patching.diffs.canonical import canonical_patches
 from torchgraft.patching.diffs.header import (
     HAND_EDIT,
@@ -23,8 +26,14 @@ from torchgraft.patching.patchset import PatchedTree
 from torchgraft.patching.reconciling import result_name
 from torchgraft.upstream.lock import departures
 from torchgraft.workspace.atomic import write_file
+from torchgraft.workspace.context import Context
 from torchgraft.workspace.layout import Release, Workspace
 from torchgraft.workspace.places import release_places
+
+
+@dataclass(frozen=True, kw_only=True)
+class MergeOptions:
+    files: Annotated[tuple[Path, ...], Argument("git passes BASE OURS THEIRS PATH.", "FILE")] = ()
 
 
 def _tree_before(patch: Path, sides: tuple[bytes, ...]) -> PatchedTree:
@@ -78,8 +87,11 @@ def _joined_patch(name: Path, base: bytes, ours: bytes, theirs: bytes) -> bytes:
     return _with_joined_header(patch, name, *sides)
 
 
-def merge_versions(base: Path, ours: Path, theirs: Path, name: Path) -> str:
-    """Writes the merge of `name` over `ours`. If it leaves markers there, it returns the cause."""
+def merge_driver(options: MergeOptions, context: Context) -> str:
+    """Writes the merge over our version. If it leaves markers there, it returns the cause."""
+    if len(options.files) != 4:
+        raise TorchgraftError("git runs this with four files. To set that up, pass only --install.")
+    base, ours, theirs, name = options.files
     old, first, second = (file.read_bytes() for file in (base, ours, theirs))
     try:
         if name.suffix == ".edit":

@@ -312,7 +312,7 @@ def _store_patch(file: Path, patch: bytes) -> bool:
     return True
 
 
-def refresh(places: Places, names: Sequence[str] = (), reason: str = "") -> list[FileState]:
+def take_edits(places: Places, names: Sequence[str] = (), reason: str = "") -> list[FileState]:
     """Puts edits into the patches. With no names: every edit, and the whole set made canonical."""
     with locked(places.patches), locked(places.tree or places.edits):
         _check_places(places)

@@ -132,7 +132,7 @@ def _tree_states(places: Places, tree: AdaptedTree, patched: PatchedTree) -> Ite
         )
 
 
-def status(places: Places) -> list[FileState]:
+def file_states(places: Places) -> list[FileState]:
     """Every file with something made by hand, the urgent ones first."""
     plan, patched = Plan(places), PatchedTree(places.upstream)
     cause = f"upstream's copy is not as locked. To restore it: torchgraft fetch {places.name}"

@@ -5,13 +5,35 @@ import shlex
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from torchgraft.adapt.editing.refresh import open_for_edit, refresh, tree_path
-from torchgraft.adapt.editing.status import FileState, State
+from torchgraft.adapt.editing.placing import place_by_hand
+from torchgraft.adapt.editing.refresh import open_for_edit, take_edits, tree_path
+from torchgraft.adapt.editing.status import FileState, State, file_states
 from torchgraft.errors import TorchgraftError
+from torchgraft.options import Argument, Flag
 from torchgraft.upstream.applying import supply_patched_torch
-from torchgraft.workspace.places import Places
+from torchgraft.workspace.context import Context
+from torchgraft.workspace.places import TreeOptions
+
+_ReasonFlag = Annotated[str, Flag("Kept with the edit.", "WHY", "-m --reason")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EditOptions(TreeOptions):
+    file: Annotated[str, Argument("As in test/test_nn.py.", "FILE")]
+    reason: _ReasonFlag = ""
+    no_editor: Annotated[bool, Flag("Only print where the file is; refresh it later.")] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class RefreshOptions(TreeOptions):
+    files: Annotated[tuple[str, ...], Argument("By default, all that is changed.", "FILE")] = ()
+    reason: _ReasonFlag = ""
+    place: Annotated[
+        tuple[str, ...],
+        Flag("Put the hunk at line N of PATCH at LINE of its file.", "PATCH:N=LINE"),
+    ] = ()
 
 
 @dataclass(frozen=True)
@@ -31,7 +53,7 @@ class FileStates:
 
 @dataclass(frozen=True)
 class OpenedFile(FileStates):
-    """`files` is empty if no editor ran. Then change `file` yourself, and call `refresh`."""
+    """What `edit` did. If no editor ran, `files` is empty: change `file`, and call `refresh`."""
 
     file: Path
     refresh_command: str
@@ -40,15 +62,29 @@ class OpenedFile(FileStates):
         return {"file": self.file, **super().as_json()}
 
 
-def edit_file(places: Places, name: str, reason: str, *, no_editor: bool) -> OpenedFile:
-    path = tree_path(places, name)
+def edit(options: EditOptions, context: Context) -> OpenedFile:
+    places = options.places(context)
+    path = tree_path(places, options.file)
     if places.release:
         supply_patched_torch(places, places.patches, also=[path])
     opened = open_for_edit(places, path)
     later = places.command("refresh", path, "--reason", "WHY")
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR", "")
-    if no_editor or not editor.strip():
+    if options.no_editor or not editor.strip():
         return OpenedFile([], opened, later)
     if subprocess.run([*shlex.split(editor), opened], check=False).returncode:
         raise TorchgraftError(f"{editor} failed. {opened} stays as it is; to take it: {later}")
-    return OpenedFile(refresh(places, [path], reason), opened, later)
+    return OpenedFile(take_edits(places, [path], options.reason), opened, later)
+
+
+def refresh(options: RefreshOptions, context: Context) -> FileStates:
+    places = options.places(context)
+    if options.place and options.files:
+        raise TorchgraftError("--place rewrites the patch that it names, so it takes no FILE.")
+    if options.place:
+        return FileStates(place_by_hand(places, options.place))
+    return FileStates(take_edits(places, options.files, options.reason))
+
+
+def status(options: TreeOptions, context: Context) -> FileStates:
+    return FileStates(file_states(options.places(context)))

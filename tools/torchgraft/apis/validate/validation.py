@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from torchgraft import __version__
 from torchgraft.adapt.patches import AdaptStatus, adapt_patches
 from torchgraft.adapt.plan import Plan, own_patch
 from torchgraft.apis.confirming import (
@@ -35,7 +34,6 @@ from torchgraft.apis.validate.evidence import Evidence, Verdict
 from torchgraft.apis.validate.sensitivity import doubt_about
 from torchgraft.apis.validate.sites import ValidationSite
 from torchgraft.backends.vocabulary import vocabulary_or_built_in
-from torchgraft.defaults import DEFAULT_TESTS
 from torchgraft.errors import TorchgraftError
 from torchgraft.ids import TestId, file_of
 from torchgraft.patching.adapted_tree import AdaptedTree
@@ -50,6 +48,7 @@ from torchgraft.source.file import SourceFile
 from torchgraft.source.parsing import UnreadableSource, source_bytes
 from torchgraft.upstream.applying import apply_places
 from torchgraft.upstream.target import Target, ask
+from torchgraft.version import __version__
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.places import Places
 from torchgraft.workspace.releases import folder_name
@@ -209,12 +208,12 @@ class _Validation:
         )
 
 
-def validate(
+def validate_api(
     api: str,
     site: ValidationSite,
     bench: TrialRunner,
     *,
-    tests: int = DEFAULT_TESTS,
+    tests: int,
     lang: str = "en",
     compile_with: Sequence[str] = (),
 ) -> Evidence:

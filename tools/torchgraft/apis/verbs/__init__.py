@@ -1,1 +1,1 @@
-"""The options and results of `api find`, `api generate` and `api replay`."""
+"""The options, steps and results of `api find`, `api generate` and `api validate`."""

@@ -1,10 +1,42 @@
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+"""`api find`: lists the upstream tests that exercise an API."""
 
-from torchgraft.apis.find import Hit
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+from torchgraft.apis.find import Hit, find_tests
+from torchgraft.backends.vocabulary import vocabulary_or_built_in
+from torchgraft.options import (
+    Argument,
+    BackendFlag,
+    Flag,
+    JobsFlag,
+    PythonFlag,
+    ReleaseFlag,
+    TimeoutFlag,
+    UpstreamFlag,
+)
+from torchgraft.upstream.interpreters import release_target
+from torchgraft.upstream.target import find_python, inspect_target
+from torchgraft.workspace.context import Context
+from torchgraft.workspace.places import release_places, unpatched_places
 
 if TYPE_CHECKING:
     from torchgraft.apis.confirming import Observed
+
+BEST_HITS = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class FindOptions:
+    name: Annotated[str, Argument("As in torch.nn.Linear.", "NAME")]
+    all: Annotated[bool, Flag(f"Show or confirm all, and not the best {BEST_HITS}.")] = False
+    confirm: Annotated[bool, Flag("Run them, and keep those that really call it.")] = False
+    upstream: UpstreamFlag = None
+    release: ReleaseFlag = None
+    python: PythonFlag = None
+    backend: BackendFlag = None
+    jobs: JobsFlag = None
+    timeout: TimeoutFlag = None
 
 
 @dataclass(frozen=True)
@@ -33,3 +65,33 @@ class ApiTests:
             ]
             top["not_run"] = self.not_run
         return top | {"tests": [vars(hit) for hit in self.tests]}
+
+
+def find(options: FindOptions, context: Context) -> ApiTests:
+    listener = context.listener
+    with listener.working("reading the tests"):
+        target = inspect_target(find_python(options.python)) if options.python else None
+        if options.upstream:
+            places, vocabulary = unpatched_places(options.upstream, options.release), None
+        else:
+            own = context.release(options.release, "--upstream")
+            places, target = release_places(own), target or release_target(own)
+            vocabulary, warnings = vocabulary_or_built_in(None, own.workspace.profiles)
+            listener.warn(warnings)
+        torch_folder = target.torch_folder if target else None
+        hits = find_tests(options.name, places.upstream, torch_folder, vocabulary)
+    listener.warn(hits.warnings)
+    found = ApiTests(options.name, hits.tests, hits.warnings)
+    if not options.confirm:
+        return found
+    # These are slow to import, and only --confirm runs tests.
+    from torchgraft.apis.confirming import confirm_hits
+    from torchgraft.run.preparing import choose_bench, choose_target
+
+    workspace, best = context.workspace, found.tests if options.all else found.tests[:BEST_HITS]
+    target = target or choose_target(workspace, options.release, None)
+    with listener.testing() as progress:
+        bench = choose_bench(
+            workspace, target, options.backend, options.timeout, options.jobs, progress=progress
+        )
+        return found.confirmed_by(confirm_hits(options.name, best, places, bench))

@@ -1,43 +1,53 @@
-"""What `matrix` and `limits` take from the workspace."""
+"""`limits infer` and `limits export`."""
 
 import contextlib
-from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
-from torchgraft.backends.dtypes import dtypes_meant, no_such_dtype
 from torchgraft.backends.profile import Profile
+from torchgraft.diagnose.limits.exporting import ExportedLimits, export_limits
+from torchgraft.diagnose.limits.inferring import InferredLimits, infer_limits
 from torchgraft.diagnose.limits.inputs import LimitInputs
-from torchgraft.diagnose.matrix.model import MATRIX_FOLDER
 from torchgraft.errors import TorchgraftError
+from torchgraft.options import Argument, BackendFlag, Flag, PythonFlag, ReleaseFlag
 from torchgraft.run.preparing import choose_profile, choose_target
 from torchgraft.upstream.target import Target
+from torchgraft.workspace.context import Context
 from torchgraft.workspace.layout import Workspace
 
 
-def chosen_dtypes(given: Iterable[str]) -> tuple[str, ...]:
-    """Each may be a list with commas."""
-    dtypes: list[str] = []
-    for name in (name for text in given for name in text.replace(",", " ").split()):
-        if not (meant := dtypes_meant(name)):
-            raise TorchgraftError(f"--dtype: {no_such_dtype(name)}")
-        dtypes += meant
-    return tuple(dtypes)
+@dataclass(frozen=True, kw_only=True)
+class InferOptions:
+    inputs: Annotated[
+        tuple[Path, ...],
+        Argument("A folder of `matrix`, `triage` or `run`, or a skip list.", "INPUT"),
+    ]
+    out: Annotated[Path | None, Flag("Add to it; by default, limits/BACKEND.toml.", "FILE")] = None
+    release: ReleaseFlag = None
+    python: PythonFlag = None
+    backend: BackendFlag = None
 
 
-def matrix_folder(workspace: Workspace | None, release: str | None, here: Path) -> Path:
-    return (workspace.release(release).build if workspace else here / "build") / MATRIX_FOLDER
+@dataclass(frozen=True, kw_only=True)
+class ExportOptions:
+    file: Annotated[Path | None, Argument("By default, limits/BACKEND.toml.", "LIMITS")] = None
+    out: Annotated[
+        Path, Flag("A .py for TORCH_TEST_DEVICES, or a .json of disabled tests.", "FILE")
+    ]
+    using: Annotated[
+        tuple[Path, ...], Flag("A matrix, or a run with these limits, that names the tests.", "DIR")
+    ] = ()
+    backend: BackendFlag = None
+    chip: Annotated[str, Flag("Take the limits of this chip too.", "NAME")] = ""
+    torch: Annotated[str, Flag("Take those of this torch too.", "VERSION")] = ""
+    force: Annotated[bool, Flag("Replace a file that is there.")] = False
 
 
-def named_matrix(name: str, workspace: Workspace | None) -> Path:
-    """A path, or the name of a release that has a matrix in this workspace."""
-    is_path = Path(name).exists() or name.endswith(".json") or "/" in name
-    return Path(name) if is_path or not workspace else matrix_folder(workspace, name, Path())
-
-
-def backend_of(
+def _backend_of(
     inputs: LimitInputs, workspace: Workspace | None, named: str | None, has_out: bool
 ) -> Profile:
-    """The backend whose limits the inputs show. What one backend cannot do says nothing of another."""
+    """Returns the backend whose limits the inputs show. They say nothing of another backend."""
     chosen = choose_profile(workspace, named)
     if len(inputs.backends) > 1:
         names = (
@@ -66,7 +76,7 @@ def backend_of(
     return chosen
 
 
-def target_at_hand(
+def _target_at_hand(
     workspace: Workspace | None, release: str | None, python: str | None
 ) -> Target | None:
     if python or release:
@@ -74,3 +84,29 @@ def target_at_hand(
     with contextlib.suppress(TorchgraftError):
         return choose_target(workspace, None, None)
     return None
+
+
+def infer(options: InferOptions, context: Context) -> InferredLimits:
+    workspace = context.workspace
+    with context.listener.working("inferring"):
+        inputs = LimitInputs.read(options.inputs, choose_profile(workspace, options.backend))
+        profile = _backend_of(inputs, workspace, options.backend, has_out=bool(options.out))
+        file = options.out or context.required_workspace("--out").limits(profile.name)
+        found = infer_limits(
+            inputs,
+            file,
+            profile,
+            lambda: _target_at_hand(workspace, options.release, options.python),
+        )
+    context.listener.warn(found.warnings)
+    return found
+
+
+def export(options: ExportOptions, context: Context) -> ExportedLimits:
+    profile = choose_profile(context.workspace, options.backend)
+    file = options.file or context.required_workspace("a limits file").limits(profile.name)
+    done = export_limits(
+        file, options.out, options.using, profile, options.chip, options.torch, options.force
+    )
+    context.listener.warn(done.warnings)
+    return done

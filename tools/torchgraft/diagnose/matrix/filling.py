@@ -1,72 +1,102 @@
-"""Fills a matrix, on the workers of `run`."""
+"""`matrix`: tries every op in every dtype, on the workers of `run`."""
 
 import tempfile
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Annotated
 
-from torchgraft.backends.dtypes import COMMON_DTYPES, in_order
-from torchgraft.backends.profile import Profile
+from torchgraft.backends.dtypes import COMMON_DTYPES, dtypes_meant, in_order, no_such_dtype
 from torchgraft.diagnose.matrix.journal import CellJournal
 from torchgraft.diagnose.matrix.ledger import MOST_DEATHS, CellLedger
-from torchgraft.diagnose.matrix.model import Matrix
+from torchgraft.diagnose.matrix.model import MATRIX_FOLDER, Matrix
 from torchgraft.diagnose.matrix.output import write_matrix
 from torchgraft.errors import TorchgraftError
 from torchgraft.listener import Progress
+from torchgraft.options import (
+    Argument,
+    BackendFlag,
+    ChipFlag,
+    DevicesFlag,
+    ExecutorFlag,
+    FaultsFlag,
+    Flag,
+    JobsFlag,
+    MemoryFlag,
+    PythonFlag,
+    ReleaseFlag,
+    ShardFlag,
+)
 from torchgraft.report.results import Setting
 from torchgraft.report.shards import parse_shard, shard_suffix
 from torchgraft.run.controller import Controller
-from torchgraft.run.executors import check_executor
 from torchgraft.run.fingerprint import device_fingerprint
+from torchgraft.run.preparing import choose_profile, choose_target
 from torchgraft.run.request import RunRequest
 from torchgraft.run.runner import not_begun, open_slots, slot_spec
 from torchgraft.run.scheduler import FileTask, Scheduler
-from torchgraft.simulator.launch import Simulation
-from torchgraft.target.torchgraft_target.messages import Device, MatrixOptions
-from torchgraft.upstream.target import Target
+from torchgraft.target.torchgraft_target.messages import CellSettings, Device
 from torchgraft.workspace.cache import cache_key, locked
-from torchgraft.workspace.config import DEFAULT_TIMEOUT
+from torchgraft.workspace.config import Config
+from torchgraft.workspace.context import Context
 
 _TABLE_OF_ENTRIES = "torch.testing._internal.common_methods_invocations"
 # A first guess of a dtype's seconds, for all entries and for a chosen few.
 _WHOLE_COLUMN, _SHORT_COLUMN = 60.0, 2.0
 
 
-@dataclass(frozen=True)
-class MatrixRequest:
-    target: Target
-    profile: Profile
-    out: Path
-    ops: tuple[str, ...] = ()  # entries of OpInfo, or patterns; by default all
-    dtypes: tuple[str, ...] = ()  # by default, all that OpInfo has samples for
-    backward: bool = True
-    samples: int | None = None  # the most of upstream's that a cell tries
-    simulation: Simulation = field(default_factory=Simulation)
-    timeout: float = DEFAULT_TIMEOUT
-    memory_gb: float | None = None
-    jobs: int | None = None
-    shard: str = ""
-    executor: str = "local"
-    resume: bool = False
+def _dtypes(given: tuple[str, ...]) -> tuple[str, ...]:
+    """Returns torch's names for them. Each text may be a list with commas."""
+    dtypes: list[str] = []
+    for name in (name for text in given for name in text.replace(",", " ").split()):
+        if not (meant := dtypes_meant(name)):
+            raise TorchgraftError(f"--dtype: {no_such_dtype(name)}")
+        dtypes += meant
+    return tuple(dtypes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatrixOptions:
+    ops: Annotated[tuple[str, ...], Argument("An entry of OpInfo, or a pattern.", "OP")] = ()
+    dtypes: Annotated[
+        tuple[str, ...], Flag("By default, all 13.", "NAME", "--dtype", parse=_dtypes)
+    ] = ()
+    forward_only: Annotated[bool, Flag("Do not compare gradients.")] = False
+    samples: Annotated[int | None, Flag("Try at most N of upstream's samples in a cell.", "N")] = (
+        None
+    )
+    release: ReleaseFlag = None
+    python: PythonFlag = None
+    backend: BackendFlag = None
+    out: Annotated[Path | None, Flag("The folder for the matrix.", "DIR")] = None
+    jobs: JobsFlag = None
+    timeout: Annotated[float | None, Flag("Seconds that a cell may take.", "S")] = None
+    memory_gb: MemoryFlag = None
+    resume: Annotated[bool, Flag("Go on with the last matrix.")] = False
+    shard: ShardFlag = ""
+    executor: ExecutorFlag = "local"
+    faults: FaultsFlag = ()
+    chip: ChipFlag = None
+    devices: DevicesFlag = None
 
 
 class _Filling:
-    def __init__(self, request: MatrixRequest) -> None:
-        self.journal = CellJournal(request.out / f"cells{shard_suffix(request.shard)}.jsonl")
-        earlier = self.journal.header() if request.resume else None
-        if earlier and not (request.ops or request.dtypes):
-            request = replace(request, ops=earlier.strings("ops"), dtypes=earlier.strings("dtypes"))
-        self.request = request
-        self.dtypes = in_order(request.dtypes or COMMON_DTYPES)
-        weight = _SHORT_COLUMN if request.ops else _WHOLE_COLUMN
+    def __init__(self, options: MatrixOptions, request: RunRequest) -> None:
+        self.journal = CellJournal(request.out / f"cells{shard_suffix(options.shard)}.jsonl")
+        earlier = self.journal.header() if options.resume else None
+        if earlier and not (options.ops or options.dtypes):
+            options = replace(options, ops=earlier.strings("ops"), dtypes=earlier.strings("dtypes"))
+        self.options, self.request = options, request
+        self.dtypes = in_order(options.dtypes or COMMON_DTYPES)
+        weight = _SHORT_COLUMN if options.ops else _WHOLE_COLUMN
         self.tasks = [FileTask(dtype, weight) for dtype in self.dtypes]
-        self.ledger = CellLedger(self.journal, request.ops, request.shard)
+        self.ledger = CellLedger(self.journal, options.ops, options.shard)
         self.scheduler = Scheduler(self.tasks, self.ledger, MOST_DEATHS)
         self.setting: Setting | None = None
         self.warnings: dict[str, None] = {}
 
     def on_device(self, device: Device) -> Scheduler:
-        request, profile = self.request, self.request.profile
+        options, request, profile = self.options, self.request, self.request.profile
         if problem := device.recorder_problem:
             self.warnings[f"The ops of the cells were not recorded. {problem}"] = None
         if self.setting:
@@ -76,22 +106,22 @@ class _Filling:
             "device": device.name,
             "torch": device.torch,
             "faults": list(request.simulation.faults),
-            "backward": request.backward,
-            "samples": request.samples,
-            "ops": request.ops,
+            "backward": not options.forward_only,
+            "samples": options.samples,
+            "ops": options.ops,
             "dtypes": self.dtypes,
         }
         fingerprint = device_fingerprint(request.target, profile, request.simulation)
-        self.journal.start(header | {"fingerprint": fingerprint}, request.resume)
+        self.journal.start(header | {"fingerprint": fingerprint}, options.resume)
         self.setting = Setting(
             backend=profile.name,
             simulated=device.simulated,
             device=device.name,
             torch=device.torch,
-            shard=request.shard,
-            plan=cache_key(header, parse_shard(request.shard)[1]) if request.shard else "",
+            shard=options.shard,
+            plan=cache_key(header, parse_shard(options.shard)[1]) if options.shard else "",
             device_type=profile.device_type,
-            selection=request.ops,
+            selection=options.ops,
             vendor=device.vendor,
             fingerprint=fingerprint,
         )
@@ -103,21 +133,10 @@ class _Filling:
             works.setdefault(op, []).append(dtype)
         return {op: in_order(dtypes) for op, dtypes in works.items()}
 
-    def run(self, empty: Path, progress: Progress | None) -> Matrix:
-        request, start = self.request, time.monotonic()
-        workers = RunRequest(
-            tree=empty,
-            target=request.target,
-            profile=request.profile,
-            out=request.out,
-            simulation=request.simulation,
-            timeout=request.timeout,
-            memory_gb=request.memory_gb,
-            jobs=request.jobs,
-            executor=request.executor,
-        )
-        options = MatrixOptions(request.backward, request.samples)
-        spec = replace(slot_spec(workers, compares_ops=True), matrix=options)
+    def run(self, progress: Progress | None) -> Matrix:
+        options, request, start = self.options, self.request, time.monotonic()
+        cells = CellSettings(not options.forward_only, options.samples)
+        spec = replace(slot_spec(request, compares_ops=True), matrix=cells)
         preload = (_TABLE_OF_ENTRIES,) if request.profile.fork_safe else ()
 
         def tick() -> None:
@@ -125,7 +144,7 @@ class _Filling:
                 progress(self.scheduler.share_done(), self.ledger.statuses)
 
         controller = Controller(self.on_device, request.jobs, self.ledger)
-        with open_slots(workers, spec, self.tasks, lambda slots: preload) as slots:
+        with open_slots(request, spec, self.tasks, lambda slots: preload) as slots:
             stopped = controller.run(slots, tick)
         if not self.setting:
             raise not_begun(stopped, controller.bad_devices, request.profile.device_type)
@@ -142,7 +161,7 @@ class _Filling:
             ),
             causes=self.journal.causes,
             works=self._works(),
-            backward=request.backward,
+            backward=not options.forward_only,
             seconds=time.monotonic() - start,
             incomplete="; ".join(gaps),
             warnings=tuple(self.warnings),
@@ -150,13 +169,40 @@ class _Filling:
         )
 
 
-def fill_matrix(request: MatrixRequest, progress: Progress | None = None) -> Matrix:
-    """Gives every cell a status, and writes the matrix in all its forms into `request.out`.
+def matrix_folder(context: Context, release: str | None) -> Path:
+    build = context.release(release).build if context.workspace else context.folder / "build"
+    return build / MATRIX_FOLDER
+
+
+def _workers(options: MatrixOptions, context: Context, empty: Path) -> RunRequest:
+    """Returns the run whose workers try the cells. It has no tests, so its tree is `empty`."""
+    workspace = context.workspace
+    config = workspace.config if workspace else Config()
+    profile = choose_profile(workspace, options.backend)
+    if profile.device_type == "cpu":
+        raise TorchgraftError("A matrix compares a device with the CPU. Pass another --backend.")
+    return RunRequest(
+        tree=empty,
+        target=choose_target(workspace, options.release, options.python),
+        profile=profile,
+        out=options.out or matrix_folder(context, options.release),
+        timeout=options.timeout or config.timeout,
+        memory_gb=options.memory_gb or config.memory_gb,
+        jobs=options.jobs,
+        executor=options.executor,
+        faults=options.faults,
+        chip=options.chip,
+        devices=options.devices,
+    )
+
+
+def matrix(options: MatrixOptions, context: Context) -> Matrix:
+    """Gives every cell a status, and writes the matrix in all its forms.
 
     After Ctrl-C it returns a matrix that is incomplete.
     """
-    check_executor(request.executor)
-    if request.profile.device_type == "cpu":
-        raise TorchgraftError("A matrix compares a device with the CPU. Pass another --backend.")
-    with locked(request.out / f"shard {request.shard}"), tempfile.TemporaryDirectory() as empty:
-        return write_matrix(_Filling(request).run(Path(empty), progress), request.out)
+    with tempfile.TemporaryDirectory() as empty:
+        with context.listener.working("preparing the interpreter"):
+            request = _workers(options, context, Path(empty))
+        with locked(request.out / f"shard {options.shard}"), context.listener.testing() as progress:
+            return write_matrix(_Filling(options, request).run(progress), request.out)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from torchgraft.defaults import LANGUAGES
+from torchgraft.options import LANGUAGES
 from torchgraft.report.markdown import bullets, code, fenced, plain
 from torchgraft.report.results import Setting
 from torchgraft.report.triage import CauseKind, RootCause

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
+from typing import Annotated
 
 from torchgraft.backends.profile import load_profile
 from torchgraft.diagnose.triage.groups import FailureGroups
@@ -16,6 +17,17 @@ from torchgraft.diagnose.triage.unblamed import TIME_FACTOR, OnTheCpu, WithMoreT
 from torchgraft.diagnose.triage.verdicts import FailureVerdict, VerdictJournal
 from torchgraft.errors import TorchgraftError
 from torchgraft.listener import Progress
+from torchgraft.options import (
+    Argument,
+    Executor,
+    Flag,
+    JobsFlag,
+    Language,
+    PythonFlag,
+    ReleaseFlag,
+    ShardFlag,
+    TimeoutFlag,
+)
 from torchgraft.report.causes import without_particulars
 from torchgraft.report.fingerprint import differing, named
 from torchgraft.report.history.judging import keep_causes
@@ -27,13 +39,14 @@ from torchgraft.report.results import FAILURES, FALLBACK, Outcome, Result, Run
 from torchgraft.report.shards import load_run, parse_shard, results_files
 from torchgraft.report.triage import TRIAGE_FOLDER, TRIAGE_NAME, CauseKey, NoBlame, Triage
 from torchgraft.run import sharding
-from torchgraft.run.executors import check_executor
 from torchgraft.run.fingerprint import run_fingerprint
 from torchgraft.run.repeating import recipe_request, stored_recipe
 from torchgraft.run.request import RunRequest
 from torchgraft.simulator.launch import Simulation
 from torchgraft.upstream.builds import TORCH, VENDOR
+from torchgraft.upstream.target import find_python
 from torchgraft.workspace.cache import locked
+from torchgraft.workspace.context import Context
 
 _WORTH_ANOTHER_RUN = (
     NoBlame.UNPROVEN,
@@ -45,22 +58,27 @@ _ERRORS_SHOWN = 10
 _BUILD = (TORCH, VENDOR)
 
 
-@dataclass(frozen=True)
-class TriageRequest:
-    """What is None is as it was in the run."""
+@dataclass(frozen=True, kw_only=True)
+class TriageOptions:
+    """The options of `triage`. A setting that is not given is as it was in the run."""
 
-    results: Path  # a results file, or the folder of a run
-    out: Path | None = None  # by default, `triage/` beside the results
-    language: str = "en"  # of the bug reports
-    seconds: float | None = None  # the time budget
-    examine_all: bool = False  # the ops of every failure are compared
-    again: bool = False  # what an earlier triage of this run found is not used
-    shard: str = ""
-    jobs: int | None = None
-    timeout: float | None = None
-    executor: str | None = None
-    python: Path | None = None
-    tree: Path | None = None
+    results: Annotated[
+        Path | None, Argument("A results file, or the folder of a run.", "RESULTS")
+    ] = None
+    release: ReleaseFlag = None
+    out: Annotated[Path | None, Flag("By default, triage/ beside the results.", "DIR")] = None
+    lang: Annotated[Language, Flag("The language of the bug reports.")] = "en"
+    seconds: Annotated[float | None, Flag("Stop then; the next triage goes on.", "S")] = None
+    examine_all: Annotated[bool, Flag("Compare the ops of every failure with the CPU.")] = False
+    again: Annotated[bool, Flag("Forget what an earlier triage of this run found.")] = False
+    shard: ShardFlag = ""
+    jobs: JobsFlag = None
+    timeout: TimeoutFlag = None
+    executor: Annotated[Executor | None, Flag("By default, that of the run.")] = None
+    python: PythonFlag = None
+    tree: Annotated[Path | None, Flag("Where the run's tests are, if they have moved.", "DIR")] = (
+        None
+    )
 
 
 def _share(failures: list[Result], shard: str, device_type: str) -> list[Result]:
@@ -90,22 +108,22 @@ def _without_examination(failure: Result, device_type: str) -> FailureVerdict | 
 
 
 class _Inquiry:
-    def __init__(self, request: TriageRequest, run: Run, folder: Path) -> None:
-        self.request, self.run = request, run
+    def __init__(self, results: Path, options: TriageOptions, run: Run, folder: Path) -> None:
+        self.results, self.options, self.run = results, options, run
         self.device_type = run.setting.device_type or run.setting.backend
         failures = [test for test in run.tests if test.outcome in FAILURES]
         self.failures = (
-            _share(failures, request.shard, self.device_type) if request.shard else failures
+            _share(failures, options.shard, self.device_type) if options.shard else failures
         )
-        self.journal = VerdictJournal(folder, run.fingerprint, request.shard)
-        recorded = (read_ops(ops_file(path)) for path in results_files([request.results]))
+        self.journal = VerdictJournal(folder, run.fingerprint, options.shard)
+        recorded = (read_ops(ops_file(path)) for path in results_files([results]))
         by_id = {failure.id: failure for failure in failures}
         pairs = chain.from_iterable(recorded) if failures else ()
         self.calls = {test: frozenset(calls) for test, calls in pairs if test in by_id}
-        self.groups = FailureGroups(by_id, self.calls, request.examine_all)
+        self.groups = FailureGroups(by_id, self.calls, options.examine_all)
         self.with_script: set[CauseKey] = set()
         self.examined: set[str] = set()
-        self.journal.open(resume=not request.again)
+        self.journal.open(resume=not options.again)
         for failure in failures:
             known = self.journal.verdicts.get(failure.id)
             if verdict := known or _without_examination(failure, self.device_type):
@@ -120,22 +138,21 @@ class _Inquiry:
             self.examined.add(failure.id)
 
     def _run_request(self) -> RunRequest:
-        request, recipe = self.request, stored_recipe(self.request.results)
+        options, recipe = self.options, stored_recipe(self.results)
         recipe = replace(
             recipe,
-            tree=request.tree.absolute() if request.tree else recipe.tree,
-            python=request.python or recipe.python,
-            jobs=request.jobs or recipe.jobs,
-            timeout=request.timeout or recipe.timeout,
-            executor=request.executor or recipe.executor,
+            tree=options.tree.absolute() if options.tree else recipe.tree,
+            python=(options.python and str(find_python(options.python))) or recipe.python,
+            jobs=options.jobs or recipe.jobs,
+            timeout=options.timeout or recipe.timeout,
+            executor=options.executor or recipe.executor,
             keyword="",
         )
-        check_executor(recipe.executor)
         again = recipe_request(recipe)
         then, now = self.run.setting.fingerprint, run_fingerprint(again)
         if changed := [part for part in differing(then, now) if part in _BUILD]:
             raise TorchgraftError(
-                f"{request.results}: {named(changed, then, now)} changed after that run, so its "
+                f"{self.results}: {named(changed, then, now)} changed after that run, so its "
                 "failures cannot be examined. Run the tests again first."
             )
         return again
@@ -178,7 +195,7 @@ class _Inquiry:
         comparing = Comparing(
             self.failures, conclude, self.groups, self.device_type, lambda: list(self.with_script)
         )
-        on_cpu = replace(request, profile=load_profile("cpu"), simulation=Simulation())
+        on_cpu = replace(request, profile=load_profile("cpu"), **vars(Simulation()))
         longer = replace(request, timeout=TIME_FACTOR * request.timeout)
         verdicts = self.journal.verdicts
         try:
@@ -210,19 +227,19 @@ class _Inquiry:
         return (*shown, *([f"The verdicts*.jsonl files have {more:,} more errors."] * (more > 0)))
 
 
-def triage_run(request: TriageRequest, progress: Progress | None = None) -> Triage:
+def triage_run(results: Path, options: TriageOptions, progress: Progress | None = None) -> Triage:
     """Writes `triage.json`, a report, and a script and a bug report for each cause.
 
     It goes on from where an earlier triage of the same run stopped. After Ctrl-C, or when its time
     is up, it returns what it has found, and says that this is incomplete.
     """
     start = time.monotonic()
-    run = load_run([request.results])
-    beside = results_files([request.results])[0].absolute().parent / TRIAGE_FOLDER
-    folder = request.out.absolute() if request.out else beside
-    with locked(folder / f"shard {request.shard}"):
-        inquiry = _Inquiry(request, run, folder)
-        stopped = inquiry.rerun(start + (request.seconds or math.inf), progress)
+    run = load_run([results])
+    beside = results_files([results])[0].absolute().parent / TRIAGE_FOLDER
+    folder = options.out.absolute() if options.out else beside
+    with locked(folder / f"shard {options.shard}"):
+        inquiry = _Inquiry(results, options, run, folder)
+        stopped = inquiry.rerun(start + (options.seconds or math.inf), progress)
         verdicts = inquiry.verdicts()
         triage = Triage(
             run=run.fingerprint,
@@ -232,15 +249,21 @@ def triage_run(request: TriageRequest, progress: Progress | None = None) -> Tria
             seconds=round(time.monotonic() - start, 3),
             backend=run.setting.backend,
             simulated=run.setting.simulated,
-            shard=request.shard,
+            shard=options.shard,
             incomplete=f"{stopped}; `torchgraft triage` goes on with it" if stopped else "",
             warnings=inquiry.warnings(),
-            results=str(request.results.absolute()),
+            results=str(results.absolute()),
         )
-        triage = write_triage(triage, run, folder, request.language)
-    if folder != beside and not request.shard:
+        triage = write_triage(triage, run, folder, options.lang)
+    if folder != beside and not options.shard:
         with contextlib.suppress(OSError):  # `report` looks there, but the results may be read-only
             write_pieces(beside / TRIAGE_NAME, json_lines(triage.as_json()))
-    if not request.shard:
+    if not options.shard:
         keep_causes(replace(run, triage=triage), beside.parent)
     return triage
+
+
+def triage(options: TriageOptions, context: Context) -> Triage:
+    results = options.results or context.release(options.release, "a results file").build
+    with context.listener.testing() as progress:
+        return triage_run(results, options, progress)

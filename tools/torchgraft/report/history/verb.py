@@ -1,14 +1,30 @@
+"""`history`: lists, imports and prunes the runs of a results folder."""
+
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from torchgraft.errors import TorchgraftError
+from torchgraft.options import Argument, Flag, ReleaseFlag
 from torchgraft.report.history.night import KeptRun
 from torchgraft.report.history.store import HISTORY_NAME, open_history
 from torchgraft.report.results import Run
 from torchgraft.report.shards import load_run, with_stored_triage
+from torchgraft.workspace.context import Context
+
+
+@dataclass(frozen=True, kw_only=True)
+class HistoryOptions:
+    folder: Annotated[
+        Path | None, Argument("A results folder; by default, the release's.", "DIR")
+    ] = None
+    add: Annotated[
+        tuple[Path, ...], Flag("Import a results file, or a folder of shards.", "RESULTS")
+    ] = ()
+    keep: Annotated[int | None, Flag("Remove all but N runs of each kind.", "N")] = None
+    release: ReleaseFlag = None
 
 
 @dataclass(frozen=True)
@@ -31,15 +47,18 @@ def _whole_run(path: Path) -> Run:
     return run
 
 
-def kept_runs(folder: Path, added: Sequence[Path], keep: int | None) -> KeptRuns:
+def history(options: HistoryOptions, context: Context) -> KeptRuns:
+    folder = options.folder or context.release(options.release, "a results folder").build
+    added = options.add
     if folder.is_file() or not (added or folder.exists()):
         raise TorchgraftError(f"{folder}: no such folder. Name the folder of a run's results.")
     if not (added or (folder / HISTORY_NAME).is_file()):
         raise TorchgraftError(f"{folder} holds no {HISTORY_NAME}. Run tests, or name its folder.")
     for path, run in sorted(((p, _whole_run(p)) for p in added), key=lambda e: e[1].setting.began):
         folder.mkdir(parents=True, exist_ok=True)
-        with open_history(folder) as history:
-            history.add(run, datetime.fromtimestamp(path.stat().st_mtime, UTC))
-    with open_history(folder) as history:
-        removed = history.prune(keep) if keep else 0
-        return KeptRuns(folder / HISTORY_NAME, history.runs(), removed, history.warnings)
+        with open_history(folder) as kept:
+            kept.add(run, datetime.fromtimestamp(path.stat().st_mtime, UTC))
+    with open_history(folder) as kept:
+        removed = kept.prune(options.keep) if options.keep else 0
+        context.listener.warn(kept.warnings)
+        return KeptRuns(folder / HISTORY_NAME, kept.runs(), removed, kept.warnings)

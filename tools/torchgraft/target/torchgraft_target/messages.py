@@ -28,7 +28,7 @@ class Wording:
 
 
 @dataclass
-class MatrixOptions:
+class CellSettings:
     backward: bool
     samples: int | None
 
@@ -47,7 +47,7 @@ class Settings:
     preload: Sequence[str]
     watch: Sequence[str]
     wording: Wording
-    matrix: MatrixOptions | None  # with these, jobs are dtypes and not files
+    matrix: CellSettings | None  # with these, jobs are dtypes and not files
     recorder: str  # the paths of the native libraries, where they are wanted
     interceptor: str
     notes: int = -1  # the descriptor of the recorder's file, which the host process opens

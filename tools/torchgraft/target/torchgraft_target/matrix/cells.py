@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..messages import CellReport, Finding, MatrixOptions, OpFault, Report
+from ..messages import CellReport, CellSettings, Finding, OpFault, Report
 from ..ops.differences import is_uninitialised
 from .comparing import Mismatch, SampleCheck, Sign, reference
 from .samples import OpSample, in_place, samples_of, with_gaps
@@ -41,7 +41,7 @@ class CellTrial:
     entry: Any
     dtype: torch.dtype
     device: str
-    options: MatrixOptions
+    options: CellSettings
     examine: Examine
     errors: list[str] = field(default_factory=list)  # ours, which left something uncompared
     gaps: list[str] = field(default_factory=list)  # what the CPU could not give

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..errors import described
-from ..messages import MatrixOptions
+from ..messages import CellSettings
 from ..ops.calls import dtype_name, is_plain_array
 
 # How many of an entry's samples are tried again with gaps in memory.
@@ -105,7 +105,7 @@ def in_place(entry: Any, sample: OpSample, result: Any) -> OpSample | None:
 
 
 def samples_of(
-    entry: Any, dtype: torch.dtype, options: MatrixOptions, errors: list[str]
+    entry: Any, dtype: torch.dtype, options: CellSettings, errors: list[str]
 ) -> list[OpSample]:
     """Upstream's own, which are the same in every process. `errors` says if some are missing."""
     has_backward = entry.supports_autograd and dtype in entry.supported_backward_dtypes("cpu")

@@ -1,0 +1,137 @@
+"""`api validate`: finds or generates tests for each API, runs them, and writes the evidence."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from torchgraft.apis.specs import checked_name, read_names
+from torchgraft.apis.validate.evidence import Evidence, Verdict
+from torchgraft.apis.validate.progress import Progress
+from torchgraft.apis.validate.sites import ValidationSite, folder_site, release_site
+from torchgraft.apis.validate.validation import keep_specs, validate_api
+from torchgraft.errors import TorchgraftError
+from torchgraft.options import (
+    Argument,
+    BackendFlag,
+    ChipFlag,
+    CompileFlag,
+    FaultsFlag,
+    Flag,
+    JobsFlag,
+    Language,
+    PythonFlag,
+    TimeoutFlag,
+    UnconfinedFlag,
+    UpstreamFlag,
+)
+from torchgraft.run.preparing import choose_bench, choose_target
+from torchgraft.simulator.launch import Simulation
+from torchgraft.workspace.context import Context
+from torchgraft.workspace.layout import Workspace
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValidateOptions:
+    names: Annotated[tuple[str, ...], Argument("As in torch.nn.Linear.", "NAME")] = ()
+    names_file: Annotated[Path | None, Flag("More names, one on each line.", "FILE", "--names")] = (
+        None
+    )
+    release: Annotated[tuple[str, ...], Flag("Repeat it for each release.", "NAME")] = ()
+    tests: Annotated[int, Flag("Upstream tests to use.", "N")] = 6
+    generate: Annotated[bool, Flag("Use a generated suite, and no upstream test.")] = False
+    compile: CompileFlag = ()
+    lang: Annotated[Language, Flag("The language of the evidence.")] = "en"
+    out: Annotated[Path | None, Flag("For evidence.md; by default build/validation.", "DIR")] = None
+    upstream: UpstreamFlag = None
+    python: PythonFlag = None
+    backend: BackendFlag = None
+    jobs: JobsFlag = None
+    timeout: TimeoutFlag = None
+    faults: FaultsFlag = ()
+    chip: ChipFlag = None
+    unconfined: UnconfinedFlag = False
+
+
+@dataclass(frozen=True)
+class ApiValidation:
+    apis: list[Evidence]  # one for each API on each release
+    evidence: Path  # the page for a pull request
+    specs: list[Path]  # those that were written
+    site: ValidationSite  # the last release's; the evidence names files from its root
+    simulated: bool
+    pull_request: Path | None = None  # its title and description
+
+    @property
+    def ok(self) -> bool:
+        """Whether every API passed. One may be absent from some releases, but not from all."""
+        settled = (Verdict.PASSED, Verdict.ABSENT)
+        present = {each.api for each in self.apis if not each.absent}
+        return all(each.verdict in settled and each.api in present for each in self.apis)
+
+    def as_json(self) -> dict[str, Any]:
+        apis = [each.as_json() for each in self.apis]
+        return {
+            "evidence": self.evidence,
+            "pull_request": self.pull_request,
+            "specs": self.specs,
+            "apis": apis,
+        }
+
+
+def _sites(
+    options: ValidateOptions, workspace: Workspace | None, out: Path, step: Callable[[str], None]
+) -> Iterator[ValidationSite]:
+    """Yields a site for each release. Each is prepared only when its turn comes."""
+    releases, python, search = options.release, options.python, not options.generate
+    if len(releases) > 1 and (python or not workspace):
+        raise TorchgraftError(
+            "Several releases need a workspace, where each can have its own `python`. "
+            "--python and --upstream are for one release."
+        )
+    for release in dict.fromkeys(releases) if releases else [None]:
+        step(f"preparing {release or 'the release'}")
+        if workspace:
+            yield release_site(workspace.release(release), python, search=search)
+        else:
+            target = choose_target(None, release, python)
+            yield folder_site(target, out, options.upstream if search else None, release)
+
+
+def _names(options: ValidateOptions) -> list[str]:
+    listed = read_names(options.names_file) if options.names_file else ()
+    if names := dict.fromkeys([*map(checked_name, options.names), *listed]):
+        return list(names)
+    raise TorchgraftError("Name an API, as in: torchgraft api validate torch.nn.Linear")
+
+
+def validate(options: ValidateOptions, context: Context) -> ApiValidation:
+    apis, listener = _names(options), context.listener
+    workspace = None if options.upstream else context.workspace
+    root = workspace.root if workspace else context.folder
+    out = (options.out or root / "build/validation").absolute()
+    simulation = Simulation(chip=options.chip, faults=options.faults)
+    tests, lang, compilers = options.tests, options.lang, options.compile
+    progress = Progress(out, lang, [tests, options.generate, lang, compilers])
+    with listener.working("starting") as step:
+        for site in _sites(options, workspace, out, step):
+            listener.warn(() if options.generate else site.notes)
+            bench = choose_bench(
+                workspace, site.target, options.backend, options.timeout, options.jobs, simulation
+            )
+            bench = bench.confined(options.unconfined)
+            for api in apis:
+                step(f"validating {api} on {site.name}")
+                found = progress.resumed(progress.key(api, site, bench), site) or validate_api(
+                    api, site, bench, tests=tests, lang=lang, compile_with=compilers
+                )
+                progress.add(progress.key(api, site, bench), site, found)
+    listener.warn(progress.warnings)
+    if all(each.absent for each in progress.found):
+        raise TorchgraftError(progress.found[0].notes[0])
+    progress.write_pages()
+    progress.finish()
+    specs = keep_specs(progress.found, site.specs, compilers)
+    return ApiValidation(
+        progress.found, progress.page, specs, site, bench.is_simulated, progress.text
+    )
