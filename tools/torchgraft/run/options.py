@@ -38,7 +38,11 @@ class RunOptions(Recipe):
     ] = None
     without: Annotated[
         tuple[str, ...],
-        Flag("With --repeat: drop this flag, as in fault.", "FLAG", parse=_stored_options),
+        Flag(
+            "With --repeat: leave out one of its flags, as in `--without fault`.",
+            "FLAG",
+            parse=_stored_options,
+        ),
     ] = ()
     given: frozenset[str] = field(default=frozenset(), repr=False)
 
