@@ -115,7 +115,7 @@ def test_a_run_is_repeated_from_its_results(tmp_path, python):
     assert again["recipe"]["timeout"] == 77
 
     # A flag can be taken back, on the command line and from Python.
-    assert as_json("run", "--repeat", out, "--without", "fault", "--out", tmp_path / "sound")["ok"]
+    assert as_json("run", "--repeat", out, "--without", "fault", "--out", "ok", cwd=tmp_path)["ok"]
     strict = project.run(repeat=out, no_fallback=True, retries=1, out=tmp_path / "strict")
     lenient = project.run(repeat=strict.stored, no_fallback=False, retries=0)
     assert (lenient.setting.recipe.no_fallback, lenient.setting.recipe.retries) == (False, 0)

@@ -153,8 +153,6 @@ def _tidied(
     origin, parts = get_origin(kind), get_args(kind)
     if isinstance(value, dict) and _is_table(kind):
         inside = where.within(key, number) if key else where
-        if is_dataclass(kind):
-            return _field_values(value, kind, inside, also)
         if not parts or parts[1] is Any:
             return value
         if known := _choices(parts[0]):
@@ -209,6 +207,9 @@ def _checked(
             raise where.error(f"{key} {error}.", key) from error
         except TorchgraftError as error:
             raise where.error(str(error), key, getattr(error, "item", "")) from error
+    if is_dataclass(kind) and isinstance(kind, type) and isinstance(value, dict):
+        # msgspec would not store the defaults, which `vars` and `plain` would then leave out.
+        return kind(**_field_values(value, kind, where.within(key, number) if key else where, also))
     try:
         return msgspec.convert(_tidied(value, kind, where, key, also, number), kind)
     except (msgspec.ValidationError, UnicodeError) as error:
