@@ -4,6 +4,7 @@ TORCHGRAFT_FUZZ=100000 makes it a long run.
 """
 
 import contextlib
+import json
 import os
 import random
 import re
@@ -115,8 +116,9 @@ def matrix(path):
 
 def cells(path):
     journal = CellJournal(path)
-    if header := journal.header():
-        journal.start(defaultdict(lambda: None, header.values), resume=True)
+    if journal.header():
+        header = json.loads(path.read_text(errors="replace").splitlines()[0])
+        journal.start(defaultdict(lambda: None, header), resume=True)
 
 
 READERS = [

@@ -12,7 +12,7 @@ from torchgraft.run import expectation_files
 from torchgraft.workspace.config import read_config
 from torchgraft.workspace.layout import Workspace
 from torchgraft.workspace.places import release_places
-from torchgraft.workspace.tables import read_json
+from torchgraft.workspace.records import read_json
 
 SOURCE = """
 import torch
@@ -112,5 +112,5 @@ def test_case_and_spaces_do_not_count_in_a_profile(tmp_path):
 def test_two_values_for_one_key_are_refused_in_any_json(tmp_path):
     write(tmp_path, {"a.json": '{"a": {"b": "}",\n"b": 2}}', "b.json": '{"a": 1, "a": 1}'})
     with pytest.raises(TorchgraftError, match=r"a\.json: line 2: 'b' comes twice"):
-        read_json(tmp_path / "a.json")
-    assert read_json(tmp_path / "b.json").values == {"a": 1}
+        read_json(tmp_path / "a.json", dict)
+    assert read_json(tmp_path / "b.json", dict) == {"a": 1}

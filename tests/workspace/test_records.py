@@ -96,3 +96,9 @@ def test_json_may_have_nulls_new_keys_and_odd_values(tmp_path):
     assert stored.books == (Book("\ud800"),)
     assert math.isnan(stored.weight)
     assert plain(Shelf(photo=stored.photo))["photo"] == "a"
+
+
+def test_defaults_are_written_too(tmp_path):
+    written = plain(shelf(tmp_path, "room = 'hall'"))
+    assert written == plain(Shelf(room="hall"))
+    assert written["photo"] is None

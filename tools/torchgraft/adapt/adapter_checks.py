@@ -23,7 +23,7 @@ def misspelt_releases(adapters: Sequence[Adapter], release: Release) -> Iterator
     for adapter in (each for each in adapters if not each.holds_for(release.name)):
         for name in filter(release.may_be_meant_by, adapter.releases):
             cause = f"there is no release {name!r} here. Did you mean {release.name}?"
-            yield adapter.located(cause, "releases")
+            yield adapter.where.located(cause, "releases")
 
 
 def unread_files(folder: Path) -> Iterator[str]:
@@ -110,11 +110,13 @@ def _excludes_something(adapter: Adapter, excluded: Selector, files: Sequence[st
 def idle_parts(adapter: Adapter, upstream: Path, files: Sequence[str]) -> Iterator[str]:
     for selector in adapter.selectors:
         if problem := selector_problem(selector, upstream, files):
-            yield adapter.located(problem, "tests")
+            yield adapter.where.located(problem, "tests")
     for selector in adapter.excluded:
         if problem := selector_problem(selector, upstream, files):
-            yield adapter.located(problem, "exclude")
+            yield adapter.where.located(problem, "exclude")
         elif not _excludes_something(adapter, selector, files):
-            yield adapter.located(f"{selector} is not among this adapter's tests.", "exclude")
+            yield adapter.where.located(f"{selector} is not among this adapter's tests.", "exclude")
     for text in _unused_substitutions(adapter, upstream, files):
-        yield adapter.located(f"{text!r} is in none of this adapter's files.", "substitutions")
+        yield adapter.where.located(
+            f"{text!r} is in none of this adapter's files.", "substitutions"
+        )

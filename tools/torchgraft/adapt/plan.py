@@ -55,7 +55,6 @@ from torchgraft.source.units import Test
 from torchgraft.upstream.shared_helpers import HELPER_FOLDER, is_shared_helper
 from torchgraft.workspace.places import Places
 from torchgraft.workspace.selectors import Selector, python_files, select
-from torchgraft.workspace.tables import as_table, parse_json
 
 
 def own_patch(places: Places, path: str) -> Path:
@@ -134,8 +133,7 @@ class Plan:
 
     def recorded_settings(self, path: str, patch: bytes) -> FileSettings:
         where = f"{own_patch(self.places, path)}: its options line"
-        options = as_table(parse_json(header_value(patch, "options") or "{}", where), where)
-        return settings_from_header(options, self.base_settings(path))
+        return settings_from_header(header_value(patch, "options"), where, self.base_settings(path))
 
     def adapter_settings(self, path: str, asked: Selection = NOTHING) -> FileSettings | None:
         """None if no adapter names the file."""
@@ -236,7 +234,7 @@ class Plan:
             if before and before == after and (is_named or "" in names):
                 adapter = next(each for each in self.adapters if each.tests_in(path))
                 cause = f"it names what --undo would take back in {path}. Add that to its exclude."
-                raise TorchgraftError(adapter.located(cause, "tests"))
+                raise adapter.where.error(cause, "tests")
         return found
 
     def check(self, selectors: Sequence[str]) -> None:

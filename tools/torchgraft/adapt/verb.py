@@ -18,7 +18,7 @@ from torchgraft.options import (
 from torchgraft.workspace.context import Context
 from torchgraft.workspace.layout import Workspace
 from torchgraft.workspace.places import PlaceOptions, Places
-from torchgraft.workspace.tables import toml_files
+from torchgraft.workspace.files import toml_files
 
 
 @dataclass(frozen=True, kw_only=True)

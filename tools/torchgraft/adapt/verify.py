@@ -48,7 +48,7 @@ def _said(result: Result) -> str:
 
 def decide(
     before: Sequence[Result], cpu: Sequence[Result], device: Sequence[Result], backend: str
-) -> tuple[str, str] | None:
+) -> tuple[DecisionKind, str] | None:
     """A decision with its reason, or None if the rewrite holds."""
     after = {result.id: result for result in cpu}
     # A test that is now made for each device has another id.
@@ -131,7 +131,8 @@ def verify_patches(
                 tried.add(key)
                 old, new, there = (each.get(key, []) for each in (before, after, device))
                 if decided := decide(old, new, there, bench.profile.name):
-                    decisions[key] = Decision(str(TestId.of_dotted(*key)), *decided)
+                    kind, reason = decided
+                    decisions[key] = Decision(str(TestId.of_dotted(*key)), kind, reason=reason)
     write_decisions(places.decisions, [*others, *decisions.values()])
     adapted = adapt_patches(places, selectors, move=move, keep_cpu=keep_cpu)
     kept = [(file.path, test) for file in adapted.files for test in file.output.changed]

@@ -11,7 +11,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from torchgraft.apis.specs import Spec
 from torchgraft.errors import TorchgraftError, did_you_mean
-from torchgraft.workspace.tables import Spot, Table
+from torchgraft.workspace.where import Where
 
 TEMPLATES = Path(__file__).parent / "templates"
 _SUFFIX = ".py.j2"
@@ -61,8 +61,8 @@ def render(spec: Spec, context: Mapping[str, Any] | None = None) -> str:
         files = (name for name in loader.list_templates() if name.endswith(_SUFFIX))
         known = [name.removesuffix(_SUFFIX) for name in files if name[0] != "_"]
         hint = did_you_mean(spec.family, known) or f" Known: {', '.join(known)}."
-        top = Table({}, str(spec.file), Spot(spec.file))
-        raise top.error(f"there is no family {spec.family!r}.{hint}", "family") from error
+        cause = f"there is no family {spec.family!r}.{hint}"
+        raise Where.file(spec.file).error(cause, "family") from error
     except (TemplateError, SyntaxError, ValueError, RecursionError) as error:
         raise TorchgraftError(
             f"{spec.file}: the template of {spec.family} fails with its [values]: {error}."

@@ -2,29 +2,42 @@
 
 import keyword
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import tomli_w
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.workspace.tables import read_toml, toml_files
+from torchgraft.workspace.files import toml_files
+from torchgraft.workspace.records import FileFormat, Key, Parsed, Word, read_toml
 from torchgraft.workspace.text import read_text
 
-SPEC_VERSION = 1
+SPEC_FORMAT = FileFormat("spec")
 # These compare calls on the device with a reference, and share their values.
 COMPARING_FAMILIES = ("function", "module", "transform", "compile-parity", "vendor-op")
 BEHAVIOUR = "behaviour"
 
 
+def checked_name(name: str, where: str = "") -> str:
+    """It goes into generated code, so it must be a dotted name and nothing else."""
+    parts = name.split(".")
+    if len(parts) < 2 or not all(p.isidentifier() and not keyword.iskeyword(p) for p in parts):
+        raise TorchgraftError(f"{where}{name!r} is no API name. Write one like torch.nn.Linear.")
+    return name
+
+
+_ApiName = Annotated[str, Parsed(Word, checked_name)]
+
+
 @dataclass(frozen=True)
 class Spec:
-    api: str
-    companions: tuple[str, ...]  # the suite tests these too, and cannot run without them
-    family: str  # "" leaves the choice to inspection
-    values: dict[str, Any]
-    file: Path  # for an API that has no spec, where one would be
+    api: _ApiName
+    # The suite tests these too, and cannot run without them.
+    companions: Annotated[tuple[_ApiName, ...], Key("with")] = ()
+    family: Word = ""  # "" leaves the choice to inspection
+    values: dict[str, Any] = field(default_factory=dict)
+    file: Path = field(default=Path(), compare=False)  # if there is no spec, where one would be
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -57,42 +70,16 @@ class Spec:
         return "Test" + "".join(word[0].upper() + word[1:] for word in self.words)
 
 
-def checked_name(name: str, where: str = "") -> str:
-    """It goes into generated code, so it must be a dotted name and nothing else."""
-    parts = name.split(".")
-    if len(parts) < 2 or not all(p.isidentifier() and not keyword.iskeyword(p) for p in parts):
-        raise TorchgraftError(f"{where}{name!r} is no API name. Write one like torch.nn.Linear.")
-    return name
-
-
 def read_names(path: Path) -> list[str]:
     """One name on each line. `#` starts a comment."""
     lines = enumerate((line.partition("#")[0].strip() for line in read_text(path).split("\n")), 1)
     return [checked_name(name, f"{path}: line {number}: ") for number, name in lines if name]
 
 
-def _spec(path: Path) -> Spec:
-    top = read_toml(path).check_version("spec", SPEC_VERSION)
-    top.allow("version", "api", "with", "family", "values")
-
-    def checked(name: str, key: str) -> str:
-        try:
-            return checked_name(name.strip())
-        except TorchgraftError as error:
-            raise top.error(str(error), key) from error
-
-    return Spec(
-        api=checked(top.require("api", str), "api"),
-        companions=tuple(checked(name, "with") for name in top.strings("with")),
-        family=top.get("family", str, "").strip(),
-        values=top.get("values", dict, {}),
-        file=path,
-    )
-
-
 def read_specs(folder: Path) -> dict[str, Spec]:
     specs: dict[str, Spec] = {}
-    for spec in map(_spec, toml_files(folder)):
+    for path in toml_files(folder):
+        spec = replace(read_toml(path, Spec, SPEC_FORMAT), file=path)
         if (first := specs.setdefault(spec.api, spec)) is not spec:
             raise TorchgraftError(f"{spec.file}: {first.file} is a spec for {spec.api} too.")
     return specs
@@ -101,7 +88,7 @@ def read_specs(folder: Path) -> dict[str, Spec]:
 def plain_spec(api: str, compile_with: Sequence[str]) -> str:
     """It leaves the family and the inputs to inspection."""
     values = {"values": {"compile": list(compile_with)}} if compile_with else {}
-    return tomli_w.dumps({"version": SPEC_VERSION, "api": api, **values})
+    return tomli_w.dumps({"version": SPEC_FORMAT.version, "api": api, **values})
 
 
 def _found_case(setup: Sequence[str], call: str) -> list[str]:
@@ -115,7 +102,7 @@ def blank_spec(
     """For the user to fill in. `calls` are those that were found, each with its set-up."""
     lines = [
         f"# No suite can be made yet: {' '.join(reason.split())}.",
-        f"version = {SPEC_VERSION}",
+        f"version = {SPEC_FORMAT.version}",
         f'api = "{api}"',
         *(['family = "vendor-op"'] if is_vendors else []),
         "",

@@ -3,15 +3,15 @@
 import ast
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from torchgraft.apis.specs import BEHAVIOUR, COMPARING_FAMILIES, Spec
-from torchgraft.errors import did_you_mean
-from torchgraft.workspace.tables import Spot, Table, as_table
+from torchgraft.errors import TorchgraftError, did_you_mean
+from torchgraft.workspace.records import Key, Parsed, Positive, Text, Word, Words, convert
+from torchgraft.workspace.where import Where
 
-_KEYS = "calls cases infer reference dtypes compile chips gradient magnitudes tolerance without"
 _DTYPES = (
     *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
     *("bool", "uint8", "int8", "int16", "int32", "int64"),
@@ -20,105 +20,96 @@ _DTYPES = (
 
 @dataclass(frozen=True)
 class CompileBackend:
-    name: str
-    options: dict[str, Any]
+    name: Annotated[str, Parsed(Text, str.strip)]
+    options: dict[str, Any] = field(default_factory=dict)
 
     @property
     def word(self) -> str:
         return re.sub(r"\W", "_", self.name, flags=re.ASCII)
 
 
-@dataclass(frozen=True)
-class Values:
-    calls: list[str]
-    infer: bool
-    reference: str
-    dtypes: list[str]
-    backends: list[CompileBackend]
-    chips: dict[str, list[str]]  # by dtype
-    gradient: str
-    magnitudes: bool | None
-    without: tuple[str, ...]
-
-
-def expression(text: str, table: Table, key: str) -> ast.expr:
+def expression(text: str) -> ast.expr:
     try:
         return ast.parse(text.strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         cause = getattr(error, "msg", "it is nested too deeply")
-        raise table.error(f"{key}: {text[:80]!r} is no Python expression: {cause}.", key) from error
+        raise ValueError(f"holds {text[:80]!r}, which is no Python expression: {cause}") from error
 
 
-def _arguments(text: str, table: Table) -> str:
-    """Written anew from its syntax tree, so that it cannot be more than arguments."""
-    call = expression(f"call({text})", table, "calls")
+def _arguments(text: str) -> str:
+    """Writes the text anew from its syntax tree, so that it cannot be more than arguments."""
+    call = expression(f"call({text})")
     if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name)):
-        raise table.error(f"calls: {text[:80]!r} is not the arguments of one call.", "calls")
+        raise ValueError(f"holds {text[:80]!r}, which is not the arguments of one call")
     return ast.unparse(call)[len("call(") : -1]
 
 
-def _dtype(given: str, table: Table) -> str:
+def _reference(text: str) -> str:
+    return text and ast.unparse(expression(text))
+
+
+def _dtype(given: str) -> str:
     name = given.strip().lower().removeprefix("torch.")
     if name not in _DTYPES:
         hint = did_you_mean(name, _DTYPES) or f" Known: {', '.join(_DTYPES)}."
-        raise table.error(f"there is no dtype {given!r}.{hint}", "dtypes")
+        raise TorchgraftError(f"there is no dtype {given!r}.{hint}")
     return name
 
 
-def _backends(table: Table) -> list[CompileBackend]:
-    given = table.values.get("compile", [])
+def _backends(stated: list[str | CompileBackend]) -> list[CompileBackend]:
     found: dict[str, CompileBackend] = {}
-    for item in given if isinstance(given, list) else [given]:
-        each = as_table(
-            {"name": item} if isinstance(item, str) else item, f"{table.where}: compile"
-        )
-        each.allow("name", "options")
-        backend = CompileBackend(each.require("name", str).strip(), each.get("options", dict, {}))
+    for item in stated:
+        backend = CompileBackend(item.strip()) if isinstance(item, str) else item
         if found.setdefault(backend.word, backend) != backend:
-            raise each.error(f"{backend.name} is named twice.")
+            raise TorchgraftError(f"{backend.name} is named twice.")
     return list(found.values())
 
 
-def _chips(table: Table) -> dict[str, list[str]]:
-    if not isinstance(table.values.get("chips"), dict):
-        return {name: list(table.names("chips")) for name in _DTYPES}
-    chips = table.table("chips")
-    return {_dtype(name, chips): list(chips.names(name)) for name in chips.values}
+def _chips(stated: tuple[str, ...] | dict[str, tuple[str, ...]]) -> dict[str, list[str]]:
+    by_dtype = stated if isinstance(stated, dict) else dict.fromkeys(_DTYPES, stated)
+    return {dtype: list(chips) for dtype, chips in by_dtype.items()}
 
 
-def values_table(spec: Spec) -> Table:
-    return Table(spec.values, f"{spec.file}: [values]", Spot(spec.file).within("values"))
+_Dtype = Annotated[str, Parsed(str, _dtype)]
+_Backends = Annotated[list[CompileBackend], Parsed(list[Text | CompileBackend], _backends)]
+_ChipsByDtype = Annotated[dict[str, list[str]], Parsed(Words | dict[_Dtype, Words], _chips)]
+
+
+@dataclass(frozen=True)
+class Values:
+    infer: bool
+    calls: list[Annotated[str, Parsed(str, _arguments)]] = field(default_factory=list)
+    reference: Annotated[str, Parsed(Word, _reference)] = ""
+    dtypes: list[_Dtype] = field(default_factory=list)
+    backends: Annotated[_Backends, Key("compile")] = field(default_factory=list)
+    chips: _ChipsByDtype = field(default_factory=lambda: _chips(()))
+    gradient: Literal["formula", "fallback", "none"] = "formula"
+    magnitudes: bool | None = None
+    tolerance: Positive = 1
+    without: Words = ()
+
+
+def place_of_values(spec: Spec) -> Where:
+    return Where.file(spec.file).within("values")
 
 
 def unmatched_patterns(spec: Spec, tests: Sequence[str]) -> list[str]:
-    """Warnings about each entry of `without` that leaves out none of `tests`."""
-    table = values_table(spec)
+    """Returns a warning about each entry of `without` that leaves out none of `tests`."""
+    where = place_of_values(spec)
     return [
-        table.located(f"{each!r} is in no test's name.{did_you_mean(each, tests)}", "without")
-        for each in table.names("without")
+        where.located(f"{each!r} is in no test's name.{did_you_mean(each, tests)}", "without")
+        for each in read_values(spec).without
         if not any(fnmatchcase(name, f"*{each}*") for name in tests)
     ]
 
 
 def read_values(spec: Spec) -> Values:
-    table = values_table(spec)
-    if spec.family in ("", BEHAVIOUR, *COMPARING_FAMILIES):
-        table.allow(*_KEYS.split())
-    table.positive("tolerance", 1)
-    reference = table.get("reference", str, "").strip()
-    values = Values(
-        calls=[_arguments(text, table) for text in table.strings("calls")],
-        infer=table.get("infer", bool, spec.family != "vendor-op"),
-        reference=reference and ast.unparse(expression(reference, table, "reference")),
-        dtypes=list(dict.fromkeys(_dtype(name, table) for name in table.strings("dtypes"))),
-        backends=_backends(table),
-        chips=_chips(table),
-        gradient=table.choice("gradient", ("formula", "fallback", "none"), "formula"),
-        magnitudes=table.get("magnitudes", bool),
-        without=table.names("without"),
-    )
+    where = place_of_values(spec)
+    # A template of the user's may read any key.
+    also = ["cases"] if spec.family in ("", BEHAVIOUR, *COMPARING_FAMILIES) else list(spec.values)
+    values = convert({"infer": spec.family != "vendor-op"} | spec.values, Values, where, also)
     if "cases" in spec.values and spec.family in COMPARING_FAMILIES:
-        raise table.error(f'cases need family = "{BEHAVIOUR}", or no family.', "cases")
+        raise where.error(f'cases need family = "{BEHAVIOUR}", or no family.', "cases")
     if spec.family == "compile-parity" and not values.backends:
-        raise table.error('compile is missing. Name backends, as in compile = ["inductor"].')
-    return values
+        raise where.error('compile is missing. Name backends, as in compile = ["inductor"].')
+    return replace(values, dtypes=list(dict.fromkeys(values.dtypes)))

@@ -1,8 +1,10 @@
 """The names of torch's dtypes."""
 
 from collections.abc import Iterable
+from typing import Annotated
 
 from torchgraft.errors import did_you_mean
+from torchgraft.workspace.records import BadItem, Parsed, Words
 
 # Those for which OpInfo has samples.
 COMMON_DTYPES = (
@@ -57,6 +59,18 @@ def dtypes_meant(text: str) -> tuple[str, ...]:
 def no_such_dtype(text: str) -> str:
     hint = did_you_mean(text[:100].removeprefix("torch."), (*DTYPES, "complex"))
     return f"there is no dtype {text[:100]!r}.{hint or ' Known dtypes: ' + ', '.join(DTYPES) + '.'}"
+
+
+def _all_meant(names: Iterable[str]) -> tuple[str, ...]:
+    found: list[str] = []
+    for name in names:
+        if not (meant := dtypes_meant(name)):
+            raise BadItem(no_such_dtype(name), name)
+        found += meant
+    return tuple(dict.fromkeys(found))
+
+
+Dtypes = Annotated[tuple[str, ...], Parsed(Words, _all_meant)]
 
 
 def in_order(dtypes: Iterable[str]) -> tuple[str, ...]:

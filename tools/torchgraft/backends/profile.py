@@ -1,15 +1,28 @@
 """A backend's profile, built in or from the workspace."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Annotated, Any
 
 from torchgraft.backends.capabilities import Capability
-from torchgraft.backends.wording import VendorWording, read_wording
+from torchgraft.backends.wording import VendorWording
 from torchgraft.errors import TorchgraftError, did_you_mean
-from torchgraft.workspace.tables import Table, read_toml, toml_files
+from torchgraft.workspace.files import toml_files
+from torchgraft.workspace.parsing import parse_toml
+from torchgraft.workspace.records import (
+    FileFormat,
+    Key,
+    Parsed,
+    Text,
+    Word,
+    Words,
+    convert,
+    wrong_choice,
+)
+from torchgraft.workspace.where import Where
 
-PROFILE_VERSION = 1
+PROFILE_FORMAT = FileFormat("profile")
 OTHER = "OTHER"
 _BUILT_IN = Path(__file__).parent / "profiles"
 # How test code spells the device. A profile of another device type does not inherit these.
@@ -17,33 +30,54 @@ _NAME_KEYS = (
     *("gate_flags", "gate_decorators", "redirects", "opened_gates"),
     *("allow_argument", "missing_dtypes", "capabilities", "fork_before_start"),
 )
-_KEYS = (
-    *("version", "extends", "device_type", "module", "import", "collectives", "simulated"),
-    *("fork_safe", "visible_devices", "ray_resource", "chips", "categories", "wording"),
-    *_NAME_KEYS,
-)
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text, re.IGNORECASE)
+    except re.error as error:
+        raise ValueError(f"is no regular expression: {error}") from error
+
+
+def _gate_name(name: str) -> str:
+    if not name.isidentifier():
+        raise TorchgraftError(f"{name!r} is no Python name. Give a gate without its module.")
+    return name
+
+
+def _device_count(count: int) -> int:
+    if count < 1:
+        raise ValueError("must ask for at least 1 device")
+    return count
+
+
+_Pattern = Annotated[re.Pattern[str], Parsed(Text, _pattern)]
+# Names of gates, each with the number of devices that it asks for.
+_Gates = dict[Annotated[str, Parsed(str, _gate_name)], Annotated[int, Parsed(int, _device_count)]]
 
 
 @dataclass(frozen=True)
 class Profile:
+    """Describes a backend. Stored results hold a hash of its repr, so keep the fields as they are."""
+
     name: str
-    device_type: str
-    module: str
-    vendor_import: str | None
-    collectives: str | None
-    simulated: bool
-    fork_safe: bool
-    visible_devices: str | None
-    ray_resource: str | None
-    chips: dict[str, tuple[str, ...]]
-    categories: dict[str, re.Pattern[str]]
+    device_type: Annotated[str, Parsed(Text, lambda text: text.strip().lower())]
+    module: Word = ""
+    vendor_import: Annotated[Word | None, Key("import")] = None
+    collectives: Word | None = None
+    simulated: bool = False
+    fork_safe: bool = False
+    visible_devices: Word | None = None
+    ray_resource: Word | None = None
+    chips: dict[Word, Words] = field(default_factory=dict)
+    categories: dict[str, _Pattern] = field(default_factory=dict)
     # `Accelerator` says what these mean.
-    gate_flags: dict[str, int] = field(default_factory=dict)
-    gate_decorators: dict[str, int] = field(default_factory=dict)
-    redirects: tuple[str, ...] = ()
-    opened_gates: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    allow_argument: str | None = None
-    missing_dtypes: tuple[str, ...] = ()
+    gate_flags: _Gates = field(default_factory=dict)
+    gate_decorators: _Gates = field(default_factory=dict)
+    redirects: Words = ()
+    opened_gates: dict[Word, Words] = field(default_factory=dict)
+    allow_argument: Word | None = None
+    missing_dtypes: Words = ()
     wording: VendorWording = field(default_factory=VendorWording)
     capabilities: dict[Capability, bool] = field(default_factory=dict)  # of the rest, ask torch
     fork_before_start: bool = False  # a worker may fork after `import torch`, if no device was used
@@ -61,45 +95,22 @@ class Profile:
         return next((name for name, sign in self.categories.items() if sign.search(message)), OTHER)
 
 
-def _pattern(table: Table, name: str) -> re.Pattern[str]:
-    try:
-        return re.compile(table.require(name, str), re.IGNORECASE)
-    except re.error as error:
-        raise table.error(f"{name} is no regular expression: {error}.", name) from error
-
-
-def _device_counts(table: Table) -> dict[str, int]:
-    """Names of gates, each with the number of devices that it asks for."""
-    counts = {name: table.require(name, int) for name in table.values}
-    for name, count in counts.items():
-        if not name.isidentifier():
-            raise table.error(f"{name!r} is no Python name. Give a gate without its module.", name)
-        if count < 1:
-            raise table.error(f"{name} must ask for at least 1 device.", name)
-    return counts
-
-
-def _capabilities(table: Table) -> dict[Capability, bool]:
-    stated = table.table("capabilities").allow(*Capability)
-    missing = {each: False for each in Capability if each in table.names("missing_dtypes")}
-    return missing | {Capability(name): stated.require(name, bool) for name in stated.values}
-
-
 def _files(folder: Path | None) -> dict[str, Path]:
     return {path.stem.lower(): path for path in toml_files(folder)} if folder else {}
 
 
-def _settings(path: Path) -> Table:
-    table = read_toml(path).check_version("profile", PROFILE_VERSION).allow(*_KEYS)
-    if "extends" not in table.values:
-        return table
+def _settings(path: Path) -> dict[str, Any]:
+    """Returns the file's values over those of the profile that it extends."""
+    PROFILE_FORMAT.check(own := parse_toml(path), Where.file(path))
+    if "extends" not in own:
+        return own
     built_in = _files(_BUILT_IN)
-    base = _settings(built_in[table.choice("extends", built_in, "")])
-    inherited = dict(base.values)
-    device_type = (table.word("device_type") or "").lower()
-    if device_type and device_type != inherited["device_type"]:
+    if (base := str(own["extends"]).strip().lower()) not in built_in:
+        raise Where.file(path).error(wrong_choice("extends", own["extends"], built_in), "extends")
+    inherited = _settings(built_in[base])
+    if str(own.get("device_type", "")).strip().lower() not in ("", inherited["device_type"]):
         inherited = {key: value for key, value in inherited.items() if key not in _NAME_KEYS}
-    return Table({**inherited, **table.values}, table.where, table.spot)
+    return inherited | own
 
 
 def profile_files(folder: Path | None) -> dict[str, Path]:
@@ -119,31 +130,14 @@ def load_profile(name: str, folder: Path | None = None) -> Profile:
     if path is None:
         hint = did_you_mean(name, known) or f" Known: {', '.join(sorted(known))}."
         raise TorchgraftError(f"There is no backend {name!r}.{hint}")
-    table = _settings(path)
-    device_type = table.require("device_type", str).strip().lower()
-    if table.get("simulated", bool) and device_type != "npu":
-        raise table.error("the simulator's device_type is always npu.", "device_type")
-    chips, categories = table.table("chips"), table.table("categories")
-    opened = table.table("opened_gates")
-    return Profile(
-        name=path.stem.lower(),
-        device_type=device_type,
-        module=table.word("module") or f"torch.{device_type}",
-        vendor_import=table.word("import"),
-        collectives=table.word("collectives"),
-        simulated=table.get("simulated", bool, False),
-        fork_safe=table.get("fork_safe", bool, False),
-        fork_before_start=table.get("fork_before_start", bool, table.get("fork_safe", bool, True)),
-        visible_devices=table.word("visible_devices"),
-        ray_resource=table.word("ray_resource"),
-        chips={family.strip(): chips.names(family) for family in chips.values},
-        categories={kind: _pattern(categories, kind) for kind in categories.values},
-        gate_flags=_device_counts(table.table("gate_flags")),
-        gate_decorators=_device_counts(table.table("gate_decorators")),
-        redirects=table.names("redirects"),
-        opened_gates={module.strip(): opened.names(module) for module in opened.values},
-        allow_argument=table.word("allow_argument"),
-        missing_dtypes=table.names("missing_dtypes"),
-        wording=read_wording(table.table("wording")),
-        capabilities=_capabilities(table),
+    settings, where = _settings(path), Where.file(path)
+    profile = convert(settings, Profile, where, ["version", "extends"], name=path.stem.lower())
+    if profile.simulated and profile.device_type != "npu":
+        raise where.error("the simulator's device_type is always npu.", "device_type")
+    missing = {each: False for each in Capability if each in profile.missing_dtypes}
+    return replace(
+        profile,
+        module=profile.module or f"torch.{profile.device_type}",
+        capabilities=missing | profile.capabilities,
+        fork_before_start=settings.get("fork_before_start", settings.get("fork_safe", True)),
     )

@@ -3,10 +3,12 @@
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Annotated
 
-from torchgraft.backends.dtypes import COMPLEX, DTYPES, dtypes_meant, no_such_dtype
+from torchgraft.backends.dtypes import COMPLEX, DTYPES, Dtypes, dtypes_meant
+from torchgraft.errors import TorchgraftError
 from torchgraft.target.torchgraft_target.messages import Wording
-from torchgraft.workspace.tables import Table
+from torchgraft.workspace.records import Parsed, Word, Words
 
 _REFUSAL = r"not (currently )?support|n't support|unsupported|not ?implemented|could not run"
 _FALLBACK = r"operator '(?P<op>[\w:.]+)'?[^\n]*fall(ing)? back to (run on the )?CPU"
@@ -27,12 +29,37 @@ _TORCH_WORDS: dict[str, tuple[str, ...]] = {
 }
 
 
+def _patterns(texts: tuple[str, ...]) -> tuple[str, ...]:
+    for text in texts:
+        try:
+            re.compile(text)
+        except re.error as error:
+            raise TorchgraftError(f"{text!r} is no regular expression: {error}.") from error
+    return texts
+
+
+def _fallback_patterns(texts: tuple[str, ...]) -> tuple[str, ...]:
+    for text in _patterns(texts):
+        if "op" not in re.compile(text).groupindex:
+            raise TorchgraftError(f"{text!r} must mark the op's name, as (?P<op>[\\w:.]+).")
+    return texts or (_FALLBACK,)
+
+
+def _without_blank_word(dtypes: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    return {word: meant for word, meant in dtypes.items() if word}
+
+
 @dataclass(frozen=True)
 class VendorWording:
-    refusals: tuple[str, ...] = ()  # regular expressions, beside those of torch's own errors
-    fallbacks: tuple[str, ...] = (_FALLBACK,)  # regular expressions with a group named `op`
-    kernel_prefixes: tuple[str, ...] = ()  # before an op's name in a message, as `aclnn`
-    dtypes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by the vendor's word
+    # Regular expressions, beside those of torch's own errors.
+    refusals: Annotated[tuple[str, ...], Parsed(Words, _patterns)] = ()
+    # Regular expressions with a group named `op`.
+    fallbacks: Annotated[tuple[str, ...], Parsed(Words, _fallback_patterns)] = (_FALLBACK,)
+    kernel_prefixes: Words = ()  # before an op's name in a message, as `aclnn`
+    # By the vendor's word.
+    dtypes: Annotated[
+        dict[str, tuple[str, ...]], Parsed(dict[Word, Dtypes], _without_blank_word)
+    ] = field(default_factory=dict)
 
     @cached_property
     def _dtypes_meant(self) -> dict[str, tuple[str, ...]]:
@@ -44,40 +71,10 @@ class VendorWording:
         return rf"(?<!\w)(?:{'|'.join(map(re.escape, words))})(?!\w)"
 
     def first_dtypes(self, message: str) -> tuple[str, ...]:
-        """Those that the first word for a dtype means. A refusal may go on to list others."""
+        """Returns the dtypes that a message names first. A refusal may go on to list others."""
         word = re.search(self._dtype_word, message)
         return self._dtypes_meant[word[0]] if word else ()
 
     def for_worker(self) -> Wording:
         refusals = [_REFUSAL, *self.refusals]
         return Wording(refusals, self.fallbacks, self._dtype_word, self._dtypes_meant)
-
-
-def _patterns(table: Table, key: str) -> tuple[str, ...]:
-    for pattern in table.names(key):
-        try:
-            groups = re.compile(pattern).groupindex
-        except re.error as error:
-            raise table.error(f"{pattern!r} is no regular expression: {error}.", key) from error
-        if key == "fallbacks" and "op" not in groups:
-            raise table.error(f"{pattern!r} must mark the op's name, as (?P<op>[\\w:.]+).", key)
-    return table.names(key)
-
-
-def read_dtypes(table: Table, key: str) -> tuple[str, ...]:
-    found: list[str] = []
-    for name in table.names(key):
-        if not (meant := dtypes_meant(name)):
-            raise table.error(no_such_dtype(name), key, name)
-        found += meant
-    return tuple(dict.fromkeys(found))
-
-
-def read_wording(table: Table) -> VendorWording:
-    words = table.allow("refusals", "fallbacks", "kernel_prefixes", "dtypes").table("dtypes")
-    return VendorWording(
-        refusals=_patterns(table, "refusals"),
-        fallbacks=_patterns(table, "fallbacks") or (_FALLBACK,),
-        kernel_prefixes=table.names("kernel_prefixes"),
-        dtypes={word.strip(): read_dtypes(words, word) for word in words.values if word.strip()},
-    )

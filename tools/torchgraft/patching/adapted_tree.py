@@ -8,18 +8,19 @@ import os
 import shutil
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.extras import extra_files
 from torchgraft.workspace.files import tree_files
 from torchgraft.workspace.parallel import on_all_cores
+from torchgraft.workspace.records import FileFormat, read_json
 from torchgraft.workspace.selectors import python_files
-from torchgraft.workspace.tables import read_json
 
-TREE_VERSION = 1
+TREE_FORMAT = FileFormat("tree")
 _STATE = ".torchgraft"
 _FILES_AT_A_TIME = 500
 _LINK = b"link to "
@@ -69,6 +70,12 @@ class Source:
     stamp: str = ""  # of upstream and the patches. Empty unless the tree was all that they give
 
 
+@dataclass(frozen=True)
+class _TreeFile(Source):
+    patches: str = ""
+    files: dict[str, Any] = field(default_factory=dict)
+
+
 class AdaptedTree:
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -77,10 +84,9 @@ class AdaptedTree:
         self._patches = ""  # the folder that it was written from, as seen from the root
         self.source = Source()
         if (self._state / "tree.json").is_file():
-            top = read_json(self._state / "tree.json").check_version("tree", TREE_VERSION)
-            self.written = dict(top.get("files", dict, {}))
-            self._patches = top.get("patches", str, "")
-            self.source = Source(top.get("upstream", str, ""), top.get("stamp", str, ""))
+            stored = read_json(self._state / "tree.json", _TreeFile, TREE_FORMAT)
+            self.written, self._patches = stored.files, stored.patches
+            self.source = Source(stored.upstream, stored.stamp)
 
     def relative(self, folder: Path) -> str:
         return os.path.relpath(folder.resolve(), self.root.resolve())
@@ -151,7 +157,7 @@ class AdaptedTree:
 
     def save(self) -> None:
         state = {
-            "version": TREE_VERSION,
+            "version": TREE_FORMAT.version,
             "patches": self._patches,
             **asdict(self.source),
             "files": dict(sorted(self.written.items())),

@@ -3,15 +3,18 @@
 import os
 import re
 import shlex
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching.diffs.model import PatchError
 from torchgraft.patching.folder import patch_files, patched_paths
 from torchgraft.patching.git_conflicts import has_git_markers, leaves, versions_of
-from torchgraft.workspace.tables import Table, as_table, parse_json, read_json
+from torchgraft.workspace.records import FileFormat, parse_record, read_json
+from torchgraft.workspace.where import Where
 
-RECORD_VERSION = 1
+RECORD_FORMAT = FileFormat("upgrade")
 RECORD = ".upgrade/state.json"
 ASKED_FOLDER = ".upgrade/asked"
 # It is there from the first change to the set until the last.
@@ -19,25 +22,31 @@ WRITING_MARK = ".upgrade/writing"
 CONFLICT_SUFFIX = ".conflict"
 
 
-def upgrade_records(folder: Path) -> list[Table]:
+@dataclass(frozen=True)
+class UpgradeRecord:
+    arguments: dict[str, Any] = field(default_factory=dict)
+    written: dict[str, list[str]] = field(default_factory=dict)  # the digests of each file
+    conflicts: dict[str, str] = field(default_factory=dict)  # the patch that waits for each
+
+
+def upgrade_records(folder: Path) -> list[UpgradeRecord]:
     """The record, or its sides if two people's upgrades met in a merge."""
     file = folder / RECORD
     if not file.is_file():
         return []
     if not has_git_markers(data := file.read_bytes()):
-        return [read_json(file).check_version("upgrade", RECORD_VERSION)]
+        return [read_json(file, UpgradeRecord, RECORD_FORMAT)]
     try:
         sides = [side.decode(errors="replace") for side in leaves(versions_of(file, data))]
     except PatchError as error:
         raise TorchgraftError(f"{file}: {error}.") from error
-    tables = (as_table(parse_json(side, str(file)), str(file)) for side in sides)
-    return [table.check_version("upgrade", RECORD_VERSION) for table in tables]
+    return [parse_record(side, UpgradeRecord, Where(str(file)), RECORD_FORMAT) for side in sides]
 
 
 def conflict_patches(folder: Path) -> dict[str, str]:
     """From the name of each conflict to the patch that waits for it."""
-    tables = (record.get("conflicts", dict, {}) for record in upgrade_records(folder))
-    return {name: patch for table in tables for name, patch in table.items()}
+    records = upgrade_records(folder)
+    return {name: patch for each in records for name, patch in each.conflicts.items()}
 
 
 def conflict_subject(name: str) -> str:

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Annotated, Any
+
+from torchgraft.workspace.records import Key, Parsed, Text
 
 
 class Severity(StrEnum):
@@ -16,23 +18,34 @@ SEVERITIES = tuple(Severity)  # the worst first
 
 
 @dataclass(frozen=True)
+class _Place:
+    path: Text
+    line: int | None
+    test: str | None
+    patch: str | None
+    patch_line: int | None
+
+
+_PlaceAsDict = Annotated[dict[str, object], Parsed(_Place, vars)]
+
+
+@dataclass(frozen=True)
 class Finding:
-    check: str
+    check: Text
     severity: Severity
-    path: str
+    path: Text
     line: int | None  # in the patched file
     test: str | None
     patch: str | None
     patch_line: int | None
-    message: str
-    trigger: str
+    message: Text
+    trigger: Text
     suggestion: str | None = None  # the whole line to put in the place of the one that it is on
     safe: bool = False  # `--fix` may apply the suggestion, or with none, rewrite the patch
     code: str = ""
     fingerprint: str = ""  # the same while the mistake is, wherever its line moves
     confirmed: bool | None = None
-    # The other places of the same cause, each with `path`, `line`, `test`, `patch` and `patch_line`.
-    also: list[dict[str, object]] = field(default_factory=list, hash=False)
+    also: list[_PlaceAsDict] = field(default_factory=list, hash=False)  # more places of its cause
     shown_by: str | None = None  # a test that shows it, if its line is not in one
     machine: str | None = None  # the device type or the backend with which it shows
     seen: str = ""  # what a run of that test showed
@@ -58,7 +71,7 @@ class Review:
     findings: list[Finding]
     files: int = 0
     # The patches that were read without their upstream file.
-    alone: list[str] = field(default_factory=list)
+    alone: Annotated[list[str], Key("reviewed_alone")] = field(default_factory=list)
     suppressed: int = 0
     notes: list[str] = field(default_factory=list)
 

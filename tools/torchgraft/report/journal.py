@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.report.results import RESULTS_VERSION, Result, Setting
+from torchgraft.report.results import RESULTS_FORMAT, Result, Setting, read_result
 from torchgraft.workspace.atomic import replacing
 from torchgraft.workspace.limits import LARGEST_RESULTS, size_problem
-from torchgraft.workspace.tables import as_table, parse_json
+from torchgraft.workspace.parsing import parse_json
+from torchgraft.workspace.records import convert, plain
+from torchgraft.workspace.where import Where
 
 
 @dataclass(frozen=True)
@@ -27,16 +29,10 @@ def read_journal(path: Path) -> Journal:
     if problem := size_problem(path, LARGEST_RESULTS):
         raise TorchgraftError(f"{path}: {problem}.")
     with path.open(encoding="utf-8", errors="replace") as lines:
-        top = as_table(parse_json(next(lines, ""), f"{path}: line 1"), str(path))
-        top.check_version("results", RESULTS_VERSION)
-        setting = Setting.from_json(dict(top.values), str(path))
-        journal = Journal(
-            setting,
-            top.strings("selectors"),
-            top.get("keyword", str, ""),
-            doubts=top.strings("doubts"),
-        )
-        journal.sources.update((p, str(each)) for p, each in top.table("sources").values.items())
+        top, where = parse_json(next(lines, ""), f"{path}: line 1"), Where(str(path))
+        RESULTS_FORMAT.check(top, where)
+        setting = convert(top, Setting, where)
+        journal = convert(top, Journal, where, setting=setting, tests={}, finished_files=set())
         for number, line in enumerate(lines, start=2):
             if not line.endswith("\n") or not line.strip():
                 continue  # cut off by a kill
@@ -45,7 +41,7 @@ def read_journal(path: Path) -> Journal:
                 if "finished" in row:
                     journal.finished_files.add(row["finished"])
                 else:
-                    result = Result.from_json(row)
+                    result = read_result(row, Where(f"{path}: line {number} is no result"))
                     journal.tests[result.id] = result  # a retry replaces the first attempt
             except (ValueError, TypeError, AttributeError, RecursionError) as error:
                 raise TorchgraftError(f"{path}: line {number} is no result: {error}.") from error
@@ -68,7 +64,7 @@ class JournalWriter:
             "doubts": journal.doubts,
         }
         with replacing(path) as file:
-            file.write(_line({"version": RESULTS_VERSION, **journal.setting.as_json(), **top}))
+            file.write(_line({"version": RESULTS_FORMAT.version, **plain(journal.setting), **top}))
             file.writelines(_line(result.as_json()) for result in journal.tests.values())
             file.writelines(_line({"finished": name}) for name in sorted(journal.finished_files))
         self._file = path.open("ab")

@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.workspace.tables import as_table
+from torchgraft.workspace.records import FileFormat
+from torchgraft.workspace.where import Where
 
-OPS_VERSION = 1
+OPS_FORMAT = FileFormat("recorded ops")
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +61,7 @@ def read_ops(path: Path) -> Iterator[tuple[str, list[OpCall]]]:
     try:
         lines = _whole_lines(path)
         if header := next(lines, None):
-            as_table(json.loads(header), str(path)).check_version("recorded ops", OPS_VERSION)
+            OPS_FORMAT.check(json.loads(header), Where(str(path)))
         for line in lines:
             test, known, new = json.loads(line)
             first_new = len(calls)
@@ -84,7 +85,7 @@ class OpsWriter:
         draft = path.with_name(f".{path.name}.draft")
         self._numbers: dict[str, int] = {}
         self._file = gzip.GzipFile(draft, "wb", compresslevel=6)
-        self._file.write(json.dumps({"version": OPS_VERSION}).encode() + b"\n")
+        self._file.write(json.dumps({"version": OPS_FORMAT.version}).encode() + b"\n")
         for test, calls in read_ops(path) if resume else ():
             self._write(test, map(str, calls))
         self._file.flush()

@@ -4,8 +4,10 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
+from itertools import compress
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +20,11 @@ from torchgraft.report.recipe import Recipe
 from torchgraft.report.triage import Triage, run_fingerprint
 from torchgraft.workspace.atomic import replacing
 from torchgraft.workspace.limits import LARGEST_RESULTS
-from torchgraft.workspace.records import convert, plain
-from torchgraft.workspace.tables import Table, as_table
+from torchgraft.workspace.records import FileFormat, Text, convert, convert_row, plain
 from torchgraft.workspace.text import read_text
 from torchgraft.workspace.where import Where
 
-RESULTS_VERSION = 1
+RESULTS_FORMAT = FileFormat("results")
 RESULTS_NAME = "results.json"
 FALLBACK = "FALLBACK"  # the category of a test that only `--no-fallback` fails
 DEVICE_ONLY = "--device-only"  # in a run's selection
@@ -82,41 +83,35 @@ class Result:
         return file_of(self.id)
 
     def as_json(self) -> dict[str, Any]:
-        always = {name: getattr(self, name) for name in _RESULT_KEYS[:4]}
-        always |= {"limit": self.limit or None, "fell_back": list(self.fell_back)}
-        rest = (name for name in _RESULT_KEYS if name not in always)
-        return always | {name: value for name in rest if (value := getattr(self, name))}
-
-    @classmethod
-    def from_json(cls, row: dict[str, Any]) -> "Result":
-        """Raises ValueError for a row that is no result."""
-        known = {name: row[name] for name in _RESULT_KEYS if row.get(name) is not None}
-        wrong = [name for name, value in known.items() if type(value) not in _RESULT_TYPES[name]]
-        if wrong or "id" not in known or known.get("outcome") not in OUTCOMES:
-            raise ValueError(f"bad {wrong[0] if wrong else 'id or outcome'} in {repr(row)[:100]}")
-        # Thousands of tests share one reason.
-        for name in known.keys() & {"message", "category", "expected"}:
-            known[name] = sys.intern(known[name])
-        known["outcome"] = Outcome(known["outcome"])
-        for name in known.keys() & {"fell_back", "other_limits"}:
-            known[name] = tuple(map(str, known[name]))
-        return cls(**known)
+        """Six keys are always there. The others are left out if they are empty."""
+        values = _result_values(self)
+        return {
+            "id": self.id,
+            "outcome": self.outcome,
+            "seconds": self.seconds,
+            "used_device": self.used_device,
+            "limit": self.limit or None,
+            "fell_back": self.fell_back,
+        } | dict(compress(zip(_RESULT_KEYS, values, strict=True), values))
 
 
 _RESULT_KEYS = tuple(each.name for each in fields(Result))
-_RESULT_TYPES = (
-    dict.fromkeys(_RESULT_KEYS, (str,))
-    | dict.fromkeys(("used_device", "simulator_limit", "flaky", "in_subprocess"), (bool,))
-    | {"seconds": (int, float), "fell_back": (list,), "other_limits": (list,), "left_out": (int,)}
-)
+_result_values = attrgetter(*_RESULT_KEYS)
+
+
+def read_result(row: dict[str, Any], where: Where) -> Result:
+    for key in ("message", "category", "expected"):  # thousands of tests share one of these
+        if type(text := row.get(key)) is str:
+            row[key] = sys.intern(text)
+    return convert_row(row, Result, where)
 
 
 @dataclass(frozen=True)
 class Setting:
     """Where, and on what, the tests ran."""
 
-    backend: str
-    simulated: bool
+    backend: Text
+    simulated: bool = False
     device: str = ""
     torch: str = ""
     release: str = ""
@@ -133,53 +128,22 @@ class Setting:
     # What the results depend on, by the name of each part. Results of older releases have none.
     fingerprint: dict[str, str] = field(default_factory=dict, hash=False)
 
-    def as_json(self) -> dict[str, Any]:
-        return vars(self) | {"recipe": plain(self.recipe)}
-
-    @classmethod
-    def from_json(cls, row: dict[str, Any], where: str) -> "Setting":
-        table = as_table(row, where)
-        return cls(
-            backend=table.require("backend", str),
-            simulated=table.get("simulated", bool, False),
-            device=table.get("device", str, ""),
-            torch=table.get("torch", str, ""),
-            release=table.get("release", str, ""),
-            command=table.strings("command"),
-            shard=table.get("shard", str, ""),
-            plan=table.get("plan", str, ""),
-            device_type=table.get("device_type", str, ""),
-            selection=table.strings("selection"),
-            vendor=table.get("vendor", str, ""),
-            commit=table.get("commit", str, ""),
-            torch_commit=table.get("torch_commit", str, ""),
-            began=table.get("began", str, ""),
-            fingerprint={
-                name: str(each) for name, each in table.table("fingerprint").values.items()
-            },
-            recipe=convert(row["recipe"], Recipe, Where(where)) if row.get("recipe") else None,
-        )
-
 
 @dataclass(frozen=True)
 class BadDevice:
     """A card that failed its probe in a new process, and got no more tests."""
 
-    host: str
-    device: str  # as the profile's `visible_devices` names it
-    reason: str
+    host: str = ""
+    device: str = ""  # as the profile's `visible_devices` names it
+    reason: str = ""
     after: str = ""  # the test that ran on it last, unless it was bad from the start
-
-    @classmethod
-    def from_table(cls, table: Table) -> "BadDevice":
-        return cls(*(table.get(each.name, str, "") for each in fields(cls)))
 
 
 @dataclass(frozen=True)
 class LimitUse:
     """What one limit did in a run. Each number counts tests."""
 
-    name: str
+    name: Text
     excused: int = 0
     fell_back: int = 0  # they used an op that it says falls back, and the op did
     passed: int = 0  # they used its op in its dtype, and passed
@@ -190,17 +154,12 @@ class LimitUse:
         return bool(self.excused or self.fell_back)
 
     def plus(self, other: "LimitUse") -> "LimitUse":
-        sums = (getattr(self, key) + getattr(other, key) for key in _LIMIT_COUNTS)
-        return replace(self, **dict(zip(_LIMIT_COUNTS, sums, strict=True)))
-
-    @classmethod
-    def from_table(cls, table: Table) -> "LimitUse":
-        excused, fell_back, passed = (table.get(key, int, 0) for key in _LIMIT_COUNTS)
-        guess = table.get("guess", bool, False)
-        return cls(table.require("name", str), excused, fell_back, passed, guess)
-
-
-_LIMIT_COUNTS = ("excused", "fell_back", "passed")
+        return replace(
+            self,
+            excused=self.excused + other.excused,
+            fell_back=self.fell_back + other.fell_back,
+            passed=self.passed + other.passed,
+        )
 
 
 @dataclass(frozen=True)
@@ -278,8 +237,8 @@ class Run:
     def as_json(self) -> dict[str, Any]:
         """`tests` is an iterator, so that a large run is never held twice."""
         return {
-            "version": RESULTS_VERSION,
-            **self.setting.as_json(),
+            "version": RESULTS_FORMAT.version,
+            **plain(self.setting),
             "ok": self.ok,
             "seconds": round(self.seconds, 3),
             "incomplete": self.incomplete,
@@ -287,8 +246,8 @@ class Run:
             "counts": self.counts(),
             "stale_expectations": self.stale_expectations,
             "warnings": self.warnings,
-            "bad_devices": [asdict(device) for device in self.bad_devices],
-            "limits": [asdict(use) for use in self.limits],
+            "bad_devices": plain(self.bad_devices),
+            "limits": plain(self.limits),
             "stale_limits": [use.name for use in self.limits if not use.is_needed],
             "fallbacks": [{"op": op, "tests": count} for op, count in self.fallbacks()],
             "needless": self.needless,
@@ -310,27 +269,18 @@ def by_file(tests: Iterable[Result]) -> dict[str, list[Result]]:
 
 
 def read_results(path: Path) -> Run:
+    where, of_tests = Where(str(path)), Where(f"{path}: not a results file: a test")
+
     def record(row: dict[str, Any]) -> Any:
-        return Result.from_json(row) if "outcome" in row else row
+        """Converts each test as it is parsed, so that a large run is never held twice."""
+        return read_result(row, of_tests) if "outcome" in row else row
 
     try:
-        top = as_table(json.loads(read_text(path, LARGEST_RESULTS), object_hook=record), str(path))
+        top = json.loads(read_text(path, LARGEST_RESULTS), object_hook=record)
     except (ValueError, RecursionError) as error:
         raise TorchgraftError(f"{path}: not a results file: {error}.") from error
-    top.check_version("results", RESULTS_VERSION)
-    tests = top.require("tests", list)
-    if not all(isinstance(test, Result) for test in tests):
-        raise top.error("each of its tests needs an id and an outcome.")
-    return Run(
-        setting=Setting.from_json(dict(top.values), str(path)),
-        tests=tests,
-        seconds=top.get("seconds", float, 0.0),
-        incomplete=top.get("incomplete", str, ""),
-        stale_expectations=list(top.strings("stale_expectations")),
-        warnings=list(top.strings("warnings")),
-        bad_devices=[BadDevice.from_table(table) for table in top.tables("bad_devices")],
-        limits=[LimitUse.from_table(table) for table in top.tables("limits")],
-        sources={path: str(each) for path, each in top.table("sources").values.items()},
-        doubts=list(top.strings("doubts")),
-        needless=list(top.strings("needless")),
-    )
+    RESULTS_FORMAT.check(top, where)
+    tests = top.get("tests")
+    if not (isinstance(tests, list) and all(isinstance(test, Result) for test in tests)):
+        raise where.error("it needs a list of tests, each with an id and an outcome.")
+    return convert(top, Run, where, setting=convert(top, Setting, where), tests=tests)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,9 @@ import msgspec
 
 from torchgraft.target.torchgraft_target.messages import OpFault
 from torchgraft.workspace.limits import LARGEST_RESULTS
-from torchgraft.workspace.tables import Table, as_table, parse_json
-from torchgraft.workspace.text import read_text
+from torchgraft.workspace.records import FileFormat, Text, plain, read_json
 
-TRIAGE_VERSION = 1
+TRIAGE_FORMAT = FileFormat("triage")
 TRIAGE_FOLDER = "triage"  # in a results folder
 TRIAGE_NAME = "triage.json"
 
@@ -114,21 +113,11 @@ def fault_text(kind: CauseKind) -> str:
 class Reproduction:
     """A script that was seen to fail, and what it showed."""
 
-    script: str
+    script: Text
     call: str = ""
     expected: str = ""
     got: str = ""
     needs_strides: bool = False  # the same call is right if its inputs are contiguous
-
-    @classmethod
-    def from_table(cls, table: Table) -> "Reproduction":
-        return cls(
-            script=table.require("script", str),
-            call=table.get("call", str, ""),
-            expected=table.get("expected", str, ""),
-            got=table.get("got", str, ""),
-            needs_strides=table.get("needs_strides", bool, False),
-        )
 
 
 # An op and what is wrong with it. With no op, the device lacks a dtype.
@@ -138,8 +127,8 @@ CauseKey = tuple[str | None, CauseKind]
 @dataclass(frozen=True)
 class BlamedOp:
     op: str | None
-    kind: CauseKind
-    dtypes: tuple[str, ...]
+    kind: CauseKind = CauseKind.UNKNOWN
+    dtypes: tuple[str, ...] = ()
     reproduction: Reproduction | None = None
 
     @property
@@ -164,18 +153,6 @@ class BlamedOp:
         about = "# This fails while the fault is there, and exits with 0 once it is fixed."
         return f"# {self.summary}.\n{about}\n{self.reproduction.script}"
 
-    @classmethod
-    def from_table(cls, table: Table) -> "BlamedOp":
-        has_script = table.values.get("reproduction") is not None
-        return cls(
-            op=table.get("op", str),
-            kind=CauseKind(table.choice("kind", list(CauseKind), CauseKind.UNKNOWN)),
-            dtypes=table.strings("dtypes"),
-            reproduction=Reproduction.from_table(table.table("reproduction"))
-            if has_script
-            else None,
-        )
-
 
 def blamed_ops(faults: Sequence[OpFault]) -> tuple[BlamedOp, ...]:
     """Converts what a worker has found."""
@@ -186,10 +163,10 @@ def blamed_ops(faults: Sequence[OpFault]) -> tuple[BlamedOp, ...]:
 class RootCause:
     """A test that needs two ops fixed is listed under both."""
 
-    kind: CauseKind
-    op: str | None  # None also if the device lacks the dtypes altogether
-    dtypes: tuple[str, ...]
-    tests: list[str]
+    kind: CauseKind = CauseKind.UNKNOWN
+    op: str | None = None  # None also if the device lacks the dtypes altogether
+    dtypes: tuple[str, ...] = ()
+    tests: list[str] = field(default_factory=list)
     examined: int = 0  # in how many of the tests the ops were compared with the CPU
     unblocks: int = 0  # how many of the tests have no other cause
     reason: NoBlame | None = None
@@ -210,38 +187,11 @@ class RootCause:
         """Only for a cause that has no `reason`."""
         return BlamedOp(self.op, self.kind, self.dtypes, self.reproduction)
 
-    def as_json(self) -> dict[str, Any]:
-        return vars(self) | {
-            "summary": self.summary,
-            "reproduction": asdict(self.reproduction) if self.reproduction else None,
-        }
-
-    @classmethod
-    def from_table(cls, table: Table) -> "RootCause":
-        repro, bug_report = table.get("repro", str), table.get("bug_report", str)
-        reason = table.get("reason", str) and table.choice("reason", list(NoBlame), "")
-        has_script = table.values.get("reproduction") is not None
-        return cls(
-            kind=CauseKind(table.choice("kind", list(CauseKind), CauseKind.UNKNOWN)),
-            op=table.get("op", str),
-            dtypes=table.strings("dtypes"),
-            tests=list(table.strings("tests")),
-            examined=table.get("examined", int, 0),
-            unblocks=table.get("unblocks", int, 0),
-            reason=NoBlame(reason) if reason else None,
-            suspects=table.strings("suspects"),
-            reproduction=Reproduction.from_table(table.table("reproduction"))
-            if has_script
-            else None,
-            repro=Path(repro) if repro else None,
-            bug_report=Path(bug_report) if bug_report else None,
-        )
-
 
 @dataclass(frozen=True)
 class Triage:
-    run: str  # the fingerprint of the run that it is about
-    causes: list[RootCause]  # most tests first
+    run: Text  # the fingerprint of the run that it is about
+    causes: list[RootCause] = field(default_factory=list)  # most tests first
     failures: int = 0
     examined: int = 0
     seconds: float = 0.0
@@ -263,8 +213,8 @@ class Triage:
         return {test for cause in self.causes if not cause.reason for test in cause.tests}
 
     def as_json(self) -> dict[str, Any]:
-        causes = [cause.as_json() for cause in self.causes]
-        return {"version": TRIAGE_VERSION, **vars(self), "ok": self.ok, "causes": causes}
+        causes = [plain(cause) | {"summary": cause.summary} for cause in self.causes]
+        return {"version": TRIAGE_FORMAT.version, **vars(self), "ok": self.ok, "causes": causes}
 
 
 def run_fingerprint(failures: Iterable[tuple[str, float]]) -> str:
@@ -273,19 +223,4 @@ def run_fingerprint(failures: Iterable[tuple[str, float]]) -> str:
 
 
 def read_triage(path: Path) -> Triage:
-    top = as_table(parse_json(read_text(path, LARGEST_RESULTS), str(path)), str(path))
-    top.check_version("triage", TRIAGE_VERSION)
-    return Triage(
-        run=top.require("run", str),
-        causes=[RootCause.from_table(table) for table in top.tables("causes")],
-        failures=top.get("failures", int, 0),
-        examined=top.get("examined", int, 0),
-        seconds=top.get("seconds", float, 0.0),
-        backend=top.get("backend", str, ""),
-        simulated=top.get("simulated", bool, False),
-        shard=top.get("shard", str, ""),
-        incomplete=top.get("incomplete", str, ""),
-        warnings=top.strings("warnings"),
-        results=top.get("results", str, ""),
-        stored=path,
-    )
+    return replace(read_json(path, Triage, TRIAGE_FORMAT, LARGEST_RESULTS), stored=path)

@@ -1,14 +1,20 @@
 """The findings that an old set is known to have."""
 
 import json
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from torchgraft.report.findings import Review
 from torchgraft.workspace.atomic import write_file
-from torchgraft.workspace.tables import read_json
+from torchgraft.workspace.records import FileFormat, read_json
 
-BASELINE_VERSION = 1
+BASELINE_FORMAT = FileFormat("baseline")
+
+
+@dataclass(frozen=True)
+class _Baseline:
+    findings: dict[str, Any]  # by fingerprint
 
 
 def write_baseline(path: Path, review: Review) -> None:
@@ -18,12 +24,12 @@ def write_baseline(path: Path, review: Review) -> None:
     }
     ordered = dict(sorted(known.items(), key=lambda item: item[::-1]))
     write_file(
-        path, json.dumps({"version": BASELINE_VERSION, "findings": ordered}, indent=1) + "\n"
+        path, json.dumps({"version": BASELINE_FORMAT.version, "findings": ordered}, indent=1) + "\n"
     )
 
 
 def without_baseline(review: Review, path: Path) -> Review:
-    known = read_json(path).check_version("baseline", BASELINE_VERSION).require("findings", dict)
+    known = read_json(path, _Baseline, BASELINE_FORMAT).findings
     fresh = [each for each in review.findings if each.fingerprint not in known]
     return replace(
         review, findings=fresh, suppressed=review.suppressed + len(review.findings) - len(fresh)

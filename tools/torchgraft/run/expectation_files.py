@@ -13,7 +13,7 @@ from torchgraft.report.results import FAILURES, RAISED, Result
 from torchgraft.run.lists.disabled import read_disabled
 from torchgraft.run.lists.intel import read_skip_dict
 from torchgraft.run.lists.model import Expected, Lists
-from torchgraft.run.lists.own import EXPECTATIONS_VERSION, read_own
+from torchgraft.run.lists.own import EXPECTATIONS_FORMAT, read_own
 from torchgraft.workspace.appending import with_entries
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.layout import Release
@@ -72,7 +72,7 @@ def add_expectations(path: Path, tests: Sequence[Result], backend: str) -> int:
             groups.setdefault((outcome, reason), []).append(test.id)
     if not groups:
         return 0
-    text = read_text(path) if path.exists() else f"version = {EXPECTATIONS_VERSION}\n"
+    text = read_text(path) if path.exists() else f"version = {EXPECTATIONS_FORMAT.version}\n"
     entries = (
         {"outcome": outcome, "reason": reason, "backend": backend, "tests": sorted(ids)}
         for (outcome, reason), ids in groups.items()

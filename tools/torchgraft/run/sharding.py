@@ -5,28 +5,35 @@ import json
 import math
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import cache_key
-from torchgraft.workspace.tables import read_json
+from torchgraft.workspace.records import FileFormat, read_json
 
 DURATIONS_NAME = "durations.json"
-DURATIONS_VERSION = 1
+DURATIONS_FORMAT = FileFormat("durations")
 # A first guess for a file that has never run.
 _BYTES_PER_SECOND = 10_000
 _SMALLEST_PIECE = 1.0
 
 
+@dataclass(frozen=True)
+class _Durations:
+    files: dict[str, float] = field(default_factory=dict)
+
+
 def read_durations(path: Path) -> dict[str, float]:
-    files = read_json(path).check_version("durations", DURATIONS_VERSION).table("files")
-    return {name: max(0.0, files.require(name, float)) for name in files.values}
+    files = read_json(path, _Durations, DURATIONS_FORMAT).files
+    return {name: max(0.0, seconds) for name, seconds in files.items()}
 
 
 def write_durations(path: Path, seconds: Mapping[str, float]) -> None:
     files = {name: round(value, 2) for name, value in sorted(seconds.items())}
-    write_file(path, json.dumps({"version": DURATIONS_VERSION, "files": files}, indent=1) + "\n")
+    write_file(
+        path, json.dumps({"version": DURATIONS_FORMAT.version, "files": files}, indent=1) + "\n"
+    )
 
 
 def weights(tree: Path, files: Sequence[str], durations: Mapping[str, float]) -> dict[str, float]:

@@ -11,11 +11,11 @@ from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.options import Flag
 from torchgraft.sync.git_setup import add_lines, enable_merge_driver, write_attributes
 from torchgraft.workspace.atomic import write_file
-from torchgraft.workspace.config import CONFIG_NAME, CONFIG_VERSION, DEFAULT_BACKEND
+from torchgraft.workspace.config import CONFIG_FORMAT, CONFIG_NAME, DEFAULT_BACKEND
 from torchgraft.workspace.context import Context
+from torchgraft.workspace.files import toml_files
 from torchgraft.workspace.layout import shipped_specs
 from torchgraft.workspace.releases import release_name
-from torchgraft.workspace.tables import toml_files
 
 _IGNORED = ("/build/", "/upstream_tests/*/")
 DEFAULT_RELEASE = "2.8.0"
@@ -90,7 +90,7 @@ def init_workspace(
             written.append(copy)
     written += [*add_lines(ignore, _IGNORED), *write_attributes(folder)]
     settings = {
-        "version": CONFIG_VERSION,
+        "version": CONFIG_FORMAT.version,
         "release": name,
         "backend": DEFAULT_BACKEND,
         "releases": {name: {"source": source} if source else {}},

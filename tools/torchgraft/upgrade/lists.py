@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import tomli_w
 
@@ -13,10 +14,14 @@ from torchgraft.run.expectation_files import read_lists
 from torchgraft.run.lists.intel import files_meant, skip_rows
 from torchgraft.upgrade.renames import Renames
 from torchgraft.workspace.atomic import write_file
+from torchgraft.workspace.config import ReleaseName
+from torchgraft.workspace.files import toml_files
 from torchgraft.workspace.layout import Release
-from torchgraft.workspace.releases import folder_name, release_name
-from torchgraft.workspace.tables import read_toml, toml_files
+from torchgraft.workspace.parsing import parse_toml
+from torchgraft.workspace.records import convert
+from torchgraft.workspace.releases import folder_name
 from torchgraft.workspace.text import read_text
+from torchgraft.workspace.where import Where
 
 # A test's name in any of the formats: an id or a path, or upstream's `test_x (__main__.Class)`.
 _NAMED = re.compile(
@@ -45,6 +50,20 @@ class Followed:
 def _prefixes(name: str) -> Iterator[str]:
     words = name.split("_")
     return ("_".join(words[:length]) for length in range(len(words), 0, -1))
+
+
+@dataclass(frozen=True)
+class _AdapterFile:
+    adapt: tuple[dict[str, Any], ...] = ()
+
+
+@dataclass(frozen=True)
+class _AdapterLists:
+    """The keys of an adapter that an upgrade rewrites. It copies the others as they are."""
+
+    releases: tuple[ReleaseName, ...] = ()
+    tests: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
 
 
 class Follower:
@@ -155,19 +174,18 @@ class Follower:
         """What the new release's adapters lack goes into a file of its own."""
         tables = []
         for path in toml_files(old.workspace.adapters):
-            for table in read_toml(path).tables("adapt"):
-                releases = [release_name(name).lower() for name in table.strings("releases")]
+            for table in convert(parse_toml(path), _AdapterFile, Where.file(path)).adapt:
+                stated = convert(table, _AdapterLists, Where.file(path))
+                releases = [name.lower() for name in stated.releases]
                 if releases and old.name.lower() not in releases:
                     continue
-                values = dict(table.values) | {"releases": [new.name]}
+                values = table | {"releases": [new.name]}
                 for key in ("tests", "exclude") if "exclude" in values else ("tests",):
                     values[key] = [
-                        self.text(f'"{each}', path.name)[1:] for each in table.strings(key)
+                        self.text(f'"{each}', path.name)[1:] for each in getattr(stated, key)
                     ]
                 if not releases or new.name.lower() in releases:
-                    values["tests"] = [
-                        each for each in values["tests"] if each not in table.strings("tests")
-                    ]
+                    values["tests"] = [each for each in values["tests"] if each not in stated.tests]
                 if values["tests"]:
                     tables.append(values)
         if tables:

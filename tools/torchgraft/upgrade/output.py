@@ -11,14 +11,14 @@ from typing import Any
 from torchgraft.patching.adapted_tree import digest
 from torchgraft.patching.diffs.header import HAND_EDIT, Origin, header_rules, origin_of
 from torchgraft.patching.folder import patch_files, patch_name
-from torchgraft.patching.unfinished import RECORD, RECORD_VERSION, WRITING_MARK, upgrade_records
+from torchgraft.patching.unfinished import RECORD, RECORD_FORMAT, WRITING_MARK, upgrade_records
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.files import tree_files
 
 
 def stored_arguments(out: Path) -> dict[str, Any] | None:
     """Those of the upgrade that left conflicts in this folder."""
-    return next((record.get("arguments", dict, {}) for record in upgrade_records(out)), None)
+    return next((record.arguments for record in upgrade_records(out)), None)
 
 
 def forget_upgrade(out: Path) -> None:
@@ -37,7 +37,7 @@ class NewSet:
         self.out, self._arguments, self._leaving = out, arguments, leaving
         self._written: dict[str, list[str]] = {}
         for record in upgrade_records(out):
-            for name, digests in record.get("written", dict, {}).items():
+            for name, digests in record.written.items():
                 self._written.setdefault(name, []).extend(digests)
 
     @contextmanager
@@ -76,7 +76,7 @@ class NewSet:
 
     def _save(self, conflicts: Mapping[str, str]) -> None:
         record = {
-            "version": RECORD_VERSION,
+            "version": RECORD_FORMAT.version,
             "arguments": self._arguments,
             "written": self._written,
             "conflicts": conflicts,

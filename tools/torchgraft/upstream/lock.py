@@ -3,6 +3,7 @@
 import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Annotated
 
 import tomli_w
 
@@ -10,41 +11,38 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.upstream.trees import changed_files
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.places import Places
-from torchgraft.workspace.tables import read_toml
+from torchgraft.workspace.records import FileFormat, Parsed, Text, read_toml
 
-LOCK_VERSION = 1
-_HASHES = {
-    "tree": r"[0-9a-f]{64}",
-    "extras": r"[0-9a-f]{64}",
-    "commit": r"[0-9a-f]{40}|[0-9a-f]{64}",
-}
+LOCK_FORMAT = FileFormat("lock")
+
+
+def _hash_of_shape(shape: str) -> Parsed:
+    def checked(text: str) -> str:
+        if not re.fullmatch(shape, text):
+            raise ValueError("is no hash. Restore the file, or delete it and fetch again")
+        return text
+
+    return Parsed(Text, checked)
+
+
+_Sha256 = Annotated[str, _hash_of_shape("[0-9a-f]{64}")]
+_Commit = Annotated[str, _hash_of_shape("[0-9a-f]{40}|[0-9a-f]{64}")]
 
 
 @dataclass(frozen=True)
 class Lock:
-    release: str
-    kind: str  # git, conda-forge or folder
-    source: str
-    tree: str
+    release: Text
+    kind: Text  # git, conda-forge or folder
+    source: Text
+    tree: _Sha256
     ref: str | None = None
-    commit: str | None = None
+    commit: _Commit | None = None
     build: str | None = None
-    extras: str | None = None  # the hash of what tests read outside test/
+    extras: _Sha256 | None = None  # the hash of what tests read outside test/
 
 
 def read_lock(path: Path) -> Lock | None:
-    if not path.exists():
-        return None
-    table = read_toml(path).check_version("lock", LOCK_VERSION)
-    table.allow("version", *Lock.__dataclass_fields__)
-    for key, shape in _HASHES.items():
-        if (value := table.get(key, str)) and not re.fullmatch(shape, value):
-            raise table.error(f"{key} is no hash. Restore the file, or delete it and fetch again.")
-    release, kind, source, tree = (
-        table.require(k, str) for k in ("release", "kind", "source", "tree")
-    )
-    ref, commit, build, extras = (table.get(k, str) for k in ("ref", "commit", "build", "extras"))
-    return Lock(release, kind, source, tree, ref, commit, build, extras)
+    return read_toml(path, Lock, LOCK_FORMAT) if path.exists() else None
 
 
 def departures(places: Places) -> list[str]:
@@ -70,5 +68,5 @@ def check_as_locked(places: Places) -> None:
 
 def write_lock(path: Path, lock: Lock) -> None:
     values = {key: value for key, value in asdict(lock).items() if value is not None}
-    body = tomli_w.dumps({"version": LOCK_VERSION, **values})
+    body = tomli_w.dumps({"version": LOCK_FORMAT.version, **values})
     write_file(path, f"# Written by `torchgraft fetch`. Commit it.\n{body}")

@@ -34,3 +34,14 @@ def tree_stamp(root: Path, *folders: str) -> str:
                     about = entry.stat(follow_symlinks=False)
                     found.append(f"{entry.name} {about.st_ino} {about.st_size} {about.st_ctime_ns}")
     return hashlib.sha256(os.fsencode("\0".join(sorted(found)))).hexdigest()
+
+
+def toml_files(folder: Path) -> list[Path]:
+    """Returns the TOML files right in a folder, in name order."""
+    if not folder.is_dir():
+        return []
+    return sorted(
+        path
+        for path in folder.iterdir()
+        if path.suffix.lower() == ".toml" and not path.name.startswith(".")
+    )

@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from torchgraft.workspace.atomic import write_file
-from torchgraft.workspace.tables import read_json
+from torchgraft.workspace.records import read_json
 
 
 def _digest(content: bytes) -> str:
@@ -33,7 +33,7 @@ def replace_generated(folder: Path, owner: str, files: Mapping[str, str]) -> lis
     Returns a warning for each such copy.
     """
     record = folder / f".{owner}.files"
-    records = {each: read_json(each).values for each in folder.glob(".*.files")}
+    records = {each: read_json(each, dict[str, str]) for each in folder.glob(".*.files")}
     earlier = records.get(record, {})
     contents = {name: text.encode(errors="backslashreplace") for name, text in files.items()}
     digests = {name: _digest(content) for name, content in contents.items()}

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.workspace.config import CONFIG_NAME, Config, ReleaseConfig, read_config
+from torchgraft.workspace.files import toml_files
 from torchgraft.workspace.releases import folder_name, release_name
-from torchgraft.workspace.tables import toml_files
 
 SUITES_FOLDER = "api_suites"
 

@@ -1,6 +1,6 @@
 """Reads TOML and JSON into dataclasses, and turns dataclasses into plain values.
 
-msgspec checks and builds each value. This module first forgives what people write: one item in
+msgspec checks and converts each value. This module first forgives what people write: one item in
 place of a list, a choice in any letter case, a null for a missing key. It then words what msgspec
 refuses, with the file and the line.
 
@@ -129,9 +129,9 @@ def _refuse_unknown(table: Collection[Any], known: Collection[str], where: Where
             raise where.error(f"unknown key {briefly(key)}.{hint}", str(key))
 
 
-def _field_values(
+def _record(
     table: dict[Any, Any], kind: Any, where: Where, also: Collection[str] | None, **given: object
-) -> dict[str, object]:
+) -> Any:
     given |= {name: where for name, hint, _ in _fields(kind).values() if hint is Where}
     wanted = {key: field for key, field in _fields(kind).items() if field[0] not in given}
     if also is not None:
@@ -143,7 +143,8 @@ def _field_values(
             given[name] = None
         elif is_required:
             raise where.error(f"{key} is missing.")
-    return given
+    # msgspec would leave the defaults out of `vars`, and so out of all that is written.
+    return kind(**given)
 
 
 def _tidied(
@@ -153,6 +154,8 @@ def _tidied(
     origin, parts = get_origin(kind), get_args(kind)
     if isinstance(value, dict) and _is_table(kind):
         inside = where.within(key, number) if key else where
+        if is_dataclass(kind):
+            return _record(value, kind, inside, also)
         if not parts or parts[1] is Any:
             return value
         if known := _choices(parts[0]):
@@ -170,10 +173,14 @@ def _tidied(
     return value.strip().lower() if isinstance(value, str) and _choices(kind) else value
 
 
+def wrong_choice(key: str, value: object, choices: Collection[str]) -> str:
+    hint = did_you_mean(str(value)[:100], choices)
+    return f"{key} is {briefly(value)}. Choose from: {', '.join(choices)}.{hint}"
+
+
 def _refusal(value: object, kind: Any, key: str, number: int) -> str:
-    if isinstance(value, str) and (choices := _choices(kind)):
-        hint = f"Choose from: {', '.join(choices)}.{did_you_mean(value[:100], choices)}"
-        return f"{key} is {briefly(value)}. {hint}"
+    if choices := _choices(kind):
+        return wrong_choice(key, value, choices)
     wanted = "a table" if _is_table(kind) else _TYPE_NAMES.get(get_origin(kind) or kind)
     subject = f"{key} must {'hold' if number else 'be'}" if key else "expected"
     return f"{subject} {wanted or 'text in quotes'}, not {briefly(value)}."
@@ -207,9 +214,6 @@ def _checked(
             raise where.error(f"{key} {error}.", key) from error
         except TorchgraftError as error:
             raise where.error(str(error), key, getattr(error, "item", "")) from error
-    if is_dataclass(kind) and isinstance(kind, type) and isinstance(value, dict):
-        # msgspec would not store the defaults, which `vars` and `plain` would then leave out.
-        return kind(**_field_values(value, kind, where.within(key, number) if key else where, also))
     try:
         return msgspec.convert(_tidied(value, kind, where, key, also, number), kind)
     except (msgspec.ValidationError, UnicodeError) as error:
@@ -223,16 +227,18 @@ def convert(
 
     Unknown keys are ignored. With `also`, they are refused, except those that it lists.
     """
-    if given:
-        return kind(**_field_values(convert(value, dict, where), kind, where, also, **given))
-    record: T = _checked(value, kind, where, "", also)
+    record: T = (
+        _record(convert(value, dict, where), kind, where, also, **given)
+        if given
+        else _checked(value, kind, where, "", also)
+    )
     return record
 
 
-def read_toml(path: Path, kind: type[T], form: FileFormat, **given: object) -> T:
+def read_toml(path: Path, kind: type[T], form: FileFormat) -> T:
     """Reads a file that people edit, so an unknown key is refused."""
     form.check(top := parse_toml(path), Where.file(path))
-    return convert(top, kind, Where.file(path), ["version"], **given)
+    return convert(top, kind, Where.file(path), ["version"])
 
 
 def read_entries(path: Path, key: str, kind: type[T], form: FileFormat) -> list[T]:
@@ -242,12 +248,28 @@ def read_entries(path: Path, key: str, kind: type[T], form: FileFormat) -> list[
     return list(_checked(top.get(key, []), list[kind], Where.file(path), key, ()))  # type: ignore[valid-type]
 
 
+def parse_record(text: str, kind: type[T], where: Where, form: FileFormat | None = None) -> T:
+    """Parses JSON that torchgraft wrote. Unknown keys are ignored: a later release may add some."""
+    top = parse_json(text, where.label)
+    if form:
+        form.check(top, where)
+    return convert(top, kind, where)
+
+
 def read_json(
-    path: Path, kind: type[T], form: FileFormat, largest: int = LARGEST_JSON, **given: object
+    path: Path, kind: type[T], form: FileFormat | None = None, largest: int = LARGEST_JSON
 ) -> T:
-    """Reads a file that torchgraft wrote. Unknown keys are ignored, as a later release may add some."""
-    form.check(top := parse_json(read_text(path, largest), str(path)), Where.file(path))
-    return convert(top, kind, Where.file(path), None, **given)
+    return parse_record(read_text(path, largest), kind, Where.file(path), form)
+
+
+def convert_row(row: dict[str, Any], kind: type[T], where: Where) -> T:
+    """Converts as `convert` does, but faster. `kind` must have slots, and no `Key` or `Parsed`."""
+    import msgspec
+
+    try:
+        return msgspec.convert({key: v for key, v in row.items() if v is not None}, kind)
+    except (msgspec.ValidationError, UnicodeError):
+        return convert(row, kind, where)
 
 
 def plain(record: object) -> Any:

@@ -15,6 +15,7 @@ from torchgraft.source.edits import Splice
 from torchgraft.source.file import SourceFile
 from torchgraft.source.syntax import Function, last_name
 from torchgraft.source.units import Test, Unit
+from torchgraft.workspace.records import Text
 from torchgraft.workspace.releases import OLDEST, Version
 from torchgraft.workspace.selectors import Selector
 
@@ -26,7 +27,7 @@ WHOLE_FILE = ("",)
 
 @dataclass(frozen=True)
 class Substitution:
-    find: str
+    find: Text
     replace: str
     regex: bool = False
 

@@ -2,40 +2,73 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from torchgraft.adapt.judging.stage import WHOLE_FILE, FileSettings, Selection, Substitution
 from torchgraft.adapt.settings.selection import joined
 from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.ids import join_name
-from torchgraft.workspace.releases import release_name
+from torchgraft.workspace.config import ReleaseName
+from torchgraft.workspace.files import toml_files
+from torchgraft.workspace.parsing import parse_json
+from torchgraft.workspace.records import (
+    FileFormat,
+    Key,
+    Parsed,
+    Words,
+    convert,
+    not_empty,
+    read_entries,
+)
 from torchgraft.workspace.selectors import Selector
-from torchgraft.workspace.tables import Spot, Table, read_toml, toml_files
+from torchgraft.workspace.where import Where
 
-ADAPTER_VERSION = 1
+ADAPTER_FORMAT = FileFormat("adapter")
 _ASKED_KEYS = ("asked_tests", "asked_move", "asked_keep_cpu")
+
+
+def _selectors(texts: Sequence[str]) -> tuple[Selector, ...]:
+    return tuple(map(Selector.parse, texts))
+
+
+def _some_selectors(texts: Sequence[str]) -> tuple[Selector, ...]:
+    return _selectors(not_empty(texts))
+
+
+def _checked_substitution(each: Substitution) -> Substitution:
+    try:
+        if each.regex:
+            re.compile(each.find).sub(each.replace, "")
+    except (re.error, IndexError) as error:
+        raise TorchgraftError(f"not a valid regular expression or replacement: {error}.") from error
+    return each
 
 
 @dataclass(frozen=True)
 class Adapter:
-    where: str
-    selectors: tuple[Selector, ...]
-    excluded: tuple[Selector, ...] = ()
+    """One `[[adapt]]` table."""
+
+    where: Where
+    selectors: Annotated[
+        tuple[Selector, ...],
+        Key("tests"),
+        Parsed(tuple[str, ...], _some_selectors),
+    ]
+    excluded: Annotated[tuple[Selector, ...], Key("exclude"), Parsed(Words, _selectors)] = ()
+    releases: tuple[ReleaseName, ...] = ()
     move: bool = False
-    drop_gates: bool = False
-    rules_off: tuple[str, ...] = ()
-    substitutions: tuple[Substitution, ...] = ()
-    releases: tuple[str, ...] = ()
-    spot: Spot | None = field(default=None, compare=False)
-    keep_cpu: bool = False
+    keep_cpu: bool = False  # it implies `move`
+    gates: Literal["accelerator", "drop"] = "accelerator"
+    rules: Annotated[tuple[str, ...] | None, Parsed(Words, tuple)] = None  # None means all
+    rules_off: Annotated[Words, Key("without_rules")] = ()
+    substitutions: tuple[
+        Annotated[Substitution, Parsed(Substitution, _checked_substitution)], ...
+    ] = ()
 
     def holds_for(self, release: str) -> bool:
         return not self.releases or release.lower() in map(str.lower, self.releases)
-
-    def located(self, cause: str, key: str) -> str:
-        return Table({}, self.where, self.spot).located(cause, key)
 
     def excludes(self, path: str) -> bool:
         return any(each.covers_file(path) and not each.names for each in self.excluded)
@@ -47,74 +80,24 @@ class Adapter:
         return [join_name(each.names) for each in self.selectors if each.covers_file(path)]
 
 
-def _substitution(table: Table) -> Substitution:
-    table.allow("find", "replace", "regex")
-    if "replace" not in table.values:
-        raise table.error("replace is missing.")
-    each = Substitution(
-        table.require("find", str), table.get("replace", str, ""), table.get("regex", bool, False)
-    )
-    try:
-        if each.regex:
-            re.compile(each.find).sub(each.replace, "")
-    except (re.error, IndexError) as error:
-        raise table.error(f"not a valid regular expression or replacement: {error}.") from error
-    return each
-
-
-def _rules_off(table: Table, known: Collection[str]) -> tuple[str, ...]:
-    chosen, without = table.names("rules"), table.names("without_rules")
-    for name in (*chosen, *without):
-        if name not in known:
-            hint = did_you_mean(name, known) or f" Known: {', '.join(sorted(known))}."
-            raise table.error(
-                f"there is no rule {name!r}.{hint}", "rules" if name in chosen else "without_rules"
-            )
-    others = [name for name in known if name not in chosen] if "rules" in table.values else []
-    return tuple(sorted({*without, *others}))
-
-
-def _releases(table: Table) -> tuple[str, ...]:
-    try:
-        return tuple(map(release_name, table.strings("releases")))
-    except TorchgraftError as error:
-        raise table.error(str(error), "releases") from error
-
-
-def _adapter(table: Table, rules: Collection[str]) -> Adapter:
-    if not table.strings("tests"):
-        raise table.error("tests is missing.")
-    return Adapter(
-        where=table.where,
-        selectors=tuple(map(Selector.parse, table.strings("tests"))),
-        excluded=tuple(map(Selector.parse, table.names("exclude"))),
-        move=table.get("move", bool, False) or table.get("keep_cpu", bool, False),
-        keep_cpu=table.get("keep_cpu", bool, False),
-        drop_gates=table.choice("gates", ("accelerator", "drop"), "accelerator") == "drop",
-        rules_off=_rules_off(table, rules),
-        substitutions=tuple(map(_substitution, table.tables("substitutions"))),
-        releases=_releases(table),
-        spot=table.spot,
-    )
+def _resolved(adapter: Adapter, known: Collection[str]) -> Adapter:
+    """Checks the names of its rules, and spells out what `rules` and `keep_cpu` imply."""
+    chosen = known if adapter.rules is None else adapter.rules
+    for key, names in (("rules", chosen), ("without_rules", adapter.rules_off)):
+        for name in names:
+            if name not in known:
+                hint = did_you_mean(name, known) or f" Known: {', '.join(sorted(known))}."
+                raise adapter.where.error(f"there is no rule {name!r}.{hint}", key)
+    off = {*adapter.rules_off, *(name for name in known if name not in chosen)}
+    return replace(adapter, move=adapter.move or adapter.keep_cpu, rules_off=tuple(sorted(off)))
 
 
 def all_adapters(folder: Path | None, rules: Collection[str]) -> list[Adapter]:
-    adapters: list[Adapter] = []
-    keys = (
-        "tests",
-        "exclude",
-        "releases",
-        "move",
-        "keep_cpu",
-        "gates",
-        "rules",
-        "without_rules",
-        "substitutions",
-    )
-    for path in toml_files(folder) if folder else ():
-        top = read_toml(path).check_version("adapter", ADAPTER_VERSION).allow("version", "adapt")
-        adapters += (_adapter(table.allow(*keys), rules) for table in top.tables("adapt"))
-    return adapters
+    return [
+        _resolved(adapter, rules)
+        for path in (toml_files(folder) if folder else ())
+        for adapter in read_entries(path, "adapt", Adapter, ADAPTER_FORMAT)
+    ]
 
 
 def read_adapters(folder: Path | None, release: str, rules: Collection[str]) -> list[Adapter]:
@@ -140,7 +123,7 @@ def file_settings(
         tests=joined([test for _, tests in covering for test in tests]),
         moved=joined([test for each, tests in covering if each.move for test in tests]),
         excluded=joined([join_name(each.names) for each in excluded]),
-        drop_gates=any(each.drop_gates for each, _ in covering),
+        drop_gates=any(each.gates == "drop" for each, _ in covering),
         keeps_cpu=any(each.keep_cpu for each, _ in covering),
         rules_off=tuple(sorted({name for each, _ in covering for name in each.rules_off})),
         substitutions=tuple(s for each, _ in covering for s in each.substitutions),
@@ -151,8 +134,25 @@ def _all_or_names(names: tuple[str, ...]) -> bool | tuple[str, ...]:
     return True if names == WHOLE_FILE else names
 
 
-def _names(options: Table, key: str) -> tuple[str, ...]:
-    return WHOLE_FILE if options.values.get(key) is True else options.strings(key)
+def _names(stated: bool | tuple[str, ...]) -> tuple[str, ...]:
+    return WHOLE_FILE if stated is True else stated or ()
+
+
+_NamesOrAll = Annotated[tuple[str, ...], Parsed(tuple[str, ...] | bool, _names)]
+
+
+@dataclass(frozen=True)
+class _HeaderOptions:
+    rules: bool = True
+    tests: tuple[str, ...] = ()
+    move: _NamesOrAll = ()
+    keep_cpu: _NamesOrAll = ()
+    exclude: tuple[str, ...] = ()
+    drop_gates: bool = False
+    without_rules: tuple[str, ...] = ()
+    asked_tests: _NamesOrAll = ()
+    asked_move: _NamesOrAll = ()
+    asked_keep_cpu: _NamesOrAll = ()
 
 
 def header_options(settings: FileSettings) -> dict[str, Any]:
@@ -171,16 +171,17 @@ def header_options(settings: FileSettings) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value}
 
 
-def settings_from_header(options: Table, base: FileSettings) -> FileSettings:
-    keeping = _names(options, "keep_cpu")
+def settings_from_header(line: str, where: str, base: FileSettings) -> FileSettings:
+    """Returns the settings that the options line at the top of a patch records."""
+    options = convert(parse_json(line or "{}", where), _HeaderOptions, Where(where))
     return replace(
         base,
-        tests=(options.strings("tests") or ("",)) if options.get("rules", bool, True) else (),
-        moved=_names(options, "move"),
-        excluded=options.strings("exclude"),
-        drop_gates=options.get("drop_gates", bool, False),
-        keeps_cpu=bool(keeping),
-        keeps_cpu_for=keeping or WHOLE_FILE,
-        asked=Selection(*(_names(options, key) for key in _ASKED_KEYS)),
-        rules_off=options.strings("without_rules"),
+        tests=(options.tests or WHOLE_FILE) if options.rules else (),
+        moved=options.move,
+        excluded=options.exclude,
+        drop_gates=options.drop_gates,
+        keeps_cpu=bool(options.keep_cpu),
+        keeps_cpu_for=options.keep_cpu or WHOLE_FILE,
+        asked=Selection(options.asked_tests, options.asked_move, options.asked_keep_cpu),
+        rules_off=options.without_rules,
     )

@@ -1,7 +1,7 @@
 """What `adapt --verify` decided, kept so that a plain `adapt` gives the same patches."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
@@ -9,9 +9,9 @@ import tomli_w
 
 from torchgraft.ids import TestId
 from torchgraft.workspace.atomic import write_file
-from torchgraft.workspace.tables import Table, read_toml
+from torchgraft.workspace.records import FileFormat, Text, read_entries
 
-DECISIONS_VERSION = 1
+DECISIONS_FORMAT = FileFormat("decisions")
 
 
 class DecisionKind(StrEnum):
@@ -21,28 +21,19 @@ class DecisionKind(StrEnum):
 
 @dataclass(frozen=True, order=True)
 class Decision:
-    test: str  # path::Class::test, as the source names it
-    decision: str
-    reason: str
-
-
-def _decision(table: Table) -> Decision:
-    test = table.allow("test", "decision", "reason").require("test", str)
-    kind = table.choice("decision", [each.value for each in DecisionKind], DecisionKind.TAKEN_BACK)
-    return Decision(test, DecisionKind(kind), table.require("reason", str))
+    test: Text  # path::Class::test, as the source names it
+    decision: DecisionKind = DecisionKind.TAKEN_BACK
+    reason: Text = field(kw_only=True)
 
 
 def read_decisions(path: Path) -> list[Decision]:
-    if not path.is_file():
-        return []
-    top = read_toml(path).check_version("decisions", DECISIONS_VERSION).allow("version", "verified")
-    return [_decision(table) for table in top.tables("verified")]
+    return read_entries(path, "verified", Decision, DECISIONS_FORMAT) if path.is_file() else []
 
 
 def write_decisions(path: Path, decisions: Iterable[Decision]) -> None:
     entries = [f"\n[[verified]]\n{tomli_w.dumps(vars(each))}" for each in sorted(decisions)]
     if entries or path.exists():
-        top = f"# Written by `torchgraft adapt --verify`.\nversion = {DECISIONS_VERSION}\n"
+        top = f"# Written by `torchgraft adapt --verify`.\nversion = {DECISIONS_FORMAT.version}\n"
         write_file(path, (top + "".join(entries)).encode(errors="replace"))
 
 

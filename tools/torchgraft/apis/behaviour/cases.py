@@ -3,56 +3,65 @@
 import ast
 import re
 import unicodedata
+from dataclasses import dataclass, field
 from textwrap import dedent
-from typing import Any
+from typing import Annotated, Any
 
 from torchgraft.apis.render import literal
 from torchgraft.apis.specs import Spec
-from torchgraft.apis.values import expression, values_table
-from torchgraft.workspace.tables import Table
+from torchgraft.apis.values import expression, place_of_values
+from torchgraft.workspace.records import Parsed, Text, convert
+from torchgraft.workspace.where import Where
 
 
-def _python(value: object, table: Table, key: str) -> str:
-    """Written anew from its syntax tree, so that it cannot be more than one expression."""
-    text = value if isinstance(value, str) else literal(value)
-    return ast.unparse(expression(text, table, key))
+def _python(value: object) -> str:
+    """Writes the value anew from its syntax tree, so that it cannot be more than one expression."""
+    return ast.unparse(expression(value if isinstance(value, str) else literal(value)))
 
 
-def _statements(table: Table) -> list[str]:
-    given = table.values.get("setup", "")
-    text = given if isinstance(given, str) else "\n".join(table.strings("setup"))
+def _statements(lines: tuple[str, ...]) -> list[str]:
     try:
-        return [ast.unparse(each) for each in ast.parse(dedent(text)).body]
+        return [ast.unparse(each) for each in ast.parse(dedent("\n".join(lines))).body]
     except (SyntaxError, ValueError, RecursionError) as error:
-        raise table.error(
-            f"setup is no Python: {getattr(error, 'msg', error)}.", "setup"
-        ) from error
+        raise ValueError(f"is no Python: {getattr(error, 'msg', error)}") from error
 
 
-def _case(table: Table, number: int) -> dict[str, Any]:
-    table.allow("name", "setup", "call", "returns", "expect", "raises", "message", "only_on_device")
-    title = unicodedata.normalize("NFKC", table.get("name", str, ""))  # as Python reads a name
+_Python = Annotated[str, Parsed(Any, _python)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Case:
+    where: Where
+    name: str = ""
+    setup: Annotated[list[str], Parsed(tuple[str, ...], _statements)] = field(default_factory=list)
+    call: Annotated[str, Parsed(Text, _python)]
+    expect: dict[_Python, _Python] = field(default_factory=dict)
+    message: str | None = None
+    only_on_device: bool = False
+    returns: _Python = ""
+    raises: _Python = ""
+
+
+@dataclass(frozen=True)
+class _Cases:
+    cases: tuple[_Case, ...] = ()
+
+
+def _for_target(case: _Case, number: int) -> dict[str, Any]:
+    if case.raises and case.returns:
+        raise case.where.error(
+            "a call that raises returns nothing. Keep one of the two.", "returns"
+        )
+    if case.message is not None and not case.raises:
+        raise case.where.error('message needs raises, as in raises = "ValueError".', "message")
+    title = unicodedata.normalize("NFKC", case.name)  # as Python reads a name
     name = re.sub(r"\W+", "_", title.lower()).strip("_").removeprefix("test_")
-    optional = {
-        k: _python(table.values[k], table, k) for k in ("returns", "raises") if k in table.values
-    }
-    expected = table.get("expect", dict, {}).items()
-    if "raises" in optional and "returns" in optional:
-        raise table.error("a call that raises returns nothing. Keep one of the two.", "returns")
-    if "message" in table.values and "raises" not in optional:
-        raise table.error('message needs raises, as in raises = "ValueError".', "message")
-    return {
+    return {key: value for key, value in vars(case).items() if key != "where"} | {
         "name": name if f"test_{name}".isidentifier() and name else f"case_{number}",
-        "setup": _statements(table),
-        "call": _python(table.require("call", str), table, "call"),
-        "expect": {_python(k, table, "expect"): _python(v, table, "expect") for k, v in expected},
-        "message": table.get("message", str, ""),
-        "only_on_device": table.get("only_on_device", bool, False),
-        **{"returns": "", "raises": ""} | optional,
+        "message": case.message or "",
     }
 
 
 def read_cases(spec: Spec) -> list[dict[str, Any]]:
-    return [
-        _case(each, number) for number, each in enumerate(values_table(spec).tables("cases"), 1)
-    ]
+    cases = convert(spec.values, _Cases, place_of_values(spec), also=spec.values).cases
+    return [_for_target(case, number) for number, case in enumerate(cases, 1)]

@@ -11,13 +11,8 @@ import tomli_w
 
 from torchgraft.adapt.patches import planned
 from torchgraft.adapt.plan import Plan
-from torchgraft.adapt.settings.adapters import ADAPTER_VERSION
-from torchgraft.apis.confirming import (
-    Observed,
-    adapted_for,
-    given_device_tensors,
-    observe,
-)
+from torchgraft.adapt.settings.adapters import ADAPTER_FORMAT, Adapter
+from torchgraft.apis.confirming import Observed, adapted_for, given_device_tensors, observe
 from torchgraft.apis.find import Hit, Via
 from torchgraft.backends.vocabulary import built_in_vocabulary
 from torchgraft.ids import TestId, file_of
@@ -28,7 +23,7 @@ from torchgraft.run.trials import TrialRunner, without_cpu_copies
 from torchgraft.target.torchgraft_target.messages import UNSEEN
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.places import Places
-from torchgraft.workspace.tables import read_toml
+from torchgraft.workspace.records import read_entries
 
 CPU_TENSORS_ONLY = "it calls the API on CPU tensors only"
 _MOST_FILES = 3
@@ -162,10 +157,9 @@ def store_choice(adapter: Path, api: str, tests: Sequence[str], places: Places) 
     comment = (
         f"# The first table has the tests that validate {api}. Delete this file to choose anew."
     )
-    write_file(adapter, f"{comment}\nversion = {ADAPTER_VERSION}\n{''.join(written)}")
+    write_file(adapter, f"{comment}\nversion = {ADAPTER_FORMAT.version}\n{''.join(written)}")
 
 
 def stored_choice(adapter: Path) -> list[str]:
-    return [
-        test for table in read_toml(adapter).tables("adapt")[:1] for test in table.strings("tests")
-    ]
+    first = read_entries(adapter, "adapt", Adapter, ADAPTER_FORMAT)[:1]
+    return [str(selector) for each in first for selector in each.selectors]

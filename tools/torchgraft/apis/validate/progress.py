@@ -2,15 +2,12 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from torchgraft.apis.validate.evidence import Evidence, evidence_markdown
 from torchgraft.apis.validate.pull_request_text import pull_request_text
 from torchgraft.apis.validate.sites import ValidationSite
-from torchgraft.report.findings import Finding
-from torchgraft.report.results import Result, Setting
 from torchgraft.run.dependencies import Dependencies
 from torchgraft.run.fingerprint import device_fingerprint
 from torchgraft.run.trials import TrialRunner
@@ -18,25 +15,10 @@ from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import cache_key
 from torchgraft.workspace.files import tree_stamp
 from torchgraft.workspace.generated import replace_generated
+from torchgraft.workspace.records import convert, plain
+from torchgraft.workspace.where import Where
 
 _UNFINISHED = ".unfinished.json"
-
-
-def _restored(stored: dict[str, Any]) -> Evidence:
-    parts: dict[str, Any] = {
-        "setting": stored["setting"] and Setting.from_json(stored["setting"], _UNFINISHED),
-        "tests": [Result.from_json(each) for each in stored["tests"]],
-        "findings": [Finding(**each) for each in stored["findings"]],
-        "faults": tuple(stored["faults"]),
-    }
-    return Evidence(**stored | parts)
-
-
-def _stored(evidence: Evidence) -> dict[str, Any]:
-    return asdict(evidence) | {
-        "setting": evidence.setting and evidence.setting.as_json(),
-        "tests": [test.as_json() for test in evidence.tests],
-    }
 
 
 def _state_of_tests(evidence: Evidence, site: ValidationSite) -> str:
@@ -71,14 +53,14 @@ class Progress:
     def resumed(self, key: str, site: ValidationSite) -> Evidence | None:
         if not (stored := self._earlier.get(key)):
             return None
-        evidence = _restored(stored["evidence"])
+        evidence = convert(stored["evidence"], Evidence, Where(str(self._file)))
         return evidence if stored["tests"] == _state_of_tests(evidence, site) else None
 
     def add(self, key: str, site: ValidationSite, evidence: Evidence) -> None:
         self.found.append(evidence)
         if not evidence.absent:
             self._earlier[key] = {
-                "evidence": _stored(evidence),
+                "evidence": plain(evidence),
                 "tests": _state_of_tests(evidence, site),
             }
             write_file(self._file, json.dumps(self._earlier))

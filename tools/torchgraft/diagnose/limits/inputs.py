@@ -13,7 +13,7 @@ from torchgraft.report.triage import TRIAGE_NAME, Triage, read_triage
 from torchgraft.run.expectation_files import read_lists
 from torchgraft.run.lists.model import Lists
 from torchgraft.workspace.limits import LARGEST_RESULTS
-from torchgraft.workspace.tables import parse_json
+from torchgraft.workspace.parsing import parse_json
 from torchgraft.workspace.text import read_text
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import tomlkit
 
-from torchgraft.run.limits.model import LIMITS_VERSION, Limit
+from torchgraft.run.limits.model import LIMITS_FORMAT, Limit
 from torchgraft.workspace.appending import with_entries
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.text import read_text
@@ -33,7 +33,7 @@ def _with_confirmed(text: str, names: Collection[str]) -> str:
 def update_limits(path: Path, new: Sequence[Limit], confirmed: Collection[str]) -> None:
     if path.exists() and not (new or confirmed):
         return
-    text = read_text(path) if path.exists() else f"version = {LIMITS_VERSION}\n"
+    text = read_text(path) if path.exists() else f"version = {LIMITS_FORMAT.version}\n"
     if confirmed:
         text = _with_confirmed(text, confirmed)
     text = with_entries(text, "limit", map(_entry, new), path)

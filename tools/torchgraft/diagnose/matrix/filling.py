@@ -85,7 +85,7 @@ class _Filling:
         self.journal = CellJournal(request.out / f"cells{shard_suffix(options.shard)}.jsonl")
         earlier = self.journal.header() if options.resume else None
         if earlier and not (options.ops or options.dtypes):
-            options = replace(options, ops=earlier.strings("ops"), dtypes=earlier.strings("dtypes"))
+            options = replace(options, ops=earlier.ops, dtypes=earlier.dtypes)
         self.options, self.request = options, request
         self.dtypes = in_order(options.dtypes or COMMON_DTYPES)
         weight = _SHORT_COLUMN if options.ops else _WHOLE_COLUMN

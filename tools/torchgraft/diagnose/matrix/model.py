@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,10 @@ from torchgraft.report.results import BadDevice, Setting
 from torchgraft.report.shards import newest_shards, parse_shard, shard_suffix, shards_differ_in
 from torchgraft.report.triage import BlamedOp, file_stem
 from torchgraft.workspace.limits import LARGEST_RESULTS
-from torchgraft.workspace.tables import Table, as_table, parse_json
-from torchgraft.workspace.text import read_text
+from torchgraft.workspace.records import FileFormat, Text, convert, plain, read_json
+from torchgraft.workspace.where import Where
 
-MATRIX_VERSION = 1
+MATRIX_FORMAT = FileFormat("matrix")
 MATRIX_FOLDER = "matrix"
 MATRIX_NAME = "matrix.json"
 
@@ -36,8 +36,8 @@ BAD = (CellStatus.WRONG, CellStatus.UNSUPPORTED, CellStatus.CRASH)
 
 @dataclass(frozen=True)
 class Cell:
-    op: str  # the full name of an entry of OpInfo
-    dtype: str
+    op: Text  # the full name of an entry of OpInfo
+    dtype: Text
     status: CellStatus
     samples: int = 0  # how many were tried
     message: str = ""
@@ -54,21 +54,6 @@ class Cell:
     def as_json(self) -> dict[str, Any]:
         blames = [{"op": b.op, "kind": b.kind, "dtypes": b.dtypes} for b in self.blames]
         return {key: value for key, value in (vars(self) | {"blames": blames}).items() if value}
-
-    @classmethod
-    def from_table(cls, table: Table) -> "Cell":
-        return cls(
-            op=table.require("op", str),
-            dtype=table.require("dtype", str),
-            status=CellStatus(table.choice("status", list(CellStatus), "")),
-            samples=table.get("samples", int, 0),
-            message=table.get("message", str, ""),
-            sample=table.get("sample", str, ""),
-            in_backward=table.get("in_backward", bool, False),
-            blames=tuple(map(BlamedOp.from_table, table.tables("blames"))),
-            fell_back=table.strings("fell_back"),
-            error=table.get("error", str, ""),
-        )
 
 
 def script_name(cause: BlamedOp) -> str:
@@ -125,17 +110,17 @@ class Matrix:
 
     def as_json(self) -> dict[str, Any]:
         return {
-            "version": MATRIX_VERSION,
-            **self.setting.as_json(),
+            "version": MATRIX_FORMAT.version,
+            **plain(self.setting),
             "ok": self.ok,
             "backward": self.backward,
             "seconds": round(self.seconds, 3),
             "incomplete": self.incomplete,
             "warnings": list(self.warnings),
-            "bad_devices": [asdict(device) for device in self.bad_devices],
+            "bad_devices": plain(list(self.bad_devices)),
             "counts": self.counts(),
             "cells": map(self._cell_json, self.cells),
-            "causes": [asdict(cause) for cause in self.causes],
+            "causes": plain(self.causes),
             "works": self.works,
         }
 
@@ -145,21 +130,8 @@ def matrix_name(shard: str) -> str:
 
 
 def read_matrix(path: Path) -> Matrix:
-    top = as_table(parse_json(read_text(path, LARGEST_RESULTS), str(path)), str(path))
-    top.check_version("matrix", MATRIX_VERSION).require("cells", list)
-    works = top.table("works")
-    return Matrix(
-        setting=Setting.from_json(dict(top.values), str(path)),
-        cells=[Cell.from_table(table) for table in top.tables("cells")],
-        causes=[BlamedOp.from_table(table) for table in top.tables("causes")],
-        works={op: works.strings(op) for op in works.values},
-        backward=top.get("backward", bool, True),
-        seconds=top.get("seconds", float, 0.0),
-        incomplete=top.get("incomplete", str, ""),
-        warnings=top.strings("warnings"),
-        bad_devices=tuple(map(BadDevice.from_table, top.tables("bad_devices"))),
-        stored=path.absolute(),
-    )
+    top, where = read_json(path, dict, MATRIX_FORMAT, LARGEST_RESULTS), Where(str(path))
+    return convert(top, Matrix, where, setting=convert(top, Setting, where), stored=path.absolute())
 
 
 def matrix_files(folder: Path) -> list[Path]:

@@ -7,9 +7,10 @@ from typing import Any
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.report.shards import shard_suffix
-from torchgraft.report.triage import TRIAGE_VERSION, BlamedOp, NoBlame
+from torchgraft.report.triage import TRIAGE_FORMAT, BlamedOp, NoBlame
 from torchgraft.workspace.atomic import replacing
-from torchgraft.workspace.tables import Table, as_table, parse_json
+from torchgraft.workspace.records import Text, convert, parse_record
+from torchgraft.workspace.where import Where
 
 
 @dataclass(frozen=True)
@@ -30,33 +31,24 @@ class FailureVerdict:
         """Equal for two failures that have the same causes."""
         return frozenset(blame.key for blame in self.blames), self.reason, self.suspects
 
-    @classmethod
-    def from_table(cls, table: Table) -> "FailureVerdict":
-        reason = table.get("reason", str) and table.choice("reason", list(NoBlame), "")
-        return cls(
-            blames=tuple(map(BlamedOp.from_table, table.tables("blames"))),
-            reason=NoBlame(reason) if reason else None,
-            suspects=table.strings("suspects"),
-            ops_agree=table.get("ops_agree", bool, False),
-            compared=table.get("compared", bool, True),
-            errors=table.strings("errors"),
-            tried_on_cpu=table.get("tried_on_cpu", bool, False),
-            tried_longer=table.get("tried_longer", bool, False),
-        )
+
+@dataclass(frozen=True)
+class _Row:
+    test: Text
 
 
 def _read(path: Path, run: str) -> dict[str, FailureVerdict]:
     """Nothing if the journal is about another run."""
     verdicts = {}
     with path.open(encoding="utf-8", errors="replace") as lines:
-        top = as_table(parse_json(next(lines, ""), f"{path}: line 1"), str(path))
-        if top.check_version("triage", TRIAGE_VERSION).get("run", str) != run:
+        top = parse_record(next(lines, ""), dict, Where(f"{path}: line 1"), TRIAGE_FORMAT)
+        if top.get("run") != run:
             return {}
         for number, line in enumerate(lines, start=2):
             if line.endswith("\n"):  # or a kill cut it off
-                where = f"{path}: line {number}"
-                row = as_table(parse_json(line, where), where)
-                verdicts[row.require("test", str)] = FailureVerdict.from_table(row)
+                where = Where(f"{path}: line {number}")
+                row = parse_record(line, dict, where)
+                verdicts[convert(row, _Row, where).test] = convert(row, FailureVerdict, where)
     return verdicts
 
 
@@ -80,7 +72,7 @@ class VerdictJournal:
             except TorchgraftError as error:
                 raise TorchgraftError(f"{error} --again starts anew.") from error
         with replacing(self._path) as file:
-            file.write(_line({"version": TRIAGE_VERSION, "run": self.run}))
+            file.write(_line({"version": TRIAGE_FORMAT.version, "run": self.run}))
             file.writelines(_row(test, verdict) for test, verdict in self.verdicts.items())
 
     def add(self, test: str, verdict: FailureVerdict) -> None:

@@ -1,20 +1,31 @@
 """A limit, and the calls and chips for which it holds."""
 
+import math
+import re
 from collections.abc import Collection
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
-from typing import Any
+from typing import Annotated, Any
 
-from packaging.specifiers import SpecifierSet
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from torchgraft.backends.dtypes import Dtypes
 from torchgraft.backends.profile import Profile
+from torchgraft.errors import did_you_mean
 from torchgraft.run.lists.model import with_issue
 from torchgraft.target.torchgraft_target.messages import LimitScope
+from torchgraft.workspace.records import BadItem, FileFormat, Key, Parsed, Word, Words, not_empty
 from torchgraft.workspace.releases import spelled, version_of
+from torchgraft.workspace.where import Where, briefly
 
-LIMITS_VERSION = 1
+LIMITS_FORMAT = FileFormat("limits")
 MEMORY_FORMATS = ("channels_last", "channels_last_3d")
 LAYOUTS = ("sparse_coo", "sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc")
+_OP_SPELLINGS = (
+    re.compile(r"(?:torch\.ops\.)?aten(?:::|\.)(\w+)(?:\.\w+)?"),
+    re.compile(r"torch\.(\w+)"),
+    re.compile(r"(\w+)\.(?:default|out|Tensor|Scalar)"),
+)
 
 
 class LimitKind(StrEnum):
@@ -31,26 +42,77 @@ def allows(versions: str, version: str) -> bool:
     return not versions or (number is not None and spelled(number) in SpecifierSet(versions))
 
 
+def _some(names: tuple[str, ...]) -> tuple[str, ...]:
+    if not names:
+        raise ValueError("is empty. Leave it out to mean any")
+    return names
+
+
+def _op_name(text: str) -> str:
+    """Returns `add` for `aten::add`, `aten.add.Tensor` and `torch.add`."""
+    return next((found[1] for each in _OP_SPELLINGS if (found := each.fullmatch(text))), text)
+
+
+def _op_names(texts: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(_op_name, _some(texts))))
+
+
+def _among(known: Collection[str], what: str) -> Parsed:
+    def checked(names: tuple[str, ...]) -> tuple[str, ...]:
+        words = tuple(name.lower().removeprefix("torch.") for name in _some(names))
+        for word in words:
+            if word not in known:
+                hint = did_you_mean(word[:100], known) or f" Choose from: {', '.join(known)}."
+                raise BadItem(f"there is no {what} {briefly(word)}.{hint}", word)
+        return words
+
+    return Parsed(Words, checked)
+
+
+def _versions(text: str) -> str:
+    if re.fullmatch(r"\d+(\.\d+)*", text):
+        return f"=={text}.*"
+    try:
+        SpecifierSet(text)
+    except InvalidSpecifier as error:
+        cause = f'is {briefly(text)}. Write versions as "2.8" or as ">=2.8, <2.10"'
+        raise ValueError(cause) from error
+    return text
+
+
+def _tolerance(number: float) -> float:
+    if not (math.isfinite(number) and number >= 0):
+        raise ValueError(f"must be a number from 0 up, not {number:g}")
+    return number
+
+
+_Names = tuple[str, ...]
+_Versions = Annotated[str, Parsed(Word, _versions)]  # a range, as pip takes it
+
+
 @dataclass(frozen=True)
 class Limit:
-    """What it does not name, it does not narrow."""
+    """Something that a device cannot do. A field that is left empty matches every call."""
 
-    name: str
+    name: Annotated[str, Parsed(Word, not_empty)]
     kind: LimitKind
-    reason: str
-    issue: str = ""
-    ops: tuple[str, ...] = ()  # ATen's names, with no namespace or overload
-    dtypes: tuple[str, ...] = ()
+    reason: Annotated[str, Parsed(Word, not_empty)]
+    issue: Word = ""
+    ops: Annotated[_Names, Key("op"), Parsed(Words, _op_names)] = ()  # no namespace or overload
+    dtypes: Annotated[_Names, Key("dtype"), Parsed(Dtypes, _some)] = ()
     rank_above: int | None = None
     contiguous: bool | None = None
-    memory_formats: tuple[str, ...] = ()
-    layouts: tuple[str, ...] = ()
-    rtol: float = 0.0
-    atol: float = 0.0
-    chips: tuple[str, ...] = ()
-    torch: str = ""  # a range of versions, as pip takes it
-    vendor: str = ""  # the same, for the vendor's package
+    memory_formats: Annotated[
+        _Names, Key("memory_format"), _among(MEMORY_FORMATS, "memory_format")
+    ] = ()
+    layouts: Annotated[_Names, Key("layout"), _among(LAYOUTS, "layout")] = ()
+    rtol: Annotated[float, Parsed(float, _tolerance)] = 0.0
+    atol: Annotated[float, Parsed(float, _tolerance)] = 0.0
+    chips: Annotated[_Names, Key("chip"), Parsed(Words, _some)] = ()
+    torch: _Versions = ""
+    vendor: _Versions = ""  # of the vendor's package
     guess: bool = False  # no run has confirmed it
+    where: Where = field(default=Where(""), compare=False, repr=False)
 
     @property
     def full_reason(self) -> str:

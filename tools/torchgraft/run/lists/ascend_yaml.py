@@ -1,5 +1,6 @@
 """Ascend's YAML, which chooses files: `whitelist` and `blacklist`, or `categories` and `exclude`."""
 
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,8 +9,10 @@ import yaml
 from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.run.lists.model import Lists, NamedPath
 from torchgraft.workspace.limits import DEEPEST, LARGEST_YAML, MOST_YAML_ALIASES
-from torchgraft.workspace.tables import Spot, Table, as_table, briefly, too_deep
+from torchgraft.workspace.parsing import too_deep
+from torchgraft.workspace.records import Words, convert
 from torchgraft.workspace.text import read_text
+from torchgraft.workspace.where import Where, briefly
 
 # They say how Ascend's CI spreads a category over its machines.
 _CI_KEYS = ("workers", "execution", "runner", "shards", "devices_per_proc")
@@ -63,18 +66,32 @@ class _CheckedLoader(_Base):
         return node
 
 
-def _load(path: Path) -> tuple[Table, dict[str, int]]:
+@dataclass(frozen=True)
+class _Category:
+    files: Words = ()
+    paths: Words = ()
+
+
+@dataclass(frozen=True)
+class _PathLists:
+    whitelist: Words = ()
+    blacklist: Words = ()
+    categories: dict[Any, dict[Any, Any] | None] = field(default_factory=dict)
+    exclude: Words = ()
+
+
+def _load(path: Path) -> tuple[Any, dict[str, int]]:
     try:
         loader = _CheckedLoader(path)
         top = loader.get_single_data()
     except (yaml.YAMLError, ValueError) as error:
         raise TorchgraftError(f"{path}: not valid YAML: {' '.join(str(error).split())}.") from error
-    return as_table(top or {}, str(path), Spot(path)), loader.lines
+    return top or {}, loader.lines
 
 
-def _unread_keys(categories: list[Table], path: Path, lines: dict[str, int]) -> list[str]:
+def _unread_keys(categories: list[dict[Any, Any]], path: Path, lines: dict[str, int]) -> list[str]:
     known = ("files", "paths", *_CI_KEYS)
-    used = list(dict.fromkeys(str(key) for table in categories for key in table.values))
+    used = list(dict.fromkeys(str(key) for table in categories for key in table))
     causes = {
         key: f"the key {briefly(key)} is not read.{did_you_mean(key, known)}"
         for key in used
@@ -86,26 +103,26 @@ def _unread_keys(categories: list[Table], path: Path, lines: dict[str, int]) -> 
 
 
 def read_yaml(path: Path, lists: Lists) -> None:
-    top, lines = _load(path)
-    top.allow("whitelist", "blacklist", "categories", "exclude")
-    listed = top.table("categories")
-    categories = {str(name).lower(): listed.table(name) for name in listed.values}
-    files = [file for table in categories.values() for file in table.names("files")]
-    folders = [folder for table in categories.values() for folder in table.names("paths")]
-    allowed = [*top.names("whitelist"), *files]
-    refused = [*top.names("blacklist"), *top.names("exclude")]
+    (stated, lines), where = _load(path), Where.file(path)
+    top = convert(stated, _PathLists, where, also=())
+    tables = {str(name): table or {} for name, table in top.categories.items()}
+    categories = {
+        name.lower(): convert(table, _Category, where.within("categories").within(name))
+        for name, table in tables.items()
+    }
+    folders = [folder for each in categories.values() for folder in each.paths]
+    allowed = [*top.whitelist, *(file for each in categories.values() for file in each.files)]
+    refused = [*top.blacklist, *top.exclude]
     lists.named_paths += (
         NamedPath((each,), path, lines.get(each, 1)) for each in (*allowed, *folders, *refused)
     )
     # Ascend's scripts are told by a flag whether to scan everything. Only a full scan reads `paths`
     # and `exclude`, and only there has an empty `others` a use.
-    if (others := categories.get(_CATCH_ALL)) is not None and (
-        folders or top.names("exclude") or not others.names("files")
-    ):
+    if (others := categories.get(_CATCH_ALL)) and (folders or top.exclude or not others.files):
         folders = ["test"]
-    if "categories" in top.values and not (allowed or folders):
-        raise top.error("no category has files or paths, so no test would run.", "categories")
+    if "categories" in stated and not (allowed or folders):
+        raise where.error("no category has files or paths, so no test would run.", "categories")
     lists.whitelist += allowed
     lists.scanned += folders
     lists.blacklist += refused
-    lists.warnings += _unread_keys(list(categories.values()), path, lines)
+    lists.warnings += _unread_keys(list(tables.values()), path, lines)

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,25 @@ from torchgraft.backends.profile import Profile
 from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.run.lists.model import Expectation, Expected, Lists, first_few, with_issue
 from torchgraft.run.lists.tags import is_own_chip, known_tags
-from torchgraft.workspace.tables import Table, as_table, briefly, parse_json
+from torchgraft.workspace.parsing import parse_json
+from torchgraft.workspace.records import convert, convert_row
 from torchgraft.workspace.text import read_text
+from torchgraft.workspace.where import Where, briefly
 
 # Some tests have spaces in their names. Python 3.11 prints the test's name after its class again.
 # A space after the bracket leaves the class empty for torch, and every class starts with that.
 UPSTREAM_KEY = re.compile(r"(.*?\S) +\((?:(?:\w*\.)*?(\w+)(?:\.\1)?| (?!.*__main__).*)\)")
 _KEYS = ("nodeid", "category", "reason", "issue")
+
+
+@dataclass(frozen=True, slots=True)
+class _Details:
+    """What a list may say about one test."""
+
+    category: str = ""
+    reason: str = ""
+    issue: str = ""
+    platforms: tuple[str, ...] = ()
 
 
 class _DisabledListReader:
@@ -37,24 +50,26 @@ class _DisabledListReader:
                 f"skipped.{did_you_mean(tag, self._tags)}"
             )
 
-    def _reason_in(self, table: Table) -> str:
-        for key in table.values:
+    def _reason_in(self, table: dict[str, Any], where: Where) -> str:
+        for key in table:
             if not (key in _KEYS or key.isupper() or key in self.ignored):
                 self.ignored[key] = f"the key {briefly(key)} is not read.{did_you_mean(key, _KEYS)}"
         # Beside `category` and `reason`, torch_npu has lists of {KIND: reason}.
-        said = [f"{key}: {text}" for key, text in table.values.items() if key.isupper()]
-        said += [table.get(key, str, "") for key in ("category", "reason")]
-        return with_issue(": ".join(filter(None, said)), table.get("issue", str, ""))
+        said = [f"{key}: {text}" for key, text in table.items() if key.isupper()]
+        details = convert_row({key: table.get(key) for key in _KEYS}, _Details, where)
+        said += [details.category, details.reason]
+        return with_issue(": ".join(filter(None, said)), details.issue)
 
     def _entry(self, test: object, value: Any, where: str) -> Expectation:
         tags: tuple[str, ...] = ()
         if not isinstance(test, str) or not test.strip():
             raise TorchgraftError(f"{where}: expected a test's id, not {briefly(test)}.")
         if isinstance(value, list) and len(value) == 2:
-            table = Table({"reason": value[0], "platforms": value[1]}, f"{where}: {test}")
-            reason, tags = table.get("reason", str, ""), table.names("platforms")
+            pair = {"reason": value[0], "platforms": value[1]}
+            details = convert_row(pair, _Details, Where(f"{where}: {test}"))
+            reason, tags = details.reason, tuple(filter(None, map(str.strip, details.platforms)))
         elif isinstance(value, dict):
-            reason = self._reason_in(Table(value, f"{where}: {test}"))
+            reason = self._reason_in(value, Where(f"{where}: {test}"))
         elif isinstance(value, str | None):
             reason = value or ""
         else:
@@ -76,7 +91,7 @@ class _DisabledListReader:
         for number, line in enumerate(self.text.split("\n"), start=1):
             where = f"{self.path}: line {number}"
             if line.strip():
-                row = as_table(parse_json(line, where, self.repeats), where).values
+                row = convert(parse_json(line, where, self.repeats), dict, Where(where))
                 if "_meta" not in row:
                     yield self._entry(row.get("nodeid"), row, where)
 
@@ -90,7 +105,7 @@ class _DisabledListReader:
             top = top["skip_nodeids"]
         if isinstance(top, list):
             return (self._entry(test, None, where) for test in top)
-        pairs = as_table(top, where).values.items()
+        pairs = convert(top, dict, Where(where)).items()
         return (self._entry(test, value, where) for test, value in pairs if test != "_meta")
 
     def _located(self, word: str) -> str:

@@ -1,33 +1,49 @@
-"""Our own TOML."""
+"""Reads torchgraft's own format of expectations: `[[expect]]` tables in TOML."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 from torchgraft.backends.profile import Profile
 from torchgraft.errors import did_you_mean
 from torchgraft.run.lists.model import Expectation, Expected, Lists, with_issue
-from torchgraft.workspace.tables import Table, read_toml
+from torchgraft.workspace.records import FileFormat, Parsed, Text, Words, not_empty, read_entries
+from torchgraft.workspace.where import Where
 
-EXPECTATIONS_VERSION = 1
+EXPECTATIONS_FORMAT = FileFormat("expectations")
 
 
-def _unknown_backends(table: Table, known: Collection[str]) -> Iterator[str]:
+@dataclass(frozen=True)
+class _Entry:
+    where: Where
+    reason: Text
+    tests: Annotated[tuple[str, ...], Parsed(Words, not_empty)]
+    outcome: Expected = Expected.FAIL
+    issue: str = ""
+    backend: Words = ()
+    chip: Words = ()
+
+
+def _unknown_backends(entry: _Entry, known: Collection[str]) -> Iterator[str]:
     """An entry for a misspelt backend would never hold, and never be reported as stale."""
-    for name in table.names("backend"):
+    for name in entry.backend:
         if name.lower() not in known:
             hint = did_you_mean(name, known) or f" Known: {', '.join(sorted(known))}."
-            yield table.located(f"there is no backend {name!r}.{hint}", "backend")
+            yield entry.where.located(f"there is no backend {name!r}.{hint}", "backend")
 
 
-def _unknown_chips(table: Table, profile: Profile) -> Iterator[str]:
-    backends = [name.lower() for name in table.names("backend")]
+def _unknown_chips(entry: _Entry, profile: Profile) -> Iterator[str]:
+    backends = [name.lower() for name in entry.backend]
     if not profile.chips or (backends and profile.name not in backends):
         return
     families = ", ".join(f"{name} ({' or '.join(s)})" for name, s in profile.chips.items())
-    for name in table.names("chip"):
+    for name in entry.chip:
         if not profile_has_chip(profile, name):
             cause = f"{name!r} is in no chip family of {profile.name}, so the entry needs a device"
-            yield table.located(f"{cause} of exactly that name. Families: {families}.", "chip")
+            yield entry.where.located(
+                f"{cause} of exactly that name. Families: {families}.", "chip"
+            )
 
 
 def profile_has_chip(profile: Profile, name: str) -> bool:
@@ -37,18 +53,13 @@ def profile_has_chip(profile: Profile, name: str) -> bool:
 
 
 def read_own(path: Path, lists: Lists, profile: Profile | None, known: Collection[str]) -> None:
-    top = read_toml(path).check_version("expectations", EXPECTATIONS_VERSION)
-    for table in top.allow("version", "expect").tables("expect"):
-        table.allow("tests", "outcome", "reason", "issue", "backend", "chip")
-        outcome = Expected(table.choice("outcome", list(Expected), Expected.FAIL))
-        reason = with_issue(table.require("reason", str), table.get("issue", str, ""))
-        backends, chips = table.names("backend"), table.names("chip")
-        if not (tests := table.names("tests")):
-            raise table.error("tests is missing.")
+    for entry in read_entries(path, "expect", _Entry, EXPECTATIONS_FORMAT):
+        reason = with_issue(entry.reason, entry.issue)
         lists.entries += (
-            Expectation(t, outcome, reason, path.name, backends, chips) for t in tests
+            Expectation(test, entry.outcome, reason, path.name, entry.backend, entry.chip)
+            for test in entry.tests
         )
         if known:
-            lists.warnings += _unknown_backends(table, known)
+            lists.warnings += _unknown_backends(entry, known)
         if profile:
-            lists.warnings += _unknown_chips(table, profile)
+            lists.warnings += _unknown_chips(entry, profile)
