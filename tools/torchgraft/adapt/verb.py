@@ -16,9 +16,9 @@ from torchgraft.options import (
     TimeoutFlag,
 )
 from torchgraft.workspace.context import Context
+from torchgraft.workspace.files import toml_files
 from torchgraft.workspace.layout import Workspace
 from torchgraft.workspace.places import PlaceOptions, Places
-from torchgraft.workspace.files import toml_files
 
 
 @dataclass(frozen=True, kw_only=True)
