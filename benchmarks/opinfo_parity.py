@@ -14,7 +14,7 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
-from torchgraft_sim.cpu_arguments import COMPOSITES, CPU_ARGUMENTS, Placement
+from torchgraft_sim.registration import cpu_arguments
 
 SAMPLES_PER_ENTRY = 12
 # Their results hold whatever was in memory.
@@ -67,8 +67,7 @@ def raises(op: Any, arguments: dict[str, Any]) -> bool:
 
 def documented(op: str, argument: str) -> bool:
     name = op.partition("::")[2].partition(".")[0].removesuffix("_")
-    tables = (CPU_ARGUMENTS[Placement.CPU], CPU_ARGUMENTS[Placement.ANYWHERE], COMPOSITES)
-    allowed = [each for table in tables for each in table.get(name, ())]
+    allowed = [each for op, each, place in cpu_arguments() if op == name and place != "cpu_scalar"]
     return argument in allowed or "*" in allowed
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from support import as_json, snapshot, torchgraft, write
 from torchgraft.apis.inspection import answers
+from torchgraft.target.torchgraft_target.questions import FindInputs
 from torchgraft.upstream.confinement import Confinement, sandbox_problem
 from torchgraft.upstream.target import ask, inspect_target
 
@@ -99,6 +100,6 @@ def test_explored_calls_reach_nothing(reached, python, tmp_path, monkeypatch):
     monkeypatch.setenv("GH_PAT", "dummy")
     # It is imported before any call is tried, and so before Python's own hooks could stop it.
     write(tmp_path, {"lib/probe.py": f"{reached}\nassert reached() == []\ndef f(): pass\n"})
-    question = {"api": "probe.f", "imports": [], "find_inputs": False, "calls": []}
+    question = FindInputs("probe.f", infer=False, calls=[])
     (answer,) = answers(inspect_target(python), {"PYTHONPATH": str(tmp_path / "lib")}, [question])
-    assert "absent" not in answer
+    assert answer.family == "function"

@@ -1,13 +1,12 @@
 import pytest
 
+from torchgraft.target.torchgraft_target.encoding import decode, encode
 from torchgraft.target.torchgraft_target.messages import (
     Done,
     Evidence,
     FileReport,
     Finding,
     OpFault,
-    decode,
-    encode,
 )
 
 
@@ -20,6 +19,6 @@ def test_a_message_comes_back_with_its_classes():
     assert isinstance(decode(encode(Done())), Done)
 
 
-@pytest.mark.parametrize("line", ["", encode(Done())[:-1], encode(Done()).replace("Done", "Any")])
+@pytest.mark.parametrize("line", ["", encode(Done())[:-1], encode(Done()).replace("Done", "Path")])
 def test_a_damaged_line_is_no_message(line):
     assert decode(line) is None

@@ -1,6 +1,5 @@
 """Questions about APIs and suites, which only the target interpreter can answer."""
 
-import json
 import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,8 @@ from typing import Any
 
 from torchgraft.backends.profile import load_profile
 from torchgraft.simulator.launch import backend_variables, with_python_path
+from torchgraft.target.torchgraft_target.encoding import decode, encode
+from torchgraft.target.torchgraft_target.questions import Answer, LearnBehaviour, LookUp, Question
 from torchgraft.upstream.builds import build_fingerprint
 from torchgraft.upstream.confinement import Confinement
 from torchgraft.upstream.target import TARGET_CODE, Target, ask
@@ -23,27 +24,24 @@ _BATCH = 16
 # For one question. The target ends a single trial far sooner.
 _SECONDS = 1800
 
-Question = Mapping[str, Any]
-
 
 @cache
 def _code_key() -> str:
-    return cache_key(
-        [p.read_bytes() for p in sorted(TARGET_CODE.glob("torchgraft_target/**/*.py"))]
-    )
+    files = sorted(TARGET_CODE.glob("torchgraft_target/**/*"))
+    return cache_key([file.read_bytes() for file in files if file.suffix in (".py", ".toml")])
 
 
-def _asked(target: Target, variables: Mapping[str, str], batch: Sequence[Question]) -> list[Any]:
+def _asked(
+    target: Target, variables: Mapping[str, str], batch: Sequence[Question[Any]]
+) -> list[str]:
     with tempfile.NamedTemporaryFile("w") as file:
-        json.dump(batch, file)
+        file.write(encode(batch))
         file.flush()
         env = with_python_path({"PYTHONHASHSEED": "0", **variables}, [TARGET_CODE])
-        roots = filter(
-            None, (q.get("behaviour", {}).get("upstream", {}).get("root") for q in batch)
-        )
+        roots = [q.upstream for q in batch if isinstance(q, LearnBehaviour) and q.upstream]
         readable = (Path(file.name), *(Path(root, "test") for root in roots))
         # Looking a name up tries no call, and a vendor's module may need its driver.
-        tries_calls = any(question.keys() - {"api", "imports"} for question in batch)
+        tries_calls = not all(isinstance(question, LookUp) for question in batch)
         confinement = replace(Confinement.where_possible(), readable=readable)
         answer = ask(
             target.python,
@@ -57,12 +55,12 @@ def _asked(target: Target, variables: Mapping[str, str], batch: Sequence[Questio
 
 
 def answers(
-    target: Target, variables: Mapping[str, str], questions: Sequence[Question]
-) -> list[Any]:
+    target: Target, variables: Mapping[str, str], questions: Sequence[Question[Answer]]
+) -> list[Answer]:
     """Those about torch's or a vendor's APIs are cached, until the target's code changes."""
     folder, build = cache_folder("apis"), build_fingerprint(target, None)
-    files = [folder / cache_key(build, _code_key(), variables, q) for q in questions]
-    found = {n: json.loads(file.read_bytes()) for n, file in enumerate(files) if file.is_file()}
+    files = [folder / cache_key(build, _code_key(), variables, encode(q)) for q in questions]
+    found = {n: file.read_text() for n, file in enumerate(files) if file.is_file()}
     due = [number for number in range(len(questions)) if number not in found]
     count = max(-(-len(due) // _BATCH), min(cores(), len(due) // 2))
     batches = [due[start::count] for start in range(count)]
@@ -71,17 +69,17 @@ def answers(
         batch = [questions[number] for number in numbers]
         for number, answer in zip(numbers, _asked(target, variables, batch), strict=True):
             found[number] = answer
-            if questions[number]["api"].startswith(("torch.", "torch_")):
-                write_file(files[number], json.dumps(answer))
+            if questions[number].api.startswith(("torch.", "torch_")):
+                write_file(files[number], answer)
 
     with ThreadPoolExecutor(cores()) as pool:
         list(pool.map(ask_batch, batches))
-    return [found[number] for number in range(len(questions))]
+    return [decode(found[number]) for number in range(len(questions))]
 
 
 def answers_on_cpu(
-    target: Target, questions: Mapping[str, Question | None], hash_seed: int = 0
-) -> dict[str, Any]:
+    target: Target, questions: Mapping[str, Question[Answer] | None], hash_seed: int = 0
+) -> dict[str, Answer]:
     """By API. The device is never asked, or its faults would decide what is tested."""
     due = {api: each for api, each in questions.items() if each}
     variables = backend_variables(target, load_profile("cpu")) | {"PYTHONHASHSEED": str(hash_seed)}

@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
-_NO_EFFECT, _CONSTANT, _OPPOSITE = "no effect", "a constant", "the opposite answer"
+from torchgraft.target.torchgraft_target.questions import CONSTANT, NO_EFFECT, OPPOSITE
 
 
 @dataclass(frozen=True)
@@ -25,18 +24,13 @@ class Attempt:
     calls: list[tuple[list[str], str]] = field(default_factory=list)
 
 
-def proof_question(api: str, source: str, *, drops_tests: bool, raises: bool) -> dict[str, Any]:
-    """The answer has the `failures` by test, and for each way of gutting whether it is `noticed`."""
-    return {"api": api, "suite": source, "drops_tests": drops_tests, "raises": raises}
-
-
 def weakness(noticed: Mapping[str, bool]) -> str:
     """Why a suite with this score proves too little, or ""."""
     missed = [way for way, is_noticed in noticed.items() if not is_noticed]
     if not noticed:
         return "none of its tests uses the API on the CPU"
-    if _OPPOSITE in noticed and _CONSTANT in missed:
+    if OPPOSITE in noticed and CONSTANT in missed:
         return "every call that was found gives the same answer, so a constant would pass"
-    if _NO_EFFECT in missed or 2 * len(missed) > len(noticed):
+    if NO_EFFECT in missed or 2 * len(missed) > len(noticed):
         return f"its tests would pass with the API gutted to {' or '.join(missed)}"
     return ""

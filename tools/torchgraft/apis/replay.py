@@ -25,16 +25,14 @@ from torchgraft.simulator.launch import (
     is_simulated,
     with_python_path,
 )
+from torchgraft.target.torchgraft_target.encoding import decode, encode
+from torchgraft.target.torchgraft_target.questions import ReplayCall, ReplayVerdict
 from torchgraft.upstream.target import TARGET_CODE, ask
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.context import Context
 from torchgraft.workspace.limits import LARGEST_CAPTURE, size_problem
 
-_SCRIPT = """
-import json, sys
-from torchgraft_target.apis.replay.request import answer
-print("\\n" + json.dumps(answer(json.loads(sys.argv[1]))))
-"""
+_SCRIPT = "from torchgraft_target.apis.replay.request import main; main()"
 _TEST = """
 
 class TestReplay(TestCase):
@@ -142,19 +140,14 @@ def replay(options: ReplayOptions, context: Context) -> ApiReplay:
         simulation = Simulation(chip=options.chip, faults=options.faults)
         variables = with_python_path(backend_variables(target, profile, simulation), [TARGET_CODE])
         inputs = Path(folder, "inputs.pt")
-        request = {
-            "file": str(file.absolute()),
-            "api": checked_name(api),
-            "device": profile.device_type,
-            "limits": limits,
-            "inputs_to": emit and str(inputs),
-        }
-        answer = ask(target.python, _SCRIPT, json.dumps(request), env=variables)
-        if "refusal" in answer:
-            raise TorchgraftError(f"{file}: {answer['refusal']}.")
+        capture, saved = str(file.absolute()), str(inputs) if emit else ""
+        request = ReplayCall(checked_name(api), capture, profile.device_type, limits, saved)
+        told = ask(target.python, _SCRIPT, encode(request), env=variables)
+        answer: ReplayVerdict = decode(told["answer"])
+        if answer.refusal:
+            raise TorchgraftError(f"{file}: {answer.refusal}.")
         if emit:
             write_file(emit.with_suffix(".pt"), inputs.read_bytes())
             write_file(emit, _regression_test(api, limits))
-    return ApiReplay(
-        api, target.torch_version, profile.name, is_simulated(target, profile), **answer
-    )
+    setting = target.torch_version, profile.name, is_simulated(target, profile)
+    return ApiReplay(api, *setting, answer.tensors, answer.raised, answer.op)

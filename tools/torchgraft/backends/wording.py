@@ -7,7 +7,6 @@ from typing import Annotated
 
 from torchgraft.backends.dtypes import COMPLEX, DTYPES, Dtypes, dtypes_meant
 from torchgraft.errors import TorchgraftError
-from torchgraft.target.torchgraft_target.messages import Wording
 from torchgraft.workspace.records import Parsed, Word, Words
 
 _REFUSAL = r"not (currently )?support|n't support|unsupported|not ?implemented|could not run"
@@ -62,19 +61,19 @@ class VendorWording:
     ] = field(default_factory=dict)
 
     @cached_property
-    def _dtypes_meant(self) -> dict[str, tuple[str, ...]]:
+    def dtypes_by_word(self) -> dict[str, tuple[str, ...]]:
         return _TORCH_WORDS | self.dtypes
 
     @cached_property
-    def _dtype_word(self) -> str:
-        words = sorted(self._dtypes_meant, key=len, reverse=True)
+    def dtype_word(self) -> str:
+        words = sorted(self.dtypes_by_word, key=len, reverse=True)
         return rf"(?<!\w)(?:{'|'.join(map(re.escape, words))})(?!\w)"
 
     def first_dtypes(self, message: str) -> tuple[str, ...]:
         """Returns the dtypes that a message names first. A refusal may go on to list others."""
-        word = re.search(self._dtype_word, message)
-        return self._dtypes_meant[word[0]] if word else ()
+        word = re.search(self.dtype_word, message)
+        return self.dtypes_by_word[word[0]] if word else ()
 
-    def for_worker(self) -> Wording:
-        refusals = [_REFUSAL, *self.refusals]
-        return Wording(refusals, self.fallbacks, self._dtype_word, self._dtypes_meant)
+    @property
+    def refusal_patterns(self) -> tuple[str, ...]:
+        return _REFUSAL, *self.refusals

@@ -1,15 +1,12 @@
 """What triage found, and `triage.json`."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from torchgraft.target.torchgraft_target.messages import OpFault
 from torchgraft.workspace.limits import LARGEST_RESULTS
 from torchgraft.workspace.records import FileFormat, Text, plain, read_json
 
@@ -152,11 +149,6 @@ class BlamedOp:
             return ""
         about = "# This fails while the fault is there, and exits with 0 once it is fixed."
         return f"# {self.summary}.\n{about}\n{self.reproduction.script}"
-
-
-def blamed_ops(faults: Sequence[OpFault]) -> tuple[BlamedOp, ...]:
-    """Converts what a worker has found."""
-    return msgspec.convert(faults, tuple[BlamedOp, ...], from_attributes=True)
 
 
 @dataclass(frozen=True)

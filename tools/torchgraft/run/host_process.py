@@ -13,14 +13,14 @@ from pathlib import Path
 
 import psutil
 
+from torchgraft.target.torchgraft_target.encoding import decode, encode
 from torchgraft.target.torchgraft_target.messages import (
+    Batch,
     Event,
     Exited,
     Forked,
-    Request,
+    Order,
     Settings,
-    decode,
-    encode,
 )
 from torchgraft.upstream.confinement import Confinement
 from torchgraft.upstream.shared_memory import remove_openmp_marks
@@ -75,7 +75,7 @@ class HostProcess:
         os.close(requests)
         os.close(events)
 
-    def send(self, request: Request) -> None:
+    def send(self, request: Order | Batch) -> None:
         data = memoryview(f"\n{encode(request)}\n".encode())
         with contextlib.suppress(BrokenPipeError):  # reading finds out why
             while data:

@@ -43,6 +43,7 @@ from torchgraft.target.torchgraft_target.messages import (
     Settings,
     Started,
     Withdrawn,
+    Wording,
 )
 from torchgraft.upstream.confinement import Confinement
 from torchgraft.upstream.overlay import torch_overlay
@@ -153,6 +154,7 @@ class LocalSlot:
     def _settings(self, target: Target) -> Settings:
         """Builds the native libraries too, as this may be a node of a cluster."""
         spec, profile, recorder = self._spec, self._spec.profile, None
+        words = profile.wording
         if spec.records_ops and profile.device_type != "cpu":
             recorder, self._recorder_problem = recorder_or_problem(target)
         return Settings(
@@ -165,7 +167,9 @@ class LocalSlot:
             hw_classification=spec.hw_classification,
             preload=spec.preload,
             watch=spec.watch,
-            wording=profile.wording.for_worker(),
+            wording=Wording(
+                words.refusal_patterns, words.fallbacks, words.dtype_word, words.dtypes_by_word
+            ),
             matrix=spec.matrix,
             recorder=str(recorder or ""),
             interceptor=str(build_interceptor(target)) if spec.compares_ops else "",

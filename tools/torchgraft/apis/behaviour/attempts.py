@@ -1,28 +1,31 @@
 """Learns the tests of each API in the target, and proves them there."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
 from torchgraft.apis.behaviour.cases import read_cases
 from torchgraft.apis.behaviour.layout import Learnt, named_tests, suite_source
 from torchgraft.apis.find import Via, find_tests
 from torchgraft.apis.inspection import answers_on_cpu
-from torchgraft.apis.proof import Attempt, proof_question, weakness
+from torchgraft.apis.proof import Attempt, weakness
 from torchgraft.apis.specs import BEHAVIOUR, Spec
 from torchgraft.apis.values import read_values, unmatched_patterns
 from torchgraft.ids import TestId
+from torchgraft.target.torchgraft_target.questions import (
+    Behaviour,
+    LearnBehaviour,
+    Proof,
+    ProveSuite,
+)
 from torchgraft.upstream.target import Target
 
 _MOST_FILES, _MOST_TESTS = 2, 4
 _LARGEST_FILE = 300_000  # to import a larger one takes longer than all the rest
 
 
-def _upstream_tests(api: str, upstream: Path | None) -> dict[str, Any]:
-    if not upstream:
-        return {}
+def _upstream_tests(api: str, upstream: Path) -> dict[str, list[str]]:
     by_file: dict[str, list[str]] = {}
     for hit in find_tests(api, upstream, suggests=False).tests:
         is_light = (upstream / hit.path).stat().st_size < _LARGEST_FILE
@@ -30,15 +33,14 @@ def _upstream_tests(api: str, upstream: Path | None) -> dict[str, Any]:
         runs_here = hit.runs_on != "cuda-gated" and is_light and not starts_processes
         if hit.via in (Via.DIRECT, Via.METHOD) and runs_here:
             by_file.setdefault(hit.path, []).append(TestId.parse(hit.id).name)
-    tests = {path: by_file[path][:_MOST_TESTS] for path in list(by_file)[:_MOST_FILES]}
-    return {"root": str(upstream.absolute()), "tests": tests} if tests else {}
+    return {path: by_file[path][:_MOST_TESTS] for path in list(by_file)[:_MOST_FILES]}
 
 
-def _question(spec: Spec, upstream: Path | None) -> dict[str, Any]:
-    values = read_values(spec)
-    request = {"calls": values.calls, "cases": read_cases(spec), "infer": values.infer}
-    found = _upstream_tests(spec.api, upstream if values.infer else None)
-    return {"api": spec.api, "behaviour": request | {"upstream": found}}
+def _question(spec: Spec, upstream: Path | None) -> LearnBehaviour:
+    values, cases = read_values(spec), read_cases(spec)
+    tests = _upstream_tests(spec.api, upstream) if upstream and values.infer else {}
+    root = str(upstream.absolute()) if upstream and tests else ""
+    return LearnBehaviour(spec.api, values.calls, cases, values.infer, root, tests)
 
 
 def _alone(spec: Spec) -> list[Spec]:
@@ -47,11 +49,11 @@ def _alone(spec: Spec) -> list[Spec]:
     return [spec, *(replace(spec, api=name, companions=(), values={}) for name in others)]
 
 
-def _proven(learnt: Learnt, proof: Mapping[str, Any]) -> tuple[Learnt, Attempt]:
-    failures: dict[str, str] = proof["failures"]
+def _proven(learnt: Learnt, proof: Proof) -> tuple[Learnt, Attempt]:
+    failures = proof.failures
     wrong = [test.name for test in learnt.tests if test.origin == "spec" and test.name in failures]
-    reason = weakness(proof["noticed"])
-    if failures and not proof["noticed"]:
+    reason = weakness(proof.noticed)
+    if failures and not proof.noticed:
         reason = f"its tests do not hold in a new process: {next(iter(failures.values()))}"
     if wrong:
         reason = f"{wrong[0]} of its spec fails on the CPU: {failures[wrong[0]]}"
@@ -60,17 +62,17 @@ def _proven(learnt: Learnt, proof: Mapping[str, Any]) -> tuple[Learnt, Attempt]:
         reason=reason,
         inputs=" and ".join(sorted({test.origin for test in tests})),
         left_out=failures,
-        gutted=proof["noticed"],
+        gutted=proof.noticed,
         uses_device=any(test.uses_device for test in tests),
     )
     return replace(learnt, tests=tests), attempt
 
 
-def _learnt(spec: Spec, answer: Mapping[str, Any]) -> Learnt:
+def _learnt(spec: Spec, answer: Behaviour) -> Learnt:
     patterns = read_values(spec).without
-    tests = named_tests(answer["tests"])
+    tests = named_tests(answer.tests)
     wanted = [t for t in tests if not any(fnmatchcase(t.name, f"*{each}*") for each in patterns)]
-    return Learnt(spec, wanted, answer["modules"])
+    return Learnt(spec, wanted, answer.modules)
 
 
 def _in_one_file(parts: Sequence[tuple[Learnt, Attempt]]) -> Attempt:
@@ -96,9 +98,7 @@ def behaviour_attempts(
     found = answers_on_cpu(target, {api: _question(s, upstream) for api, s in single.items()})
     learnt = {api: _learnt(spec, found[api]) for api, spec in single.items()}
     questions = {
-        api: proof_question(
-            api, suite_source([each]), drops_tests=True, raises=found[api]["raises"]
-        )
+        api: ProveSuite(api, suite_source([each]), drops_tests=True, raises=found[api].raises)
         for api, each in learnt.items()
         if each.tests
     }
@@ -108,14 +108,14 @@ def behaviour_attempts(
     def part(api: str) -> tuple[Learnt, Attempt]:
         if api in proofs:
             return _proven(learnt[api], proofs[api])
-        return learnt[api], Attempt(reason=found[api]["reason"] or "its spec leaves out every test")
+        return learnt[api], Attempt(reason=found[api].reason or "its spec leaves out every test")
 
     attempts = {}
     for spec in specs:
         made = _in_one_file([part(each.api) for each in _alone(spec)])
-        names = [test.name for test in named_tests(found[spec.api]["tests"])]
+        names = [test.name for test in named_tests(found[spec.api].tests)]
         warnings = [*made.warnings, *unmatched_patterns(spec, names)]
         attempts[spec.api] = replace(
-            made, family=BEHAVIOUR, calls=found[spec.api]["calls"], warnings=warnings
+            made, family=BEHAVIOUR, calls=found[spec.api].calls, warnings=warnings
         )
     return attempts

@@ -3,13 +3,14 @@
 import ast
 import re
 import unicodedata
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from textwrap import dedent
 from typing import Annotated, Any
 
 from torchgraft.apis.render import literal
 from torchgraft.apis.specs import Spec
 from torchgraft.apis.values import expression, place_of_values
+from torchgraft.target.torchgraft_target.questions import Case
 from torchgraft.workspace.records import Parsed, Text, convert
 from torchgraft.workspace.where import Where
 
@@ -47,7 +48,7 @@ class _Cases:
     cases: tuple[_Case, ...] = ()
 
 
-def _for_target(case: _Case, number: int) -> dict[str, Any]:
+def _for_target(case: _Case, number: int) -> Case:
     if case.raises and case.returns:
         raise case.where.error(
             "a call that raises returns nothing. Keep one of the two.", "returns"
@@ -56,12 +57,11 @@ def _for_target(case: _Case, number: int) -> dict[str, Any]:
         raise case.where.error('message needs raises, as in raises = "ValueError".', "message")
     title = unicodedata.normalize("NFKC", case.name)  # as Python reads a name
     name = re.sub(r"\W+", "_", title.lower()).strip("_").removeprefix("test_")
-    return {key: value for key, value in vars(case).items() if key != "where"} | {
-        "name": name if f"test_{name}".isidentifier() and name else f"case_{number}",
-        "message": case.message or "",
-    }
+    name = name if f"test_{name}".isidentifier() and name else f"case_{number}"
+    given = {key: value for key, value in vars(case).items() if key != "where"}
+    return replace(Case(**given), name=name, message=case.message or "")
 
 
-def read_cases(spec: Spec) -> list[dict[str, Any]]:
+def read_cases(spec: Spec) -> list[Case]:
     cases = convert(spec.values, _Cases, place_of_values(spec), also=spec.values).cases
     return [_for_target(case, number) for number, case in enumerate(cases, 1)]

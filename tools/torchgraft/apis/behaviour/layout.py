@@ -16,42 +16,25 @@ from torchgraft.apis.behaviour.tidying import (
 from torchgraft.apis.pruning import formatted
 from torchgraft.apis.render import render
 from torchgraft.apis.specs import BEHAVIOUR, Spec
+from torchgraft.target.torchgraft_target.questions import WrittenTest
 
 _LONGEST_NAME = 70
 
 
 @dataclass(frozen=True)
-class LearntTest:
-    name: str
-    setup: list[str]
-    body: list[str]
-    covers: str
-    origin: str
-    needs_accelerator: bool
-
-    @property
-    def statements(self) -> Body:
-        return ast.parse("\n".join([*self.setup, *self.body])).body
-
-    @property
-    def uses_device(self) -> bool:
-        return any("device_type" in each for each in (*self.setup, *self.body))
-
-
-@dataclass(frozen=True)
 class Learnt:
     spec: Spec
-    tests: list[LearntTest]
+    tests: list[WrittenTest]
     modules: dict[str, str]  # of each dotted name in them
 
 
-def named_tests(found: Sequence[dict[str, Any]]) -> list[LearntTest]:
+def named_tests(found: Sequence[WrittenTest]) -> list[WrittenTest]:
     counts: Counter[str] = Counter()
     tests = []
     for each in found:
-        counts[name := f"test_{each['name']}"[:_LONGEST_NAME].rstrip("_")] += 1
+        counts[name := f"test_{each.name}"[:_LONGEST_NAME].rstrip("_")] += 1
         name = f"{name}_{counts[name]}" if counts[name] > 1 else name
-        tests.append(replace(LearntTest(**each), name=name))
+        tests.append(replace(each, name=name))
     return tests
 
 
@@ -91,7 +74,10 @@ def _telling_parts(api: str) -> list[str]:
 
 
 def suite_source(apis: Sequence[Learnt]) -> str:
-    bodies = [[test.statements for test in each.tests] for each in apis]
+    bodies = [
+        [ast.parse("\n".join([*test.setup, *test.body])).body for test in each.tests]
+        for each in apis
+    ]
     every = [body for of_api in bodies for body in of_api]
     shortening = Shortening({k: v for each in apis for k, v in each.modules.items()}, every)
     for body in every:

@@ -3,30 +3,28 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import Any
 
 from torchgraft.apis.inspection import answers_on_cpu
-from torchgraft.apis.proof import Attempt, proof_question, weakness
+from torchgraft.apis.proof import Attempt, weakness
 from torchgraft.apis.pruning import pruned, test_names
 from torchgraft.apis.render import render
 from torchgraft.apis.specs import COMPARING_FAMILIES, Spec
 from torchgraft.apis.suites.drafts import Draft, draft_of, question, stated_question
 from torchgraft.apis.values import read_values, unmatched_patterns
+from torchgraft.target.torchgraft_target.questions import ApiFacts, Proof, ProveSuite
 from torchgraft.upstream.target import Target
 
 _OTHER_FAMILIES = ("config-patch", "batch-dim", "joint-export")
 
 
 def _drafts(
-    specs: Sequence[Spec], found: Mapping[str, Any], target: Target, vendors: Collection[str]
+    specs: Sequence[Spec], found: Mapping[str, ApiFacts], target: Target, vendors: Collection[str]
 ) -> dict[str, Draft]:
     questions = {spec.api: question(spec, spec.api in vendors) for spec in specs}
     facts = {**found, **answers_on_cpu(target, questions)}
     drafts = {spec.api: draft_of(spec, facts[spec.api], spec.api in vendors) for spec in specs}
     checked = answers_on_cpu(target, {api: stated_question(each) for api, each in drafts.items()})
-    return drafts | {
-        api: replace(drafts[api], reason=each["refusal"]) for api, each in checked.items()
-    }
+    return drafts | {api: replace(drafts[api], reason=refusal) for api, refusal in checked.items()}
 
 
 def _own_tests(draft: Draft, source: str) -> set[str]:
@@ -37,8 +35,8 @@ def _own_tests(draft: Draft, source: str) -> set[str]:
     return set(test_names(source)) - set(test_names(render(base, draft.context)))
 
 
-def _attempt(draft: Draft, source: str, proof: Mapping[str, Any]) -> Attempt:
-    spec, warnings, failures = draft.spec, [], proof.get("failures", {})
+def _attempt(draft: Draft, source: str, proof: Proof) -> Attempt:
+    spec, warnings, failures = draft.spec, [], proof.failures
     if draft.context:
         warnings = unmatched_patterns(spec, test_names(source))
         own = _own_tests(draft, source)
@@ -50,7 +48,7 @@ def _attempt(draft: Draft, source: str, proof: Mapping[str, Any]) -> Attempt:
         if not any(name.startswith(telling) for name in set(names) - failures.keys()):
             reason = f"no test of its values holds on the CPU ({failures[names[0]]})"
             return Attempt(reason=reason, family=spec.family)
-    noticed = proof.get("noticed", {})
+    noticed = proof.noticed
     return Attempt(
         pruned(source, failures) if draft.is_inferred else source,
         weakness(noticed) if noticed else "",
@@ -63,16 +61,16 @@ def _attempt(draft: Draft, source: str, proof: Mapping[str, Any]) -> Attempt:
     )
 
 
-def _proof_question(draft: Draft, source: str) -> dict[str, Any] | None:
+def _proof_question(draft: Draft, source: str) -> ProveSuite | None:
     """A vendor's op is not there on the CPU, and a user's own family may need the device."""
     if not (draft.is_tried or draft.spec.family in _OTHER_FAMILIES):
         return None
     suite = pruned(source, ()) if draft.is_tried else source
-    return proof_question(draft.spec.api, suite, drops_tests=draft.is_tried, raises=False)
+    return ProveSuite(draft.spec.api, suite, drops_tests=draft.is_tried)
 
 
 def template_attempts(
-    specs: Sequence[Spec], found: Mapping[str, Any], target: Target, vendors: Collection[str]
+    specs: Sequence[Spec], found: Mapping[str, ApiFacts], target: Target, vendors: Collection[str]
 ) -> dict[str, Attempt]:
     """`vendors` are the names of the APIs that belong to the backend."""
     drafts = _drafts(specs, found, target, vendors)
@@ -81,6 +79,6 @@ def template_attempts(
     return {
         api: Attempt(reason=draft.reason, family=draft.spec.family)
         if draft.reason
-        else _attempt(draft, sources[api], proofs.get(api, {}))
+        else _attempt(draft, sources[api], proofs.get(api, Proof()))
         for api, draft in drafts.items()
     }

@@ -2,7 +2,6 @@
 
 import re
 import tomllib
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -11,6 +10,7 @@ from torchgraft.apis.render import TEMPLATES
 from torchgraft.apis.specs import Spec
 from torchgraft.apis.spellings import canonical
 from torchgraft.apis.values import Values, read_values
+from torchgraft.target.torchgraft_target.questions import ApiFacts, CheckCalls, FindInputs
 
 _FLOATS = ["float32", "float16", "bfloat16"]
 _ALL = [*_FLOATS, "complex64", "int64", "bool"]
@@ -43,42 +43,33 @@ def _programs() -> dict[str, dict[str, str]]:
     return {name: program for program in listed for name in program["names"]}
 
 
-def question(spec: Spec, is_vendors: bool) -> dict[str, Any] | None:
+def question(spec: Spec, is_vendors: bool) -> FindInputs | None:
     """What to ask about the API on the CPU, if anything."""
     if is_vendors or spec.family == "vendor-op" or not spec.compares:
         return None
     values = read_values(spec)
     find_inputs = values.infer and canonical(spec.api) not in _programs()
-    return {"api": spec.api, "find_inputs": find_inputs, "calls": values.calls}
+    return FindInputs(spec.api, find_inputs, values.calls)
 
 
-def stated_question(draft: Draft) -> dict[str, Any] | None:
+def stated_question(draft: Draft) -> CheckCalls | None:
     """Asks whether the calls of its spec are valid."""
     if not draft.context or draft.spec.family == "transform":
         return None
     values = read_values(draft.spec)
-    stated = {
-        "reference": values.reference,
-        "calls": values.calls,
-        "dtypes": draft.context["dtypes"],
-    }
-    question = {
-        "api": draft.spec.api,
-        "is_vendors": draft.spec.family == "vendor-op",
-        "stated": stated,
-    }
+    is_vendors, dtypes = draft.spec.family == "vendor-op", draft.context["dtypes"]
+    question = CheckCalls(draft.spec.api, is_vendors, values.reference, values.calls, dtypes)
     return question if values.calls else None
 
 
-def _context(spec: Spec, values: Values, facts: Mapping[str, Any]) -> dict[str, Any]:
+def _context(spec: Spec, values: Values, facts: ApiFacts) -> dict[str, Any]:
     last, family = spec.api.rpartition(".")[2], spec.family
-    usual = _FLOATS if facts.get("is_module") or family in ("transform", "vendor-op") else _ALL
-    main = facts.get("main_dtype", "float32")
+    usual = _FLOATS if facts.is_module or family in ("transform", "vendor-op") else _ALL
     magnitudes = bool(_SIGNED_FREELY.fullmatch(last))
     return {
-        "imports": [module for module in facts["imports"] if module not in _LOADED_WITH_TORCH],
-        "calls": [*values.calls, *facts.get("calls", [])],
-        "dtypes": values.dtypes or list(dict.fromkeys([main, *usual])),
+        "imports": [module for module in facts.imports if module not in _LOADED_WITH_TORCH],
+        "calls": [*values.calls, *facts.calls],
+        "dtypes": values.dtypes or list(dict.fromkeys([facts.main_dtype, *usual])),
         "reference": values.reference,
         "backends": values.backends,
         "chips": values.chips,
@@ -87,33 +78,34 @@ def _context(spec: Spec, values: Values, facts: Mapping[str, Any]) -> dict[str, 
         "values_unspecified": bool(_UNINITIALISED.search(last)),
         "is_tried": family != "vendor-op",
         "program": _programs().get(canonical(spec.api)),
-        **{key: facts.get(key) for key in ("op_entries", "module_entry", "cpu_arguments")},
-        **{key: facts.get(key) for key in ("is_factory", "is_module", "is_random", "is_shallow")},
+        **{key: getattr(facts, key) for key in ("op_entries", "module_entry", "cpu_arguments")},
+        **{
+            key: getattr(facts, key)
+            for key in ("is_factory", "is_module", "is_random", "is_shallow")
+        },
     }
 
 
-def draft_of(spec: Spec, facts: Mapping[str, Any], is_vendors: bool) -> Draft:
+def draft_of(spec: Spec, facts: ApiFacts, is_vendors: bool) -> Draft:
     if not spec.compares:
         return Draft(spec, inputs="spec")
-    if not spec.family and facts.get("family") == "config-patch":
-        keys = dict(zip(("key", "other_key"), facts["keys"], strict=False))
+    if not spec.family and facts.family == "config-patch":
+        keys = dict(zip(("key", "other_key"), facts.keys, strict=False))
         reason = "" if keys else "its config has no setting"
         return Draft(replace(spec, family="config-patch", values=keys), {}, "its config", reason)
     values = read_values(spec)
     if canonical(spec.api) in _programs():
-        facts = {**facts, "family": "transform", "source": "template", "reason": ""}
-        facts["calls"] = (
-            ["make(3, 4), make(4, 2)", "make(1, 5), make(5, 5)"] if values.infer else []
-        )
-    chosen = replace(spec, family=spec.family or ("vendor-op" if is_vendors else facts["family"]))
+        calls = ["make(3, 4), make(4, 2)", "make(1, 5), make(5, 5)"] if values.infer else []
+        facts = replace(facts, family="transform", source="template", reason="", calls=calls)
+    chosen = replace(spec, family=spec.family or ("vendor-op" if is_vendors else facts.family))
     context = _context(chosen, values, facts)
     sources = ["spec"] if values.calls else []
-    if facts.get("source") and not facts.get("reason"):
-        sources.append(facts["source"])
+    if facts.source and not facts.reason:
+        sources.append(facts.source)
     if chosen.family == "vendor-op" and not (values.calls and values.reference):
         needs = {"calls": values.calls, "a reference": values.reference}
         lacking = [need for need, given in needs.items() if not given]
         return Draft(chosen, reason=f"a vendor's API needs {' and '.join(lacking)} from a spec")
     if not (context["calls"] or context["op_entries"] or context["module_entry"]):
-        return Draft(chosen, reason=facts.get("reason") or "its spec has no calls")
+        return Draft(chosen, reason=facts.reason or "its spec has no calls")
     return Draft(chosen, context, " and ".join(sources))

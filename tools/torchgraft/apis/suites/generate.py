@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
 
 from torchgraft.apis.behaviour.attempts import behaviour_attempts
 from torchgraft.apis.inspection import answers
@@ -24,6 +23,7 @@ from torchgraft.apis.values import read_values
 from torchgraft.backends.profile import Profile, load_profile
 from torchgraft.errors import did_you_mean
 from torchgraft.simulator.launch import backend_variables, is_simulated
+from torchgraft.target.torchgraft_target.questions import ApiFacts, LookUp
 from torchgraft.upstream.target import Target
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.layout import shipped_specs
@@ -91,30 +91,39 @@ def is_vendors(name: str, profile: Profile) -> bool:
     return profile.device_type != "cpu" and name.startswith(tuple(f"{p}." for p in own if p))
 
 
-def look_up(names: Sequence[str], target: Target, profile: Profile) -> dict[str, Any]:
-    """For each name, the `imports` that reach it, or else why it is `absent`."""
+@dataclass(frozen=True)
+class Absence:
+    """Why the target does not have an API."""
+
+    reason: str
+    hint: str
+    is_unknown: bool  # real hardware may have it
+
+
+def look_up(
+    names: Sequence[str], target: Target, profile: Profile
+) -> tuple[dict[str, ApiFacts], dict[str, Absence]]:
+    """Returns what is known of each name, and why some of them are absent."""
     # Only a vendor's own API needs the backend, and with it a compiler for the simulator.
     foreign = [name for name in names if is_vendors(name, profile) or not name.startswith("torch.")]
-    found: dict[str, Any] = {}
+    found: dict[str, ApiFacts] = {}
     for group in (foreign, [name for name in names if name not in foreign]):
         if group:
             vendor = [profile.vendor_import] if group is foreign and profile.vendor_import else []
             variables = backend_variables(
                 target, profile if group is foreign else load_profile("cpu")
             )
-            questions = [{"api": name, "imports": vendor} for name in group]
+            questions = [LookUp(name, vendor) for name in group]
             found |= zip(group, answers(target, variables, questions), strict=True)
-    for name, answer in found.items():
-        if answer.get("absent"):
+    absent = {}
+    for name, facts in found.items():
+        if facts.near is not None:
             lacking = f"torch {target.torch_version}" if name not in foreign else "the interpreter"
-            answer["absent"] = f"{lacking} has no {name}"
-            answer["is_unknown"] = is_vendors(name, profile) and is_simulated(target, profile)
-            if answer["is_unknown"]:
-                answer["absent"] = (
-                    f"the simulator has no stand-in for {name}, so it needs real hardware"
-                )
-            answer["hint"] = did_you_mean(name, answer["near"])
-    return found
+            reason = f"{lacking} has no {name}"
+            if is_unknown := is_vendors(name, profile) and is_simulated(target, profile):
+                reason = f"the simulator has no stand-in for {name}, so it needs real hardware"
+            absent[name] = Absence(reason, did_you_mean(name, facts.near), is_unknown)
+    return found, absent
 
 
 def _may_be_behaviour(spec: Spec, profile: Profile) -> bool:
@@ -127,7 +136,7 @@ def _may_be_behaviour(spec: Spec, profile: Profile) -> bool:
 
 def _attempts(
     specs: Sequence[Spec],
-    found: Mapping[str, Any],
+    found: Mapping[str, ApiFacts],
     target: Target,
     profile: Profile,
     upstream: Path | None,
@@ -135,7 +144,7 @@ def _attempts(
     """An API that runs kernels is compared with the CPU. Any other gets tests of its behaviour."""
     free = [spec for spec in specs if _may_be_behaviour(spec, profile)]
     stated = [s for s in free if s.family == BEHAVIOUR or "cases" in s.values]
-    first = [s for s in free if s in stated or not found[s.api]["may_compute"]]
+    first = [s for s in free if s in stated or not found[s.api].may_compute]
     vendors = {spec.api for spec in specs if is_vendors(spec.api, profile)}
     attempts = template_attempts([s for s in specs if s not in first], found, target, vendors)
     due = [s for s in free if s in first or attempts[s.api].reason or attempts[s.api].is_shallow]
@@ -182,8 +191,10 @@ def generate_suites(
     The licence `header` is by default `header.txt` beside the spec. The tests in `upstream` show
     how an API is called. With a vendor's `repository`, each file goes there and not into `out`.
     """
-    found = look_up(list(dict.fromkeys(n for spec in specs for n in spec.names)), target, profile)
-    absent = {s.api: found[n] for s in specs for n in reversed(s.names) if "absent" in found[n]}
+    found, missing = look_up(
+        list(dict.fromkeys(n for spec in specs for n in spec.names)), target, profile
+    )
+    absent = {s.api: missing[n] for s in specs for n in reversed(s.names) if n in missing}
 
     def path_of(spec: Spec) -> Path:
         return own_path(spec, place_in(repository, spec)) if repository else suite_path(spec, out)
@@ -193,8 +204,8 @@ def generate_suites(
 
     def suite(spec: Spec, path: Path) -> Suite:
         if spec.api in absent:
-            hint = "" if spec.file.is_file() else absent[spec.api]["hint"]
-            reason = absent[spec.api]["absent"]
+            hint = "" if spec.file.is_file() else absent[spec.api].hint
+            reason = absent[spec.api].reason
             return Suite(
                 spec.api, SuiteStatus.ABSENT, reason=f"{reason}.{hint}" if hint else reason
             )

@@ -15,7 +15,7 @@ def doubt_about(api: str, tests: Sequence[str], tree: Path, out: Path, bench: Tr
     """Why these passing tests are not enough, or "". Only an API that has an op's name is tried."""
     op = api.rpartition(".")[2].lower()
     name = f"torch.ops.aten.{op}"
-    if "absent" in look_up([name], bench.target, bench.profile)[name]:
+    if name in look_up([name], bench.target, bench.profile)[1]:
         return ""
     if bench.profile.simulated:
         faulty = replace(bench, simulation=replace(bench.simulation, faults=(f"{op}=values",)))

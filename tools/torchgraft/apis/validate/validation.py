@@ -232,9 +232,9 @@ def validate_api(
         faults=bench.simulation.faults,
         notes=list(site.notes),
     )
-    if "absent" in (found := look_up([api], site.target, bench.profile)[api]):
+    if absence := look_up([api], site.target, bench.profile)[1].get(api):
         return replace(
-            start, absent=not found["is_unknown"], notes=[f"{found['absent']}.{found['hint']}"]
+            start, absent=not absence.is_unknown, notes=[f"{absence.reason}.{absence.hint}"]
         )
     validation = _Validation(spec, site, bench, lang, start)
     if site.places:

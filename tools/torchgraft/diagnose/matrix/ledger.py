@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
+from torchgraft.diagnose.blames import blamed_ops
 from torchgraft.diagnose.matrix.journal import CellJournal
 from torchgraft.diagnose.matrix.model import WORKING, Cell, CellStatus, script_name
 from torchgraft.errors import TorchgraftError, did_you_mean
@@ -13,7 +14,7 @@ from torchgraft.ids import TestId
 from torchgraft.report.recorded_ops import OpCall
 from torchgraft.report.results import Outcome, Result
 from torchgraft.report.shards import parse_shard
-from torchgraft.report.triage import BlamedOp, CauseKind, blamed_ops
+from torchgraft.report.triage import BlamedOp, CauseKind
 from torchgraft.run.controller import DEATHS, EventListener, News
 from torchgraft.target.torchgraft_target.messages import (
     CellReport,

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
+from torchgraft.diagnose.blames import blamed_ops
 from torchgraft.diagnose.triage.groups import FailureGroups
 from torchgraft.diagnose.triage.symptoms import mixes_devices
 from torchgraft.diagnose.triage.verdicts import FailureVerdict
@@ -13,7 +14,7 @@ from torchgraft.listener import Progress
 from torchgraft.report.causes import first_line
 from torchgraft.report.ids import canonical
 from torchgraft.report.results import Outcome, Result
-from torchgraft.report.triage import BlamedOp, CauseKind, NoBlame, blamed_ops
+from torchgraft.report.triage import BlamedOp, CauseKind, NoBlame
 from torchgraft.run.controller import DEATHS, Controller, EventListener, News, Stop
 from torchgraft.run.import_effects import ImportSurvey
 from torchgraft.run.request import RunRequest

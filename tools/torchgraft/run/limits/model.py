@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -13,7 +13,6 @@ from torchgraft.backends.dtypes import Dtypes
 from torchgraft.backends.profile import Profile
 from torchgraft.errors import did_you_mean
 from torchgraft.run.lists.model import with_issue
-from torchgraft.target.torchgraft_target.messages import LimitScope
 from torchgraft.workspace.records import BadItem, FileFormat, Key, Parsed, Word, Words, not_empty
 from torchgraft.workspace.releases import spelled, version_of
 from torchgraft.workspace.where import Where, briefly
@@ -137,9 +136,6 @@ class Limit:
         is_this_chip = not self.chips or any(chip.lower() in here for chip in self.chips)
         vendor_version = vendor.partition(" ")[2]
         return is_this_chip and allows(self.torch, torch) and allows(self.vendor, vendor_version)
-
-    def for_worker(self) -> LimitScope:
-        return LimitScope(*(getattr(self, each.name) for each in fields(LimitScope)))
 
     def as_toml(self) -> dict[str, Any]:
         def short(names: Collection[str]) -> str | list[str]:

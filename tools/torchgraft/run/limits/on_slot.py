@@ -2,11 +2,12 @@
 
 import signal
 from collections.abc import Iterable
+from dataclasses import fields
 
 from torchgraft.backends.profile import Profile
 from torchgraft.report.recorded_ops import OpCall
 from torchgraft.run.limits.model import Limit, LimitKind
-from torchgraft.target.torchgraft_target.messages import Device
+from torchgraft.target.torchgraft_target.messages import Device, LimitScope
 
 # The signals that a kernel brings on itself. Any other came from outside, whatever op was running.
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
@@ -20,7 +21,8 @@ def holding_on(limits: Iterable[Limit], profile: Profile, device: Device) -> lis
 class SlotLimits:
     def __init__(self, limits: list[Limit]) -> None:
         self._limits = limits
-        self.scopes = [limit.for_worker() for limit in limits]
+        names = [each.name for each in fields(LimitScope)]
+        self.scopes = [LimitScope(*(getattr(limit, name) for name in names)) for limit in limits]
         # Crashes that were seen, which no worker tries again. Each is as `tril float32`.
         self.proven: set[str] = set()
 

@@ -1,9 +1,9 @@
 """The messages between the tool and its workers. Both sides import them from here."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+
+from .encoding import Message
 
 # As the first of `Settings.watch`, these ask where the arguments of the other names are, or how
 # many assertions are executed. `Report.called` then has the place, or the number.
@@ -18,7 +18,7 @@ BlameKey = tuple[str | None, str]
 
 
 @dataclass
-class Wording:
+class Wording(Message):
     """Patterns for a vendor's errors and warnings."""
 
     refusals: Sequence[str]
@@ -28,13 +28,13 @@ class Wording:
 
 
 @dataclass
-class CellSettings:
+class CellSettings(Message):
     backward: bool
     samples: int | None
 
 
 @dataclass
-class Settings:
+class Settings(Message):
     """What holds for all workers of one host process."""
 
     tree: str
@@ -54,7 +54,7 @@ class Settings:
 
 
 @dataclass(frozen=True, eq=False)
-class LimitScope:
+class LimitScope(Message):
     """The calls that a limit covers. An empty field covers all."""
 
     name: str
@@ -70,7 +70,7 @@ class LimitScope:
 
 
 @dataclass
-class OpFallbacks:
+class OpFallbacks(Message):
     """The dtypes in which an op that has warned of a fallback runs on the device, or does not."""
 
     native: list[str] = field(default_factory=list)
@@ -78,7 +78,7 @@ class OpFallbacks:
 
 
 @dataclass
-class Order:
+class Order(Message):
     """Asks the host process for a worker. Unless it is a `Job`, that describes the `Device`."""
 
     probes: bool  # False if a fault that the simulator was asked for fails every probe
@@ -98,7 +98,7 @@ class Job(Order):
 
 
 @dataclass
-class TriagePlan:
+class TriagePlan(Message):
     """Asks a worker to find the ops that make a test fail."""
 
     crashed: list[str]  # the ops that were running when this test killed a worker
@@ -109,7 +109,7 @@ class TriagePlan:
 
 
 @dataclass
-class Batch:
+class Batch(Message):
     """The next tests. An empty batch is the last."""
 
     names: list[str]
@@ -117,8 +117,12 @@ class Batch:
     enough: bool = False  # the worker drops the tests that it still holds
 
 
+class Event(Message):
+    """What a worker or its host process tells the tool."""
+
+
 @dataclass
-class Device:
+class Device(Event):
     device_type: str = ""  # empty if the backend did not even start
     count: int = 0
     name: str = ""
@@ -131,7 +135,7 @@ class Device:
 
 
 @dataclass
-class Evidence:
+class Evidence(Message):
     """A script that was seen to fail, and what it showed."""
 
     script: str
@@ -142,7 +146,7 @@ class Evidence:
 
 
 @dataclass
-class OpFault:
+class OpFault(Message):
     op: str | None
     kind: str
     dtypes: list[str]
@@ -150,7 +154,7 @@ class OpFault:
 
 
 @dataclass
-class Finding:
+class Finding(Event):
     """What triage has found in one test so far."""
 
     name: str = ""
@@ -169,7 +173,7 @@ class Finding:
 
 
 @dataclass
-class CellReport:
+class CellReport(Message):
     status: str
     samples: int = 0
     message: str = ""
@@ -180,7 +184,7 @@ class CellReport:
 
 
 @dataclass
-class Report:
+class Report(Event):
     """How one test ended. Only a failure has details."""
 
     outcome: str
@@ -213,21 +217,21 @@ class FileReport(Report):
 
 
 @dataclass
-class Forked:
+class Forked(Event):
     pid: int
 
 
 @dataclass
-class Collected:
+class Collected(Event):
     names: list[str]
 
 
-class WantsBatch:
+class WantsBatch(Event):
     """The worker waits for a `Batch`."""
 
 
 @dataclass
-class Started:
+class Started(Event):
     """The next step may take as long as a test. If the worker dies in it, `standing` holds."""
 
     name: str
@@ -235,75 +239,45 @@ class Started:
 
 
 @dataclass
-class ReferenceDone:
+class ReferenceDone(Event):
     """The CPU has computed a cell of a matrix, so a crash from now on is the device's."""
 
     name: str
 
 
-class Withdrawn:
+class Withdrawn(Event):
     """The test that was started is to run in a new process."""
 
 
 @dataclass
-class FallbacksFound:
+class FallbacksFound(Event):
     known: dict[str, OpFallbacks]
 
 
-class Probing:
+class Probing(Event):
     """The first probe of a device begins."""
 
 
 @dataclass
-class Probed:
+class Probed(Event):
     problem: str
 
 
 @dataclass
-class BadArguments:
+class BadArguments(Event):
     """pytest refuses its arguments, as it will for every file."""
 
     message: str
 
 
-class Done:
+class Done(Event):
     """The worker has nothing more to say."""
 
 
 @dataclass
-class Exited:
+class Exited(Event):
     """The worker has ended, with all that it started. `ops` and `in_op` are as in a `Report`."""
 
     status: int
     ops: str | None = None
     in_op: str = ""
-
-
-Request = Order | Batch
-Event = (Forked | Device | Collected | WantsBatch | Started | ReferenceDone | Finding | Report) | (
-    Withdrawn | FallbacksFound | Probing | Probed | BadArguments | Done | Exited
-)
-
-_TAG = "<message>"
-_CLASSES = {
-    name: value
-    for name, value in globals().items()
-    if isinstance(value, type) and value.__module__ == __name__
-}
-
-
-def encode(message: Settings | Request | Event) -> str:
-    """Returns one line of JSON, in which each object names its class."""
-    return json.dumps(message, default=lambda each: {_TAG: type(each).__name__, **vars(each)})
-
-
-def decode(line: str | bytes | bytearray) -> Any:
-    """Returns the message, with lists for its tuples, or None for a line that a kill cut off."""
-
-    def build(fields: dict[str, Any]) -> object:
-        return _CLASSES[fields.pop(_TAG)](**fields) if _TAG in fields else fields
-
-    try:
-        return json.loads(line, object_hook=build)
-    except (ValueError, TypeError, KeyError):
-        return None

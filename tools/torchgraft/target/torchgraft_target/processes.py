@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import json
 import os
 import resource
 import select
@@ -16,6 +15,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
+
+from .encoding import decode, encode
 
 _PR_SET_CHILD_SUBREAPER = 36
 # A child writes these to its parent: the seconds for its next step, or one of two signs.
@@ -54,7 +55,7 @@ def fork(work: Callable[[], object]) -> int:
 
 @dataclass(frozen=True)
 class ChildEnd:
-    answer: Any  # the last that the child gave, through JSON, or None
+    answer: Any  # the last that the child gave, or None
     status: int
     in_time: bool
 
@@ -85,7 +86,7 @@ def run_in_child(answers: Callable[[], Iterable[object]], seconds: float) -> Chi
         def work() -> None:
             _clocks.append(to_parent)
             for answer in answers():
-                print(json.dumps(answer), file=file, flush=True)
+                print(encode(answer), file=file, flush=True)
             restart_clock(_FINISHED)
 
         child = fork(work)
@@ -98,8 +99,8 @@ def run_in_child(answers: Callable[[], Iterable[object]], seconds: float) -> Chi
                 kill(child, signal.SIGKILL)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         file.seek(0)
-        whole = [line for line in file if line.endswith("\n")]
-    return ChildEnd(json.loads(whole[-1]) if whole else None, status, in_time)
+        lines = file.readlines()
+    return ChildEnd(decode(lines[-1]) if lines else None, status, in_time)
 
 
 def adopt_orphans() -> None:

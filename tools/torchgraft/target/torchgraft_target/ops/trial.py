@@ -5,17 +5,17 @@ from __future__ import annotations
 import faulthandler
 import functools
 import importlib
-import json
 import os
 import resource
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..device.probe import probe
+from ..encoding import Message, decode, encode
 from ..errors import described
 from ..processes import keep_simulated_device, restart_clock, run_in_child
 
@@ -28,7 +28,7 @@ Prepare = Callable[[], Callable[[], object]]
 
 
 @dataclass(frozen=True)
-class Terms:
+class Terms(Message):
     device: str
     probes: bool  # the device is probed before and after
     seconds: int  # for the step, each time
@@ -36,7 +36,7 @@ class Terms:
 
 
 @dataclass
-class Ending:
+class Ending(Message):
     obstacle: str = ""  # why the step was never tried
     status: int | None = None  # if the process died in the step
     hangs: bool = False  # it was killed for that
@@ -80,11 +80,11 @@ def _try(prepare: Prepare, terms: Terms) -> Iterator[Ending]:
 
 
 def in_fork(prepare: Prepare, terms: Terms) -> Ending:
-    end = run_in_child(lambda: map(asdict, _try(prepare, terms)), _START_SECONDS)
+    end = run_in_child(lambda: _try(prepare, terms), _START_SECONDS)
     if not end.answer:
         obstacle = f"the process ended with status {end.status} before it came to the call"
         return Ending(obstacle=obstacle)
-    ending = Ending(**end.answer)
+    ending: Ending = end.answer
     if ending.status is not None:
         ending.status, ending.hangs = end.status, not end.in_time
     return ending
@@ -113,11 +113,11 @@ def serve() -> None:
     os.environ[_AUTOLOAD] = "0"
     importlib.import_module("torch")
     for line in sys.stdin:
-        script, on_cpu_first, terms = json.loads(line)
+        script, on_cpu_first, terms = decode(line)
         if "autograd" in script:  # or each fork would take a second to import it
             importlib.import_module("torch.fx.experimental.symbolic_shapes")
         prepare = functools.partial(_prepare_script, script, on_cpu_first, loads_backend)
-        print(json.dumps(asdict(in_fork(prepare, Terms(**terms)))), file=answers, flush=True)
+        print(encode(in_fork(prepare, terms)), file=answers, flush=True)
 
 
 @functools.cache
@@ -135,7 +135,6 @@ def in_new_process(script: str, on_cpu_first: bool, terms: Terms) -> Ending:
     server = _server()
     assert server.stdin
     assert server.stdout
-    print(json.dumps([script, on_cpu_first, asdict(terms)]), file=server.stdin, flush=True)
-    if answer := server.stdout.readline():
-        return Ending(**json.loads(answer))
-    return Ending(obstacle=f"a new interpreter ended with status {server.wait()}")
+    print(encode([script, on_cpu_first, terms]), file=server.stdin, flush=True)
+    ending: Ending | None = decode(server.stdout.readline())
+    return ending or Ending(obstacle=f"a new interpreter ended with status {server.wait()}")

@@ -3,7 +3,8 @@
 import os
 from typing import TypeVar
 
-from ..messages import Event, decode, encode
+from ..encoding import decode, encode
+from ..messages import Event
 
 Wanted = TypeVar("Wanted")
 

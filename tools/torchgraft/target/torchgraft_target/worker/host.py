@@ -16,7 +16,8 @@ from pathlib import Path
 
 from .. import processes
 from ..device import recorder
-from ..messages import Done, Exited, Forked, Job, Order, Settings, decode, encode
+from ..encoding import decode, encode
+from ..messages import Done, Exited, Forked, Job, Order, Settings
 from .channel import Channel
 
 _START = str(Path(__file__).with_name("start.py"))

@@ -4,8 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from ...questions import WrittenTest
 from ..inspection.subject import InspectedApi
-from .composing import WrittenTest, further_test, tests_of
+from .composing import further_test, tests_of
 from .exploring import Trial
 from .observing import stable_start
 from .portability import portable

@@ -1,10 +1,11 @@
 """Writes the tests of one trial. Each is about one behaviour."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from textwrap import indent
 
+from ...questions import WrittenTest
 from .assertions import assertions, expression_of, telling
 from .describing import INSTANCE, IS, Facts
 from .exploring import Trial
@@ -14,16 +15,6 @@ from .scenario import HOOK_LOG, PLAIN_FRAME
 
 _MOST_FACTS = 5
 _ERROR = "self.assertRaisesRegex(ValueError, 'stop')"
-
-
-@dataclass(frozen=True)
-class WrittenTest:
-    name: str
-    setup: Sequence[str]
-    body: Sequence[str]
-    covers: str  # the kind of behaviour
-    origin: str = "signature"
-    needs_accelerator: bool = False
 
 
 def block(head: str, *lines: str) -> str:
@@ -154,8 +145,8 @@ def tests_of(trial: Trial, usual: Observation | None) -> list[WrittenTest]:
         tests = list(_context_tests(trial, usual is None))
     else:
         tests = [_value_test(trial, usual)]
-    marks = {"origin": trial.scenario.origin, "needs_accelerator": trial.needs_accelerator}
-    return [replace(test, **marks) for test in tests]  # type: ignore[arg-type]
+    origin, needs_accelerator = trial.scenario.origin, trial.needs_accelerator
+    return [replace(test, origin=origin, needs_accelerator=needs_accelerator) for test in tests]
 
 
 def further_test(trial: Trial) -> list[WrittenTest]:

@@ -114,7 +114,7 @@ class Exploration:
         for position, each in enumerate(parameters):
             values = self._values(each, position, base.receiver)
             values = [value for value in values if value.text != repr(each.default)]
-            values[6:6] = recipes.WRONG
+            values[6:6] = recipes.BY_USE["wrong"]
             key = next((k for k in base.arguments if k.rstrip("=") == each.name), each.key)
             rows.append([base.with_argument(key, value) for value in values])
         for place in range(max(map(len, rows), default=0)):

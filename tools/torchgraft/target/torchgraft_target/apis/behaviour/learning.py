@@ -5,14 +5,14 @@ import enum
 import inspect
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import islice
-from typing import Any
 
+from ...questions import Behaviour, LearnBehaviour, WrittenTest
 from ..inspection.subject import InspectedApi
 from . import names
 from .choosing import chosen_tests
-from .composing import WrittenTest, expecting
+from .composing import expecting
 from .exploring import Exploration, Trial, parameters_of, start_of
 from .literals import literal_or_none
 from .making import receivers
@@ -22,7 +22,6 @@ from .stated_cases import Refused, stated_tests
 _LINES, _TESTS, _VARIATIONS = 60, 8, 70
 _METHODS = 4
 _SHOWN_CALLS = 3
-NOTHING: dict[str, Any] = {"tests": [], "modules": {}, "raises": False, "calls": []}
 
 
 def _members(kind: type) -> Iterator[str]:
@@ -64,14 +63,14 @@ def _enum_tests(subject: InspectedApi) -> Iterator[WrittenTest]:
         yield WrittenTest("raises_for_an_unknown_value", [], body, "errors")
 
 
-def _found_tests(exploration: Exploration, upstream: dict[str, Any]) -> list[WrittenTest]:
+def _found_tests(exploration: Exploration, question: LearnBehaviour) -> list[WrittenTest]:
     subject = exploration.subject
     is_class = isinstance(subject.value, type)
     if is_class and hasattr(subject.value, "__members__"):
         return list(_enum_tests(subject))
     if callable(subject.value):
         start, parameters = start_of(subject), parameters_of(subject)[0]
-        exploration.recorded = recorded_calls(subject, start, parameters, upstream)
+        exploration.recorded = recorded_calls(subject, start, parameters, question)
     trials = exploration.explore()
     can_be_made = any(not each.seen.error for each in trials)
     if not is_class or not (can_be_made or receivers(subject.value)):
@@ -96,23 +95,23 @@ def _why_none(trials: Sequence[Trial]) -> str:
     return "its calls give no result and change no state that is the same on every machine"
 
 
-def learn(subject: InspectedApi, request: dict[str, Any]) -> dict[str, Any]:
-    """Its `tests`, or a `reason`. `calls` are some that were found, for a spec to start from."""
+def learn(question: LearnBehaviour) -> Behaviour:
+    subject = InspectedApi.named(question.api)
     names.packages.add(subject.name.partition(".")[0])
     if inspect.ismodule(subject.value):
-        return NOTHING | {"reason": "it is a module. Name one of its functions or classes"}
+        return Behaviour(reason="it is a module. Name one of its functions or classes")
     exploration = Exploration(subject, Recorded(), _VARIATIONS)
     try:
-        tests = list(stated_tests(exploration, request["calls"], request["cases"]))
+        tests = list(stated_tests(exploration, question.calls, question.cases))
     except Refused as refusal:
-        return NOTHING | {"reason": str(refusal)}
-    tests += _found_tests(exploration, request["upstream"]) if request["infer"] else []
+        return Behaviour(reason=str(refusal))
+    tests += _found_tests(exploration, question) if question.infer else []
     trials = sorted(exploration.trials, key=lambda each: bool(each.seen.error))
     code = "\n".join(line for test in tests for line in (*test.setup, *test.body))
-    return {
-        "tests": [asdict(test) for test in tests],
-        "modules": names.modules_in(code),
-        "raises": any(each.seen.is_deliberate for each in trials),
-        "reason": "" if tests else _why_none(trials),
-        "calls": [each.scenario.written() for each in trials[:_SHOWN_CALLS]],
-    }
+    return Behaviour(
+        tests,
+        reason="" if tests else _why_none(trials),
+        modules=names.modules_in(code),
+        raises=any(each.seen.is_deliberate for each in trials),
+        calls=[each.scenario.written() for each in trials[:_SHOWN_CALLS]],
+    )

@@ -115,12 +115,13 @@ def _of_class(kind: type, position: int, depth: int) -> list[Value]:
         members = getattr(kind, "__members__", {}).items()
         return [Value(text, label=key) for key, each in members if (text := literal_or_none(each))]
     if issubclass(kind, os.PathLike):
-        return recipes.PATHS
+        return recipes.BY_USE["paths"]
     if issubclass(kind, io.IOBase | typing.IO):
-        return recipes.BUFFERS
+        return recipes.BY_USE["buffers"]
     supported = {"SupportsInt": int, "SupportsIndex": int, "SupportsFloat": float}
     kind = supported.get(kind.__name__, kind)
-    return recipes.BY_BUILTIN.get(kind) or ([] if kind is object else instances(kind, depth))
+    builtin = recipes.BY_BUILTIN.get(kind.__name__) if kind.__module__ == "builtins" else None
+    return builtin or ([] if kind is object else instances(kind, depth))
 
 
 def of_type(kind: Any, position: int = 0, depth: int = 0) -> list[Value]:
@@ -133,7 +134,7 @@ def of_type(kind: Any, position: int = 0, depth: int = 0) -> list[Value]:
     if origin is typing.Literal:
         return [Value(repr(each)) for each in items]
     if origin is collections.abc.Callable:
-        return recipes.FUNCTIONS
+        return recipes.BY_USE["functions"]
     if origin is Any or not isinstance(origin, type):
         return []
     is_plain = origin.__module__ in ("builtins", "collections", "collections.abc")
@@ -153,7 +154,7 @@ def candidates(parameter: Parameter, position: int = 0, depth: int = 0) -> list[
     """The likeliest first."""
     name, kind = parameter.name.strip("_").lower(), parameter.annotation
     if name in recipes.ON_THE_CPU:
-        return list(recipes.ON_THE_CPU[name])
+        return recipes.ON_THE_CPU[name]
     if kind is Any and isinstance(parameter.default, bool | int | float | str):
         kind = type(parameter.default)
     typed, hinted = of_type(kind, position, depth), _by_name(name, position)
@@ -162,10 +163,12 @@ def candidates(parameter: Parameter, position: int = 0, depth: int = 0) -> list[
     is_vague = bool(re.search(r"\b(Any|str|object|tuple|dict|Callable)\b", str(kind)))
     if [each.text for each in typed] in ([], ["None"]):
         likely = interleaved([hinted, tested, constants])
-        others = [*recipes.tensors(position)[:2], *recipes.ANYTHING]
+        others = [*recipes.tensors(position)[:2], *recipes.BY_USE["anything"]]
         return distinct([*likely, *(replace(v, is_doubtful=bool(likely)) for v in others), *typed])
-    if recipes.PATHS[0] in hinted:  # any other text would make a file where the test is run
-        typed = [each for each in typed if each not in recipes.BY_BUILTIN[str]]
+    if (
+        recipes.BY_USE["paths"][0] in hinted
+    ):  # any other text would make a file where the test is run
+        typed = [each for each in typed if each not in recipes.BY_BUILTIN["str"]]
     if is_vague and not _TENSOR_NAME.search(name):
         return distinct([*constants, *interleaved([hinted, typed]), *tested])
     return distinct([*typed, *constants, *tested])

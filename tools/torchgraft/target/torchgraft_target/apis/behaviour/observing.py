@@ -14,13 +14,14 @@ import sys
 import traceback
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import partial
 from types import FrameType
 from typing import Any
 
 import torch
 
+from ...encoding import Message
 from ..inspection.isolation import Died, isolated
 from ..inspection.subject import InspectedApi
 from .describing import Facts, described
@@ -46,7 +47,7 @@ _NO_VARIABLES = {"self", "device_type", "result", "backend"}
 
 
 @dataclass
-class Observation:
+class Observation(Message):
     error: str = ""  # the class that the call raised
     message: str = ""
     is_deliberate: bool = False  # the API raises it on purpose
@@ -201,7 +202,7 @@ def _result(names: dict[str, Any], known: dict[str, Any], takes_function: bool) 
 
 def _observe(
     scenario: Scenario, subject: InspectedApi, probes: Sequence[Probe], device: str, seed: int
-) -> dict[str, Any]:
+) -> Observation:
     torch.default_generator.manual_seed(seed)
     random.seed(seed)
     setup, call = scenario.written()
@@ -227,7 +228,7 @@ def _observe(
         except Exception as error:
             seen.error, seen.message = name_of(type(error)) or "Exception", str(error)[:400]
             seen.is_deliberate = _is_deliberate(error, subject)
-            return asdict(seen)
+            return seen
         after = _state(names, known, probes)
         is_framed = scenario.frame.startswith(("with ", "seen ="))  # which has effects of its own
         seen.after = {} if is_framed else _changed(before, after)
@@ -236,7 +237,7 @@ def _observe(
         seen.before = {text: before[text] for text in (*seen.after, *seen.inside) if text in before}
         known |= {k: v for k, v in _variables(names).items() if k != "entered"}
         seen.result = _result(names, known, "def " in "\n".join(setup))
-    return asdict(seen)
+    return seen
 
 
 def observe(
@@ -249,7 +250,6 @@ def observe(
     """None if its set-up fails, or it does not come to an end."""
     namespace_for(scenario.source)  # here, so that no child imports it again
     try:
-        found = isolated(partial(_observe, scenario, subject, probes, device, seed), SECONDS)
+        return isolated(partial(_observe, scenario, subject, probes, device, seed), SECONDS)
     except Died:
         return None
-    return Observation(**found)

@@ -12,22 +12,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..inspection.subject import InspectedApi
+from . import recipes
 from .names import name_of, snake
 from .signatures import function_of, signatures_of
 
 _VERBS = {"set", "get", "is", "are", "use", "override", "enable", "enabled", "current", "has"}
 _GETTER = re.compile(r"^_?(is|are|get|try_get|has|current|active|in|can|jit_can)(_|$)|_enabled$")
 _SETTER = re.compile(r"(^|_)(set|use|override|enable)(_|$)")
-_OF_THE_PROCESS = (
-    *("torch.is_grad_enabled()", "torch.is_inference_mode_enabled()", "torch.is_anomaly_enabled()"),
-    *("torch.is_autocast_enabled(device_type)", "torch.get_default_dtype()"),
-    *("torch.are_deterministic_algorithms_enabled()", "torch.autograd._profiler_enabled()"),
-    *("torch._C._len_torch_dispatch_stack()", "torch._C._len_torch_function_stack()"),
-    *("torch._C._is_torch_function_enabled()", "torch._C._is_fwd_grad_enabled()"),
-    *("torch._C._is_multithreading_enabled()", "torch._C._get_graph_executor_optimize()"),
-    "torch._C._autograd._saved_tensors_hooks_is_enabled()",
-    "torch._C._functorch.maybe_current_level()",
-)
 
 
 @dataclass(frozen=True)
@@ -135,5 +126,9 @@ def probes_of(subject: InspectedApi, receiver: str) -> list[Probe]:
         is_own = isinstance(value, type) and value.__module__ == subject.owner.__name__
         if is_own and subject_words(name) & subject_words(subject.last) and name_of(value):
             found += _getters(value, name_of(value), subject, "")
-    found += [*map(Probe, _OF_THE_PROCESS), *_globals(subject), *_loggers(subject)]
+    found += [
+        *map(Probe, recipes.DATA["statements"]["probes"]),
+        *_globals(subject),
+        *_loggers(subject),
+    ]
     return list({probe.text: probe for probe in reversed(found)}.values())[::-1]

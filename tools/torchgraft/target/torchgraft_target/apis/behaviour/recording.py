@@ -6,6 +6,7 @@ import doctest
 import functools
 import importlib
 import inspect
+import re
 import sys
 import unittest
 from collections.abc import Callable, Iterator, Sequence
@@ -16,15 +17,16 @@ from typing import Any
 import torch
 
 from ...processes import restart_clock
+from ...questions import LearnBehaviour
 from ..inspection.isolation import Died, isolated
 from ..inspection.subject import InspectedApi
+from . import recipes
 from .making import descendants, variable_for
 from .names import snake
 from .running import execute
 from .scenario import Scenario, Value, combined, named
 from .searching import is_coherent
 from .signatures import Parameter
-from .workloads import workloads_for
 from .writing import written
 
 _SECONDS = 40
@@ -147,6 +149,7 @@ def _run_examples(subject: InspectedApi) -> None:
 
 
 def _run_workload(program: str) -> None:
+    program = recipes.DATA["workloads"]["start"] + program
     _run_statements([ast.unparse(each) for each in ast.parse(program).body], {"__name__": "work"})
 
 
@@ -170,13 +173,14 @@ def _record(recorder: _Recorder, run: Callable[[], None]) -> list[dict[str, Any]
     return recorder.calls
 
 
-def _sources(subject: InspectedApi, upstream: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+def _sources(subject: InspectedApi, question: LearnBehaviour) -> Iterator[tuple[str, Any]]:
     if _examples(subject):
         yield "docstring", functools.partial(_run_examples, subject)
-    for program in workloads_for(subject.name):
-        yield "torch's own calls", functools.partial(_run_workload, program)
-    for path, tests in upstream.get("tests", {}).items():
-        yield "upstream's tests", functools.partial(_run_tests, upstream["root"], path, tests)
+    for pattern, program in recipes.DATA["workloads"]["programs"].items():
+        if re.search(pattern, subject.name):
+            yield "torch's own calls", functools.partial(_run_workload, program)
+    for path, tests in question.upstream_tests.items():
+        yield "upstream's tests", functools.partial(_run_tests, question.upstream, path, tests)
 
 
 def _value(fields: dict[str, Any]) -> Value:
@@ -200,11 +204,10 @@ def recorded_calls(
     subject: InspectedApi,
     start: Scenario,
     parameters: Sequence[Parameter],
-    upstream: dict[str, Any],
+    question: LearnBehaviour,
 ) -> Recorded:
-    """`upstream` has the `root` of a release, and for some of its files the `tests` to run."""
     recorded, whole = Recorded(), []
-    for origin, run in _sources(subject, upstream):
+    for origin, run in _sources(subject, question):
         try:
             calls = isolated(
                 functools.partial(_record, _Recorder(subject, parameters), run), _SECONDS

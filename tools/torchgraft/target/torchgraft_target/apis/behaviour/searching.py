@@ -64,7 +64,7 @@ def first_of(scenarios: Sequence[Scenario]) -> Scenario | None:
         namespace_for("\n".join(sources))  # here, so that no child imports it again
         try:
             if (number := isolated(partial(_first_in, sources), SECONDS)) is not None:
-                return group[int(number)]
+                return group[number]
         except Died:
             deaths += 1
             due[:0] = [[each] for each in group] if len(group) > 1 else []

@@ -12,16 +12,11 @@ from ..inspection.subject import InspectedApi
 from . import recipes
 from .making import candidates, required_options
 from .probes import counterpart, subject_words
-from .scenario import HOOK_LOG, Scenario, Value, merged
+from .scenario import HOOK_LOG, PLAIN_FRAME, Scenario, Value, merged
 from .searching import first_that_works
 from .signatures import Parameter, signatures_of
 
 _HOOK = Value("hook", (f"{HOOK_LOG} = []", f"def hook(*args):\n    {HOOK_LOG}.append(len(args))"))
-_TRIGGERS = (
-    *("{}(x)", "{}(x.requires_grad_()).sum().backward()", "{}.step()", "({} * 2).sum().backward()"),
-    *("{}.state_dict()", "{}.load_state_dict({}.state_dict())", "{}.register_buffer('extra', x)"),
-    *("{}.add_module('extra', torch.nn.ReLU())", "{}.graph.placeholder('extra')"),
-)
 _CHANGING = re.compile(
     r"^_?(set|add|append|update|regis|load|init|push|put|insert|step|start|enab)"
 )
@@ -36,27 +31,10 @@ def _during(run: str) -> str:
     return f"seen = []\ndef function(x):\n    seen.append(CALL)\n    return x.sum()\n{run}\nresult = seen[0]"
 
 
-_CONTEXT = "torch._guards.tracing(torch._guards.TracingContext(fake_mode))"
-# Each has a pattern for the names of the APIs that may notice it, its set-up, and its frame.
-_OF_THE_PROCESS = {
-    "no_grad": ("grad", (), _within("torch.no_grad()")),
-    "inference_mode": ("inference", (), _within("torch.inference_mode()")),
-    "autocast": ("autocast", (), _within("torch.autocast(device_type, dtype=torch.bfloat16)")),
-    "anomaly_detection": ("anomaly", (), _within("torch.autograd.detect_anomaly()")),
-    "profiler": ("profil", (), _within("torch.autograd.profiler.profile()")),
-    "fake_mode": ("fake|mode|dispatch", recipes.FAKE_MODE, _within("fake_mode")),
-    "tracing_context": ("_guards|fake", recipes.FAKE_MODE, _within(_CONTEXT)),
-    "jit_trace": ("trac", recipes.X, _during("torch.jit.trace(function, x, check_trace=False)")),
-    "symbolic_trace": ("fx|trac", (), _during("torch.fx.symbolic_trace(function)")),
-    "make_fx": (
-        "proxy|mode|dispatch",
-        recipes.X,
-        _during("torch.fx.experimental.proxy_tensor.make_fx(function)(x)"),
-    ),
-    "compile": ("compil|dynamo", recipes.X, _during("torch.compile(function, backend='eager')(x)")),
-    "vmap": ("func|vmap", recipes.X, _during("torch.vmap(function)(x)")),
-    "process_group": (r"distributed\.(?!checkpoint|elastic|rpc)", recipes.GROUP, "result = CALL"),
-}
+def _frame(state: dict[str, str]) -> str:
+    if "within" in state:
+        return _within(state["within"])
+    return _during(state["during"]) if "during" in state else PLAIN_FRAME
 
 
 def _managers(subject: InspectedApi) -> Iterator[tuple[str, Scenario]]:
@@ -75,8 +53,9 @@ def _managers(subject: InspectedApi) -> Iterator[tuple[str, Scenario]]:
 
 
 def in_other_states(subject: InspectedApi, base: Scenario) -> Iterator[Scenario]:
-    for topic, (pattern, setup, frame) in _OF_THE_PROCESS.items():
-        if re.search(pattern, subject.name):
+    for topic, state in recipes.DATA["states"].items():
+        if re.search(state["apis"], subject.name):
+            setup, frame = recipes.SETUPS[state.get("setup", "")], _frame(state)
             arguments = {
                 k: replace(v, setup=merged(setup, v.setup)) for k, v in base.arguments.items()
             }
@@ -147,10 +126,10 @@ def with_a_hook(subject: InspectedApi, base: Scenario, first: Parameter) -> Iter
     if "hook" not in subject.last or not re.search("hook|fn|^f$|callback|arg", first.name):
         return
     target = base.receiver.text if base.receiver else "model"
-    for trigger in (each.replace("{}", target) for each in _TRIGGERS):
+    for trigger in (each.replace("{}", target) for each in recipes.DATA["statements"]["triggers"]):
         before = merged(
-            () if base.receiver else recipes.MODEL,
-            recipes.X if "x" in re.findall(r"\w+", trigger) else (),
+            () if base.receiver else recipes.SETUPS["model"],
+            recipes.SETUPS["x"] if "x" in re.findall(r"\w+", trigger) else (),
         )
         hooked = replace(base, arguments={**base.arguments, first.key: _HOOK}, before=before)
         frames = {

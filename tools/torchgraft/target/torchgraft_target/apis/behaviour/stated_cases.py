@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 
+from ...questions import Case, WrittenTest
 from ..inspection.subject import InspectedApi
 from .assertions import assertion
-from .composing import WrittenTest, expecting, tests_of
+from .composing import expecting, tests_of
 from .exploring import Exploration, parameters_of, start_of
 from .making import variable_for
 from .portability import portable
@@ -67,19 +68,19 @@ def _observed(exploration: Exploration, scenario: Scenario, what: str) -> list[W
     return [test for each in portable(trial, exploration.subject) for test in tests_of(each, None)]
 
 
-def _expected(case: dict[str, Any]) -> WrittenTest:
-    statement = f"result = {case['call']}"
+def _expected(case: Case) -> WrittenTest:
+    statement = f"result = {case.call}"
     body = [statement]
-    if case["raises"]:
-        body = [expecting("Raises", case["raises"], case["message"], statement)]
-    expected = ({"result": case["returns"]} if case["returns"] else {}) | case["expect"]
+    if case.raises:
+        body = [expecting("Raises", case.raises, case.message, statement)]
+    expected = ({"result": case.returns} if case.returns else {}) | case.expect
     body += [assertion(text, value) for text, value in expected.items()]
-    covers = "errors" if case["raises"] else "results"
-    return WrittenTest(case["name"], case["setup"], body, covers, "spec", case["only_on_device"])
+    covers = "errors" if case.raises else "results"
+    return WrittenTest(case.name, case.setup, body, covers, "spec", case.only_on_device)
 
 
 def stated_tests(
-    exploration: Exploration, calls: list[str], cases: list[dict[str, Any]]
+    exploration: Exploration, calls: Sequence[str], cases: Sequence[Case]
 ) -> Iterator[WrittenTest]:
     """Raises Refused."""
     for text in calls:
@@ -87,9 +88,9 @@ def stated_tests(
             exploration, _of_arguments(exploration.subject, text), f"the call `{text}`"
         )
     for case in cases:
-        if case["raises"] or case["returns"] or case["expect"]:
+        if case.raises or case.returns or case.expect:
             yield _expected(case)
             continue
-        scenario = Scenario(case["call"], before=tuple(case["setup"]), is_call=False, origin="spec")
-        for number, test in enumerate(_observed(exploration, scenario, f"the case {case['name']}")):
-            yield replace(test, name=test.name if number else case["name"])
+        scenario = Scenario(case.call, before=tuple(case.setup), is_call=False, origin="spec")
+        for number, test in enumerate(_observed(exploration, scenario, f"the case {case.name}")):
+            yield replace(test, name=test.name if number else case.name)

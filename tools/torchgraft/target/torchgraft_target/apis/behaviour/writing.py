@@ -86,7 +86,7 @@ def _object(value: Any, depth: int) -> Value:
         if kind.__module__.startswith(("torch", "sympy")) and kind.__name__ in recipes.BY_TYPE:
             return recipes.BY_TYPE[kind.__name__][0]
     if type(value).__name__ in ("function", "method", "partial"):
-        return recipes.ANY_FUNCTION
+        return recipes.BY_USE["any_function"][0]
     return _rebuilt(value, depth)
 
 
@@ -103,7 +103,7 @@ def written(value: Any, depth: int = 0) -> Value:
     if isinstance(value, str | os.PathLike):
         if not re.match("/", str(value)):
             raise Unwritable
-        return recipes.PATHS[os.path.isdir(value)]  # noqa: PTH112
+        return recipes.BY_USE["paths"][os.path.isdir(value)]  # noqa: PTH112
     if isinstance(value, torch._ops.OpOverload):
         return Value(f"torch.ops.{value}")
     if callable(value) and (name := name_of(value)):

@@ -3,7 +3,8 @@
 import contextlib
 import importlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,12 +12,11 @@ import torch
 from torch.utils._config_module import ConfigModule
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ...questions import ApiFacts, FindInputs
 from .examples import from_docstring
 from .guesses import from_signature
 from .isolation import Died, isolated
 from .subject import InspectedApi, tensors
-
-Facts = dict[str, Any]
 
 _MATHEMATICAL = re.compile(
     r"torch\.(\w+$|(Tensor|nn|linalg|fft|special|masked|signal|sparse|ops|_refs)\.)"
@@ -60,20 +60,20 @@ def _runs_kernel(subject: InspectedApi, arguments: str) -> bool:
     return any(not getattr(op, "is_view", False) for op in ops)
 
 
-def _written(subject: InspectedApi, calls: list[str]) -> Facts | None:
+def _written(subject: InspectedApi, calls: Sequence[str]) -> ApiFacts | None:
     random = any(subject.is_random(subject.evaluated(text)) for text in calls)
     is_shallow = not subject.is_module and not any(_runs_kernel(subject, text) for text in calls)
-    return {"calls": calls, "is_random": random, "is_shallow": is_shallow} if calls else None
+    return ApiFacts(calls=calls, is_random=random, is_shallow=is_shallow) if calls else None
 
 
-def _guessed(subject: InspectedApi, seed: int) -> Facts:
+def _guessed(subject: InspectedApi, seed: int) -> ApiFacts:
     calls, flaw = from_signature(subject, seed)
     reason = f"no OpInfo, example or guess gives inputs for it. To a guess, the CPU said: {flaw.rstrip('.')}"
-    return _written(subject, calls) or {"reason": reason}
+    return _written(subject, calls) or ApiFacts(reason=reason)
 
 
-def _inputs(subject: InspectedApi) -> Facts:
-    sources: list[tuple[str, Callable[[], Facts | None]]] = [
+def _inputs(subject: InspectedApi) -> ApiFacts:
+    sources: list[tuple[str, Callable[[], ApiFacts | None]]] = [
         ("docstring", lambda: _written(subject, from_docstring(subject))),
         # Again after a crash, with other guesses.
         *(("signature", partial(_guessed, subject, seed)) for seed in range(3)),
@@ -87,30 +87,32 @@ def _inputs(subject: InspectedApi) -> Facts:
     for source, find in sources:
         with contextlib.suppress(Died):
             if found := isolated(find):
-                return {"source": source, **found}
-    return {"reason": "guessed inputs crash the CPU's own kernel, and it has no others"}
+                return replace(found, source=source)
+    return ApiFacts(reason="guessed inputs crash the CPU's own kernel, and it has no others")
 
 
-def facts_of(subject: InspectedApi, find_inputs: bool, calls: list[str]) -> Facts:
-    """`calls` are a spec's own. With a `reason`, no inputs were found."""
-    facts: Facts = {"imports": [subject.module], "is_module": subject.is_module}
-    if isinstance(subject.owner, ConfigModule) and subject.last == "patch":
-        return facts | {
-            "family": "config-patch",
-            "keys": isolated(lambda: _config_keys(subject.owner)),
-        }
-    facts["family"] = "module" if subject.is_module else "function"
+def _why_incomparable(subject: InspectedApi) -> str:
     if not callable(subject.value):
-        return facts | {"reason": "it is not callable"}
+        return "it is not callable"
     # A ScriptModule has a forward only once it is made.
     plain = torch.nn.Module.forward
     if subject.is_module and getattr(subject.value, "forward", plain) is plain:
-        return facts | {"reason": "it has no forward to compare"}
-    for pattern, reason in _INCOMPARABLE.items():
-        if re.search(pattern, subject.name):
-            return facts | {"reason": reason}
-    facts |= _inputs(subject) if find_inputs else {}
-    with contextlib.suppress(Died):  # the trial of the suite says what is wrong with them
-        if calls and isolated(lambda: _written(subject, calls))["is_random"]:
-            facts["is_random"] = True
-    return facts
+        return "it has no forward to compare"
+    reasons = (why for pattern, why in _INCOMPARABLE.items() if re.search(pattern, subject.name))
+    return next(reasons, "")
+
+
+def facts_of(question: FindInputs) -> ApiFacts:
+    subject, calls = InspectedApi.named(question.api), question.calls
+    if isinstance(subject.owner, ConfigModule) and subject.last == "patch":
+        keys = isolated(lambda: _config_keys(subject.owner))
+        return ApiFacts(imports=[subject.module], family="config-patch", keys=keys)
+    if reason := _why_incomparable(subject):
+        facts = ApiFacts(reason=reason)
+    else:
+        facts = _inputs(subject) if question.infer else ApiFacts()
+        with contextlib.suppress(Died):  # the trial of the suite says what is wrong with them
+            stated = isolated(lambda: _written(subject, calls)) if calls else None
+            facts.is_random |= bool(stated and stated.is_random)
+    family = "module" if subject.is_module else "function"
+    return replace(facts, imports=[subject.module], is_module=subject.is_module, family=family)

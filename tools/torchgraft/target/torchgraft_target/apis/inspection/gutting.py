@@ -6,9 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-NO_EFFECT, CONSTANT, INPUT, OPPOSITE, NO_ERROR = (
-    *("no effect", "a constant", "the input returned", "the opposite answer", "no error"),
-)
+from ...questions import CONSTANT, INPUT, NO_EFFECT, NO_ERROR, OPPOSITE
+
 HOOK = "gutted_api"  # the name under which a suite gets `Gutting.wrapped`
 
 

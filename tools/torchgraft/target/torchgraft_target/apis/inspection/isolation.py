@@ -8,10 +8,12 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from ...processes import run_in_child
 from .confinement import confine
+
+Value = TypeVar("Value")
 
 _SECONDS = 120
 # Torch imports these at their first use, which takes seconds in every child that does.
@@ -37,8 +39,8 @@ def _work_in_child(work: Callable[[], Any], scratch: Path) -> Iterator[object]:
     yield outcome
 
 
-def isolated(work: Callable[[], Any], seconds: float = _SECONDS, warms_up: bool = True) -> Any:
-    """Returns what `work` does, through JSON. Raises Died if it does not return.
+def isolated(work: Callable[[], Value], seconds: float = _SECONDS, warms_up: bool = True) -> Value:
+    """Returns what `work` does, which must be a message or plain. Raises Died if it does not return.
 
     With `warms_up`, this process imports the slow modules that the child needed.
     """
@@ -51,4 +53,4 @@ def isolated(work: Callable[[], Any], seconds: float = _SECONDS, warms_up: bool 
         importlib.import_module(name)
     if "error" in outcome:
         raise Died(outcome["error"])
-    return outcome["value"]
+    return cast(Value, outcome["value"])

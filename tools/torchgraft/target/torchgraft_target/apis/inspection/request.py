@@ -5,58 +5,65 @@ import importlib
 import json
 import sys
 from pathlib import Path
-from typing import Any
 
 import torch
 
+from ...encoding import decode, encode
+from ...questions import (
+    ApiFacts,
+    Behaviour,
+    CheckCalls,
+    FindInputs,
+    LearnBehaviour,
+    LookUp,
+    ProveSuite,
+)
+from .facts import facts_of
 from .isolation import Died, isolated
+from .stated import refusal_of
 from .subject import Absent, InspectedApi
+from .trial import prove
 
 _SECONDS = 600  # for all calls of one API
 
 
-def _behaviour(api: str, request: dict[str, Any]) -> Any:
-    """In a child of its own, so that the other questions of a batch do not change the answer."""
-    from ..behaviour.learning import NOTHING, learn
+def _behaviour(question: LearnBehaviour) -> Behaviour:
+    """Learns in a child, so that the other questions of a batch do not change the answer."""
+    from ..behaviour.learning import learn
 
     try:
-        return isolated(lambda: learn(InspectedApi.named(api), request), _SECONDS, warms_up=False)
+        return isolated(lambda: learn(question), _SECONDS, warms_up=False)
     except Died as death:
-        return NOTHING | {"reason": f"the search for its calls broke off: {death}"}
+        return Behaviour(reason=f"the search for its calls broke off: {death}")
 
 
-def _answer(question: dict[str, Any]) -> Any:
-    if "suite" in question:
-        from .trial import failures_on_cpu, noticed_guttings
-
-        subject, source = InspectedApi.named(question["api"]), question["suite"]
-        failures = failures_on_cpu(source) if question["drops_tests"] else {}
-        noticed = noticed_guttings(source, subject, failures, question["raises"])
-        return {"failures": failures, "noticed": noticed}
-    if "behaviour" in question:
-        return _behaviour(question["api"], question["behaviour"])
-    if "stated" in question:
-        from .stated import refusal_of
-
-        # A vendor's API is not here, and its reference stands for it.
-        subject = InspectedApi.named("torch.clone" if question["is_vendors"] else question["api"])
-        return {"refusal": refusal_of(subject, **question["stated"])}
-    for module in question.get("imports", ()):
+def _looked_up(question: LookUp) -> ApiFacts:
+    for module in question.imports:
         with contextlib.suppress(ModuleNotFoundError):
             importlib.import_module(module)
     try:
-        subject = InspectedApi.named(question["api"])
+        subject = InspectedApi.named(question.api)
     except Absent as absent:
-        return {"absent": True, "near": absent.args}
-    if "find_inputs" not in question:
-        imports = sorted({subject.module, *question["imports"]})
-        return {"imports": imports, "may_compute": subject.may_compute}
-    from .facts import facts_of
+        return ApiFacts(near=list(absent.args))
+    imports = sorted({subject.module, *question.imports})
+    return ApiFacts(imports=imports, may_compute=subject.may_compute)
 
-    return facts_of(subject, question["find_inputs"], question["calls"])
+
+def _answer(question: LookUp | FindInputs | CheckCalls | ProveSuite | LearnBehaviour) -> object:
+    match question:
+        case LookUp():
+            return _looked_up(question)
+        case FindInputs():
+            return facts_of(question)
+        case CheckCalls():
+            return refusal_of(question)
+        case ProveSuite():
+            return prove(question)
+        case LearnBehaviour():
+            return _behaviour(question)
 
 
 def main() -> None:
     torch.set_num_threads(1)  # a fork after a parallel op hangs
-    questions = json.loads(Path(sys.argv[1]).read_bytes())
-    print("\n" + json.dumps({"answers": [_answer(question) for question in questions]}))
+    questions = decode(Path(sys.argv[1]).read_bytes())
+    print("\n" + json.dumps({"answers": [encode(_answer(question)) for question in questions]}))

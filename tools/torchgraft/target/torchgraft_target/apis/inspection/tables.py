@@ -3,12 +3,12 @@
 import contextlib
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.common_modules import module_db
 
+from ...questions import ApiFacts
 from .subject import Call, InspectedApi
 
 _DTYPES = (torch.float32, torch.int64, torch.complex64, torch.bool)
@@ -46,24 +46,24 @@ def _cpu_arguments(name: str, dtype: torch.dtype) -> list[int]:
     ]
 
 
-def from_op_info(subject: InspectedApi) -> dict[str, Any] | None:
+def from_op_info(subject: InspectedApi) -> ApiFacts | None:
     for name in dict.fromkeys(_entry_names(subject)):
         for dtype in _DTYPES:
             torch.manual_seed(0)
             every = list(_op_calls(name, "cpu", dtype))
             if calls := [c for c in every[:: len(every) // 200 + 1] if not subject.flaw(c)]:
                 entry = next(each for each in op_db if each.name == name)
-                return {
-                    "op_entries": name,
-                    "main_dtype": str(dtype).removeprefix("torch."),
-                    "is_factory": entry.is_factory_function,
-                    "is_random": any(map(subject.is_random, calls)),
-                    "cpu_arguments": _cpu_arguments(name, dtype),
-                }
+                return ApiFacts(
+                    op_entries=name,
+                    main_dtype=str(dtype).removeprefix("torch."),
+                    is_factory=entry.is_factory_function,
+                    is_random=any(map(subject.is_random, calls)),
+                    cpu_arguments=_cpu_arguments(name, dtype),
+                )
     return None
 
 
-def from_module_info(subject: InspectedApi) -> dict[str, Any] | None:
+def from_module_info(subject: InspectedApi) -> ApiFacts | None:
     for entry in (each for each in module_db if each.module_cls is subject.value):
         torch.manual_seed(0)
         samples = entry.module_inputs_func(
@@ -76,5 +76,5 @@ def from_module_info(subject: InspectedApi) -> dict[str, Any] | None:
             )
             calls.append(((module, *sample.forward_input.args), sample.forward_input.kwargs))
         if any(not subject.flaw(call) for call in calls):
-            return {"module_entry": subject.name, "is_random": any(map(subject.is_random, calls))}
+            return ApiFacts(module_entry=subject.name, is_random=any(map(subject.is_random, calls)))
     return None

@@ -12,7 +12,8 @@ from typing import Any
 import torch
 
 from ...processes import restart_clock
-from .gutting import HOOK, NO_ERROR, Gutting, hooked
+from ...questions import NO_ERROR, Proof, ProveSuite
+from .gutting import HOOK, Gutting, hooked
 from .isolation import Died, isolated
 from .subject import InspectedApi
 
@@ -48,7 +49,7 @@ def _failure(test: unittest.TestCase) -> str:
 def _failures(tests: dict[str, unittest.TestCase]) -> dict[str, str]:
     """All in one child, and each in its own only if that one dies."""
     try:
-        return dict(isolated(lambda: {name: _failure(test) for name, test in tests.items()}))
+        return isolated(lambda: {name: _failure(test) for name, test in tests.items()})
     except Died as death:
         if len(tests) == 1:
             return dict.fromkeys(tests, str(death))
@@ -77,11 +78,6 @@ def _tests(module: ModuleType) -> dict[str, unittest.TestCase]:
     }
 
 
-def failures_on_cpu(source: str) -> dict[str, str]:
-    """Why each test fails that does."""
-    return {name: why for name, why in _failures(_tests(_loaded(source))).items() if why}
-
-
 def _gut_compared_side(module: Any, gutting: Gutting, source: str) -> None:
     """A suite with compiled tests alone compares those with eager, which must then stay sound."""
     if "def test_compiled" in source and "def test_values" not in source:
@@ -91,7 +87,7 @@ def _gut_compared_side(module: Any, gutting: Gutting, source: str) -> None:
         module.api = gutting.wrapped(module.api)
 
 
-def noticed_guttings(
+def _noticed_guttings(
     source: str, subject: InspectedApi, without: Collection[str], raises: bool
 ) -> dict[str, bool]:
     """For each way that applies, whether a test fails. `raises` says that the API has errors."""
@@ -127,3 +123,10 @@ def noticed_guttings(
         except Died:
             noticed[gutting.way] = True
     return noticed
+
+
+def prove(question: ProveSuite) -> Proof:
+    subject = InspectedApi.named(question.api)
+    tried = _failures(_tests(_loaded(question.suite))) if question.drops_tests else {}
+    failures = {name: why for name, why in tried.items() if why}
+    return Proof(failures, _noticed_guttings(question.suite, subject, failures, question.raises))
