@@ -5,6 +5,7 @@ import re
 from bisect import bisect_left
 from functools import cached_property
 
+from torchgraft.review.behaviour.flow import Flow
 from torchgraft.source.file import SourceFile
 from torchgraft.source.syntax import Function
 
@@ -15,6 +16,7 @@ class Side:
     def __init__(self, file: SourceFile, changed: set[int] | None) -> None:
         self.file = file
         self.changed = changed
+        self.flow = Flow(file)
 
     @property
     def functions(self) -> dict[str, Function]:
@@ -31,9 +33,9 @@ class Side:
         return self.file.nodes(root)
 
     def is_on_accelerator(self, function: Function, value: ast.AST) -> bool | None:
-        """Where the device flow finds the value, or None if that is not certain."""
-        place = self.file.flow.place_of(function, value)
-        return not place.on_cpu if place else None
+        """Whether a value lives on an accelerator, or names one. None if that is not certain."""
+        place = self.flow.place_of(function, value)
+        return place.type != "cpu" if place else None
 
     def touches(self, node: ast.AST) -> bool:
         """Whether the node has a changed line."""

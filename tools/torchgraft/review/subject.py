@@ -11,6 +11,7 @@ from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.patching.merging.definitions import functions
 from torchgraft.patching.merging.lineage import Lineage
 from torchgraft.review.behaviour.comparison import Comparison
+from torchgraft.review.behaviour.trace import Event, Happening
 from torchgraft.review.behaviour.views import NewEvent, new_events
 from torchgraft.review.devices import (
     is_any_accelerator,
@@ -20,7 +21,6 @@ from torchgraft.review.devices import (
 )
 from torchgraft.review.side import Side
 from torchgraft.source.cuda_conditions import Conditions
-from torchgraft.source.flow.events import EventKind, FlowEvent
 from torchgraft.source.source_tree import SourceTree
 from torchgraft.source.syntax import Function
 
@@ -45,9 +45,9 @@ def is_test_name(dotted_name: str) -> bool:
     return dotted_name.rpartition(".")[2].startswith("test")
 
 
-def _events(side: Side, name: str) -> list[FlowEvent]:
+def _events(side: Side, name: str) -> list[Event]:
     function = side.functions.get(name)
-    return side.file.flow.events(function) if function else []
+    return side.flow.events(function) if function else []
 
 
 class Subject:
@@ -171,7 +171,7 @@ class Subject:
         return list(dict.fromkeys([*changed, *others]))
 
     @cached_property
-    def events(self) -> list[FlowEvent]:
+    def events(self) -> list[Event]:
         """What the device flow finds now, and did not find before."""
         old_names = {new_name: name for name, new_name in self.renamed.items()}
         found = []
@@ -184,9 +184,9 @@ class Subject:
             found += events
         return found
 
-    def events_of(self, kind: EventKind) -> list[FlowEvent]:
+    def events_of(self, kind: Happening) -> list[Event]:
         return [event for event in self.events if event.kind == kind]
 
-    def cause_of(self, event: FlowEvent) -> ast.AST:
+    def cause_of(self, event: Event) -> ast.AST:
         """The changed node that brings the event about."""
         return next(filter(self.new.touches, (event.node, *event.origins)), event.node)

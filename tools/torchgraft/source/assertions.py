@@ -1,4 +1,4 @@
-"""Code that a test expects to fail, or to warn."""
+"""Finds assertions, and code that a test expects to fail or to warn."""
 
 import ast
 import re
@@ -8,6 +8,13 @@ from torchgraft.source.file import SourceFile
 from torchgraft.source.syntax import last_name
 
 _ANY_FAILURE = re.compile(r"\b((Base)?Exception|AssertionError|RuntimeError)\b")
+_ASSERTING_CALL = re.compile(r"_?assert|fail$|(grad)+check$|check_(not|count)$|raises$")
+
+
+def is_assertion(node: ast.AST) -> bool:
+    if isinstance(node, ast.Call):
+        return _ASSERTING_CALL.match(last_name(node)) is not None
+    return isinstance(node, ast.Assert)
 
 
 def _names_around(file: SourceFile, node: ast.AST) -> Iterator[str]:

@@ -8,7 +8,6 @@ from torchgraft.source.parsed_file import ParsedFile
 if TYPE_CHECKING:
     from torchgraft.backends.vocabulary import Vocabulary
     from torchgraft.source.cuda_conditions import Conditions
-    from torchgraft.source.flow.interpreter import Flow
     from torchgraft.source.gate_definitions import ImportedGates
     from torchgraft.source.outline import Outline
     from torchgraft.source.receivers import Receivers
@@ -55,10 +54,3 @@ class SourceFile(ParsedFile):
         from torchgraft.source.receivers import Receivers
 
         return Receivers(self.outline)
-
-    @cached_property
-    def flow(self) -> "Flow":
-        """The device that each value of a function lives on."""
-        from torchgraft.source.flow.interpreter import Flow
-
-        return Flow(self)

@@ -13,10 +13,13 @@ from torchgraft.review.behaviour.trace import Happening
 from torchgraft.review.behaviour.values import (
     UNKNOWN,
     Device,
+    Layer,
+    Method,
     Outside,
     Tensor,
     Unsure,
     is_known,
+    tensors_in,
     truth,
 )
 
@@ -44,7 +47,7 @@ def _equal(one: Any, other: Any) -> bool | Unsure:
 
 def _contains(state: State, item: Any, whole: Any, node: ast.AST) -> bool | Unsure:
     if isinstance(whole, Device):
-        state.note(Happening.WRONG_FORM, node, given=devices.shown(whole), wanted="a string")
+        devices.refuse(state, whole, "a string", node)
     if isinstance(whole, str) and isinstance(item, str):
         devices.note_search(state, item, whole, node)
         return item in whole
@@ -65,10 +68,8 @@ def compared(
     if kind is ast.In:
         return _contains(state, one, other, node)
     if kind is ast.Is:
-        is_sure = (
-            not isinstance(one, Unsure | Outside) and other is None and not hasattr(one, "receiver")
-        )
-        return one is None if is_sure and not hasattr(one, "origin") else UNKNOWN
+        may_be_none = isinstance(one, Unsure | Outside | Method | Tensor | Layer)
+        return one is None if other is None and not may_be_none else UNKNOWN
     if kind is ast.Eq:
         devices.note_comparison(state, one, [other], node)
         return _equal(one, other)
@@ -100,10 +101,9 @@ def _note_text(state: State, name: str, call: Call) -> None:
 
 
 def _compare_devices(state: State, call: Call) -> None:
-    tensors = [
-        Tensor(t.device, t.origin, True) for t in call.arguments[:2] if isinstance(t, Tensor)
-    ]
-    if "check_device" not in call.options and not call.is_open:
+    firsts = (t for each in call.arguments[:2] for t in tensors_in([each])[:1])
+    tensors = [each.derived(has_dims=True) for each in firsts]
+    if tensors and "check_device" not in call.options and not call.is_open:
         devices.meet(state, tensors, call.node)
 
 
@@ -125,5 +125,7 @@ def check(state: State, name: str, call: Call) -> None:
     if name == "assert_close" or call.get(None, "exact_device") is True:
         _compare_devices(state, call)
     # A count or a list may be changed by code that is not followed.
-    is_of_devices = isinstance(first, str | bool | Device) or ".index" in ast.unparse(call.node)
-    judge(state, holds if is_of_devices else UNKNOWN, call.node)
+    is_of_devices = isinstance(first, str | bool | Device)
+    if holds is False and not (is_of_devices or ".index" in ast.unparse(call.node)):
+        holds = UNKNOWN
+    judge(state, holds, call.node)

@@ -1,22 +1,32 @@
 """A call, with the values of its arguments."""
 
-import ast
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from torchgraft.review.behaviour.values import UNKNOWN, Tensor
+from torchgraft.review.behaviour.values import UNKNOWN, Tensor, tensors_in
+from torchgraft.source.syntax import last_name
 
 ABSENT = object()
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Call:
-    node: ast.Call
-    arguments: list[Any]
-    options: dict[str, Any]
-    is_open: bool = False  # `*` or `**` hides some of its arguments
+    node: Any  # an `ast.Call`, or the definition of a function that is called implicitly
+    arguments: list[Any] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)
+    hides_arguments: bool = False  # behind `*`
+    hides_options: bool = False  # behind `**`
+
+    @property
+    def name(self) -> str:
+        return last_name(self.node)
+
+    @property
+    def is_open(self) -> bool:
+        return self.hides_arguments or self.hides_options
 
     def get(self, position: int | None, *names: str, default: Any = ABSENT) -> Any:
+        """Returns the argument that has one of these names, or else this position."""
         for name in names:
             if name in self.options:
                 return self.options[name]
@@ -30,5 +40,4 @@ class Call:
 
     @property
     def tensors(self) -> list[Tensor]:
-        lists = (each if isinstance(each, list | tuple) else [each] for each in self.values)
-        return [item for each in lists for item in each if isinstance(item, Tensor)]
+        return tensors_in(self.values)

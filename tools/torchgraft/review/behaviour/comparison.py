@@ -160,7 +160,7 @@ class Comparison:
     def _may_hide_tests(self) -> bool:
         """Some tests may exist on CUDA alone."""
         module = self.module(self.new, self.target)
-        calls = (call for _, call, _ in module.loaded.instantiated)
+        calls = (call for _, call in module.loaded.instantiated)
         return any(len(call.values) > 2 for call in calls) or any(
             False in values for values in module.import_trace.conditions.values()
         )

@@ -44,7 +44,7 @@ def _select(state: State, call: Call) -> None:
     given = call.get(0, "device", "idx")
     device = devices.spelt(state, given)
     if device and device.index is None:
-        state.note(Happening.WRONG_FORM, call.node, given=devices.shown(given), wanted="an index")
+        devices.refuse(state, given, "an index", call.node)
     index = device.index if device else given
     state.current_index = UNKNOWN if state.maybe else devices.index_for_rank(index)
 

@@ -5,16 +5,21 @@ import re
 from typing import Any
 
 from torchgraft.backends.vocabulary import CUDA
+from torchgraft.review.behaviour.calls import ABSENT, Call
 from torchgraft.review.behaviour.state import State
 from torchgraft.review.behaviour.trace import Happening
 from torchgraft.review.behaviour.values import (
+    CPU,
     INDEX_TEXT,
     RANK,
     RANK_TEXT,
     UNKNOWN,
     Device,
+    Object,
+    Outside,
     Tensor,
     Unsure,
+    is_opaque,
 )
 
 _SPELT = re.compile(rf"([A-Za-z]\w*)((?::(?:\d+|{RANK_TEXT}|{INDEX_TEXT}))*)")
@@ -24,6 +29,8 @@ _PLACEHOLDER = "privateuse1"
 # Words for devices that no tensor and no test has as its type.
 _NO_DEVICE_TYPES = ("gpu", "GPU", "accelerator")
 OBJECT, INDEXED, TYPE, NUMBER = "a torch.device", "an indexed name", "a device type", "a number"
+UNMOVED = object()  # where `.to(dtype)` moves to
+_DTYPE = re.compile(r"torch\.\w+|float|int|bool")
 
 
 def is_index(value: Any) -> bool:
@@ -32,6 +39,11 @@ def is_index(value: Any) -> bool:
 
 def shown(value: Any) -> str:
     return f'torch.device("{value}")' if isinstance(value, Device) else f'"{value}"'
+
+
+def refuse(state: State, value: Any, wanted: str, node: ast.AST) -> Unsure:
+    """Notes that a callee gets a device in another form than it needs."""
+    return state.note(Happening.WRONG_FORM, node, given=shown(value), wanted=wanted)
 
 
 def spelt(state: State, value: Any) -> Device | None:
@@ -64,7 +76,7 @@ def parsed(state: State, value: Any, node: ast.AST) -> Device | None:
         value.partition(":")[0] == _PLACEHOLDER
         or (device and (value.count(":") > 1 or not device.type.islower()))
     ):
-        state.note(Happening.WRONG_FORM, node, given=shown(value), wanted="a device")
+        refuse(state, value, "a device", node)
         return None
     return device
 
@@ -87,11 +99,44 @@ def placed(state: State, value: Any, node: ast.AST) -> Device | None:
     return Device(names.machine.device_type, index)
 
 
+def chosen(state: State, call: Call, default: Device | None) -> Device | None:
+    """Returns the device that a call's `device=` chooses, or else the default."""
+    given = call.options.get("device", UNKNOWN if call.hides_options else None)
+    return default if given is None else placed(state, given, call.node)
+
+
+def destination(state: State, method: str, call: Call) -> Any:
+    """Returns where a method moves its receiver: a device, None if unknown, UNMOVED, or ABSENT."""
+    if method == "cpu":
+        return CPU
+    given = call.get(0, "device", default=None)
+    if method in state.names.vocabulary.move_methods:
+        index = given.index if isinstance(given, Device) else given
+        known = None if index is None else index_for_rank(index)
+        return placed(state, Device(method, known), call.node)
+    if method not in ("to", "to_empty", "type_as"):
+        return ABSENT
+    if given is None or (isinstance(given, Outside) and _DTYPE.fullmatch(given.name)):
+        return UNMOVED
+    written = call.node.args
+    is_named_dtype = is_opaque(given) and written and "dtype" in ast.unparse(written[0]).lower()
+    return UNMOVED if is_named_dtype else placed(state, given, call.node)
+
+
+def place_of(state: State, value: Any) -> Device | None:
+    """Returns the device that a tensor or a module is on, or that a value names."""
+    device = value.device if isinstance(value, Tensor | Object) else spelt(state, value)
+    is_real = device and (
+        device.type == "cpu" or device.type in state.names.vocabulary.accelerators
+    )
+    return device if is_real else None
+
+
 def type_alone(state: State, value: Any, node: ast.AST) -> str | None:
     """For a callee that takes a device type and no other form."""
     form = form_of(state, value)
     if form in (OBJECT, INDEXED):
-        state.note(Happening.WRONG_FORM, node, given=shown(value), wanted=TYPE)
+        refuse(state, value, TYPE, node)
     return value if form == TYPE else None
 
 
@@ -139,20 +184,28 @@ def note_search(state: State, part: Any, whole: Any, node: ast.AST) -> None:
         state.note(Happening.NEVER_EQUAL, node, one=shown(part), other=shown(whole))
 
 
-def meet(state: State, tensors: list[Tensor], node: ast.AST) -> Any:
-    """The result of an op that needs all of them on one device."""
-    bound = [t for t in tensors if t.device and (t.has_dims or t.device.type != "cpu")]
+def place_name(device: Device) -> str:
+    """Returns "cpu", "device" or such as "device:1", whichever accelerator it is."""
+    if device.type == "cpu":
+        return "cpu"
+    return f"device:{device.index}" if type(device.index) is int else "device"
+
+
+def meet(state: State, tensors: list[Tensor], node: ast.AST) -> Tensor:
+    """Returns the result of an op that needs all these tensors on one device, and notes a clash."""
+    bound = [each for each in tensors if each.binds_device]
+    first = (bound or tensors)[0]
     for other in bound[1:]:
-        assert bound[0].device and other.device
-        indices = {other.device.index, bound[0].device.index}
-        if other.device.type != bound[0].device.type or (
-            len(indices) == 2 and all(map(is_index, indices))
-        ):
-            state.note(Happening.MIXED, node, one=bound[0].origin, other=other.origin)
-            return UNKNOWN
-    if not bound:
-        return Tensor(None, node)
-    return Tensor(bound[0].device, bound[0].origin, any(each.has_dims for each in tensors))
+        assert first.device and other.device
+        indices = {first.device.index, other.device.index}
+        is_other_card = len(indices) == 2 and all(map(is_index, indices))
+        if is_other_card or first.device.type != other.device.type:
+            places = f"{place_name(first.device)}, {place_name(other.device)}"
+            state.note(Happening.MIXED, node, one=first.origin, other=other.origin, places=places)
+            return Tensor(None, node)
+    is_sure = bound or all(each.device == first.device for each in tensors)
+    has_dims = any(each.has_dims for each in tensors)
+    return first.derived(has_dims) if is_sure else Tensor(None, node, has_dims)
 
 
 def index_for_rank(value: Any) -> int | Unsure:

@@ -1,13 +1,16 @@
-"""What a call that is not followed is given: a script for another process, or a dispatch key."""
+"""Looks at what a call that is not followed gets: a script, a dispatch key, or two devices."""
 
 import re
+from typing import Any
 
 from torchgraft.backends.vocabulary import CUDA
-from torchgraft.review.behaviour import devices
+from torchgraft.review.behaviour import devices, layers
 from torchgraft.review.behaviour.calls import Call
+from torchgraft.review.behaviour.known_calls import is_in_group
 from torchgraft.review.behaviour.state import State
 from torchgraft.review.behaviour.trace import Happening
-from torchgraft.review.behaviour.values import UNKNOWN
+from torchgraft.review.behaviour.values import CPU, UNKNOWN, Object, Tensor, flattened, tensors_in
+from torchgraft.source.syntax import dotted
 
 _RUNS_CODE = re.compile(r"check_output|check_call|run|Popen|exec|runWithPytorchAPIUsageStderr")
 _NEEDS_CUDA = re.compile(r"""device=["']cuda|\.cuda\(|torch\.cuda\.(?!is_|device_count)\w+\(""")
@@ -33,10 +36,31 @@ def _note_keys(state: State, texts: list[str], call: Call) -> None:
         devices.serve(state, CUDA, call.node, _KERNEL)
 
 
+def note_two_devices(state: State, receiver: Any, call: Call) -> None:
+    """Notes a call that gets values from the CPU and from a device. It most likely joins them."""
+    is_known = is_in_group(call.name, "may_mix_devices") or is_in_group(
+        call.name, "needs_one_device"
+    )
+    if is_known or "check_device" in call.options:
+        return
+    values = [receiver, *call.values]
+    placed: list[Tensor | Object] = [each for each in tensors_in(values) if each.binds_device]
+    modules = (each for each in values if isinstance(each, Object) and each.is_module)
+    # A method of the test case may put a module where its inputs are.
+    if getattr(receiver, "is_module", False) or dotted(call.node.func) != f"self.{call.name}":
+        placed += [each for each in modules if each.device and layers.holds_state(each)]
+    origins = {each.device == CPU: each.origin for each in placed}
+    if len(origins) == 2:
+        state.note(Happening.TOGETHER, call.node, one=origins[True], other=origins[False])
+
+
 def note(state: State, name: str, call: Call) -> None:
-    lists = (each if isinstance(each, list | tuple) else [each] for each in call.values)
-    texts = [item for each in lists for item in each if isinstance(item, str)]
+    """Notes a script that the call runs, or the devices of a kernel that it registers."""
+    if not (name in _REGISTERS or _RUNS_CODE.fullmatch(name)):
+        return
+    texts = [each for each in flattened(call.values) if isinstance(each, str)]
     if name in _REGISTERS:
         _note_keys(state, texts, call)
-    for text in texts if _RUNS_CODE.fullmatch(name) else ():
-        _note_script(state, text, call)
+    else:
+        for text in texts:
+            _note_script(state, text, call)

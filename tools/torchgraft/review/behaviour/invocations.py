@@ -2,19 +2,25 @@
 
 import ast
 import re
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
-from torchgraft.review.assertions import is_assertion
 from torchgraft.review.behaviour import (
     assertions,
     devices,
     foreign_code,
+    layers,
     plain_python,
     tensor_calls,
 )
+from torchgraft.review.behaviour.assignments import bind
 from torchgraft.review.behaviour.calls import ABSENT, Call
+from torchgraft.review.behaviour.functions import invoke
+from torchgraft.review.behaviour.known_calls import is_in_group
 from torchgraft.review.behaviour.library import call_outside
-from torchgraft.review.behaviour.state import Left, Skipped
+from torchgraft.review.behaviour.members import attribute, lookup
+from torchgraft.review.behaviour.state import Skipped, State
+from torchgraft.review.behaviour.trace import Happening
 from torchgraft.review.behaviour.values import (
     UNKNOWN,
     Class,
@@ -24,236 +30,202 @@ from torchgraft.review.behaviour.values import (
     Instance,
     Layer,
     Method,
+    Object,
     Outside,
     Scope,
     Tensor,
 )
-from torchgraft.source.scopes import parameters
-from torchgraft.source.syntax import last_name, receiver
-
-if TYPE_CHECKING:
-    from torchgraft.review.behaviour.interpreter import Interpreter
-
-_DEEPEST = 6
-_HELPER_THAT_ASSERTS = re.compile(r"_?(check|test|verify|validate|compare|run_|common)\w*")
+from torchgraft.source.assertions import is_assertion
+from torchgraft.source.syntax import dotted, last_name, receiver
 
 
-class Invocations:
-    def __init__(self, interpreter: "Interpreter") -> None:
-        self._run, self._state = interpreter, interpreter.state
-        self._running: list[Closure] = []
+def _with_arguments(state: State, node: ast.Call, scope: Scope) -> Call:
+    arguments, options, hides_arguments, hides_options = list[Any](), dict[str, Any](), False, False
+    for each in node.args:
+        if isinstance(each, ast.Starred):
+            given = state.value(each.value, scope)
+            is_sure = isinstance(given, tuple) or (isinstance(given, list) and UNKNOWN not in given)
+            hides_arguments |= not is_sure
+        else:
+            given = [state.value(each, scope)]
+        if not hides_arguments:
+            arguments += [UNKNOWN if isinstance(item, Method) else item for item in given]
+    for named in node.keywords:
+        given = state.value(named.value, scope)
+        if named.arg:
+            options[named.arg] = UNKNOWN if isinstance(given, Method) else given
+        elif isinstance(given, dict) and UNKNOWN not in given:
+            options |= given
+        else:
+            hides_options = True
+    return Call(node, arguments, options, hides_arguments, hides_options)
 
-    def _arguments(self, node: ast.Call, scope: Scope) -> Call:
-        value, arguments, options, is_open = self._run.expressions.value, [], {}, False
-        for each in node.args:
-            is_open |= isinstance(each, ast.Starred)
-            given = value(each.value if isinstance(each, ast.Starred) else each, scope)
-            arguments += [] if is_open else [UNKNOWN if isinstance(given, Method) else given]
-        for named in node.keywords:
-            given = value(named.value, scope)
-            if named.arg:
-                options[named.arg] = UNKNOWN if isinstance(given, Method) else given
-            elif isinstance(given, dict) and UNKNOWN not in given:
-                options |= given
-            else:
-                is_open = True
-        return Call(node, arguments, options, is_open)
 
-    def _parameters(
-        self, closure: Closure, arguments: list[Any], options: dict[str, Any], is_open: bool
-    ) -> Scope:
-        spec = closure.node.args
-        names = dict.fromkeys(parameters(closure.node), UNKNOWN)
-        positional = [each.arg for each in (*spec.posonlyargs, *spec.args)]
-        defaults = dict(zip(reversed(positional), reversed(spec.defaults), strict=False))
-        defaults |= {a.arg: d for a, d in zip(spec.kwonlyargs, spec.kw_defaults, strict=True) if d}
-        given = dict(zip(positional, arguments, strict=False)) | options
-        for name, default in defaults.items() if not is_open else ():
-            if name not in given:
-                given[name] = self._run.expressions.value(default, closure.scope)
-        if spec.kwarg and not is_open:
-            given[spec.kwarg.arg] = {k: v for k, v in options.items() if k not in names}
-        return Scope(
-            closure.scope.file,
-            names | {k: v for k, v in given.items() if k in names},
-            closure.scope,
-        )
+def _construct(state: State, kind: Class, call: Call) -> Any:
+    instance = Instance(call.node, state.default_device, kind=kind)
+    if isinstance(constructor := lookup(state, kind.lineage, "__init__", instance), Closure):
+        invoke(state, constructor, call)
+    # A module is followed only if it moves and runs in the usual way.
+    usual = {"to", "_apply", "__call__", *state.names.vocabulary.move_methods}
+    own = (getattr(node, "name", "") for each in kind.lineage for node in each.node.body)
+    return UNKNOWN if instance.is_module and not usual.isdisjoint(own) else instance
 
-    def invoke(
-        self,
-        closure: Closure,
-        arguments: list[Any],
-        options: dict[str, Any],
-        at: ast.AST,
-        is_open: bool = False,
-    ) -> Any:
-        state = self._state
-        if len(self._running) >= _DEEPEST or any(
-            each.node is closure.node for each in self._running
-        ):
-            state.trace.is_complete = False
-            return UNKNOWN
-        own = [] if closure.instance is None else [closure.instance]
-        scope = self._parameters(closure, [*own, *arguments], options, is_open)
-        caller, maybe, doubt = state.caller, state.maybe, state.doubt
-        state.caller = None if closure.scope.file is state.file else caller or at
-        self._running.append(closure)
-        try:
-            if isinstance(closure.node, ast.Lambda):
-                return self._run.expressions.value(closure.node.body, scope)
-            self._run.statements.run(closure.node.body, scope)
-            return None if state.maybe == maybe else UNKNOWN
-        except Left as left:
-            if left.by is ast.Raise and len(self._running) > 1:
-                raise
-            return left.value if left.by is ast.Return and state.maybe == maybe else UNKNOWN
-        finally:
-            self._running.pop()
-            # A helper that may have skipped the test leaves the rest of it in doubt too.
-            state.caller, state.maybe = caller, maybe
-            state.doubt = (
-                max(doubt, state.doubt)
-                if closure.node is not at
-                and "skip" in closure.scope.file.text(closure.node).lower()
-                else doubt
-            )
 
-    def _construct(self, kind: Class, call: Call) -> Any:
-        instance = Instance(kind)
-        if isinstance(
-            start := self._run.members.lookup(kind.lineage, "__init__", instance), Closure
-        ):
-            self.invoke(start, call.arguments, call.options, call.node, call.is_open)
-        return instance
+def _not_followed(state: State, name: str, call: Call) -> Any:
+    """Allows for unknown code: it may move the modules that it gets, call the functions, and assert."""
+    if not is_in_group(name, "moves_no_module"):
+        layers.forget_devices(state, call.values, call.node)
+    for each in () if state.takes_every_branch else call.values:
+        if isinstance(each, Closure):
+            with state.uncertain(doubt=bool(re.search("(?i)raises|fake|export", name))):
+                invoke(state, each, Call(call.node, hides_arguments=True, hides_options=True))
+        elif (device := devices.spelt(state, each)) and not name.startswith("assert"):
+            state.trace.may_use_any_device |= device.type != "cpu"
+    if (given := call.get(None, "device", "map_location", default=None)) is not None:
+        devices.placed(state, given, call.node)
+    foreign_code.note(state, name, call)
+    if is_in_group(name, "may_assert"):
+        state.trace.assertions.add(state.caller or call.node)
+        state.trace.may_use_any_device = True
+    return UNKNOWN
 
-    def _not_followed(self, name: str, call: Call) -> Any:
-        """Such code may move the modules that it is given, call the functions, and assert."""
-        state = self._state
-        for each in call.values:
-            if isinstance(each, Layer) and not name.startswith(("assert", "SGD", "Adam")):
-                each.device = None
-            elif isinstance(each, Instance) and "Module" in each.kind.outside_bases:
-                each.attributes.clear()
-            elif isinstance(each, Closure):
-                with state.uncertain(doubt=bool(re.search("(?i)raises|fake|export", name))):
-                    self.invoke(each, [], {}, call.node, is_open=True)
-            elif (device := devices.spelt(state, each)) and not name.startswith("assert"):
-                state.trace.may_use_any_device |= device.type != "cpu"
-        if (given := call.get(None, "device", "map_location", default=None)) is not None:
-            devices.placed(state, given, call.node)
-        foreign_code.note(state, name, call)
-        if _HELPER_THAT_ASSERTS.fullmatch(name):
-            state.trace.assertions.add(state.caller or call.node)
-            state.trace.may_use_any_device = True
+
+def _object_method(state: State, subject: Object, name: str, call: Call) -> Any:
+    if name == "skipTest":
+        raise Skipped(state.caller or call.node)
+    if name == "get_primary_device" and "device_type" in subject.attributes:
+        own = subject.attributes["device_type"]
+        return own if own == "cpu" else f"{own}:0"
+    result = layers.call_method(state, subject, name, call)
+    return _not_followed(state, name, call) if result is ABSENT else result
+
+
+def _method(state: State, method: Method, call: Call) -> Any:
+    subject, name = method.receiver, method.name
+    if isinstance(subject, Tensor):
+        return tensor_calls.call_method(state, subject, name, call)
+    if isinstance(subject, Object):
+        return _object_method(state, subject, name, call)
+    if isinstance(subject, str):
+        if name == "startswith" and isinstance(part := call.get(0), str):
+            devices.note_search(state, part, subject, call.node)
+        return plain_python.of_string(subject, name, call)
+    if isinstance(subject, Generator):
+        return subject if name == "manual_seed" else UNKNOWN
+    if (device := devices.destination(state, name, call)) is not ABSENT:
+        if isinstance(subject, list | tuple | dict) and isinstance(device, Device):
+            state.note_wrong_type(Happening.MOVED_CONTAINER, call.node)
+        return UNKNOWN  # what is moved may be a tensor or a module
+    if isinstance(subject, list | dict):
+        return plain_python.of_container(subject, name, call, not state.maybe)
+    return _not_followed(state, name, call)
+
+
+def _get_attribute(state: State, call: Call, asks_only: bool) -> Any:
+    """Calls `getattr`, or with `asks_only`, `hasattr`."""
+    subject, name, default = call.get(0), call.get(1), call.get(2)
+    is_torch = subject == Outside("torch")
+    if is_torch and not asks_only and devices.spelt(state, name):
+        name = devices.type_alone(state, name, call.node)
+    if not isinstance(name, str):
         return UNKNOWN
+    if asks_only:
+        accelerator = state.names.vocabulary.accelerators.get(name)
+        is_of_a_plugin = is_torch and accelerator and accelerator.package
+        return state.names.has(name) if is_of_a_plugin else UNKNOWN
+    if subject is None and default is not ABSENT:
+        return default
+    is_sure = (
+        default is ABSENT or isinstance(subject, Device) or (is_torch and state.names.has(name))
+    )
+    return attribute(state, subject, name, call.node) if is_sure else UNKNOWN
 
-    def _of_instance(self, instance: Instance, name: str, call: Call) -> Any:
-        if name == "skipTest":
-            raise Skipped(self._state.caller or call.node)
-        if name in tensor_calls.KEEPS_THE_MODULE:
-            return instance
-        if name == "get_primary_device" and "device_type" in instance.attributes:
-            own = instance.attributes["device_type"]
-            return own if own == "cpu" else f"{own}:0"
-        if (device := tensor_calls.destination(self._state, name, call, None)) is ABSENT:
-            return self._not_followed(name, call)
-        for key, each in instance.attributes.items():
-            if isinstance(each, Layer):
-                each.device, each.origin = None if self._state.maybe else device, call.node
-            elif isinstance(each, Tensor | Instance):
-                instance.attributes[key] = UNKNOWN  # a parameter moves, and a plain tensor does not
-        return instance
 
-    def _method(self, method: Method, call: Call) -> Any:
-        state, subject, name = self._state, method.receiver, method.name
-        if isinstance(subject, Tensor):
-            return tensor_calls.of_tensor(state, subject, name, call)
-        if isinstance(subject, Layer):
-            return tensor_calls.of_layer(state, subject, name, call)
-        if isinstance(subject, str):
-            if name == "startswith" and isinstance(part := call.get(0), str):
-                devices.note_search(state, part, subject, call.node)
-            return plain_python.of_string(subject, name, call)
-        if isinstance(subject, list | dict):
-            return plain_python.of_container(subject, name, call, not state.maybe)
-        if isinstance(subject, Instance):
-            return self._of_instance(subject, name, call)
-        if isinstance(subject, Generator):
-            return subject if name == "manual_seed" else UNKNOWN
-        # What is moved may be a tensor or a module, so the result is not known.
-        is_move = tensor_calls.destination(state, name, call, None) is not ABSENT
-        return UNKNOWN if is_move else self._not_followed(name, call)
+def _note_test_setup(state: State, name: str, call: Call) -> bool:
+    """Notes a call that makes or runs the file's tests. Returns whether it is one."""
+    classes = [each for each in call.values if isinstance(each, Class)]
+    if name == "instantiate_device_type_tests" and classes:
+        state.loaded.instantiated.append((classes[0], call))
+    elif name in ("run_tests", "main"):
+        state.loaded.runs_tests = True
+    elif name != "instantiate_parametrized_tests":
+        state.loaded.handed_over.update(classes)
+        return False
+    return True
 
-    def _get_attribute(self, call: Call, asks_only: bool) -> Any:
-        subject, name, default = call.get(0), call.get(1), call.get(2)
-        is_torch = subject == Outside("torch")
-        if is_torch and not asks_only and devices.spelt(self._state, name):
-            name = devices.type_alone(self._state, name, call.node)
-        if not isinstance(name, str):
-            return UNKNOWN
-        if asks_only:
-            is_plugins = is_torch and getattr(
-                self._state.names.vocabulary.accelerators.get(name), "package", None
-            )
-            return self._state.names.has(name) if is_plugins else UNKNOWN
-        if subject is None and default is not ABSENT:
-            return default
-        is_sure = (
-            default is ABSENT
-            or isinstance(subject, Device)
-            or (is_torch and self._state.names.has(name))
-        )
-        return self._run.members.attribute(subject, name, call.node) if is_sure else UNKNOWN
 
-    def _outside(self, callee: Outside, call: Call) -> Any:
-        if callee.name in ("getattr", "hasattr"):
-            return self._get_attribute(call, callee.name == "hasattr")
-        if callee.name == "pytest.skip":
-            raise Skipped(self._state.caller or call.node)
-        if self._run.notes_call(callee, call):
-            return UNKNOWN
-        result = plain_python.built_in(callee, call)
-        result = call_outside(self._state, callee, call) if result is ABSENT else result
-        if result is UNKNOWN and any(isinstance(each, Closure) for each in call.values):
-            result = ABSENT
-        return self._not_followed(callee.last, call) if result is ABSENT else result
+def _imported(state: State, callee: Outside, call: Call) -> Any:
+    if callee.name in ("getattr", "hasattr"):
+        return _get_attribute(state, call, callee.name == "hasattr")
+    if callee.name == "pytest.skip":
+        raise Skipped(state.caller or call.node)
+    if not state.caller and _note_test_setup(state, callee.last, call):
+        return UNKNOWN
+    result = plain_python.built_in(callee, call)
+    result = call_outside(state, callee, call) if result is ABSENT else result
+    if result is UNKNOWN and any(isinstance(each, Closure | Object) for each in call.values):
+        result = ABSENT
+    return _not_followed(state, callee.last, call) if result is ABSENT else result
 
-    def _callee(self, node: ast.Call, scope: Scope) -> Any:
-        if (
-            last_name(above := receiver(node)) == "super"
-            and isinstance(above, ast.Call)
-            and self._running
-        ):
-            running = self._running[-1]
-            kind = getattr(running.instance, "kind", running.instance)
-            lineage = kind.lineage if isinstance(kind, Class) else []
-            later = lineage[lineage.index(running.owner) + 1 :] if running.owner in lineage else []
-            return self._run.members.lookup(later, last_name(node), running.instance)
-        return self._run.expressions.value(node.func, scope)
 
-    def apply(self, callee: Any, call: Call) -> Any:
-        if isinstance(callee, Instance):
-            callee = self._run.members.lookup(callee.kind.lineage, "forward", callee)
-        if isinstance(callee, Closure):
-            return self.invoke(callee, call.arguments, call.options, call.node, call.is_open)
-        if isinstance(callee, Class):
-            return self._construct(callee, call)
-        if isinstance(callee, Layer):
-            return tensor_calls.run_layer(self._state, callee, call)
-        if is_assertion(call.node):
-            assertions.check(self._state, last_name(call.node), call)
-        if isinstance(callee, Method):
-            return self._method(callee, call)
-        if isinstance(callee, Outside):
-            return self._outside(callee, call)
-        return self._not_followed(last_name(call.node), call)
+def _callee(state: State, node: ast.Call, scope: Scope) -> Any:
+    above = receiver(node)
+    if not (isinstance(above, ast.Call) and last_name(above) == "super" and state.stack):
+        return state.value(node.func, scope)
+    running, _ = state.stack[-1]
+    kind = getattr(running.instance, "kind", running.instance)
+    lineage = kind.lineage if isinstance(kind, Class) else []
+    later = lineage[lineage.index(running.owner) + 1 :] if running.owner in lineage else []
+    return lookup(state, later, last_name(node), running.instance)
 
-    def call(self, node: ast.Call, scope: Scope) -> Any:
-        callee = self._callee(node, scope)
-        expects_error = last_name(node).startswith("assertRaises")
-        self._state.doubt += expects_error
-        try:
-            call = self._arguments(node, scope)
-        finally:
-            self._state.doubt -= expects_error
-        return self.apply(callee, call)
+
+def _may_be_replaced(function: Closure) -> bool:
+    """Whether a decorator may run it on other devices, or another function in its place."""
+    decorators = map(last_name, getattr(function.node, "decorator_list", ()))
+    return not all(is_in_group(each, "plain_decorator") for each in decorators)
+
+
+def _apply(state: State, callee: Any, call: Call) -> Any:
+    if isinstance(callee, Instance):
+        callee = lookup(state, callee.kind.lineage, "forward", callee)
+    if isinstance(callee, Closure):
+        if not (state.takes_every_branch and _may_be_replaced(callee)):
+            return invoke(state, callee, call)
+        layers.forget_devices(state, call.values, call.node)
+        return UNKNOWN
+    if isinstance(callee, Class):
+        return _construct(state, callee, call)
+    if isinstance(callee, Layer):
+        return layers.run_layer(state, callee, call)
+    if state.takes_every_branch:
+        foreign_code.note_two_devices(state, getattr(callee, "receiver", None), call)
+    if is_assertion(call.node):
+        assertions.check(state, call.name, call)
+    if isinstance(callee, Method):
+        return _method(state, callee, call)
+    if isinstance(callee, Outside):
+        return _imported(state, callee, call)
+    return _not_followed(state, call.name, call)
+
+
+def evaluate_call(state: State, node: ast.Call, scope: Scope) -> Any:
+    callee, name = _callee(state, node, scope), last_name(node)
+    expects_error = name.startswith("assertRaises")
+    state.doubt += expects_error
+    try:
+        call = _with_arguments(state, node, scope)
+    finally:
+        state.doubt -= expects_error
+    if state.takes_every_branch and is_in_group(name, "calls_with_examples"):
+        function, examples = call.get(0), call.get(1)
+        examples = [examples] if isinstance(examples, Tensor) else examples
+        if isinstance(function, Closure | Object) and isinstance(examples, list | tuple):
+            _apply(state, function, Call(node, list(examples), hides_arguments=True))
+    result = _apply(state, callee, call)
+    # These work in place, and either shows that the test has seen to the gradient.
+    if name in ("requires_grad_", "retain_grad"):
+        tensor, holder = getattr(callee, "receiver", None), receiver(node)
+        if isinstance(tensor, Tensor) and holder and dotted(holder):
+            kept = replace(tensor, is_leaf=not tensor.lost_leaf, lost_leaf=None)
+            bind(state, holder, kept, scope)
+    return result

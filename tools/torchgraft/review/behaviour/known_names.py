@@ -2,8 +2,9 @@
 
 import ast
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from torchgraft.backends import torch_names
@@ -20,7 +21,7 @@ _ONLY = re.compile(r"only((?:[A-Z0-9]+(?:And)?)+)")
 _CUDA_VERSIONS = ("torch.version.cuda", "torch.backends.cudnn.version")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Names:
     """`is_redirected` says that a vendor's module has made CUDA's names mean its own device."""
 
@@ -34,8 +35,10 @@ class Names:
         return self.machine.device_type == CUDA
 
     def has(self, device_type: str) -> bool:
-        is_stood_in = device_type == CUDA and self.is_redirected
-        return is_stood_in or self.plain_type(device_type) == self.machine.device_type
+        """Whether a device of this type can be used."""
+        if self.machine.has_every_device or (device_type == CUDA and self.is_redirected):
+            return True
+        return self.plain_type(device_type) == self.machine.device_type
 
     def plain_type(self, device_type: str) -> str:
         """The machine's own name for "privateuse1"."""
@@ -61,8 +64,12 @@ class Names:
             return UNKNOWN  # it depends on the order of the imports
         return self._with_cuda(name)
 
-    def flag(self, full: str) -> Any:
-        """The value of an imported name, or `Outside` if it is no flag."""
+    @cached_property
+    def flag(self) -> Callable[[str], Any]:
+        """Gives the value of an imported name, or `Outside` if it is no flag."""
+        return cache(self._flag)
+
+    def _flag(self, full: str) -> Any:
         name, own = full.rpartition(".")[2], self.machine.accelerator
         if full in _CUDA_VERSIONS[:1] or full == "torch.version.hip":
             return UNKNOWN if self.is_cuda and full in _CUDA_VERSIONS else None

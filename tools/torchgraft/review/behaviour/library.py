@@ -2,31 +2,39 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from torchgraft.backends.accelerator import CPU_COLLECTIVES
 from torchgraft.backends.vocabulary import CUDA
-from torchgraft.review.behaviour import device_modules, devices, tensor_calls
+from torchgraft.review.behaviour import device_modules, devices, layers, tensor_calls
 from torchgraft.review.behaviour.calls import ABSENT, Call
 from torchgraft.review.behaviour.device_modules import RANDOM_STATE
+from torchgraft.review.behaviour.known_calls import is_in_group
 from torchgraft.review.behaviour.state import State
 from torchgraft.review.behaviour.trace import Happening
 from torchgraft.review.behaviour.values import (
+    CPU,
     RANK,
     UNKNOWN,
+    Closure,
     Device,
     Gate,
     Generator,
     Layer,
+    Object,
     Only,
     Outside,
     Tensor,
     truth,
 )
-from torchgraft.source.flow import knowledge
 from torchgraft.source.tensors import names_cpu_constructor, names_factory
 
 _OP = re.compile(r"torch\.(nn\.functional\.|linalg\.|special\.|fft\.)?[a-z]\w+")
+_LAYER = re.compile(r"torch\.nn\.(?!\w*Parallel$|Parameter$|Buffer$)[A-Z]\w+")
+_VISION_MODEL = re.compile(r"torchvision\.models\.[a-z\d_.]+")
+# Where else than in `torch` the module of a device may be.
+_DEVICE_MODULE = re.compile(r"^torch_\w+\.|^torch\.backends\.(?=mps)")
 _COLLECTIVE = re.compile(r"all_\w+|broadcast|reduce\w*|i?send|i?recv|gather|scatter")
 # They take a device type alone: where, what they are for, and the type that they mean without one.
 _FOR_A_TYPE: dict[str, tuple[int | None, str, str | None]] = {
@@ -47,9 +55,7 @@ def _device(state: State, call: Call) -> Any:
     given, index = call.get(0, "type", "device"), call.get(1, "index", default=None)
     device = devices.parsed(state, given, call.node)
     if device and index is not None and (device.index is not None or isinstance(given, Device)):
-        return state.note(
-            Happening.WRONG_FORM, call.node, given=devices.shown(given), wanted=devices.TYPE
-        )
+        return devices.refuse(state, given, devices.TYPE, call.node)
     if given is None:
         return state.note(Happening.NO_ACCELERATOR, call.node)
     if not device:
@@ -130,7 +136,7 @@ def _plugin_name(state: State, call: Call) -> Any:
 
 def _skip_if(state: State, call: Call) -> Any:
     holds = truth(call.get(0, "condition", default=UNKNOWN))
-    is_reversed = getattr(call.node.func, "attr", getattr(call.node.func, "id", "")) == "skipUnless"
+    is_reversed = call.name == "skipUnless"
     return Gate(UNKNOWN if holds is None else holds != is_reversed, call.node)
 
 
@@ -147,8 +153,30 @@ def _large_tensor_test(state: State, call: Call) -> Any:
     return Gate(bool(lacks_it), call.node)
 
 
+def _to_numpy(state: State, call: Call) -> Any:
+    tensor = call.get(0)
+    if isinstance(tensor, Tensor) and tensor.is_on_accelerator:
+        state.note_wrong_type(Happening.CPU_ONLY, call.node, origin=tensor.origin)
+    return UNKNOWN
+
+
+def _as_state(state: State, call: Call) -> Any:
+    if not isinstance(tensor := call.get(0, "data"), Tensor):
+        return UNKNOWN
+    return replace(tensor, is_state=True, is_leaf=call.name == "Parameter", lost_leaf=None)
+
+
+def _deep_copy(state: State, call: Call) -> Any:
+    given = call.get(0)
+    if isinstance(given, Object):
+        return layers.deep_copy(given)
+    is_of_tensors = isinstance(given, list | tuple) and all(isinstance(e, Tensor) for e in given)
+    return given[:] if is_of_tensors else given if isinstance(given, Tensor) else UNKNOWN
+
+
 _BY_FULL_NAME: dict[str, Callable[[State, Call], Any]] = {
     "torch.device": _device,
+    **dict.fromkeys(("numpy.array", "numpy.asarray"), _to_numpy),
     "torch.Generator": _generator,
     "torch.manual_seed": _seed,
     "torch.get_rng_state": _random_state,
@@ -167,6 +195,8 @@ _BY_LAST_NAME: dict[str, Callable[[State, Call], Any]] = {
     "skip": lambda state, call: Gate(True, call.node),
     **dict.fromkeys(("skipIf", "skipUnless", "skipif", "skip_but_pass_in_sandcastle_if"), _skip_if),
     "tf32_off": _cuda_switch,
+    **dict.fromkeys(("Parameter", "Buffer"), _as_state),
+    "deepcopy": _deep_copy,
     "onlyOn": _only_on,
     "largeTensorTest": _large_tensor_test,
 }
@@ -193,34 +223,24 @@ def _collective(state: State, call: Call) -> Any:
     return UNKNOWN
 
 
-def _making(state: State, callee: Outside, call: Call) -> Any:
+def _tensor_or_module(state: State, callee: Outside, call: Call) -> Any:
     name, last = callee.name, callee.last
-    if (
-        names_factory(name)
-        or last == "make_tensor"
-        or (_OP.fullmatch(name) and last.endswith("_like"))
-    ):
-        is_of_unknown = last.endswith("_like") and not call.tensors
-        return tensor_calls.new_tensor(
-            state, call, Tensor(None, call.node) if is_of_unknown else None
-        )
+    is_like = name.startswith("torch.") and last.endswith("_like")
+    if names_factory(name) or is_like or last == "make_tensor":
+        return tensor_calls.new_tensor(state, call)
     if names_cpu_constructor(name):
-        return Tensor(Device("cpu"), call.node)
-    if last in ("Parameter", "deepcopy") and isinstance(first := call.get(0), Tensor | Layer):
-        return first if isinstance(first, Tensor) else Layer(first.device, first.origin)
-    if re.fullmatch(r"torch\.nn\.[A-Z]\w+", name) and not last.endswith("Parallel"):
-        return tensor_calls.new_layer(state, last, call)
-    if _OP.fullmatch(name) and last not in knowledge.WRAPS:
-        return tensor_calls.op(state, last, call.tensors, call)
-    return ABSENT
+        return Tensor(CPU, call.node, tensor_calls.has_dims(call))
+    if is_in_group(last, "wraps"):
+        return call.get(0) if isinstance(call.get(0), Closure | Object) else ABSENT
+    if _LAYER.fullmatch(name):
+        return layers.new_layer(state, last, call)
+    if _VISION_MODEL.fullmatch(name):
+        return Layer(call.node, state.default_device, has_weights=True, name=last)
+    return tensor_calls.call_op(state, last, call.tensors, call) if _OP.fullmatch(name) else ABSENT
 
 
 def _of_a_device(state: State, name: str, call: Call) -> Any:
-    top, device_type, rest = (
-        *re.sub(r"^torch_\w+\.|^torch\.backends\.(?=mps)", "torch.", name).split(".", 2),
-        "",
-        "",
-    )[:3]
+    top, device_type, rest, *_ = *_DEVICE_MODULE.sub("torch.", name).split(".", 2), "", ""
     if (top, device_type) == ("torch", "accelerator"):
         return device_modules.of_any_accelerator(state, rest, call)
     if top == "torch" and rest and device_type in state.names.vocabulary.device_types:
@@ -239,8 +259,10 @@ def call_outside(state: State, callee: Outside, call: Call) -> Any:
         return _for_a_type(state, name, call)
     if callee.name.startswith("torch.distributed.") and _COLLECTIVE.fullmatch(name):
         return _collective(state, call)
+    if (made := _tensor_or_module(state, callee, call)) is not ABSENT and made is not UNKNOWN:
+        return made
     if (answer := state.names.feature(name)) is not None:
         return answer
     if gate := state.names.decorator(name, call.node, truth(call.get(0, default=True))):
         return gate
-    return _making(state, callee, call)
+    return made

@@ -3,15 +3,18 @@
 import ast
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from torchgraft.backends.vocabulary import CUDA
+from torchgraft.review.behaviour import expressions
 from torchgraft.review.behaviour.calls import Call
-from torchgraft.review.behaviour.interpreter import Interpreter, Loaded
+from torchgraft.review.behaviour.functions import invoke, run_definitions
+from torchgraft.review.behaviour.interpreter import Interpreter
 from torchgraft.review.behaviour.known_names import Names
-from torchgraft.review.behaviour.state import Left, OutOfSteps, Skipped, State
+from torchgraft.review.behaviour.members import attribute, class_members, lookup
+from torchgraft.review.behaviour.state import ImportEffects, Left, OutOfSteps, Skipped, State
 from torchgraft.review.behaviour.trace import Happening, Machine, Trace
 from torchgraft.review.behaviour.values import (
     RANK,
@@ -57,37 +60,41 @@ def _member(kind: Class, name: str) -> ast.AST:
     return next((node for node in own if name in ast.unparse(node)[:60]), kind.node)
 
 
+def run_fixtures(state: State, instance: Instance, test: ast.AST) -> None:
+    for name in ("setUpClass", "setUp"):
+        fixture = lookup(state, instance.kind.lineage, name, instance)
+        if isinstance(fixture, Closure) and fixture.node is not test:
+            invoke(state, fixture, Call(test))
+
+
 class Module:
+    """A test file that has been imported on one machine."""
+
     def __init__(self, file: SourceFile, machine: Machine, tree: SourceTree | None = None) -> None:
-        self.file, self.machine, self._tree = file, machine, tree
-        vocabulary, is_plugin = (
-            file.vocabulary,
-            bool(machine.accelerator and machine.accelerator.package),
-        )
+        self.file, self.machine, vocabulary = file, machine, file.vocabulary
         self.names = Names(machine, vocabulary)
-        if is_plugin:
+        if machine.accelerator and machine.accelerator.package:
             opened = frozenset(vocabulary.gates_opened_by(file.data))
             self.names = Names(machine, vocabulary, vocabulary.redirects_cuda(file.data), opened)
-        self.loaded, self._replaced = Loaded(), dict[str, Any]()
-        self.scope = Scope(file, {"__name__": "__main__"})
+        self.loaded, self.scope = ImportEffects(), Scope(file, {"__name__": "__main__"})
         self._traces: dict[Case, Trace] = {}
-        self._loader = self._interpreter(self._replaced)
-        self._loader.definitions(file.tree.body, self.scope)
+        self._loader = Interpreter(file, tree, self.names, self.loaded, {}, _STEPS_OF_A_TEST)
+        self.import_trace = self._loader.trace
+        run_definitions(self._loader, file.tree.body, self.scope)
 
-    def _interpreter(self, replaced: dict[str, Any]) -> Interpreter:
+    def interpreter(self) -> Interpreter:
+        """Returns a new run, which starts where the import has ended."""
+        at = self._loader
         return Interpreter(
-            State(self.file, self.names, replaced, _STEPS_OF_A_TEST), self._tree, self.loaded
+            at.file, at.tree, at.names, at.loaded, dict(at.replaced), at.steps, at.default_device
         )
-
-    @property
-    def import_trace(self) -> Trace:
-        return self._loader.state.trace
 
     def holds(self, condition: ast.expr) -> bool | None:
         """The value of a condition that rests on the file's global names alone."""
-        run = self._interpreter(dict(self._replaced))
         try:
-            return run.expressions.condition(condition, Scope(self.file, {}, self.scope))
+            return expressions.condition(
+                self.interpreter(), condition, Scope(self.file, {}, self.scope)
+            )
         except (OutOfSteps, Left, Skipped):
             return None
 
@@ -128,15 +135,13 @@ class Module:
 
     def _tests_of(self, lineage: list[Class]) -> dict[str, Closure]:
         members = {
-            n: v
-            for each in reversed(lineage)
-            for n, v in self._loader.members.of_class(each).items()
+            n: v for each in reversed(lineage) for n, v in class_members(self._loader, each).items()
         }
         return {n: v for n, v in members.items() if n.startswith("test") and isinstance(v, Closure)}
 
     @cached_property
     def _instantiations(self) -> dict[Class, Call]:
-        return {each: call for each, call, _ in self.loaded.instantiated}
+        return dict(self.loaded.instantiated)
 
     def _cases_of(self, kind: Class) -> Iterator[Case]:
         if "NoTest" in kind.outside_bases:
@@ -171,16 +176,16 @@ class Module:
         own = (None, self.machine.device_type)
         return next((each for each in self.cases.get(key, ()) if each.device_type in own), None)
 
-    def _pass_gate(self, run: Interpreter, case: Case, decorator: ast.expr, scope: Scope) -> None:
-        state, name = run.state, last_name(decorator)
+    def _pass_gate(self, state: State, case: Case, decorator: ast.expr, scope: Scope) -> None:
+        name = last_name(decorator)
         if _NO_GATES.fullmatch(name):
             return
-        gate = run.expressions.value(decorator, scope)
+        gate = state.value(decorator, scope)
         if isinstance(gate, Outside):
             gate = self.names.decorator(gate.last, decorator) or gate
         is_for_copies = isinstance(gate, Only) or (isinstance(gate, Gate) and gate.on)
         if is_for_copies and case.owner and not case.generated_by:
-            run.members.attribute(Instance(case.owner), "device_type", decorator)
+            attribute(state, Instance(decorator, None, kind=case.owner), "device_type", decorator)
         if is_for_copies and not case.device_type:
             gate = UNKNOWN
         if isinstance(gate, Only):
@@ -194,7 +199,7 @@ class Module:
         state.trace.may_be_skipped |= skips is UNKNOWN and may_skip
         state.doubt += bool(_EXPECTS_FAILURE.search(name))
 
-    def _pass_gates(self, run: Interpreter, case: Case) -> None:
+    def _pass_gates(self, state: State, case: Case) -> None:
         """Importing the file evaluates them all, whichever of them skips."""
         lineage = case.owner.lineage if case.owner else []
         gates = [(each, kind.scope) for kind in lineage for each in kind.node.decorator_list]
@@ -205,13 +210,13 @@ class Module:
         skips = []
         for decorator, scope in gates:
             try:
-                self._pass_gate(run, case, decorator, scope)
+                self._pass_gate(state, case, decorator, scope)
             except Skipped as skip:
                 skips.append(skip)
         if skips:
             raise skips[0]
 
-    def _options(self, run: Interpreter, case: Case) -> dict[str, Any]:
+    def _options(self, state: State, case: Case) -> dict[str, Any]:
         node, options = case.function.node, dict[str, Any]()
         if case.device_type:
             options["device"] = "cpu" if case.device_type == "cpu" else f"{case.device_type}:0"
@@ -222,7 +227,7 @@ class Module:
                 and last_name(each) == "parametrize"
                 and len(each.args) > 1
             ):
-                values = run.expressions.value(each.args[1], case.function.scope)
+                values = state.value(each.args[1], case.function.scope)
                 name = string(each.args[0]) or "device"
                 is_of_devices = "device" in name and isinstance(values, list | tuple) and values
                 options |= dict.fromkeys(re.findall(r"\w+", name), UNKNOWN)
@@ -234,7 +239,7 @@ class Module:
             and parameters(node)[1:] == ["device"]
             and not self._may_be_a_template(case.owner)
         ):
-            run.state.note(Happening.NOT_GENERATED, node, needs="device")
+            state.note(Happening.NOT_GENERATED, node, needs="device")
         return options
 
     def _may_be_a_template(self, kind: Class) -> bool:
@@ -243,38 +248,32 @@ class Module:
             is_named_again or bool(kind.node.decorator_list) or kind.outside_bases != ["TestCase"]
         )
 
-    def _run(self, run: Interpreter, case: Case) -> None:
-        owner, state = case.owner, run.state
-        self._pass_gates(run, case)
-        options, instance = self._options(run, case), None
+    def _run(self, state: State, case: Case) -> None:
+        owner = case.owner
+        self._pass_gates(state, case)
+        options, instance = self._options(state, case), None
         if owner:
-            instance = Instance(
-                owner, {"device_type": case.device_type or UNKNOWN} if case.generated_by else {}
-            )
+            own = {"device_type": case.device_type or UNKNOWN} if case.generated_by else {}
+            instance = Instance(owner.node, None, own, kind=owner)
             state.current_index = (
                 0 if set(owner.outside_bases) <= {"TestCase", "MultiProcessTestCase"} else UNKNOWN
             )
-            if run.members.lookup(owner.lineage, "world_size", instance) == 0:
+            if lookup(state, owner.lineage, "world_size", instance) == 0:
                 state.note(Happening.ABSENT_DEVICE, _member(owner, "world_size"), needs="CUDA")
-            for name in ("setUpClass", "setUp"):
-                if isinstance(
-                    fixture := run.members.lookup(owner.lineage, name, instance), Closure
-                ):
-                    run.invocations.invoke(fixture, [], {}, case.function.node)
+            run_fixtures(state, instance, case.function.node)
         elif "rank" in parameters(case.function.node):
             options["rank"] = RANK
         state.trace.assertions.clear()
-        test = Closure(case.function.node, case.function.scope, case.function.owner, instance)
-        run.invocations.invoke(test, [], options, case.function.node)
+        test = replace(case.function, instance=instance)
+        invoke(state, test, Call(test.node, [], options))
 
     def trace(self, case: Case) -> Trace:
         if case not in self._traces:
-            run = self._interpreter(dict(self._replaced))
-            trace = self._traces[case] = run.state.trace
-            run.state.default_device = self._loader.state.default_device
-            run.state.doubt = int(bool(case.generated_by) and not case.device_type)
+            state = self.interpreter()
+            trace = self._traces[case] = state.trace
+            state.doubt = int(bool(case.generated_by) and not case.device_type)
             try:
-                self._run(run, case)
+                self._run(state, case)
             except Skipped as skip:
                 trace.skipped_by = skip.node
             except (OutOfSteps, Left, RecursionError):  # a list may hold itself

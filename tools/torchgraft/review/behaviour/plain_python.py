@@ -88,26 +88,35 @@ def _is_instance(value: Any, kinds: Any) -> Any:
     return any(isinstance(value, each) for each in listed if each)
 
 
-def _any_or_all(name: str, items: Any) -> Any:
+def _any_or_all(call: Call) -> Any:
+    items, decisive = call.get(0), call.name == "any"
     answers = set(map(truth, items)) if isinstance(items, list | tuple) else {None}
-    decisive = name == "any"
     return decisive if decisive in answers else UNKNOWN if None in answers else not decisive
 
 
+def _is_listed(value: Any) -> bool:
+    return isinstance(value, list | tuple) and UNKNOWN not in value
+
+
+# Each is given the call, and its first argument.
+_BUILT_INS: dict[str, Callable[[Call, Any], Any]] = {
+    **dict.fromkeys(("any", "all"), lambda call, first: _any_or_all(call)),
+    "str": lambda call, first: text_of(first),
+    "bool": lambda call, first: UNKNOWN if truth(first) is None else truth(first),
+    "int": lambda call, first: first if first is RANK or type(first) is int else UNKNOWN,
+    "len": lambda call, first: (
+        len(first) if _is_listed(first) and type(first) is tuple else UNKNOWN
+    ),
+    "isinstance": lambda call, first: _is_instance(first, call.get(1)),
+    "range": lambda call, first: [] if call.arguments == [0] else [UNKNOWN],
+    "print": lambda call, first: None,
+    **dict.fromkeys(
+        ("list", "tuple", "set"), lambda call, first: list(first) if _is_listed(first) else UNKNOWN
+    ),
+}
+
+
 def built_in(callee: Outside, call: Call) -> Any:
-    """ABSENT if it is none of those that are followed."""
-    name, first = callee.name, call.get(0)
-    is_listed = isinstance(first, list | tuple) and UNKNOWN not in first
-    if name in ("any", "all"):
-        return _any_or_all(name, first)
-    answers: dict[str, Callable[[], Any]] = {
-        "str": lambda: text_of(first),
-        "bool": lambda: UNKNOWN if truth(first) is None else truth(first),
-        "int": lambda: first if first is RANK or type(first) is int else UNKNOWN,
-        "len": lambda: len(first) if is_listed and isinstance(first, tuple) else UNKNOWN,
-        "isinstance": lambda: _is_instance(first, call.get(1)),
-        "range": lambda: [] if call.arguments == [0] else [UNKNOWN],
-        "print": lambda: None,
-        **dict.fromkeys(("list", "tuple", "set"), lambda: list(first) if is_listed else UNKNOWN),
-    }
-    return answers[name]() if name in answers else ABSENT
+    """Calls a built-in function. Returns ABSENT if it is none of those that are followed."""
+    function = _BUILT_INS.get(callee.name)
+    return function(call, call.get(0)) if function else ABSENT

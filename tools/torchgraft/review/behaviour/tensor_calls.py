@@ -1,131 +1,118 @@
-"""Calls that make tensors and modules, move them, or compute with them."""
+"""Makes tensors, moves them and computes with them, and follows which of them are leaves."""
 
 import ast
-import re
+from dataclasses import replace
 from typing import Any
 
 from torchgraft.review.behaviour import devices
 from torchgraft.review.behaviour.calls import ABSENT, Call
+from torchgraft.review.behaviour.known_calls import is_in_group
 from torchgraft.review.behaviour.state import State
 from torchgraft.review.behaviour.trace import Happening
-from torchgraft.review.behaviour.values import (
-    CPU,
-    UNKNOWN,
-    Device,
-    Generator,
-    Layer,
-    Outside,
-    Tensor,
-)
-from torchgraft.source.flow import knowledge
-
-_FOR_THE_CPU = ("numpy", "map_", "map2_", "apply_")
-KEEPS_THE_MODULE = ("eval", "train", "float", "double", "half", "bfloat16", "requires_grad_")
+from torchgraft.review.behaviour.values import CPU, UNKNOWN, Device, Generator, Tensor, is_opaque
 
 
-def _has_dims(call: Call) -> bool:
-    first = call.get(0)
-    is_list = isinstance(first, list | tuple) and bool(first) and first != [UNKNOWN]
-    name = getattr(call.node.func, "attr", "")
-    return is_list or (type(first) is int and "tensor" not in name and name != "randint")
+def has_dims(call: Call) -> bool:
+    """Whether the tensor that a factory makes is sure to have a dimension."""
+    name, written = call.name, call.node.args
+    position = max(0, len(written) - 1) if name == "randint" else 0
+    size = call.get(position, "size")
+    if is_in_group(name, "takes_data"):
+        return isinstance(size, list | tuple)
+    if is_in_group(name, "always_has_dims") or (name in ("rand", "randn") and len(written) > 1):
+        return True
+    items = (item for each in written[position:][:1] for item in getattr(each, "elts", ()))
+    is_listed = isinstance(size, list | tuple) and size not in ([], (), [UNKNOWN])
+    return is_listed or type(size) is int or any(type(each) is not ast.Starred for each in items)
 
 
-def _chosen_device(state: State, call: Call, default: Device | None) -> Device | None:
-    given = call.get(None, "device")
-    return default if given is ABSENT or given is None else devices.placed(state, given, call.node)
+def _model_of(call: Call) -> Tensor | None:
+    """Returns the tensor whose device a factory's result gets, if no device is given."""
+    first, takes_data = call.get(0, "input", "data"), is_in_group(call.name, "takes_data")
+    if takes_data or call.name.endswith("_like"):
+        is_plain = takes_data and not is_opaque(first)
+        return first if isinstance(first, Tensor) else None if is_plain else Tensor(None, call.node)
+    is_of_tensors = call.name.endswith("_tensor") and call.name != "make_tensor"  # sparse or nested
+    if is_of_tensors and is_opaque(first):
+        return Tensor(None, call.node)
+    return next(iter(call.tensors), None) if is_of_tensors or "out" in call.options else None
 
 
 def new_tensor(state: State, call: Call, like: Tensor | None = None) -> Tensor:
-    follows = like or next(iter(call.tensors), None)
-    is_of_unknown = call.get(0) is UNKNOWN and "tensor" in getattr(call.node.func, "attr", "")
-    default = follows.device if follows else None if is_of_unknown else state.default_device
-    device = _chosen_device(state, call, default)
+    """Calls a factory, or a method such as `new_zeros` of the tensor `like`."""
+    model = like or _model_of(call)
+    device = devices.chosen(state, call, model.device if model else state.default_device)
     generator = call.get(None, "generator")
     own = generator.device.type if isinstance(generator, Generator) and generator.device else ""
     if own and device and own != device.type:
         state.note(Happening.OTHER_DEVICE, call.node, what="the generator", serves=own.upper())
-    return Tensor(device, call.node, follows.has_dims if follows and not like else _has_dims(call))
+    dims = model.has_dims if model and not like else has_dims(call)
+    return Tensor(device, call.node, dims, is_leaf=call.options.get("requires_grad") is True)
 
 
-def new_layer(state: State, name: str, call: Call) -> Any:
-    inner = [each for each in call.arguments if isinstance(each, Layer)]
-    if name == "Sequential" and inner:
-        return Layer(inner[0].device, call.node)
-    device = _chosen_device(state, call, state.default_device)
-    has_weights = knowledge.has_weights(name) and not any("affine" in key for key in call.options)
-    return Layer(device, call.node) if has_weights else UNKNOWN
+def combine(state: State, operands: list[Any], tensors: list[Tensor], node: ast.AST) -> Tensor:
+    """Returns the result of an op that needs one device for the `tensors` among its operands."""
+    result = devices.meet(state, tensors, node)
+    # A 0-dim CPU tensor goes wherever an unknown operand is.
+    is_free = not result.binds_device and any(map(is_opaque, operands))
+    return Tensor(None, node) if is_free else result
 
 
-def destination(state: State, name: str, call: Call, now: Device | None) -> Any:
-    """Where a method moves its receiver to, or ABSENT if it is no move."""
-    if name == "cpu":
-        return CPU
-    if name in state.names.vocabulary.move_methods:
-        index = call.get(0, "device", default=None)
-        index = index.index if isinstance(index, Device) else index
-        known = None if index is None else devices.index_for_rank(index)
-        return devices.placed(state, Device(name, known), call.node)
-    if name not in ("to", "to_empty", "type_as"):
-        return ABSENT
-    given = call.get(0, "device")
-    is_dtype = isinstance(given, Outside) and given.name.count(".") == 1
-    if given is ABSENT or given is None or is_dtype:
-        return now
-    is_named_dtype = bool(call.node.args) and "dtype" in ast.unparse(call.node.args[0]).lower()
-    return now if is_named_dtype and given is UNKNOWN else devices.placed(state, given, call.node)
-
-
-def op(state: State, name: str, tensors: list[Tensor], call: Call) -> Any:
+def call_op(state: State, name: str, tensors: list[Tensor], call: Call) -> Any:
     if "device" in call.options:
-        return Tensor(_chosen_device(state, call, None), call.node)
-    has_unknown = UNKNOWN in call.arguments
-    result = devices.meet(state, tensors, call.node) if name in knowledge.NEEDS_ONE_DEVICE else None
-    if not tensors or knowledge.GIVES_NO_TENSOR.fullmatch(name) or result is UNKNOWN:
+        return Tensor(devices.chosen(state, call, None), call.node)
+    if not tensors:
         return UNKNOWN
-    first = result or tensors[0]
-    is_sure = first.has_dims or not has_unknown or (first.device and first.device != CPU)
-    keeps_dims = tensors[0].has_dims and name.rstrip("_") in knowledge.KEEPS_DIMS
-    return Tensor(first.device if is_sure else None, first.origin, keeps_dims)
+    name, result = name.removesuffix("_"), tensors[0]
+    if is_in_group(name, "needs_one_device"):
+        result = combine(state, call.arguments, tensors, call.node)
+    elif name != "copy" and any(each.device != result.device for each in tensors):
+        result = Tensor(None, call.node)
+    if is_in_group(name, "gives_no_tensor"):
+        return UNKNOWN
+    return result.derived(tensors[0].has_dims and is_in_group(name, "keeps_dims"))
 
 
-def of_tensor(state: State, tensor: Tensor, name: str, call: Call) -> Any:
-    if (device := destination(state, name, call, tensor.device)) is not ABSENT:
-        is_moved = device != tensor.device
-        return Tensor(device, call.node if is_moved else tensor.origin, tensor.has_dims)
-    if name in _FOR_THE_CPU and tensor.device not in (None, CPU) and not call.options:
-        return state.note(Happening.CPU_ONLY, call.node)
+def _moved(state: State, tensor: Tensor, device: Device | None, node: ast.AST) -> Tensor:
+    if device and device == tensor.device:
+        return tensor
+    if not (tensor.is_leaf and tensor.device == CPU and device):
+        return Tensor(device, node, tensor.has_dims)
+    state.note_for_flow(Happening.LOST_LEAF, node)
+    return Tensor(device, node, tensor.has_dims, lost_leaf=node)
+
+
+def call_method(state: State, tensor: Tensor, name: str, call: Call) -> Any:
+    device = devices.destination(state, name, call)
+    if device is devices.UNMOVED:
+        return tensor.derived(tensor.has_dims)
+    if device is not ABSENT:
+        return _moved(state, tensor, device, call.node)
+    if is_in_group(name, "cpu_only") and tensor.is_on_accelerator and not call.options:
+        return state.note(Happening.CPU_ONLY, call.node, origin=tensor.origin)
     if name.startswith("new_"):
         return new_tensor(state, call, tensor)
     if name == "get_device" and tensor.device:
         return -1 if tensor.device == CPU else tensor.device.index
-    return op(state, name, [tensor, *call.tensors], call)
+    if name == "retain_grad" and tensor.lost_leaf:
+        state.note_for_flow(Happening.RETAINED_GRAD, tensor.lost_leaf)
+    if name == "requires_grad_":
+        is_leaf = call.get(0, "requires_grad", default=True) is True and not tensor.lost_leaf
+        return replace(tensor, is_leaf=is_leaf)
+    return call_op(state, name, [tensor, *call.tensors], call)
 
 
-def of_layer(state: State, layer: Layer, name: str, call: Call) -> Any:
-    if (device := destination(state, name, call, layer.device)) is not ABSENT:
-        layer.device = None if state.maybe and device != layer.device else device
-        layer.origin = call.node
-        return layer
-    if name in ("apply", "_apply", "type", "load_state_dict"):
-        layer.device = None
-    return layer if name in KEEPS_THE_MODULE else UNKNOWN
-
-
-def run_layer(state: State, layer: Layer, call: Call) -> Any:
-    inputs = [Tensor(each.device, each.origin, True) for each in call.tensors[:1]]
-    result = devices.meet(state, [Tensor(layer.device, layer.origin, True), *inputs], call.node)
-    return UNKNOWN if re.search("LSTM|GRU|RNN|Attention", ast.unparse(layer.origin)) else result
-
-
-def attribute(state: State, tensor: Tensor, name: str) -> Any:
-    """ABSENT for a method."""
+def attribute(state: State, tensor: Tensor, name: str, node: ast.AST) -> Any:
+    """Returns an attribute of a tensor, or ABSENT for a method."""
     device = tensor.device
-    if name in knowledge.TENSOR_ATTRIBUTES:
-        return tensor
+    if name == "grad" and tensor.lost_leaf:
+        state.note_for_flow(Happening.LOST_LEAF, tensor.lost_leaf, read=node)
+    if is_in_group(name, "tensor_attribute"):
+        return tensor.derived(tensor.has_dims)
     if name == "device":
         return device or UNKNOWN
     asked = name.removeprefix("is_")
     if name.startswith("is_") and asked in state.names.vocabulary.device_types:
-        is_stood_in = device and device != CPU and asked != "cpu" and state.names.has(asked)
-        return bool(is_stood_in or device.type == asked) if device else UNKNOWN
+        is_redirected = tensor.is_on_accelerator and asked != "cpu" and state.names.has(asked)
+        return (is_redirected or device.type == asked) if device else UNKNOWN
     return ABSENT

@@ -10,8 +10,11 @@ from torchgraft.backends.accelerator import Accelerator
 
 @dataclass(frozen=True)
 class Machine:
+    """A machine that tests are imagined to run on."""
+
     accelerator: Accelerator | None
     built_for: Accelerator | None = None  # as a CUDA wheel on a machine with no GPU is
+    has_every_device: bool = False  # the name of any accelerator means its own
 
     @property
     def device_type(self) -> str:
@@ -28,7 +31,7 @@ class Happening(Enum):
     NO_SUCH_FUNCTION = auto()  # the device's module lacks it
     NO_ACCELERATOR = auto()  # it takes for granted that there is one
     NOT_GENERATED = auto()  # it needs what `instantiate_device_type_tests` gives
-    MIXED = auto()
+    MIXED = auto()  # one op gets tensors of two devices
     FAILS = auto()  # an assertion is false
     NEVER_EQUAL = auto()  # two forms of device are compared
     ALWAYS_TRUE = auto()  # a function or a decorator is used as a condition
@@ -39,17 +42,32 @@ class Happening(Enum):
     CUDA_TEXT = auto()  # it expects a text that names CUDA
     CUDA_SWITCH = auto()  # it changes a setting that only CUDA reads
     SHARED_DEVICE = auto()  # all ranks use one device
+    # Only `Flow` notes the rest.
+    TOGETHER = auto()  # code that is not followed gets values of two devices
+    LOST_LEAF = auto()  # a move makes a tensor no leaf; or then its `.grad` is `read`
+    RETAINED_GRAD = auto()  # `retain_grad` makes up for such a move
+    DROPPED_MOVE = auto()  # the result of a move is not used
+    MOVED_CONTAINER = auto()  # a list, a tuple or a dict is moved
 
 
 @dataclass(frozen=True)
 class Event:
+    """Something that a check may report. `words` fill in the fields of its message."""
+
     kind: Happening
     node: ast.AST
     words: dict[str, object] = field(default_factory=dict)
 
+    @property
+    def origins(self) -> list[ast.AST]:
+        """The other nodes that have a part in it, such as those that made its tensors."""
+        return [each for each in self.words.values() if isinstance(each, ast.AST)]
+
 
 @dataclass
 class Trace:
+    """The record of one run of a test, or of the import of its file."""
+
     skipped_by: ast.AST | None = None
     events: list[Event] = field(default_factory=list)
     assertions: set[ast.AST] = field(default_factory=set)  # those that it may reach

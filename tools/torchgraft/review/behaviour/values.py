@@ -1,17 +1,21 @@
-"""What an expression may be. Strings, numbers, lists and the like stand for themselves."""
+"""The values that an expression may have. Strings, numbers, lists and the like stand for themselves."""
 
 import ast
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import Any
 
-if TYPE_CHECKING:
-    from torchgraft.source.file import SourceFile
+from torchgraft.source.file import SourceFile
 
 
 class Unsure(Enum):
+    """A value that is not known, or of which only the role is known."""
+
     UNKNOWN = "unknown"
     RANK = "rank"  # the number of this process among those of a test
+    OF_THE_TEST = "test"  # the index of a test's `device` argument, which is also run as the CPU
 
 
 UNKNOWN, RANK = Unsure.UNKNOWN, Unsure.RANK
@@ -35,16 +39,45 @@ CPU = Device("cpu")
 @dataclass(frozen=True)
 class Tensor:
     device: Device | None
-    origin: ast.AST
+    origin: ast.AST  # where it came to be on that device
     has_dims: bool = False  # a 0-dim CPU tensor may meet any device
+    is_state: bool = False  # a parameter or a buffer, which moves with its module
+    is_leaf: bool = False  # of autograd's graph, and it requires a gradient
+    lost_leaf: ast.AST | None = None  # the move that made it no leaf any more
+
+    @property
+    def is_on_accelerator(self) -> bool:
+        return self.device not in (None, CPU)
+
+    @property
+    def binds_device(self) -> bool:
+        """Whether its device is known, and the other operands of an op must share it."""
+        return self.device is not None and (self.has_dims or self.device != CPU)
+
+    def derived(self, has_dims: bool = False) -> "Tensor":
+        """Returns a tensor that is computed from this one."""
+        return Tensor(self.device, self.origin, has_dims)
 
 
 @dataclass(eq=False)
-class Layer:
-    """One of torch's modules that has weights. `.to()` changes it in place."""
+class Object:
+    """A value with attributes that can be set. If it is a module, `.to()` changes it in place."""
 
-    device: Device | None
     origin: ast.AST
+    device: Device | None
+    attributes: dict[str, Any] = field(default_factory=dict)
+    has_weights: bool = False  # its input must be on its device
+
+    @property
+    def is_module(self) -> bool:
+        return True
+
+
+@dataclass(eq=False, kw_only=True)
+class Layer(Object):
+    """One of torch's own modules, such as `nn.Linear`."""
+
+    name: str
 
 
 @dataclass(frozen=True)
@@ -54,7 +87,7 @@ class Generator:
 
 @dataclass(frozen=True)
 class Outside:
-    """Something that is imported, by its full name."""
+    """An imported or built-in thing, of which only the full name is known."""
 
     name: str
 
@@ -65,7 +98,7 @@ class Outside:
 
 @dataclass(frozen=True)
 class Method:
-    """Of a value that is no instance of the file's classes, or that they inherit."""
+    """A method or an attribute of a value, whose source is not at hand."""
 
     receiver: Any
     name: str
@@ -89,7 +122,7 @@ class Only:
 
 @dataclass(eq=False)
 class Scope:
-    file: "SourceFile"
+    file: SourceFile
     names: dict[str, Any] = field(default_factory=dict)
     outer: "Scope | None" = None
 
@@ -102,6 +135,8 @@ class Scope:
 
 @dataclass(frozen=True)
 class Closure:
+    """A function whose source is at hand. A method has its class, and may be bound."""
+
     node: ast.FunctionDef | ast.Lambda
     scope: Scope
     owner: "Class | None" = None
@@ -110,35 +145,43 @@ class Closure:
 
 @dataclass(eq=False)
 class Class:
+    """A class whose source is at hand."""
+
     node: ast.ClassDef
     scope: Scope
     bases: list[Any]
     members: dict[str, Any] | None = None  # its body is run when one is first needed
 
-    @property
+    @cached_property
     def lineage(self) -> list["Class"]:
+        """The class and its known ancestors, in the order in which members are looked up."""
         own = [base for base in self.bases if isinstance(base, Class)]
         chain = [self, *(ancestor for base in own for ancestor in base.lineage)]
         return list(dict.fromkeys(reversed(chain)))[::-1]
 
-    @property
+    @cached_property
     def outside_bases(self) -> list[str]:
         """The last names of the ancestors that are not followed."""
         bases = (base for each in self.lineage for base in each.bases)
         return [getattr(base, "last", "?") for base in bases if not isinstance(base, Class)]
 
 
-@dataclass(eq=False)
-class Instance:
+@dataclass(eq=False, kw_only=True)
+class Instance(Object):
+    """An instance of a class whose source is at hand, such as a test case or a test's own module."""
+
     kind: Class
-    attributes: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_module(self) -> bool:
+        return "Module" in self.kind.outside_bases
 
 
 _PLAIN = (str, bool, int, float, type(None), Device)
 
 
 def is_known(value: Any) -> bool:
-    """Whether it can be compared for sure."""
+    """Whether a value is plain and known, so that it can be compared for sure."""
     if isinstance(value, list | tuple):
         return all(map(is_known, value))
     if isinstance(value, Device):
@@ -147,8 +190,29 @@ def is_known(value: Any) -> bool:
     return isinstance(value, _PLAIN) and not has_hole
 
 
+def is_opaque(value: Any) -> bool:
+    """Whether a value may be anything, a tensor too."""
+    return value is UNKNOWN or isinstance(value, Outside | Method)
+
+
+def flattened(values: Iterable[Any]) -> list[Any]:
+    """Returns the values, with the items of each list, tuple and dict in its place."""
+    found = []
+    for each in values:
+        if isinstance(each, (list, tuple, dict)):
+            found += flattened(each.values() if isinstance(each, dict) else each)
+        else:
+            found.append(each)
+    return found
+
+
+def tensors_in(values: Iterable[Any]) -> list[Tensor]:
+    return [each for each in flattened(values) if isinstance(each, Tensor)]
+
+
 def truth(value: Any) -> bool | None:
-    if isinstance(value, Unsure | Tensor | Outside | Method | Instance | Layer):
+    """Returns `bool(value)`, or None if that is not known."""
+    if isinstance(value, Unsure | Tensor | Outside | Method | Object):
         return None
     if isinstance(value, list | tuple | dict) and UNKNOWN in value and len(value) == 1:
         return None  # it stands for any number of items
@@ -156,7 +220,10 @@ def truth(value: Any) -> bool | None:
 
 
 def joined(one: Any, other: Any) -> Any:
-    """What is known after either of two branches."""
-    if isinstance(one, Tensor) and isinstance(other, Tensor) and one.device == other.device:
-        return Tensor(one.device, one.origin, one.has_dims and other.has_dims)
+    """Returns what is known after either of two branches."""
+    if one is other:
+        return one
+    if isinstance(one, Tensor) and isinstance(other, Tensor) and one != other:
+        device = one.device if one.device == other.device else None
+        return Tensor(device, one.origin, one.has_dims and other.has_dims)
     return one if type(one) is type(other) and one == other else UNKNOWN

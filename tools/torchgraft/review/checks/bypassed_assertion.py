@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from torchgraft.report.findings import Severity
-from torchgraft.review.assertions import is_assertion
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
+from torchgraft.source.assertions import is_assertion
 from torchgraft.source.file import SourceFile
 from torchgraft.source.syntax import Function, Import, last_name, statements
 

@@ -48,7 +48,7 @@ def _may_be_a_field(node: ast.Attribute, subject: Subject) -> bool:
         for owner, statement in file.definitions.outer_statements()
     )
     function = file.function_of(node)
-    return is_declared and not (function and file.flow.place_of(function, node))
+    return is_declared and not (function and subject.new.flow.place_of(function, node))
 
 
 def _is_device_object(node: ast.AST, subject: Subject) -> bool:

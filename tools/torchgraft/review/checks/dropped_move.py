@@ -3,10 +3,10 @@ import re
 from collections.abc import Iterator
 
 from torchgraft.report.findings import Severity
+from torchgraft.review.behaviour.trace import Happening
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.subject import Subject
 from torchgraft.source.edits import insert
-from torchgraft.source.flow.events import EventKind
 from torchgraft.source.syntax import dotted, receiver
 
 DROPPED = Message(
@@ -34,7 +34,7 @@ def _is_used_later(subject: Subject, move: ast.AST, name: str) -> bool:
 @check("dropped-move")
 def dropped_move(subject: Subject) -> Iterator[Remark]:
     """A module's `.to()` works in place. A tensor's does not."""
-    for event in subject.events_of(EventKind.DROPPED):
+    for event in subject.events_of(Happening.DROPPED_MOVE):
         move = event.node
         if not subject.new.touches(move):
             continue

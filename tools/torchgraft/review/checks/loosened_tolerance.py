@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from torchgraft.report.findings import Severity
-from torchgraft.review.assertions import is_assertion
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
+from torchgraft.source.assertions import is_assertion
 from torchgraft.source.syntax import Function, last_name
 
 _WHEN = ("An error that the test caught now passes.", "原本能被发现的误差现在会通过。")

@@ -2,10 +2,10 @@ import ast
 from collections.abc import Iterator
 
 from torchgraft.report.findings import Severity
+from torchgraft.review.behaviour.trace import Happening
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.subject import Subject
 from torchgraft.source.edits import Splice, append_argument
-from torchgraft.source.flow.events import EventKind
 from torchgraft.source.syntax import keyword, last_name, receiver
 from torchgraft.source.tensors import is_factory
 
@@ -50,9 +50,11 @@ def _fix(move: ast.AST, subject: Subject) -> list[Splice]:
 @check("lost-leaf", fails_when_run=True)
 def lost_leaf(subject: Subject) -> Iterator[Remark]:
     """`torch.rand(3, requires_grad=True).to(d)` is no leaf. `device=d` keeps it one."""
-    events = [each for each in subject.events_of(EventKind.LEAF) if subject.new.touches(each.node)]
-    read = {event.node: event.origins[0] for event in events if event.detail}
-    retained = {event.node for event in subject.events_of(EventKind.RETAINED)}
+    events = [
+        each for each in subject.events_of(Happening.LOST_LEAF) if subject.new.touches(each.node)
+    ]
+    read = {event.node: event.origins[0] for event in events if event.origins}
+    retained = {event.node for event in subject.events_of(Happening.RETAINED_GRAD)}
     for move in dict.fromkeys(event.node for event in events):
         fix = _fix(move, subject)
         if move in read:

@@ -209,7 +209,7 @@ def _not_collected(subject: Subject, old: Side) -> Iterator[Remark]:
         if owner in subject.new.classes:
             yield TAKEN_FROM_BASE.at(subject.new.classes[owner], name=owner, test=name)
     on_cpu = behaviour.module(subject.new, behaviour.cpu)
-    for _, call, _ in on_cpu.loaded.instantiated[:1] if now and not on_cpu.cases else ():
+    for _, call in on_cpu.loaded.instantiated[:1] if now and not on_cpu.cases else ():
         if (without := keyword(call.node, "except_for")) and subject.new.touches(without):
             # Upstream itself writes `except_for`, so only a list that was given up for it is in doubt.
             leave = "only_for" in old.changed_text and _missing_leave(subject, call.options)

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from torchgraft.backends.vocabulary import CUDA
 from torchgraft.report.findings import Severity
+from torchgraft.review.behaviour.trace import Happening
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
 from torchgraft.source.edits import Splice, insert
-from torchgraft.source.flow.events import EventKind
 from torchgraft.source.syntax import keyword, last_name, receiver
 from torchgraft.source.tensors import is_factory
 
@@ -86,7 +86,7 @@ def misplaced_move(subject: Subject) -> Iterator[Remark]:
             yield NO_TENSOR.at(move, what=file.excerpt(moved))
         else:
             yield from _move_on_result(subject, move, moved)
-    for event in subject.events_of(EventKind.MISPLACED):
+    for event in subject.events_of(Happening.MOVED_CONTAINER):
         if moved := receiver(event.node):
             yield NO_TENSOR.at(event.node, what=file.excerpt(moved))
 

@@ -2,9 +2,9 @@ import ast
 from collections.abc import Iterator
 
 from torchgraft.report.findings import Severity
+from torchgraft.review.behaviour.trace import Happening
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.subject import Subject
-from torchgraft.source.flow.events import EventKind
 
 MIXED = Message(
     Severity.HIGH,
@@ -38,9 +38,9 @@ def mixed_devices(subject: Subject) -> Iterator[Remark]:
 
     Values are followed through assignments, containers, local functions, modules, `setUp` and helpers.
     """
-    messages = {EventKind.MIXED: MIXED}
+    messages = {Happening.MIXED: MIXED}
     if subject.old:  # too uncertain for a file as a whole
-        messages[EventKind.TOGETHER] = TOGETHER
+        messages[Happening.TOGETHER] = TOGETHER
     reported: set[ast.AST] = set()
     for kind, message in messages.items():
         for event in subject.events_of(kind):
@@ -49,7 +49,7 @@ def mixed_devices(subject: Subject) -> Iterator[Remark]:
                 yield message.at(
                     subject.cause_of(event),
                     code=subject.file.excerpt(event.node),
-                    places=event.detail,
+                    places=event.words.get("places"),
                     origins=", ".join(origins),
                 )
             reported.update(event.origins)

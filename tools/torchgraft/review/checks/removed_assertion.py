@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from torchgraft.patching.merging.matching import likeness
 from torchgraft.report.findings import Severity
-from torchgraft.review.assertions import is_assertion
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
+from torchgraft.source.assertions import is_assertion
 from torchgraft.source.syntax import Function, dotted, last_name, receiver
 
 _WHEN = ("Always: a wrong result there now passes.", "总是发生：此处的错误结果现在也会通过。")

@@ -3,10 +3,10 @@ import re
 from collections.abc import Callable, Iterator
 
 from torchgraft.report.findings import Severity
-from torchgraft.review.assertions import is_assertion
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
+from torchgraft.source.assertions import is_assertion
 from torchgraft.source.syntax import Function, last_name, string
 
 _WHEN = ("A wrong result that the test caught now passes.", "原本能被发现的错误结果现在会通过。")

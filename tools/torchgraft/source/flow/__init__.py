@@ -1,1 +1,0 @@
-"""Which device each value lives on, followed through a test without running it."""
