@@ -81,7 +81,7 @@ def test_a_test_is_flaky_if_it_turns_twice_with_nothing_changed(tmp_path, torche
 
 
 def test_old_results_are_imported_once_and_pruned(tmp_path):
-    old = next((ROOT / "tests/compat/stored").rglob("results.json"))
+    old = ROOT / "tests/compat/stored/v1/build/sample-1/results.json"
     for day in (1, 2, 3):
         write_results(tmp_path / f"{day}.json", night(day, {A: "passed"}))
     added = [word for path in ("3.json", "1.json", old, "2.json", old) for word in ("--add", path)]

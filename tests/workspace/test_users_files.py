@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 from support import git, snapshot, torchgraft, write
 from torchgraft.workspace.atomic import write_file
-from torchgraft.workspace.cache import locked
 from torchgraft.workspace.generated import replace_generated
+from torchgraft.workspace.locking import locked
 
 HOLDER = """
 import pathlib, sys
-from torchgraft.workspace.cache import locked
+from torchgraft.workspace.locking import locked
 with locked(pathlib.Path(sys.argv[1])):
     print(flush=True)
     input()

@@ -38,7 +38,7 @@ from torchgraft.source.soundness import damage
 from torchgraft.upstream.lock import check_as_locked
 from torchgraft.upstream.torch_files import supply_helpers_if_missing
 from torchgraft.workspace.atomic import write_file
-from torchgraft.workspace.cache import locked
+from torchgraft.workspace.locking import locked
 from torchgraft.workspace.places import Places
 
 _MOST_NAMED = 10

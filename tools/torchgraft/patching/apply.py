@@ -13,10 +13,10 @@ from torchgraft.patching.adapted_tree import AdaptedTree, Source
 from torchgraft.patching.folder import patch_files, patch_name
 from torchgraft.patching.patchset import Applied, PatchedTree
 from torchgraft.patching.unfinished import conflict_subject, open_conflicts, unfinished_steps
-from torchgraft.workspace.cache import locked
 from torchgraft.workspace.extras import pytest_files
 from torchgraft.workspace.files import tree_stamp
 from torchgraft.workspace.limits import LARGEST_PATCH, size_problem
+from torchgraft.workspace.locking import locked
 from torchgraft.workspace.places import check_upstream
 
 

@@ -1,18 +1,18 @@
 """Results as Markdown, for a pull request or a job's summary."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 
-from torchgraft.report.causes import causes, first_line
+from torchgraft.report.causes import first_line
 from torchgraft.report.compare import Comparison
 from torchgraft.report.history.wording import sections
 from torchgraft.report.results import Run
 from torchgraft.report.summary import (
     ROOT_CAUSES_TITLE,
     attention_lists,
+    cause_lists,
     change_lists,
     count_rows,
-    failures_title,
     notices,
     root_cause_line,
     setting_line,
@@ -56,6 +56,10 @@ def fenced(text: str, language: str = "") -> Iterator[str]:
     yield from (fence + language, *visible(text).rstrip().split("\n"), fence, "")
 
 
+def _more_causes(causes: Sized) -> tuple[str, ...]:
+    return (f"And {len(causes) - _SHOWN:,} more causes.", "") if len(causes) > _SHOWN else ()
+
+
 def _root_causes(triage: Triage | None) -> Iterator[str]:
     if not triage or not triage.causes:
         return
@@ -67,8 +71,7 @@ def _root_causes(triage: Triage | None) -> Iterator[str]:
             yield from fenced(cause.reproduction.script, "python")
         elif cause.repro:
             yield from (f"Script: {code(str(cause.repro))}", "")
-    if len(triage.causes) > _SHOWN:
-        yield from (f"And {len(triage.causes) - _SHOWN:,} more causes.", "")
+    yield from _more_causes(triage.causes)
 
 
 def _night(run: Run) -> Iterator[str]:
@@ -77,8 +80,7 @@ def _night(run: Run) -> Iterator[str]:
         for line, tests in section.groups[:_SHOWN]:
             yield from (f"### {plain(line)}", "") if line else ()
             yield from bullets([code(test) for test in tests], 5)
-        if len(section.groups) > _SHOWN:
-            yield from (f"And {len(section.groups) - _SHOWN:,} more causes.", "")
+        yield from _more_causes(section.groups)
 
 
 def run_markdown(run: Run) -> Iterator[str]:
@@ -90,17 +92,13 @@ def run_markdown(run: Run) -> Iterator[str]:
     yield from ("| outcome | tests |", "|---|--:|")
     yield from (f"| {label} | {count:,} |" for label, count in count_rows(run))
     yield ""
-    found = causes(run)
-    for limit, title in ((False, failures_title(run)), (True, "Limits of the simulator")):
-        group = [cause for cause in found if cause.simulator_limit == limit]
-        if group:
-            yield from (f"## {title}", "")
+    for title, group in cause_lists(run):
+        yield from (f"## {title}", "")
         for cause in group[:_SHOWN]:
             yield f"### {len(cause.tests):,} x {plain(cause.category)}: {code(cause.summary)}"
             yield from ("", f"Reproduce: {code(cause.command)}", "")
             yield from bullets([code(test.id) for test in cause.tests], 5)
-        if len(group) > _SHOWN:
-            yield from (f"And {len(group) - _SHOWN:,} more causes.", "")
+        yield from _more_causes(group)
     for title, items in attention_lists(run):
         yield from (f"## {title}", "", *bullets([code(item) for item in items]))
 

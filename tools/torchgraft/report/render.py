@@ -15,6 +15,7 @@ from torchgraft.report.markdown import comparison_markdown, run_markdown
 from torchgraft.report.results import FAILURES, PASSES, Run
 from torchgraft.report.terminal import comparison_lines, run_lines
 from torchgraft.workspace.atomic import replacing
+from torchgraft.workspace.records import plain
 
 
 def _ended(lines: Iterable[str]) -> Iterator[str]:
@@ -45,7 +46,7 @@ def render_run(run: Run, form: str) -> Iterator[str]:
         by_message = causes(replace(run, triage=None))
         grouped = ({**vars(c), "tests": [test.id for test in c.tests]} for c in by_message)
         triage = {"triage": run.triage.as_json()} if run.triage else {}
-        night = {"night": run.night.as_json()} if run.night else {}
+        night = {"night": plain(run.night)} if run.night else {}
         return json_lines({**run.as_json(), "causes": grouped, **triage, **night})
     if form == "relay":
         return _ended([json.dumps(_relay_counts(run))])

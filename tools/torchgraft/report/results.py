@@ -41,7 +41,6 @@ class Outcome(StrEnum):
     XPASSED = "xpassed"  # it passed, though an expectation says that it fails
 
 
-OUTCOMES = tuple(Outcome)
 PASSES = (Outcome.PASSED, Outcome.XPASSED)
 RAISED = (Outcome.FAILED, Outcome.ERROR)  # the failures that leave their process alive
 FAILURES = (*RAISED, Outcome.CRASHED, Outcome.TIMEOUT)

@@ -77,7 +77,7 @@ def _joined_limits(runs: Iterable[Run]) -> list[LimitUse]:
     return list(joined.values())
 
 
-def shards_differ_in(one: Setting, other: Setting) -> str:
+def _differences(one: Setting, other: Setting) -> str:
     """In words, or nothing if the two may be joined."""
     ours, theirs = (
         whole_fingerprint(each) | {SELECTION: " ".join(each.selection), _PLAN: each.plan}
@@ -98,26 +98,34 @@ def _left_behind(runs: dict[Path, Run]) -> Iterator[str]:
             yield f"{earlier} is of {ended:%Y-%m-%d %H:%M}, long before {later}. Run it again."
 
 
-def _joined(runs: dict[Path, Run]) -> Run:
-    (first_path, first), *_ = runs.items()
+def missing_shards(shards: dict[Path, Setting], noun: str, plural: str, advice: str) -> list[str]:
+    """Returns each missing shard as I/N. Refuses files that are not shards of one run or matrix."""
+    (first_path, first), *_ = shards.items()
     indices: dict[int, Path] = {}
-    tests: dict[str, Result] = {}
-    for path, run in runs.items():
-        if not run.setting.shard:
-            raise TorchgraftError(f"{path} is no shard. To compare two runs, pass --compare.")
-        index, count = parse_shard(run.setting.shard)
-        if difference := shards_differ_in(run.setting, first.setting):
+    for path, setting in shards.items():
+        if not setting.shard:
+            raise TorchgraftError(f"{path} is no shard. To compare two {plural}, pass --compare.")
+        index, count = parse_shard(setting.shard)
+        if difference := _differences(setting, first):
             raise TorchgraftError(
-                f"{path} and {first_path} are not shards of one run: they differ in {difference}. "
-                "Run the older one again, and give every shard the same arguments and --durations."
+                f"{path} and {first_path} are not shards of one {noun}: "
+                f"they differ in {difference}. {advice}"
             )
         if indices.setdefault(index, path) != path:
             raise TorchgraftError(f"{path} and {indices[index]} are both shard {index}/{count}.")
+    return [f"{index}/{count}" for index in range(1, count + 1) if index not in indices]
+
+
+def _joined(runs: dict[Path, Run]) -> Run:
+    advice = "Run the older one again, and give every shard the same arguments and --durations."
+    missing = missing_shards({path: r.setting for path, r in runs.items()}, "run", "runs", advice)
+    first = next(iter(runs.values()))
+    tests: dict[str, Result] = {}
+    for run in runs.values():
         for test in run.tests:
             # Each shard of a split file reports a fault of the whole file.
             if test.id not in tests or test.outcome in FAILURES:
                 tests[test.id] = test
-    missing = [f"{index}/{count}" for index in range(1, count + 1) if index not in indices]
     gaps = [f"shard {', '.join(missing)} is missing"] if missing else []
     gaps += [f"shard {r.setting.shard}: {r.incomplete}" for r in runs.values() if r.incomplete]
     recipe = replace(first.setting.recipe, shard="") if first.setting.recipe else None

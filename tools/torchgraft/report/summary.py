@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from torchgraft.report.causes import first_line
+from torchgraft.report.causes import Cause, causes, first_line
 from torchgraft.report.compare import Comparison, OutcomeChange
 from torchgraft.report.results import BadDevice, LimitUse, Outcome, Run, Setting
 from torchgraft.report.triage import RootCause, Triage
@@ -64,6 +64,15 @@ def bad_device_line(bad: BadDevice, device_type: str) -> str:
 
 def failures_title(run: Run) -> str:
     return "Failures with no op to blame, by message" if run.triage else "Failures, by cause"
+
+
+def cause_lists(run: Run) -> list[tuple[str, list[Cause]]]:
+    """Returns the failures, and then the simulator's limits, each under its title."""
+    lists: dict[str, list[Cause]] = {}
+    for cause in causes(run):
+        title = "Limits of the simulator" if cause.simulator_limit else failures_title(run)
+        lists.setdefault(title, []).append(cause)
+    return list(lists.items())
 
 
 def root_cause_line(cause: RootCause) -> str:

@@ -1,9 +1,9 @@
 """Results as lines for a terminal."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from pathlib import Path
 
-from torchgraft.report.causes import causes, first_line
+from torchgraft.report.causes import first_line
 from torchgraft.report.compare import Comparison
 from torchgraft.report.history.wording import sections
 from torchgraft.report.results import Run
@@ -11,9 +11,9 @@ from torchgraft.report.summary import (
     ROOT_CAUSES_TITLE,
     alarms,
     attention_lists,
+    cause_lists,
     change_lists,
     count_rows,
-    failures_title,
     remarks,
     root_cause_line,
     setting_line,
@@ -31,6 +31,12 @@ def first_few(items: Sequence[str], shown: int, indent: str = "  ") -> Iterator[
         yield f"{indent}and {len(items) - shown:,} more"
 
 
+def _end_of_causes(causes: Sized) -> Iterator[str]:
+    if (rest := len(causes) - _CAUSES_SHOWN) > 0:
+        yield f"  and {rest:,} more causes, which the HTML report lists"
+    yield ""
+
+
 def _root_cause_lines(triage: Triage | None, shown: Callable[[Path], str]) -> Iterator[str]:
     if not triage or not triage.causes:
         return
@@ -42,9 +48,7 @@ def _root_cause_lines(triage: Triage | None, shown: Callable[[Path], str]) -> It
             yield f"      script: {shown(cause.repro)}"
         if cause.bug_report:
             yield f"      bug report: {shown(cause.bug_report)}"
-    if len(triage.causes) > _CAUSES_SHOWN:
-        yield f"  and {len(triage.causes) - _CAUSES_SHOWN:,} more causes, which the HTML report lists"
-    yield ""
+    yield from _end_of_causes(triage.causes)
 
 
 def triage_lines(triage: Triage, shown: Callable[[Path], str] = str) -> Iterator[str]:
@@ -67,9 +71,7 @@ def _night_lines(run: Run) -> Iterator[str]:
         for line, tests in section.groups[:_CAUSES_SHOWN]:
             yield from [f"  {line}"] if line else ()
             yield from first_few(tests, _TESTS_SHOWN, " " * 6) if line else first_few(tests, 10)
-        if (rest := len(section.groups) - _CAUSES_SHOWN) > 0:
-            yield f"  and {rest:,} more causes, which the HTML report lists"
-        yield ""
+        yield from _end_of_causes(section.groups)
 
 
 def run_lines(run: Run, shown: Callable[[Path], str] = str) -> Iterator[str]:
@@ -77,19 +79,14 @@ def run_lines(run: Run, shown: Callable[[Path], str] = str) -> Iterator[str]:
         yield from (*leading, "")
     yield from _night_lines(run)
     yield from _root_cause_lines(run.triage, shown)
-    found = causes(run)
-    for limit, title in ((False, failures_title(run)), (True, "Limits of the simulator")):
-        group = [cause for cause in found if cause.simulator_limit == limit]
-        if group:
-            yield f"{title}:"
+    found = cause_lists(run)
+    for title, group in found:
+        yield f"{title}:"
         for cause in group[:_CAUSES_SHOWN]:
             yield f"  {len(cause.tests):,} x [{cause.category}] {cause.summary}"
             yield from first_few([test.id for test in cause.tests], _TESTS_SHOWN, " " * 6)
             yield f"      $ {cause.command}"
-        if len(group) > _CAUSES_SHOWN:
-            yield f"  and {len(group) - _CAUSES_SHOWN:,} more causes, which the HTML report lists"
-        if group:
-            yield ""
+        yield from _end_of_causes(group)
     # Whoever runs one test wants to see its traceback.
     if len(run.tests) == 1 and found:
         yield from (*run.tests[0].details.splitlines(), "")

@@ -6,7 +6,8 @@ from pathlib import Path
 from torchgraft.simulator.build import BuildError, Toolchain
 from torchgraft.upstream.target import TARGET_CODE, Target
 from torchgraft.workspace.atomic import replacing_folder
-from torchgraft.workspace.cache import cache_folder, cache_key, locked
+from torchgraft.workspace.cache import cache_folder, cache_key
+from torchgraft.workspace.locking import locked
 
 _SOURCES = TARGET_CODE / "torchgraft_target/native"
 

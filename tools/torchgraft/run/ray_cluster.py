@@ -22,8 +22,9 @@ from torchgraft.run.pool import Seat
 from torchgraft.run.slot import Assignment, LocalSlot, SlotLost, SlotSpec
 from torchgraft.target.torchgraft_target.messages import Batch, Device, Event
 from torchgraft.workspace.atomic import replacing_folder
-from torchgraft.workspace.cache import cache_folder, locked
+from torchgraft.workspace.cache import cache_folder
 from torchgraft.workspace.files import tree_files
+from torchgraft.workspace.locking import locked
 
 _OWN_OUTPUT = (
     "results",

@@ -33,7 +33,7 @@ from torchgraft.run.selection import choose_files, test_files
 from torchgraft.run.slot import SlotSpec
 from torchgraft.simulator.launch import backend_variables
 from torchgraft.target.torchgraft_target.messages import Device, Report
-from torchgraft.workspace.cache import locked
+from torchgraft.workspace.locking import locked
 from torchgraft.workspace.machine import cores
 
 _SECONDS_WORTH_SPLITTING = 10

@@ -14,6 +14,7 @@ from torchgraft.run.repeating import repeated_request, resumed_request
 from torchgraft.run.request import RunRequest
 from torchgraft.run.runner import run_tests
 from torchgraft.workspace.context import Context
+from torchgraft.workspace.records import plain
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,12 @@ class FinishedRun(Run):
         return self.is_trustworthy if self.recorded_in else super().ok
 
     def as_json(self) -> dict[str, Any]:
-        night = self.night.as_json() if self.night else None
-        return {"results": self.stored, "night": night, **super().as_json(), "ok": super().ok}
+        return {
+            "results": self.stored,
+            "night": plain(self.night),
+            **super().as_json(),
+            "ok": super().ok,
+        }
 
 
 def _expectations_to_update(options: RunOptions, context: Context) -> Path:

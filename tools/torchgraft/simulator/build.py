@@ -13,7 +13,8 @@ from pathlib import Path
 from torchgraft.errors import TorchgraftError
 from torchgraft.upstream.target import Target
 from torchgraft.workspace.atomic import replacing_folder
-from torchgraft.workspace.cache import cache_folder, cache_key, locked
+from torchgraft.workspace.cache import cache_folder, cache_key
+from torchgraft.workspace.locking import locked
 
 LIBRARY_NAME = "libtorchgraft_sim.so"
 _SOURCES = Path(__file__).parent / "native"

@@ -6,14 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.report.fingerprint import (
-    BACKEND,
-    EXPECTATIONS,
-    LIMITS,
-    TESTS,
-    differing,
-    named,
-)
+from torchgraft.report.fingerprint import BACKEND, EXPECTATIONS, LIMITS, TESTS, differing, named
 from torchgraft.report.recorded_ops import OpsWriter, ops_file, read_ops
 from torchgraft.report.results import Run, read_results, write_results
 from torchgraft.report.shards import load_run, results_files
@@ -21,7 +14,7 @@ from torchgraft.run.earlier_runs import RunPlacement
 from torchgraft.run.fingerprint import OPTIONAL_FLAGS, shard_fingerprint
 from torchgraft.run.request import RunRequest
 from torchgraft.upstream.builds import TORCH, VENDOR
-from torchgraft.workspace.cache import locked
+from torchgraft.workspace.locking import locked
 
 
 def _refuse_if_outdated(stored: Path, shards: Path, joined: Run) -> None:

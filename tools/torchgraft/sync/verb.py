@@ -46,6 +46,7 @@ from torchgraft.workspace.extras import pytest_files
 from torchgraft.workspace.files import tree_stamp
 from torchgraft.workspace.layout import SUITES_FOLDER, Release
 from torchgraft.workspace.places import release_places
+from torchgraft.workspace.records import plain
 
 _OF_THE_SHELL = re.compile(
     r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|DISPLAY|WINDOWID|(TERM|TMUX|SSH_|XDG_SESSION_)\w*"
@@ -92,7 +93,7 @@ class Synced:
             "report": self.tested.report,
             "reused": self.tested.reused,
             "triage": triage.as_json() if triage else None,
-            "night": night.as_json() if night else None,
+            "night": plain(night),
             "in_conflict": list(self.prepared.in_conflict),
             **self.tested.run.as_json(),
         }

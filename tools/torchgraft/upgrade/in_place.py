@@ -10,8 +10,8 @@ from torchgraft.patching.patchset import PatchedTree
 from torchgraft.patching.unfinished import WRITING_MARK, check_finished, open_conflicts
 from torchgraft.upgrade.output import NewSet, forget_upgrade, stored_arguments
 from torchgraft.workspace.atomic import replacing_folder, write_file
-from torchgraft.workspace.cache import locked
 from torchgraft.workspace.files import tree_files
+from torchgraft.workspace.locking import locked
 from torchgraft.workspace.places import Places
 
 

@@ -9,13 +9,7 @@ from typing import Any
 from torchgraft.adapt.batch import RuleOutput
 from torchgraft.adapt.editing.status import ruled_paths
 from torchgraft.adapt.judging.stage import FileSettings
-from torchgraft.adapt.patches import (
-    conflict_advice,
-    history_of,
-    is_out_of_step,
-    patch_for,
-    planned,
-)
+from torchgraft.adapt.patches import conflict_advice, history_of, is_out_of_step, patch_for, planned
 from torchgraft.adapt.plan import Plan
 from torchgraft.adapt.settings.selection import renamed
 from torchgraft.adapt.sites.reasons import ReasonKind, kind_of
@@ -33,13 +27,7 @@ from torchgraft.patching.merging.lines import has_markers
 from torchgraft.patching.merging.merge import Merged, MergeMethod, merge_file
 from torchgraft.patching.patchset import Applied, PatchedTree, read_inside
 from torchgraft.patching.unfinished import check_finished
-from torchgraft.upgrade.carrying import (
-    Carried,
-    Fate,
-    RuleMade,
-    carry_group,
-    settle,
-)
+from torchgraft.upgrade.carrying import Carried, Fate, RuleMade, carry_group, settle
 from torchgraft.upgrade.conflict_files import ConflictFiles
 from torchgraft.upgrade.drafting import Draft, new_name
 from torchgraft.upgrade.in_place import is_aside, old_files
@@ -49,7 +37,7 @@ from torchgraft.upgrade.renames import Renames
 from torchgraft.upgrade.resolutions import Resolutions
 from torchgraft.upstream.applying import supply_patched_torch
 from torchgraft.upstream.lock import check_as_locked
-from torchgraft.workspace.cache import locked
+from torchgraft.workspace.locking import locked
 from torchgraft.workspace.parallel import on_all_cores
 from torchgraft.workspace.places import Places
 from torchgraft.workspace.state import state_folder

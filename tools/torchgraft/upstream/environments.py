@@ -10,7 +10,8 @@ from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.upstream.conda_source import cpu_build, install_build
-from torchgraft.workspace.cache import cache_folder, cache_key, locked
+from torchgraft.workspace.cache import cache_folder, cache_key
+from torchgraft.workspace.locking import locked
 from torchgraft.workspace.machine import cores
 
 # What upstream's test files import besides torch.

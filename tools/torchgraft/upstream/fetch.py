@@ -34,10 +34,11 @@ from torchgraft.upstream.trees import (
     store_tree,
 )
 from torchgraft.workspace.atomic import recover_folder, replacing_folder
-from torchgraft.workspace.cache import cache_folder, cache_key, locked
+from torchgraft.workspace.cache import cache_folder, cache_key
 from torchgraft.workspace.config import Config
 from torchgraft.workspace.context import Context
 from torchgraft.workspace.layout import Release, Workspace
+from torchgraft.workspace.locking import locked
 from torchgraft.workspace.releases import version_of
 
 

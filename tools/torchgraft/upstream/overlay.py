@@ -6,7 +6,8 @@ from torchgraft.patching.adapted_tree import AdaptedTree
 from torchgraft.upstream.builds import code_digest
 from torchgraft.upstream.target import Target
 from torchgraft.workspace.atomic import replacing_folder
-from torchgraft.workspace.cache import cache_folder, cache_key, locked
+from torchgraft.workspace.cache import cache_folder, cache_key
+from torchgraft.workspace.locking import locked
 
 
 def _mirror(installed: Path, mirror: Path, patched: dict[str, bytes]) -> None:

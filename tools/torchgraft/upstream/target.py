@@ -14,12 +14,13 @@ from typing import Any
 from torchgraft.errors import TorchgraftError, last_words
 from torchgraft.upstream.confinement import Confinement
 from torchgraft.upstream.shared_memory import remove_openmp_marks
-from torchgraft.workspace.atomic import write_file
-from torchgraft.workspace.cache import cache_folder, cache_key
+from torchgraft.workspace.cache import cache_key, remembered
 from torchgraft.workspace.releases import OLDEST, Version, spelled, version_of
 
 # The import root of all code that runs in the target interpreter.
 TARGET_CODE = Path(__file__).parent.parent / "target"
+# With this, `import torch` loads no vendor's plug-in.
+NO_BACKENDS = {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
 # Finds packages without importing them, which is quick and works beside a broken backend.
 _LOCATE = """
 import json, sys
@@ -126,11 +127,7 @@ def inspect_target(python: Path) -> Target:
     paths = tuple(map(Path, located["path"]))
     own = (located["prefix"], located["base"])
     build_id = cache_key(str(folder), [(stamp.st_mtime_ns, stamp.st_size) for stamp in stamps])
-    remembered = cache_folder("targets") / f"{build_id}.json"
-    if not remembered.exists():
-        described = ask(python, _DESCRIBE, env={"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"})
-        write_file(remembered, json.dumps(described))
-    described = json.loads(remembered.read_bytes())
+    described = remembered("targets", build_id, lambda: ask(python, _DESCRIBE, env=NO_BACKENDS))
     target = Target(
         python=python,
         prefix=Path(located["prefix"]),

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from torchgraft.workspace.atomic import replacing_folder, write_file
-from torchgraft.workspace.cache import cache_folder, cache_key, locked
+from torchgraft.workspace.cache import cache_folder, cache_key
 from torchgraft.workspace.extras import extra_files
 from torchgraft.workspace.files import LITTER, tree_files, tree_stamp
+from torchgraft.workspace.locking import locked
 
 
 def _file_hashes(root: Path, names: Iterable[str]) -> dict[str, bytes]:

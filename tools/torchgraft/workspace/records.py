@@ -273,7 +273,7 @@ def convert_row(row: dict[str, Any], kind: type[T], where: Where) -> T:
 
 
 def plain(record: object) -> Any:
-    """Returns a record as dicts, lists and text, which `json` and `tomlkit` can write."""
+    """Returns a record as dicts, lists and text, which `json` and `tomli_w` can write."""
     import msgspec
 
     return msgspec.to_builtins(record, enc_hook=str)

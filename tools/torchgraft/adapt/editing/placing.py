@@ -11,7 +11,7 @@ from torchgraft.patching.diffs.reader import parse_patch, patch_bytes
 from torchgraft.patching.folder import patch_files, patch_name
 from torchgraft.patching.patchset import PatchedTree
 from torchgraft.workspace.atomic import write_file
-from torchgraft.workspace.cache import locked
+from torchgraft.workspace.locking import locked
 from torchgraft.workspace.places import Places
 
 _CHOICE = re.compile(r"(.+):(\d{1,9})=(-?\d{1,9})")

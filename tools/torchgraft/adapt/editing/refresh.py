@@ -35,7 +35,7 @@ from torchgraft.source.parsing import UnreadableSource, parse, parses
 from torchgraft.source.soundness import damage
 from torchgraft.upstream.lock import check_as_locked
 from torchgraft.workspace.atomic import write_file
-from torchgraft.workspace.cache import locked
+from torchgraft.workspace.locking import locked
 from torchgraft.workspace.places import Places
 from torchgraft.workspace.selectors import Selector
 

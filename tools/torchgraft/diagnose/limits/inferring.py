@@ -17,7 +17,7 @@ from torchgraft.run.limits.known_ops import aten_ops
 from torchgraft.run.limits.model import Limit, LimitKind
 from torchgraft.run.limits.reading import read_limits
 from torchgraft.upstream.target import Target
-from torchgraft.workspace.cache import locked
+from torchgraft.workspace.locking import locked
 
 
 @dataclass(frozen=True)

@@ -36,9 +36,10 @@ from torchgraft.run.request import RunRequest
 from torchgraft.run.runner import not_begun, open_slots, slot_spec
 from torchgraft.run.scheduler import FileTask, Scheduler
 from torchgraft.target.torchgraft_target.messages import CellSettings, Device
-from torchgraft.workspace.cache import cache_key, locked
+from torchgraft.workspace.cache import cache_key
 from torchgraft.workspace.config import Config
 from torchgraft.workspace.context import Context
+from torchgraft.workspace.locking import locked
 
 _TABLE_OF_ENTRIES = "torch.testing._internal.common_methods_invocations"
 # A first guess of a dtype's seconds, for all entries and for a chosen few.

@@ -10,7 +10,7 @@ from typing import Any
 from torchgraft.backends.dtypes import in_order
 from torchgraft.errors import TorchgraftError
 from torchgraft.report.results import BadDevice, Setting
-from torchgraft.report.shards import newest_shards, parse_shard, shard_suffix, shards_differ_in
+from torchgraft.report.shards import missing_shards, newest_shards, shard_suffix
 from torchgraft.report.triage import BlamedOp, file_stem
 from torchgraft.workspace.limits import LARGEST_RESULTS
 from torchgraft.workspace.records import FileFormat, Text, convert, plain, read_json
@@ -139,22 +139,14 @@ def matrix_files(folder: Path) -> list[Path]:
 
 
 def _joined(shards: dict[Path, Matrix]) -> Matrix:
-    (first_path, first), *_ = shards.items()
-    indices: dict[int, Path] = {}
+    settings = {path: shard.setting for path, shard in shards.items()}
+    advice = "Give every shard the same arguments, backend and torch."
+    missing = missing_shards(settings, "matrix", "matrices", advice)
+    first = next(iter(shards.values()))
     works: dict[str, tuple[str, ...]] = {}
-    for path, shard in shards.items():
-        if not shard.setting.shard:
-            raise TorchgraftError(f"{path} is no shard. To compare two matrices, pass --compare.")
-        if difference := shards_differ_in(shard.setting, first.setting):
-            raise TorchgraftError(
-                f"{path} and {first_path} are not shards of one matrix: they differ in {difference}. "
-                "Give every shard the same arguments, backend and torch."
-            )
-        index, count = parse_shard(shard.setting.shard)
-        if indices.setdefault(index, path) != path:
-            raise TorchgraftError(f"{path} and {indices[index]} are both shard {index}/{count}.")
+    for shard in shards.values():
         works |= {op: in_order((*works.get(op, ()), *each)) for op, each in shard.works.items()}
-    gaps = [f"shard {n}/{count} is missing" for n in range(1, count + 1) if n not in indices]
+    gaps = [f"shard {each} is missing" for each in missing]
     gaps += [f"shard {s.setting.shard}: {s.incomplete}" for s in shards.values() if s.incomplete]
     causes = {script_name(cause): cause for shard in shards.values() for cause in shard.causes}
     return replace(

@@ -45,8 +45,8 @@ from torchgraft.run.request import RunRequest
 from torchgraft.simulator.launch import Simulation
 from torchgraft.upstream.builds import TORCH, VENDOR
 from torchgraft.upstream.target import find_python
-from torchgraft.workspace.cache import locked
 from torchgraft.workspace.context import Context
+from torchgraft.workspace.locking import locked
 
 _WORTH_ANOTHER_RUN = (
     NoBlame.UNPROVEN,

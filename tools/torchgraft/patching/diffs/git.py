@@ -1,9 +1,9 @@
-"""Runs git through GitPython."""
+"""Runs git."""
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
-from typing import Any
 
 from torchgraft.errors import TorchgraftError
 
@@ -14,29 +14,27 @@ _REPOSITORY_VARIABLES = (
 
 
 def run_git(folder: Path, *arguments: str, user_config: bool) -> tuple[int, bytes, str]:
-    """Its status, its output and its errors.
+    """Returns git's status, its output and its errors.
 
     Fetching wants the user's config, for proxies and credentials. A diff must not vary by it.
     """
     if not shutil.which("git"):
         raise TorchgraftError("git is not on PATH. Install it, and try again.")
-    from git import Git  # slow to import
-
     for name in _REPOSITORY_VARIABLES.split():
         os.environ.pop(name, None)
-    git: Any = Git(folder)
-    git.update_environment(GIT_TERMINAL_PROMPT="0")
+    variables = {"GIT_TERMINAL_PROMPT": "0", "LANGUAGE": "C", "LC_ALL": "C"}
     if not user_config:
-        git.update_environment(
-            GIT_CONFIG_GLOBAL=os.devnull,
-            GIT_CONFIG_NOSYSTEM="1",
-            GIT_CEILING_DIRECTORIES=str(folder.parent),
-        )
-    status, output, errors = git.execute(
+        variables |= {
+            "GIT_CONFIG_GLOBAL": os.devnull,
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "GIT_CEILING_DIRECTORIES": str(folder.parent),
+        }
+    done = subprocess.run(
         ["git", *arguments],
-        with_extended_output=True,
-        with_exceptions=False,
-        stdout_as_string=False,
-        strip_newline_in_stdout=False,
+        cwd=folder,
+        env=os.environ | variables,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        check=False,
     )
-    return status, output, errors
+    return done.returncode, done.stdout, os.fsdecode(done.stderr).removesuffix("\n")

@@ -1,7 +1,6 @@
 """What the history says of one run."""
 
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -68,6 +67,3 @@ class Night:
         }
         since = self.earlier.label if self.earlier else ""
         return [f"{what} since {since}: {len(ids):,}." for what, ids in losses.items() if ids]
-
-    def as_json(self) -> dict[str, Any]:
-        return asdict(self)

@@ -17,6 +17,8 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.report.history.night import KeptRun
 from torchgraft.report.ids import canonical
 from torchgraft.report.results import Outcome, Result, Run
+from torchgraft.workspace.records import convert
+from torchgraft.workspace.where import Where
 
 HISTORY_NAME = "history.sqlite"
 HISTORY_VERSION = 1
@@ -76,18 +78,9 @@ def _kind(run: Run) -> str:
 
 def _facts(run: Run) -> dict[str, Any]:
     setting = run.setting
-    same = (
-        "backend",
-        "selection",
-        "release",
-        "commit",
-        "torch",
-        "torch_commit",
-        "vendor",
-        "fingerprint",
-        "simulated",
-    )
-    return {name: getattr(setting, name) for name in same} | {
+    same = ("backend", "simulated", "selection", "fingerprint")
+    versions = ("release", "commit", "torch", "torch_commit", "vendor")
+    return {name: getattr(setting, name) for name in (*same, *versions)} | {
         "chip": setting.device,
         "faults": setting.recipe.faults if setting.recipe else (),
         "limits": sorted(use.name for use in run.limits),
@@ -96,14 +89,12 @@ def _facts(run: Run) -> dict[str, Any]:
 
 
 def _kept_run(number: int, time: str, facts: str) -> KeptRun:
-    values: dict[str, Any] = {
-        name: tuple(value) if isinstance(value, list) else value
-        for name, value in json.loads(facts).items()
-    }
-    if not all(type(values["counts"][outcome]) is int for outcome in Outcome):
-        raise ValueError("a count is no number")
+    values = json.loads(facts)
+    if not all(outcome in values["counts"] for outcome in Outcome):
+        raise ValueError("a count is missing")
     # Version 1 tells the simulator only by its name.
-    return KeptRun(number, time, **{"simulated": values["backend"] == "sim"} | values)
+    values.setdefault("simulated", values["backend"] == "sim")
+    return convert(values, KeptRun, Where(HISTORY_NAME), number=number, time=time)
 
 
 def _check_blobs(*blobs: bytes) -> None:
@@ -144,7 +135,7 @@ class History:
                 if blobs:
                     _check_blobs(*blobs)
                 runs.append(_kept_run(number, time, facts))
-            except (ValueError, TypeError, KeyError, AttributeError, zlib.error):
+            except (TorchgraftError, ValueError, TypeError, KeyError, zlib.error):
                 self.warnings.append(f"Run {number} in the history is damaged, and is passed over.")
             if len(runs) == most:
                 break
