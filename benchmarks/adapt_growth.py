@@ -12,7 +12,7 @@ from statistics import mean, median
 
 from torchgraft.adapt.catalogue import all_rules
 from torchgraft.adapt.engine import adapt_source
-from torchgraft.adapt.judging.stage import FileSettings
+from torchgraft.adapt.settings.file_settings import FileSettings
 from torchgraft.workspace.parallel import on_all_cores
 
 MOST = 12

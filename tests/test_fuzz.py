@@ -25,7 +25,7 @@ from torchgraft.diagnose.matrix.model import load_matrix
 from torchgraft.diagnose.matrix.output import write_matrix
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching.diffs.model import PatchError
-from torchgraft.patching.hand_edits import EditConflict, read_edits
+from torchgraft.patching.hand_edits import EditConflict, stored_edits
 from torchgraft.patching.patchset import PatchedTree
 from torchgraft.report.findings import Review
 from torchgraft.report.journal import read_journal
@@ -126,7 +126,10 @@ READERS = [
     ("patches/sample-1/test/test_by_hand.diff", apply),
     (PATCH, review),
     (PATCH, review_alone),
-    ("adapters/edits/sample-1/test/test_scaling.py.edit", read_edits),
+    (
+        "adapters/edits/sample-1/test/test_scaling.py.edit",
+        lambda file: stored_edits(file.parent, file.stem),
+    ),
     ("torchgraft.toml", read_config),
     ("adapters/sample.toml", lambda path: read_adapters(path.parent, "sample-1", ["wording"])),
     ("adapters/verified/sample-1.toml", read_decisions),

@@ -8,7 +8,7 @@ import pytest
 from support import write
 from torchgraft.adapt.catalogue import all_rules
 from torchgraft.adapt.engine import adapt_source
-from torchgraft.adapt.judging.stage import FileSettings
+from torchgraft.adapt.settings.file_settings import FileSettings
 from torchgraft.apis.find import find_tests
 from torchgraft.patching.diffs.writer import make_diffs
 from torchgraft.report import markdown

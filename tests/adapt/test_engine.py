@@ -5,7 +5,7 @@ from pyflakes.checker import Checker
 
 from torchgraft.adapt.catalogue import all_rules
 from torchgraft.adapt.engine import adapt_source
-from torchgraft.adapt.judging.stage import FileSettings
+from torchgraft.adapt.settings.file_settings import FileSettings
 
 TEST = "\n\n@requires_cuda\ndef test_a():\n    assert torch.ones(1).cuda()\n"
 GATE = "from helpers import requires_cuda\n"

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from torchgraft.adapt.engine import substituted
-from torchgraft.adapt.judging.stage import covers
 from torchgraft.adapt.settings.adapters import Adapter
+from torchgraft.adapt.settings.file_settings import covers
 from torchgraft.errors import did_you_mean
 from torchgraft.ids import join_name, split_name
 from torchgraft.source.file import SourceFile

@@ -12,7 +12,8 @@ from torchgraft.adapt.catalogue import all_rules
 from torchgraft.adapt.engine import adapt_source, substituted, vocabulary_of
 from torchgraft.adapt.helpers.index import HelperIndex
 from torchgraft.adapt.helpers.summary import Summary
-from torchgraft.adapt.judging.stage import FileSettings
+from torchgraft.adapt.judging.stage import LeftSite
+from torchgraft.adapt.settings.file_settings import FileSettings
 from torchgraft.adapt.sites.findings import RuleFailed
 from torchgraft.adapt.sites.reasons import as_stored, from_stored
 from torchgraft.adapt.summarising import summary_of
@@ -38,7 +39,7 @@ class RuleOutput:
     rules: list[str] = field(default_factory=list)
     freed: list[str] = field(default_factory=list)
     moved: list[str] = field(default_factory=list)
-    left: list[tuple[int, str | None, str]] = field(default_factory=list)  # line, test, reason
+    left: list[LeftSite] = field(default_factory=list)
     changed: dict[str, list[str]] = field(default_factory=dict)
     error: str = ""
     capabilities: dict[str, str] = field(default_factory=dict)
@@ -55,7 +56,7 @@ def helper_index(
     root: Path,
     own_rules: tuple[Path, ...],
     settings: Callable[[str], FileSettings],
-    vocabulary: Vocabulary | None = None,
+    vocabulary: Vocabulary,
 ) -> HelperIndex:
     """`settings` gives those with which a file is adapted if it is needed as a helper."""
 
@@ -90,7 +91,7 @@ def _adapt_some(
             each.rules,
             each.freed,
             each.moved,
-            [(site.line, site.test, site.reason) for site in each.left],
+            each.left,
             each.changed,
             each.error,
             each.capabilities,
@@ -131,7 +132,9 @@ def _stored(file: Path, keys: Mapping[str, str]) -> dict[str, RuleOutput]:
             for line in lines:
                 if path := keys.get(line[:40]):
                     row = json.loads(line[40:])
-                    row["left"] = [(n, test, from_stored(why)) for n, test, why in row["left"]]
+                    row["left"] = [
+                        LeftSite(n, test, from_stored(why)) for n, test, why in row["left"]
+                    ]
                     found[path] = RuleOutput(**row | {"diff": row["diff"].encode("latin-1")})
     except (OSError, ValueError, TypeError, KeyError):
         return {}  # only a cache
@@ -155,17 +158,15 @@ def _store(file: Path, keys: Mapping[str, str], outputs: Mapping[str, RuleOutput
 def rule_outputs(
     root: Path,
     files: Mapping[str, FileSettings],
-    own_rules: tuple[Path, ...] = (),
-    index: HelperIndex | None = None,
-    context: str = "",
+    own_rules: tuple[Path, ...],
+    index: HelperIndex,
+    context: str,
 ) -> dict[str, RuleOutput]:
     """`context` is all else that the summaries of `index` rest on."""
-    if not index:
-        common = next(iter(files.values()), FileSettings())
-        plain = FileSettings(common.version, vocabulary=common.vocabulary)
-        index = helper_index(root, own_rules, lambda _: plain, plain.vocabulary)
     packages = (_PACKAGE / name for name in ("adapt", "source", "backends"))
-    sources = [path for package in packages for path in sorted(package.rglob("*.py"))]
+    sources = sorted(
+        p for each in packages for kind in ("*.py", "*.toml") for p in each.rglob(kind)
+    )
     code = hashlib.sha256(b"".join(path.read_bytes() for path in (*sources, *own_rules))).digest()
     code += hashlib.sha256(ascii(context).encode()).digest()
     keys = {}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from torchgraft.adapt.batch import RuleOutput
 from torchgraft.adapt.sites.reasons import summary_of
+from torchgraft.source.syntax import is_test_name
 
 _MOST_REASONS = 5
 
@@ -28,7 +29,7 @@ def census(outputs: Mapping[str, RuleOutput]) -> list[FolderCensus]:
         staying = {
             test: reason
             for _, test, reason in reversed(output.left)
-            if test and test not in done and test.rpartition(".")[2].startswith("test")
+            if test and test not in done and is_test_name(test)
         }
         total = totals.setdefault(folder, Counter())
         total.update(freed=len(output.freed), moved=len(output.moved), left=len(staying))

@@ -10,8 +10,9 @@ from torchgraft.adapt.freeing.shared_helpers import HelperOpening
 from torchgraft.adapt.freeing.standalone import standalone_edits
 from torchgraft.adapt.helpers.index import HelperIndex
 from torchgraft.adapt.judging.judgement import Case
-from torchgraft.adapt.judging.stage import FileSettings, LeftSite, Stage, Substitution
+from torchgraft.adapt.judging.stage import LeftSite, Stage
 from torchgraft.adapt.moving.mover import Moving
+from torchgraft.adapt.settings.file_settings import FileSettings, Substitution
 from torchgraft.adapt.sites.findings import RuleFailed, mentions
 from torchgraft.adapt.sites.reasons import Reason, ReasonKind
 from torchgraft.adapt.sites.rule import DEVICE_TYPE, Rule
@@ -19,7 +20,7 @@ from torchgraft.adapt.writing.device_classes import CLASSIFICATION, DeviceClasse
 from torchgraft.adapt.writing.prelude import Prelude
 from torchgraft.backends.vocabulary import Vocabulary, built_in_vocabulary
 from torchgraft.ids import join_name
-from torchgraft.source.edits import Splice, spliced
+from torchgraft.source.edits import Splice, edited
 from torchgraft.source.file import SourceFile
 from torchgraft.source.outline import Outline
 from torchgraft.source.parsing import TOO_DEEP, UnreadableSource
@@ -82,9 +83,7 @@ def _reserved_names(outline: Outline, settings: FileSettings) -> set[str]:
 def _unmoved(stage: Stage, file: SourceFile) -> list[LeftSite]:
     reasons = {case.test.function: case.reason for case in stage.cases if case.reason}
     return [
-        LeftSite(
-            file.line_at(file.start(unit.node)), unit.name, Reason(ReasonKind.NOT_MOVED, reason)
-        )
+        LeftSite(file.line_of(unit.node), unit.name, Reason(ReasonKind.NOT_MOVED, reason))
         for unit, reason in reasons.items()
     ]
 
@@ -114,7 +113,7 @@ def _adapt_helper(file: SourceFile, settings: FileSettings, rules: Sequence[Rule
     # Any test may import any of its names.
     kept = [*file.imports, "*"]
     everything = Prelude(file, settings.version, splices, in_helper=True).splices(kept)
-    content = file.encoded(spliced(file.data, everything))
+    content = edited(file, everything)
     return Adapted(content, sorted({edit.rule for edit in edits}))
 
 
@@ -179,7 +178,7 @@ def _edited(
     everything = prelude.splices(settings.exported)
     return replace(
         adapted,
-        content=file.encoded(spliced(file.data, everything)),
+        content=edited(file, everything),
         rules=sorted({edit.rule for edit in edits}),
         left=_still_there(file, adapted.left, everything),
     )
@@ -233,7 +232,7 @@ def _has_choosing_helper(path: str, content: bytes, index: HelperIndex | None) -
 
 
 def _check_sound(file: SourceFile, adapted: Adapted) -> None:
-    if adapted.content and (problem := damage(file.path, file.encoded(file.data), adapted.content)):
+    if adapted.content and (problem := damage(file.path, file.content, adapted.content)):
         line = getattr(compile_failure(adapted.content), "lineno", None) or 0
         text = b"".join(adapted.content.splitlines()[line - 1 : line]).decode(errors="replace")
         cause = ": ".join(filter(None, (problem, text.strip())))

@@ -7,7 +7,7 @@ from typing import Any
 
 from torchgraft.adapt.catalogue import with_built_in_rules
 from torchgraft.adapt.engine import Adapted, adapt_source
-from torchgraft.adapt.judging.stage import FileSettings
+from torchgraft.adapt.settings.file_settings import FileSettings
 from torchgraft.adapt.sites.rule import Keeps, Rewrites, Rule
 from torchgraft.source.parsing import UnreadableSource, parse
 from torchgraft.workspace.releases import version_of

@@ -10,10 +10,11 @@ from torchgraft.adapt.batch import RuleOutput
 from torchgraft.adapt.catalogue import all_rules
 from torchgraft.adapt.census import census
 from torchgraft.adapt.engine import adapt_source
+from torchgraft.adapt.hand_work import conflict_advice, hand_work, holds_git_markers
 from torchgraft.adapt.helpers.users import users_of
-from torchgraft.adapt.judging.stage import FileSettings
 from torchgraft.adapt.plan import Plan, own_patch
 from torchgraft.adapt.settings.adapters import header_options
+from torchgraft.adapt.settings.file_settings import FileSettings
 from torchgraft.adapt.sites.reasons import UNPARSED, kind_of
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching import hand_edits
@@ -24,15 +25,13 @@ from torchgraft.patching.diffs.header import (
     origin_of,
     with_header,
 )
-from torchgraft.patching.diffs.model import PatchError
 from torchgraft.patching.diffs.writer import make_diffs, short_hash
-from torchgraft.patching.git_conflicts import has_git_markers, versions_of
+from torchgraft.patching.git_conflicts import has_git_markers
 from torchgraft.patching.hand_edits import EditConflict, History
-from torchgraft.patching.hunks import patched_by
 from torchgraft.patching.merging.joining import first_clash, joined
 from torchgraft.patching.merging.lines import has_markers
 from torchgraft.patching.patchset import PatchedTree
-from torchgraft.patching.reconciling import HandWork, Records, in_step
+from torchgraft.patching.reconciling import in_step
 from torchgraft.patching.unfinished import unfinished_steps
 from torchgraft.source.soundness import damage
 from torchgraft.upstream.lock import check_as_locked
@@ -113,55 +112,6 @@ def patch_for(
     return with_header(diff, places.name, rules, header_options(settings), states) if diff else b""
 
 
-def is_out_of_step(plan: Plan, path: str) -> bool:
-    """Its patch and its stored edits were not written together, or were changed since."""
-    edits = hand_edits.edits_path(plan.places.edits, path)
-    return holds_git_markers(plan, path) or not in_step(
-        plan.ours.get(path, b""), hand_edits.read_edits(edits)
-    )
-
-
-def holds_git_markers(plan: Plan, path: str) -> bool:
-    edits = hand_edits.edits_path(plan.places.edits, path)
-    return has_git_markers(plan.ours.get(path, b"")) or (
-        edits.is_file() and has_git_markers(edits.read_bytes())
-    )
-
-
-def hand_work(plan: Plan, path: str, output: RuleOutput) -> HandWork:
-    """All that people wrote, be it in the patch or in the stored edits. Raises EditConflict."""
-    places = plan.places
-    original = (places.upstream / path).read_bytes()
-
-    def by_recorded_rules(patch: bytes) -> list[bytes]:
-        # A header does not record substitutions.
-        recorded = plan.recorded_settings(path, patch)
-        substituted = replace(recorded, substitutions=plan.standing_settings(path).substitutions)
-        outputs = (
-            plan.outputs({path: each})[path] for each in dict.fromkeys((recorded, substituted))
-        )
-        return [patched_by(original, each.diff) for each in outputs]
-
-    try:
-        patch = versions_of(own_patch(places, path), plan.ours.get(path, b""))
-    except PatchError as error:
-        raise EditConflict(f"its patch cannot be read: {error}") from error
-    edits = hand_edits.read_edits(hand_edits.edits_path(places.edits, path))
-    by_rules = patched_by(original, output.diff)
-    return Records(path, original, by_rules, patch, edits, by_recorded_rules).hand_work()
-
-
-def history_of(plan: Plan, path: str, output: RuleOutput) -> History:
-    """The file after the rules, and after each hand edit. Raises EditConflict."""
-    return hand_work(plan, path, output).history
-
-
-def conflict_advice(places: Places, path: str, conflict: EditConflict) -> str:
-    if conflict.marked:
-        return f"{conflict}. To resolve it: {places.command('edit', path)}"
-    return f"{conflict}. Mend {own_patch(places, path)}, or restore it from git"
-
-
 def _failed(path: str, reason: str) -> FileOutcome:
     return FileOutcome(path, AdaptStatus.FAILED, reason=reason)
 
@@ -180,11 +130,11 @@ def _taken_over(plan: Plan, path: str, settings: FileSettings, output: RuleOutpu
     adapted = adapt_source(path, by_hand, settings, all_rules(plan.own_rules), plan.index)
     if adapted.error:
         return _failed(path, adapted.error)
-    base = patched_by((places.upstream / path).read_bytes(), output.diff)
+    base = plan.by_rules(path, output)
     reason = f"taken over from {', '.join(each.patch for each in applied)}"
     try:
         # Edits may be stored already, if git brought them without their patch.
-        stored = history_of(plan, path, output)
+        stored = hand_work(plan, path, output).history
     except EditConflict as conflict:
         return _failed(path, str(conflict))
     content = joined(path, base, stored.final, adapted.content or by_hand)
@@ -195,12 +145,11 @@ def _taken_over(plan: Plan, path: str, settings: FileSettings, output: RuleOutpu
         return _failed(path, f"with its hand-made patch, {problem}")
     history = stored.then(content, reason)
     patch = patch_for(places, path, settings, output, history)
-    left = [(site.line, site.test, site.reason) for site in adapted.left]
     report = replace(
         output,
         freed=adapted.freed,
         moved=adapted.moved,
-        left=left,
+        left=adapted.left,
         capabilities=adapted.capabilities,
     )
     return FileOutcome(
@@ -245,7 +194,7 @@ def _rule_made(plan: Plan, path: str, settings: FileSettings, output: RuleOutput
         return _failed(path, f"with its hand edits, {problem}. Try: {places.command('edit', path)}")
     patch = patch_for(places, path, settings, output, history)
     outdated = has_markers_of_git or not is_same_patch(patch, present)
-    note = next((why for _, _, why in output.left if kind_of(why) in UNPARSED), "")
+    note = next((site.reason for site in output.left if kind_of(site.reason) in UNPARSED), "")
     if has_markers_of_git:
         note = "the two sides of git's conflict merge"
     elif work and work.beyond_edits:
@@ -261,8 +210,7 @@ def store(places: Places, file: FileOutcome) -> bool:
 
     Returns whether the stored edits changed.
     """
-    edits = hand_edits.edits_path(places.edits, file.path)
-    changed = bool(file.history and hand_edits.write_edits(edits, file.path, file.history))
+    changed = bool(file.history and hand_edits.write_edits(places.edits, file.path, file.history))
     target = own_patch(places, file.path)
     if file.patch:
         write_file(target, file.patch)

@@ -15,7 +15,6 @@ from torchgraft.adapt.adapter_checks import (
 from torchgraft.adapt.batch import RuleOutput, helper_index, rule_outputs
 from torchgraft.adapt.catalogue import all_rules
 from torchgraft.adapt.helpers.index import HelperIndex
-from torchgraft.adapt.judging.stage import NOTHING, WHOLE_FILE, FileSettings, Selection, covers
 from torchgraft.adapt.settings.adapters import (
     all_adapters,
     file_settings,
@@ -24,6 +23,13 @@ from torchgraft.adapt.settings.adapters import (
 )
 from torchgraft.adapt.settings.decisions import Decision, read_decisions, taken_back
 from torchgraft.adapt.settings.exports import exported_names
+from torchgraft.adapt.settings.file_settings import (
+    NOTHING,
+    WHOLE_FILE,
+    FileSettings,
+    Selection,
+    covers,
+)
 from torchgraft.adapt.settings.selection import (
     beyond,
     joined,
@@ -49,6 +55,7 @@ from torchgraft.patching.diffs.model import PatchError
 from torchgraft.patching.diffs.reader import patch_bytes
 from torchgraft.patching.folder import patch_files, patch_name, patched_paths
 from torchgraft.patching.hand_edits import edited_paths
+from torchgraft.patching.hunks import patched_by
 from torchgraft.source.file import SourceFile
 from torchgraft.source.parsing import UnreadableSource, source_bytes
 from torchgraft.source.units import Test
@@ -293,3 +300,11 @@ class Plan:
         upstream = self.places.upstream
         outputs = rule_outputs(upstream, ruled, self.own_rules, self.index, ascii(context))
         return {path: outputs.get(path, RuleOutput()) for path in files}
+
+    def standing_output(self, path: str) -> RuleOutput:
+        """Returns what the rules make of one file under its standing settings."""
+        return self.outputs({path: self.standing_settings(path)})[path]
+
+    def by_rules(self, path: str, output: RuleOutput) -> bytes:
+        """Returns the content of an upstream file with the rules' changes."""
+        return patched_by((self.places.upstream / path).read_bytes(), output.diff)

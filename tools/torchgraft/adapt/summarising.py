@@ -15,10 +15,10 @@ from torchgraft.adapt.helpers.index import HelperIndex
 from torchgraft.adapt.helpers.summary import Summary, Traits, summarise
 from torchgraft.adapt.judging.cpu_signs import is_for_the_cpu
 from torchgraft.adapt.judging.gates import gates_tests
-from torchgraft.adapt.judging.stage import FileSettings
+from torchgraft.adapt.settings.file_settings import FileSettings
+from torchgraft.adapt.sites import cuda_names
 from torchgraft.adapt.sites.findings import Findings, RuleMatch, answered_names
 from torchgraft.adapt.sites.rule import Role, Rule
-from torchgraft.backends import cuda_names
 from torchgraft.source.file import SourceFile
 from torchgraft.source.fixtures import FIXTURES
 from torchgraft.source.syntax import Function, last_name

@@ -1,6 +1,5 @@
 """Which of the tests that name an API really call it, and on what."""
 
-import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from pathlib import Path
 from torchgraft.adapt.patches import planned
 from torchgraft.adapt.plan import Plan
 from torchgraft.apis.find import Hit, Via
+from torchgraft.apis.spellings import op_name
 from torchgraft.report.causes import first_line
 from torchgraft.report.results import FAILURES, PASSES, Result, Run
 from torchgraft.run.trials import ScratchTree, TrialRunner, by_function, selectors_of
@@ -34,7 +34,7 @@ def _selectors(hit: Hit, api: str) -> Iterator[str]:
     if hit.via not in (Via.OPINFO, Via.MODULEINFO):
         return selectors_of(hit.id)
     # Such a function stands for thousands of tests, each named after its entry.
-    entry = re.sub(r"^torch\.(Tensor\.)?", "", api).replace(".", "_")
+    entry = op_name(api).replace(".", "_")
     return selectors_of(f"{hit.id}_{entry}")
 
 

@@ -8,7 +8,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from torchgraft.apis.specs import checked_name
-from torchgraft.apis.spellings import canonical
+from torchgraft.apis.spellings import canonical, op_name, owning_class
 from torchgraft.apis.usage import RunsOn, usage_index
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.errors import did_you_mean
@@ -54,7 +54,7 @@ class Found:
 
 def _tables_with(name: str, torch_folder: Path) -> Iterator[Via]:
     """Read as text, which takes a hundredth of the time that importing them does."""
-    folder, short = torch_folder / "testing/_internal", re.sub(r"^torch\.(Tensor\.)?", "", name)
+    folder, short = torch_folder / "testing/_internal", op_name(name)
     quoted = f"['\"]{re.escape(short)}['\"]"
     entries = {
         Via.OPINFO: rf"(?<!Decorate)Info\(\s*{quoted}|aliases=[(\[][^)\]]*{quoted}",
@@ -73,7 +73,7 @@ def _keys(name: str, tables: list[Via]) -> dict[Via, str]:
     keys = {Via.DIRECT: name}
     if module == "torch.Tensor" or (module == "torch" and last not in _COMMON_METHODS):
         keys[Via.METHOD] = f".{last}"
-    elif (owner := module.rpartition(".")[2]).lstrip("_")[:1].isupper() and owner != "_C":
+    elif owner := owning_class(name):
         keys[Via.METHOD] = f"{owner}.{last}"
     return keys | {via: _TABLES[via][0] for via in tables}
 

@@ -3,45 +3,21 @@
 import ast
 import re
 from collections.abc import Iterator
+from functools import cache
 
 from torchgraft.source.file import SourceFile
+from torchgraft.source.name_lists import name_lists
 from torchgraft.source.syntax import dotted, last_name
 from torchgraft.source.units import Unit
 
 _DEEPEST = 6
-# The base class of all classes in a part of torch.
-_FAMILIES = {
-    r"torch\.optim\.lr_scheduler\.": "LRScheduler",
-    r"torch\.optim\.(?!lr_|swa_)": "Optimizer",
-    r"torch\.nn\.(?!utils|Parameter$|Buffer|parameter)|\.(Graph|Script)Module$": "Module",
-    r"torch\.distributions\.(?!constraints|transforms|\w+Transform)": "Distribution",
-    r"\.Transformer$(?<!nn\.Transformer)": "Interpreter",
-    r"(Default|\w)LoadPlanner$": "LoadPlanner",
-    r"(Default|\w)SavePlanner$": "SavePlanner",
-}
-# What functions return and attributes hold, by their last name.
-_GIVES = {
-    **dict.fromkeys(("symbolic_trace", "make_fx", "graph_module"), ("GraphModule", "Module")),
-    **dict.fromkeys(("script", "trace", "freeze"), ("ScriptModule", "ScriptFunction", "Module")),
-    **dict.fromkeys(("placeholder", "call_function", "call_method", "create_node"), ("Node",)),
-    **dict.fromkeys(("pack_sequence", "pack_padded_sequence"), ("PackedSequence",)),
-    "graph": ("Graph",),
-    "shape_env": ("ShapeEnv",),
-    "export": ("ExportedProgram",),
-    "untyped_storage": ("UntypedStorage",),
-    "storage": ("TypedStorage",),
-    "init_device_mesh": ("DeviceMesh",),
-    "new_group": ("ProcessGroup",),
-}
-_RETURNS_ITSELF = ("to", "cuda", "cpu", "eval", "train", "half", "float", "double")
-# Where a class is a parameter of the test, the variable's name still tells.
-_NAMED = {
-    r"(^|_)opt(im(izer)?)?\d?(_(?!cls|info|kwargs|input)\w+)?$": "Optimizer",
-    r"(^|_)scheduler\d?$": "LRScheduler",
-    r"(^|_)(model|module|mod|net)\d?$": "Module",
-    r"(^|_)node\d?$": "Node",
-    r"(^|_)gm\d?$": "GraphModule",
-}
+_NAMES = name_lists(__file__)
+
+
+@cache
+def _given_by(name: str) -> set[str]:
+    """Returns the classes of what a function of this name returns, or an attribute holds."""
+    return {kind for kind, names in _NAMES["given_by"].items() if name in names}
 
 
 def _bindings(units: list[Unit]) -> dict[str, list[ast.expr]]:
@@ -73,15 +49,15 @@ class ReceiverTypes:
                 yield from self._of_class(base, depth + 1)
         elif re.match(r"torch.*\._*[A-Z]\w*$", full := self._file.qualified(name)):
             yield full.rpartition(".")[2]
-            yield from (base for part, base in _FAMILIES.items() if re.search(part, full))
+            yield from (base for base, part in _NAMES["bases"].items() if re.search(part, full))
 
     def _of_call(self, call: ast.Call, depth: int) -> set[str]:
         callee = call.func.func if isinstance(call.func, ast.Call) else call.func
-        if isinstance(callee, ast.Attribute) and callee.attr in _RETURNS_ITSELF:
+        if isinstance(callee, ast.Attribute) and callee.attr in _NAMES["returns_itself"]:
             return self.of(callee.value, depth + 1)
         if last_name(callee) == "deepcopy" and call.args:
             return self.of(call.args[0], depth + 1)
-        return {*self._of_class(callee, depth), *_GIVES.get(last_name(callee), ())}
+        return {*self._of_class(callee, depth), *_given_by(last_name(callee))}
 
     def of(self, value: ast.expr, depth: int = 0) -> set[str]:
         """The names of its class and of that class's known bases."""
@@ -94,7 +70,11 @@ class ReceiverTypes:
             given = {
                 kind for each in self._bound.get(name, ()) for kind in self.of(each, depth + 1)
             }
-            held = _GIVES.get(value.attr, ()) if isinstance(value, ast.Attribute) else ()
-            named = (kind for words, kind in _NAMED.items() if re.search(words, last_name(value)))
+            held = _given_by(value.attr) if isinstance(value, ast.Attribute) else ()
+            named = (
+                kind
+                for kind, words in _NAMES["variables"].items()
+                if re.search(words, last_name(value))
+            )
             self._known[name] = given or set(held) or set(named)
         return self._known[name]

@@ -21,3 +21,14 @@ def canonical(name: str) -> str:
         if match := pattern.fullmatch(name):
             return match.expand(spelling)
     return name
+
+
+def op_name(api: str) -> str:
+    """Returns the name by which OpInfo knows an API: `add` for `torch.add` and `torch.Tensor.add`."""
+    return re.sub(r"^torch\.(Tensor\.)?", "", api)
+
+
+def owning_class(api: str) -> str:
+    """Returns the name of the class if the API is a method, or else nothing."""
+    owner = api.split(".")[-2]
+    return owner if owner.lstrip("_")[:1].isupper() and owner != "_C" else ""

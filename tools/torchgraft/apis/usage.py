@@ -13,7 +13,7 @@ from torchgraft.backends.vocabulary import Vocabulary, built_in_vocabulary
 from torchgraft.ids import join_name
 from torchgraft.source.file import SourceFile
 from torchgraft.source.parsing import TOO_DEEP, UnreadableSource, source_bytes
-from torchgraft.source.syntax import Function, dotted, last_name
+from torchgraft.source.syntax import decorators_of, dotted, last_name
 from torchgraft.source.units import Test, Unit
 from torchgraft.version import __version__
 from torchgraft.workspace.atomic import write_file
@@ -23,7 +23,7 @@ from torchgraft.workspace.parallel import on_all_cores
 from torchgraft.workspace.selectors import python_files
 
 _ANY_DEVICE = {"device", "devices", "device_type"}
-_OWN_CODE = (Path(__file__), Path(__file__).with_name("receivers.py"))
+_OWN_CODE = ("usage.py", "spellings.py", "receivers.py", "receivers.toml")
 _SOURCE_PACKAGE = Path(__file__).parent.parent / "source"
 
 
@@ -53,17 +53,15 @@ def _names(file: SourceFile, unit: Unit) -> Iterator[str]:
             yield from (f"{kind}.{node.attr}" for kind in kinds)
             if file.call_of(node) and not {"Optimizer", "Graph", "Node"}.intersection(kinds):
                 yield f".{node.attr}"
-    for decorator in getattr(unit.node, "decorator_list", ()):
+    for decorator in decorators_of(unit.node):
         if isinstance(decorator, ast.Call) and last_name(decorator) in ("ops", "modules"):
             listed = (getattr(each, "left", each) for each in decorator.args[:1])
             yield from (f"@{dotted(each)}" for each in listed)
 
 
 def _runs_on(file: SourceFile, test: Test) -> RunsOn:
-    function = test.function.node
-    assert isinstance(function, Function)
-    classes = test.owner.lineage if test.owner else []
-    on_classes = (name for each in classes for unit in each.decorators for name in unit.names)
+    function = test.node
+    on_classes = (name for each in test.classes for unit in each.decorators for name in unit.names)
     if file.conditions.is_gated(function) or any(map(file.vocabulary.cuda_word.search, on_classes)):
         return RunsOn.CUDA_GATED
     takes_device = _ANY_DEVICE.intersection(each.arg for each in function.args.args)
@@ -100,7 +98,7 @@ def _may_hold(file: Path, words: Sequence[str]) -> bool:
 
 
 def usage_index(
-    upstream: Path, vocabulary: Vocabulary | None = None, words: Sequence[str] = ()
+    upstream: Path, vocabulary: Vocabulary | None, words: Sequence[str] = ()
 ) -> list[str]:
     """A line for each file, so that a search decodes only those which hold its word.
 
@@ -109,7 +107,8 @@ def usage_index(
     paths = python_files(upstream, "test")
     states = [(p, s.st_size, s.st_mtime_ns) for p in paths if (s := (upstream / p).stat())]
     vocabulary = vocabulary or built_in_vocabulary()
-    code = [path.read_bytes() for path in (*_OWN_CODE, *sorted(_SOURCE_PACKAGE.glob("*.py")))]
+    own_code = map(Path(__file__).with_name, _OWN_CODE)
+    code = [path.read_bytes() for path in (*own_code, *sorted(_SOURCE_PACKAGE.glob("*.py")))]
     devices = (vocabulary.cuda, sorted(vocabulary.accelerators), sorted(vocabulary.vendor_packages))
     # Fetching keeps time stamps, so all workspaces share the index of a release.
     stored = cache_folder("usage") / cache_key(__version__, code, devices, states)

@@ -17,7 +17,7 @@ from torchgraft.patching.merging.lines import marked
 from torchgraft.patching.merging.merge import merge_file
 
 
-def without_fuzz(content: bytes, hunks: list[Hunk], made_for: str = "") -> bytes:
+def without_fuzz(content: bytes, hunks: list[Hunk], made_for: str) -> bytes:
     patched = apply_hunks(content, hunks, made_for)
     if patched.fuzzy:
         raise PatchError("the lines around it have changed")
@@ -72,3 +72,8 @@ def fitted(content: bytes, diff: FileDiff) -> bytes:
         for hunk in reversed(diff.hunks):
             content = _fitted_hunk(diff, content, hunk)
         return content
+
+
+def unapplied(content: bytes, diff: FileDiff) -> bytes:
+    """Takes a diff back out of the content that it gave. Raises PatchError if that needs fuzz."""
+    return without_fuzz(content, [hunk.reversed() for hunk in diff.hunks], diff.new_blob)

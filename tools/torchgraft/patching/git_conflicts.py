@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeAlias, TypeVar
 
 from torchgraft.patching.diffs.git import run_git
-from torchgraft.patching.diffs.model import PatchError, split_lines
+from torchgraft.patching.diffs.model import PatchError, split_lines, with_line_end
 
 _MARKER = re.compile(rb"(?m)^(?:([<|>])\1{6,}(?: .*)?|(=){7,})\r?$")
 _OPENING = re.compile(rb"(?m)^<{7,}(?: .*)?\r?$")
@@ -53,7 +53,7 @@ def with_git_markers(base: bytes, ours: bytes, theirs: bytes) -> bytes:
     if not (theirs.startswith(first) and (base or first).startswith(first)) or b"<<<<<<<" in first:
         first = b""
     rests = (text.removeprefix(first) for text in (ours, base, theirs))
-    ended = [text if text.endswith(b"\n") or not text else text + b"\n" for text in rests]
+    ended = map(with_line_end, rests)
     return b"%b<<<<<<< ours\n%b||||||| base\n%b=======\n%b>>>>>>> theirs\n" % (first, *ended)
 
 

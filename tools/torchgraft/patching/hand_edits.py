@@ -11,9 +11,9 @@ from torchgraft.patching.diffs.header import joined_items
 from torchgraft.patching.diffs.model import Change, FileDiff, PatchError
 from torchgraft.patching.diffs.reader import parse_patch, patch_bytes
 from torchgraft.patching.diffs.writer import change_diffs
-from torchgraft.patching.fitting import without_fuzz
+from torchgraft.patching.fitting import unapplied
 from torchgraft.patching.git_conflicts import Version, folded, versions_of
-from torchgraft.patching.merging.merge import Merged, merge_file
+from torchgraft.patching.merging.merge import Merged
 from torchgraft.workspace.atomic import write_file
 
 EDITS_VERSION = 1
@@ -87,9 +87,9 @@ def unmarked_edits(version: Version) -> bytes:
     return folded(version, bytes, _joined_edits)
 
 
-def read_edits(file: Path) -> list[tuple[str, FileDiff]]:
+def stored_edits(folder: Path, path: str) -> list[tuple[str, FileDiff]]:
     """Those of both sides, if git has left conflict markers in the file."""
-    if not file.is_file():
+    if not (file := edits_path(folder, path)).is_file():
         return []
     try:
         data = unmarked_edits(versions_of(file, patch_bytes(file)))
@@ -102,8 +102,9 @@ def read_edits(file: Path) -> list[tuple[str, FileDiff]]:
         raise TorchgraftError(f"{file}: {error}.") from error
 
 
-def write_edits(file: Path, path: str, history: History) -> bool:
+def write_edits(folder: Path, path: str, history: History) -> bool:
     """Returns whether anything changed."""
+    file = edits_path(folder, path)
     if not history.reasons:
         was_there = file.exists()
         file.unlink(missing_ok=True)
@@ -122,18 +123,14 @@ def recorded_history(
     states = [patched] if patched is not None else []
     try:
         for _, diff in reversed(edits) if states else ():
-            undoing = [hunk.reversed() for hunk in diff.hunks]
-            states.insert(0, without_fuzz(states[0], undoing, diff.new_blob))
+            states.insert(0, unapplied(states[0], diff))
     except PatchError:
         return None
     return History(states, [reason for reason, _ in edits]) if states else None
 
 
 def rebased(
-    path: str,
-    old: History,
-    base: bytes,
-    merge: Callable[[str, bytes, bytes, bytes], Merged] = merge_file,
+    path: str, old: History, base: bytes, merge: Callable[[str, bytes, bytes, bytes], Merged]
 ) -> History:
     """The same edits over another base. One that has nothing left to do is dropped."""
     history = History([base], [])

@@ -7,22 +7,19 @@ So neither is trusted to hold all that the other does.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
-from pathlib import Path
 
 from torchgraft.patching.diffs.header import (
-    HAND_EDIT,
-    Origin,
-    header_rules,
     header_states,
+    is_intact,
+    is_rules_alone,
     joined_items,
-    origin_of,
 )
 from torchgraft.patching.diffs.model import FileDiff, PatchError
 from torchgraft.patching.diffs.reader import parse_patch
 from torchgraft.patching.diffs.writer import short_hash
-from torchgraft.patching.fitting import fitted, without_fuzz
+from torchgraft.patching.fitting import fitted, unapplied
 from torchgraft.patching.git_conflicts import Version, folded, leaves
 from torchgraft.patching.hand_edits import EditConflict, History, rebased, recorded_history
 from torchgraft.patching.hunks import apply_hunks
@@ -48,14 +45,6 @@ class _Step:
     name: str  # the hash that `after` had when the edit was stored
 
 
-def _is_intact(patch: bytes) -> bool:
-    return origin_of(patch, Path()) == Origin.RULES
-
-
-def _is_rules_alone(patch: bytes) -> bool:
-    return not patch or (_is_intact(patch) and HAND_EDIT not in header_rules(patch))
-
-
 def result_name(patch: bytes) -> str:
     """The hash of the file that the patch gave when it was written."""
     try:
@@ -71,8 +60,8 @@ def _is_series(edits: Edits) -> bool:
 def in_step(patch: bytes, edits: Edits) -> bool:
     """The patch was made from just these edits, and has not been changed."""
     if not edits:
-        return _is_rules_alone(patch)
-    return _is_intact(patch) and _is_series(edits) and result_name(patch) == edits[-1][1].new_blob
+        return is_rules_alone(patch)
+    return is_intact(patch) and _is_series(edits) and result_name(patch) == edits[-1][1].new_blob
 
 
 def _series(steps: Sequence[_Step]) -> Iterator[History]:
@@ -101,7 +90,7 @@ class Records:
 
     def _content(self, patch: bytes) -> bytes:
         diff = parse_patch(patch).files[0]
-        if _is_intact(patch):  # then it is upstream that has changed, if it does not fit
+        if is_intact(patch):  # then it is upstream that has changed, if it does not fit
             return fitted(self.original, diff)
         return apply_hunks(self.original, diff.hunks, diff.old_blob).content
 
@@ -111,8 +100,7 @@ class Records:
         for _, diff in reversed(self.edits):
             if diff.new_blob in known and diff.old_blob not in known:
                 with suppress(PatchError):
-                    undoing = [hunk.reversed() for hunk in diff.hunks]
-                    earlier = without_fuzz(known[diff.new_blob], undoing, diff.new_blob)
+                    earlier = unapplied(known[diff.new_blob], diff)
                     known[short_hash(earlier)] = earlier
         for seed in seeds:
             if recorded := recorded_history(self.edits, seed):
@@ -161,7 +149,7 @@ class Records:
 
     def _over_rules(self, patch: bytes) -> bytes:
         """What the patch gives, with today's rules in place of those that it was made with."""
-        if _is_rules_alone(patch):
+        if is_rules_alone(patch):
             return self.by_rules
         content, names = self._content(patch), {*header_states(patch), result_name(patch)}
         starts = [self.by_rules]
@@ -171,9 +159,6 @@ class Records:
         # Each is the rules' work alone. So a wrong choice keeps too much, and never too little.
         start = min(starts, key=lambda s: (short_hash(s) not in names, distance(s, content)))
         return over_rules(self.path, start, content, self.by_rules).content
-
-    def _join(self, base: bytes, ours: bytes, theirs: bytes) -> bytes:
-        return joined(self.path, base, ours, theirs)
 
     def _steps_in(self, patch: bytes) -> list[str]:
         """The names of the states that the patch came through."""
@@ -212,7 +197,7 @@ class Records:
             is_whole = isinstance(self.patch, bytes) and in_step(self.patch, self.edits)
             return HandWork(self._stored(), beyond_patch=not is_whole)
         try:
-            content = patched = folded(self.patch, self._over_rules, self._join)
+            content = patched = folded(self.patch, self._over_rules, partial(joined, self.path))
         except PatchError as error:
             raise EditConflict(f"its patch does not apply: {error}") from error
         stored = None

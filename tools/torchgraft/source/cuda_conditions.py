@@ -10,7 +10,7 @@ from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.source.gate_definitions import GateDefinitions, ImportedGates
 from torchgraft.source.guards import Guard, leaves, negated, skip_condition
 from torchgraft.source.outline import Outline
-from torchgraft.source.syntax import Function, last_name, string
+from torchgraft.source.syntax import Function, callee_of, last_name, string, without_docstring
 
 _OWN_DEVICE = re.compile(r"\bdevice(_type)?\b")
 
@@ -122,8 +122,7 @@ class Conditions(GateDefinitions):
 
     def is_only_for_cuda(self, decorator: ast.AST) -> bool:
         """It is `onlyCUDA`, or `onlyOn("cuda")`."""
-        callee = decorator.func if isinstance(decorator, ast.Call) else decorator
-        name = self._file.qualified(callee).rpartition(".")[2]
+        name = self._file.qualified(callee_of(decorator)).rpartition(".")[2]
         if name == "onlyOn" and isinstance(decorator, ast.Call) and decorator.args:
             listed = getattr(decorator.args[0], "elts", decorator.args[:1])
             return any(map(self.names_cuda, listed)) and "cpu" not in map(string, listed)
@@ -147,7 +146,7 @@ class Conditions(GateDefinitions):
 
     def opening_gate(self, function: Function) -> ast.If | None:
         """An `if` that leaves at once without CUDA, or that holds the whole body."""
-        body = [s for s in function.body if not (isinstance(s, ast.Expr) and string(s.value))]
+        body = without_docstring(function.body)
         for statement in body:
             if isinstance(statement, ast.If):
                 guard = self._after(statement)

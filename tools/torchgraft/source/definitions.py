@@ -11,6 +11,7 @@ from torchgraft.source.syntax import (
     DefinitionNode,
     Function,
     dotted,
+    is_test_function,
     own_statements,
 )
 
@@ -30,7 +31,7 @@ class Definition:
 
     @property
     def is_test(self) -> bool:
-        return not self.is_class and self.node.name.startswith("test")
+        return is_test_function(self.node)
 
     @property
     def first_line(self) -> int:

@@ -48,12 +48,29 @@ def spliced(data: bytes, splices: Iterable[Splice]) -> bytes:
     return b"".join([*pieces, data[done:]])
 
 
+def edited(file: ParsedFile, splices: Iterable[Splice]) -> bytes:
+    """Returns the file's content with the splices made, in the file's own encoding."""
+    return file.encoded(spliced(file.data, splices))
+
+
+def edited_part(file: ParsedFile, start: int, end: int, splices: Iterable[Splice]) -> str:
+    """Returns the text between two offsets, with splices made that lie between them."""
+    shifted = (Splice(each.start - start, each.end - start, each.text) for each in splices)
+    return spliced(file.data[start:end], shifted).decode(errors="surrogateescape")
+
+
 def replace(file: ParsedFile, node: ast.AST, text: str) -> Splice:
     return Splice(file.start(node), file.end(node), text)
 
 
 def insert(offset: int, text: str) -> Splice:
     return Splice(offset, offset, text)
+
+
+def insert_above(file: ParsedFile, node: ast.AST, text: str) -> Splice:
+    """Adds a line above a statement and its decorators, with the statement's indentation."""
+    line = file.first_line(node)
+    return insert(file.line_start(line), f"{file.indent(line)}{text}{file.newline}")
 
 
 def replace_attribute(file: ParsedFile, node: ast.Attribute, text: str) -> Splice:
@@ -105,7 +122,7 @@ def append_argument(file: ParsedFile, call: ast.Call, text: str) -> list[Splice]
         return [insert(file.end(last) + len(tail.rstrip()), f", {text}")]
     line = file.line_at(comma)
     if _starts_line(file, last) and file.line_at(closing) > line:
-        indent = file.indent(file.line_at(file.start(last)))
+        indent = file.indent(file.line_of(last))
         return [insert(file.line_start(line + 1), f"{indent}{text},{file.newline}")]
     return [insert(comma + 1, f" {text},")]
 

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from torchgraft.source.parsed_file import ParsedFile
-from torchgraft.source.syntax import Function, keyword, last_name, string
+from torchgraft.source.syntax import Function, callee_of, keyword, last_name, string
 
 MARKS_VARIABLE = "pytestmark"
 # Among the names that code asks for: it works a name out as it runs, so it may get any fixture.
@@ -25,11 +25,9 @@ MODULE_FIXTURES = (
 _BY_NAME = ("usefixtures", "getfixturevalue", "lazy_fixture")
 
 
-def fixture_decorator(file: ParsedFile, node: ast.AST) -> ast.expr | None:
+def _fixture_decorator(file: ParsedFile, node: ast.AST) -> ast.expr | None:
     for each in node.decorator_list if isinstance(node, Function) else ():
-        if file.qualified(getattr(each, "func", each)).endswith(
-            ("pytest.fixture", "_asyncio.fixture")
-        ):
+        if file.qualified(callee_of(each)).endswith(("pytest.fixture", "_asyncio.fixture")):
             return each
     return None
 
@@ -41,13 +39,13 @@ def _option(decorator: ast.expr | None, name: str) -> ast.expr | None:
 
 def fixture_name(file: ParsedFile, node: ast.AST) -> str:
     """The name by which tests ask for the function, or nothing if it is no fixture."""
-    if not (isinstance(node, Function) and (decorator := fixture_decorator(file, node))):
+    if not (isinstance(node, Function) and (decorator := _fixture_decorator(file, node))):
         return ""
     return string(_option(decorator, "name")) or node.name
 
 
 def is_autouse(file: ParsedFile, node: ast.AST) -> bool:
-    given = _option(fixture_decorator(file, node), "autouse")
+    given = _option(_fixture_decorator(file, node), "autouse")
     return given is not None and getattr(given, "value", True) is not False
 
 

@@ -12,10 +12,12 @@ from torchgraft.source.parsed_file import ParsedFile
 from torchgraft.source.syntax import (
     DefinitionNode,
     Function,
+    callee_of,
     dotted,
+    is_assigned_to,
     last_name,
     own_statements,
-    string,
+    without_docstring,
 )
 
 # Stands for the argument of a gate such as `needs_cards(n)`, while its definition is read.
@@ -47,12 +49,6 @@ class Gate:
 ImportedGates = Callable[[str, str], Mapping[str, Gate]]
 
 
-def _body(function: Function) -> list[ast.stmt]:
-    return [
-        each for each in function.body if not (isinstance(each, ast.Expr) and string(each.value))
-    ]
-
-
 def _returned(body: Sequence[ast.stmt]) -> ast.expr | None:
     return body[0].value if len(body) == 1 and isinstance(body[0], ast.Return) else None
 
@@ -70,7 +66,7 @@ def _only_runs(body: Sequence[ast.stmt], test: str) -> bool:
     """It returns the test as it is, or calls it."""
     value = getattr(body[0], "value", None) if len(body) == 1 else None
     value = value.value if isinstance(value, ast.Await) else value
-    return dotted(getattr(value, "func", value)) == test
+    return value is not None and dotted(callee_of(value)) == test
 
 
 def _inner_function(body: Sequence[ast.stmt]) -> Function | None:
@@ -152,9 +148,7 @@ class GateDefinitions:
         """The full names that the code spells, and those in the gates that it uses."""
         found: set[str] = set()
         for node in (each for each in ast.walk(root) if dotted(each)):
-            if dotted(node) not in self.own and not isinstance(
-                getattr(node, "ctx", None), ast.Store
-            ):
+            if dotted(node) not in self.own and not is_assigned_to(node):
                 found.add(self._file.qualified(node))
             if gate := self.known.get(dotted(node)):
                 found |= gate.names
@@ -176,7 +170,7 @@ class GateDefinitions:
         if count := self._wrapping_count(function):
             return GateKind.DECORATOR, count, False
         self._argument = spec.args[0].arg if spec.args else ""
-        body = _body(function)
+        body = without_docstring(function.body)
         kind, count = self._value(value) if (value := _returned(body)) else (GateKind.OTHER, 0)
         if inner := _inner_function(body):
             kind, count = GateKind.DECORATOR, self._wrapping_count(inner)
@@ -188,12 +182,12 @@ class GateDefinitions:
         """For a function that takes a test, and only skips it if there are too few devices."""
         if len(decorator.args.args) != 1:
             return 0
-        test, body = decorator.args.args[0].arg, _body(decorator)
+        test, body = decorator.args.args[0].arg, without_docstring(decorator.body)
         value = _returned(body)
         if isinstance(value, ast.Call) and list(map(dotted, value.args)) == [test]:
             return self._decorator_count(value.func)
         wrapper = _inner_function(body)
-        if not (choice := _choice(_body(wrapper) if wrapper else body)):
+        if not (choice := _choice(without_docstring(wrapper.body) if wrapper else body)):
             return 0
         condition, then, otherwise = choice
         for truth, runs, stops in ((True, then, otherwise), (False, otherwise, then)):
@@ -231,7 +225,7 @@ class GateDefinitions:
 
     def gate_at(self, node: ast.AST) -> Gate | None:
         """The defined gate that the node names or, if that is a function, calls."""
-        gate = self.known.get(dotted(getattr(node, "func", node)))
+        gate = self.known.get(dotted(callee_of(node)))
         if not gate or gate.kind == GateKind.OTHER:
             return gate
         return gate if gate.is_called == isinstance(node, ast.Call) else None

@@ -13,8 +13,10 @@ from torchgraft.source.parsed_file import ParsedFile
 from torchgraft.source.scopes import Scopes
 from torchgraft.source.syntax import (
     DefinitionNode,
-    Function,
+    callee_of,
+    decorators_of,
     dotted,
+    is_test_function,
     last_name,
     own_statements,
     string,
@@ -25,10 +27,6 @@ from torchgraft.source.units import Class, Test, Unit
 _OPS = "torch.ops."
 _REGISTERS_OPS = {"Library", "custom_op"}
 _SETTINGS = ("property", "classmethod")
-
-
-def _is_test_function(node: ast.AST) -> bool:
-    return isinstance(node, Function) and node.name.startswith("test")
 
 
 def _is_setting(unit: Unit) -> bool:
@@ -58,7 +56,7 @@ class Outline(UnitIndex):
         """`filling` has the globals that each function changes in place."""
         use = self._scopes.names_in(unit.node)
         yield from use.declared_global & use.assigned
-        calls = getattr(unit.node, "decorator_list", [])
+        calls = decorators_of(unit.node)
         if unit.runs_on_import:
             holders = {dotted(each.value) for each in use.assigned_attributes}
             yield from (holders & unit.names) - unit.bound
@@ -66,7 +64,7 @@ class Outline(UnitIndex):
             done = (each for each in own_statements([unit.node]) if isinstance(each, ast.Expr))
             calls = [each.value for each in done]
         # As with a registry: a decorator or a call puts something into it on import.
-        for called in (dotted(getattr(each, "func", each)) for each in calls):
+        for called in (dotted(callee_of(each)) for each in calls):
             yield from filling.get(called, ())
             yield called.rpartition(".")[0]
         if "library" in unit.attributes or not _REGISTERS_OPS.isdisjoint(unit.names):
@@ -188,7 +186,7 @@ class Outline(UnitIndex):
     def inner_tests(self) -> list[Test]:
         """Each statement that makes tests, such as an inner class or a loop, as if it were one."""
         statements = [unit for unit in self.units if unit.runs_on_import]
-        found = [unit for unit in statements if any(map(_is_test_function, unit.nodes))]
+        found = [unit for unit in statements if any(map(is_test_function, unit.nodes))]
         # A class that derives from an inner one has its tests too.
         names = {unit.name for unit in found}
         heirs = (c for c in self.classes if names.intersection(map(dotted, c.node.bases)))

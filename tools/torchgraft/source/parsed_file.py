@@ -29,7 +29,7 @@ class ParsedFile:
 
     def __init__(self, path: str, content: bytes, vocabulary: "Vocabulary | None" = None) -> None:
         self.path, self._vocabulary = path, vocabulary
-        self.tree = parse(content)
+        self.content, self.tree = content, parse(content)
         self._encoding = tokenize.detect_encoding(io.BytesIO(content).readline)[0]
         self.data = content.removeprefix(codecs.BOM_UTF8)
         if not self._encoding.startswith("utf-8"):
@@ -78,6 +78,10 @@ class ParsedFile:
 
     def line_at(self, offset: int) -> int:
         return bisect_right(self._line_starts, offset) - 1
+
+    def line_of(self, node: ast.AST) -> int:
+        """Returns the line on which a node starts. For a definition, that is below its decorators."""
+        return self.line_at(self.start(node))
 
     def start(self, node: Any) -> int:
         return int(self._line_starts[node.lineno] + node.col_offset)
@@ -136,6 +140,10 @@ class ParsedFile:
         """The innermost function around `node`."""
         return next((each for each in self.ancestors(node) if isinstance(each, Function)), None)
 
+    def statement_of(self, node: ast.AST) -> ast.stmt | None:
+        """Returns the innermost statement around `node`."""
+        return next((each for each in self.ancestors(node) if isinstance(each, ast.stmt)), None)
+
     def is_operand(self, node: ast.AST) -> bool:
         """A comparison in its place would need brackets."""
         parent = self.parents.get(node)
@@ -171,6 +179,10 @@ class ParsedFile:
             for node in reversed(self.import_statements)
             if isinstance(node, ast.ImportFrom) and node.module and node.names[0].name == "*"
         ]
+
+    def is_imported(self, node: ast.AST | None) -> bool:
+        """Tells whether the node is an imported name, or an attribute of one."""
+        return dotted(node).partition(".")[0] in self.imports
 
     def qualified(self, node: ast.AST | None) -> str:
         """`torch.nn.Linear` for `nn.Linear`, after `from torch import nn`."""

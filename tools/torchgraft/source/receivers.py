@@ -8,7 +8,7 @@ from functools import cached_property
 
 from torchgraft.source.outline import Outline
 from torchgraft.source.scopes import own_nodes
-from torchgraft.source.syntax import DefinitionNode, dotted, last_name, string
+from torchgraft.source.syntax import DefinitionNode, callee_of, dotted, last_name, string
 from torchgraft.source.units import Unit
 
 # These of torch have the attribute too, but not what takes its place for a tensor.
@@ -72,7 +72,7 @@ class Receivers:
         for _ in range(_MOST_STEPS):
             following = []
             for each in level:
-                written = dotted(getattr(each, "func", each))
+                written = dotted(callee_of(each))
                 if isinstance(each, ast.Call) and self._is_maker(each, name):
                     yield self._file.qualified(each.func) or last_name(each)
                 elif isinstance(each, ast.Call) and isinstance(each.func, ast.Attribute):
@@ -87,7 +87,7 @@ class Receivers:
             level = following
 
     def _is_maker(self, call: ast.Call, name: str) -> bool:
-        is_imported = dotted(call.func).partition(".")[0] in self._file.imports
+        is_imported = self._file.is_imported(call.func)
         is_special = _NO_TENSOR[name].fullmatch(last_name(call))
         return is_imported or isinstance(call.func, ast.Name) or bool(is_special)
 

@@ -7,9 +7,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from torchgraft.source.changed_code import Span, changed_code
+from torchgraft.source.encoding import new_encoding_problem
 from torchgraft.source.landmarks import Landmarks
+from torchgraft.source.parsing import UnreadableSource, parse
+from torchgraft.source.syntax import DefinitionNode
 
-_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 # These decorators define a name again on purpose.
 _REDEFINES = re.compile(r"\b(overload\w*|_overload\w*|setter|getter|deleter|register\w*)\b")
 _DECORATOR = re.compile(rb"\n[ \t]*@([\w.]+)")
@@ -25,7 +27,7 @@ def compile_failure(source: bytes) -> Exception | None:
     return None
 
 
-def decorator_key(decorator: ast.expr) -> str:
+def _decorator_key(decorator: ast.expr) -> str:
     """Two decorators with one key say the same thing twice, as two `parametrize("x", ...)` do."""
     if isinstance(decorator, ast.Call) and decorator.args:
         callee = ast.unparse(decorator.func)
@@ -38,8 +40,8 @@ def decorator_key(decorator: ast.expr) -> str:
 
 def _definitions(body: Sequence[ast.stmt], prefix: str = "") -> Iterator[str]:
     """Not those under an `if` or in a function, where a second one is a common way to override."""
-    for node in (each for each in body if isinstance(each, _Definition)):
-        keys = [decorator_key(each) for each in node.decorator_list]
+    for node in (each for each in body if isinstance(each, DefinitionNode)):
+        keys = [_decorator_key(each) for each in node.decorator_list]
         if node.name == "_" or any(_REDEFINES.search(key.partition("(")[0]) for key in keys):
             continue
         yield prefix + node.name
@@ -104,3 +106,14 @@ def damage(path: str, before: bytes, after: bytes, changed: Sequence[Span] | Non
         line = f"line {error.lineno}: {error.msg}" if isinstance(error, SyntaxError) else error
         return f"the result does not compile: {line}"
     return _twice(before, after)
+
+
+def edit_problem(path: str, before: bytes, after: bytes) -> str:
+    """Says what is wrong with a Python file that a person has changed, or returns nothing."""
+    if misencoded := new_encoding_problem(after, before):
+        return misencoded.message
+    try:
+        parse(after)
+    except UnreadableSource as error:
+        return f"it is no valid Python: {error}"
+    return damage(path, before, after)

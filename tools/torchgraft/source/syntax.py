@@ -81,3 +81,34 @@ def string(node: ast.AST | None) -> str | None:
 
 def bound_name(alias: ast.alias) -> str:
     return alias.asname or alias.name.partition(".")[0]
+
+
+def callee_of(node: ast.AST) -> ast.AST:
+    """Returns `f` for `f(x)`, and any other node as it is."""
+    return node.func if isinstance(node, ast.Call) else node
+
+
+def decorators_of(node: ast.AST | None) -> Sequence[ast.expr]:
+    """Returns a definition's decorators. Any other node has none."""
+    return node.decorator_list if isinstance(node, DefinitionNode) else ()
+
+
+def is_docstring(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and bool(string(statement.value))
+
+
+def without_docstring(body: Sequence[ast.stmt]) -> list[ast.stmt]:
+    return [each for each in body if not is_docstring(each)]
+
+
+def is_assigned_to(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Store)
+
+
+def is_test_name(name: str) -> bool:
+    """Tells whether a function of this name, which may be dotted, is a test."""
+    return name.rpartition(".")[2].startswith("test")
+
+
+def is_test_function(node: ast.AST) -> bool:
+    return isinstance(node, Function) and node.name.startswith("test")

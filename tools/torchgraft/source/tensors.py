@@ -5,45 +5,24 @@ import re
 from collections.abc import Iterator
 
 from torchgraft.source.file import SourceFile
+from torchgraft.source.name_lists import name_lists, one_of
 from torchgraft.source.outline import Outline
 from torchgraft.source.syntax import dotted, last_name
-from torchgraft.source.units import Class, Unit
+from torchgraft.source.units import Unit
 
-# These take `device=`, and make a CPU tensor without it.
-_FACTORIES = (
-    r"tensor|as_tensor|asarray|scalar_tensor|zeros|ones|empty|full|eye|rand|randn|randint"
-    r"|randperm|arange|range|linspace|logspace|empty_strided|empty_permuted|tri[lu]_indices"
-    r"|\w+_window|sparse_\w+_tensor|nested\.(as_)?nested_tensor|fft\.r?fftfreq"
-    r"|signal\.windows\.\w+|nn\.Transformer\.generate_square_subsequent_mask"
-)
-_FACTORY = re.compile(rf"torch\.({_FACTORIES})")
+_NAMES = name_lists(__file__)
+CONSTRUCTOR_DTYPES: dict[str, str] = _NAMES["typed_constructors"]
+_FACTORY = re.compile(rf"torch\.({'|'.join(_NAMES['factories'])})")
+_TYPED = f"({'|'.join(CONSTRUCTOR_DTYPES)})"
 # These take no device, and always make a CPU tensor.
-_TYPED = r"(Float|Double|Half|BFloat16|Long|Int|Short|Char|Byte|Bool)"
 _CPU_CONSTRUCTOR = re.compile(rf"torch\.({_TYPED}?Tensor|from_numpy)")
 # The last name of any of those, or of a common layer that has parameters.
-MAKER_NAME = re.compile(
-    rf"{_FACTORIES}|{_TYPED}Tensor|from_numpy|Linear|Conv\w*\dd|\w+Norm(\dd)?|Embedding\w*|LSTM|GRU"
-)
+MAKER_NAME = one_of(*_NAMES["factories"], f"{_TYPED}Tensor", "from_numpy", *_NAMES["layers"])
+_STATELESS = one_of(*_NAMES["stateless_modules"])
+_LEAVES_THE_DEVICE = set(_NAMES["plain_values"])
 _MODULE = re.compile(
     r"torch\.(ao\.nn\.qat\.|nn\.(modules\.(\w+\.)?)?)(?!\w*Parameter$|\w*Buffer$)[A-Z]\w*"
 )
-_STATELESS = re.compile(
-    r"(Leaky|R)?ReLU6?|[CSG]?ELU|SiLU|Mish|Tanh|Sigmoid|(Log)?Softm(ax|in)|Hard\w+|Soft\w+|Identity"
-    r"|(Unf|F)latten|\w*Dropout\w*|\w*Pool\dd|\w*Pad\dd|Upsample\w*|(MSE|L1|SmoothL1|Huber)Loss"
-)
-# What these give is a plain Python or NumPy value, on whatever device the tensor lives.
-_LEAVES_THE_DEVICE = {
-    "shape",
-    "size",
-    "ndim",
-    "dim",
-    "numel",
-    "item",
-    "tolist",
-    "numpy",
-    "dtype",
-    "stride",
-}
 
 
 def is_factory(file: SourceFile, function: ast.AST) -> bool:
@@ -87,9 +66,7 @@ def class_of(name: ast.AST, outline: Outline, unit: Unit) -> ast.ClassDef | None
     if written in outline.class_named:
         return outline.class_named[written].node
     holder, _, own = written.partition(".")
-    owner: Class | None = (
-        unit.owner if holder in ("self", "cls") else outline.class_named.get(holder)
-    )
+    owner = unit.owner if holder in ("self", "cls") else outline.class_named.get(holder)
     members = owner.lookup(own) if owner else []
     return members[0].node if members and isinstance(members[0].node, ast.ClassDef) else None
 
@@ -135,9 +112,8 @@ class TensorNames:
     def is_array(self, node: ast.AST) -> bool:
         """It is made by NumPy, or is a part or a sum of what is."""
         if isinstance(node, ast.Call):
-            return last_name(node) == "numpy" or self._file.qualified(node.func).startswith(
-                "numpy."
-            )
+            called = self._file.qualified(node.func)
+            return last_name(node) == "numpy" or called.startswith("numpy.")
         if isinstance(node, ast.BinOp):
             return self.is_array(node.left) or self.is_array(node.right)
         return bool(dotted(node)) and dotted(node) in self._arrays

@@ -4,7 +4,7 @@ import ast
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from torchgraft.source.syntax import Function
+from torchgraft.source.syntax import Function, is_test_function
 
 # The header of an `if` around definitions, and the branch that they are in.
 Condition = tuple["Unit", bool]
@@ -33,8 +33,7 @@ class Unit:
 
     @property
     def is_test(self) -> bool:
-        is_named_so = isinstance(self.node, Function) and self.node.name.startswith("test")
-        return is_named_so and not self.fixture
+        return is_test_function(self.node) and not self.fixture
 
     @property
     def runs_on_import(self) -> bool:
@@ -74,6 +73,17 @@ class Test:
     function: Unit
     owner: Class | None
     reach: list[Unit]  # the function first
+
+    @property
+    def node(self) -> Function:
+        """The test's function. The stand-ins in `Outline.inner_tests` have none."""
+        assert isinstance(self.function.node, Function)
+        return self.function.node
+
+    @property
+    def classes(self) -> list[Class]:
+        """Its class, then that class's ancestors in this file."""
+        return self.owner.lineage if self.owner else []
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -1,17 +1,16 @@
 """Carries the changes of patches to the new release, file by file. It writes nothing."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import partial
 
-from torchgraft.backends import cuda_names
-from torchgraft.backends.vocabulary import Vocabulary, built_in_vocabulary
+from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.patching.diffs.model import Change
 from torchgraft.patching.hand_edits import EditConflict, History, rebased
 from torchgraft.patching.merging.following import MovedEdit
+from torchgraft.patching.merging.joining import line_counts
 from torchgraft.patching.merging.lines import marked, with_target_side
 from torchgraft.patching.merging.merge import Merged, MergeMethod, merge_file
 from torchgraft.patching.patchset import Applied, PatchedTree
@@ -20,7 +19,10 @@ from torchgraft.upgrade.renames import Renames
 from torchgraft.upgrade.resolutions import Resolutions
 
 BY_HAND = "resolved by hand"
-_CUDA_SITE = re.compile(cuda_names.IN_A_LINE.encode(), re.IGNORECASE)
+# The plainest uses of CUDA, for a search in text that may not parse.
+_CUDA_SITE = re.compile(
+    rb"""(?i)\.cuda\b|["']cuda\b|\.is_cuda|_cuda\b(?!\()|onlyCUDA|requires_cuda"""
+)
 
 
 class Fate(StrEnum):
@@ -82,9 +84,7 @@ def _new_sites(
 ) -> list[tuple[str, int, str]]:
     if vocabulary.redirects_cuda(merged) or not path.endswith(".py"):
         return []  # in such a file, "cuda" means the vendor's device
-    known = Counter(map(bytes.strip, before.splitlines())) | Counter(
-        map(bytes.strip, edited.splitlines())
-    )
+    known = line_counts(before) | line_counts(edited)
     found = []
     for number, line in enumerate(map(bytes.strip, merged.splitlines()), start=1):
         if b"uda" in line.lower() and _CUDA_SITE.search(line) and not line.startswith(b"#"):
@@ -122,11 +122,8 @@ def settle(result: Carried, path: str, merged: Merged, resolutions: Resolutions)
 
 
 class Carrier:
-    def __init__(
-        self, renames: Renames, resolutions: Resolutions, vocabulary: Vocabulary | None = None
-    ) -> None:
-        self.renames, self.resolutions = renames, resolutions
-        self.vocabulary = vocabulary or built_in_vocabulary()
+    def __init__(self, renames: Renames, resolutions: Resolutions, vocabulary: Vocabulary) -> None:
+        self.renames, self.resolutions, self.vocabulary = renames, resolutions, vocabulary
         self.tree = PatchedTree(renames.new)
 
     def _merge(self, source: str, path: str, base: bytes, edited: bytes, target: bytes) -> Merged:
@@ -239,7 +236,7 @@ def carry_group(
     renames: Renames,
     resolutions: Resolutions,
     group: Sequence[tuple[Applied, RuleMade | None]],
-    vocabulary: Vocabulary | None = None,
+    vocabulary: Vocabulary,
 ) -> list[Carried]:
     """Patches that share a file go together, each on top of those before it."""
     carrier = Carrier(renames, resolutions, vocabulary)

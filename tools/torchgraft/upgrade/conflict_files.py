@@ -20,9 +20,7 @@ from torchgraft.patching.unfinished import (
     conflict_patches,
     conflict_subject,
 )
-from torchgraft.source.encoding import new_encoding_problem
-from torchgraft.source.parsing import UnreadableSource, parse
-from torchgraft.source.soundness import damage
+from torchgraft.source.soundness import edit_problem
 from torchgraft.upgrade.carrying import Carried, Conflict
 from torchgraft.upgrade.resolutions import Resolutions
 from torchgraft.workspace.atomic import write_file
@@ -35,13 +33,7 @@ def _problem(subject: str, asked: bytes, resolved: bytes) -> str:
         return "it is empty, which would remove every test. Delete it to start anew"
     if not subject.endswith(".py"):
         return ""
-    if misencoded := new_encoding_problem(resolved, asked):
-        return misencoded.message
-    try:
-        parse(resolved)
-    except UnreadableSource as error:
-        return f"the resolution is no valid Python: {error}"
-    return damage(subject, with_target_side(asked), resolved)
+    return edit_problem(subject, with_target_side(asked), resolved)
 
 
 class ConflictFiles:

@@ -8,9 +8,10 @@ from typing import Any
 
 from torchgraft.adapt.batch import RuleOutput
 from torchgraft.adapt.editing.status import ruled_paths
-from torchgraft.adapt.judging.stage import FileSettings
-from torchgraft.adapt.patches import conflict_advice, history_of, is_out_of_step, patch_for, planned
+from torchgraft.adapt.hand_work import conflict_advice, hand_work, is_out_of_step
+from torchgraft.adapt.patches import patch_for, planned
 from torchgraft.adapt.plan import Plan
+from torchgraft.adapt.settings.file_settings import FileSettings
 from torchgraft.adapt.settings.selection import renamed
 from torchgraft.adapt.sites.reasons import ReasonKind, kind_of
 from torchgraft.errors import TorchgraftError
@@ -20,8 +21,7 @@ from torchgraft.patching.adapted_tree import AdaptedTree
 from torchgraft.patching.diffs.canonical import canonical_patches
 from torchgraft.patching.diffs.model import Change
 from torchgraft.patching.diffs.writer import short_hash
-from torchgraft.patching.hand_edits import EditConflict, History
-from torchgraft.patching.hunks import patched_by
+from torchgraft.patching.hand_edits import EditConflict, History, stored_edits
 from torchgraft.patching.merging.following import MovedEdit
 from torchgraft.patching.merging.lines import has_markers
 from torchgraft.patching.merging.merge import Merged, MergeMethod, merge_file
@@ -116,10 +116,10 @@ class _Upgrade:
         """Raises EditConflict."""
         plan, path = self.old_plan, applied.paths[0]
         if not is_out_of_step(plan, path):
-            edits = hand_edits.read_edits(hand_edits.edits_path(self.old.edits, path))
+            edits = stored_edits(self.old.edits, path)
             if recorded := hand_edits.recorded_history(edits, applied.changes[0].after):
                 return recorded
-        return history_of(plan, path, plan.outputs({path: plan.standing_settings(path)})[path])
+        return hand_work(plan, path, plan.standing_output(path)).history
 
     def _rule_made(self, applied: Applied, new_path: str | None) -> RuleMade | Carried:
         """What there is to carry, or else the patch's conflict."""
@@ -135,12 +135,12 @@ class _Upgrade:
         return RuleMade(history, self._by_rules(new_path) if new_path else b"")
 
     def _by_rules(self, path: str) -> bytes:
-        return patched_by((self.new.upstream / path).read_bytes(), self.outputs[path].diff)
+        return self.new_plan.by_rules(path, self.outputs[path])
 
     def _holds_other_edits(self, each: Carried) -> bool:
         """The new release has stored edits that neither its patch nor this upgrade accounts for."""
         path = each.new_path or ""
-        edits = hand_edits.read_edits(hand_edits.edits_path(self.new_plan.places.edits, path))
+        edits = stored_edits(self.new_plan.places.edits, path)
         if not (each.history and edits and is_out_of_step(self.new_plan, path)):
             return False
         carried = set(map(short_hash, each.history.states))
@@ -229,7 +229,7 @@ class _Upgrade:
             holder.changes[numbers[-1]] = replace(holder.changes[numbers[-1]], after=content)
 
     def _why_moved(self, owner: Carried) -> str:
-        edits = hand_edits.read_edits(hand_edits.edits_path(self.old.edits, owner.path))
+        edits = stored_edits(self.old.edits, owner.path)
         return "; ".join([f"moved here from {owner.patch}", *(reason for reason, _ in edits)])
 
     def texts(self, results: Sequence[Carried]) -> dict[str, bytes]:
@@ -292,8 +292,7 @@ def _write(
     with new_set.writing(draft.texts, draft.links, waiting, held_up):
         for each in results:
             if each.history and each.new_path and each.status == Fate.CARRIED:
-                file = hand_edits.edits_path(new.edits, each.new_path)
-                hand_edits.write_edits(file, each.new_path, each.history)
+                hand_edits.write_edits(new.edits, each.new_path, each.history)
         for name, text in lists.for_new_set.items():
             lists.write(new.patches / name, text)
         conflict_files.write(results)

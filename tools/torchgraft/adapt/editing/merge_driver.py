@@ -7,7 +7,7 @@ from typing import Annotated
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.options import Argument
-from torchgraft.patching.diffs.canonical import canonical_patches
+from torchgraft.patching.diffs.canonical import canonical_patch
 from torchgraft.patching.diffs.header import (
     HAND_EDIT,
     Origin,
@@ -80,7 +80,7 @@ def _joined_patch(name: Path, base: bytes, ours: bytes, theirs: bytes) -> bytes:
     applied = _tree_before(name, sides).apply_fork(name.name, Fork(*sides))
     if applied.error:
         raise PatchError(applied.error)
-    if not (patch := canonical_patches([(applied.messages, applied.changes)])[0]):
+    if not (patch := canonical_patch(applied.messages, applied.changes)):
         raise PatchError("together, the two sides change nothing")
     if any(origin_of(side, name) == Origin.HAND for side in (ours, theirs)):
         return patch

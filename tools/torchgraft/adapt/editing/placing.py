@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from torchgraft.adapt.editing.status import FileState, State
 from torchgraft.errors import TorchgraftError, did_you_mean
-from torchgraft.patching.diffs.canonical import canonical_patches
+from torchgraft.patching.diffs.canonical import canonical_patch
 from torchgraft.patching.diffs.model import PatchError
 from torchgraft.patching.diffs.reader import parse_patch, patch_bytes
 from torchgraft.patching.folder import patch_files, patch_name
@@ -52,6 +52,6 @@ def place_by_hand(places: Places, choices: Sequence[str]) -> list[FileState]:
             if each.patch in chosen and each.error:
                 states.append(FileState(each.paths[0], State.FAILED, each.failure(places.command)))
             elif each.patch in chosen:
-                write_file(file, canonical_patches([(each.messages, each.changes)])[0])
+                write_file(file, canonical_patch(each.messages, each.changes))
                 states.append(FileState(each.paths[0], State.REFRESHED))
         return states

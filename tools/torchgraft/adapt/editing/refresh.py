@@ -7,32 +7,22 @@ from pathlib import Path
 
 from torchgraft.adapt.batch import RuleOutput
 from torchgraft.adapt.editing.status import FileState, State, ruled_paths, waiting_edits
-from torchgraft.adapt.patches import (
-    AdaptStatus,
-    FileOutcome,
-    conflict_advice,
-    history_of,
-    is_out_of_step,
-    patch_for,
-    store,
-)
+from torchgraft.adapt.hand_work import conflict_advice, hand_work, is_out_of_step
+from torchgraft.adapt.patches import AdaptStatus, FileOutcome, patch_for, store
 from torchgraft.adapt.plan import Plan, own_patch
 from torchgraft.errors import TorchgraftError, did_you_mean
-from torchgraft.patching import hand_edits
 from torchgraft.patching.adapted_tree import AdaptedTree
-from torchgraft.patching.diffs.canonical import canonical_patches
+from torchgraft.patching.diffs.canonical import canonical_patch, canonical_patches
 from torchgraft.patching.diffs.model import Change, PatchError
 from torchgraft.patching.folder import patch_name
-from torchgraft.patching.hand_edits import EditConflict, History
-from torchgraft.patching.hunks import patched_by
+from torchgraft.patching.hand_edits import EditConflict, History, stored_edits
 from torchgraft.patching.merging.joining import first_clash, joined
 from torchgraft.patching.merging.lines import has_markers
 from torchgraft.patching.patchset import Applied, PatchedTree, read_inside
 from torchgraft.patching.reconciling import FROM_THE_PATCH
 from torchgraft.patching.saved_text import saved_like
-from torchgraft.source.encoding import new_encoding_problem
-from torchgraft.source.parsing import UnreadableSource, parse, parses
-from torchgraft.source.soundness import damage
+from torchgraft.source.parsing import parses
+from torchgraft.source.soundness import edit_problem
 from torchgraft.upstream.lock import check_as_locked
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.locking import locked
@@ -81,15 +71,9 @@ def _check_edit(path: str, edited: bytes, current: bytes) -> None:
         raise EditConflict(
             "it is empty, which would remove every test. To get it back, delete it and apply"
         )
-    if path.endswith(".py") and (has_markers(current) or parses(current)):
-        if misencoded := new_encoding_problem(edited, current):
-            raise EditConflict(misencoded.message)
-        try:
-            parse(edited)
-        except UnreadableSource as error:
-            raise EditConflict(f"it is no valid Python: {error}") from error
-        if problem := damage(path, current, edited):
-            raise EditConflict(problem)
+    was_python = path.endswith(".py") and (has_markers(current) or parses(current))
+    if was_python and (problem := edit_problem(path, current, edited)):
+        raise EditConflict(problem)
 
 
 class _Refresh:
@@ -102,7 +86,7 @@ class _Refresh:
     def is_edited(self, path: str) -> bool:
         return bool(self.adapted and self.adapted.is_edited(path))
 
-    def _with_edit(self, path: str, current: bytes | None, by_rules: bytes = b"") -> bytes | None:
+    def _with_edit(self, path: str, current: bytes | None, by_rules: bytes) -> bytes | None:
         """`current` with the edit in the adapted tree, which may have started from an older text."""
         if not (self.adapted and self.adapted.is_edited(path)):
             return current
@@ -160,7 +144,7 @@ class _Refresh:
         if self.reason != NO_REASON and note not in messages[number]:
             messages[number] += note
         changed = _store_patch(
-            self.places.patches / applied.patch, canonical_patches([(messages, applied.changes)])[0]
+            self.places.patches / applied.patch, canonical_patch(messages, applied.changes)
         )
         # The next file may be in the same patch.
         self.applied[self.applied.index(applied)] = replace(
@@ -175,31 +159,22 @@ class _Refresh:
         content = self._wanted(path, None)
         if content is None:
             raise EditConflict("there is no such file")
-        patch = canonical_patches(
-            [
-                (
-                    [f"# {' '.join(self.reason.split())}\n".encode()],
-                    [Change(path, path, None, content)],
-                )
-            ]
-        )[0]
+        message = f"# {' '.join(self.reason.split())}\n".encode()
+        patch = canonical_patch([message], [Change(path, path, None, content)])
         write_file(own_patch(self.places, path), patch)
         self._note(path, content, content)
         return True
 
-    def _output(self, path: str) -> RuleOutput:
-        return self.plan.outputs({path: self.plan.standing_settings(path)})[path]
-
     def _history(self, path: str, output: RuleOutput) -> History:
         """With the edit in the adapted tree, which may settle a conflict."""
-        base = patched_by((self.places.upstream / path).read_bytes(), output.diff)
+        base = self.plan.by_rules(path, output)
         told = [self.reason] if self.reason != NO_REASON else []
         try:
-            history = history_of(self.plan, path, output)
+            history = hand_work(self.plan, path, output).history
         except EditConflict as conflict:
             if not conflict.marked:
                 raise EditConflict(conflict_advice(self.places, path, conflict)) from conflict
-            edits = hand_edits.read_edits(hand_edits.edits_path(self.places.edits, path))
+            edits = stored_edits(self.places.edits, path)
             reasons = "; ".join(dict.fromkeys([*(why for why, _ in edits), *told])) or NO_REASON
             return History([base], []).then(self._wanted(path, conflict.marked) or b"", reasons)
         if history.reasons[-1:] == [FROM_THE_PATCH] and is_out_of_step(self.plan, path):
@@ -207,7 +182,7 @@ class _Refresh:
         return history.then(self._wanted(path, history.final, base) or b"", self.reason)
 
     def _rule_made(self, path: str) -> bool:
-        output = self._output(path)
+        output = self.plan.standing_output(path)
         history = self._history(path, output)
         patch = patch_for(self.places, path, self.plan.standing_settings(path), output, history)
         outcome = FileOutcome(path, AdaptStatus.ADAPTED, output, patch, history=history)
@@ -250,7 +225,7 @@ class _Refresh:
         current, by_rules = self.patched.read(path), b""
         if self._is_ruled(path) and path in ruled_paths(self.plan):
             try:
-                history = history_of(self.plan, path, self._output(path))
+                history = hand_work(self.plan, path, self.plan.standing_output(path)).history
             except EditConflict as conflict:
                 current = conflict.marked or current
             else:

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from torchgraft.adapt.patches import conflict_advice, hand_work, holds_git_markers, is_out_of_step
+from torchgraft.adapt.hand_work import conflict_advice, hand_work, holds_git_markers, is_out_of_step
 from torchgraft.adapt.plan import Plan, own_patch
 from torchgraft.patching import hand_edits
 from torchgraft.patching.adapted_tree import AdaptedTree
 from torchgraft.patching.diffs.header import Origin, origin_of
-from torchgraft.patching.hand_edits import EditConflict
+from torchgraft.patching.hand_edits import EditConflict, stored_edits
 from torchgraft.patching.patchset import Applied, PatchedTree
 from torchgraft.patching.unfinished import conflict_subject, unfinished_steps
 from torchgraft.upstream.lock import departures
@@ -89,7 +89,7 @@ def _mergeable(places: Places, path: str) -> FileState:
 
 def _out_of_step(plan: Plan, path: str) -> Iterator[FileState]:
     places = plan.places
-    output = plan.outputs({path: plan.standing_settings(path)})[path]
+    output = plan.standing_output(path)
     try:
         work = hand_work(plan, path, output)
     except EditConflict as conflict:
@@ -153,6 +153,6 @@ def file_states(places: Places) -> list[FileState]:
         found = _tree_states(places, AdaptedTree(places.tree), patched)
         states += [each for each in found if each.status != State.STALE or each.path not in stuck]
     for path in hand_edits.edited_paths(places.edits):
-        edits = hand_edits.read_edits(hand_edits.edits_path(places.edits, path))
+        edits = stored_edits(places.edits, path)
         states.append(FileState(path, State.EDITED, "; ".join(reason for reason, _ in edits)))
     return [*states, *(FileState(path, State.HAND_MADE) for path in sorted(plan.foreign))]

@@ -1,13 +1,12 @@
 """Which capabilities a freed test needs, and the gates that it gets for them."""
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from torchgraft.adapt.judging.judgement import Case
 from torchgraft.adapt.sites.findings import Findings
-from torchgraft.adapt.sites.rule import Role, capability_gate
+from torchgraft.adapt.sites.rule import Role
 from torchgraft.backends.capabilities import Capability
-from torchgraft.source.edits import Splice, insert
 from torchgraft.source.file import SourceFile
 from torchgraft.source.syntax import Function, last_name
 from torchgraft.source.units import Unit
@@ -29,7 +28,7 @@ def _places_doubles(file: SourceFile, unit: Unit, findings: Findings | None) -> 
     places = [each.node for each in findings.edits if each.role == Role.USE] if findings else []
     places += [node for node in unit.nodes if getattr(node, "id", "") == "device"]
     for place in places:
-        statement = next((n for n in file.ancestors(place) if isinstance(n, ast.stmt)), None)
+        statement = file.statement_of(place)
         if isinstance(statement, ast.Assign | ast.Return | ast.Expr):
             names = {getattr(node, "attr", "") for node in ast.walk(statement)}
             if names & _DOUBLES and "cpu" not in names:
@@ -59,10 +58,3 @@ def needed(file: SourceFile, case: Case, findings: Mapping[Unit, Findings]) -> s
         if _is_given_doubles_only(function) or any(places):
             found.add(Capability.FLOAT64)
     return found
-
-
-def further_gates(file: SourceFile, function: Unit, needs: set[Capability]) -> Iterator[Splice]:
-    line = file.first_line(function.node)
-    for each in sorted(needs):
-        text = f"{file.indent(line)}@{capability_gate(each)}{file.newline}"
-        yield insert(file.line_start(line), text)

@@ -5,7 +5,7 @@ import ast
 from torchgraft.adapt.sites.findings import Findings
 from torchgraft.source.file import SourceFile
 from torchgraft.source.guards import Guard, leaves, skip_condition, skips
-from torchgraft.source.syntax import dotted, last_name
+from torchgraft.source.syntax import dotted, is_assigned_to, last_name
 
 
 def _only_checks(statement: ast.stmt) -> bool:
@@ -26,7 +26,7 @@ def _holder(file: SourceFile, check: ast.AST) -> ast.AST | None:
 def _gives_a_value(file: SourceFile, branch: ast.If) -> bool:
     """It assigns something that the code after it may read."""
     inside = (node for each in branch.body for node in ast.walk(each))
-    assigned = {dotted(n) for n in inside if isinstance(getattr(n, "ctx", None), ast.Store)} - {""}
+    assigned = {dotted(n) for n in inside if is_assigned_to(n)} - {""}
     function = file.function_of(branch)
     later = (
         n

@@ -11,7 +11,7 @@ from torchgraft.adapt.judging.stage import LeftSite, Stage
 from torchgraft.adapt.sites.reasons import Reason, ReasonKind
 from torchgraft.backends.capabilities import Capability
 from torchgraft.source.guards import Guard
-from torchgraft.source.syntax import last_name
+from torchgraft.source.syntax import decorators_of, last_name
 from torchgraft.source.units import Unit
 
 
@@ -25,7 +25,7 @@ class Freed:
 def _is_for_an_absent_reader(unit: Unit, case: Case) -> bool:
     """A property that only a base class could read, and none does."""
     name = unit.name.rpartition(".")[2]
-    is_property = "property" in map(last_name, getattr(unit.node, "decorator_list", ()))
+    is_property = "property" in map(last_name, decorators_of(unit.node))
     is_read = name in case.test.words or any(name in p.own_attributes for p in case.outside.pieces)
     return is_property and not is_read
 
@@ -39,7 +39,7 @@ def _idle_reasons(freeing: Freeing, opened: set[Unit], case: Case) -> Iterator[s
     for unit in (test.function, *(gate.unit for gate in case.shared_gates)):
         edits = freeing.findings[unit].edits if unit in freeing.findings else []
         starts = [freeing.file.start(each.node) for each in edits]
-        for each in getattr(unit.node, "decorator_list", ()):
+        for each in decorators_of(unit.node):
             start, end = freeing.file.start(each), freeing.file.end(each)
             is_gate = Guard.AVAILABLE in freeing.conditions.decorator_guard(each)
             if is_gate and not any(start <= place < end for place in starts):
@@ -71,7 +71,7 @@ def freed_tests(freeing: Freeing, stage: Stage) -> Freed:
     reasons = {case.test.function: case.reason for case in silent if case.outside.chooses_device}
     reasons |= {unit: Reason(ReasonKind.NOT_FREED, why) for unit, why in idle.items()}
     freed.idle = [
-        LeftSite(file.line_at(file.start(unit.node)), unit.name, why)
+        LeftSite(file.line_of(unit.node), unit.name, why)
         for unit, why in reasons.items()
         if unit not in freed.tests
     ]

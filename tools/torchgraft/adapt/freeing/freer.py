@@ -14,28 +14,30 @@ from torchgraft.adapt.helpers.index import HelperIndex
 from torchgraft.adapt.helpers.reach import OutsideReach
 from torchgraft.adapt.judging.gates import SharedGates, gates_tests
 from torchgraft.adapt.judging.judgement import Case, judge, staying_cases
-from torchgraft.adapt.judging.stage import FileSettings, Stage, scripted_edits
+from torchgraft.adapt.judging.stage import Stage
+from torchgraft.adapt.judging.torchscript import scripted_edits
 from torchgraft.adapt.judging.unknown_code import unknown_code
+from torchgraft.adapt.settings.file_settings import FileSettings
 from torchgraft.adapt.sites.findings import Finder, Findings, RuleMatch, answered_names
 from torchgraft.adapt.sites.instantiation import is_for_listed_devices
 from torchgraft.adapt.sites.provided_names import is_provided_definition
-from torchgraft.adapt.sites.rule import Role, Rule, Site
-from torchgraft.backends import cuda_names
+from torchgraft.adapt.sites.rule import Role, Rule, Site, capability_gate
 from torchgraft.backends.capabilities import Capability
 from torchgraft.backends.torch_names import GPU_TYPE_VARIABLE
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.source.assertions import expects_error, expects_warning, survives_error
-from torchgraft.source.edits import insert
+from torchgraft.source.edits import insert_above
 from torchgraft.source.file import SourceFile
 from torchgraft.source.gate_definitions import Gate, GateKind
 from torchgraft.source.guards import Guard
-from torchgraft.source.syntax import Function, Import, dotted, last_name
+from torchgraft.source.syntax import Function, Import, dotted, is_assigned_to, last_name
 from torchgraft.source.units import Test, Unit
 
 # With these, a test can name CUDA on a machine that has none.
 _PRETENDING = re.compile(r"(?i)fake|mock")
 _META = re.compile("""["']meta["']""")
-_CUDA_MODULE = re.compile(cuda_names.MODULES)
+# Any name that is imported from these modules is worth a look, whatever it is called.
+_CUDA_MODULE = re.compile(r"torch\.cuda|triton")
 _GIVEN_ELSEWHERE = re.compile(r"device|common|process_group|backend|_pg\b|world_size")
 # The edits of these rules name a device without asking whether it is there.
 _NAMING_RULES = ("device-string", "mixed-precision")
@@ -99,8 +101,7 @@ class Freeing:
     def _case(self, test: Test) -> Case:
         shared = self.gates.over(test)
         units = [*test.reach, *(gate.unit for gate in shared), *self.gates.instantiations(test)]
-        assert isinstance(test.function.node, Function)
-        own_gate = self.conditions.is_gated(test.function.node)
+        own_gate = self.conditions.is_gated(test.node)
         behind = self.gates.definitions_behind(test, shared) if own_gate or shared else []
         return Case(test, [*dict.fromkeys(units)], False, own_gate, shared, gate_definitions=behind)
 
@@ -145,7 +146,7 @@ class Freeing:
         if self.settings.drop_gates or not (unit.is_test and isinstance(function, Function)):
             return False
         bindings = [n for n in unit.nodes if getattr(n, "arg", getattr(n, "id", "")) == "device"]
-        rebinds = any(isinstance(getattr(n, "ctx", None), ast.Store) for n in bindings)
+        rebinds = any(is_assigned_to(n) for n in bindings)
         if rebinds or "device" not in (each.arg for each in function.args.args):
             return False
         is_only_cuda = any(map(self.conditions.is_only_for_cuda, function.decorator_list))
@@ -191,7 +192,7 @@ class Freeing:
     def _tries_cuda_out(self, edit: RuleMatch) -> bool:
         return self._is_unguarded_use(edit) and survives_error(self.file, edit.node)
 
-    def _is_gates(self, unit: Unit) -> bool:
+    def _is_called_by_gate(self, unit: Unit) -> bool:
         """A gate calls it, so it runs on every machine."""
         return any(unit in case.gate_definitions for case in self.users.get(unit, ()))
 
@@ -201,7 +202,7 @@ class Freeing:
         findings = self._find(unit, needs_device=gated)
         if not gated and self._fails_without_cuda(findings):
             findings = self._find(unit, needs_device=True)
-        if not gated or unit.runs_on_import or self._is_gates(unit):
+        if not gated or unit.runs_on_import or self._is_called_by_gate(unit):
             tries = (e for e in findings.edits if self._tries_cuda_out(e))
             reason = "it tries CUDA out, and without an accelerator the CPU would pass for it"
             findings.blockers += [replace(each, reason=reason) for each in tries]
@@ -370,13 +371,12 @@ class Freeing:
         stage = Stage(self.findings, verdict, [c for c in self.cases if c.units or c.wanted])
         needy = {case.test.function for case in self.cases if not self._runs_without_cuda(case)}
         for unit, gate in ((u, gate) for u, gate in verdict.new_gates.items() if u in needy):
-            line = self.file.first_line(unit.node)
-            indent = self.file.indent(line)
-            text = f"{indent}{gate.for_one_test(self.outline, indent, unit)}{self.file.newline}"
-            stage.extra.append(insert(self.file.line_start(line), text))
-        for function, needs in self._unasked(stage).items():
-            if function in needy:
-                stage.extra += capability_gates.further_gates(self.file, function, needs)
+            stage.extra.append(
+                insert_above(self.file, unit.node, gate.as_decorator(self.file, unit))
+            )
+        for unit, needs in self._unasked(stage).items():
+            gates = map(capability_gate, sorted(needs) if unit in needy else ())
+            stage.extra += (insert_above(self.file, unit.node, f"@{gate}") for gate in gates)
         return stage
 
     def uses_device(self, case: Case) -> bool:

@@ -10,7 +10,7 @@ from torchgraft.adapt.sites.rule import Role
 from torchgraft.backends.torch_names import PLUGIN_DEVICE_TYPES
 from torchgraft.source.file import SourceFile
 from torchgraft.source.guards import Guard, negated, skip_condition
-from torchgraft.source.syntax import Function, last_name, string
+from torchgraft.source.syntax import Function, decorators_of, last_name, string
 from torchgraft.source.units import Test, Unit
 
 _ALWAYS_SKIPS = re.compile(
@@ -28,10 +28,9 @@ def _never_holds(file: SourceFile, node: ast.AST, truth: bool) -> bool:
         return decides(_never_holds(file, value, truth) for value in node.values)
     if isinstance(node, ast.Constant):
         return bool(node.value) != truth
-    is_elsewhere = _ELSEWHERE.fullmatch(last_name(node)) or file.conditions.is_other_accelerator(
-        node
-    )
-    return truth and bool(is_elsewhere) and "PRIVATEUSE1" not in last_name(node)
+    name = last_name(node)
+    is_elsewhere = _ELSEWHERE.fullmatch(name) or file.conditions.is_other_accelerator(node)
+    return truth and bool(is_elsewhere) and "PRIVATEUSE1" not in name
 
 
 def _skips(file: SourceFile, decorator: ast.expr) -> bool:
@@ -58,13 +57,11 @@ def _listed_devices(file: SourceFile, instantiations: list[Unit]) -> Iterator[se
 
 def skipped_anyway(file: SourceFile, test: Test, instantiations: list[Unit]) -> str:
     """What skips the test on a new accelerator, whatever becomes of its CUDA gate."""
-    function = test.function.node
-    assert isinstance(function, Function)
-    owners = test.owner.lineage if test.owner else []
-    decorators = [*function.decorator_list, *(d for c in owners for d in c.node.decorator_list)]
+    holders = (test.node, *(each.node for each in test.classes))
+    decorators = (decorator for each in holders for decorator in decorators_of(each))
     if skip := next((each for each in decorators if _skips(file, each)), None):
         return f"@{file.excerpt(skip)} skips it anyway"
-    if _leaves_at_once(function):
+    if _leaves_at_once(test.node):
         return "it skips itself at once"
     reachable = {"cpu", "cuda", *PLUGIN_DEVICE_TYPES}
     lists = list(_listed_devices(file, instantiations))

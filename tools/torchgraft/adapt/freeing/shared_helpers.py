@@ -7,15 +7,15 @@ test gets another gate in its own file.
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from torchgraft.adapt.freeing.freer import gate_names
-from torchgraft.adapt.judging.stage import FileSettings
+from torchgraft.adapt.settings.file_settings import FileSettings
 from torchgraft.adapt.sites.findings import Finder, Findings, RuleMatch
 from torchgraft.adapt.sites.provided_names import is_provided_definition
 from torchgraft.adapt.sites.rule import Role, Rule, Site
-from torchgraft.source.edits import Splice, insert, spliced
+from torchgraft.source.edits import edited_part, insert
 from torchgraft.source.file import SourceFile
 from torchgraft.source.guards import Guard
 from torchgraft.source.syntax import Function, last_name
@@ -90,14 +90,13 @@ class HelperOpening:
         start = file.start(branch.test)
         end = file.line_start(file.line_at(file.end(branch.body[-1])) + 1)
         splices = (each for edit in edits for each in edit.splices)
-        shifted = [Splice(each.start - start, each.end - start, each.text) for each in splices]
-        copy = spliced(file.data[start:end], shifted).decode(errors="surrogateescape")
+        copy = edited_part(file, start, end, splices)
         place = file.line_start(file.line_at(file.end(last.body[-1])) + 1)
         added = insert(place, f"{file.indent(branch.lineno)}elif {copy}")
         is_choice = any(edit.role == Role.GATE for edit in edits)
         return RuleMatch(branch, VENDOR_BRANCH, (added,), Role.GATE if is_choice else Role.USE)
 
-    def _branch(self, node: ast.If, findings: Findings) -> Iterator[RuleMatch] | None:
+    def _branch(self, node: ast.If, findings: Findings) -> list[RuleMatch] | None:
         """What takes the place of the edits in a branch. None if they are right as they are."""
         file = self.file
         chain, inside = _chain(file, node), self._within(findings.edits, node)
@@ -105,12 +104,12 @@ class HelperOpening:
         is_cudas = file.conditions.implied(node.test, True) & (Guard.AVAILABLE | Guard.ON_CUDA)
         is_served = any(_SERVES_PLUGINS.search(file.text(each.test)) for each in chain)
         if "ROCM" in file.text(node.test) or (is_cudas and is_served):
-            return iter(())
+            return []
         named = (each for each in findings.blockers if not isinstance(each.node, ast.Constant))
         if is_cudas and self._within(list(named), node):
-            return iter(())
+            return []
         if is_cudas and any(map(_OTHER_VENDOR.search, others)):
-            return iter([self._further_branch(node, chain[-1], inside)])
+            return [self._further_branch(node, chain[-1], inside)]
         return None
 
     def _is_special_case(self, edit: RuleMatch) -> bool:

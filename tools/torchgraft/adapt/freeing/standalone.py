@@ -11,8 +11,7 @@ from torchgraft.source.syntax import last_name
 
 
 def _reaches_other_devices(case: Case, freeing: Freeing) -> bool:
-    decorators = getattr(case.test.function.node, "decorator_list", ())
-    if any(last_name(each) == "onlyCPU" for each in decorators):
+    if "onlyCPU" in map(last_name, case.test.node.decorator_list):
         return False
     is_selected = not freeing.settings.reason_to_stay(case.test)
     return is_selected and (case.rewritten or not case.is_gated)

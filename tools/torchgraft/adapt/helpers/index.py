@@ -31,10 +31,7 @@ class HelperIndex:
     """Each file is summarised once, and only if a name leads to it."""
 
     def __init__(
-        self,
-        root: Path,
-        summarise: Callable[[str, "HelperIndex"], Summary],
-        vocabulary: Vocabulary | None = None,
+        self, root: Path, summarise: Callable[[str, "HelperIndex"], Summary], vocabulary: Vocabulary
     ) -> None:
         self._vocabulary = vocabulary
         self.root, self._tree, self._summarise = root, SourceTree(root), summarise

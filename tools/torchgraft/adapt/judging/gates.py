@@ -20,7 +20,6 @@ from torchgraft.source.fixtures import (
     marks_in,
 )
 from torchgraft.source.guards import Guard, leaves
-from torchgraft.source.outline import Outline
 from torchgraft.source.syntax import Function, Import, bound_name, dotted, last_name
 from torchgraft.source.units import Class, Test, Unit
 
@@ -49,13 +48,14 @@ class SharedGate:
         """Then it holds for no runner but Python itself."""
         return "__name__" in self.unit.names
 
-    def for_one_test(self, outline: Outline, indent: str, function: Unit | None = None) -> str:
-        file = outline.file
+    def as_decorator(self, file: SourceFile, function: Unit) -> str:
+        """Returns a decorator that puts this gate on one test."""
+        indent = file.indent(file.first_line(function.node))
         if self.decorator:
             return f"@{self.decorator}"
         reason = f"{file.quote}requires CUDA{file.quote}"
         # pytest would set a function's fixtures up before unittest's decorator could skip it.
-        is_pytests = function and (not function.owner or outline.is_plain(function.owner))
+        is_pytests = not function.owner or file.outline.is_plain(function.owner)
         if is_pytests and any(full.startswith("pytest") for full in file.imports.values()):
             inside = f"not {self.condition}, reason={reason}"
             return wrapped_call(f"@{PYTEST}.mark.skipif", inside, indent, file.newline)
@@ -168,8 +168,7 @@ class SharedGates:
 
     def definitions_behind(self, test: Test, shared: Sequence[SharedGate]) -> list[Unit]:
         """The code that the test's gates call. If that is rewritten, they open."""
-        function, conditions = test.function.node, self._conditions
-        assert isinstance(function, Function)
+        function, conditions = test.node, self._conditions
         decorators: list[ast.AST] = [*function.decorator_list]
         for unit in (gate.unit for gate in shared if gate.decorator):
             decorators += marks_in(unit.node) if MARKS_VARIABLE in unit.bound else [unit.node]

@@ -10,7 +10,7 @@ from torchgraft.backends.torch_names import CUDA_GATE_WORD
 from torchgraft.source.file import SourceFile
 from torchgraft.source.fixtures import MARKS_VARIABLE, marks_in
 from torchgraft.source.guards import negated, skip_condition
-from torchgraft.source.syntax import Import, bound_name, dotted
+from torchgraft.source.syntax import Import, bound_name, callee_of, decorators_of, dotted
 from torchgraft.source.units import Unit
 
 _PYTESTS_MARKS = ("parametrize", "usefixtures", "filterwarnings", "xfail", "skip", "skipif")
@@ -24,8 +24,8 @@ def _is_unreadable(file: SourceFile, name: str, outside: OutsideReach) -> bool:
 
 def _decorators(case: Case) -> Iterator[tuple[Unit, ast.AST]]:
     function = case.test.function
-    yield from ((function, each) for each in getattr(function.node, "decorator_list", ()))
-    for owner in case.test.owner.lineage if case.test.owner else ():
+    yield from ((function, each) for each in decorators_of(function.node))
+    for owner in case.test.classes:
         yield from ((unit, unit.node) for unit in owner.decorators)
     for unit in (each for each in case.test.reach if MARKS_VARIABLE in each.bound):
         yield from ((unit, mark) for mark in marks_in(unit.node))
@@ -40,13 +40,13 @@ def _required_names(node: ast.AST, truth: bool) -> Iterator[ast.AST]:
     elif isinstance(node, ast.Compare):
         yield from _required_names(node.left, True)
     elif truth:
-        yield getattr(node, "func", node)
+        yield callee_of(node)
 
 
 def _deciding_names(decorator: ast.AST) -> list[ast.AST]:
     """The decorator's own name, or the names in its condition."""
     if not (skip := skip_condition(decorator)):
-        return [getattr(decorator, "func", decorator)]
+        return [callee_of(decorator)]
     return list(_required_names(*skip))
 
 

@@ -10,13 +10,15 @@ from torchgraft.adapt.freeing.freer import Freeing
 from torchgraft.adapt.helpers.reach import OutsideReach
 from torchgraft.adapt.judging.cpu_signs import KNOWN_HELPERS
 from torchgraft.adapt.judging.judgement import Case, judge, staying_cases
-from torchgraft.adapt.judging.stage import Stage, compiled_edits, covers, scripted_edits
+from torchgraft.adapt.judging.stage import Stage
+from torchgraft.adapt.judging.torchscript import compiled_edits, scripted_edits
 from torchgraft.adapt.moving.shared_memory import relies_on_shared_memory
+from torchgraft.adapt.settings.file_settings import covers
 from torchgraft.adapt.sites.findings import Finder, Findings, RuleMatch
 from torchgraft.adapt.sites.reasons import ReasonKind, kind_of
 from torchgraft.adapt.sites.rule import Role, Rule
 from torchgraft.adapt.writing.device_classes import CLASSIFICATION, obstacle
-from torchgraft.source.syntax import Function, dotted, last_name
+from torchgraft.source.syntax import callee_of, dotted, last_name
 from torchgraft.source.tensors import MAKER_NAME
 from torchgraft.source.units import Test, Unit
 
@@ -65,14 +67,10 @@ class Moving:
         return self._knowing[unit]
 
     def _is_cpu_test(self, test: Test) -> bool:
-        gates, function = self.freeing.gates, test.function.node
-        assert isinstance(function, Function)
-        takes_device = any(self._names_a_device(each.arg) for each in function.args.args)
-        around = [
-            *test.reach,
-            *(gate.unit for gate in gates.over(test)),
-            *gates.for_any_accelerator,
-        ]
+        gates = self.freeing.gates
+        takes_device = any(self._names_a_device(each.arg) for each in test.node.args.args)
+        gate_units = (gate.unit for gate in gates.over(test))
+        around = [*test.reach, *gate_units, *gates.for_any_accelerator]
         return not (
             self.freeing.outside.has_choosing_base(test.owner)
             or takes_device
@@ -86,10 +84,10 @@ class Moving:
         if kind_of(blocker.reason) == ReasonKind.INHERITED:
             return any(last_name(node) in base.members for base in outside.bases(unit.owner))
         is_elsewhere = kind_of(blocker.reason) == ReasonKind.DEFINED_ELSEWHERE
-        return is_elsewhere and bool(outside.find(dotted(getattr(node, "func", node))))
+        return is_elsewhere and bool(outside.find(dotted(callee_of(node))))
 
     def _reason_outside(self, test: Test) -> str:
-        for base in (b for c in (test.owner.lineage if test.owner else ()) for b in c.node.bases):
+        for base in (b for c in test.classes for b in c.node.bases):
             is_own = dotted(base) in self.outline.class_named
             is_known = is_own or _PLAIN_BASES.fullmatch(last_name(base))
             if not (is_known or self.outside.find(dotted(base))):
@@ -139,8 +137,7 @@ class Moving:
 
     def _relies_on_the_cpu(self, test: Test) -> str:
         words = test.words
-        owners = test.owner.lineage if test.owner else []
-        if any(owner in self.freeing.gates.generated for owner in owners):
+        if not self.freeing.gates.generated.isdisjoint(test.classes):
             return "its class is a template for tests that are made elsewhere"
         bound = (name for unit in test.reach for name in sorted(unit.bound))
         if name := next((each for each in bound if "cpu" in each.lower()), None):

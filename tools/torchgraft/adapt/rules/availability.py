@@ -1,9 +1,9 @@
 import ast
 from collections.abc import Iterator
 
+from torchgraft.adapt.sites import cuda_names
 from torchgraft.adapt.sites.asked_capability import asked_capability
 from torchgraft.adapt.sites.rule import provided
-from torchgraft.backends import cuda_names
 from torchgraft.rules import (
     DEVICE_TYPE,
     TORCH,
@@ -26,6 +26,7 @@ from torchgraft.rules import (
     rule,
     string,
 )
+from torchgraft.source.syntax import decorators_of
 
 
 def accelerator_condition(count: int, present: bool = True) -> str:
@@ -85,8 +86,7 @@ def availability(node: ast.expr, site: Site) -> Iterator[Finding]:
     count = _asked(operand or node, site)
     if not count:
         return
-    function = site.unit.node
-    gates = function.decorator_list if isinstance(function, Function) else ()
+    gates = decorators_of(site.unit.node) if isinstance(site.unit.node, Function) else ()
     if site.in_helper and "PRIVATEUSE1" in file.text(node):
         yield Harmless()
     elif any(Guard.ABSENT in site.conditions.decorator_guard(gate) for gate in gates):

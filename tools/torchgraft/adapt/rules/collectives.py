@@ -46,9 +46,8 @@ def _compared_with(node: ast.AST, site: Site) -> ast.Compare | None:
 def _comparison(node: ast.AST, site: Site) -> Finding:
     listed = getattr(site.file.parents[node], "elts", ())
     plugins = {each.collectives for each in site.vocabulary.targets if each.package}
-    if plugins & set(map(string, listed)) or COLLECTIVE_BACKEND.strip("\0") in map(
-        last_name, listed
-    ):
+    is_done = COLLECTIVE_BACKEND.strip("\0") in map(last_name, listed)
+    if is_done or plugins & set(map(string, listed)):
         return Harmless()
     text = f"{site.file.text(node)}, {COLLECTIVE_BACKEND}" if listed else COLLECTIVE_BACKEND
     return Edit(replace(site.file, node, text), Role.MENTION)

@@ -3,8 +3,8 @@ import re
 from collections.abc import Iterator
 from itertools import product
 
+from torchgraft.adapt.sites import cuda_names
 from torchgraft.adapt.sites.rule import provided
-from torchgraft.backends import cuda_names
 from torchgraft.backends.dtypes import dtype_group, dtypes_meant
 from torchgraft.rules import (
     Edit,

@@ -1,8 +1,7 @@
 import ast
-import re
 from collections.abc import Iterator
 
-from torchgraft.backends import cuda_names
+from torchgraft.adapt.sites import cuda_names
 from torchgraft.rules import (
     Finding,
     Function,
@@ -17,18 +16,14 @@ from torchgraft.rules import (
     string,
 )
 from torchgraft.source.gate_definitions import GateKind
-
-_IN_A_NAME = re.compile(cuda_names.IN_A_NAME, re.IGNORECASE)
-_IN_A_STRING = re.compile(cuda_names.IN_A_STRING, re.IGNORECASE)
-_IN_A_TEST_NAME = re.compile(cuda_names.IN_A_TEST_NAME, re.IGNORECASE)
-_INERT = re.compile(cuda_names.INERT_DECORATORS)
+from torchgraft.source.syntax import decorators_of
 
 
 def _is_the_files_own(node: ast.Name | ast.Attribute, site: Site) -> bool:
     """A name of the file's own means nothing by itself. What it stands for is judged elsewhere."""
     if isinstance(node, ast.Name):
         return node.id not in site.file.imports
-    if dotted(node).partition(".")[0] in site.file.imports:
+    if site.file.is_imported(node):
         return False
     return node.attr in site.outline.attribute_names
 
@@ -44,12 +39,12 @@ def _named(node: ast.Name | ast.Attribute, site: Site) -> Iterator[Finding]:
     full = site.file.qualified(node) or last_name(node)
     module, _, name = full.rpartition(".")
     subject = name if ".testing._internal" in module and "triton_utils" not in module else full
-    if isinstance(node, ast.Attribute) and dotted(node).partition(".")[0] not in site.file.imports:
+    if isinstance(node, ast.Attribute) and not site.file.is_imported(node):
         subject = name
     gate = site.conditions.known.get(dotted(node))
     if gate and gate.kind != GateKind.OTHER and isinstance(node.ctx, ast.Load):
         yield Left(f"the gate {dotted(node)} is used in a way that has no neutral spelling")
-    elif _IN_A_NAME.search(subject) and not _is_the_files_own(node, site):
+    elif cuda_names.IN_A_NAME.search(subject) and not _is_the_files_own(node, site):
         yield Left(f"{subject} is CUDA's alone")
 
 
@@ -57,7 +52,7 @@ def _named(node: ast.Name | ast.Attribute, site: Site) -> Iterator[Finding]:
     "cuda-only",
     *(ast.FunctionDef, ast.Call, ast.Name, ast.Attribute, ast.keyword, ast.Constant, ast.JoinedStr),
     ast.MatchClass,
-    words=f"{cuda_names.IN_A_NAME}|{cuda_names.IN_A_TEST_NAME}",
+    words=f"{cuda_names.IN_A_NAME.pattern}|{cuda_names.IN_A_TEST_NAME.pattern}",
 )
 def cuda_only(node: ast.AST, site: Site) -> Iterator[Finding]:
     """What no other rule takes is CUDA's alone: cuDNN, CUDA graphs, Triton, a compute capability.
@@ -66,21 +61,21 @@ def cuda_only(node: ast.AST, site: Site) -> Iterator[Finding]:
     """
     parent = site.file.parents.get(node)
     if isinstance(node, Function):
-        subject = _IN_A_TEST_NAME.search(node.name) if node is site.unit.node else None
+        subject = cuda_names.IN_A_TEST_NAME.search(node.name) if node is site.unit.node else None
         if subject and site.unit.is_test:
             yield Left(f"its name says that it is about {subject[0]}")
-    elif node in getattr(parent, "decorator_list", ()) and _INERT.fullmatch(last_name(node)):
+    elif node in decorators_of(parent) and cuda_names.INERT_DECORATORS.fullmatch(last_name(node)):
         yield Harmless("this decorator acts on CUDA only")
     elif isinstance(node, ast.Name | ast.Attribute):
         yield from _named(node, site)
-    elif isinstance(node, ast.keyword) and _IN_A_NAME.search(node.arg or ""):
+    elif isinstance(node, ast.keyword) and cuda_names.IN_A_NAME.search(node.arg or ""):
         callee = site.file.qualified(getattr(parent, "func", None))
         if callee.startswith("torch.") and getattr(node.value, "value", True) is not False:
             yield Left(f"the option {node.arg} is CUDA's alone")
     elif isinstance(parent, ast.Dict) and _is_turned_off(node, parent):
         yield Harmless()
     elif isinstance(node, ast.JoinedStr | ast.MatchClass) or string(node):
-        found = _IN_A_STRING.search(site.file.text(node))
+        found = cuda_names.IN_A_STRING.search(site.file.text(node))
         if found:
             yield Left(f"a text spells out {found[0].lower()}")
 

@@ -2,7 +2,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchgraft.backends import cuda_names
+from torchgraft.adapt.sites import cuda_names
 from torchgraft.rules import (
     Finding,
     Guard,
@@ -16,14 +16,12 @@ from torchgraft.rules import (
     skip_condition,
 )
 
-_SETTING = re.compile(cuda_names.SETTINGS)
 _FLAG = re.compile(r"[A-Z][A-Za-z0-9_]*")
-_IN_A_NAME = re.compile(cuda_names.IN_A_NAME, re.IGNORECASE)
 
 
 def _only_skips_cuda(node: ast.AST, site: Site) -> bool:
     """It is a flag that is false without CUDA, and a test is skipped where it is true."""
-    if not _FLAG.fullmatch(last_name(node)) or not _IN_A_NAME.search(last_name(node)):
+    if not _FLAG.fullmatch(last_name(node)) or not cuda_names.IN_A_NAME.search(last_name(node)):
         return False
     parent = site.file.parents.get(node)
     if parent and negated(parent) and Guard.ON_CUDA in site.conditions.guard(parent):
@@ -42,11 +40,11 @@ def _is_saved_or_set(node: ast.AST, site: Site) -> bool:
     return isinstance(parent, ast.Assign)
 
 
-@rule("cuda-settings", ast.Name, ast.Attribute, words=cuda_names.IN_A_NAME)
+@rule("cuda-settings", ast.Name, ast.Attribute, words=cuda_names.IN_A_NAME.pattern)
 def cuda_settings(node: ast.Name | ast.Attribute, site: Site) -> Iterator[Finding]:
     """A test may tune CUDA's libraries, or be skipped on some kinds of GPU. Elsewhere that does
     nothing, so it holds no test back."""
-    if _SETTING.fullmatch(site.file.qualified(node)) and _is_saved_or_set(node, site):
+    if cuda_names.SETTINGS.fullmatch(site.file.qualified(node)) and _is_saved_or_set(node, site):
         yield Harmless("this setting acts on CUDA only")
     elif site.file.qualified(node).endswith("HardwareClassification.CUDA"):
         yield Harmless()  # it follows the tests of its class

@@ -24,6 +24,7 @@ from torchgraft.rules import (
     skip_condition,
     string,
 )
+from torchgraft.source.syntax import is_assigned_to
 
 _ONE_DEVICE = re.compile(r"(?i)(\w*_)?(device|dev|type)\d*|str")
 
@@ -113,7 +114,7 @@ def device_check(node: ast.Attribute | ast.Compare | ast.Call, site: Site) -> It
     becomes one for "not the CPU". A test that runs on every device keeps its CUDA branches.
     """
     positive = site.conditions.device_check(node)
-    if positive is None or isinstance(getattr(node, "ctx", None), ast.Store):
+    if positive is None or is_assigned_to(node):
         return
     role = _role(node, site)
     exact = role != Role.GATE and (_runs_on_device_only(node, site) or site.on_accelerator(node))

@@ -2,7 +2,6 @@ import ast
 from collections.abc import Iterator
 
 from torchgraft.rules import (
-    DEVICE_TYPE,
     TORCH,
     Edit,
     Finding,
@@ -12,6 +11,7 @@ from torchgraft.rules import (
     replace,
     rule,
 )
+from torchgraft.source.syntax import is_assigned_to
 
 _HELPERS = "torch.testing._internal."
 
@@ -23,7 +23,7 @@ def device_count(node: ast.expr, site: Site) -> Iterator[Finding]:
     """Upstream's helpers count and list only the devices of the vendors that they know."""
     file = site.file
     if site.conditions.gate_at(node) and site.conditions.is_count(node):
-        if not isinstance(getattr(node, "ctx", None), ast.Store):
+        if not is_assigned_to(node):
             yield Edit(replace(file, node, f"{TORCH}.accelerator.device_count()"), Role.GATE)
         return
     if not isinstance(node, ast.Call):
@@ -35,8 +35,7 @@ def device_count(node: ast.expr, site: Site) -> Iterator[Finding]:
         is_tight = file.is_operand(node) or isinstance(file.parents.get(node), ast.UnaryOp)
         yield Edit(replace(file, node, f"({text})" if is_tight else text), Role.GATE)
     elif name == "get_all_device_types":
-        both = f"sorted({{{site.quoted('cpu')}, {DEVICE_TYPE}}})"
-        yield Edit(replace(file, node, both), Role.GATE)
+        yield Edit(replace(file, node, site.cpu_and_device), Role.GATE)
 
 
 EXAMPLES = [

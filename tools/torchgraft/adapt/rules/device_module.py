@@ -2,7 +2,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchgraft.backends import cuda_names
+from torchgraft.adapt.sites import cuda_names
 from torchgraft.rules import (
     DEVICE_MODULE,
     TORCH,

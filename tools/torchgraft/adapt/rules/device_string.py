@@ -22,34 +22,18 @@ from torchgraft.rules import (
     rule,
     string,
 )
+from torchgraft.source.name_lists import name_lists
+from torchgraft.source.syntax import is_assigned_to
 
 _LITERAL = re.compile(r"""([a-zA-Z]{0,2})(["'])cuda(:[^"'\n]*)?\2""")
 _F_STRING = re.compile(r"""[fF](["'])cuda:[^\n]*\1""")
 _TEMPLATES = re.compile(r"cuda:(%[ds]|\{\w*\})?")
-_NOT_A_DEVICE = {
-    **dict.fromkeys(("getattr", "hasattr", "setattr", "patch", "object"), "it names a module"),
-    **dict.fromkeys(
-        ("impl", "Library", "_dispatch_key_parse", "register_kernel", "custom_op"),
-        "it names CUDA's dispatch key",
-    ),
-    **dict.fromkeys(
-        (
-            "check",
-            "check_not",
-            "check_count",
-            "assertRaisesRegex",
-            "assertWarnsRegex",
-            "assertRegex",
-        ),
-        "it looks for the device's name in a text",
-    ),
-    "largeTensorTest": "largeTensorTest skips every device that it does not know",
+_NAMES = name_lists(__file__)
+_NOT_A_DEVICE: dict[str, str] = {
+    name: why for why, names in _NAMES["not_a_device"].items() for name in names
 }
 _MAKES_CASES = re.compile("parametri|fixture")
-_SKIPS = ("skipIf", "skipUnless", "skipTest", "SkipTest")
-_UPSTREAM_NOTES = ("DecorateInfo", "xfail", "skip", "decorate", "tol1", "tol2")
 _REGISTERS = re.compile("autocast|register|custom_op|impl")
-_PLACING = ("to", "to_empty", "set_default_device", "init_device_mesh", "DeviceMesh", "Generator")
 _DEVICE_NAME = re.compile(
     r"(?i).*(dev|device|devices|device_type|map_location|location)\d*|.*device_.*"
 )
@@ -91,7 +75,7 @@ def _is_use(consumer: ast.AST | None, site: Site) -> bool:
         name = last_name(consumer)
         is_local = name in site.outline.globals or name in site.unit.bound
         is_method = dotted(consumer.func).startswith("self.") and not name.startswith("assert")
-        return is_local or is_method or name in (*_PLACING, "parametrize")
+        return is_local or is_method or name in (*_NAMES["placing"], "parametrize")
     return isinstance(consumer, ast.withitem | ast.arguments | ast.Return)
 
 
@@ -128,16 +112,11 @@ def _parametrization(node: ast.AST, site: Site) -> ast.AST | None:
     return next((each for each in above if _MAKES_CASES.search(site.file.text(each)[:40])), None)
 
 
-def _both_names(site: Site) -> str:
-    return f"sorted({{{site.quoted('cpu')}, {DEVICE_TYPE}}})"
-
-
 def _is_shared_pair(whole: ast.AST, consumer: ast.AST | None, site: Site) -> bool:
     """A list or tuple of the CPU and CUDA, which a machine with no accelerator goes through too."""
     listed = whole.elts if isinstance(whole, ast.List | ast.Tuple) else []
-    if sorted(string(each) or "" for each in listed) != ["cpu", "cuda"] or site.on_accelerator(
-        whole
-    ):
+    names = sorted(string(each) or "" for each in listed)
+    if names != ["cpu", "cuda"] or site.on_accelerator(whole):
         return False
     if isinstance(consumer, ast.For | ast.comprehension):
         return consumer.iter is whole and not (site.needs_device or site.unit.runs_on_import)
@@ -164,7 +143,7 @@ def _shared_pair(pair: ast.AST, role: Role, site: Site) -> Finding:
     reads = (node for unit in readers for node in unit.nodes if last_name(node) in shared)
     if any(_counts_on_places(node, site) for node in reads):
         return Left("its list of devices is read by position, and would be shorter on the CPU")
-    names = _both_names(site)
+    names = site.cpu_and_device
     if isinstance(pair, ast.Tuple) and shared:
         names = f"tuple({names})"
     return Edit(replace(site.file, pair, names), role)
@@ -201,7 +180,7 @@ def _both_devices(node: ast.AST, whole: ast.AST, decorator: ast.AST, site: Site)
     has_names = isinstance(decorator, ast.Call) and keyword(decorator, "ids")
     if has_names or not (is_plain and (is_one_argument or is_fixtures)):
         return Left("its cases for the CPU and for the device would get one name")
-    names = _both_names(site)
+    names = site.cpu_and_device
     devices = f"list(map({file.text(wrapper.func)}, {names}))" if wrapper else names
     return Edit(replace(file, whole, devices))
 
@@ -221,15 +200,15 @@ def _places(node: ast.AST, site: Site) -> bool:
 @rule("device-string", ast.Constant, ast.JoinedStr, ast.Name, ast.Attribute, words="cuda|gpu_type")
 def device_string(node: ast.expr, site: Site) -> Iterator[Finding]:
     """The device's name, with or without an index, becomes `device_type`."""
-    is_target = isinstance(getattr(node, "ctx", None), ast.Store)
+    is_target = is_assigned_to(node)
     if is_target or dotted(node) in site.outline.globals or not (spelling := _spelling(node, site)):
         return
     whole, consumer = _consumer(node, site)
     taker = _taker_name(consumer, site)
     listed = _parametrization(node, site) if not site.on_accelerator(node) else None
-    if taker in _UPSTREAM_NOTES:
+    if taker in _NAMES["upstream_notes"]:
         yield Harmless("it is upstream's note on CUDA's own results")
-    elif taker in _SKIPS and whole is node:
+    elif taker in _NAMES["skips"] and whole is node:
         yield Harmless("it is the reason for a skip")
     elif isinstance(spelling, str):
         yield Left(spelling)

@@ -2,7 +2,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchgraft.backends import cuda_names
+from torchgraft.adapt.sites import cuda_names
 from torchgraft.rules import (
     COLLECTIVE_BACKEND,
     DEVICE_TYPE,
@@ -23,7 +23,6 @@ _LITERAL = re.compile(r"""#.*|([rRfF]{0,2})(["'])((?:\\.|(?!\2)[^\\\n])*)\2""")
 _PLACEMENT = re.compile(r"(?<=/)cuda(?=:|$)")
 _BACKENDS = re.compile(r"\bcuda:nccl\b")
 _IN_A_MESSAGE = re.compile(r"""\bcuda(?=:[\d{]|\\?['"])""")
-_OTHER_WORD = re.compile(cuda_names.IN_A_STRING, re.IGNORECASE)
 _READS_A_MESSAGE = re.compile(r"assert(RaisesRegex|WarnsRegex|Regex|In|Equal)")
 
 
@@ -58,7 +57,7 @@ def device_text(node: ast.Constant | ast.JoinedStr, site: Site) -> Iterator[Find
         return
     pattern, new, role = kind
     respelt = _LITERAL.sub(lambda literal: _respelt(literal, pattern, new), text)
-    if respelt != text and not _OTHER_WORD.search(respelt):
+    if respelt != text and not cuda_names.IN_A_STRING.search(respelt):
         yield Edit(replace(site.file, node, respelt), role)
 
 

@@ -1,9 +1,9 @@
 import ast
 from collections.abc import Iterator
 
+from torchgraft.adapt.sites import cuda_names
 from torchgraft.adapt.sites.asked_capability import asked_capability
 from torchgraft.adapt.sites.rule import PYTEST
-from torchgraft.backends import cuda_names
 from torchgraft.rules import (
     ONLY_ACCELERATOR,
     REQUIRES_ACCELERATOR,
@@ -27,6 +27,7 @@ from torchgraft.rules import (
     rule,
     wrapped_call,
 )
+from torchgraft.source.syntax import decorators_of, is_assigned_to
 
 
 def _is_mark(node: ast.AST, site: Site) -> bool:
@@ -46,7 +47,7 @@ def _spelt_out(node: ast.AST, count: str, capability: Capability | None, site: S
     if _is_mark(node, site):
         head, named = f"@{PYTEST}.mark.skipif", "reason="
     inside = f"{' or '.join(lacks)}, {named}{site.quoted(reason)}"
-    indent = site.file.indent(site.file.line_at(site.file.start(node)))
+    indent = site.file.indent(site.file.line_of(node))
     return wrapped_call(head, inside, indent, site.file.newline)[1:]
 
 
@@ -101,9 +102,9 @@ def gate_decorator(node: ast.expr, site: Site) -> Iterator[Finding]:
     An adapter with `gates = "drop"` removes them instead, so that the test runs on the CPU too.
     """
     file = site.file
-    decorators = getattr(file.parents.get(node), "decorator_list", ())
+    decorators = decorators_of(file.parents.get(node))
     if node not in decorators:
-        is_read = not isinstance(getattr(node, "ctx", None), ast.Store) and not file.call_of(node)
+        is_read = not is_assigned_to(node) and not file.call_of(node)
         if is_read and _is_mark(node, site) and (mark := _neutral(node, site)):
             yield Edit(replace(file, node, mark), Role.GATE, asked_capability(node, site))
         return
@@ -113,7 +114,7 @@ def gate_decorator(node: ast.expr, site: Site) -> Iterator[Finding]:
     names = [last_name(each) for each in decorators]
     has_only_cuda_dtypes = cuda_names.CUDA_DTYPES_DECORATOR in names and "dtypes" not in names
     earlier = [_neutral(each, site) for each in decorators[: decorators.index(node)]]
-    removal = delete_lines(file, file.line_at(file.start(node)), node.end_lineno or node.lineno)
+    removal = delete_lines(file, file.line_of(node), node.end_lineno or node.lineno)
     if last_name(node) == cuda_names.CUDA_AND_PLUGIN_DECORATOR:
         yield Harmless()
     elif neutral == ONLY_ACCELERATOR and has_only_cuda_dtypes:

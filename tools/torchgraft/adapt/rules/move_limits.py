@@ -14,6 +14,7 @@ from torchgraft.adapt.sites.reasons import Reason, ReasonKind
 from torchgraft.backends.torch_names import HOST_DEVICE_TYPES, LAZY_DEVICE_TYPES
 from torchgraft.backends.vocabulary import any_of
 from torchgraft.rules import Finding, Keeps, Left, Site, dotted, keyword, last_name, rule, string
+from torchgraft.source.name_lists import name_lists, one_of
 from torchgraft.source.tensors import (
     follows_a_tensor,
     is_cpu_constructor,
@@ -23,24 +24,15 @@ from torchgraft.source.tensors import (
     names_factory,
 )
 
-# Of all quantization, only this part computes in floats on any device.
-_FAKE_QUANTIZATION = re.compile(r"torch\.ao\.(nn\.qat\.\w+|quantization\.\w*qconfig)")
-_FROM_NUMBERS = re.compile(
-    r"torch\.(distributions\.(\w+\.)?(?!\w*Transform)[A-Z]\w*|nn\.Parameter|sparse\.\w+Tensor)"
-)
+_NAMES = name_lists(__file__)
+_FAKE_QUANTIZATION = one_of(*_NAMES["fake_quantization"])
+_FROM_NUMBERS = one_of(*_NAMES["from_numbers"])
+_COMPARES_TEXT = one_of(*_NAMES["compares_text"])
+_OWN_METHODS = one_of(*_NAMES["test_case_methods"])
+_TENSOR_MAKERS = tuple(_NAMES["tensor_makers"])
 _TENSOR_IN_TEXT = r"\btensor\(|(Float|Long|Double|Int)Tensor"
-_COMPARES_TEXT = re.compile(r"assertExpected(?!Inline)\w*|assertLeaksNoCudaTensors")
-_OWN_METHODS = re.compile(
-    r"__\w+__|assert\w*|fail\w*|skipTest|subTest|addCleanup|id|setUp\w*|tearDown\w*|check(Script|Module|Trace)\w*"
-)
 _TYPE_CHECKS = re.compile(r"(?i)instance|subclass|super|assert")
 _ONLY_NAMES_IT = ast.Attribute | ast.ClassDef | ast.Compare | ast.arg
-_TENSOR_MAKERS = (
-    "torch.testing._internal",
-    "torchvision",
-    "hypothesis",
-    "torch.testing.make_tensor",
-)
 
 
 def _is_foreign(full: str) -> bool:
@@ -97,7 +89,7 @@ def _named(node: ast.Name | ast.Attribute, site: Site) -> str | None:
         return None  # most names are
     if follows_a_tensor(file.parents.get(node)):
         return None
-    is_imported = dotted(node).partition(".")[0] in file.imports
+    is_imported = file.is_imported(node)
     full, whole = file.qualified(node) if is_imported else "", _whole_name(node, site)
     if is_imported:
         longest = full if whole is node else file.qualified(whole)

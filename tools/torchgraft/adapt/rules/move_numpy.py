@@ -9,7 +9,6 @@ from torchgraft.rules import (
     Rewrites,
     Role,
     Site,
-    dotted,
     last_name,
     receiver,
     replace_attribute,
@@ -72,7 +71,7 @@ def move_numpy(node: ast.AST, site: Site) -> Iterator[Finding]:
             yield Left("it may hand a tensor to NumPy as it is")
     elif node.attr == "numpy" and site.file.qualified(node.value) == "torch.Tensor":
         yield Left("it may hand a tensor to NumPy as it is")
-    elif node.attr == "numpy" and dotted(node).partition(".")[0] not in site.file.imports:
+    elif node.attr == "numpy" and not site.file.is_imported(node):
         yield Edit(replace_attribute(site.file, node, "cpu().numpy"), Role.MENTION)
 
 

@@ -40,9 +40,8 @@ def rank_device_type(node: ast.Attribute, site: Site) -> Iterator[Finding]:
     if not (owner and dotted(node) == "self.device_type" and isinstance(node.ctx, ast.Load)):
         return
     bases = (last_name(base) for each in owner.lineage for base in each.node.bases)
-    if any(map(_STARTS_RANKS.fullmatch, bases)) and _is_made_for_accelerators_only(
-        owner.node.name, site
-    ):
+    starts_ranks = any(map(_STARTS_RANKS.fullmatch, bases))
+    if starts_ranks and _is_made_for_accelerators_only(owner.node.name, site):
         yield Edit(replace(site.file, node, DEVICE_TYPE), Role.MENTION)
 
 

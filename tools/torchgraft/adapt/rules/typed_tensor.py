@@ -15,20 +15,9 @@ from torchgraft.rules import (
     replace_attribute,
     rule,
 )
+from torchgraft.source.tensors import CONSTRUCTOR_DTYPES
 
-_DTYPES = {
-    "Float": "float32",
-    "Double": "float64",
-    "Half": "float16",
-    "BFloat16": "bfloat16",
-    "Long": "int64",
-    "Int": "int32",
-    "Short": "int16",
-    "Char": "int8",
-    "Byte": "uint8",
-    "Bool": "bool",
-}
-_TYPE = re.compile(rf"torch\.cuda\.({'|'.join(_DTYPES)})Tensor")
+_TYPE = re.compile(rf"torch\.cuda\.({'|'.join(CONSTRUCTOR_DTYPES)})Tensor")
 
 
 @rule("typed-tensor", ast.Call, words="cuda")
@@ -41,7 +30,9 @@ def typed_tensor(call: ast.Call, site: Site) -> Iterator[Finding]:
         return
     cast = _TYPE.fullmatch(file.qualified(call.args[0])) if len(call.args) == 1 else None
     if cast and isinstance(function, ast.Attribute) and function.attr == "type":
-        target = replace(file, call.args[0], f"{DEVICE_TYPE}, {TORCH}.{_DTYPES[cast[1]]}")
+        target = replace(
+            file, call.args[0], f"{DEVICE_TYPE}, {TORCH}.{CONSTRUCTOR_DTYPES[cast[1]]}"
+        )
         yield Edit([replace_attribute(file, function, "to"), target])
 
 

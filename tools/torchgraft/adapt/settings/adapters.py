@@ -6,7 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from torchgraft.adapt.judging.stage import WHOLE_FILE, FileSettings, Selection, Substitution
+from torchgraft.adapt.settings.file_settings import (
+    WHOLE_FILE,
+    FileSettings,
+    Selection,
+    Substitution,
+)
 from torchgraft.adapt.settings.selection import joined
 from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.ids import join_name

@@ -5,31 +5,31 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from torchgraft.source.parsing import source_bytes
-
-_FROM = re.compile(rb"from (?!torch\b)([\w.]+) import +(\([^)]*\)|.*)")
-_PLAIN = re.compile(rb"\n[ \t]*import (?!torch\b)([\w.]+)")
-_WORD = re.compile(rb"\w+")
+from torchgraft.source.quick_scan import spelt_imports, spelt_words
 
 
-def _imports(data: bytes, stems: set[bytes]) -> Iterator[tuple[bytes, list[bytes]]]:
-    modules = [match[1].rpartition(b".")[2] for match in _PLAIN.finditer(data)]
-    for match in _FROM.finditer(data):
-        names = _WORD.findall(data if match[2].startswith(b"*") else match[2])
-        yield match[1].rpartition(b".")[2], names
-        modules += names[:50]
-    for module in stems.intersection(modules):
-        yield module, re.findall(re.escape(module) + rb"\.(\w+)", data)
+def _used_names(content: bytes, stems: set[str]) -> Iterator[tuple[str, list[str]]]:
+    """Yields the stem of each module that a file imports, with the names that it uses of it."""
+    whole = set()
+    for module, names in spelt_imports(content):
+        if module.partition(".")[0] != "torch":
+            stem = module.rpartition(".")[2]
+            whole.update(names or [stem])
+            if stem in stems and names:
+                yield stem, spelt_words(content) if names == ["*"] else names
+    for stem in stems & whole:
+        attributes = re.findall(re.escape(stem.encode()) + rb"\.(\w+)", content)
+        yield stem, [name.decode() for name in attributes]
 
 
 def exported_names(root: Path, files: Sequence[str]) -> dict[str, tuple[str, ...]]:
-    """For each file's stem. Files that share a stem share an answer, which errs on the safe side."""
-    stems = {Path(path).stem.encode(errors="replace") for path in files}
-    found: dict[bytes, set[bytes]] = {}
-    for path in files:
-        data = source_bytes(root / path) if (root / path).is_file() else b""
-        for module, names in _imports(data, stems):
-            if module in stems:
-                found.setdefault(module, set()).update(names)
-    return {
-        m.decode(): tuple(sorted(name.decode() for name in names)) for m, names in found.items()
-    }
+    """Returns, by a file's stem, the names that other files take from it.
+
+    Files that share a stem share an answer, which errs on the safe side.
+    """
+    stems = {Path(path).stem for path in files}
+    found: dict[str, set[str]] = {}
+    for file in filter(Path.is_file, (root / path for path in files)):
+        for stem, names in _used_names(source_bytes(file), stems):
+            found.setdefault(stem, set()).update(names)
+    return {stem: tuple(sorted(names)) for stem, names in found.items()}

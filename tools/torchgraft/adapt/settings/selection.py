@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from torchgraft.adapt.judging.stage import WHOLE_FILE, FileSettings, Selection, covers
+from torchgraft.adapt.settings.file_settings import WHOLE_FILE, FileSettings, Selection, covers
 from torchgraft.ids import join_name, split_name
 from torchgraft.source.units import Test
 

@@ -5,7 +5,7 @@ import re
 
 from torchgraft.adapt.sites.rule import Site
 from torchgraft.backends.capabilities import Capability
-from torchgraft.source.syntax import DefinitionNode, Import, own_statements
+from torchgraft.source.syntax import Import, decorators_of, own_statements
 
 # Matched against a gate's full name, in this order.
 _GATES = {
@@ -21,12 +21,11 @@ _GATES = {
 def _guards_triton(node: ast.AST, site: Site) -> bool:
     """It decides whether Triton is imported, or a kernel is defined."""
     file = site.file
-    statement = next((each for each in file.ancestors(node) if isinstance(each, ast.stmt)), None)
+    statement = file.statement_of(node)
     if not isinstance(statement, ast.If) or file.end(node) > file.end(statement.test):
         return False
     for each in own_statements(statement.body):
-        parts = each.decorator_list if isinstance(each, DefinitionNode) else []
-        if any(file.text(part).startswith("triton.") for part in parts):
+        if any(file.text(part).startswith("triton.") for part in decorators_of(each)):
             return True
         if isinstance(each, Import) and "triton" in file.text(each):
             return True

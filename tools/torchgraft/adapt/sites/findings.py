@@ -12,7 +12,7 @@ from torchgraft.adapt.sites.rule import Edit, Finding, Harmless, Left, Needs, Ro
 from torchgraft.backends.capabilities import Capability
 from torchgraft.source.edits import Replaced, Splice
 from torchgraft.source.file import SourceFile
-from torchgraft.source.syntax import dotted
+from torchgraft.source.syntax import callee_of, dotted
 
 _PLAIN_START = re.compile(r"\w\w[^|]*")
 _IN_A_PATTERN = Left("in a pattern of `match`, a variable would match everything")
@@ -47,8 +47,8 @@ class Findings:
     def matches(self) -> list[RuleMatch]:
         return [*self.edits, *self.blockers, *self.notes, *self.needs]
 
-    def has(self, *roles: Role) -> bool:
-        return any(edit.role in roles for edit in self.edits)
+    def has(self, role: Role) -> bool:
+        return any(edit.role == role for edit in self.edits)
 
     def needed_edits(self) -> list[RuleMatch]:
         return [edit for edit in self.edits if edit.role != Role.OPTIONAL]
@@ -63,7 +63,7 @@ def answered_names(findings: Findings) -> frozenset[str]:
     gates = (each.node for each in findings.edits if each.role == Role.GATE)
     inner = [node for gate in gates for node in ast.walk(gate)]
     nodes = [*inner, *(each.node for each in findings.matches)]
-    return frozenset(dotted(getattr(node, "func", node)) for node in nodes)
+    return frozenset(dotted(callee_of(node)) for node in nodes)
 
 
 @cache
@@ -91,7 +91,7 @@ def _patterns(rules: Sequence[Rule], names: Collection[str]) -> list[re.Pattern[
     return [of_rules]
 
 
-def mentions(data: bytes, rules: Sequence[Rule], names: Collection[str] = ()) -> bool:
+def mentions(data: bytes, rules: Sequence[Rule], names: Collection[str]) -> bool:
     """Whether any of the rules would be shown a node of this file."""
     if not rules:
         return False

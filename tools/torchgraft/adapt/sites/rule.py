@@ -149,6 +149,11 @@ class Site:
         is_in_body = file.function_of(node) is function and file.start(node) > file.start(function)
         return "device" if self.has_device and is_in_body else DEVICE_TYPE
 
+    @property
+    def cpu_and_device(self) -> str:
+        """The text of a list of the CPU and the device, which has the CPU once if they are one."""
+        return f"sorted({{{self.quoted('cpu')}, {DEVICE_TYPE}}})"
+
     def quoted(self, text: str) -> str:
         """A string literal, in the file's own kind of quotes."""
         return f"{self.file.quote}{text}{self.file.quote}"

@@ -8,15 +8,23 @@ import ast
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from enum import Enum, auto
 
-from torchgraft.adapt.judging.stage import FileSettings
+from torchgraft.adapt.settings.file_settings import FileSettings
 from torchgraft.adapt.sites.instantiation import INSTANTIATE
 from torchgraft.adapt.sites.rule import ONLY_ACCELERATOR, provided
 from torchgraft.adapt.writing.prelude import Prelude
 from torchgraft.backends.torch_names import DEVICE_TYPE_VARIABLES
-from torchgraft.source.edits import Splice, delete_lines, insert, replace, spliced
+from torchgraft.source.edits import (
+    Splice,
+    delete_lines,
+    edited,
+    edited_part,
+    insert,
+    insert_above,
+    replace,
+)
 from torchgraft.source.file import SourceFile
 from torchgraft.source.outline import Outline
-from torchgraft.source.syntax import Function, dotted, last_name, string
+from torchgraft.source.syntax import Function, dotted, last_name, without_docstring
 from torchgraft.source.units import Class, Test, Unit
 
 CLASSIFICATION = "hw_classification"
@@ -53,11 +61,9 @@ def _class_obstacle(outline: Outline, owner: Class, settings: FileSettings) -> s
 
 def obstacle(outline: Outline, test: Test, settings: FileSettings) -> str:
     """Why the test cannot be made for each device."""
-    function, owner = test.function.node, test.owner
-    assert isinstance(function, Function)
+    owner, arguments = test.owner, test.node.args
     if not owner or test.function.owner is not owner:
         return "it is no method of its own test class"
-    arguments = function.args
     is_plain = arguments.args and not (arguments.defaults or arguments.vararg or arguments.kwarg)
     if not is_plain or "device" in test.function.bound | test.function.names:
         return "it cannot take an argument `device`"
@@ -102,9 +108,7 @@ def _member_edits(file: SourceFile, unit: Unit, form: Form) -> Iterator[Splice]:
         if gate:
             yield replace(file, gate, ONLY_ACCELERATOR)
         elif form == Form.ACCELERATOR:
-            line = file.first_line(function)
-            text = f"{file.indent(line)}@{ONLY_ACCELERATOR}{file.newline}"
-            yield insert(file.line_start(line), text)
+            yield insert_above(file, function, f"@{ONLY_ACCELERATOR}")
     if unit.is_test or form == Form.EVERY_DEVICE:
         yield from _own_device(file, unit)
 
@@ -124,12 +128,8 @@ class DeviceClasses:
             if last_name(getattr(own[0].node, "value", None)) in replaced:
                 yield replace(file, own[0].node, _FOR_ACCELERATORS)
         elif not any(CLASSIFICATION in each.members for each in owner.lineage):
-            first = next(
-                each for each in owner.node.body if not string(getattr(each, "value", None))
-            )
-            line = file.first_line(first)
-            text = f"{file.indent(line)}{_FOR_ACCELERATORS}{file.newline * 2}"
-            yield insert(file.line_start(line), text)
+            first = without_docstring(owner.node.body)[0]
+            yield insert_above(file, first, _FOR_ACCELERATORS + file.newline)
 
     def _after(self, owner: Class, text: str) -> Splice:
         file = self._file
@@ -148,18 +148,12 @@ class DeviceClasses:
             yield from _member_edits(file, unit, form)
         for unit in dict.fromkeys((*owner.decorators, *file.outline.readers.get(name, ()))):
             if _PARAMETRIZE in unit.names:
-                yield delete_lines(
-                    file, file.line_at(file.start(unit.node)), file.line_at(file.end(unit.node))
-                )
+                yield delete_lines(file, file.line_of(unit.node), file.line_at(file.end(unit.node)))
         yield self._after(owner, self._instantiation(name))
 
     def _copy(self, unit: Unit, form: Form) -> str:
         file, span = self._file, _span(self._file, unit)
-        edits = _member_edits(file, unit, form)
-        shifted = [
-            Splice(each.start - span.start, each.end - span.start, each.text) for each in edits
-        ]
-        text = spliced(file.data[span.start : span.end], shifted).decode(errors="surrogateescape")
+        text = edited_part(file, span.start, span.end, _member_edits(file, unit, form))
         return text.strip("\r\n") + file.newline
 
     def _apart(
@@ -213,4 +207,4 @@ class DeviceClasses:
         if not splices:
             return None
         everything = Prelude(file, self._settings.version, splices).splices(self._settings.exported)
-        return file.encoded(spliced(file.data, everything))
+        return edited(file, everything)

@@ -20,17 +20,19 @@ from torchgraft.backends.torch_names import (
 )
 from torchgraft.source.edits import Splice, insert
 from torchgraft.source.file import SourceFile
-from torchgraft.source.syntax import DefinitionNode, Function, Import, bound_name, string
+from torchgraft.source.syntax import (
+    DefinitionNode,
+    Function,
+    Import,
+    bound_name,
+    is_docstring,
+)
 from torchgraft.source.units import Unit
 from torchgraft.workspace.releases import Version
 
 _PROVIDED = re.compile("\0(\\w+)\0")
 # Each variable's usual name, and the name that it gets where the file has that one already.
 _OTHER_NAMES = dict([DEVICE_TYPE_VARIABLES, DEVICE_MODULE_VARIABLES])
-
-
-def _is_docstring(node: ast.stmt) -> bool:
-    return bool(string(getattr(node, "value", None)))
 
 
 def _captures(unit: Unit, name: str) -> bool:
@@ -69,12 +71,7 @@ class Prelude:
         ]
         top = self._file.tree.body
         self._above = [node for node in top if self._file.end(node) <= self._first_use]
-        self._imported = {
-            bound_name(alias): node
-            for node in self._above
-            if isinstance(node, Import)
-            for alias in node.names
-        }
+        self._imports_above = [node for node in self._above if isinstance(node, Import)]
         self._after = self._place()
 
     def _has_use(self, unit: Unit, end: int) -> bool:
@@ -84,9 +81,9 @@ class Prelude:
 
     def _place(self) -> ast.stmt | None:
         """The last of the opening imports, or a later import of torch."""
-        last = self._above[0] if self._above and _is_docstring(self._above[0]) else None
+        last = self._above[0] if self._above and is_docstring(self._above[0]) else None
         torch = next(self._torch_imports(), None)
-        torch_is_due = "torch" in self._imported
+        torch_is_due = any("torch" in map(bound_name, each.names) for each in self._imports_above)
         for node in self._above:
             if isinstance(node, DefinitionNode) and not torch_is_due:
                 break
@@ -103,8 +100,7 @@ class Prelude:
     def _is_imported(self, name: str) -> bool:
         """Above the place where definitions go."""
         place = self._file.end(self._after) if self._after else 0
-        imports = (node for node in self._above if isinstance(node, Import))
-        early = (node for node in imports if self._file.end(node) <= place)
+        early = (node for node in self._imports_above if self._file.end(node) <= place)
         return any(name in map(bound_name, node.names) for node in early)
 
     def _is_shadowed(self, name: str) -> bool:
@@ -201,10 +197,11 @@ class Prelude:
         for node in self._above:
             if isinstance(node, ast.Import) and "torch" not in node.names[0].name:
                 plain.append(node)
-            elif plain or not (isinstance(node, Import) or _is_docstring(node)):
+            elif plain or not (isinstance(node, Import) or is_docstring(node)):
                 break
-        imports = (node for node in self._above if isinstance(node, Import))
-        first = next((n for n in imports if getattr(n, "module", "") != "__future__"), None)
+        first = next(
+            (n for n in self._imports_above if getattr(n, "module", "") != "__future__"), None
+        )
         before = [node for node in plain if node.names[0].name < name]
         offset = self._line_after(self._after)
         if name != "torch" and first:

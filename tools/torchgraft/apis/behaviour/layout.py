@@ -2,7 +2,7 @@
 
 import ast
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from torchgraft.apis.behaviour.tidying import (
 from torchgraft.apis.pruning import formatted
 from torchgraft.apis.render import render
 from torchgraft.apis.specs import BEHAVIOUR, Spec
+from torchgraft.apis.spellings import owning_class
 from torchgraft.target.torchgraft_target.questions import WrittenTest
 
 _LONGEST_NAME = 70
@@ -53,24 +54,20 @@ def _class(learnt: Learnt, bodies: list[Body]) -> dict[str, Any]:
     ]
     set_up = take_shared_start(bodies, lengths)
 
-    def tests() -> Iterator[dict[str, Any]]:
-        for test, body in zip(learnt.tests, bodies, strict=True):
-            yield vars(test) | {"body": _text(without_idle_variables(body))}
+    tests = [
+        vars(test) | {"body": _text(without_idle_variables(body))}
+        for test, body in zip(learnt.tests, bodies, strict=True)
+    ]
 
-    words = "_".join(_telling_parts(learnt.spec.api)).split("_")
+    api = learnt.spec.api
+    words = f"{owning_class(api)}_{api.rpartition('.')[2]}".split("_")
     return {
-        "api": learnt.spec.api,
+        "api": api,
         "name": "Test" + "".join(word[:1].upper() + word[1:] for word in words),
         "covers": _listed(list(dict.fromkeys(test.covers for test in learnt.tests))),
         "set_up": _text(set_up),
-        "tests": list(tests()),
+        "tests": tests,
     }
-
-
-def _telling_parts(api: str) -> list[str]:
-    """A method goes with its class."""
-    *_, owner, last = api.split(".")
-    return [owner, last] if owner.lstrip("_")[:1].isupper() and owner != "_C" else [last]
 
 
 def suite_source(apis: Sequence[Learnt]) -> str:

@@ -5,69 +5,13 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from torchgraft.apis.validate.wording import words_in
 from torchgraft.report.causes import first_line
 from torchgraft.report.findings import Finding
 from torchgraft.report.markdown import bullets, code, plain
 from torchgraft.report.results import FAILURES, Outcome, Result, Setting
 
 _SHOWN = 40
-# English, then Chinese.
-_WORDS = {
-    "title": ("API validation", "API 验证"),
-    "passed": ("passed", "通过"),
-    "failed": ("failed", "失败"),
-    "error": ("error", "错误"),
-    "crashed": ("crashed", "崩溃"),
-    "timeout": ("timed out", "超时"),
-    "skipped": ("skipped", "跳过"),
-    "xfailed": ("failed as expected", "预期失败"),
-    "xpassed": ("passed unexpectedly", "意外通过"),
-    "absent": ("absent", "该版本无此 API"),
-    "unvalidated": ("not validated", "未验证"),
-    "tally": ("{} of {} passed on the device", "{1} 个用例中 {0} 个在设备上通过"),
-    "cpu tally": ("{} of {} passed on the CPU", "{1} 个用例中 {0} 个在 CPU 上通过"),
-    "plain tally": (
-        "{} of {} passed; the API does not depend on the device",
-        "{1} 个用例中 {0} 个通过；该 API 与设备无关",
-    ),
-    "gutted": ("The suite fails if the API is gutted", "API 失效时用例能否检出"),
-    "score": ("{} of {} ways", "{1} 种方式中检出 {0} 种"),
-    "missed": ("{}; not noticed: {}", "{}；未检出：{}"),
-    "no effect": ("no effect", "无效果"),
-    "a constant": ("a constant", "返回常量"),
-    "the input returned": ("the input returned", "原样返回输入"),
-    "the opposite answer": ("the opposite answer", "返回相反结果"),
-    "no error": ("no error", "不抛出异常"),
-    "simulated": ("simulated", "模拟设备"),
-    "real": ("real", "真实设备"),
-    "notice": (
-        "The device is simulated: a pass here is no pass on hardware.",
-        "设备为模拟设备：此处通过不代表在真实硬件上通过。",
-    ),
-    "scope": (
-        "An upstream test counts if it calls the API and uses the device, unless it is seen to give "
-        "the API CPU tensors only. It may check little of the result.",
-        "上游用例调用了该 API 并使用了设备即被计入，但仅向该 API 传入 CPU 张量的用例除外；用例可能很少检查其结果。",
-    ),
-    "versions": ("Versions", "版本"),
-    "device": ("Device", "设备"),
-    "faults": ("Faults on request", "注入的故障"),
-    "stand-in": ("Stand-in for vendor code", "厂商代码的替身"),
-    "stood in": ("yes, for {}", "是，替代了 {}"),
-    "patches": ("Patches", "补丁"),
-    "suite": ("Generated suite", "生成的用例"),
-    "review": ("Review", "检视"),
-    "no findings": ("no findings", "未发现问题"),
-    "findings": ("{} found", "发现 {} 个问题"),
-    "note": ("Note", "说明"),
-    "head": ("| test | result | used the device |", "| 用例 | 结果 | 是否使用设备 |"),
-    "more": ("And {} more.", "另有 {} 个用例。"),
-    "set aside": ("Upstream tests that were tried and set aside:", "已尝试但未采用的上游用例："),
-    "True": ("yes", "是"),
-    "False": ("no", "否"),
-    "None": ("not known", "未知"),
-    ": ": (": ", "："),
-}
 
 
 class Verdict(StrEnum):
@@ -126,10 +70,6 @@ class Evidence:
             "tests": [test.as_json() for test in self.tests],
             "findings": [vars(finding) for finding in self.findings],
         }
-
-
-def words_in(lang: str) -> dict[str, str]:
-    return {key: chinese if lang == "zh" else english for key, (english, chinese) in _WORDS.items()}
 
 
 def _cell(text: str) -> str:

@@ -2,31 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from torchgraft.apis.validate.evidence import Evidence, Verdict, gutting_score, summary, words_in
+from torchgraft.apis.validate.evidence import Evidence, Verdict, gutting_score, summary
+from torchgraft.apis.validate.wording import words_in
 from torchgraft.report.markdown import code, plain
 
 _NAMED_IN_TITLE = 3
-# English, then Chinese.
-_WORDS = {
-    "title": ("test: add validation cases for {}", "test: 新增 {} 的验证用例"),
-    "others": ("{} and {} more", "{} 等 {} 个其他 API"),
-    "what": ("What this changes", "修改内容"),
-    "suite": ("{}: a new test file, {}", "{}：新增测试文件 {}"),
-    "patches": (
-        "{}: upstream's tests run on the device, by {}",
-        "{}：通过 {} 在设备上运行上游用例",
-    ),
-    "as is": (
-        "{}: upstream's tests run on the device as they are",
-        "{}：上游用例无需修改即可在设备上运行",
-    ),
-    "how": ("How it was tested", "测试情况"),
-    "head": (
-        "| API | release | result | gutted API noticed |",
-        "| API | 版本 | 结果 | 可检出的 API 失效方式 |",
-    ),
-    "open": ("Not validated", "未通过验证"),
-}
 
 
 def _changes(found: Sequence[Evidence], words: dict[str, str]) -> Iterator[str]:
@@ -40,7 +20,7 @@ def _changes(found: Sequence[Evidence], words: dict[str, str]) -> Iterator[str]:
 
 
 def pull_request_text(found: Sequence[Evidence], lang: str = "en") -> Iterator[str]:
-    words = words_in(lang) | {key: pair[lang == "zh"] for key, pair in _WORDS.items()}
+    words = words_in(lang) | words_in(lang, "pull_request")
     passed = [each for each in found if each.verdict == Verdict.PASSED]
     apis = list(dict.fromkeys(each.api for each in passed or found))
     named = ", ".join(map(code, apis[:_NAMED_IN_TITLE]))

@@ -40,3 +40,7 @@ def canonical_patches(patches: Sequence[tuple[Sequence[bytes], Sequence[Change]]
         parts = (words + body for words, body in zip(messages, bodies, strict=True))
         texts.append(b"".join(parts) if any(bodies) else b"")
     return texts
+
+
+def canonical_patch(messages: Sequence[bytes], changes: Sequence[Change]) -> bytes:
+    return canonical_patches([(messages, changes)])[0]

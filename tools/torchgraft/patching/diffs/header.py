@@ -91,3 +91,11 @@ def joined_items(base: Sequence[Item], ours: Sequence[Item], theirs: Sequence[It
     """What both sides kept, and what either added."""
     every = dict.fromkeys((*ours, *theirs))
     return [each for each in every if each not in base or (each in ours and each in theirs)]
+
+
+def is_intact(patch: bytes) -> bool:
+    return origin_of(patch, Path()) == Origin.RULES
+
+
+def is_rules_alone(patch: bytes) -> bool:
+    return not patch or (is_intact(patch) and HAND_EDIT not in header_rules(patch))

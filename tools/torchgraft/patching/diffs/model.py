@@ -30,6 +30,10 @@ def split_lines(data: bytes) -> list[bytes]:
     return [line + b"\n" for line in whole] + ([last] if last else [])
 
 
+def with_line_end(text: bytes) -> bytes:
+    return text if not text or text.endswith(b"\n") else text + b"\n"
+
+
 class Line(NamedTuple):
     mark: bytes
     text: bytes  # with its line end, if it has one

@@ -17,7 +17,7 @@ from torchgraft.patching.merging.lines import has_markers, marked
 from torchgraft.patching.merging.splitting import edited_parts
 from torchgraft.patching.merging.structure import Structure
 from torchgraft.source.file import SourceFile
-from torchgraft.source.syntax import bound_name, last_name
+from torchgraft.source.syntax import bound_name, is_test_name, last_name
 
 # These mean the same on a test as on its class.
 _MARK = re.compile(r"(?i)^[\w.]*(skip|xfail|expectedFailure)")
@@ -53,10 +53,6 @@ class _Receiver:
         for stub, text in reversed(self.stubs.items()):
             content = content.replace(stub, text)
         return content
-
-
-def _is_test(name: str) -> bool:
-    return name.rpartition(".")[2].startswith("test")
 
 
 def _decorators(item: Item) -> list[str]:
@@ -145,7 +141,7 @@ class Following:
         mine = functions(self._edited)
         renamed_by_edit, undone, gifts = Lineage(self._old, mine), [], []
         for name, base in self._old.items():
-            is_with_class = name.rpartition(".")[0] in split_classes and not _is_test(name)
+            is_with_class = name.rpartition(".")[0] in split_classes and not is_test_name(name)
             if is_with_class or (name in mine and mine[name].text == base.text):
                 continue
             descent = self._lineage.of(name)
@@ -164,7 +160,10 @@ class Following:
     def _shell(self, owner: Item, members: dict[str, Item]) -> list[bytes]:
         """The lines of a class that are in none of its tests."""
         tests = {
-            n for name, i in members.items() if _is_test(name) for n in range(i.first, i.last + 1)
+            n
+            for name, i in members.items()
+            if is_test_name(name)
+            for n in range(i.first, i.last + 1)
         }
         lines = (
             owner.lines(n, n).strip() for n in range(owner.first, owner.last + 1) if n not in tests
@@ -182,7 +181,7 @@ class Following:
 
     def _class_parts(self, name: str) -> list[Heir]:
         """The new classes that have tests of this one, and do not inherit from it."""
-        lost = (f"{name}.{each}" for each in _members(self._old, name) if _is_test(each))
+        lost = (f"{name}.{each}" for each in _members(self._old, name) if is_test_name(each))
         heirs = (self._lineage.successor(each) for each in lost if each not in self._new)
         known, parts = classes(self._base), {}
         for heir in filter(None, heirs):
@@ -198,9 +197,9 @@ class Following:
         has = {getattr(each, "name", "") for each in part.node.body}
         old, undone = _members(self._old, name), []
         for own, item in _members(functions(self._edited), name).items():
-            if own in old and (_is_test(own) or own not in has):
+            if own in old and (is_test_name(own) or own not in has):
                 undone.append((item, old[own].text))
-            elif own not in old and _is_test(own) and not with_new_tests:
+            elif own not in old and is_test_name(own) and not with_new_tests:
                 undone.append((item, b""))
         return classes(SourceFile(self._edited.path, with_items(self._edited, undone)))[name]
 
@@ -220,7 +219,7 @@ class Following:
         mine = classes(self._donor)
         had = set(_decorators(classes(self._base)[name]))
         marks = [e for e in _decorators(mine[name]) if e not in had and _MARK.search(e)]
-        lost = (f"{name}.{each}" for each in _members(self._old, name) if _is_test(each))
+        lost = (f"{name}.{each}" for each in _members(self._old, name) if is_test_name(each))
         for old in (each for each in lost if marks and each not in self._new):
             heir = self._lineage.successor(old)
             owner = heir.name.rpartition(".")[0] if heir else name
@@ -242,7 +241,7 @@ class Following:
         kept = [
             (old[own], item.text)
             for own, item in mine.items()
-            if own in old and (_is_test(own) or own not in taken)
+            if own in old and (is_test_name(own) or own not in taken)
         ]
         return classes(SourceFile(self._base.path, with_items(self._base, kept)))[name].text
 
@@ -259,4 +258,4 @@ class Following:
                 # The edit may need a module for what it does when loaded, as with `torch_npu`.
                 lacking |= _modules(self._donor) - _modules(self._base) - _modules(file)
                 content = receiver.without_stubs(with_imports(file, lacking, [self._donor]))
-                yield MovedEdit(path, original.encoded(original.data), content)
+                yield MovedEdit(path, original.content, content)

@@ -58,6 +58,6 @@ def with_imports(
             break
         last = statement if isinstance(statement, Import) else last
     if not last:
-        return merged.encoded(merged.data)
+        return merged.content
     offset = merged.line_start((last.end_lineno or 0) + 1)
     return merged.encoded(merged.data[:offset] + b"".join(lines.values()) + merged.data[offset:])

@@ -169,7 +169,7 @@ class Item:
 
 
 def _stands_alone(file: SourceFile, node: ast.AST, kind: ItemKind) -> bool:
-    before = file.data[file.line_start(file.line_at(file.start(node))) : file.start(node)].strip()
+    before = file.data[file.line_start(file.line_of(node)) : file.start(node)].strip()
     after = file.data[file.end(node) : file.line_start(file.line_at(file.end(node) - 1) + 1)]
     if kind == ItemKind.ROW:
         return not before and bool(_ENDS_ROW.fullmatch(after))

@@ -12,13 +12,13 @@ _FIRST_CONFLICT = re.compile(rb"(?ms)^<{7} [^\n]*\n(.*?)^\|{7} .*?^={7}\r?\n(.*?
 _LONGEST_QUOTE = 80
 
 
-def _lines(content: bytes) -> Counter[bytes]:
+def line_counts(content: bytes) -> Counter[bytes]:
     return Counter(filter(None, map(bytes.strip, content.splitlines())))
 
 
 def distance(one: bytes, other: bytes) -> int:
     """How many lines only one of them has."""
-    first, second = _lines(one), _lines(other)
+    first, second = line_counts(one), line_counts(other)
     return (first - second).total() + (second - first).total()
 
 
@@ -26,9 +26,11 @@ def _extends(base: bytes, smaller: bytes, larger: bytes) -> bool:
     """`larger` is the change that `smaller` makes, with more new lines."""
     rest = iter(larger.splitlines())
     is_within = all(line in rest for line in smaller.splitlines())
-    old = _lines(base)
+    old = line_counts(base)
     return (
-        is_within and bool(_lines(smaller) - old) and old - _lines(smaller) == old - _lines(larger)
+        is_within
+        and bool(line_counts(smaller) - old)
+        and old - line_counts(smaller) == old - line_counts(larger)
     )
 
 
@@ -42,9 +44,8 @@ def side_by_side(ours: bytes, theirs: bytes) -> bytes:
     """With no ancestor to say who changed what, every difference is a conflict."""
     first, second = split_lines(ours), split_lines(theirs)
     parts = []
-    for kind, start, end, other_start, other_end in SequenceMatcher(
-        None, first, second
-    ).get_opcodes():
+    opcodes = SequenceMatcher(None, first, second).get_opcodes()
+    for kind, start, end, other_start, other_end in opcodes:
         one, other = b"".join(first[start:end]), b"".join(second[other_start:other_end])
         parts.append(one if kind == "equal" else lines.clash(b"", one, other))
     return b"".join(parts)
@@ -64,9 +65,9 @@ def joined(path: str, base: bytes, ours: bytes, theirs: bytes, by_rules: bytes =
     merged = merge_file(path, base, ours, theirs)
     if merged.conflicts:
         return merged.content if clean else by_lines
-    old, kept = _lines(base), _lines(merged.content)
-    our_loss, their_loss = (_lines(side) - old - kept for side in (ours, theirs))
-    met_a_rule = their_loss and not their_loss - _lines(by_rules)
+    old, kept = line_counts(base), line_counts(merged.content)
+    our_loss, their_loss = (line_counts(side) - old - kept for side in (ours, theirs))
+    met_a_rule = their_loss and not their_loss - line_counts(by_rules)
     return merged.content if met_a_rule or not (our_loss or their_loss) else by_lines
 
 
@@ -91,7 +92,7 @@ def first_clash(content: bytes) -> str:
         return "it has conflict markers"
 
     def quoted(side: bytes, other: bytes) -> str:
-        line = next(iter(_lines(side) - _lines(other) or _lines(side)), b"")
+        line = next(iter(line_counts(side) - line_counts(other) or line_counts(side)), b"")
         return f"`{line.decode(errors='replace')[:_LONGEST_QUOTE]}`" if line else "no line"
 
     number = content.count(b"\n", 0, found.start()) + 1

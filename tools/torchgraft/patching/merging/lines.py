@@ -7,6 +7,7 @@ from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching.diffs.git import run_git
+from torchgraft.patching.diffs.model import with_line_end
 
 _EDITED, _BASE, _TARGET = "the patch", "the old release", "the new release"
 _CONFLICT = re.compile(
@@ -48,18 +49,14 @@ def _did(before: bytes, after: bytes) -> str:
     return " and ".join(parts) or ("reorders these lines" if old != new else "keeps this")
 
 
-def _ended(text: bytes) -> bytes:
-    return text if not text or text.endswith(b"\n") else text + b"\n"
-
-
 def _between_markers(base: bytes, edited: bytes, target: bytes, names: tuple[str, ...]) -> bytes:
     parts = (
         f"<<<<<<< {names[0]} {_did(base, edited)}\n".encode(),
-        _ended(edited),
+        with_line_end(edited),
         f"||||||| {names[1]}\n".encode(),
-        _ended(base),
+        with_line_end(base),
         b"=======\n",
-        _ended(target),
+        with_line_end(target),
         f">>>>>>> {names[2]} {_did(base, target)}\n".encode(),
     )
     return b"".join(parts)

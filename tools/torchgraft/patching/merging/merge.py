@@ -116,7 +116,7 @@ def merge_file(
         note = "not checked, as this Python cannot parse it"
         return _as_lines(by_lines, problem, note, clean=clean)
     if (rest := following.rest) is not sides:
-        edited, target = (file.encoded(file.data) for file in (rest.edited, rest.target))
+        edited, target = (file.content for file in (rest.edited, rest.target))
         by_lines, clean = lines.merge_lines(base, edited, target)
     merged = _merge_rest(sides, following, by_lines, clean=clean)
     if rest is sides and not following.notes:

@@ -6,13 +6,10 @@ from difflib import SequenceMatcher
 from torchgraft.patching.diffs.model import split_lines
 from torchgraft.patching.merging.items import Item, reindented
 from torchgraft.patching.merging.lineage import nameless
+from torchgraft.source.syntax import is_test_function
 
 # The old lines from the first number to the second become these.
 _Step = tuple[int, int, list[bytes]]
-
-
-def _is_test(item: Item) -> bool:
-    return bool(item.node.name.startswith("test"))
 
 
 def _row_in_part(step: _Step, rows: dict[int, int], old: list[bytes], body: int) -> int | None:
@@ -45,7 +42,9 @@ def edited_parts(base: Item, edited: Item, parts: Sequence[Item]) -> list[bytes]
         rows = {block.a + n: block.b + n for block in blocks for n in range(block.size)}
         for index, (first, end, new) in reversed(list(enumerate(steps))):
             # A helper that took over the body is no test, so the test's decorators are not for it.
-            if first <= signature < end or (first < body and _is_test(part) != _is_test(base)):
+            if first <= signature < end or (
+                first < body and is_test_function(part.node) != is_test_function(base.node)
+            ):
                 continue
             if (row := _row_in_part(steps[index], rows, old, body)) is not None:
                 text = reindented(b"".join(new), base.indent, part.indent)

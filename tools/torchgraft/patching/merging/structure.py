@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from functools import partial
 
-from torchgraft.backends.vocabulary import Vocabulary, built_in_vocabulary
+from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.patching.merging import tokens
 from torchgraft.patching.merging.aliases import cuda_aliases
 from torchgraft.patching.merging.imports import merge_imports, names_of
@@ -36,9 +36,9 @@ def _only_runs_tests(item: Item) -> bool:
 
 
 class Structure:
-    def __init__(self, vocabulary: Vocabulary | None = None, *, lines_too: bool = True) -> None:
+    def __init__(self, vocabulary: Vocabulary, *, lines_too: bool = True) -> None:
         """With `lines_too`, an item whose parts conflict is tried by its lines as well."""
-        self._lines_too, self._vocabulary = lines_too, vocabulary or built_in_vocabulary()
+        self._lines_too, self._vocabulary = lines_too, vocabulary
         self._respells = partial(tokens.only_respells_device, vocabulary=vocabulary)
         self._became_neutral = partial(tokens.became_neutral, vocabulary=vocabulary)
         self.notes: list[str] = []

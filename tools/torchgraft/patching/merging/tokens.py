@@ -7,7 +7,7 @@ from functools import cache
 from itertools import pairwise
 
 from torchgraft.backends.torch_names import CUDA_SYNONYMS, PLUGIN_DEVICE_TYPES
-from torchgraft.backends.vocabulary import Vocabulary, any_of, built_in_vocabulary
+from torchgraft.backends.vocabulary import Vocabulary, any_of
 
 _TOKEN = re.compile(
     rb"""#[^\r\n]*|[A-Za-z]{0,2}(?:\"\"\".*?\"\"\"|'''.*?'''|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')"""
@@ -66,16 +66,15 @@ def _without_devices(text: bytes, vocabulary: Vocabulary) -> list[bytes]:
     return _code(_device_word(vocabulary).sub(lambda word: b"torch" if word[1] else b"?", text))
 
 
-def only_respells_device(base: bytes, edited: bytes, vocabulary: Vocabulary | None = None) -> bool:
+def only_respells_device(base: bytes, edited: bytes, vocabulary: Vocabulary) -> bool:
     """As in `.cuda()` to `.npu()`, or `TEST_CUDA` to `TEST_PRIVATEUSE1`."""
-    vocabulary = vocabulary or built_in_vocabulary()
     same = _without_devices(base, vocabulary) == _without_devices(edited, vocabulary)
     return same and _code(base) != _code(edited) and comments(base) == comments(edited)
 
 
-def became_neutral(base: bytes, target: bytes, vocabulary: Vocabulary | None = None) -> bool:
+def became_neutral(base: bytes, target: bytes, vocabulary: Vocabulary) -> bool:
     """It named CUDA, and now asks for the device instead."""
-    cuda_word = (vocabulary or built_in_vocabulary()).cuda_word
+    cuda_word = vocabulary.cuda_word
     old, new = (b" ".join(_code(text)).decode(errors="replace") for text in (base, target))
     return bool(cuda_word.search(old) and not cuda_word.search(new) and _NEUTRAL.search(new))
 

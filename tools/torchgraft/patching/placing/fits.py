@@ -20,7 +20,7 @@ class Fit:
     skips_comments: bool = False
 
 
-def _fit(hunk: Hunk, start: int, fuzz: int = 0) -> Fit:
+def _fit(hunk: Hunk, start: int, fuzz: int) -> Fit:
     return Fit(start, range(start, start + len(hunk.old_lines)), fuzz)
 
 

@@ -1,0 +1,56 @@
+"""Gathers the hand edits of a file that has a rule-made patch, for `adapt`, `refresh` and `upgrade`."""
+
+from dataclasses import replace
+
+from torchgraft.adapt.batch import RuleOutput
+from torchgraft.adapt.plan import Plan, own_patch
+from torchgraft.patching import hand_edits
+from torchgraft.patching.diffs.model import PatchError
+from torchgraft.patching.git_conflicts import has_git_markers, versions_of
+from torchgraft.patching.hand_edits import EditConflict, stored_edits
+from torchgraft.patching.hunks import patched_by
+from torchgraft.patching.reconciling import HandWork, Records, in_step
+from torchgraft.workspace.places import Places
+
+
+def is_out_of_step(plan: Plan, path: str) -> bool:
+    """Its patch and its stored edits were not written together, or were changed since."""
+    if holds_git_markers(plan, path):
+        return True
+    return not in_step(plan.ours.get(path, b""), stored_edits(plan.places.edits, path))
+
+
+def holds_git_markers(plan: Plan, path: str) -> bool:
+    edits = hand_edits.edits_path(plan.places.edits, path)
+    return has_git_markers(plan.ours.get(path, b"")) or (
+        edits.is_file() and has_git_markers(edits.read_bytes())
+    )
+
+
+def hand_work(plan: Plan, path: str, output: RuleOutput) -> HandWork:
+    """All that people wrote, be it in the patch or in the stored edits. Raises EditConflict."""
+    places = plan.places
+    original = (places.upstream / path).read_bytes()
+
+    def by_recorded_rules(patch: bytes) -> list[bytes]:
+        # A header does not record substitutions.
+        recorded = plan.recorded_settings(path, patch)
+        substituted = replace(recorded, substitutions=plan.standing_settings(path).substitutions)
+        outputs = (
+            plan.outputs({path: each})[path] for each in dict.fromkeys((recorded, substituted))
+        )
+        return [patched_by(original, each.diff) for each in outputs]
+
+    try:
+        patch = versions_of(own_patch(places, path), plan.ours.get(path, b""))
+    except PatchError as error:
+        raise EditConflict(f"its patch cannot be read: {error}") from error
+    edits = stored_edits(places.edits, path)
+    by_rules = patched_by(original, output.diff)
+    return Records(path, original, by_rules, patch, edits, by_recorded_rules).hand_work()
+
+
+def conflict_advice(places: Places, path: str, conflict: EditConflict) -> str:
+    if conflict.marked:
+        return f"{conflict}. To resolve it: {places.command('edit', path)}"
+    return f"{conflict}. Mend {own_patch(places, path)}, or restore it from git"

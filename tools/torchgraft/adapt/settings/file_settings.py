@@ -1,0 +1,79 @@
+"""The settings with which one file is adapted, and which tests they select."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from torchgraft.backends.vocabulary import Vocabulary
+from torchgraft.ids import TestId, join_name
+from torchgraft.source.units import Test
+from torchgraft.workspace.records import Text
+from torchgraft.workspace.releases import OLDEST, Version
+from torchgraft.workspace.selectors import Selector
+
+WHOLE_FILE = ("",)
+
+
+@dataclass(frozen=True)
+class Substitution:
+    find: Text
+    replace: str
+    regex: bool = False
+
+
+class Selection(NamedTuple):
+    """The tests of one file that are to be freed, to be moved, and to keep their run on the CPU."""
+
+    tests: tuple[str, ...] = ()
+    moved: tuple[str, ...] = ()
+    keeping_cpu: tuple[str, ...] = ()
+
+
+NOTHING = Selection()
+
+
+@dataclass(frozen=True)
+class FileSettings:
+    """All that decides how one file is adapted. A test is named as `Class::test`."""
+
+    version: Version = OLDEST
+    tests: tuple[str, ...] = ("",)  # "" is every test
+    moved: tuple[str, ...] = ()
+    excluded: tuple[str, ...] = ()
+    drop_gates: bool = False
+    rules_off: tuple[str, ...] = ()
+    substitutions: tuple[Substitution, ...] = ()
+    taken_back: tuple[tuple[str, str], ...] = ()  # a test, and why
+    exported: tuple[str, ...] = ()  # names that other files import from it
+    vocabulary: Vocabulary | None = None  # None stands for the built-in backends
+    backend: str | None = None  # the device type of the workspace's backend
+    keeps_cpu: bool = False  # a moved test runs on the device beside the CPU, and not in its place
+    keeps_cpu_for: tuple[str, ...] = WHOLE_FILE  # the moved tests of which that is true
+    asked: Selection = NOTHING  # the part that commands asked for, which no adapter takes back
+
+    def reason_to_stay(self, test: Test) -> str:
+        if not covers(self.tests, test) or covers(self.excluded, test):
+            return "it is not selected"
+        own = join_name(test.function.name.split("."))
+        return next((reason for name, reason in self.taken_back if name == own), "")
+
+
+@lru_cache(maxsize=16)
+def _selectors(selection: tuple[str, ...]) -> tuple[frozenset[tuple[str, ...]], list[Selector]]:
+    """Plain names are looked up, so that a long selection costs no more for each test."""
+    parsed = [Selector.parse(str(TestId.of("file", name))) for name in selection]
+    patterns = [each for each in parsed if re.search(r"[*?\[]", join_name(each.names))]
+    return frozenset(each.names for each in parsed), patterns
+
+
+def covers(selection: tuple[str, ...], test: Test) -> bool:
+    """A test may be named by the class that runs it, or by the class that defines it."""
+    if "" in selection:
+        return True
+    spellings = (test.names, test.function.name.split("."))
+    plain, patterns = _selectors(selection)
+    return any(
+        (names[0],) in plain or tuple(names) in plain or any(p.covers_test(names) for p in patterns)
+        for names in spellings
+    )
