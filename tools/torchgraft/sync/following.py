@@ -18,7 +18,7 @@ from torchgraft.workspace.places import Places
 
 
 def fetch_following(release: Release, python: str | None, commit: str | None) -> Fetched:
-    """`commit` may be a branch or a tag too. A release with a version keeps to its lock."""
+    """Fetches a branch at `commit`, or at torch's own. A release with a version keeps its lock."""
     if not follows_a_branch(release):
         if commit:
             raise TorchgraftError(
@@ -45,7 +45,7 @@ def fetch_following(release: Release, python: str | None, commit: str | None) ->
 
 
 def _apply_aside(places: Places, name: str, patches: dict[Path, bytes]) -> ApplyResult:
-    """Into a tree of its own, so that a later `run` never takes it for the release's."""
+    """Applies patches into a tree of their own, which a later `run` never takes for the release's."""
     tree = places.adapted_tree().with_name(f"{places.adapted_tree().name}-{name}")
     folder = tree.with_name(f".{tree.name}-patches")
     shutil.rmtree(folder, ignore_errors=True)
@@ -62,7 +62,7 @@ def apply_nothing(places: Places) -> ApplyResult:
 def apply_around_conflicts(
     places: Places, applied: ApplyResult, not_adapted: list[str]
 ) -> tuple[ApplyResult, list[str]]:
-    """A file whose hand edits no longer fit gets what the rules make of it. Returns those files."""
+    """Applies only the rules to files whose hand edits no longer fit, and returns those files."""
     failed = {path for patch in applied.patches if patch.error for path in patch.paths}
     in_conflict = sorted(failed.union(not_adapted))
     if not in_conflict:

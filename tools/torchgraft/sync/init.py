@@ -42,7 +42,7 @@ class NewWorkspace:
 
 
 def _starter_tests(source: Path | None) -> list[str]:
-    """A small selection, so that the first `sync` ends soon. A folder may lack those files."""
+    """Returns a small selection, so that the first `sync` ends soon, if the source has it."""
     if source and not all((source / path).is_file() for path in _STARTER):
         return ["test"]
     return list(_STARTER)

@@ -18,7 +18,7 @@ from torchgraft.workspace.locking import locked
 
 
 def _refuse_if_outdated(stored: Path, shards: Path, joined: Run) -> None:
-    """A run that is dated ahead of the clock is not believed."""
+    """Refuses shards older than the stored run, unless that is dated ahead of the clock."""
     began = ""
     with suppress(TorchgraftError):  # there is no run, or none that can be read
         began = read_results(stored).setting.began
@@ -31,7 +31,7 @@ def _refuse_if_outdated(stored: Path, shards: Path, joined: Run) -> None:
 
 
 def joined_shards(request: RunRequest, shards: Path) -> Run:
-    """They become this machine's stored run, so that triage can run their tests here."""
+    """Makes the shards this machine's stored run, so that triage can run their tests here."""
     run = load_run([shards])
     if run.setting.commit != request.commit:
         raise TorchgraftError(
