@@ -43,17 +43,17 @@ class Accelerator:
 
     @property
     def label(self) -> str:
-        """`NPU`, as in prose and in the names of generated test classes."""
+        """The device type in capitals, such as `NPU`, as prose and generated test classes have it."""
         return self.device_type.upper()
 
     @property
     def tensor_attribute(self) -> str:
-        """`is_npu`."""
+        """The attribute that tells whether a tensor is on the device, such as `is_npu`."""
         return f"is_{self.device_type}"
 
     @property
     def only_decorator(self) -> str:
-        """`onlyNPU`, which picks among the copies of a test that are made for each device."""
+        """The decorator, such as `onlyNPU`, that keeps only this device's copy of a test."""
         return f"only{self.label}"
 
     @property
@@ -76,7 +76,7 @@ class Accelerator:
 
     @cached_property
     def mention(self) -> re.Pattern[str]:
-        """For `search`: the device type as a word or as part of a name, or one of its own gates.
+        """A pattern that finds the device type as a word or in a name, or one of its own gates.
 
         It finds `npu` in `is_npu`, `onlyNPU` and `skipIfNpu`, but not in `input` or `Input`.
         """
@@ -93,5 +93,5 @@ class Accelerator:
         return re.compile("|".join([*spellings, *map(re.escape, unusual)]))
 
     def is_device_string(self, text: str) -> bool:
-        """`npu` or `npu:1`."""
+        """Returns whether the text names this device, as `npu` and `npu:1` do."""
         return re.fullmatch(rf"{re.escape(self.device_type)}(:\d+)?", text) is not None

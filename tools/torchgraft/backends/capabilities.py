@@ -4,7 +4,7 @@ from enum import StrEnum
 
 
 class Capability(StrEnum):
-    """The rarest first. A test that needs several is counted under its first."""
+    """A feature that a test may need. The rarest is first, and a test counts under its first."""
 
     TRITON = "triton"
     FLEX_ATTENTION = "flex_attention"
@@ -18,5 +18,5 @@ VARIABLE_PREFIX = "PYTORCH_TEST_DEVICE_HAS_"
 
 
 def capability_variables(stated: dict[Capability, bool]) -> dict[str, str]:
-    """The environment through which adapted tests learn what a profile states."""
+    """Returns the environment through which adapted tests learn what a profile states."""
     return {f"{VARIABLE_PREFIX}{name.upper()}": str(int(has)) for name, has in stated.items()}

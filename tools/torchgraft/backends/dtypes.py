@@ -43,14 +43,14 @@ _GROUPS = {
 
 
 def dtype_group(function: str) -> tuple[str, ...]:
-    """What one of upstream's functions lists besides its arguments. Nothing if it is unknown."""
+    """Returns the dtypes that a function such as `floating_types_and` lists, if it is known."""
     words = function.split("_")
     is_known = "types" in words and all(word in _GROUPS for word in words)
     return tuple(name for word in words for name in _GROUPS[word]) if is_known else ()
 
 
 def dtypes_meant(text: str) -> tuple[str, ...]:
-    """`float64` for that, for `torch.float64` and for `double`. `complex` means all three."""
+    """Returns the dtypes that a name such as `torch.float64`, `double` or `complex` stands for."""
     name = text.strip().lower().removeprefix("torch.")
     name = _ALIASES.get(name, name)
     return (name,) if name in DTYPES else COMPLEX if name == "complex" else ()

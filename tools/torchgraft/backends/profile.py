@@ -87,7 +87,7 @@ class Profile:
         return self.device_type != "cpu" and not self.simulated
 
     def chip_names(self, device_name: str) -> frozenset[str]:
-        """The device's own name and those of its families."""
+        """Returns the device's own name and those of its families."""
         families = (name for name, starts in self.chips.items() if device_name.startswith(starts))
         return frozenset({device_name, *families} - {""})
 
@@ -114,17 +114,20 @@ def _settings(path: Path) -> dict[str, Any]:
 
 
 def profile_files(folder: Path | None) -> dict[str, Path]:
-    """By name: the built-in backends, and those in `folder`."""
+    """Returns the profiles that are built in or lie in `folder`, by the backend's name."""
     return _files(_BUILT_IN) | _files(folder)
 
 
 def has_profile(name: str, folder: Path | None) -> bool:
-    """Whether the backend is known, or is given as a path. Its profile may still be broken."""
+    """Returns whether the backend is known, or is given as a path.
+
+    Its profile may still be broken.
+    """
     return name.lower().endswith(".toml") or name.strip().lower() in profile_files(folder)
 
 
 def load_profile(name: str, folder: Path | None = None) -> Profile:
-    """`name` is a built-in backend, a file's stem in `folder`, or the path of a TOML file."""
+    """Reads the profile of a built-in backend, of a backend in `folder`, or at a TOML path."""
     known = profile_files(folder)
     path = Path(name) if name.lower().endswith(".toml") else known.get(name.strip().lower())
     if path is None:

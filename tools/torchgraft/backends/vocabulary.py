@@ -16,7 +16,7 @@ CUDA = "cuda"
 
 
 def any_of(words: Iterable[str]) -> str:
-    """A regular expression for just these words. With no words it matches nothing."""
+    """Returns a regular expression for just these words. With no words it matches nothing."""
     ordered = sorted(set(words), key=lambda word: (-len(word), word))
     return f"(?:{'|'.join(map(re.escape, ordered)) or '(?!)'})"
 
@@ -33,7 +33,7 @@ class Vocabulary:
     version: Version = OLDEST
 
     def release_has(self, name: str) -> bool:
-        """Whether this release of torch has a name that `torch_names.FIRST_RELEASE` lists."""
+        """Returns whether this release of torch has a name that `torch_names.FIRST_RELEASE` lists."""
         return self.version >= torch_names.FIRST_RELEASE[name]
 
     # Devices
@@ -45,7 +45,7 @@ class Vocabulary:
 
     @cached_property
     def target_types(self) -> tuple[str, ...]:
-        """`npu`, `xpu` and so on, without `cuda`."""
+        """The targets' device types, such as `npu` and `xpu`, without `cuda`."""
         return tuple(each.device_type for each in self.targets)
 
     @cached_property
@@ -62,12 +62,12 @@ class Vocabulary:
 
     @cached_property
     def accelerator_string(self) -> re.Pattern[str]:
-        """For `fullmatch` on a string such as `npu:1`. Its groups are the type and the index."""
+        """A pattern for a whole string such as `npu:1`. Its groups are the type and the index."""
         types = any_of((*self.accelerators, *torch_names.PLUGIN_DEVICE_TYPES))
         return re.compile(rf"({types})(?::(\d+))?")
 
     def target_named(self, text: str) -> Accelerator | None:
-        """The target that a string names: `npu`, `npu:1`, or `npu:` before an index is added."""
+        """Returns the target named by `npu`, `npu:1`, or `npu:` before an index is added."""
         device_type, _, index = text.partition(":")
         if device_type == CUDA or (index and not index.isdecimal()):
             return None
@@ -75,15 +75,15 @@ class Vocabulary:
 
     @cached_property
     def target_word(self) -> re.Pattern[str]:
-        """For `search`: the `mention` of any target."""
+        """A pattern that finds a mention of any target."""
         return re.compile("|".join(each.mention.pattern for each in self.targets) or any_of(()))
 
     def names_a_device(self, text: str) -> bool:
-        """Whether the text has the name of any accelerator, or of one of its gates."""
+        """Returns whether the text has the name of any accelerator, or of one of its gates."""
         return bool(self.cuda_word.search(text) or self.target_word.search(text))
 
     def respellings(self, name: str) -> Iterator[str]:
-        """What a name such as `test_cuda` may become when its test is adapted."""
+        """Yields what a name such as `test_cuda` may become when its test is adapted."""
         synonyms = torch_names.CUDA_SYNONYMS
         lower = any_of(synonyms)
         capital = any_of([*map(str.upper, synonyms), *map(str.title, synonyms)])
@@ -95,7 +95,7 @@ class Vocabulary:
             yield word.title().join(respelt)
 
     def without(self, targets: frozenset[Accelerator]) -> "Vocabulary":
-        """The same vocabulary, but it does not know these targets."""
+        """Returns the same vocabulary without these targets."""
         return _without(self, targets)
 
     # Gates
@@ -111,18 +111,18 @@ class Vocabulary:
         return self.cuda.gate_decorators
 
     def decorator_needs_cuda(self, name: str) -> bool:
-        """Whether the decorator skips without CUDA. It may ask for more, such as Triton."""
+        """Returns whether the decorator skips without CUDA. It may ask for more, such as Triton."""
         if name in self.cuda_decorators or name == self.cuda.only_decorator:
             return True
         return torch_names.CUDA_FEATURE_DECORATOR.fullmatch(name) is not None
 
     def is_cuda_feature(self, name: str) -> bool:
-        """Whether the name is true only with CUDA and asks for more, as `SM80OrLater` does."""
+        """Returns whether the name is true only with CUDA and asks for more, as `SM80OrLater` does."""
         return torch_names.CUDA_FEATURE_FLAG.fullmatch(name) is not None
 
     @cached_property
     def cuda_word(self) -> re.Pattern[str]:
-        """For `search`: text without a match has no plain CUDA gate and names no CUDA device."""
+        """A pattern that finds every plain CUDA gate and every name of a CUDA device."""
         words = [*torch_names.CUDA_SYNONYMS, *filter(None, [self.cuda.collectives])]
         gates = [*self.cuda_flags, *self.cuda_decorators]
         unusual = [gate for gate in gates if not any(word in gate.lower() for word in words)]
@@ -141,7 +141,7 @@ class Vocabulary:
 
     @cached_property
     def device_flag(self) -> re.Pattern[str]:
-        """For `search`: a flag of any accelerator, or a name in capitals that has a device in it."""
+        """A pattern that finds an accelerator's flag, or a name in capitals with a device in it."""
         accelerators = self.accelerators.values()
         words = (*torch_names.CUDA_SYNONYMS, *self.target_types, *torch_names.PLUGIN_DEVICE_TYPES)
         flags = any_of(flag for each in accelerators for flag in each.gate_flags)
@@ -170,11 +170,11 @@ class Vocabulary:
         return re.compile(rf"(?m)^[^#\n]*(?:{statement})".encode())
 
     def redirects_cuda(self, source: bytes) -> bool:
-        """Whether a file imports a module, such as `transfer_to_npu`, that takes over CUDA's names."""
+        """Returns whether a file imports a module that takes over CUDA's names."""
         return self._redirect_import.search(source) is not None
 
     def gates_opened_by(self, source: bytes) -> set[str]:
-        """The CUDA gates that let a target pass, because of a vendor's module that the file names."""
+        """Returns the CUDA gates that a vendor's module, named in the file, opens for a target."""
         opened = (pair for each in self.targets for pair in each.opened_gates)
         return {gate for module, gate in opened if module.encode() in source}
 
@@ -185,7 +185,7 @@ def _without(vocabulary: Vocabulary, targets: frozenset[Accelerator]) -> Vocabul
 
 
 def _merged(first: Accelerator, later: Accelerator) -> Accelerator:
-    """Two profiles of one device type. The gates and modules of both are known."""
+    """Joins two profiles of one device type, so that the gates and modules of both are known."""
     return replace(
         first,
         package=first.package or later.package,
@@ -214,14 +214,14 @@ def _built_in_profiles() -> tuple[Profile, ...]:
 
 @cache
 def built_in_vocabulary(version: Version = OLDEST) -> Vocabulary:
-    """It knows the built-in backends and no others."""
+    """Returns the vocabulary of the built-in backends alone."""
     return _vocabulary_of(_built_in_profiles(), version)
 
 
 def load_vocabulary(
     backend: str | None = None, folder: Path | None = None, version: Version | None = None
 ) -> Vocabulary:
-    """It knows the built-in backends, the profiles in `folder`, and `backend`.
+    """Returns the vocabulary of the built-in backends, the profiles in `folder`, and `backend`.
 
     `backend` is a name or the path of a profile, and becomes the first target. `version` is the
     release of torch. If that is unknown, the oldest supported release is assumed.
@@ -236,7 +236,7 @@ def load_vocabulary(
 def vocabulary_or_built_in(
     backend: str | None, folder: Path | None, version: Version = OLDEST
 ) -> tuple[Vocabulary, list[str]]:
-    """With warnings in place of an error, for work that can go on before a profile is ready."""
+    """Returns the vocabulary, or else the built-in one with a warning about the broken profile."""
     try:
         return load_vocabulary(backend, folder, version), []
     except TorchgraftError as error:

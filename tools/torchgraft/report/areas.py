@@ -35,7 +35,7 @@ def _area(path: str) -> str:
 
 
 def areas(run: Run) -> list[Area]:
-    """The largest first. A test that is not even defined without CUDA cannot be counted."""
+    """Counts passes by folder, the largest first. Tests that only CUDA defines are not seen."""
     device_type = run.setting.device_type
     if device_type == "cpu":
         return []

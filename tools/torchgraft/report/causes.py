@@ -32,7 +32,7 @@ def command_for(run: Run, test_id: str) -> str:
 
 
 def causes(run: Run) -> list[Cause]:
-    """By message, the commonest first and the simulator's limits last.
+    """Groups failures by message, the commonest first and the simulator's limits last.
 
     Failures for which triage has blamed the device are left out.
     """

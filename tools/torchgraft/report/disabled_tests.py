@@ -7,7 +7,10 @@ from torchgraft.report.results import FAILURES, Outcome, Run
 
 
 def disabled_tests(run: Run) -> dict[str, Any]:
-    """The tests that failed, or that an expectation skips. The format cannot name a whole file."""
+    """Returns the tests that failed, or that an expectation skips.
+
+    The format cannot name a whole file.
+    """
     entries: dict[str, Any] = {}
     for test in run.tests:
         names = test.test_id.names

@@ -52,7 +52,7 @@ class Finding:
 
     @property
     def file(self) -> str:
-        """The file that a reviewer has before them."""
+        """The patch that the finding is in, or else the source file."""
         return self.patch or self.path
 
     @property
@@ -60,7 +60,10 @@ class Finding:
         return (self.patch_line if self.patch else self.line) or 1
 
     def reaches(self, severity: str) -> bool:
-        """Whether it is at least this severe. Any other word, such as `never`, is not reached."""
+        """Returns whether it is at least this severe.
+
+        Any other word, such as `never`, is not reached.
+        """
         if severity not in SEVERITIES:
             return False
         return SEVERITIES.index(self.severity) <= SEVERITIES.index(Severity(severity))

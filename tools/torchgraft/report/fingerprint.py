@@ -12,7 +12,10 @@ Fingerprint = Mapping[str, str]
 
 
 def whole_fingerprint(setting: Setting) -> dict[str, str]:
-    """With what only the device or the lock could tell. Older results have nothing else."""
+    """Returns the stored fingerprint with the versions and the chip.
+
+    Older results have only those.
+    """
     return {
         "the commit of the tests": setting.commit,
         "the version of torch": setting.torch,
@@ -25,12 +28,12 @@ def whole_fingerprint(setting: Setting) -> dict[str, str]:
 
 
 def differing(one: Fingerprint, other: Fingerprint, but: Collection[str] = ()) -> list[str]:
-    """The names of the parts that both have, and in which they differ."""
+    """Returns the names of the parts that both fingerprints have, and in which they differ."""
     return [name for name in one if name not in but and other.get(name, one[name]) != one[name]]
 
 
 def named(parts: Sequence[str], then: Fingerprint, now: Fingerprint) -> str:
-    """The parts as a list in words. A flag or a chip is shown with its two values."""
+    """Lists the parts in words. A flag or a chip is shown with its two values."""
 
     def shown(part: str) -> str:
         is_readable = part.startswith("-") or part in (CHIP, SELECTION)
@@ -41,7 +44,7 @@ def named(parts: Sequence[str], then: Fingerprint, now: Fingerprint) -> str:
 
 
 def check_resumable(journal: Path, then: Fingerprint, now: Fingerprint) -> None:
-    """Tests that have changed are no obstacle, since they are simply run again."""
+    """Refuses a journal that was made with other settings. Changed tests are simply run again."""
     if parts := differing(then, now, but=[TESTS]):
         raise TorchgraftError(
             f"{journal}: that run and this one differ in {named(parts, then, now)}. "

@@ -1,4 +1,4 @@
-"""Results as one page that needs nothing else."""
+"""Renders results as one HTML page that needs no other file."""
 
 import base64
 import hashlib
@@ -59,7 +59,7 @@ def in_script(value: object) -> str:
 
 
 def _data(run: Run) -> Iterator[str]:
-    """One row for each test, with files and texts in tables of their own, as they repeat."""
+    """Yields the page's JSON: a row for each test, and tables of the files and texts that repeat."""
     found = causes(run)
     cause_of = {test.id: number for number, cause in enumerate(found) for test in cause.tests}
     files: dict[str, int] = {}
@@ -88,7 +88,7 @@ def _data(run: Run) -> Iterator[str]:
 
 
 def filled_page(name: str, **values: object) -> Iterator[str]:
-    """The page of that name in `page/`, with its style and its script inside it."""
+    """Returns the page of that name in `page/`, with its style and its script inside it."""
     environment = Environment(
         loader=FileSystemLoader(_PAGE), autoescape=True, undefined=StrictUndefined
     )

@@ -10,18 +10,18 @@ from torchgraft.ids import TestId
 
 @cache
 def _class_suffixes(device_type: str) -> list[str]:
-    """The longest first."""
+    """Returns the device names that may end a test class's name, the longest first."""
     known = {device_type, *built_in_vocabulary().device_types}
     return sorted(map(str.upper, known), key=len, reverse=True)
 
 
 def canonical(test_id: str, device_type: str = "npu") -> str:
-    """One spelling for a class that torch names after the device or after its dispatch key."""
+    """Spells a test's id with the device's name, where torch has used its dispatch key."""
     return test_id.replace("PRIVATEUSE1", device_type.upper())
 
 
 def variant_device(test_id: str, device_type: str = "npu") -> str | None:
-    """The device that `instantiate_device_type_tests` made the test for, if it made it."""
+    """Returns the device that `instantiate_device_type_tests` made the test for, if it made it."""
     parsed = TestId.parse(canonical(test_id, device_type))
     owner, test = parsed.owner, parsed.test
     suffix = next((each for each in _class_suffixes(device_type) if owner.endswith(each)), "")
@@ -29,7 +29,7 @@ def variant_device(test_id: str, device_type: str = "npu") -> str | None:
 
 
 def generic_names(names: Sequence[str], device_type: str = "npu") -> list[str] | None:
-    """The class and test as the source has them, for a test that was generated for a device."""
+    """Returns the class and test as the source has them, for a test that was generated for a device."""
     if len(names) != 2:
         return None
     owner, test = names

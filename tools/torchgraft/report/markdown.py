@@ -27,12 +27,12 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 
 
 def visible(text: str) -> str:
-    """Control characters are spelt out, as they would steer a terminal or make the file binary."""
+    """Escapes control characters, which would steer a terminal or make the file binary."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def code(text: str) -> str:
-    """A code span that no text can leave."""
+    """Returns the text as a code span that nothing in it can end."""
     text = visible(" ".join(text.split()))
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`" if text else ""
@@ -51,7 +51,7 @@ def bullets(items: Sequence[str], shown: int = _SHOWN) -> Iterator[str]:
 
 
 def fenced(text: str, language: str = "") -> Iterator[str]:
-    """A code block that no text can leave."""
+    """Yields the text as a code block that nothing in it can end."""
     fence = "`" * max(3, max(map(len, re.findall("`+", text)), default=0) + 1)
     yield from (fence + language, *visible(text).rstrip().split("\n"), fence, "")
 

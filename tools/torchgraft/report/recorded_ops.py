@@ -41,7 +41,7 @@ class OpCall:
 
 
 def ops_file(results: Path) -> Path:
-    """Beside a results file or a journal."""
+    """Returns the file of recorded ops that belongs to a results file or a journal."""
     return results.with_suffix(".ops")
 
 
@@ -54,7 +54,7 @@ def _whole_lines(path: Path) -> Iterator[bytes]:
 
 
 def read_ops(path: Path) -> Iterator[tuple[str, list[OpCall]]]:
-    """Each test's id and calls. A test that was tried again comes again."""
+    """Yields each test's id and calls. A test that was retried comes twice."""
     if not path.is_file():
         return
     calls: list[OpCall] = []
@@ -79,7 +79,7 @@ def read_ops(path: Path) -> Iterator[tuple[str, list[OpCall]]]:
 
 
 class OpsWriter:
-    """What it is given is on disk at once, so a kill loses nothing."""
+    """Writes each test's calls to disk at once, so that a kill loses nothing."""
 
     def __init__(self, path: Path, resume: bool = False) -> None:
         draft = path.with_name(f".{path.name}.draft")

@@ -1,4 +1,4 @@
-"""Every form of a report, as pieces of text."""
+"""Renders a report in each of its forms, as pieces of text."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -23,7 +23,7 @@ def _ended(lines: Iterable[str]) -> Iterator[str]:
 
 
 def _relay_counts(run: Run) -> dict[str, int]:
-    """As JUnit's report does, it counts an expected failure as skipped, and a bad run as a failure."""
+    """Counts tests as the JUnit report does: an expected failure is a skip, and a bad run fails."""
     counts = run.counts()
     passed, failed = (sum(counts[each] for each in kinds) for kinds in (PASSES, FAILURES))
     skipped = len(run.tests) - passed - failed
@@ -37,7 +37,7 @@ def _relay_counts(run: Run) -> dict[str, int]:
 
 
 def render_run(run: Run, form: str) -> Iterator[str]:
-    """`form` is text, json, markdown, junit, html, disabled-tests or relay."""
+    """Renders a run as text, json, markdown, junit, html, disabled-tests or relay."""
     if form == "html":
         from torchgraft.report.html import html_pieces  # Jinja is slow to import
 

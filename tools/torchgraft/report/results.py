@@ -107,7 +107,7 @@ def read_result(row: dict[str, Any], where: Where) -> Result:
 
 @dataclass(frozen=True)
 class Setting:
-    """Where, and on what, the tests ran."""
+    """The backend, device, versions and options with which tests ran."""
 
     backend: Text
     simulated: bool = False
@@ -195,7 +195,10 @@ class Run:
         }
 
     def fallbacks(self) -> list[tuple[str, int]]:
-        """The ops that ran on the CPU, each with the number of its tests. Most tests first."""
+        """Returns the ops that ran on the CPU, each with the number of its tests.
+
+        Most tests first.
+        """
         counts = Counter(op for test in self.tests for op in test.fell_back)
         return sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
 
@@ -205,7 +208,7 @@ class Run:
 
     @property
     def is_trustworthy(self) -> bool:
-        """Nothing is wrong with it but its failures."""
+        """Whether nothing is wrong with the run, apart from its failures."""
         # With more shards than files, some get nothing to do.
         idle = self.nothing_ran and not self.setting.shard
         return not (self.incomplete or idle or self.bad_devices or self.doubts)
@@ -218,7 +221,7 @@ class Run:
         return replace(self, doubts=list(dict.fromkeys([*self.doubts, *doubts])))
 
     def idle_device_doubts(self) -> list[str]:
-        """One, if tests ran on an accelerator and none of them was for it."""
+        """Returns a doubt if the backend is an accelerator, and no test that ran was for it."""
         device_type = self.setting.device_type
 
         def is_for_device(test: Result) -> bool:

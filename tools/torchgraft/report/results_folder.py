@@ -7,12 +7,12 @@ from torchgraft.workspace.state import state_folder
 
 
 def results_folder(tree: Path) -> Path:
-    """For a tree of no workspace."""
+    """Returns the folder for the results of a tree that belongs to no workspace."""
     return state_folder("results", tree)
 
 
 def named_results(name: str, start: Path | None = None) -> Path:
-    """A path, or the name of a release that has been run in this workspace."""
+    """Resolves a path, or the name of a release that has been run here, to its results."""
     is_path = Path(name).exists() or name.endswith(".json")
     if not is_path and (workspace := Workspace.find(start)):
         return workspace.release(name).build

@@ -43,14 +43,17 @@ def results_name(shard: str) -> str:
 
 
 def newest_shards(files: Collection[Path]) -> list[Path]:
-    """The newest file alone, or with all shards of its count."""
+    """Returns the newest file alone, or with all shards of its count."""
     newest = max(files, key=lambda path: path.stat().st_mtime_ns, default=Path())
     count = newest.stem.rpartition("-of-")[2]
     return sorted(path for path in files if path.stem.rpartition("-of-")[2] == count)
 
 
 def _in_folder(folder: Path) -> list[Path]:
-    """The newest run's files: one, or all shards of its count. A killed run left a journal."""
+    """Returns the newest run's files: one, or all shards of its count.
+
+    A killed run left a journal.
+    """
     found = {
         path.stem: path
         for suffix in (".jsonl", ".json")
@@ -78,7 +81,7 @@ def _joined_limits(runs: Iterable[Run]) -> list[LimitUse]:
 
 
 def _differences(one: Setting, other: Setting) -> str:
-    """In words, or nothing if the two may be joined."""
+    """Lists in words what keeps two shards from being joined, if anything does."""
     ours, theirs = (
         whole_fingerprint(each) | {SELECTION: " ".join(each.selection), _PLAN: each.plan}
         for each in (one, other)
@@ -89,7 +92,10 @@ def _differences(one: Setting, other: Setting) -> str:
 
 
 def _left_behind(runs: dict[Path, Run]) -> Iterator[str]:
-    """The last night's file may stand where a machine has failed, and its fingerprint may fit."""
+    """Yields a doubt about each shard that is much older than the next.
+
+    The last night's file may stand where a machine has failed, and its fingerprint may fit.
+    """
     dated = {path: run for path, run in runs.items() if run.setting.began}
     began = {path: datetime.fromisoformat(run.setting.began) for path, run in dated.items()}
     for earlier, later in pairwise(sorted(dated, key=began.__getitem__)):
@@ -149,7 +155,7 @@ def results_files(paths: Iterable[Path]) -> list[Path]:
 
 
 def refuse_to_overwrite(out: Path, inputs: Iterable[Path]) -> None:
-    """A report must replace neither what it is made from, nor the other runs kept beside that."""
+    """Refuses to write a report over its own inputs, or over the other runs kept beside them."""
     for file in results_files(inputs) if out.exists() else ():
         kept = [file, *file.parent.glob("results*.json*"), *file.parent.glob("previous-results*")]
         kept.append(file.with_name(HISTORY_NAME))
@@ -158,14 +164,14 @@ def refuse_to_overwrite(out: Path, inputs: Iterable[Path]) -> None:
 
 
 def with_stored_triage(run: Run, paths: Sequence[Path]) -> Run:
-    """The run with the triage that lies beside its results, if that is about this very run."""
+    """Returns the run with the triage that lies beside its results, if that is about this very run."""
     stored = results_files(paths)[0].parent / TRIAGE_FOLDER / TRIAGE_NAME
     triage = read_triage(stored) if stored.is_file() else None
     return replace(run, triage=triage) if triage and triage.run == run.fingerprint else run
 
 
 def load_run(paths: Sequence[Path]) -> Run:
-    """One run from results files, or folders of them. A missing shard makes it incomplete."""
+    """Reads one run from results files or their folders. A missing shard makes it incomplete."""
     runs = {path: _read(path) for path in results_files(paths)}
     only = next(iter(runs.values()))
     return only if len(runs) == 1 and not only.setting.shard else _joined(runs)

@@ -31,7 +31,7 @@ def setting_line(setting: Setting) -> str:
 
 
 def count_rows(run: Run) -> list[tuple[str, int]]:
-    """Each test is in one row."""
+    """Returns the rows of the table of outcomes. Each test counts in exactly one."""
     counts = run.counts()
     on_device, without = counts["passed_on_device"], counts["passed_without_device"]
     unmeasured = "passed" if run.setting.backend == "cpu" else "passed, device use not known"
@@ -89,7 +89,7 @@ def triage_notices(triage: Triage | None) -> list[str]:
 
 
 def alarms(run: Run) -> list[str]:
-    """Why the run is not green, apart from its failures. They lead every report."""
+    """Returns why the run is not green, apart from its failures. They lead every report."""
     found = [
         run.incomplete and f"The results are incomplete: {run.incomplete}.",
         "No test ran." if run.nothing_ran else "",

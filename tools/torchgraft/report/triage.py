@@ -97,12 +97,12 @@ _REASONS = {
 
 
 def file_stem(*words: str) -> str:
-    """With hyphens, so that a script can never be imported in place of a module."""
+    """Joins words to a file name with hyphens, so that a script is never imported as a module."""
     return "".join(each if each.isalnum() or each in "_-" else "_" for each in "-".join(words))
 
 
 def fault_text(kind: CauseKind) -> str:
-    """What an op does that has such a fault."""
+    """Returns the words for a fault of an op, such as "gives wrong values"."""
     return _FAULTS[kind]
 
 
@@ -144,7 +144,7 @@ class BlamedOp:
 
     @property
     def script(self) -> str:
-        """The whole text of its file, or nothing."""
+        """The text of the script that reproduces the fault, or "" if there is none."""
         if not self.reproduction:
             return ""
         about = "# This fails while the fault is there, and exits with 0 once it is fixed."
@@ -153,7 +153,7 @@ class BlamedOp:
 
 @dataclass(frozen=True)
 class RootCause:
-    """A test that needs two ops fixed is listed under both."""
+    """A fault and the tests that it blocks. A test that needs two fixes is listed under both."""
 
     kind: CauseKind = CauseKind.UNKNOWN
     op: str | None = None  # None also if the device lacks the dtypes altogether
@@ -176,7 +176,7 @@ class RootCause:
 
     @property
     def blame(self) -> BlamedOp:
-        """Only for a cause that has no `reason`."""
+        """The op at fault. It is meaningful only if the cause has no `reason`."""
         return BlamedOp(self.op, self.kind, self.dtypes, self.reproduction)
 
 
@@ -210,7 +210,7 @@ class Triage:
 
 
 def run_fingerprint(failures: Iterable[tuple[str, float]]) -> str:
-    """From each failure's id and duration, which no second run repeats."""
+    """Identifies a run by each failure's id and duration, which no second run repeats."""
     return hashlib.sha256(ascii(sorted(failures)).encode()).hexdigest()[:16]
 
 

@@ -18,7 +18,7 @@ class ApplyOptions(TreeOptions):
 
 
 def supply_patched_torch(places: Places, patches: Path, also: Sequence[str] = ()) -> None:
-    """If the upstream folder is the workspace's, it gets the files of torch that `patches` target."""
+    """Copies the files of torch that `patches` target into a workspace's upstream folder."""
     if places.fetched_for:
         from torchgraft.upstream.torch_files import named_torch_files, supply_torch_files  # slow
 

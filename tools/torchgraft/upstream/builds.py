@@ -22,7 +22,7 @@ _OF_A_PACKAGE = re.compile(rf"{_CODE.pattern}|\.(json|ya?ml|toml|ini|cfg|bin|o)$
 
 
 def _code_files(folder: str, without: Collection[str]) -> Iterator[os.DirEntry[str]]:
-    """A folder with no code of its own, such as one of headers, is not searched further."""
+    """Yields the files of code in a folder. One with none, such as of headers, is not searched."""
     waiting = [(folder, _CODE)]
     while waiting:
         current, wanted = waiting.pop()
@@ -63,7 +63,7 @@ def _file_digest(path: str) -> str:
 
 
 def _backend_modules(distribution: Path) -> list[str]:
-    """Those that `import torch` loads."""
+    """Returns the modules of an installed package that `import torch` loads as backends."""
     file = distribution / "entry_points.txt"
     if not file.is_file() or "torch.backends" not in (text := file.read_text(errors="replace")):
         return []
@@ -83,7 +83,10 @@ def _editable_folders(distribution: Path) -> list[Path]:
 def build_fingerprint(
     target: Target, vendor_import: str | None, without: Collection[Path] = ()
 ) -> dict[str, str]:
-    """A digest for each part of the target's code. The folders of `without` are no part of it."""
+    """Returns a digest for each part of the target's code.
+
+    The folders of `without` are no part of it.
+    """
     installed = sorted(each for site in target.paths for each in site.glob("*.dist-info"))
     modules = [*filter(None, [vendor_import]), *(m for d in installed for m in _backend_modules(d))]
     # Vendors name their packages so, and one may be imported by a test alone.

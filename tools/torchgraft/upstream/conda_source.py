@@ -24,7 +24,7 @@ def _is_linux_x86_64() -> bool:
 
 
 def cpu_build(version: str) -> str:
-    """A build for the CPU, or a pattern that leaves the choice to the solver."""
+    """Returns a build for the CPU, or a pattern that leaves the choice to the solver."""
     return _CHECKED_BUILDS.get(version, "cpu_*") if _is_linux_x86_64() else "cpu_*"
 
 
@@ -64,7 +64,7 @@ def _packages() -> Path:
 
 
 def folder_with_tests(version: str, build: str, scratch: Path) -> Path:
-    """The folder of the unpacked package that holds `test/`."""
+    """Returns the folder of the unpacked package that holds `test/`."""
     package = _packages() / f"pytorch-{version}-{build}"
     if not package.is_dir():
         install_build(version, build, scratch)

@@ -42,7 +42,7 @@ print(json.dumps([sys.executable, folders, dict(os.environ)]))
 
 
 def _with_links(path: Path) -> Iterator[Path]:
-    """The path, and each that it leads to."""
+    """Yields the path, and each path that it leads to through links."""
     while path.exists():
         yield from (path, path.resolve())
         if not path.is_symlink():
@@ -51,7 +51,7 @@ def _with_links(path: Path) -> Iterator[Path]:
 
 
 def _read_only(paths: Iterable[str | Path]) -> list[str]:
-    """bubblewrap's flags to show them. The home folder, and what holds it, is never shown."""
+    """Returns bubblewrap's flags that show these paths, but never the home folder or its parents."""
     named = (Path(os.path.normpath(path)) for path in paths if Path(path).is_absolute())
     home, shown = Path.home().resolve(), list[Path]()
     for path in sorted({linked for each in named for linked in _with_links(each)}):
@@ -62,7 +62,7 @@ def _read_only(paths: Iterable[str | Path]) -> list[str]:
 
 @functools.cache
 def sandbox_problem() -> str:
-    """Why this system cannot confine a process, or nothing if it can."""
+    """Returns why this system cannot confine a process, or nothing if it can."""
     if not (bwrap := shutil.which("bwrap")):
         return "bubblewrap (bwrap) is not on PATH"
     command = [bwrap, *_ISOLATION.split(), *_read_only(_SYSTEM), "true"]
@@ -71,7 +71,10 @@ def sandbox_problem() -> str:
 
 
 def _as_started(python: Path, given: Mapping[str, str]) -> tuple[str, list[str], dict[str, str]]:
-    """The interpreter, its folders and its variables. `python` may be a script that sets them up."""
+    """Returns the interpreter, its folders and its variables.
+
+    `python` may be a script that sets them up.
+    """
     command = [str(python), "-c", _INSTALLED]
     done = subprocess.run(command, env=given, cwd="/", capture_output=True, check=False)
     answers = [line for line in done.stdout.splitlines() if line.startswith(b"[")]
@@ -92,7 +95,7 @@ def _matching(patterns: Sequence[str]) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Confinement:
-    """The process always gets few variables. In a `sandbox` it has no network and few files."""
+    """How a process is confined: few variables, and in a `sandbox` no network and few files."""
 
     sandbox: bool
     driver_variables: tuple[str, ...] = ()  # patterns; only real hardware has them
@@ -102,7 +105,7 @@ class Confinement:
     def where_possible(
         cls, profile: Profile | None = None, *, unconfined: bool = False
     ) -> "Confinement":
-        """A driver's variables begin with one of the names in its profile."""
+        """Uses a sandbox if the system has one, and lets a real device's driver keep its variables."""
         sandbox = not (unconfined or sandbox_problem())
         if not (profile and profile.is_hardware):
             return cls(sandbox)
@@ -118,7 +121,7 @@ class Confinement:
         return drivers | _matching([*_NAMING_FILES, *named])
 
     def _system(self) -> tuple[list[str], list[str]]:
-        """Its paths, and the flags for its devices."""
+        """Returns the system's paths that are shown, and the flags for its devices."""
         if self.driver_variables:
             return [*_SYSTEM, "/etc", "/opt"], ["--dev-bind", "/dev", "/dev", "--tmpfs", "/dev/shm"]
         return [*_SYSTEM, *(f"/etc/{name}" for name in _SETTINGS)], ["--dev", "/dev"]
@@ -126,7 +129,7 @@ class Confinement:
     def launch(
         self, python: Path, variables: Mapping[str, str], folder: Path, *, writable: bool = True
     ) -> tuple[list[str], dict[str, str]]:
-        """The command that starts `python` in `folder`, and its whole environment."""
+        """Returns the command that starts `python` in `folder`, and its whole environment."""
         plain = _matching(_PLAIN)
         environment = plain | self._inherited() | dict(variables)
         if not self.sandbox:

@@ -56,7 +56,7 @@ def _cached(name: str, build: Callable[[Path], None] | None) -> Path:
 
 
 def _compile_once(python: Path) -> None:
-    """On all cores, and without packages' own tests. With no bytecode, imports take twice as long."""
+    """Compiles an environment's packages to bytecode, without which imports take twice as long."""
     prefix = python.parent.parent
     with locked(prefix), contextlib.suppress(OSError):  # a read-only cache only stays slow
         if not (marker := prefix / ".compiled").exists() and os.access(prefix, os.W_OK):
@@ -80,12 +80,12 @@ def conda_python(version: str, build: str, *, may_build: bool = True) -> Path:
 
 
 def conda_cpu_python(version: str, *, may_build: bool = True) -> Path:
-    """An environment with conda-forge's CPU build of that version, which need not carry tests."""
+    """Returns an interpreter with conda-forge's CPU build of torch, which need not carry tests."""
     return conda_python(version, cpu_build(version), may_build=may_build)
 
 
 def wheel_python(version: str, *, may_build: bool = True) -> Path:
-    """A virtual environment with that version's CPU wheel."""
+    """Returns a virtual environment with that version's CPU wheel."""
 
     def create(prefix: Path) -> None:
         _run(sys.executable, "-m", "venv", prefix)

@@ -151,7 +151,7 @@ def _fetch_tests(
     extras = extras_hash(release.upstream)
 
     def is_installed(each: Lock | None) -> bool:
-        """A lock with no hash of extras is content with any."""
+        """Returns whether the folder matches the lock. A lock with no hash of extras accepts any."""
         return each is not None and each.tree == present and each.extras in (None, extras)
 
     wanted = lock
@@ -178,7 +178,7 @@ def _source_of(release: Release) -> str:
 
 
 def is_a_checkout(release: Release) -> bool:
-    """Its source is the work tree of a git repository."""
+    """Returns whether the release's source is the work tree of a git repository."""
     folder = release.workspace.root / Path(_source_of(release)).expanduser()
     return (folder / "test").is_dir() and (folder / ".git").exists()
 
@@ -230,7 +230,7 @@ def fetch_release(
 
 
 def fetch_tree(release: str, source: str) -> Path:
-    """A release's tests alone, kept in the cache, for work outside any workspace."""
+    """Fetches a release's tests into the cache, for work outside any workspace."""
     root = cache_folder("releases") / cache_key(
         str(Path(source).resolve()) if Path(source).is_dir() else source
     )

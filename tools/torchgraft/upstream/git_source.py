@@ -12,7 +12,7 @@ UPSTREAM_URL = "https://github.com/pytorch/pytorch.git"
 
 
 def without_credentials(text: str) -> str:
-    """Locks are committed and messages are logged, so neither may hold a token."""
+    """Removes tokens from URLs, as locks are committed and messages are logged."""
     return re.sub(r"(https?://)[^/@\s]+@", r"\1", text)
 
 
@@ -30,7 +30,7 @@ def _run(folder: Path, url: str, *arguments: str) -> str:
 
 
 def _resolve(folder: Path, url: str, release: str) -> str:
-    """The full ref, or the commit, that a release name stands for."""
+    """Returns the full ref, or the commit, that a release name stands for."""
     listing = _run(folder, url, "ls-remote", "--heads", "--tags", "origin")
     refs = {line.split("\t")[1]: line.split("\t")[0] for line in listing.splitlines()}
     for ref in (f"tags/v{release}", f"tags/{release}", f"heads/{release}", f"heads/v{release}"):

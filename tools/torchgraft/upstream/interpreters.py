@@ -14,14 +14,14 @@ from torchgraft.workspace.releases import Version, spelled, version_in_folder, v
 
 
 def tests_version(release: Release) -> Version | None:
-    """The version of torch that the release's tests were written for, if it is known."""
+    """Returns the version of torch that the release's tests were written for, if it is known."""
     named, found = version_of(release.name), version_in_folder(release.upstream)
     # A branch's name lacks the patch level, which its version.txt has.
     return found if found and (not named or found[: len(named)] == named) else named
 
 
 def usual_source(release: Release) -> str:
-    """A release that the config does not name comes from where the default one does, if it can."""
+    """Returns the release's source. One that the config lacks shares the default's, if it can."""
     config = release.workspace.config
     if release.name in config.releases or not config.release:
         return release.config.source or UPSTREAM_URL
@@ -40,7 +40,7 @@ def remember_python(release: Release, python: Path) -> None:
 
 
 def named_python(release: Release) -> Path | None:
-    """The interpreter that the user chose: at `fetch`, or in the config."""
+    """Returns the interpreter that the user chose: at `fetch`, or in the config."""
     if release.config.python == CONDA_FORGE:
         return None  # it is built
     if release.config.python:
@@ -82,7 +82,7 @@ def _own_python(release: Release, may_build: bool) -> Path:
 
 
 def present_python(release: Release) -> Path | None:
-    """The release's interpreter, unless it has yet to be built."""
+    """Returns the release's interpreter, unless it has yet to be built."""
     try:
         return _own_python(release, may_build=False)
     except environments.NotBuilt:
@@ -90,5 +90,5 @@ def present_python(release: Release) -> Path | None:
 
 
 def release_target(release: Release, python: str | Path | None = None) -> Target:
-    """`python` if given, else the one that the user chose before, else one built for it."""
+    """Inspects `python`, or else the interpreter that the user chose, or else one that it builds."""
     return inspect_target(find_python(python) if python else _own_python(release, may_build=True))

@@ -46,7 +46,7 @@ def read_lock(path: Path) -> Lock | None:
 
 
 def departures(places: Places) -> list[str]:
-    """The files of a fetched upstream folder that are not as its lock says."""
+    """Returns the files of a fetched upstream folder that are not as its lock says."""
     release = places.fetched_for
     if not (release and (lock := read_lock(release.lock))):
         return []
@@ -56,7 +56,7 @@ def departures(places: Places) -> list[str]:
 
 
 def check_as_locked(places: Places) -> None:
-    """A patch made over other tests would not fit anyone else's."""
+    """Refuses tests that differ from the lock, as a patch made over them would fit no one else's."""
     if changed := departures(places):
         more = f", and {len(changed) - 1:,} more files too" if changed[1:] else ""
         raise TorchgraftError(

@@ -28,7 +28,7 @@ def _mirror(installed: Path, mirror: Path, patched: dict[str, bytes]) -> None:
 
 
 def torch_overlay(tree: Path, target: Target) -> Path | None:
-    """A folder for PYTHONPATH that holds torch with the tree's patches, if it has any."""
+    """Returns a folder for PYTHONPATH that holds torch with the tree's patches, if it has any."""
     adapted = AdaptedTree(tree)
     contents = {path: adapted.read(path) for path in adapted.patched_torch_files()}
     patched = {p.removeprefix("torch/"): data for p, data in contents.items() if data is not None}

@@ -104,7 +104,7 @@ def ask(
 
 
 def find_python(given: str | Path, base: Path | None = None) -> Path:
-    """An interpreter by path, by the folder of its environment, or by its name on PATH."""
+    """Finds an interpreter by its path, by the folder of its environment, or by its name on PATH."""
     path = (base or Path.cwd()) / Path(given).expanduser()
     if path.is_dir():
         path = path / "bin/python"
@@ -149,7 +149,7 @@ def inspect_target(python: Path) -> Target:
 
 
 def mismatch_warnings(tests: Version | None, target: Target) -> list[str]:
-    """Tests import their helpers from the installed torch, so both must be of one release."""
+    """Warns if the tests and torch are of different releases, as tests import torch's helpers."""
     if tests is None or target.version[: len(tests)] == tests:
         return []
     return [

@@ -26,7 +26,7 @@ def named_torch_files(folder: Path) -> set[str]:
 def supply_torch_files(
     release: Release, target: Target | None = None, also: Sequence[str] = ()
 ) -> None:
-    """For the patches of every release, as `upgrade` may carry them to this one."""
+    """Copies in the files of torch that any release's patches target, as `upgrade` may need them."""
     named = named_torch_files(release.patches.parent)
     wanted = [
         p for p in {*named, *also} if p.startswith("torch/") and not (release.upstream / p).exists()
@@ -40,7 +40,7 @@ def supply_torch_files(
 
 
 def _uses_helpers(release: Release) -> bool:
-    """A small suite of the user's own may be under git, and should not fill up with torch's files."""
+    """Returns whether the tests import torch's helpers. A user's own suite needs no copy of them."""
     files = (release.upstream / path for path in python_files(release.upstream, "test"))
     texts = (file.read_bytes() for file in files if file.is_file())
     modules = (name.decode() for text in texts for name in HELPER_IMPORT.findall(text))
@@ -48,7 +48,7 @@ def _uses_helpers(release: Release) -> bool:
 
 
 def supply_helpers(release: Release, target: Target) -> None:
-    """The base classes and helpers of the tests, which `adapt` reads and patches."""
+    """Copies in the tests' base classes and helpers from torch, which `adapt` reads and patches."""
     if not _uses_helpers(release):
         return
     installed = target.torch_folder.parent
@@ -60,7 +60,7 @@ def supply_helpers(release: Release, target: Target) -> None:
 
 
 def supply_helpers_if_missing(release: Release) -> None:
-    """For a folder that an earlier torchgraft fetched. It builds no interpreter."""
+    """Adds the helpers to a folder that was fetched without them. It builds no interpreter."""
     if not (release.upstream / _LAST_HELPER).exists() and _uses_helpers(release):
         with suppress(TorchgraftError):  # `adapt` then says which tests it leaves for want of them
             if python := present_python(release):

@@ -29,12 +29,12 @@ def _hash(root: Path, names: Iterable[str]) -> str:
 
 
 def tree_hash(root: Path) -> str:
-    """Covers the names and bytes under `test/`."""
+    """Hashes the names and bytes under `test/`."""
     return _hash(root, tree_files(root, "test"))
 
 
 def known_tree_hash(root: Path) -> str:
-    """`tree_hash`, which reads the files only if one has been written to since it last did."""
+    """Returns `tree_hash`, but reads the files only if one has changed since the last call."""
     note = cache_folder("hashed") / cache_key(str(root.resolve()))
     stamp = f"{tree_stamp(root, 'test')} "
     if not (note.is_file() and (text := note.read_text()).startswith(stamp)):
@@ -43,7 +43,7 @@ def known_tree_hash(root: Path) -> str:
 
 
 def changed_files(root: Path, digest: str) -> list[str]:
-    """What keeps `root` from having this hash: `test` itself, if the cache lacks that tree.
+    """Returns the files that keep `root` from having this hash, or `test` if they are unknown.
 
     A new file counts only if it is Python, as editors and tests leave others behind.
     """
@@ -87,7 +87,7 @@ def store_tree(source: Path) -> str:
 
 
 def extras_hash(root: Path) -> str | None:
-    """Covers what tests read outside `test/`. None if `root` has nothing of that."""
+    """Hashes what tests read outside `test/`. Returns None if `root` has nothing of that."""
     return _hash(root, names) if (names := extra_files(root)) else None
 
 

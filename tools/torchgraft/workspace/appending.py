@@ -8,7 +8,7 @@ from torchgraft.errors import TorchgraftError
 
 
 def with_entries(text: str, key: str, entries: Iterable[str], path: Path) -> str:
-    """Each of the `entries` is the body of one `[[key]]`. `path` is for the message."""
+    """Returns the text with a `[[key]]` table for each of `entries`. `path` is for the message."""
     for entry in entries:
         text = f"{text.rstrip()}\n\n[[{key}]]\n{entry}"
     try:

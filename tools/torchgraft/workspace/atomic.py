@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 
 def _take_permissions(old: Path, new: Path) -> None:
-    """Its group and its owner too, as far as this user may give them."""
+    """Gives `new` the mode of `old`, and its group and owner as far as this user may."""
     if old.exists():
         for owner in (-1, old.stat().st_uid):
             with suppress(OSError):
@@ -21,7 +21,7 @@ def _take_permissions(old: Path, new: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` if the block ends without an error.
+    """Opens a file that takes the place of `path` if the block ends without an error.
 
     A link stays a link, and the file keeps its permissions. A device or a pipe is only written to.
     """
@@ -47,7 +47,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def write_file(path: Path, content: bytes | str) -> bool:
-    """Returns whether anything changed. An equal file keeps its time stamp."""
+    """Writes a file atomically, unless it has that content. Returns whether anything changed."""
     data = content.encode() if isinstance(content, str) else content
     if path.is_file() and path.read_bytes() == data:
         return False
@@ -61,7 +61,7 @@ def _set_aside(folder: Path) -> Path:
 
 
 def _remove(folder: Path) -> None:
-    """Of a link, never what it leads to."""
+    """Removes a folder, or a link without what it leads to."""
     if folder.is_symlink():
         folder.unlink()
     else:
@@ -76,7 +76,7 @@ def recover_folder(folder: Path) -> None:
 
 @contextmanager
 def replacing_folder(folder: Path) -> Iterator[Path]:
-    """An empty folder that takes the place of `folder`. The caller holds a lock on it."""
+    """Yields an empty folder that then takes the place of `folder`. The caller holds its lock."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     recover_folder(folder)
     prefix = f".{folder.name}.draft-"

@@ -29,7 +29,7 @@ _OF_PYTORCH = b"junit_logging_reruns"  # its own pytest.ini is never used
 
 
 def pytest_files(root: Path) -> dict[str, bytes]:
-    """Those that hold a project's own settings, with their contents."""
+    """Returns the files that hold a project's own pytest settings, with their contents."""
     texts = {name: (root / name).read_bytes() for name in PYTEST_FILES if (root / name).is_file()}
     return {
         name: text
@@ -39,7 +39,7 @@ def pytest_files(root: Path) -> dict[str, bytes]:
 
 
 def extra_files(root: Path) -> list[str]:
-    """Those that `root` has, as relative paths."""
+    """Returns the files outside `test/` that `root` has and tests need, as relative paths."""
     found = list(pytest_files(root))
     for name in EXTRAS:
         if (root / name).is_dir():

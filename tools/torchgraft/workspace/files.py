@@ -9,7 +9,7 @@ LITTER = ("__pycache__", ".pytest_cache", ".git")
 
 
 def tree_files(root: Path, folder: str = "") -> Iterator[str]:
-    """Files and links under `root / folder`, as paths relative to `root`."""
+    """Yields the files and links under `root / folder`, as paths relative to `root`."""
     with os.scandir(root / folder) as entries:
         listed = sorted(entries, key=lambda entry: entry.name)
     for entry in listed:
@@ -23,7 +23,7 @@ def tree_files(root: Path, folder: str = "") -> Iterator[str]:
 
 
 def tree_stamp(root: Path, *folders: str) -> str:
-    """Changes when a file under these folders does. It reads no file, so it is quick."""
+    """Returns a hash that changes when a file under these folders does. It reads no file."""
     found, waiting = [], [f"{root}/{name}" for name in folders if (root / name).is_dir()]
     while waiting:
         with os.scandir(waiting.pop()) as entries:

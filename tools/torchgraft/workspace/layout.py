@@ -19,7 +19,7 @@ class Workspace:
 
     @classmethod
     def find(cls, start: Path | None = None) -> "Workspace | None":
-        """The workspace that holds `start`, by default the current folder."""
+        """Returns the workspace that holds `start`, by default the current folder."""
         start = (start or Path.cwd()).absolute()
         for folder in (start, *start.parents):
             if (folder / CONFIG_NAME).is_file():
@@ -71,7 +71,7 @@ class Release:
         return self.workspace.root / folder / (folder_name(self.name) + suffix)
 
     def may_be_meant_by(self, name: str) -> bool:
-        """Whether `name` is this release's, or nearly so and that of no other release here."""
+        """Returns whether `name` is this release's, or nearly so and that of no other release here."""
         name, own = folder_name(name), folder_name(self.name)
         others = set(map(folder_name, self.workspace.config.releases)) - {own}
         if name != own and (name in others or Release(self.workspace, name).lock.exists()):
@@ -100,12 +100,12 @@ class Release:
 
     @property
     def decisions(self) -> Path:
-        """What `adapt --verify` took back."""
+        """The file that records what `adapt --verify` took back."""
         return self._under("adapters/verified", ".toml")
 
     @property
     def expectations(self) -> Path:
-        """Its name may be in any letter case."""
+        """The release's file of expectations, whose name may be in any letter case."""
         usual = self._under("expectations", ".toml")
         alike = (p for p in toml_files(usual.parent) if p.name.lower() == usual.name.lower())
         return usual if usual.exists() else next(alike, usual)
@@ -128,6 +128,6 @@ class Release:
 
 
 def shipped_specs() -> Path:
-    """A wheel has them inside the package. In a checkout they are the repository's own."""
+    """Returns the folder of built-in API specs: in the package, or in a checkout's `adapters/`."""
     packaged = Path(__file__).parent / "specs"
     return packaged if packaged.is_dir() else Path(__file__).parents[3] / "adapters/apis"

@@ -1,4 +1,4 @@
-"""The most that an input may be, far above real use. Past it, a reader refuses at once."""
+"""Limits on the size and nesting of inputs, far above real use. Past them, readers refuse."""
 
 import re
 import stat
@@ -26,7 +26,10 @@ _LONG_KEY = re.compile(rf"\.(?:[\w \t-]*+\.){{{DEEPEST}}}")
 
 
 def size_problem(path: Path, largest: int) -> str:
-    """Why the file must not be read, or "". A device or a pipe may never end. Raises OSError."""
+    """Returns why the file must not be read, or "".
+
+    A device or a pipe may never end. Raises OSError.
+    """
     state = path.stat()
     if not (stat.S_ISREG(state.st_mode) or stat.S_ISDIR(state.st_mode)):
         return "it is no ordinary file"
@@ -34,7 +37,7 @@ def size_problem(path: Path, largest: int) -> str:
 
 
 def line_too_deep(text: str) -> int | None:
-    """Where TOML or JSON is first nested deeper than allowed, by brackets or by a dotted key."""
+    """Returns the first line of TOML or JSON that is nested too deeply, by brackets or by dots."""
     if text.count("[") + text.count("{") + text.count(".") <= DEEPEST:
         return None
     bare = _OPAQUE.sub(lambda match: "\n" * match[0].count("\n"), text)

@@ -14,7 +14,7 @@ _TRIES, _PAUSE = 20, 0.05
 
 
 def _open(folder: Path) -> int | None:
-    """None where nothing can be written."""
+    """Opens the lock's file. Returns None where nothing can be written."""
     for _ in range(_TRIES):
         try:
             with suppress(FileExistsError):
@@ -63,7 +63,7 @@ def _lock_beside(path: Path, held: ExitStack) -> None:
 
 
 def _lock_itself(folder: Path, held: ExitStack) -> None:
-    """For users who may write into a folder, but not beside it."""
+    """Locks the folder itself, for users who may write into it but not beside it."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         held.callback(os.close, descriptor)

@@ -24,7 +24,7 @@ def _inherit(answer: Callable[[int], Any]) -> None:
 def on_all_cores(
     work: Callable[[Item], Answer], items: Sequence[Item], *, chunk: int = 4
 ) -> list[Answer]:
-    """The answers in order. A child takes `chunk` items at a time, and too few need no child."""
+    """Maps `work` over `items` in forked children, each of which takes `chunk` at a time."""
 
     def answer(number: int) -> Answer:
         # Syntax trees are large and live briefly: collecting among them would double the time.

@@ -59,7 +59,7 @@ class Places:
         return [word for pair in given.items() for word in pair]
 
     def command(self, *words: str) -> str:
-        """One of those verbs, as a message advises it."""
+        """Returns the command line of a verb for these folders, as a message advises it."""
         lacks_tree = not self.tree and words[0] in ("apply", "edit")
         return shlex.join(
             ["torchgraft", *words, *self.flags, *(["--out", "DIR"] if lacks_tree else [])]
@@ -94,7 +94,7 @@ def find_places(
     out: Path | None = None,
     start: Path | None = None,
 ) -> Places:
-    """The workspace is the one that holds `start`. With `upstream` and `patches`, none is read."""
+    """Finds the folders from the flags, and the rest from the workspace that holds `start`."""
     if not (upstream and patches):
         chosen = Workspace.require(start, "--upstream and --patches").release(release)
         if not upstream:
@@ -108,7 +108,7 @@ def find_places(
 
 
 def unpatched_places(upstream: Path, release: str | None = None) -> Places:
-    """For a verb that only reads upstream's tests."""
+    """Returns the folders for a verb that only reads upstream's tests."""
     return find_places(release, upstream, upstream / ".no-patches")
 
 

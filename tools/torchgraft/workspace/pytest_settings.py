@@ -22,7 +22,7 @@ def _settings(file: Path) -> dict[str, Any]:
 
 
 def pytest_words(tree: Path, name: str) -> list[str]:
-    """A setting that is a list. A config that cannot be read is left for pytest to report."""
+    """Returns a pytest setting that is a list. A broken config is left for pytest to report."""
     for file in (tree / each for each in PYTEST_FILES if not each.endswith(".py")):
         with suppress(OSError, ValueError, configparser.Error):
             if settings := _settings(file):

@@ -52,14 +52,14 @@ class FileFormat:
 
 @dataclass(frozen=True)
 class Key:
-    """In a field's `Annotated`: its name in the file, if that is not the field's own."""
+    """Marks a field, in `Annotated`, whose key in the file is not the field's own name."""
 
     name: str
 
 
 @dataclass(frozen=True)
 class Parsed:
-    """In `Annotated`: the file holds a `source`, from which `parse` makes the value.
+    """Marks a type, in `Annotated`, that the file holds as a `source` for `parse` to convert.
 
     `parse` may raise ValueError with the words that follow the key, as "must be above 0", or
     TorchgraftError with a whole sentence.

@@ -12,7 +12,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._/+-]*")
 
 
 def release_name(given: str) -> str:
-    """The one spelling of a release: `v2.8.0` is `2.8.0`."""
+    """Returns the one spelling of a release: `v2.8.0` is `2.8.0`."""
     name = given.strip()
     if not _NAME.fullmatch(name) or ".." in name or name.endswith("/"):
         raise TorchgraftError(
@@ -26,7 +26,7 @@ def folder_name(release: str) -> str:
 
 
 def version_of(text: str) -> Version | None:
-    """(2, 8, 0) for `2.8.0+cpu`, (2, 8) for `release/2.8`, None for `main`."""
+    """Returns (2, 8, 0) for `2.8.0+cpu`, (2, 8) for `release/2.8`, and None for `main`."""
     match = re.match(r"(?:release[/-]|v)?(\d+)\.(\d+)(?:\.(\d+))?", text.strip())
     return tuple(int(part) for part in match.groups() if part) if match else None
 
@@ -36,7 +36,7 @@ def spelled(version: Version) -> str:
 
 
 def version_in_folder(upstream: Path) -> Version | None:
-    """What `torch/version.py`, or a checkout's `version.txt`, says."""
+    """Returns the version in `torch/version.py`, or in a checkout's `version.txt`."""
     module, plain = upstream / "torch/version.py", upstream / "version.txt"
     if module.is_file():
         text = module.read_text(errors="replace")

@@ -19,7 +19,7 @@ class Selector:
 
     @classmethod
     def parse(cls, text: str, root: Path | None = None) -> "Selector":
-        """With a root, a path that leads into it from the current folder is taken too."""
+        """Parses a selector. With a root, a path into it from the current folder is accepted too."""
         written = TestId.parse(text.strip())
         path = posixpath.normpath(written.file.rstrip().replace("\\", "/"))
         if root and (Path(path).is_absolute() or not (root / path).exists()):
@@ -41,7 +41,7 @@ class Selector:
         )
 
     def covers_test(self, names: Sequence[str]) -> bool:
-        """Whether the test with these names, class first, is among those chosen in its file."""
+        """Returns whether the test with these names, class first, is among those chosen in its file."""
         return len(names) >= len(self.names) and all(
             name == wanted or name.startswith(wanted + "[") or fnmatchcase(name, wanted)
             for name, wanted in zip(names, self.names, strict=False)
@@ -49,7 +49,7 @@ class Selector:
 
 
 def python_files(root: Path, folder: str = "") -> list[str]:
-    """Paths relative to `root`, sorted."""
+    """Returns the Python files under `root / folder`, sorted and relative to `root`."""
     found = []
     for parent, folders, files in os.walk(root / folder):
         folders[:] = [name for name in folders if not name.startswith((".", "__pycache__"))]
@@ -61,7 +61,7 @@ def python_files(root: Path, folder: str = "") -> list[str]:
 def select(
     selectors: Iterable[Selector], files: Sequence[str], root: Path
 ) -> dict[str, list[Selector]]:
-    """The selectors that cover each file. One that covers nothing is an error."""
+    """Returns the selectors that cover each file. One that covers nothing is an error."""
     chosen: dict[str, list[Selector]] = {}
     known = set(files)
     for selector in selectors:

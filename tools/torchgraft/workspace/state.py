@@ -9,7 +9,7 @@ from torchgraft.workspace.cache import cache_folder, cache_key
 
 
 def state_folder(kind: str, owner: Path) -> Path:
-    """For the folder `owner`, which may be somebody's checkout, or read-only."""
+    """Returns a folder for what belongs to `owner`, which may be a checkout or read-only."""
     key = cache_key(str(owner.resolve()))
     folder = Path(platformdirs.user_state_dir("torchgraft"), kind, key)
     # Version 1 kept it in the cache.

@@ -15,7 +15,7 @@ _MARKS = (
 
 
 def read_text(path: Path, largest: int = LARGEST_JSON) -> str:
-    """The text with plain line ends. An encoding that the file does not declare is not guessed."""
+    """Reads a file with plain line ends. An encoding that it does not declare is not guessed."""
     try:
         if problem := size_problem(path, largest):
             raise TorchgraftError(f"{path}: {problem}.")

@@ -34,7 +34,7 @@ class Sighting:
 
 @dataclass
 class DeviceEvidence:
-    """An id is that of a test, or of a cell."""
+    """The faults and the working ops that the inputs show. An id is a test's or a cell's."""
 
     sightings: dict[Sighting, set[str]] = field(default_factory=dict)
     works: dict[str, set[str]] = field(default_factory=dict)  # by op, the dtypes that passed

@@ -36,7 +36,7 @@ class ExportedLimits:
 
 
 def _blamed_entries(limit: Limit, matrices: Iterable[Matrix]) -> dict[str, set[str]]:
-    """The entries of OpInfo that the limit's op spoils, each with its dtypes."""
+    """Returns the entries of OpInfo that the limit's op spoils, each with its dtypes."""
     entries: dict[str, set[str]] = {}
     for cell in (cell for matrix in matrices for cell in matrix.cells if cell.status in BAD):
         if any(limit.names(b.op, dtype) for b in cell.blames for dtype in b.dtypes or ("",)):
@@ -45,7 +45,10 @@ def _blamed_entries(limit: Limit, matrices: Iterable[Matrix]) -> dict[str, set[s
 
 
 def _overrides(limit: Limit, matrices: Iterable[Matrix]) -> Iterator[dict[str, Any]]:
-    """Upstream's hooks cannot see a call's inputs, so for such a limit only a matrix names entries."""
+    """Yields the entries of OpInfo that a limit overrides, each group with its dtypes.
+
+    Upstream's hooks cannot see a call's inputs, so for such a limit only a matrix names entries.
+    """
     if limit.kind is LimitKind.FALLBACK:
         return
     shared: dict[str, Any] = {"reason": f"{limit.name}: {limit.full_reason}"}
@@ -64,7 +67,7 @@ def _overrides(limit: Limit, matrices: Iterable[Matrix]) -> Iterator[dict[str, A
 
 
 def _has_whole_files(run: Run) -> bool:
-    """Or it may lack a variant that passes."""
+    """Returns whether the run has all tests of its files. If not, it may lack a passing variant."""
     recipe = run.setting.recipe
     selectors = map(TestId.parse, recipe.selectors if recipe else ())
     is_narrowed = bool(recipe and recipe.keyword) or any(each.names for each in selectors)
@@ -74,7 +77,7 @@ def _has_whole_files(run: Run) -> bool:
 def _exclusions(
     runs: Iterable[Run], names: Collection[str]
 ) -> tuple[dict[str, list[str]], set[str]]:
-    """The templates of which each variant that ran was excused, by class, and the limits that did so."""
+    """Returns by class the tests whose variants were all excused, and the limits that did so."""
     limits: dict[tuple[str, ...], set[str]] = {}
     for run in runs:
         device_type = run.setting.device_type
@@ -152,10 +155,10 @@ def export_limits(
     torch: str,
     force: bool,
 ) -> ExportedLimits:
-    """The ending of `out` chooses the form. `using` are matrices, and runs with these limits.
+    """Writes the limits in the form that the suffix of `out` chooses.
 
-    A limit for some chips or versions is exported only if it holds for `chip` and `torch`,
-    or else for those of the inputs.
+    `using` are matrices, and runs with these limits. A limit for some chips or versions is exported
+    only if it holds for `chip` and `torch`, or else for those of the inputs.
     """
     if out.suffix.lower() not in (".py", ".json"):
         raise TorchgraftError(

@@ -51,7 +51,7 @@ def _guess(name: str, reason: str) -> Limit:
 
 
 def _with_their_dtypes(limit: Limit, tests: Collection[ListedTest]) -> Limit:
-    """An op is not given up in every dtype if the list has it only in some."""
+    """Narrows an op's limit to the dtypes in which the list has tests of that op."""
     if not limit.ops or limit.dtypes:
         return limit
     return replace(limit, dtypes=in_order(test.dtype for test in tests if test.dtype))
@@ -64,7 +64,7 @@ class ListGuesser:
 
     @cached_property
     def _by_letters(self) -> dict[str, str]:
-        """Vendors write `BatchNorm` for `batch_norm`. Public ops win over those with underscores."""
+        """The ops by their bare letters, as vendors write `BatchNorm`. A public op wins a tie."""
         longest_first = sorted(self.known_ops, key=lambda op: (-len(op), op))
         return {op.replace("_", "").lower(): op for op in longest_first}
 
@@ -112,7 +112,7 @@ class ListGuesser:
         return iter(found.values())
 
     def _by_dtype(self, tests: Collection[ListedTest]) -> Iterator[tuple[Limit, list[ListedTest]]]:
-        """Upstream tests no dtype more than float32. So one that is listed more often is suspect."""
+        """Guesses that a dtype is missing if it is listed more than float32, which is tested most."""
         counts = Counter(test.dtype for test in tests if test.dtype)
         for dtype, count in counts.most_common():
             if count >= _FEWEST_TESTS and count > counts["float32"]:
@@ -121,7 +121,7 @@ class ListGuesser:
                 yield replace(_guess(f"no-{dtype}", reason), dtypes=(dtype,)), group
 
     def _op_at_end(self, stem: str) -> str | None:
-        """The longest op that the name ends in. Tests of OpInfo are named so."""
+        """Returns the longest op that the name ends in. Tests of OpInfo are named so."""
         endings = (stem[found.end() :] for found in re.finditer("_", stem))
         return next((ending for ending in endings if ending in self.known_ops), None)
 
@@ -137,7 +137,10 @@ class ListGuesser:
                 yield replace(_guess(f"{op}-unsupported", reason), ops=(op,)), group
 
     def guesses(self, tests: Collection[ListedTest]) -> list[tuple[Limit, set[str]]]:
-        """Each with the ids that it explains. Names count only for tests that have no reason."""
+        """Returns each guess with the ids that it explains.
+
+        A test's name counts if it has no reason.
+        """
         found = list(self._by_reason(test for test in tests if test.reason))
         nameless = [test for test in tests if not test.reason]
         by_dtype = list(self._by_dtype(nameless))

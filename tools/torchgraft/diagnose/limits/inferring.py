@@ -77,7 +77,7 @@ def _evidence(inputs: LimitInputs) -> DeviceEvidence:
 
 
 def _implies(limit: Limit, guess: Limit) -> bool:
-    """Whether a limit in the file already says all that a guess would."""
+    """Returns whether a limit in the file already says all that a guess would."""
 
     def takes_in(own: Sequence[str], other: Sequence[str]) -> bool:
         return not own or (bool(other) and set(other) <= set(own))
@@ -127,7 +127,10 @@ class _Inference:
                 self.ids.setdefault((limit or self._add(guess)).name, set()).update(ids)
 
     def is_disproven(self, limit: Limit) -> bool:
-        """A passing cell says nothing of special inputs, of a tolerance or of a fallback."""
+        """Returns whether the limit's op was seen to work, and never to fail.
+
+        A passing cell says nothing of special inputs, of a tolerance or of a fallback.
+        """
         if limit.speaks_of_inputs or limit.kind in (LimitKind.TOLERANCE, LimitKind.FALLBACK):
             return False
         calls = ((op, dtype) for op, dtypes in self.evidence.works.items() for dtype in dtypes)
@@ -149,7 +152,10 @@ class _Inference:
 def infer_limits(
     inputs: LimitInputs, out: Path, profile: Profile, find_target: Callable[[], Target | None]
 ) -> InferredLimits:
-    """`profile` has the wording of the vendor's reasons. Only a skip list needs a target, for its ops."""
+    """Adds to the file `out` the limits that explain the inputs.
+
+    `profile` has the wording of the vendor's reasons. Only a skip list needs a target, for its ops.
+    """
     evidence = _evidence(inputs)
     listed = [ListedTest.of(entry, profile.device_type) for entry in inputs.lists.entries]
     warnings = [*evidence.warnings, *inputs.lists.warnings]

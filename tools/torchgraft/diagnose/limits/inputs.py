@@ -27,7 +27,7 @@ class LimitInputs:
 
     @property
     def backends(self) -> set[tuple[str, bool]]:
-        """Those on which the inputs were made, each with whether it was simulated."""
+        """The backends on which the inputs were made, each with whether it was simulated."""
         settings = [*(m.setting for m in self.matrices), *(run.setting for run, _ in self.runs)]
         made = {(each.backend, each.simulated) for each in settings}
         return made | {(each.backend, each.simulated) for each in self.lone_triages if each.backend}
@@ -61,7 +61,7 @@ class LimitInputs:
             )
 
     def _add_own_file(self, path: Path) -> bool:
-        """Returns False for a file that torchgraft did not write."""
+        """Adds a matrix, a run or a triage. Returns False for a file that is none of these."""
         if path.suffix.lower() != ".json":
             return False
         try:

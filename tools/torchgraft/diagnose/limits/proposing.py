@@ -1,4 +1,4 @@
-"""The fewest limits that cover what was seen. None names an op or a dtype that was not."""
+"""Proposes the fewest limits that cover the faults seen, and names no other op or dtype."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace

@@ -1,1 +1,1 @@
-"""The runs of a results folder over time, and what tonight's changed."""
+"""Keeps the runs of a results folder, and tells what changed from one to the next."""

@@ -48,7 +48,7 @@ def _outcome(code: int) -> Outcome | None:
 
 
 def _differences(before: KeptRun, after: KeptRun) -> tuple[str, ...]:
-    """Apart from the tests themselves."""
+    """Returns what differs between two runs, apart from the tests themselves."""
     parts = differing(before.fingerprint, after.fingerprint, but=[TESTS])
     kinds = {_KINDS_OF_PARTS.get(part, "settings") for part in parts}
     differs = {
@@ -61,7 +61,7 @@ def _differences(before: KeptRun, after: KeptRun) -> tuple[str, ...]:
 
 
 def _grouped(tests: Iterable[tuple[str, _Cause, tuple[str, ...]]]) -> list[ChangedTests]:
-    """Causes that name an op come first, and then those with most tests."""
+    """Groups tests by cause. Causes that name an op come first, then those with most tests."""
     groups: dict[tuple[_Cause, tuple[str, ...]], list[str]] = {}
     for test, cause, changed in tests:
         groups.setdefault((cause, changed), []).append(test)
@@ -81,7 +81,7 @@ class _Judge:
         return self._history.numbers[stored_id(test_id, self._run)]
 
     def _changed(self, test: Result) -> tuple[str, ...]:
-        """Results of older releases do not say what their files held."""
+        """Returns what changed for this test. Older results do not say whether its file did."""
         then, now = self._sources.get(test.path), self._run.sources.get(test.path)
         is_other = (then and now and then != now) or not self._before[self._number(test.id)]
         return ("test", *self._differences) if is_other else self._differences
@@ -106,7 +106,7 @@ class _Judge:
         )
 
     def _with_unloaded_files(self) -> bytearray:
-        """The night before. A file that failed to load then, and loads now, has its older tests."""
+        """Returns the last run's outcomes, with older ones for a file that failed to load only then."""
         ids, before = self._history.ids, bytearray(self._before)
         numbers = (self._history.numbers.get(path) for path in {t.path for t in self._run.tests})
         mended = {ids[n]: n for n in numbers if n is not None and before[n] and not self._now[n]}
@@ -129,7 +129,7 @@ class _Judge:
         return [test for test in gone if test and test not in files]
 
     def _flipped_before(self, tests: list[Result]) -> set[str]:
-        """Those that went from a pass to a failure, or back, between two like runs."""
+        """Returns the tests that went from a pass to a failure, or back, with nothing changed."""
         flipped: set[str] = set()
         runs = self._trend[-_RUNS_THAT_SHOW_FLAKINESS:-1] if tests else []
         for pair in (pair for pair in pairwise(runs) if not _differences(*pair)):
@@ -179,7 +179,7 @@ def _night(history: History, run: Run) -> Night | None:
 
 
 def _judged(run: Run, folder: Path, *, add: bool) -> tuple[Night | None, list[str]]:
-    """The night, and warnings about damage to the history."""
+    """Returns what changed since the last run, and warnings about damage to the history."""
 
     def attempt() -> tuple[Night | None, list[str]]:
         with open_history(folder) as history:
@@ -198,7 +198,7 @@ def _judged(run: Run, folder: Path, *, add: bool) -> tuple[Night | None, list[st
 
 
 def keep_causes(run: Run, folder: Path) -> None:
-    """A later night can then say what was fixed. The triage stands even if this fails."""
+    """Stores a triage's causes, so that a later run can say what was fixed. Errors are ignored."""
     if (folder / HISTORY_NAME).is_file():
         with suppress(TorchgraftError), open_history(folder) as history:
             if history.up_to(run, 1):
@@ -206,7 +206,7 @@ def keep_causes(run: Run, folder: Path) -> None:
 
 
 def with_night(run: Run, folder: Path, *, add: bool = False) -> Run:
-    """The run with what the folder's history says of it. It stands even if that cannot be read."""
+    """Adds to a run what changed since the last one. A broken history gives only a warning."""
     if not (add or (folder / HISTORY_NAME).is_file()):
         return run
     try:

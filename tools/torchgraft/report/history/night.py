@@ -46,7 +46,7 @@ class ChangedTests:
 
 @dataclass(frozen=True)
 class Night:
-    """A run against the last one of its kind. The first run has no `earlier`."""
+    """What changed since the last run of the same kind. The first run has no `earlier`."""
 
     earlier: KeptRun | None
     trend: list[KeptRun]  # oldest first, and ending with the run itself
@@ -59,7 +59,7 @@ class Night:
 
     @property
     def doubts(self) -> list[str]:
-        """A night on which less was tested is a bad one, even if nothing failed."""
+        """Reasons why the run is not green even if nothing failed: it tested less than the last."""
         losses = {
             "Tests that have vanished": self.vanished,
             "Tests that are newly skipped": self.newly_skipped,

@@ -66,7 +66,7 @@ def _packed(value: object) -> bytes:
 
 
 def _identity(run: Run) -> str:
-    """Equal for a run in memory and for the same run read from its file."""
+    """Returns a hash that is equal for a run in memory and for the same run read from its file."""
     setting = run.setting
     facts = (setting.backend, setting.began, round(run.seconds, 3), len(run.tests), run.fingerprint)
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
@@ -98,13 +98,13 @@ def _kept_run(number: int, time: str, facts: str) -> KeptRun:
 
 
 def _check_blobs(*blobs: bytes) -> None:
-    """zlib has a checksum."""
+    """Raises zlib.error if a blob fails its checksum."""
     for blob in blobs:
         zlib.decompress(blob)
 
 
 def stored_id(test_id: str, run: Run) -> str:
-    """One spelling over all releases. SQLite cannot hold half of a character."""
+    """Spells a test's id alike for all releases, and escapes what SQLite cannot hold."""
     spelt = canonical(test_id, run.setting.device_type or "npu")
     return spelt if spelt.isascii() else spelt.encode(errors="backslashreplace").decode()
 
@@ -120,7 +120,7 @@ class History:
 
     @cached_property
     def ids(self) -> list[str]:
-        """Those of all tests, by their number."""
+        """The ids of all tests, by their number."""
         return [row[0] for row in self._database.execute("SELECT id FROM tests ORDER BY number")]
 
     @cached_property
@@ -128,7 +128,7 @@ class History:
         return {test_id: number for number, test_id in enumerate(self.ids)}
 
     def _readable(self, rows: Iterable[Any], most: int | None = None) -> list[KeptRun]:
-        """Those of the runs that are not damaged."""
+        """Converts rows to runs, and passes over damaged ones with a warning."""
         runs = []
         for number, time, facts, *blobs in rows:
             try:
@@ -142,12 +142,12 @@ class History:
         return runs
 
     def runs(self) -> list[KeptRun]:
-        """In the order in which they were kept, since a clock may be wrong."""
+        """Returns all runs in the order in which they were kept, since a clock may be wrong."""
         query = "SELECT number, time, facts FROM runs ORDER BY number"
         return self._readable(self._database.execute(query))
 
     def up_to(self, run: Run, most: int) -> list[KeptRun]:
-        """The last runs of its kind, ending with itself. None if it is not kept."""
+        """Returns the last runs of the same kind, ending with `run`, or none if that is not kept."""
         rows = self._database.execute(
             """SELECT other.number, other.time, other.facts, other.outcomes, other.sources,
                 other.causes, own.number
@@ -163,7 +163,7 @@ class History:
         return zlib.decompress(self._database.execute(query, (run.number,)).fetchone()[0])
 
     def outcomes(self, run: KeptRun) -> bytes:
-        """A byte for each test, by its number. It is 0 if the run lacks that test."""
+        """Returns a byte for each test, by its number. It is 0 if the run lacks that test."""
         return self._unpacked("outcomes", run).ljust(len(self.ids), b"\0")
 
     def sources(self, run: KeptRun) -> dict[str, str]:
@@ -188,7 +188,7 @@ class History:
         return _packed(causes)
 
     def add(self, run: Run, time: datetime | None = None) -> None:
-        """A run that is kept already only gains its triage. `time` is for one that names none."""
+        """Stores a run, or only its triage if it is stored already. `time` dates an undated run."""
         when = run.setting.began or (time or datetime.now(UTC)).isoformat(timespec="seconds")
         identity = _identity(run)
         with self._database:
@@ -210,7 +210,7 @@ class History:
             )
 
     def restore(self, ids: Mapping[int, str], runs: Sequence[Any]) -> None:
-        """A test whose id is lost keeps its number under the empty id, which is never compared."""
+        """Fills a new history with saved rows. A test whose id is lost is never compared again."""
         lengths = [max(ids, default=-1) + 1]
         for row in runs:
             with suppress(zlib.error, TypeError):
@@ -244,7 +244,7 @@ def _connect(path: Path) -> sqlite3.Connection:
 
 @contextmanager
 def open_history(folder: Path) -> Iterator[History]:
-    """Each change is one transaction, so a kill or a full disk costs only that change."""
+    """Opens or creates a folder's history. A kill or a full disk costs only one transaction."""
     path = folder / HISTORY_NAME
     try:
         with closing(_connect(path)) as database:
@@ -260,7 +260,7 @@ def open_history(folder: Path) -> Iterator[History]:
 
 
 def _rows_that_can_be_read(database: sqlite3.Connection, table: str) -> Iterator[Any]:
-    """One by one, as a scan ends at the first damaged page."""
+    """Yields a damaged table's rows one by one, as a scan would end at the first bad page."""
     misses = 0
     for number in count():
         row = None

@@ -1,4 +1,4 @@
-"""The sentences of a night, for every form of a report."""
+"""Words what changed since the last run, for every form of a report."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""What limits and `--no-fallback` make of a result, and what each limit did in a run."""
+"""Applies limits and `--no-fallback` to results, and counts what each limit did in a run."""
 
 import functools
 from collections import Counter
@@ -14,7 +14,7 @@ class LimitJudge:
     def __init__(
         self, limits: Sequence[Limit], holding: Sequence[Limit], no_fallback: bool
     ) -> None:
-        """Those that are `holding` do so on the first device of the run."""
+        """`holding` are the limits that hold on the first device of the run."""
         self._by_name = {limit.name: limit for limit in limits}
         self._holding, self._no_fallback = holding, no_fallback
         self._known_fallbacks = {
@@ -32,7 +32,7 @@ class LimitJudge:
         return replace(result, message=message, limit=limit)
 
     def judge(self, result: Result) -> Result:
-        """A worker names the limit that it has proven."""
+        """Turns a result into an expected failure if its worker has proven a limit for it."""
         if self._no_fallback and result.fell_back and result.outcome == Outcome.PASSED:
             result = self._without_fallback(result)
         if not result.limit:

@@ -36,7 +36,7 @@ class LimitKind(StrEnum):
 
 
 def allows(versions: str, version: str) -> bool:
-    """A nightly build counts as the release that it leads to. An unknown version is in no range."""
+    """Returns whether a version is in a range. A nightly counts as the release that it leads to."""
     number = version_of(version)
     return not versions or (number is not None and spelled(number) in SpecifierSet(versions))
 
@@ -127,11 +127,11 @@ class Limit:
         return self.inputs != (None, None, (), ())
 
     def names(self, op: str | None, dtype: str) -> bool:
-        """Whether it speaks of that op in that dtype, at least for some inputs."""
+        """Returns whether the limit covers that op in that dtype, at least for some inputs."""
         return (not self.ops or op in self.ops) and (not self.dtypes or dtype in self.dtypes)
 
     def holds_on(self, profile: Profile, device_name: str, torch: str, vendor: str) -> bool:
-        """`vendor` is the package's name and its version."""
+        """Returns whether the limit holds there. `vendor` is the package's name and its version."""
         here = {name.lower() for name in profile.chip_names(device_name)}
         is_this_chip = not self.chips or any(chip.lower() in here for chip in self.chips)
         vendor_version = vendor.partition(" ")[2]

@@ -27,7 +27,10 @@ class SlotLimits:
         self.proven: set[str] = set()
 
     def for_death(self, in_op: str, status: int) -> list[str]:
-        """A worker may still die of a named crash: in a test's own thread, for one."""
+        """Returns the name of a crash limit that explains why a worker died in this op, if any.
+
+        A worker may still die of a named crash: in a test's own thread, for one.
+        """
         call = OpCall.parse(in_op)
         for limit in self._limits if in_op and -status in _CRASHES else ():
             is_named = limit.names(call.op, call.dtype) and not limit.speaks_of_inputs

@@ -37,7 +37,7 @@ def _check_sense(limit: Limit) -> None:
 
 
 def _doubts_of_ops(limit: Limit, target: Target) -> Iterator[str]:
-    """A guess may name a kernel of the vendor's that is no op, so that is no error."""
+    """Refuses an op that torch lacks. A guess may name a vendor's kernel, so it gets a warning."""
     if not limit.ops or not allows(limit.torch, target.torch_version):
         return
     known = aten_ops(target)
@@ -65,7 +65,7 @@ def _doubts_of_chips(limit: Limit, profile: Profile) -> Iterator[str]:
 def read_limits(
     paths: Iterable[Path], target: Target | None = None, profile: Profile | None = None
 ) -> LimitSet:
-    """Ops are checked against the target's torch, and chips against the profile."""
+    """Reads limits files, and checks ops against the target's torch and chips against the profile."""
     found, names = LimitSet(), set()
     for path in dict.fromkeys(path.resolve() for path in paths):
         for limit in read_entries(path, "limit", Limit, LIMITS_FORMAT):

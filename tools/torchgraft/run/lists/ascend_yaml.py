@@ -31,7 +31,7 @@ else:
 
 
 class _CheckedLoader(_Base):
-    """Deep nesting overflows the stack, and each alias can double what is built."""
+    """A loader that refuses deep nesting and many aliases, which would exhaust stack or memory."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(read_text(path, LARGEST_YAML))

@@ -28,7 +28,7 @@ class SkipRow:
 
 
 def files_meant(key: str) -> tuple[str, ...]:
-    """The paths that a key stands for, upstream's own file first.
+    """Returns the paths that a key stands for, upstream's own file first.
 
     Keys are relative to torch-xpu-ops' test/xpu, where `x_xpu.py` wraps or copies upstream's `x.py`.
     """
@@ -100,7 +100,7 @@ class _SkipListReader:
         return value
 
     def _fragments(self, node: ast.expr) -> tuple[str, ...]:
-        """`("test_x")` lacks its comma, and is meant as a tuple of one."""
+        """Reads a tuple of name parts. `("test_x")` lacks its comma, and counts as a tuple of one."""
         value = self._value(node) or ()
         given = (value,) if isinstance(value, str) else value
         fragments = tuple(filter(None, map(str.strip, given)))
@@ -146,7 +146,7 @@ class _SkipListReader:
 
 
 def skip_rows(path: Path) -> tuple[list[SkipRow], list[str]]:
-    """The entries of `skip_dict`, and warnings."""
+    """Returns the entries of `skip_dict`, and warnings."""
     reader = _SkipListReader(path)
     try:
         for node in parse(read_text(path, LARGEST_SOURCE).encode()).body:

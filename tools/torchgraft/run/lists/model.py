@@ -14,7 +14,7 @@ class Expected(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Expectation:
-    """`test` is a selector, or upstream's `test_x (__main__.Class)`."""
+    """An entry of a list. `test` is a selector, or upstream's `test_x (__main__.Class)`."""
 
     test: str
     outcome: Expected
@@ -56,7 +56,7 @@ def with_issue(reason: str, issue: str) -> str:
 
 
 def first_few(warnings: Iterable[str], file: Path) -> list[str]:
-    """A list of many thousand entries must not bury the results."""
+    """Shortens a file's warnings, so that a list of thousands does not bury the results."""
     every = list(warnings)
     if len(every) <= 4:
         return every

@@ -26,7 +26,7 @@ class _Entry:
 
 
 def _unknown_backends(entry: _Entry, known: Collection[str]) -> Iterator[str]:
-    """An entry for a misspelt backend would never hold, and never be reported as stale."""
+    """Warns of misspelt backends, whose entries would never hold and never be reported as stale."""
     for name in entry.backend:
         if name.lower() not in known:
             hint = did_you_mean(name, known) or f" Known: {', '.join(sorted(known))}."
@@ -47,7 +47,7 @@ def _unknown_chips(entry: _Entry, profile: Profile) -> Iterator[str]:
 
 
 def profile_has_chip(profile: Profile, name: str) -> bool:
-    """Whether `name` is one of its families, or a chip of one."""
+    """Returns whether `name` is one of the profile's chip families, or a chip of one."""
     starts = tuple(start.lower() for family in profile.chips.values() for start in family)
     return name.lower() in map(str.lower, profile.chips) or name.lower().startswith(starts)
 

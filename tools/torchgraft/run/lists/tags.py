@@ -33,12 +33,12 @@ def _built_in() -> frozenset[str]:
 
 
 def is_own_chip(tag: str, profile: Profile) -> bool:
-    """Other vendors may tag with their profile's chips. torch_npu reads none but its two tags."""
+    """Returns whether a tag is a chip of the profile. torch_npu reads none but its two tags."""
     return profile.device_type != "npu" and profile_has_chip(profile, tag)
 
 
 class TagReader:
-    """For one backend and chip, on this machine."""
+    """Tells which tags apply to one backend and chip on this machine."""
 
     def __init__(self, profile: Profile, device_name: str, backends: Collection[str]) -> None:
         self._profile = profile
@@ -54,7 +54,10 @@ class TagReader:
             self._here |= {profile.device_type, *map(str.lower, profile.chip_names(device_name))}
 
     def disables(self, tags: Collection[str]) -> bool:
-        """Both owners pass over a tag that they do not know, and no tag means everywhere."""
+        """Returns whether a test with these tags is skipped here.
+
+        As upstream and torch_npu do, it ignores unknown tags, and takes no tag to mean everywhere.
+        """
         named = {tag.lower() for tag in tags}
         if self._ruled_out in named:
             return False
