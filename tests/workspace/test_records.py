@@ -46,6 +46,7 @@ class Shelf:
     width: Positive = 1.0
     weight: float = 0.0
     photo: Path | None = None
+    floor: int | None = None
     loans: dict[str, int] = field(default_factory=dict)
 
 
@@ -70,6 +71,7 @@ def test_what_people_write_is_forgiven(tmp_path):
         ("# A\nroom = 1", "line 2: room must be text in quotes, not 1."),
         ("width = nan", "line 1: width must be above 0, not nan."),
         ("weight = true", "line 1: weight must be a number, not True."),
+        ("floor = ''", "line 1: floor must be a whole number, not ''."),
         ("books = 1", "line 1: books must be a list, not 1."),
         ("[loans]\na = 1\nb = 'x'", "[loans]: line 3: b must be a whole number, not 'x'."),
         ("[[books]]\ntitle = 'T'\n[[books]]", "[[books]] number 2: line 3: title is missing."),

@@ -217,7 +217,7 @@ class Run:
     def ok(self) -> bool:
         return self.is_trustworthy and not any(test.outcome in FAILURES for test in self.tests)
 
-    def doubting(self, doubts: Iterable[str]) -> "Run":
+    def with_doubts(self, doubts: Iterable[str]) -> "Run":
         return replace(self, doubts=list(dict.fromkeys([*self.doubts, *doubts])))
 
     def idle_device_doubts(self) -> list[str]:

@@ -91,7 +91,7 @@ def _differences(one: Setting, other: Setting) -> str:
     return named([part for part in parts if part != _PLAN] or parts, ours, theirs)
 
 
-def _left_behind(runs: dict[Path, Run]) -> Iterator[str]:
+def _outdated_shards(runs: dict[Path, Run]) -> Iterator[str]:
     """Yields a doubt about each shard that is much older than the next.
 
     The last night's file may stand where a machine has failed, and its fingerprint may fit.
@@ -147,7 +147,9 @@ def _joined(runs: dict[Path, Run]) -> Run:
         sources={path: each for run in runs.values() for path, each in run.sources.items()},
         doubts=sorted({doubt for run in runs.values() for doubt in run.doubts}),
     )
-    return whole if gaps else whole.doubting([*whole.idle_device_doubts(), *_left_behind(runs)])
+    return (
+        whole if gaps else whole.with_doubts([*whole.idle_device_doubts(), *_outdated_shards(runs)])
+    )
 
 
 def results_files(paths: Iterable[Path]) -> list[Path]:

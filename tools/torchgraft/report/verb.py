@@ -91,7 +91,7 @@ def report(options: ReportOptions, context: Context) -> Report:
         made = Report(compare(load_run(results[:1]), load_run(results[1:])), form)
     else:
         run = with_stored_triage(load_run(results), results)
-        run = run.doubting(_later_bad_nights(results))
+        run = run.with_doubts(_later_bad_nights(results))
         made = Report(with_night(run, results_files(results)[0].parent), form)
     if out:
         write_pieces(out, made.pieces())

@@ -296,7 +296,7 @@ class _Execution(EventListener):
         )
         # A part of a run may well hold none of the tests for the device.
         if self.placement.results == request.results and not (request.shard or stopped):
-            run = run.doubting(run.idle_device_doubts())
+            run = run.with_doubts(run.idle_device_doubts())
         write_results(self.placement.results, run)
         # A shard must not change the durations, or the next one would compute another plan.
         if ledger.durations and not request.durations:

@@ -321,7 +321,7 @@ class LocalSlot:
             details = f"{self._standing.details}\nWhen limits were tried on it: {fault.message}."
             return replace(self._standing, name=self._test, details=details)
         fault.name, fault.details = self._test, host.log_tail()
-        limits = self._limits.for_death("" if self._verdict else exited.in_op, exited.status)
+        limits = self._limits.explaining_crash("" if self._verdict else exited.in_op, exited.status)
         return replace(fault, ops=exited.ops, in_op=exited.in_op, limits=limits)
 
     def _after_exit(self, host: HostProcess, exited: Exited) -> list[Event]:

@@ -45,7 +45,7 @@ def read_lock(path: Path) -> Lock | None:
     return read_toml(path, Lock, LOCK_FORMAT) if path.exists() else None
 
 
-def departures(places: Places) -> list[str]:
+def files_unlike_lock(places: Places) -> list[str]:
     """Returns the files of a fetched upstream folder that are not as its lock says."""
     release = places.fetched_for
     if not (release and (lock := read_lock(release.lock))):
@@ -57,7 +57,7 @@ def departures(places: Places) -> list[str]:
 
 def check_as_locked(places: Places) -> None:
     """Refuses tests that differ from the lock, as a patch made over them would fit no one else's."""
-    if changed := departures(places):
+    if changed := files_unlike_lock(places):
         more = f", and {len(changed) - 1:,} more files too" if changed[1:] else ""
         raise TorchgraftError(
             f"{places.upstream / changed[0]} differs from what the lock names{more}. Edits belong "

@@ -186,10 +186,17 @@ def _refusal(value: object, kind: Any, key: str, number: int) -> str:
     return f"{subject} {wanted or 'text in quotes'}, not {briefly(value)}."
 
 
+def _may_be_blank(members: tuple[Any, ...]) -> bool:
+    """Returns whether a union is an optional name, path or choice, for which blank means None."""
+    first = members[0]
+    is_name = get_origin(first) is Annotated and get_args(first)[0] is str
+    return NoneType in members and bool(is_name or first is Path or _choices(first))
+
+
 def _member(value: object, union: Any) -> Any:
     """Returns the member of a union that has the shape of `value`, or else the first."""
     members = get_args(union)
-    if isinstance(value, str) and not value.strip() and NoneType in members and str not in members:
+    if isinstance(value, str) and not value.strip() and _may_be_blank(members):
         return NoneType
     alike = (m for m in members if m is type(value) or (isinstance(value, dict) and _is_table(m)))
     return next(alike, members[0])

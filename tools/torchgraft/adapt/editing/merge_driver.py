@@ -24,7 +24,7 @@ from torchgraft.patching.git_conflicts import Fork, from_markers, has_git_marker
 from torchgraft.patching.hand_edits import unmarked_edits
 from torchgraft.patching.patchset import PatchedTree
 from torchgraft.patching.reconciling import result_name
-from torchgraft.upstream.lock import departures
+from torchgraft.upstream.lock import files_unlike_lock
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.context import Context
 from torchgraft.workspace.layout import Release, Workspace
@@ -45,7 +45,7 @@ def _tree_before(patch: Path, sides: tuple[bytes, ...]) -> PatchedTree:
     ):
         raise TorchgraftError("it is in no release's folder of patches")
     places = release_places(Release(workspace, patch.relative_to(folder).parts[0]))
-    if departures(places):
+    if files_unlike_lock(places):
         raise TorchgraftError(f"{places.upstream} is not as locked")
     tree = PatchedTree(places.upstream)
     if any(origin_of(side, patch) == Origin.HAND for side in sides if side):

@@ -12,7 +12,7 @@ from torchgraft.patching.diffs.header import Origin, origin_of
 from torchgraft.patching.hand_edits import EditConflict, stored_edits
 from torchgraft.patching.patchset import Applied, PatchedTree
 from torchgraft.patching.unfinished import conflict_subject, unfinished_steps
-from torchgraft.upstream.lock import departures
+from torchgraft.upstream.lock import files_unlike_lock
 from torchgraft.workspace.files import tree_files
 from torchgraft.workspace.places import Places, release_places
 from torchgraft.workspace.releases import folder_name
@@ -136,7 +136,7 @@ def file_states(places: Places) -> list[FileState]:
     """Every file with something made by hand, the urgent ones first."""
     plan, patched = Plan(places), PatchedTree(places.upstream)
     cause = f"upstream's copy is not as locked. To restore it: torchgraft fetch {places.name}"
-    states = [FileState(path, State.BROKEN, cause) for path in departures(places)]
+    states = [FileState(path, State.BROKEN, cause) for path in files_unlike_lock(places)]
     urgent = list(_patch_states(places, patched.apply_folder(places.patches)))
     broken = {state.path for state in urgent if state.status == State.BROKEN}
     unsettled = [

@@ -29,7 +29,7 @@ class Sighting:
         if limit.kind is not self.kind or (limit.ops and not self.op):
             return False
         only_strided = limit.inputs == (None, False, (), ()) and self.needs_strides is not False
-        return limit.names(self.op, self.dtype) and (only_strided or not limit.speaks_of_inputs)
+        return limit.names(self.op, self.dtype) and (only_strided or not limit.constrains_inputs)
 
 
 @dataclass

@@ -54,13 +54,13 @@ def _overrides(limit: Limit, matrices: Iterable[Matrix]) -> Iterator[dict[str, A
     shared: dict[str, Any] = {"reason": f"{limit.name}: {limit.full_reason}"}
     if limit.kind is LimitKind.TOLERANCE:
         shared |= {"rtol": limit.rtol, "atol": limit.atol}
-    if not limit.speaks_of_inputs:
+    if not limit.constrains_inputs:
         yield shared | {"entries": list(limit.ops) or None, "dtypes": list(limit.dtypes) or None}
     elif limit.contiguous is not False:
         return  # a matrix has hardly any sample of that kind
     by_dtypes: dict[tuple[str, ...], list[str]] = {}
     for entry, dtypes in sorted(_blamed_entries(limit, matrices).items()):
-        if limit.speaks_of_inputs or not all(limit.names(entry, dtype) for dtype in dtypes):
+        if limit.constrains_inputs or not all(limit.names(entry, dtype) for dtype in dtypes):
             by_dtypes.setdefault(tuple(sorted(dtypes)), []).append(entry)
     for group, entries in by_dtypes.items():
         yield shared | {"entries": entries, "dtypes": list(group)}

@@ -82,7 +82,7 @@ def _implies(limit: Limit, guess: Limit) -> bool:
     def takes_in(own: Sequence[str], other: Sequence[str]) -> bool:
         return not own or (bool(other) and set(other) <= set(own))
 
-    same_inputs = limit.inputs == guess.inputs or not limit.speaks_of_inputs
+    same_inputs = limit.inputs == guess.inputs or not limit.constrains_inputs
     return same_inputs and takes_in(limit.ops, guess.ops) and takes_in(limit.dtypes, guess.dtypes)
 
 
@@ -131,7 +131,7 @@ class _Inference:
 
         A passing cell says nothing of special inputs, of a tolerance or of a fallback.
         """
-        if limit.speaks_of_inputs or limit.kind in (LimitKind.TOLERANCE, LimitKind.FALLBACK):
+        if limit.constrains_inputs or limit.kind in (LimitKind.TOLERANCE, LimitKind.FALLBACK):
             return False
         calls = ((op, dtype) for op, dtypes in self.evidence.works.items() for dtype in dtypes)
         return limit.name not in self.proven and any(limit.names(*call) for call in calls)

@@ -214,7 +214,7 @@ def with_night(run: Run, folder: Path, *, add: bool = False) -> Run:
     except TorchgraftError as error:
         return replace(run, warnings=[*run.warnings, f"The history is not used. {error}"])
     judged = replace(run, night=night, warnings=[*run.warnings, *damage])
-    judged = judged.doubting(night.doubts if night else ())
+    judged = judged.with_doubts(night.doubts if night else ())
     # Whoever gets only the results file must not take the night for a good one.
     if add and run.stored and judged.doubts != run.doubts:
         write_results(run.stored, judged)

@@ -51,7 +51,7 @@ class LimitJudge:
     ) -> Counter[str]:
         @functools.cache
         def named_by(call: OpCall) -> list[str]:
-            plain = (limit for limit in self._holding if not limit.speaks_of_inputs)
+            plain = (limit for limit in self._holding if not limit.constrains_inputs)
             return [limit.name for limit in plain if limit.names(call.op, call.dtype)]
 
         counts, seen = Counter[str](), set()

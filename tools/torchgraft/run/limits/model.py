@@ -123,7 +123,7 @@ class Limit:
         return self.rank_above, self.contiguous, self.memory_formats, self.layouts
 
     @property
-    def speaks_of_inputs(self) -> bool:
+    def constrains_inputs(self) -> bool:
         return self.inputs != (None, None, (), ())
 
     def names(self, op: str | None, dtype: str) -> bool:

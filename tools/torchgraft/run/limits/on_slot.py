@@ -26,14 +26,14 @@ class SlotLimits:
         # Crashes that were seen, which no worker tries again. Each is as `tril float32`.
         self.proven: set[str] = set()
 
-    def for_death(self, in_op: str, status: int) -> list[str]:
+    def explaining_crash(self, in_op: str, status: int) -> list[str]:
         """Returns the name of a crash limit that explains why a worker died in this op, if any.
 
         A worker may still die of a named crash: in a test's own thread, for one.
         """
         call = OpCall.parse(in_op)
         for limit in self._limits if in_op and -status in _CRASHES else ():
-            is_named = limit.names(call.op, call.dtype) and not limit.speaks_of_inputs
+            is_named = limit.names(call.op, call.dtype) and not limit.constrains_inputs
             if limit.kind is LimitKind.CRASH and is_named:
                 self.proven.add(f"{call.op} {call.dtype}")
                 return [limit.name]

@@ -20,9 +20,9 @@ class LimitSet:
     warnings: list[str] = field(default_factory=list)
 
 
-def _check_sense(limit: Limit) -> None:
+def _check_consistent(limit: Limit) -> None:
     where = limit.where
-    if not (limit.ops or limit.dtypes or limit.speaks_of_inputs):
+    if not (limit.ops or limit.dtypes or limit.constrains_inputs):
         raise where.error(f"{limit.name} would excuse every failure. Give it an op or a dtype.")
     if limit.rank_above is not None and limit.rank_above < 0:
         raise where.error("rank_above must be 0 or more.", "rank_above")
@@ -31,12 +31,12 @@ def _check_sense(limit: Limit) -> None:
         raise where.error("a tolerance needs rtol, atol or both.", "kind")
     if limit.kind is not LimitKind.TOLERANCE and has_tolerance:
         raise where.error('rtol and atol go only with kind = "tolerance".', "kind")
-    narrows = bool(limit.dtypes) or limit.speaks_of_inputs
+    narrows = bool(limit.dtypes) or limit.constrains_inputs
     if limit.kind is LimitKind.FALLBACK and (narrows or not limit.ops):
         raise where.error("a fallback names only ops, as the backend's warning does.", "kind")
 
 
-def _doubts_of_ops(limit: Limit, target: Target) -> Iterator[str]:
+def _unknown_ops(limit: Limit, target: Target) -> Iterator[str]:
     """Refuses an op that torch lacks. A guess may name a vendor's kernel, so it gets a warning."""
     if not limit.ops or not allows(limit.torch, target.torch_version):
         return
@@ -52,7 +52,7 @@ def _doubts_of_ops(limit: Limit, target: Target) -> Iterator[str]:
         yield limit.where.located(cause, "op", op)
 
 
-def _doubts_of_chips(limit: Limit, profile: Profile) -> Iterator[str]:
+def _unknown_chips(limit: Limit, profile: Profile) -> Iterator[str]:
     for chip in limit.chips if profile.chips else ():
         if not profile_has_chip(profile, chip):
             cause = f"the {profile.name} backend has no chip {briefly(chip)}."
@@ -69,11 +69,11 @@ def read_limits(
     found, names = LimitSet(), set()
     for path in dict.fromkeys(path.resolve() for path in paths):
         for limit in read_entries(path, "limit", Limit, LIMITS_FORMAT):
-            _check_sense(limit)
+            _check_consistent(limit)
             if limit.name in names:
                 raise limit.where.error(f"another limit is named {briefly(limit.name)}.", "name")
             names.add(limit.name)
             found.limits.append(limit)
-            found.warnings += _doubts_of_ops(limit, target) if target else ()
-            found.warnings += _doubts_of_chips(limit, profile) if profile else ()
+            found.warnings += _unknown_ops(limit, target) if target else ()
+            found.warnings += _unknown_chips(limit, profile) if profile else ()
     return found
