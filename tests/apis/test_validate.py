@@ -6,7 +6,6 @@ from markdown_it import MarkdownIt
 from support import as_json, snapshot, torchgraft, write
 from torchgraft import Project
 from torchgraft.apis.specs import read_specs
-from torchgraft.apis.validate import validation
 from torchgraft.apis.validate.evidence import Evidence, evidence_markdown
 from torchgraft.report.results import Outcome, Result, Setting
 
@@ -161,7 +160,7 @@ def test_a_batch_that_is_stopped_goes_on_with_the_same_build(
     monkeypatch.setenv("PYTHONPATH", str(write(tmp_path / "lib", {"acme.py": ""})))
     validated = []
 
-    def validate(api, site, bench, **options):
+    def validate(api, site, *others, **options):
         if api == "torch.cos" and validated == ["torch.sin"]:
             validated.append("stopped")
             raise KeyboardInterrupt
@@ -170,7 +169,7 @@ def test_a_batch_that_is_stopped_goes_on_with_the_same_build(
             api, site.name, {}, Setting("sim", True), [Result("a::b", Outcome.PASSED, 0, True)]
         )
 
-    monkeypatch.setattr(validation, "validate", validate)
+    monkeypatch.setattr("torchgraft.apis.verbs.validate.validate_api", validate)
     options = {"generate": True, "python": python, "out": tmp_path}
     with pytest.raises(KeyboardInterrupt):
         Project(tmp_path).api_validate(["torch.sin", "torch.cos"], **options)
