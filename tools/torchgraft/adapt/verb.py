@@ -3,18 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
+from torchgraft import flags
 from torchgraft.adapt.patches import AdaptResult, adapt_patches
 from torchgraft.adapt.settings.adapters import own_rule_files
 from torchgraft.adapt.settings.decisions import Decision
 from torchgraft.errors import TorchgraftError
-from torchgraft.options import (
-    BackendFlag,
-    Flag,
-    JobsFlag,
-    PythonFlag,
-    SelectorsArgument,
-    TimeoutFlag,
-)
+from torchgraft.options import Flag
 from torchgraft.workspace.context import Context
 from torchgraft.workspace.files import toml_files
 from torchgraft.workspace.layout import Workspace
@@ -23,7 +17,7 @@ from torchgraft.workspace.places import PlaceOptions, Places
 
 @dataclass(frozen=True, kw_only=True)
 class AdaptOptions(PlaceOptions):
-    selectors: SelectorsArgument = ()
+    selectors: flags.Selectors = ()
     move: Annotated[bool, Flag("Move CPU tests to the device too.")] = False
     keep_cpu: Annotated[bool, Flag("As --move, but the tests also keep their run on the CPU.")] = (
         False
@@ -35,10 +29,10 @@ class AdaptOptions(PlaceOptions):
     diff: Annotated[bool, Flag("Write nothing; print the patches.")] = False
     merge: Annotated[bool, Flag("Add the rules' changes to hand-made patches.")] = False
     verify: Annotated[bool, Flag("Run each changed test, and take back what fails.")] = False
-    python: PythonFlag = None
-    backend: BackendFlag = None
-    jobs: JobsFlag = None
-    timeout: TimeoutFlag = None
+    python: flags.Python = None
+    backend: flags.Backend = None
+    jobs: flags.Jobs = None
+    timeout: flags.Timeout = None
 
     def __post_init__(self) -> None:
         if self.verify and (self.check or self.diff or self.merge):

@@ -7,17 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
+from torchgraft import flags
 from torchgraft.apis.specs import checked_name
 from torchgraft.errors import TorchgraftError
-from torchgraft.options import (
-    Argument,
-    BackendFlag,
-    ChipFlag,
-    FaultsFlag,
-    Flag,
-    PythonFlag,
-    ReleaseFlag,
-)
+from torchgraft.options import Argument, Flag
 from torchgraft.run.preparing import choose_profile, choose_target
 from torchgraft.simulator.launch import (
     Simulation,
@@ -73,11 +66,11 @@ class ReplayOptions:
     ] = 0.001
     strict: Annotated[bool, Flag("Make no allowance for the CPU's own error.")] = False
     emit: Annotated[Path | None, Flag("Write a regression test, and its inputs.", "FILE")] = None
-    release: ReleaseFlag = None
-    python: PythonFlag = None
-    backend: BackendFlag = None
-    faults: FaultsFlag = ()
-    chip: ChipFlag = None
+    release: flags.Release = None
+    python: flags.Python = None
+    backend: flags.Backend = None
+    faults: flags.Faults = ()
+    chip: flags.Chip = None
 
     @property
     def limits(self) -> dict[str, float]:

@@ -4,23 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from torchgraft.options import (
-    BackendFlag,
-    ChipFlag,
-    DeviceOnlyFlag,
-    DevicesFlag,
-    ExecutorFlag,
-    FaultsFlag,
-    Flag,
-    HardwareClassesFlag,
-    JobsFlag,
-    MemoryFlag,
-    PythonFlag,
-    ReleaseFlag,
-    SelectorsArgument,
-    ShardFlag,
-    TimeoutFlag,
-)
+from torchgraft import flags
+from torchgraft.options import Flag
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,14 +15,14 @@ class Recipe:
     In stored results they hold what the flags and the workspace came to, and paths are absolute.
     """
 
-    selectors: SelectorsArgument = ()
+    selectors: flags.Selectors = ()
     tree: Annotated[Path | None, Flag("An adapted tree, or any folder of tests.", "DIR")] = None
-    release: ReleaseFlag = None
-    python: PythonFlag = None
-    backend: BackendFlag = None
+    release: flags.Release = None
+    python: flags.Python = None
+    backend: flags.Backend = None
     keyword: Annotated[str, Flag("As pytest's -k.", "EXPR", "-k")] = ""
-    device_only: DeviceOnlyFlag = False
-    hw_classification: HardwareClassesFlag = ()
+    device_only: flags.DeviceOnly = False
+    hw_classification: flags.HardwareClasses = ()
     recheck: Annotated[bool, Flag("Run what expectations and limits skip or excuse.")] = False
     sample: Annotated[float | None, Flag("Run random tests of each file, for S seconds.", "S")] = (
         None
@@ -50,15 +35,15 @@ class Recipe:
         tuple[Path, ...], Flag("What the chip cannot do; by default, limits/BACKEND.toml.", "FILE")
     ] = ()
     no_fallback: Annotated[bool, Flag("Fail tests whose ops fall back to the CPU.")] = False
-    timeout: TimeoutFlag = None
-    memory_gb: MemoryFlag = None
+    timeout: flags.Timeout = None
+    memory_gb: flags.Memory = None
     retries: Annotated[
         int, Flag("Try failures again; a pass is then flaky.", "N", may_be_zero=True)
     ] = 0
-    jobs: JobsFlag = None
-    shard: ShardFlag = ""
+    jobs: flags.Jobs = None
+    shard: flags.Shard = ""
     durations: Annotated[Path | None, Flag("The durations.json to plan by.", "FILE")] = None
-    executor: ExecutorFlag = "local"
-    faults: FaultsFlag = ()
-    chip: ChipFlag = None
-    devices: DevicesFlag = None
+    executor: flags.Executor = "local"
+    faults: flags.Faults = ()
+    chip: flags.Chip = None
+    devices: flags.Devices = None

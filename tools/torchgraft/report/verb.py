@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
+from torchgraft import flags
 from torchgraft.errors import TorchgraftError
-from torchgraft.options import Argument, Flag, ReleaseFlag
+from torchgraft.options import Argument, Flag
 from torchgraft.report.compare import Comparison, compare
 from torchgraft.report.history.judging import with_night
 from torchgraft.report.render import render_comparison, render_run, write_pieces
@@ -32,7 +33,7 @@ class ReportOptions:
     compare: Annotated[
         tuple[str, str] | None, Flag("What changed from A to B: results, or releases.", "A B")
     ] = None
-    release: ReleaseFlag = None
+    release: flags.Release = None
     tree: Annotated[Path | None, Flag("Report the last `run --tree DIR`.", "DIR")] = None
     out: Annotated[Path | None, Flag("Write there, not to stdout.", "FILE")] = None
     format: Annotated[

@@ -5,18 +5,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
+from torchgraft import flags
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.errors import TorchgraftError
 from torchgraft.listener import Listener
-from torchgraft.options import (
-    Argument,
-    Flag,
-    Language,
-    PythonFlag,
-    ReleaseFlag,
-    UnconfinedFlag,
-    UpstreamFlag,
-)
+from torchgraft.options import Argument, Flag
 from torchgraft.report.findings import Review
 from torchgraft.review import setting as reviewing
 from torchgraft.review.baseline import without_baseline, write_baseline
@@ -92,8 +85,8 @@ class PullRequestChange:
 @dataclass(frozen=True, kw_only=True)
 class ReviewOptions:
     paths: Annotated[tuple[Path, ...], Argument("Patches, Python files, or folders.", "PATH")] = ()
-    upstream: UpstreamFlag = None
-    release: ReleaseFlag = None
+    upstream: flags.Upstream = None
+    release: flags.Release = None
     source: Annotated[
         str | None, Flag("Fetch the release's tests from here.", "URL|conda-forge|DIR")
     ] = None
@@ -105,7 +98,7 @@ class ReviewOptions:
     ] = None
     forge: Annotated[str | None, Flag("For a server of your own.", "github|gitcode")] = None
     api_url: Annotated[str | None, Flag("The API of that server.", "URL")] = None
-    lang: Annotated[Language, Flag("The language of the findings.")] = "en"
+    lang: Annotated[flags.Language, Flag("The language of the findings.")] = "en"
     fail_on: Annotated[
         Literal["critical", "high", "medium", "low", "never"],
         Flag("The least severity that fails."),
@@ -120,8 +113,8 @@ class ReviewOptions:
     run: Annotated[bool, Flag("Run the touched tests before and after. This executes them.")] = (
         False
     )
-    python: PythonFlag = None
-    unconfined: UnconfinedFlag = False
+    python: flags.Python = None
+    unconfined: flags.Unconfined = False
 
     def __post_init__(self) -> None:
         if (self.post and not self.pr) or (self.update_baseline and not self.baseline):

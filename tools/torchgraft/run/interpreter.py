@@ -6,15 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from torchgraft.options import (
-    Argument,
-    BackendFlag,
-    ChipFlag,
-    DevicesFlag,
-    FaultsFlag,
-    PythonFlag,
-    ReleaseFlag,
-)
+from torchgraft import flags
+from torchgraft.options import Argument
 from torchgraft.run.preparing import choose_profile, choose_target
 from torchgraft.simulator.launch import Simulation, backend_variables
 from torchgraft.workspace.context import Context
@@ -22,12 +15,12 @@ from torchgraft.workspace.context import Context
 
 @dataclass(frozen=True, kw_only=True)
 class InterpreterOptions:
-    release: ReleaseFlag = None
-    python: PythonFlag = None
-    backend: BackendFlag = None
-    faults: FaultsFlag = ()
-    chip: ChipFlag = None
-    devices: DevicesFlag = None
+    release: flags.Release = None
+    python: flags.Python = None
+    backend: flags.Backend = None
+    faults: flags.Faults = ()
+    chip: flags.Chip = None
+    devices: flags.Devices = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,13 +9,13 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
+from torchgraft import flags
 from torchgraft.adapt.catalogue import all_rules
 from torchgraft.adapt.settings.adapters import own_rule_files, read_adapters
 from torchgraft.apis.specs import read_specs
 from torchgraft.apis.values import read_values
 from torchgraft.backends.profile import Profile
 from torchgraft.errors import TorchgraftError, explained
-from torchgraft.options import BackendFlag, PythonFlag, ReleaseFlag
 from torchgraft.run.expectation_files import read_lists
 from torchgraft.run.preparing import choose_profile, expectation_files
 from torchgraft.simulator.build import compiles_cxx20, find_compiler, missing_compiler
@@ -48,9 +48,9 @@ print(json.dumps({"type": found.type if found else "", "count": torch.accelerato
 
 @dataclass(frozen=True, kw_only=True)
 class DoctorOptions:
-    release: ReleaseFlag = None
-    python: PythonFlag = None
-    backend: BackendFlag = None
+    release: flags.Release = None
+    python: flags.Python = None
+    backend: flags.Backend = None
 
 
 class Health(StrEnum):

@@ -7,21 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
+from torchgraft import flags
 from torchgraft.adapt.patches import AdaptResult, AdaptStatus, adapt_patches
 from torchgraft.apis.suites.generate import Suite, chosen_specs, generate_suites
 from torchgraft.diagnose.triage.triaging import TriageOptions, triage_run
 from torchgraft.errors import TorchgraftError
-from torchgraft.options import (
-    BackendFlag,
-    DeviceOnlyFlag,
-    FaultsFlag,
-    Flag,
-    HardwareClassesFlag,
-    JobsFlag,
-    PythonFlag,
-    ReleaseFlag,
-    ShardFlag,
-)
+from torchgraft.options import Flag
 from torchgraft.patching.adapted_tree import digest
 from torchgraft.patching.apply import ApplyResult
 from torchgraft.report.history.judging import with_night
@@ -101,10 +92,10 @@ class Synced:
 
 @dataclass(frozen=True, kw_only=True)
 class SyncOptions:
-    release: ReleaseFlag = None
-    python: PythonFlag = None
-    backend: BackendFlag = None
-    jobs: JobsFlag = None
+    release: flags.Release = None
+    python: flags.Python = None
+    backend: flags.Backend = None
+    jobs: flags.Jobs = None
     force: Annotated[bool, Flag("Run the tests even if nothing changed.")] = False
     triage_seconds: Annotated[
         float, Flag("Time to find the causes of failures; 0 for none.", "S", may_be_zero=True)
@@ -113,11 +104,11 @@ class SyncOptions:
         None
     )
     no_patches: Annotated[bool, Flag("Run the tests as upstream has them.")] = False
-    device_only: DeviceOnlyFlag = False
-    hw_classification: HardwareClassesFlag = ()
-    shard: ShardFlag = ""
+    device_only: flags.DeviceOnly = False
+    hw_classification: flags.HardwareClasses = ()
+    shard: flags.Shard = ""
     join: Annotated[Path | None, Flag("Run nothing; triage and report these shards.", "DIR")] = None
-    faults: FaultsFlag = ()
+    faults: flags.Faults = ()
     # It is called with what has been done, when the tests are about to start.
     before_tests: Callable[[Prepared], None] | None = None
 

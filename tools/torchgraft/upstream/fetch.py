@@ -8,8 +8,9 @@ from itertools import count
 from pathlib import Path
 from typing import Annotated, Any
 
+from torchgraft import flags
 from torchgraft.errors import TorchgraftError
-from torchgraft.options import Argument, Flag, PythonFlag
+from torchgraft.options import Argument, Flag
 from torchgraft.upstream import conda_source, git_source
 from torchgraft.upstream.conda_source import CONDA_FORGE
 from torchgraft.upstream.interpreters import (
@@ -49,7 +50,7 @@ class FetchOptions:
     )
     source: Annotated[str | None, Flag("By default, the config's.", "URL|conda-forge|DIR")] = None
     update: Annotated[bool, Flag("Follow a source that has moved.")] = False
-    python: PythonFlag = None
+    python: flags.Python = None
 
 
 @dataclass(frozen=True)

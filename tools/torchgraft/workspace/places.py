@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
+from torchgraft import flags
 from torchgraft.errors import TorchgraftError
-from torchgraft.options import Flag, ReleaseFlag, UpstreamFlag
+from torchgraft.options import Flag
 from torchgraft.workspace.context import Context
 from torchgraft.workspace.layout import Release, Workspace
 from torchgraft.workspace.releases import (
@@ -116,9 +117,9 @@ def unpatched_places(upstream: Path, release: str | None = None) -> Places:
 class PlaceOptions:
     """The flags that name the tests and their patches."""
 
-    upstream: UpstreamFlag = None
+    upstream: flags.Upstream = None
     patches: Annotated[Path | None, Flag("The folder of patches.", "DIR")] = None
-    release: ReleaseFlag = None
+    release: flags.Release = None
 
     def places(self, context: Context) -> Places:
         return find_places(self.release, self.upstream, self.patches, None, context.folder)

@@ -3,18 +3,10 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
+from torchgraft import flags
 from torchgraft.apis.find import Hit, find_tests
 from torchgraft.backends.vocabulary import vocabulary_or_built_in
-from torchgraft.options import (
-    Argument,
-    BackendFlag,
-    Flag,
-    JobsFlag,
-    PythonFlag,
-    ReleaseFlag,
-    TimeoutFlag,
-    UpstreamFlag,
-)
+from torchgraft.options import Argument, Flag
 from torchgraft.upstream.interpreters import release_target
 from torchgraft.upstream.target import find_python, inspect_target
 from torchgraft.workspace.context import Context
@@ -31,12 +23,12 @@ class FindOptions:
     name: Annotated[str, Argument("As in torch.nn.Linear.", "NAME")]
     all: Annotated[bool, Flag(f"Show or confirm all, and not the best {BEST_HITS}.")] = False
     confirm: Annotated[bool, Flag("Run them, and keep those that really call it.")] = False
-    upstream: UpstreamFlag = None
-    release: ReleaseFlag = None
-    python: PythonFlag = None
-    backend: BackendFlag = None
-    jobs: JobsFlag = None
-    timeout: TimeoutFlag = None
+    upstream: flags.Upstream = None
+    release: flags.Release = None
+    python: flags.Python = None
+    backend: flags.Backend = None
+    jobs: flags.Jobs = None
+    timeout: flags.Timeout = None
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
+from torchgraft import flags
 from torchgraft.apis.specs import Spec
 from torchgraft.apis.suites.generate import (
     Suite,
@@ -15,15 +16,7 @@ from torchgraft.apis.suites.generate import (
     with_compile_backends,
 )
 from torchgraft.errors import TorchgraftError
-from torchgraft.options import (
-    Argument,
-    BackendFlag,
-    CompileFlag,
-    Flag,
-    PythonFlag,
-    ReleaseFlag,
-    UpstreamFlag,
-)
+from torchgraft.options import Argument, Flag
 from torchgraft.run.preparing import choose_profile, choose_target
 from torchgraft.workspace.context import Context
 from torchgraft.workspace.layout import Workspace
@@ -38,13 +31,13 @@ class GenerateOptions:
     ] = None
     specs: Annotated[Path | None, Flag("API specs; by default, adapters/apis.", "DIR")] = None
     header: Annotated[Path | None, Flag("A licence for the top of each suite.", "FILE")] = None
-    compile: CompileFlag = ()
+    compile: flags.Compile = ()
     behaviour: Annotated[bool, Flag("Short tests with literal values, even for an op.")] = False
     together: Annotated[bool, Flag("As --behaviour, with all the APIs in one file.")] = False
-    upstream: UpstreamFlag = None
-    release: ReleaseFlag = None
-    python: PythonFlag = None
-    backend: BackendFlag = None
+    upstream: flags.Upstream = None
+    release: flags.Release = None
+    python: flags.Python = None
+    backend: flags.Backend = None
 
 
 @dataclass(frozen=True)

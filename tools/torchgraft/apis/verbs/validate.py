@@ -5,26 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
+from torchgraft import flags
 from torchgraft.apis.specs import checked_name, read_names
 from torchgraft.apis.validate.evidence import Evidence, Verdict
 from torchgraft.apis.validate.progress import Progress
 from torchgraft.apis.validate.sites import ValidationSite, folder_site, release_site
 from torchgraft.apis.validate.validation import keep_specs, validate_api
 from torchgraft.errors import TorchgraftError
-from torchgraft.options import (
-    Argument,
-    BackendFlag,
-    ChipFlag,
-    CompileFlag,
-    FaultsFlag,
-    Flag,
-    JobsFlag,
-    Language,
-    PythonFlag,
-    TimeoutFlag,
-    UnconfinedFlag,
-    UpstreamFlag,
-)
+from torchgraft.options import Argument, Flag
 from torchgraft.run.preparing import choose_bench, choose_target
 from torchgraft.simulator.launch import Simulation
 from torchgraft.workspace.context import Context
@@ -40,17 +28,17 @@ class ValidateOptions:
     release: Annotated[tuple[str, ...], Flag("Repeat it for each release.", "NAME")] = ()
     tests: Annotated[int, Flag("Upstream tests to use.", "N")] = 6
     generate: Annotated[bool, Flag("Use a generated suite, and no upstream test.")] = False
-    compile: CompileFlag = ()
-    lang: Annotated[Language, Flag("The language of the evidence.")] = "en"
+    compile: flags.Compile = ()
+    lang: Annotated[flags.Language, Flag("The language of the evidence.")] = "en"
     out: Annotated[Path | None, Flag("For evidence.md; by default build/validation.", "DIR")] = None
-    upstream: UpstreamFlag = None
-    python: PythonFlag = None
-    backend: BackendFlag = None
-    jobs: JobsFlag = None
-    timeout: TimeoutFlag = None
-    faults: FaultsFlag = ()
-    chip: ChipFlag = None
-    unconfined: UnconfinedFlag = False
+    upstream: flags.Upstream = None
+    python: flags.Python = None
+    backend: flags.Backend = None
+    jobs: flags.Jobs = None
+    timeout: flags.Timeout = None
+    faults: flags.Faults = ()
+    chip: flags.Chip = None
+    unconfined: flags.Unconfined = False
 
 
 @dataclass(frozen=True)

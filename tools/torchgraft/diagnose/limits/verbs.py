@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
+from torchgraft import flags
 from torchgraft.backends.profile import Profile
 from torchgraft.diagnose.limits.exporting import ExportedLimits, export_limits
 from torchgraft.diagnose.limits.inferring import InferredLimits, infer_limits
 from torchgraft.diagnose.limits.inputs import LimitInputs
 from torchgraft.errors import TorchgraftError
-from torchgraft.options import Argument, BackendFlag, Flag, PythonFlag, ReleaseFlag
+from torchgraft.options import Argument, Flag
 from torchgraft.run.preparing import choose_profile, choose_target
 from torchgraft.upstream.target import Target
 from torchgraft.workspace.context import Context
@@ -24,9 +25,9 @@ class InferOptions:
         Argument("A folder of `matrix`, `triage` or `run`, or a skip list.", "INPUT"),
     ]
     out: Annotated[Path | None, Flag("Add to it; by default, limits/BACKEND.toml.", "FILE")] = None
-    release: ReleaseFlag = None
-    python: PythonFlag = None
-    backend: BackendFlag = None
+    release: flags.Release = None
+    python: flags.Python = None
+    backend: flags.Backend = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +39,7 @@ class ExportOptions:
     using: Annotated[
         tuple[Path, ...], Flag("A matrix, or a run with these limits, that names the tests.", "DIR")
     ] = ()
-    backend: BackendFlag = None
+    backend: flags.Backend = None
     chip: Annotated[str, Flag("Take the limits of this chip too.", "NAME")] = ""
     torch: Annotated[str, Flag("Take those of this torch too.", "VERSION")] = ""
     force: Annotated[bool, Flag("Replace a file that is there.")] = False

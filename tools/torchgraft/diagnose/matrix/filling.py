@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
+from torchgraft import flags
 from torchgraft.backends.dtypes import COMMON_DTYPES, dtypes_meant, in_order, no_such_dtype
 from torchgraft.diagnose.matrix.journal import CellJournal
 from torchgraft.diagnose.matrix.ledger import MOST_DEATHS, CellLedger
@@ -13,20 +14,7 @@ from torchgraft.diagnose.matrix.model import MATRIX_FOLDER, Matrix
 from torchgraft.diagnose.matrix.output import write_matrix
 from torchgraft.errors import TorchgraftError
 from torchgraft.listener import Progress
-from torchgraft.options import (
-    Argument,
-    BackendFlag,
-    ChipFlag,
-    DevicesFlag,
-    ExecutorFlag,
-    FaultsFlag,
-    Flag,
-    JobsFlag,
-    MemoryFlag,
-    PythonFlag,
-    ReleaseFlag,
-    ShardFlag,
-)
+from torchgraft.options import Argument, Flag
 from torchgraft.report.results import Setting
 from torchgraft.report.shards import parse_shard, shard_suffix
 from torchgraft.run.controller import Controller
@@ -66,19 +54,19 @@ class MatrixOptions:
     samples: Annotated[int | None, Flag("Try at most N of upstream's samples in a cell.", "N")] = (
         None
     )
-    release: ReleaseFlag = None
-    python: PythonFlag = None
-    backend: BackendFlag = None
+    release: flags.Release = None
+    python: flags.Python = None
+    backend: flags.Backend = None
     out: Annotated[Path | None, Flag("The folder for the matrix.", "DIR")] = None
-    jobs: JobsFlag = None
+    jobs: flags.Jobs = None
     timeout: Annotated[float | None, Flag("Seconds that a cell may take.", "S")] = None
-    memory_gb: MemoryFlag = None
+    memory_gb: flags.Memory = None
     resume: Annotated[bool, Flag("Go on with the last matrix.")] = False
-    shard: ShardFlag = ""
-    executor: ExecutorFlag = "local"
-    faults: FaultsFlag = ()
-    chip: ChipFlag = None
-    devices: DevicesFlag = None
+    shard: flags.Shard = ""
+    executor: flags.Executor = "local"
+    faults: flags.Faults = ()
+    chip: flags.Chip = None
+    devices: flags.Devices = None
 
 
 class _Filling:

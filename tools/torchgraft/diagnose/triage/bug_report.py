@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from torchgraft.options import LANGUAGES
+from torchgraft import flags
 from torchgraft.report.markdown import bullets, code, fenced, plain
 from torchgraft.report.results import Setting
 from torchgraft.report.triage import CauseKind, RootCause
@@ -64,7 +64,7 @@ _WORDS = {
 
 def bug_report(cause: RootCause, setting: Setting, language: str = "en") -> Iterator[str]:
     """Lines of Markdown, for a cause that blames the device."""
-    column = LANGUAGES.index(language)
+    column = flags.LANGUAGES.index(language)
     words = {key: texts[column] for key, texts in _WORDS.items()}
     dtypes, shown = ", ".join(cause.dtypes), cause.reproduction
     title = _TITLES[cause.kind][column] if cause.op else words["no dtype"]

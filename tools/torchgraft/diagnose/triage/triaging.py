@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
+from torchgraft import flags
 from torchgraft.backends.profile import load_profile
 from torchgraft.diagnose.triage.groups import FailureGroups
 from torchgraft.diagnose.triage.output import root_causes, write_triage
@@ -17,17 +18,7 @@ from torchgraft.diagnose.triage.unblamed import TIME_FACTOR, OnTheCpu, WithMoreT
 from torchgraft.diagnose.triage.verdicts import FailureVerdict, VerdictJournal
 from torchgraft.errors import TorchgraftError
 from torchgraft.listener import Progress
-from torchgraft.options import (
-    Argument,
-    Executor,
-    Flag,
-    JobsFlag,
-    Language,
-    PythonFlag,
-    ReleaseFlag,
-    ShardFlag,
-    TimeoutFlag,
-)
+from torchgraft.options import Argument, Flag
 from torchgraft.report.causes import without_particulars
 from torchgraft.report.fingerprint import differing, named
 from torchgraft.report.history.judging import keep_causes
@@ -65,17 +56,17 @@ class TriageOptions:
     results: Annotated[
         Path | None, Argument("A results file, or the folder of a run.", "RESULTS")
     ] = None
-    release: ReleaseFlag = None
+    release: flags.Release = None
     out: Annotated[Path | None, Flag("By default, triage/ beside the results.", "DIR")] = None
-    lang: Annotated[Language, Flag("The language of the bug reports.")] = "en"
+    lang: Annotated[flags.Language, Flag("The language of the bug reports.")] = "en"
     seconds: Annotated[float | None, Flag("Stop then; the next triage goes on.", "S")] = None
     examine_all: Annotated[bool, Flag("Compare the ops of every failure with the CPU.")] = False
     again: Annotated[bool, Flag("Forget what an earlier triage of this run found.")] = False
-    shard: ShardFlag = ""
-    jobs: JobsFlag = None
-    timeout: TimeoutFlag = None
-    executor: Annotated[Executor | None, Flag("By default, that of the run.")] = None
-    python: PythonFlag = None
+    shard: flags.Shard = ""
+    jobs: flags.Jobs = None
+    timeout: flags.Timeout = None
+    executor: Annotated[flags.ExecutorName | None, Flag("By default, that of the run.")] = None
+    python: flags.Python = None
     tree: Annotated[Path | None, Flag("Where the run's tests are, if they have moved.", "DIR")] = (
         None
     )

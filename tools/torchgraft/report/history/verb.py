@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any
 
+from torchgraft import flags
 from torchgraft.errors import TorchgraftError
-from torchgraft.options import Argument, Flag, ReleaseFlag
+from torchgraft.options import Argument, Flag
 from torchgraft.report.history.night import KeptRun
 from torchgraft.report.history.store import HISTORY_NAME, open_history
 from torchgraft.report.results import Run
@@ -24,7 +25,7 @@ class HistoryOptions:
         tuple[Path, ...], Flag("Import a results file, or a folder of shards.", "RESULTS")
     ] = ()
     keep: Annotated[int | None, Flag("Remove all but N runs of each kind.", "N")] = None
-    release: ReleaseFlag = None
+    release: flags.Release = None
 
 
 @dataclass(frozen=True)
