@@ -1,4 +1,4 @@
-"""Finds what adapters say to no effect: a misspelt release, file or test, or an unused substitution."""
+"""Warns about the parts of adapters that have no effect, such as a misspelt release or test."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ _NEARLY_TOML = re.compile(r"(?i)\.(toml[. ].*|tml|tom|toml\w+|tmol|ya?ml)$")
 
 
 def misspelt_releases(adapters: Sequence[Adapter], release: Release) -> Iterator[str]:
-    """Names that are nearly this release's, and that the workspace does not have."""
+    """Yields a warning for each release in an adapter that looks like a misspelling of this one."""
     for adapter in (each for each in adapters if not each.holds_for(release.name)):
         for name in filter(release.may_be_meant_by, adapter.releases):
             cause = f"there is no release {name!r} here. Did you mean {release.name}?"
@@ -27,7 +27,7 @@ def misspelt_releases(adapters: Sequence[Adapter], release: Release) -> Iterator
 
 
 def unread_files(folder: Path) -> Iterator[str]:
-    """Those that look like adapters or specs, and are passed over for their name or their place."""
+    """Yields a warning for each file that looks like an adapter or a spec, but is not read."""
     for path in sorted([*folder.glob("[!.]*"), *folder.glob("apis/[!.]*")]):
         if _NEARLY_TOML.search(path.name):
             yield f"{path} is not read, as its name does not end in .toml."
@@ -37,13 +37,13 @@ def unread_files(folder: Path) -> Iterator[str]:
 
 
 def _may_define(content: bytes, selector: Selector) -> bool:
-    """Whether the text has the start of each name, up to any wildcard."""
+    """Tells whether the text has the start of each name, up to any wildcard."""
     starts = (re.split(r"[*?[]", name)[0] for name in selector.names)
     return all(f" {start}".encode(errors="replace") in content for start in starts)
 
 
 def _test_names(upstream: Path, path: str, selector: Selector) -> list[str] | None:
-    """Names to suggest. None if the selector names a test there, or may do so."""
+    """Returns test names to suggest for a selector. None if the selector names a test there, or may do so."""
     content = source_bytes(upstream / path)
     if path != selector.path and not _may_define(content, selector):
         return []  # not worth parsing
@@ -67,7 +67,7 @@ def names_a_test(selector: Selector, upstream: Path, path: str) -> bool:
 
 
 def _hint(wanted: tuple[str, ...], known: Sequence[str]) -> str:
-    """A test of just that name comes first, as its class may be missing or wrong."""
+    """Suggests a test. One of just that name comes first, as its class may be missing or wrong."""
     alike = [name for name in dict.fromkeys(known) if split_name(name)[-1] == wanted[-1]]
     if alike:
         return f" Did you mean {' or '.join(alike[:3])}?"
@@ -75,7 +75,7 @@ def _hint(wanted: tuple[str, ...], known: Sequence[str]) -> str:
 
 
 def selector_problem(selector: Selector, upstream: Path, files: Sequence[str]) -> str:
-    """Why it selects nothing, if so."""
+    """Says why the selector selects no test, or returns nothing."""
     covered = (
         [selector.path] if selector.path in files else list(filter(selector.covers_file, files))
     )

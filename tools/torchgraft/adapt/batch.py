@@ -33,7 +33,7 @@ _PACKAGE = Path(__file__).parent.parent
 
 @dataclass(frozen=True)
 class RuleOutput:
-    """What the rules make of one file."""
+    """The diff that the rules make for one file, and what became of its tests."""
 
     diff: bytes = b""
     rules: list[str] = field(default_factory=list)
@@ -58,7 +58,7 @@ def helper_index(
     settings: Callable[[str], FileSettings],
     vocabulary: Vocabulary,
 ) -> HelperIndex:
-    """`settings` gives those with which a file is adapted if it is needed as a helper."""
+    """Makes the index of helpers. `settings` says how a file is adapted if a test needs it."""
 
     def summarise(path: str, index: HelperIndex) -> Summary:
         own = settings(path)
@@ -142,7 +142,7 @@ def _stored(file: Path, keys: Mapping[str, str]) -> dict[str, RuleOutput]:
 
 
 def _store(file: Path, keys: Mapping[str, str], outputs: Mapping[str, RuleOutput]) -> None:
-    """Keeps some older answers too, as a run over a few files often comes between two over all."""
+    """Writes the cache. Older answers stay too, as a run over a few files often comes between full ones."""
     with replacing(file) as new:
         for key, path in keys.items():
             output = outputs[path]
@@ -162,7 +162,7 @@ def rule_outputs(
     index: HelperIndex,
     context: str,
 ) -> dict[str, RuleOutput]:
-    """`context` is all else that the summaries of `index` rest on."""
+    """Adapts the files, or reads their cache. `context` is all else that the index depends on."""
     packages = (_PACKAGE / name for name in ("adapt", "source", "backends"))
     sources = sorted(
         p for each in packages for kind in ("*.py", "*.toml") for p in each.rglob(kind)

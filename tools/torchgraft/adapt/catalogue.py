@@ -46,7 +46,7 @@ def _built_in_rules() -> list[Rule]:
 
 
 def with_built_in_rules(own: Sequence[Rule]) -> list[Rule]:
-    """A user's rules come first, and replace built-in ones of their name."""
+    """Puts a user's rules before the built-in ones, and in the place of those of the same name."""
     built_in = _built_in_rules()
     first = [each for each in own if each not in built_in]
     replaced = {each.name for each in first}

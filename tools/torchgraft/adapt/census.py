@@ -1,4 +1,4 @@
-"""How many tests were freed, moved and left, by folder."""
+"""Counts the tests that were freed, moved and left in each folder."""
 
 from collections import Counter
 from collections.abc import Mapping

@@ -34,7 +34,7 @@ _HAS_TESTS = re.compile(rb"def test")
 
 @dataclass(frozen=True)
 class Adapted:
-    """Tests are named as `Class.test`, by the class that defines them."""
+    """The result of adapting a file. Tests are named `Class.test`, by the class that defines them."""
 
     content: bytes | None = None  # None if it stays as it is
     rules: list[str] = field(default_factory=list)
@@ -62,7 +62,7 @@ def substituted(content: bytes, substitutions: Sequence[Substitution]) -> bytes:
 
 
 def _substitutes_need(outline: Outline, settings: FileSettings) -> list[Splice]:
-    """A substitution may use `device_type`, as a rule does."""
+    """Returns splices that get `device_type` defined, if a substitution uses it as a rule does."""
     name = DEVICE_TYPE.strip("\0")
     is_defined = name in outline.globals or name in outline.file.imports
     if is_defined or not any(name in each.replace for each in settings.substitutions):
@@ -73,7 +73,7 @@ def _substitutes_need(outline: Outline, settings: FileSettings) -> list[Splice]:
 
 
 def _reserved_names(outline: Outline, settings: FileSettings) -> set[str]:
-    """Those that `import *` may bring into the file, or would carry out of it over another's."""
+    """Returns the names that `import *` may bring into the file, or carry over another file's."""
     units = outline.units if outline.file.star_imports else ()
     substitutes = " ".join(each.replace for each in settings.substitutions)
     names = {*settings.exported, *(name for unit in units for name in unit.names)}
@@ -225,7 +225,7 @@ def _is_worth_parsing(content: bytes, settings: FileSettings, rules: Sequence[Ru
 
 
 def _has_choosing_helper(path: str, content: bytes, index: HelperIndex | None) -> bool:
-    """Then a test may depend on CUDA without a word of it."""
+    """Tells whether an imported helper picks the device, so that tests need CUDA without naming it."""
     modules = (name.decode() for name in HELPER_IMPORT.findall(content))
     summaries = (index.module(path, name) for name in modules) if index else ()
     return any(each and each.chooses_device for each in summaries)
@@ -246,8 +246,9 @@ def adapt_source(
     rules: Sequence[Rule],
     index: HelperIndex | None = None,
 ) -> Adapted:
-    """A result that would not compile, or defines something twice, is an error, and is never returned.
+    """Runs the rules over one file's content.
 
+    A result that would not compile, or defines something twice, is an error, and is never returned.
     With no `index`, nothing is known of other files.
     """
     start = substituted(content, settings.substitutions)

@@ -32,7 +32,7 @@ _DEFINITION = re.compile("@|def |class ")
 
 
 def adapt_definitions(code: str, rules: Sequence[Rule], **settings: Any) -> tuple[Adapted, str]:
-    """The result, and the adapted code without the imports and definitions above it."""
+    """Returns the result, and the adapted code without the imports and definitions above it."""
     source = f"{_IMPORTS}\n\n{_TESTS_START}{dedent(code).strip()}\n".encode()
     chosen = FileSettings(**settings)
     result = adapt_source(_PATH, source, chosen, rules)
@@ -49,7 +49,7 @@ def _shown(code: str) -> str:
 
 
 def try_rule(rule: Rule, code: str, release: str) -> tuple[Adapted, str]:
-    """The same for one rule beside the built-in ones. `code` may also be the body of a test."""
+    """Adapts definitions, or the body of a test, with one rule beside the built-in ones."""
     if not (version := version_of(release)):
         raise ValueError(f"{release!r} is no release of torch. Give one like '2.8'.")
     code = dedent(code).strip()

@@ -14,7 +14,7 @@ from torchgraft.workspace.places import Places
 
 
 def is_out_of_step(plan: Plan, path: str) -> bool:
-    """Its patch and its stored edits were not written together, or were changed since."""
+    """Tells whether a file's patch and its stored edits were written apart, or changed since."""
     if holds_git_markers(plan, path):
         return True
     return not in_step(plan.ours.get(path, b""), stored_edits(plan.places.edits, path))
@@ -28,7 +28,7 @@ def holds_git_markers(plan: Plan, path: str) -> bool:
 
 
 def hand_work(plan: Plan, path: str, output: RuleOutput) -> HandWork:
-    """All that people wrote, be it in the patch or in the stored edits. Raises EditConflict."""
+    """Returns all hand edits of a file, from its patch and its stored edits. Raises EditConflict."""
     places = plan.places
     original = (places.upstream / path).read_bytes()
 

@@ -117,7 +117,7 @@ def _failed(path: str, reason: str) -> FileOutcome:
 
 
 def _taken_over(plan: Plan, path: str, settings: FileSettings, output: RuleOutput) -> FileOutcome:
-    """The rules run over the hand-patched file. What is not their work becomes a hand edit."""
+    """Runs the rules over a hand-patched file. What is not their work becomes a hand edit."""
     places, files = plan.places, plan.foreign[path]
     patches = {*files, own_patch(places, path)} if path in plan.ours else set(files)
     tree = PatchedTree(places.upstream)
@@ -206,7 +206,7 @@ def _rule_made(plan: Plan, path: str, settings: FileSettings, output: RuleOutput
 
 
 def store(places: Places, file: FileOutcome) -> bool:
-    """The edits first: the patch can be made again from them, but not the other way round.
+    """Writes a file's edits, then its patch, which can be made again from them but not the reverse.
 
     Returns whether the stored edits changed.
     """
@@ -223,7 +223,7 @@ def store(places: Places, file: FileOutcome) -> bool:
 
 
 def _effects_elsewhere(plan: Plan, outcomes: Sequence[FileOutcome]) -> Iterator[str]:
-    """A helper's new patch also changes where the tests of files that were not selected run."""
+    """Yields a warning for each helper whose new patch also affects files that were not selected."""
     needed = {path for file in outcomes for path in file.output.helpers}
     helpers = [f.path for f in outcomes if f.path in needed and f.patch and f.outdated]
     others = sorted({*plan.files} - {file.path for file in outcomes}) if helpers else []

@@ -1,4 +1,4 @@
-"""Which files `adapt` is about, and the settings of each."""
+"""Works out which files `adapt` is about, and the settings of each."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -69,6 +69,8 @@ def own_patch(places: Places, path: str) -> Path:
 
 
 class Plan:
+    """A release's files, patches and adapters, from which the settings of each file follow."""
+
     def __init__(self, places: Places, decisions: Sequence[Decision] | None = None) -> None:
         self.places = places
         self.own_rules = own_rule_files(places.adapters)
@@ -107,7 +109,7 @@ class Plan:
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        """It knows the workspace's own backends, if there is a workspace."""
+        """The names of devices and gates, with the workspace's own backends if there is one."""
         if not self.places.fetched_for:
             return built_in_vocabulary(self.places.version)
         workspace, version = self.places.fetched_for.workspace, self.places.version
@@ -143,19 +145,23 @@ class Plan:
         return settings_from_header(header_value(patch, "options"), where, self.base_settings(path))
 
     def adapter_settings(self, path: str, asked: Selection = NOTHING) -> FileSettings | None:
-        """None if no adapter names the file."""
+        """Returns the settings that adapters give a file, or None if none names it."""
         settings = file_settings(path, self.adapters, self.base_settings(path))
         return with_asked(settings, asked) if settings else None
 
     def standing_settings(self, path: str) -> FileSettings:
-        """By the adapters and what commands added; else as its patch was made; else no rule."""
+        """Returns the settings that hold for a file when no command selects it.
+
+        They are the adapters', with what commands added. Without an adapter they are those that its
+        patch records, and without a patch they select no test.
+        """
         recorded = replace(self.base_settings(path), tests=())
         if path in self.ours:
             recorded = self.recorded_settings(path, self.ours[path])
         return self.adapter_settings(path, recorded.asked) or recorded
 
     def idle_settings(self) -> Iterator[str]:
-        """Warnings about what the adapters say to no effect."""
+        """Yields warnings about the parts of adapters that have no effect."""
         if self.places.adapters:
             yield from unread_files(self.places.adapters)
         if self.places.release:
@@ -164,7 +170,7 @@ class Plan:
             yield from idle_parts(adapter, self.places.upstream, self.files)
 
     def _added(self, path: str, names: tuple[str, ...], move: bool, keep_cpu: bool) -> FileSettings:
-        """The file's standing settings, with these tests too."""
+        """Returns the file's standing settings, with these tests added."""
         standing, moves = self.standing_settings(path), move and not is_shared_helper(path)
         wanted = Selection(names, names if moves else (), names if moves and keep_cpu else ())
         if own := self.adapter_settings(path):
@@ -187,7 +193,7 @@ class Plan:
         return found
 
     def _names_by_file(self, selectors: Sequence[str]) -> dict[str, tuple[str, ...]]:
-        """A selector of tests counts only for the files that have such a test."""
+        """Returns the selected test names of each file that has such a test."""
         upstream = self.places.upstream
         parsed = [Selector.parse(text, upstream) for text in selectors]
         found = {}
@@ -206,8 +212,9 @@ class Plan:
     def selected(
         self, selectors: Sequence[str], move: bool, *, keep_cpu: bool = False
     ) -> dict[str, FileSettings]:
-        """With no selector: what the adapters name and what has a patch, or else all of `test/`.
+        """Returns the settings of each selected file.
 
+        With no selector, those are what adapters name and what has a patch, or else all of `test/`.
         What is selected adds to what each file's patch was made for.
         """
         if not selectors and self.adapters:
@@ -227,7 +234,7 @@ class Plan:
     def with_undone(
         self, files: Mapping[str, FileSettings], selectors: Sequence[str]
     ) -> dict[str, FileSettings]:
-        """`files`, and those whose changes `selectors` take back. An adapter's changes stay."""
+        """Adds to `files` those whose changes `selectors` take back. An adapter's changes stay."""
         found = dict(files)
         for path, names in self._names_by_file(selectors).items():
             settings = found.get(path) or self.standing_settings(path)
@@ -253,7 +260,7 @@ class Plan:
                 raise TorchgraftError(problem)
 
     def helper_settings(self, path: str) -> FileSettings:
-        """With these a file is adapted, as a whole, if a test in another file needs that."""
+        """Returns the settings for adapting a whole file because another file's test needs it."""
         standing = self.standing_settings(path)
         if any(each.excludes(path) for each in self.adapters) or path in self.foreign:
             return replace(standing, tests=())
@@ -272,7 +279,7 @@ class Plan:
     def with_helpers(
         self, files: Mapping[str, FileSettings]
     ) -> tuple[dict[str, FileSettings], dict[str, RuleOutput]]:
-        """The files, and those whose patches they need, with the output of each."""
+        """Adds the helpers whose patches the files need, and returns the settings and outputs of all."""
         files, outputs = dict(files), self.outputs(files)
         while due := {
             path: replace(files[path], tests=("",)) if path in files else self.helper_settings(path)

@@ -45,12 +45,12 @@ def _patched(file: SourceFile, unit: Unit, findings: Findings, edits: list[RuleM
 
 
 def _is_silent(edit: RuleMatch) -> bool:
-    """As `torch.cuda.manual_seed` is, on any machine."""
+    """Tells whether the call does nothing without CUDA, like `torch.cuda.manual_seed`."""
     return last_name(edit.node) in cuda_names.SILENT_WITHOUT_CUDA
 
 
 def _obstacle(file: SourceFile, unit: Unit, findings: Findings) -> str:
-    """Of a unit that stays as it is."""
+    """Says why a unit that is not patched serves CUDA alone, or returns nothing."""
     if blockers := hard_blockers(file, findings):
         return blockers[0].reason
     conditions = file.conditions
@@ -86,7 +86,7 @@ def _traits(file: SourceFile, unit: Unit, findings: Findings, edits: list[RuleMa
 def summary_of(
     file: SourceFile, rules: Sequence[Rule], settings: FileSettings, index: HelperIndex
 ) -> Summary:
-    """It describes the file as the rules would patch it with `settings`."""
+    """Summarises a file as it would be once the rules had patched it with `settings`."""
     outline = file.outline
     rules = [each for each in rules if not (each.moves or each.standalone)]
     if is_shared_helper(file.path):

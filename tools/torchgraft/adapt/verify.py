@@ -49,7 +49,7 @@ def _said(result: Result) -> str:
 def decide(
     before: Sequence[Result], cpu: Sequence[Result], device: Sequence[Result], backend: str
 ) -> tuple[DecisionKind, str] | None:
-    """A decision with its reason, or None if the rewrite holds."""
+    """Returns a decision with its reason, or None if the rewrite holds."""
     after = {result.id: result for result in cpu}
     # A test that is now made for each device has another id.
     is_renamed = not any(result.id in after for result in before)
@@ -78,7 +78,7 @@ def decide(
 
 
 def _due(result: AdaptResult, tried: set[Key]) -> Iterable[FileOutcome]:
-    """The changed tests that have not been run yet."""
+    """Yields the changed tests that have not been run yet."""
     for file in result.files:
         changed = {t: ids for t, ids in file.output.changed.items() if (file.path, t) not in tried}
         if (file.patch or file.output.helpers) and changed:
@@ -86,7 +86,7 @@ def _due(result: AdaptResult, tried: set[Key]) -> Iterable[FileOutcome]:
 
 
 def with_their_helpers(files: Sequence[FileOutcome], result: AdaptResult) -> list[FileOutcome]:
-    """The helpers' patches are applied, but none of their own tests is run."""
+    """Adds the helpers that the files need, whose patches are applied but whose tests are not run."""
     needed = {path for file in files for path in file.output.helpers} - {f.path for f in files}
     helpers = (each for each in result.files if each.path in needed)
     return [*files, *(replace(each, output=replace(each.output, changed={})) for each in helpers)]

@@ -1,1 +1,1 @@
-"""Validation suites for single APIs."""
+"""Finds, generates and runs the tests of single APIs."""

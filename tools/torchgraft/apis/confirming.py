@@ -1,4 +1,4 @@
-"""Which of the tests that name an API really call it, and on what."""
+"""Runs the tests that name an API, to see which really call it, and with what tensors."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ class Observed:
 
 
 def spellings(api: str) -> list[str]:
-    """The API, and the tensor method that is the same op."""
+    """Returns the API, and the tensor method that is the same op."""
     module, _, last = api.rpartition(".")
     return [api, f"torch.Tensor.{last}"] if module == "torch" else [api]
 
@@ -64,7 +64,7 @@ def observe(
 def given_device_tensors(
     api: str, hits: Sequence[Hit], tree: Path, out: Path, bench: TrialRunner
 ) -> dict[str, bool]:
-    """By test, whether the API itself got any. A test in which it got no tensor is left out."""
+    """Tells for each test whether the API got a device tensor. One where it got no tensor is left out."""
     if not hits or bench.profile.device_type == "cpu":
         return {}
     selectors = [selector for hit in hits for selector in _selectors(hit, api)]
@@ -75,7 +75,7 @@ def given_device_tensors(
 
 
 def adapted_for(hits: Sequence[Hit], places: Places, root: Path, *, move: bool) -> Path:
-    """A tree in which just those tests are adapted, beside what the patches do already."""
+    """Writes a tree in which just these tests are adapted, beside what the patches do already."""
     files = planned(Plan(places), [hit.id for hit in hits], move=move).files
     ScratchTree(places, root).write({file.path: file.patch for file in files if file.patch})
     return root
@@ -84,7 +84,7 @@ def adapted_for(hits: Sequence[Hit], places: Places, root: Path, *, move: bool) 
 def confirm_hits(
     api: str, hits: Sequence[Hit], places: Places, bench: TrialRunner
 ) -> list[Observed]:
-    """Runs them, with those that need CUDA freed first. No patch is written."""
+    """Runs the tests, with those that need CUDA freed first. No patch is written."""
     if not hits:
         return []
     with tempfile.TemporaryDirectory() as scratch:

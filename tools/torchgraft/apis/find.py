@@ -1,4 +1,4 @@
-"""`api find`: the upstream tests that exercise an API."""
+"""`api find`: finds the upstream tests that exercise an API."""
 
 import json
 import re
@@ -53,7 +53,7 @@ class Found:
 
 
 def _tables_with(name: str, torch_folder: Path) -> Iterator[Via]:
-    """Read as text, which takes a hundredth of the time that importing them does."""
+    """Yields the tables that have the API. Reading their text is a hundred times quicker than importing."""
     folder, short = torch_folder / "testing/_internal", op_name(name)
     quoted = f"['\"]{re.escape(short)}['\"]"
     entries = {
@@ -68,7 +68,7 @@ def _tables_with(name: str, torch_folder: Path) -> Iterator[Via]:
 
 
 def _keys(name: str, tables: list[Via]) -> dict[Via, str]:
-    """For each way of use, the name that the index has for it."""
+    """Returns, for each way of using an API, the name that the index has for it."""
     module, _, last = name.rpartition(".")
     keys = {Via.DIRECT: name}
     if module == "torch.Tensor" or (module == "torch" and last not in _COMMON_METHODS):
@@ -101,7 +101,7 @@ def _best_first(hits: list[Hit], name: str) -> list[Hit]:
 
 
 def _hint(api: str, name: str, index: list[str]) -> str:
-    """A name that some test does use, from torch or from a vendor as `api` is."""
+    """Returns a name that some test does use, from torch or from a vendor as `api` is."""
     known = set(re.findall(r'"(torch[\w.]+)":', "".join(index))) - {name}
     known = {each for each in known if each.startswith("torch_") == api.startswith("torch_")}
     full = re.sub(r"^nn\.", "torch.nn.", re.sub(r"^F\.", "nn.functional.", api))
@@ -116,8 +116,9 @@ def find_tests(
     *,
     suggests: bool = True,
 ) -> Found:
-    """Best first. OpInfo and ModuleInfo entries are in `torch_folder`, the installed package.
+    """Returns the tests that use an API, the best first.
 
+    OpInfo and ModuleInfo entries are in `torch_folder`, the installed package.
     If no test uses the API, it `suggests` near names, for which it parses every file.
     """
     name = canonical(checked_name(api))

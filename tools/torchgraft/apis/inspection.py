@@ -1,4 +1,4 @@
-"""Questions about APIs and suites, which only the target interpreter can answer."""
+"""Asks the target interpreter about APIs and suites."""
 
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -57,7 +57,7 @@ def _asked(
 def answers(
     target: Target, variables: Mapping[str, str], questions: Sequence[Question[Answer]]
 ) -> list[Answer]:
-    """Those about torch's or a vendor's APIs are cached, until the target's code changes."""
+    """Asks the target. Answers on torch's or a vendor's APIs are cached until the target's code changes."""
     folder, build = cache_folder("apis"), build_fingerprint(target, None)
     files = [folder / cache_key(build, _code_key(), variables, encode(q)) for q in questions]
     found = {n: file.read_text() for n, file in enumerate(files) if file.is_file()}
@@ -80,7 +80,7 @@ def answers(
 def answers_on_cpu(
     target: Target, questions: Mapping[str, Question[Answer] | None], hash_seed: int = 0
 ) -> dict[str, Answer]:
-    """By API. The device is never asked, or its faults would decide what is tested."""
+    """Asks about each API on the CPU. On the device, its faults would decide what is tested."""
     due = {api: each for api, each in questions.items() if each}
     variables = backend_variables(target, load_profile("cpu")) | {"PYTHONHASHSEED": str(hash_seed)}
     return dict(zip(due, answers(target, variables, list(due.values())), strict=True))

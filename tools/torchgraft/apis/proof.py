@@ -25,7 +25,7 @@ class Attempt:
 
 
 def weakness(noticed: Mapping[str, bool]) -> str:
-    """Why a suite with this score proves too little, or ""."""
+    """Says why a suite with this score proves too little, or ""."""
     missed = [way for way, is_noticed in noticed.items() if not is_noticed]
     if not noticed:
         return "none of its tests uses the API on the CPU"

@@ -19,7 +19,7 @@ def test_names(source: str) -> list[str]:
 
 
 def _removable(file: SourceFile) -> Iterator[tuple[str, ast.stmt]]:
-    """Each definition that may go if nothing names it."""
+    """Yields each definition that may go if nothing names it."""
     for each in file.definitions.top_level:
         if each.is_class and each.name.startswith("Test"):
             for method in (member.node for member in each.members if not member.is_class):
@@ -51,14 +51,14 @@ def _ruff(source: str, *arguments: str) -> str:
 
 
 def formatted(source: str) -> str:
-    """With its imports sorted, those that it does not use gone, and nested `with`s joined."""
+    """Formats a suite: sorts its imports, drops the unused ones, and joins nested `with`s."""
     return _ruff(
         _ruff(source, "check", "--select", "F401,F811,I001,SIM117", "--fix-only"), "format"
     )
 
 
 def pruned(source: str, without: Collection[str]) -> str:
-    """Some test must remain."""
+    """Removes these tests, and all that only they used. Some test must remain."""
     file = _parsed(source)
     defined = dict(_removable(file))
     nodes = set(defined.values())

@@ -1,4 +1,4 @@
-"""The classes of the values whose methods a test calls, as far as its source shows them."""
+"""Infers the classes of the values whose methods a test calls, as far as its source shows them."""
 
 import ast
 import re
@@ -21,7 +21,7 @@ def _given_by(name: str) -> set[str]:
 
 
 def _bindings(units: list[Unit]) -> dict[str, list[ast.expr]]:
-    """What each variable or `self.name` is given, or is annotated as."""
+    """Returns what each variable or `self.name` is given, or is annotated as."""
     found: dict[str, list[ast.expr]] = {}
     for node in (node for unit in units for node in unit.nodes):
         if isinstance(node, ast.Assign):
@@ -60,7 +60,7 @@ class ReceiverTypes:
         return {*self._of_class(callee, depth), *_given_by(last_name(callee))}
 
     def of(self, value: ast.expr, depth: int = 0) -> set[str]:
-        """The names of its class and of that class's known bases."""
+        """Returns the names of a value's class, and of that class's known bases."""
         if isinstance(value, ast.Call):
             return self._of_call(value, depth) if depth < _DEEPEST else set()
         if not isinstance(value, ast.Name | ast.Attribute):

@@ -18,7 +18,7 @@ _SUFFIX = ".py.j2"
 
 
 def literal(value: object) -> str:
-    """A spec's value as Python, so that text stays text."""
+    """Writes a spec's value as a Python literal, so that text stays text."""
     if isinstance(value, str):
         return json.dumps(value, ensure_ascii=False)
     if isinstance(value, list):
@@ -38,7 +38,7 @@ def _imported(name: str) -> str:
 
 
 def render(spec: Spec, context: Mapping[str, Any] | None = None) -> str:
-    """A template in `templates/` beside the spec comes before a built-in one of its name."""
+    """Renders a spec's template. One in `templates/` beside the spec comes before a built-in one."""
     loader = FileSystemLoader([spec.file.parent / "templates", TEMPLATES], encoding="utf-8-sig")
     environment = SandboxedEnvironment(
         loader=loader,

@@ -1,4 +1,4 @@
-"""`api replay`: a captured call on the device, against the CPU at higher precision."""
+"""`api replay`: runs a captured call on the device, and compares it with the CPU at higher precision."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""`adapters/apis/*.toml`: what a suite for one API is made from."""
+"""Reads and writes `adapters/apis/*.toml`, which say what the suite for one API is made from."""
 
 import keyword
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ BEHAVIOUR = "behaviour"
 
 
 def checked_name(name: str, where: str = "") -> str:
-    """It goes into generated code, so it must be a dotted name and nothing else."""
+    """Returns an API's name if it is a dotted name and nothing else, as it goes into generated code."""
     parts = name.split(".")
     if len(parts) < 2 or not all(p.isidentifier() and not keyword.iskeyword(p) for p in parts):
         raise TorchgraftError(f"{where}{name!r} is no API name. Write one like torch.nn.Linear.")
@@ -45,7 +45,7 @@ class Spec:
 
     @property
     def compares(self) -> bool:
-        """A family of the user's joins in with `infer = true`."""
+        """Whether its `[values]` are those of a comparing suite. A user's family says `infer = true`."""
         return (
             self.family in ("", BEHAVIOUR, *COMPARING_FAMILIES) or self.values.get("infer") is True
         )
@@ -71,7 +71,7 @@ class Spec:
 
 
 def read_names(path: Path) -> list[str]:
-    """One name on each line. `#` starts a comment."""
+    """Reads a file with the name of one API on each line. `#` starts a comment."""
     lines = enumerate((line.partition("#")[0].strip() for line in read_text(path).split("\n")), 1)
     return [checked_name(name, f"{path}: line {number}: ") for number, name in lines if name]
 
@@ -86,7 +86,7 @@ def read_specs(folder: Path) -> dict[str, Spec]:
 
 
 def plain_spec(api: str, compile_with: Sequence[str]) -> str:
-    """It leaves the family and the inputs to inspection."""
+    """Returns the text of a spec that leaves the family and the inputs to inspection."""
     values = {"values": {"compile": list(compile_with)}} if compile_with else {}
     return tomli_w.dumps({"version": SPEC_FORMAT.version, "api": api, **values})
 
@@ -99,7 +99,7 @@ def _found_case(setup: Sequence[str], call: str) -> list[str]:
 def blank_spec(
     api: str, reason: str, is_vendors: bool, calls: Sequence[tuple[Sequence[str], str]] = ()
 ) -> str:
-    """For the user to fill in. `calls` are those that were found, each with its set-up."""
+    """Returns a spec for the user to fill in. `calls` are those that were found, each with its set-up."""
     lines = [
         f"# No suite can be made yet: {' '.join(reason.split())}.",
         f"version = {SPEC_FORMAT.version}",

@@ -1,4 +1,4 @@
-"""One spelling for an API that torch offers under several."""
+"""Relates the several names under which torch offers one API."""
 
 import re
 
@@ -16,7 +16,7 @@ _REEXPORTS = [
 
 
 def canonical(name: str) -> str:
-    """It is a key for looking up, and torch need not have it."""
+    """Returns one spelling for all names of an API. It is only a key, and torch need not have it."""
     for pattern, spelling in _REEXPORTS:
         if match := pattern.fullmatch(name):
             return match.expand(spelling)

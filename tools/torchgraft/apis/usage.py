@@ -1,4 +1,4 @@
-"""What each test of a file names. The index of a release is kept in the cache."""
+"""Indexes the APIs that each test names. The index of a release is kept in the cache."""
 
 import ast
 import json
@@ -28,7 +28,7 @@ _SOURCE_PACKAGE = Path(__file__).parent.parent / "source"
 
 
 class RunsOn(StrEnum):
-    """The most useful first."""
+    """Where a test runs as upstream has it, the most useful first."""
 
     DEVICE = "device"
     CUDA_GATED = "cuda-gated"
@@ -36,7 +36,7 @@ class RunsOn(StrEnum):
 
 
 def _names(file: SourceFile, unit: Unit) -> Iterator[str]:
-    """Imported names in full, methods as `.name` or `Class.name`, and upstream's tables as `@name`."""
+    """Yields what a unit uses: imports in full, methods as `.name` or `Class.name`, tables as `@name`."""
     packages = tuple(
         f"{name}." for name in ("torch", "functorch", *file.vocabulary.vendor_packages)
     )
@@ -71,7 +71,7 @@ def _runs_on(file: SourceFile, test: Test) -> RunsOn:
 
 
 def _file_index(root: Path, vocabulary: Vocabulary, path: str) -> str:
-    """One line of JSON: the units that have each name, and the units that each test reaches."""
+    """Returns one line of JSON: the units that have each name, and the units that each test reaches."""
     try:
         content = source_bytes(root / path)
         if b"def test" not in content:
@@ -100,7 +100,7 @@ def _may_hold(file: Path, words: Sequence[str]) -> bool:
 def usage_index(
     upstream: Path, vocabulary: Vocabulary | None, words: Sequence[str] = ()
 ) -> list[str]:
-    """A line for each file, so that a search decodes only those which hold its word.
+    """Returns the index as a line for each file, so that a search decodes only those with its word.
 
     With `words`, only for the files that have one of them, as parsing all takes long.
     """

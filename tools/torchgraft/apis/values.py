@@ -1,4 +1,4 @@
-"""The `[values]` of a spec whose family compares the device with a reference."""
+"""Reads the `[values]` of a spec whose family compares the device with a reference."""
 
 import ast
 import re

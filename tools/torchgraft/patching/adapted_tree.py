@@ -1,4 +1,4 @@
-"""The adapted tree on disk. It knows what was written there, so it never overwrites an edit."""
+"""Keeps the adapted tree on disk. It records what it wrote, so it never overwrites an edit."""
 
 import contextlib
 import hashlib
@@ -31,7 +31,7 @@ def digest(content: bytes) -> str:
 
 
 def _load(path: str) -> tuple[bytes | None, int]:
-    """Content and mode. A link counts by where it points. This runs for every file, so it is terse."""
+    """Returns a file's content and mode, or a link's target. It runs for every file, so it must be quick."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
     except (FileNotFoundError, NotADirectoryError):
@@ -77,6 +77,8 @@ class _TreeFile(Source):
 
 
 class AdaptedTree:
+    """A folder of adapted tests, with the digest of each file as it was written."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self._state = root / _STATE
@@ -110,7 +112,7 @@ class AdaptedTree:
         self._patches = self.relative(folder)
 
     def other_patches(self, folder: Path) -> Path | None:
-        """The folder that it was written from, if that is not `folder` and is still there."""
+        """Returns the folder that the tree was written from, if that is another one and still exists."""
         source = self.patches
         return source if source and source.exists() and source != folder.resolve() else None
 
@@ -121,7 +123,7 @@ class AdaptedTree:
         return [path for path in self.written if path.startswith("torch/")]
 
     def is_edited(self, path: str) -> bool:
-        """A file that was deleted is no edit: it is simply written again."""
+        """Tells whether a file differs from what was written. A deleted one is simply written again."""
         content = self.read(path)
         return content is not None and digest(content) != self.written.get(path)
 
@@ -129,11 +131,11 @@ class AdaptedTree:
         return [path for path in self.written if self.is_edited(path)]
 
     def new_files(self) -> list[str]:
-        """Python files only, as tests leave others behind."""
+        """Returns the Python files that were added. Tests leave other kinds of file behind."""
         return [path for path in python_files(self.root, "test") if path not in self.written]
 
     def as_written(self, path: str, upstream: Path) -> bytes | None:
-        """The content that an edit of `path` started from."""
+        """Returns the content that an edit of `path` started from."""
         wanted = self.written.get(path)
         for content in (_read(f"{self._state}/patched/{wanted}"), _read(f"{upstream}/{path}")):
             if content is not None and digest(content) == wanted:
@@ -143,7 +145,7 @@ class AdaptedTree:
     def outdated(
         self, upstream: Path, patched: Mapping[str, bytes | None], paths: Iterable[str]
     ) -> list[str]:
-        """Those of `paths` that were written from other patches, or from another upstream."""
+        """Returns those of `paths` that were written from other patches, or from another upstream."""
         wanted = ((p, patched[p] if p in patched else _read(f"{upstream}/{p}")) for p in paths)
         return [
             path
@@ -194,7 +196,7 @@ class AdaptedTree:
             (under / folder).mkdir(parents=True, exist_ok=True)
 
     def _write_first(self, load: Callable[[str], tuple[bytes, int]], paths: list[str]) -> None:
-        """With no `test/` to keep anything of, it is written aside and renamed into place once."""
+        """Writes a new `test/` aside and renames it into place, as there is nothing in it to keep."""
         draft = self._state / "first"
 
         def written(path: str) -> str:
@@ -209,7 +211,7 @@ class AdaptedTree:
         self.written |= zip(paths, digests, strict=True)
 
     def _update(self, load: Callable[[str], tuple[bytes, int]], paths: list[str]) -> Iterator[str]:
-        """Yields the edited files, which it leaves."""
+        """Writes the files that differ. It leaves those that were edited, and yields them."""
         self._make_folders(self.root, paths)
         for path in paths:
             content, mode = load(path)
@@ -224,7 +226,7 @@ class AdaptedTree:
             self.written[path] = digest(content)
 
     def _keep_copies(self, patched: Mapping[str, bytes | None]) -> None:
-        """For `as_written`, which checks them, so one that a kill has cut off does no harm."""
+        """Keeps a copy of each patched file. `as_written` checks them, so a cut-off one does no harm."""
         folder = f"{self._state}/patched"
         sizes = {entry.name: entry.stat().st_size for entry in os.scandir(folder)}
         for path, content in patched.items():
@@ -245,7 +247,7 @@ class AdaptedTree:
     def write(
         self, upstream: Path, patched: Mapping[str, bytes | None], executable: Mapping[str, bool]
     ) -> list[str]:
-        """Makes it upstream's `test/` with `patched` on top. Returns the edited files it kept."""
+        """Writes upstream's `test/` with `patched` on top. Returns the edited files that it kept."""
         paths = [*tree_files(upstream, "test"), *extra_files(upstream), *patched]
         paths = [path for path in dict.fromkeys(paths) if patched.get(path, b"") is not None]
 

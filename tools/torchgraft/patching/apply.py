@@ -68,7 +68,7 @@ class ApplyResult:
 
 
 def source_stamp(upstream: Path, patches: Path) -> str:
-    """Changes whenever `apply` would write another tree."""
+    """Returns a hash that changes whenever `apply` would write another tree."""
     stamp = hashlib.sha256(tree_stamp(upstream, "test", "torch").encode())
     stamp.update(b"".join(pytest_files(upstream).values()))
     for file in patch_files(patches):
@@ -82,7 +82,7 @@ def source_stamp(upstream: Path, patches: Path) -> str:
 
 
 def apply_patches(upstream: Path, patches: Path, out: Path, *, strict: bool = False) -> ApplyResult:
-    """A file whose patch fails is written as upstream has it. `upstream` never changes."""
+    """Writes the adapted tree into `out`. A file whose patch fails is written as upstream has it."""
     if not patches.exists():
         raise TorchgraftError(
             f"{patches}: no such folder of patches. Check --patches, or run `torchgraft adapt`."

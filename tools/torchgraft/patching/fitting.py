@@ -25,7 +25,7 @@ def without_fuzz(content: bytes, hunks: list[Hunk], made_for: str) -> bytes:
 
 
 def _likeliest_place(lines: list[bytes], hunk: Hunk) -> tuple[int, int, bool]:
-    """Its first row and its end, and whether no other place is as likely.
+    """Returns the rows that a hunk most likely replaces, and whether no other place is as likely.
 
     Each old line of the hunk votes for where it starts, and a rare line counts most.
     """

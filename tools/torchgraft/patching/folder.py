@@ -1,4 +1,4 @@
-"""A folder of patches: which files it holds, and in which order they apply."""
+"""Lists the patches in a folder, in the order in which they apply."""
 
 import os
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ PATCH_SUFFIXES = (".patch", ".diff")
 
 
 def _patches_under(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
-    """Links are followed. `above` has the real folders on the way here."""
+    """Yields the patches in a folder, and follows links. `above` has the real folders on the way here."""
     with os.scandir(folder) as found:
         entries = [entry for entry in found if not entry.name.startswith(".")]
     for entry in entries:
@@ -30,7 +30,7 @@ def _patches_under(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
 
 
 def patch_files(folder: Path) -> list[Path]:
-    """In the order in which they apply. `folder` may be a single patch."""
+    """Returns the patches in the order in which they apply. `folder` may be a single patch."""
     if not folder.is_dir():
         return [folder] if folder.is_file() else []
     return sorted(_patches_under(folder, (folder.resolve(),)), key=str)
@@ -41,19 +41,19 @@ def patch_name(path: Path, folder: Path) -> str:
 
 
 def link_target(name: str, folder: Path) -> Path | None:
-    """Where a file of the set really is, if it is a link or lies in a linked folder."""
+    """Returns where a file of the set really is, if it is a link or lies in a linked folder."""
     real = (folder / name).resolve()
     return real if folder.is_dir() and real != folder.resolve() / name else None
 
 
 def guessed_target(name: str) -> str:
-    """The file that a patch is named after."""
+    """Returns the file that a patch is named after."""
     stem = name.rpartition(".")[0]
     return stem if "." in stem.rpartition("/")[2] else f"{stem}.py"
 
 
 def patched_paths(patch: Path, folder: Path) -> list[str]:
-    """The files that a patch touches, by what its headers say."""
+    """Returns the files that a patch touches, by what its headers say."""
     try:
         sides = list(leaves(from_markers(patch_bytes(patch)))) or [b""]
         diffs = [diff for side in sides for diff in parse_patch(side).files]

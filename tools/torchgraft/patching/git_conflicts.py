@@ -32,7 +32,7 @@ def has_git_markers(data: bytes) -> bool:
 
 
 def leaves(version: Version) -> Iterator[bytes]:
-    """The versions that are to be merged, without their ancestors."""
+    """Yields the versions that are to be merged, without their ancestors."""
     if isinstance(version, Fork):
         yield from (*leaves(version.ours), *leaves(version.theirs))
     elif version:
@@ -48,7 +48,7 @@ def folded(
 
 
 def with_git_markers(base: bytes, ours: bytes, theirs: bytes) -> bytes:
-    """All three versions whole, so that nothing but this text is needed to merge them later."""
+    """Writes all three versions whole between markers, so that this text is enough to merge them later."""
     first = ours[: ours.find(b"\n") + 1]
     if not (theirs.startswith(first) and (base or first).startswith(first)) or b"<<<<<<<" in first:
         first = b""
@@ -58,7 +58,10 @@ def with_git_markers(base: bytes, ours: bytes, theirs: bytes) -> bytes:
 
 
 def from_markers(data: bytes) -> Version:
-    """Each side also has what git merged cleanly. Only the diff3 style shows the ancestor."""
+    """Recovers the versions from a text with conflict markers.
+
+    Each side also has what git merged cleanly. Only the diff3 style shows the ancestor.
+    """
     if not has_git_markers(data):
         return data
     parts: dict[bytes, list[bytes]] = {b"|": [], b"<": [], b"=": []}
@@ -83,7 +86,7 @@ def from_markers(data: bytes) -> Version:
 
 
 class _Repository:
-    """What git knows of one file. Outside a repository, that is nothing."""
+    """Asks git for the versions of one file. Outside a repository, it knows none."""
 
     def __init__(self, file: Path) -> None:
         self._folder, self._name = file.absolute().parent, f"./{file.name}"
@@ -104,7 +107,7 @@ class _Repository:
             yield self._with_ancestor(*parents)
 
     def _merges(self, data: bytes, revision: str) -> Iterator[tuple[str, str, str]]:
-        """The merges that may have left `data`, in a commit or else in the work tree or index."""
+        """Yields the merges that may have left `data`, in a commit or else in the work tree or index."""
         if revision and not revision.startswith(":"):
             yield from self._committed_merges(revision)
             return
@@ -130,5 +133,5 @@ class _Repository:
 
 
 def versions_of(file: Path, data: bytes) -> Version:
-    """`data` itself if it has no markers. Else git's exact versions, or what the markers show."""
+    """Returns the versions behind a file's conflict markers, from git if it can, or else `data`."""
     return _Repository(file).versions(data) if has_git_markers(data) else data

@@ -1,4 +1,4 @@
-"""Hand edits: for one file, a series of diffs over the rules' output, each with its reason."""
+"""Stores a file's hand edits as a series of diffs over the rules' output, each with its reason."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -34,7 +34,7 @@ class History:
         return self.states[-1]
 
     def then(self, content: bytes, reason: str) -> "History":
-        """Going back to an earlier state withdraws the edits since."""
+        """Adds an edit. One that goes back to an earlier state withdraws the edits since."""
         if content in self.states:
             kept = self.states.index(content)
             return History(self.states[: kept + 1], self.reasons[:kept])
@@ -42,6 +42,8 @@ class History:
 
 
 class EditConflict(Exception):
+    """An error that keeps a hand edit from being stored or applied."""
+
     def __init__(self, cause: str, marked: bytes | None = None) -> None:
         super().__init__(cause)
         self.marked = marked  # the file with conflict markers, if there is one to show
@@ -61,7 +63,7 @@ def _format_line() -> bytes:
 
 
 def _parts(data: bytes) -> list[tuple[bytes, bytes]]:
-    """The reason and the diff of each edit."""
+    """Returns the reason and the diff of each edit."""
     first = _FIRST_LINE.match(data)
     top, *rest = _REASON.split(data)
     if not first or top[first.end() :].strip():
@@ -75,7 +77,7 @@ def _parts(data: bytes) -> list[tuple[bytes, bytes]]:
 
 
 def _joined_edits(base: bytes, ours: bytes, theirs: bytes) -> bytes:
-    """One file with the edits of both. Each names the state that it starts from, so none clashes."""
+    """Merges two files of edits. Each edit names the state that it starts from, so none clashes."""
     old, first, second = (_parts(data) if data else [] for data in (base, ours, theirs))
     if old[:1] != second[:1] and old[:1] == first[:1]:
         first, second = second, first  # the file must open with an edit of the rules' output
@@ -88,7 +90,7 @@ def unmarked_edits(version: Version) -> bytes:
 
 
 def stored_edits(folder: Path, path: str) -> list[tuple[str, FileDiff]]:
-    """Those of both sides, if git has left conflict markers in the file."""
+    """Returns a file's edits with their reasons: those of both sides, if git has left a conflict."""
     if not (file := edits_path(folder, path)).is_file():
         return []
     try:
@@ -103,7 +105,7 @@ def stored_edits(folder: Path, path: str) -> list[tuple[str, FileDiff]]:
 
 
 def write_edits(folder: Path, path: str, history: History) -> bool:
-    """Returns whether anything changed."""
+    """Stores a file's edits, and returns whether anything changed."""
     file = edits_path(folder, path)
     if not history.reasons:
         was_there = file.exists()
@@ -132,7 +134,7 @@ def recorded_history(
 def rebased(
     path: str, old: History, base: bytes, merge: Callable[[str, bytes, bytes, bytes], Merged]
 ) -> History:
-    """The same edits over another base. One that has nothing left to do is dropped."""
+    """Carries the edits to another base. One that has nothing left to do is dropped."""
     history = History([base], [])
     for reason, (before, after) in zip(old.reasons, pairwise(old.states), strict=True):
         merged = merge(path, before, after, history.final)

@@ -12,6 +12,8 @@ from torchgraft.patching.placing.version import Version
 
 @dataclass(frozen=True)
 class Patched:
+    """A file after its hunks were applied, and where their lines went."""
+
     version: Version
     warnings: list[str]
     added: dict[int, int]  # from a line of the result to its line in the patch
@@ -50,7 +52,7 @@ class _Splicer:
         return b"\n".join(self.parts[start:end]) + (b"\n" if ends else b"")
 
     def _line_end(self, hunk: Hunk, start: int) -> bytes | None:
-        """The file's line end, if the hunk has another."""
+        """Returns the file's line end, if the hunk has another."""
         first = next((line.text for line in hunk.lines if line.mark != ADDED), b"")
         pair = (first, self._text(max(start, 0), max(start, 0) + 1))
         ours, theirs = (line[len(line.rstrip(b"\r\n")) :] for line in pair)
@@ -107,7 +109,7 @@ def apply_hunks(
     made_for: str = "",
     chosen: Mapping[int, int] | None = None,
 ) -> Patched:
-    """Every hunk is placed, or PatchError says which was not. The arguments are `place_hunks`'s."""
+    """Applies every hunk, or raises PatchError. The arguments are those of `place_hunks`."""
     version = content if isinstance(content, Version) else Version(content)
     fits, splicer = place_hunks(hunks, version, made_for, chosen or {}), _Splicer(version)
     for number, (hunk, fit) in enumerate(zip(hunks, fits, strict=True), start=1):

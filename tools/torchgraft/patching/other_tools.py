@@ -23,7 +23,10 @@ class Disagreement:
 
 
 def is_in_gits_form(diff: FileDiff, data: bytes, length: int) -> bool:
-    """Every tool takes such a diff in one way, if it fits as it says. `length` counts the file's lines."""
+    """Tells whether git would write the diff so, and every tool reads it alike.
+
+    `length` counts the file's lines.
+    """
     shift = done = 0
     for hunk in diff.hunks:
         (above, below), end = hunk.context, hunk.old_start + len(hunk.old_lines)
@@ -38,7 +41,7 @@ def is_in_gits_form(diff: FileDiff, data: bytes, length: int) -> bool:
 
 
 def stand_in_for(diff: FileDiff) -> bytes:
-    """A file that has the lines which a diff expects, for when the real one is not at hand."""
+    """Returns a file that has the lines which a diff expects, for when the real one is not at hand."""
     lines: list[bytes] = []
     for hunk in diff.hunks:
         lines += (b"line %d\n" % row for row in range(len(lines), min(hunk.old_start, 1_000_000)))
@@ -79,7 +82,7 @@ def _tried(
 
 
 def disagreements(data: bytes, before: Files, after: Files) -> list[Disagreement]:
-    """The tools that do not make `after` of `before`. GNU patch is asked only if it is installed."""
+    """Returns the tools that do not make `after` of `before`. GNU patch is asked only if it is installed."""
     tools = {GNU_PATCH: _gnu_patch} if shutil.which("patch") else {}
     found = (
         _tried(*each, data, before, after) for each in (tools | {GIT_APPLY: _git_apply}).items()

@@ -32,7 +32,7 @@ _Staged = dict[str, Version | None]
 
 
 def read_inside(root: Path, path: str) -> bytes | None:
-    """None if there is no such file. A link that leads out of `root` is refused."""
+    """Reads a file, or returns None if it is missing. A link that leads out of `root` is refused."""
     file = root / path
     try:
         if not f"{os.path.realpath(file)}/".startswith(f"{os.path.realpath(root).rstrip('/')}/"):
@@ -46,6 +46,8 @@ def read_inside(root: Path, path: str) -> bytes | None:
 
 @dataclass(frozen=True)
 class Applied:
+    """The result of applying one patch."""
+
     patch: str  # its path under the patches folder
     paths: list[str]
     changes: list[Change] = field(default_factory=list)
@@ -60,7 +62,7 @@ class Applied:
         return f"{self.patch}: {self.error}{self.advice(command)}"
 
     def advice(self, command: Callable[..., str]) -> str:
-        """A sentence to follow its error, with the command that settles it. `command` writes one."""
+        """Returns a sentence to follow its error, with the command that settles it. `command` writes one."""
         if self.clashes:
             return f". To resolve it: {command('edit', self.clashes[0])}"
         flags = (word for line in self.unclear for word in ("--place", f"{self.patch}:{line}=LINE"))
@@ -77,7 +79,7 @@ class _Side:
 
 
 def _misencoded(diff: FileDiff, before: bytes) -> str:
-    """Python refuses to run such a file, even if the line is only a comment."""
+    """Names a line of the diff that is not UTF-8. Python refuses such a file, even for a comment."""
     lines = [line for hunk in diff.hunks for line in hunk.lines if not line.text.isascii()]
     foreign = next((line for line in lines if encoding_problem(line.text)), None)
     if not (foreign and diff.path.endswith(".py")):
@@ -89,7 +91,7 @@ def _misencoded(diff: FileDiff, before: bytes) -> str:
 
 
 def _check_written(steps: Sequence[tuple[Change, Patched]]) -> None:
-    """Of several mails that change one file, only the last must leave it sound."""
+    """Raises PatchError if the patch breaks a file. Of several mails, only the last must leave it sound."""
     by_path: dict[str, list[tuple[Change, Patched]]] = {}
     for step in steps:
         by_path.setdefault(step[0].path, []).append(step)
@@ -124,7 +126,7 @@ class PatchedTree:
         self._versions |= versions
 
     def copy(self) -> "PatchedTree":
-        """One on which patches can be tried."""
+        """Returns a copy on which patches can be tried."""
         trial = PatchedTree(self.upstream)
         trial.files, trial._versions = dict(self.files), dict(self._versions)
         return trial
@@ -138,14 +140,14 @@ class PatchedTree:
         return PatchError(f"{path} is not in {self.upstream}.{hint}".removesuffix("."))
 
     def version(self, path: str) -> Version | None:
-        """The file as it is now, with what earlier patches did to it."""
+        """Returns the file as it is now, with what earlier patches did to it."""
         content, known = self.read(path), self._versions.get(path)
         if content is None:
             return None
         return known if known and known.content == content else Version(content)
 
     def _source(self, diff: FileDiff, staged: _Staged) -> tuple[str, str, Version | None]:
-        """The file that the diff writes, the one that it reads, and what that holds."""
+        """Returns the file that the diff writes, the one that it reads, and what that holds."""
 
         def current(path: str) -> Version | None:
             return staged[path] if path in staged else self.version(path)
@@ -190,7 +192,7 @@ class PatchedTree:
         self.executable |= {c.path: c.executable for c in changes if c.executable is not None}
 
     def apply_patch(self, name: str, patch: Patch) -> Applied:
-        """Whole, or not at all."""
+        """Applies a patch whole, or not at all."""
         paths = list(dict.fromkeys(diff.path for diff in patch.files))
         staged: _Staged = {}
         steps, warnings = [], list(patch.repairs)
@@ -279,7 +281,7 @@ class PatchedTree:
         return applied
 
     def apply_file(self, path: Path, folder: Path, data: bytes | None = None) -> Applied:
-        """`data` stands for the file's content."""
+        """Reads and applies the patch at `path`. `data`, if given, stands for its content."""
         name = patch_name(path, folder)
         try:
             data = patch_bytes(path) if data is None else data
@@ -293,7 +295,7 @@ class PatchedTree:
             return Applied(name, [guessed_target(name)], error=str(error))
 
     def apply_folder(self, folder: Path) -> list[Applied]:
-        """Most patches share no file with another, so all are first tried side by side."""
+        """Applies a folder's patches in order. Most share no file, so all are first tried in parallel."""
         files = patch_files(folder)
 
         def alone(file: Path) -> tuple[Applied, dict[str, bytes | None]]:

@@ -46,7 +46,7 @@ class _Step:
 
 
 def result_name(patch: bytes) -> str:
-    """The hash of the file that the patch gave when it was written."""
+    """Returns the hash of the file that the patch gave when it was written."""
     try:
         return parse_patch(patch).files[0].new_blob
     except PatchError:
@@ -58,14 +58,14 @@ def _is_series(edits: Edits) -> bool:
 
 
 def in_step(patch: bytes, edits: Edits) -> bool:
-    """The patch was made from just these edits, and has not been changed."""
+    """Tells whether the patch was made from just these edits, and has not been changed."""
     if not edits:
         return is_rules_alone(patch)
     return is_intact(patch) and _is_series(edits) and result_name(patch) == edits[-1][1].new_blob
 
 
 def _series(steps: Sequence[_Step]) -> Iterator[History]:
-    """The runs of steps in which each starts from the one before. A merge leaves several."""
+    """Yields the runs of steps in which each starts from the one before. A merge leaves several."""
     run: History | None = None
     for step in steps:
         if run and run.final != step.before:
@@ -79,7 +79,7 @@ def _series(steps: Sequence[_Step]) -> Iterator[History]:
 
 @dataclass(frozen=True)
 class Records:
-    """What is stored about one file."""
+    """A file's patch and its stored edits, which may disagree."""
 
     path: str
     original: bytes
@@ -95,7 +95,7 @@ class Records:
         return apply_hunks(self.original, diff.hunks, diff.old_blob).content
 
     def _exact_states(self, seeds: Sequence[bytes]) -> dict[str, bytes]:
-        """By their hashes: the seeds, and what taking edits back out of them leads to."""
+        """Returns, by their hashes, the seeds and the states that taking edits back out of them gives."""
         known = {short_hash(seed): seed for seed in seeds}
         for _, diff in reversed(self.edits):
             if diff.new_blob in known and diff.old_blob not in known:
@@ -129,7 +129,7 @@ class Records:
         return steps
 
     def _stored(self) -> History:
-        """The stored edits over the rules' output of today. Raises EditConflict."""
+        """Returns the stored edits over the rules' output of today. Raises EditConflict."""
         history, cause = History([self.by_rules], []), ""
         for run in _series(self._steps):
             reasons = "; ".join(run.reasons)
@@ -148,7 +148,7 @@ class Records:
         return history
 
     def _over_rules(self, patch: bytes) -> bytes:
-        """What the patch gives, with today's rules in place of those that it was made with."""
+        """Returns what the patch gives, with today's rules in place of those that it was made with."""
         if is_rules_alone(patch):
             return self.by_rules
         content, names = self._content(patch), {*header_states(patch), result_name(patch)}
@@ -161,13 +161,13 @@ class Records:
         return over_rules(self.path, start, content, self.by_rules).content
 
     def _steps_in(self, patch: bytes) -> list[str]:
-        """The names of the states that the patch came through."""
+        """Returns the names of the states that the patch came through."""
         names, result = [step.name for step in self._steps], result_name(patch)
         reached = names[: names.index(result) + 1] if result in names else []
         return [*header_states(patch), *(reached if _is_series(self.edits) else [])]
 
     def _lacking(self, content: bytes, stored: History | None) -> list[_Step]:
-        """The stored edits that the patch was made without."""
+        """Returns the stored edits that the patch was made without."""
         names: list[str] = folded(self.patch, self._steps_in, joined_items)
         held = set(names)
         if stored and len(stored.reasons) == len(self._steps):
@@ -180,7 +180,7 @@ class Records:
         return [step for step in self._steps if step.name not in held]
 
     def _adds_nothing(self) -> bool:
-        """The patch is the work of the rules and of the first stored edits."""
+        """Tells whether the patch holds only the work of the rules and of the first stored edits."""
         if not isinstance(self.patch, bytes):
             return False
         ends = range(len(self.edits) + 1)
@@ -192,7 +192,7 @@ class Records:
         )
 
     def hand_work(self) -> HandWork:
-        """Raises EditConflict, with a text that shows every side."""
+        """Joins the patch's edits with the stored ones. Raises EditConflict, which shows every side."""
         if self._adds_nothing():
             is_whole = isinstance(self.patch, bytes) and in_step(self.patch, self.edits)
             return HandWork(self._stored(), beyond_patch=not is_whole)

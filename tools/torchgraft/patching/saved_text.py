@@ -4,7 +4,7 @@ from codecs import BOM_UTF8
 
 
 def saved_like(edited: bytes, original: bytes) -> bytes:
-    """Without a byte order mark or CRLF that the original lacks, which would change every line."""
+    """Removes a byte order mark or CRLF that the original lacks. CRLF would change every line."""
     if not original.startswith(BOM_UTF8):
         edited = edited.removeprefix(BOM_UTF8)
     all_crlf = edited.count(b"\r\n") == edited.count(b"\n")

@@ -1,4 +1,4 @@
-"""What an upgrade leaves in the new set until it is finished: its record, and its conflicts."""
+"""Reads what an unfinished upgrade leaves in the new set: its record, and its conflicts."""
 
 import os
 import re
@@ -30,7 +30,7 @@ class UpgradeRecord:
 
 
 def upgrade_records(folder: Path) -> list[UpgradeRecord]:
-    """The record, or its sides if two people's upgrades met in a merge."""
+    """Reads the upgrade's record, or both sides of it if two people's upgrades met in a merge."""
     file = folder / RECORD
     if not file.is_file():
         return []
@@ -44,25 +44,25 @@ def upgrade_records(folder: Path) -> list[UpgradeRecord]:
 
 
 def conflict_patches(folder: Path) -> dict[str, str]:
-    """From the name of each conflict to the patch that waits for it."""
+    """Returns, for the name of each conflict, the patch that waits for it."""
     records = upgrade_records(folder)
     return {name: patch for each in records for name, patch in each.conflicts.items()}
 
 
 def conflict_subject(name: str) -> str:
-    """The file or patch in conflict. The name of a second conflict in one file ends in `.2`."""
+    """Returns the file or patch in conflict. The name of a second conflict in one file ends in `.2`."""
     return re.sub(r"\.\d+$", "", name)
 
 
 def asked_conflicts(folder: Path) -> list[str]:
-    """The names of the conflicts that an upgrade has kept as it first wrote them."""
+    """Returns the names of the conflicts of which an upgrade has kept an unresolved copy."""
     asked = folder / ASKED_FOLDER
     copies = sorted(asked.rglob("*.txt"))
     return [file.relative_to(asked).as_posix().removesuffix(".txt") for file in copies]
 
 
 def open_conflicts(folder: Path) -> list[str]:
-    """The names of the conflicts that an upgrade has left in this set."""
+    """Returns the names of the conflicts that an upgrade has left in this set."""
     names = (file.relative_to(folder).as_posix() for file in folder.rglob(f"*{CONFLICT_SUFFIX}"))
     present = {name.removesuffix(CONFLICT_SUFFIX) for name in names}
     # `git clean` removes conflict files. Another branch lacks them too, but has its own patches.
@@ -78,7 +78,7 @@ def open_conflicts(folder: Path) -> list[str]:
 
 
 def unfinished_steps(folder: Path) -> dict[str, str]:
-    """What an upgrade has left to do in this set, by the name of each conflict. Empty if nothing."""
+    """Returns what an upgrade has left to do in this set, by the name of each conflict. Empty if nothing."""
     go_on = shlex.join(["torchgraft", "upgrade", "--continue", "--out", os.path.relpath(folder)])
     if (folder / WRITING_MARK).exists():
         return {"test": f"an upgrade was stopped while it wrote the patches. To finish it: {go_on}"}

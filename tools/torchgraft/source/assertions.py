@@ -18,7 +18,7 @@ def is_assertion(node: ast.AST) -> bool:
 
 
 def _names_around(file: SourceFile, node: ast.AST) -> Iterator[str]:
-    """The names of the context managers and the calls that a node is inside, in lower case."""
+    """Yields the names of the context managers and the calls that a node is inside, in lower case."""
     for each in file.ancestors(node):
         if isinstance(each, ast.With):
             yield from (last_name(item.context_expr).lower() for item in each.items)
@@ -27,12 +27,12 @@ def _names_around(file: SourceFile, node: ast.AST) -> Iterator[str]:
 
 
 def expects_error(file: SourceFile, node: ast.AST) -> bool:
-    """The node is inside `assertRaises`, `pytest.raises` or the like."""
+    """Tells whether the node is inside `assertRaises`, `pytest.raises` or the like."""
     return any("raises" in name for name in _names_around(file, node))
 
 
 def survives_error(file: SourceFile, node: ast.AST) -> bool:
-    """The node is in a `try` that goes on after any error of torch's, or under `suppress`."""
+    """Tells whether the node is in a `try` that goes on after any of torch's errors, or in `suppress`."""
     for parent in file.ancestors(node):
         if isinstance(parent, ast.Try) and node in parent.body:
             for handler in parent.handlers:
@@ -51,5 +51,5 @@ def _raises_again(handler: ast.ExceptHandler) -> bool:
 
 
 def expects_warning(file: SourceFile, node: ast.AST) -> bool:
-    """The node is inside `assertWarns` or the like."""
+    """Tells whether the node is inside `assertWarns` or the like."""
     return any(name.startswith("assertwarns") for name in _names_around(file, node))

@@ -12,7 +12,7 @@ _BORDER = re.compile(rb"\n(?:(class |def |if |try:|with |for |while |async )| {4
 
 
 def _borders(content: bytes, last: int) -> Iterator[int]:
-    """The offsets of such lines, up to the first one past `last`."""
+    """Yields the offsets at which pieces start, up to the first one past `last`."""
     strings, in_class = long_strings(content), False
     yield 0
     for found in _BORDER.finditer(content):
@@ -38,7 +38,7 @@ def _pieces(content: bytes, spans: Sequence[Span]) -> list[Span]:
 
 
 def changed_code(content: bytes, spans: Sequence[Span]) -> Iterator[bytes]:
-    """A module for each changed piece, which compiles only if the piece fits between its ends."""
+    """Yields a module for each changed piece, which compiles only if the piece fits between its ends."""
     for start, end in _pieces(content, spans) if spans else ():
         opening = b"class Piece:\n" if start and content.startswith(b" ", start) else b""
         if content.startswith((b"def ", b"class ", b"async "), end):

@@ -1,4 +1,4 @@
-"""What a condition says about CUDA, and which conditions guard a piece of code."""
+"""Works out what a condition says about CUDA, and which conditions guard a piece of code."""
 
 import ast
 import operator
@@ -16,7 +16,7 @@ _OWN_DEVICE = re.compile(r"\bdevice(_type)?\b")
 
 
 def _is_preamble(statement: ast.stmt) -> bool:
-    """It may stand above a function's opening gate."""
+    """Tells whether the statement may stand above a function's opening gate."""
     if isinstance(statement, ast.Expr):
         value = statement.value
         called = last_name(value.value if isinstance(value, ast.Await) else value)
@@ -25,7 +25,7 @@ def _is_preamble(statement: ast.stmt) -> bool:
 
 
 class Conditions(GateDefinitions):
-    """Reached as `SourceFile.conditions`."""
+    """A file's gates, and the guard at each of its nodes. Reach it as `SourceFile.conditions`."""
 
     def __init__(
         self,
@@ -40,13 +40,13 @@ class Conditions(GateDefinitions):
         self._blocks: dict[ast.AST, dict[ast.AST, tuple[str, Guard]]] = {}
 
     def names_cuda(self, node: ast.AST | None) -> bool:
-        """It is `"cuda"`, `"cuda:1"` or Inductor's name for the GPU."""
+        """Tells whether the node is `"cuda"`, `"cuda:1"` or Inductor's name for the GPU."""
         if text := string(node):
             return self._cuda.is_device_string(text)
         return last_name(node) == GPU_TYPE_VARIABLE
 
     def device_check(self, node: ast.AST) -> bool | None:
-        """True for `d == "cuda"` and its kin, False for `d != "cuda"`, and None for all else."""
+        """Returns True for checks like `d == "cuda"`, False for `d != "cuda"`, and None for all else."""
         if isinstance(node, ast.Attribute):
             return True if node.attr == self._cuda.tensor_attribute else None
         if isinstance(node, ast.Call) and last_name(node) == "startswith" and node.args:
@@ -58,7 +58,7 @@ class Conditions(GateDefinitions):
         return None
 
     def implied(self, node: ast.AST, truth: bool) -> Guard:
-        """What holds when the condition has this value."""
+        """Returns what holds when the condition has this value."""
         if operand := negated(node):
             return self.implied(operand, not truth)
         if isinstance(node, ast.BoolOp):
@@ -87,7 +87,7 @@ class Conditions(GateDefinitions):
         return Guard.NONE
 
     def _place(self, node: ast.AST, parent: ast.AST) -> tuple[str, Guard]:
-        """The parent's block that holds a statement, and what the statements before it leave."""
+        """Returns the parent's block that holds a statement, and what the statements before it leave."""
         if parent not in self._blocks:
             places = {}
             for name in ("body", "orelse", "finalbody"):
@@ -110,7 +110,7 @@ class Conditions(GateDefinitions):
         return guard
 
     def guard(self, node: ast.AST) -> Guard:
-        """What the code around the node, within its unit, has made sure of."""
+        """Returns what the code around the node, within its unit, has made sure of."""
         guard = Guard.NONE
         for parent in self._file.ancestors(node):
             if node not in self._steps:
@@ -121,7 +121,7 @@ class Conditions(GateDefinitions):
         return guard
 
     def is_only_for_cuda(self, decorator: ast.AST) -> bool:
-        """It is `onlyCUDA`, or `onlyOn("cuda")`."""
+        """Tells whether the decorator is `onlyCUDA`, or `onlyOn("cuda")`."""
         name = self._file.qualified(callee_of(decorator)).rpartition(".")[2]
         if name == "onlyOn" and isinstance(decorator, ast.Call) and decorator.args:
             listed = getattr(decorator.args[0], "elts", decorator.args[:1])
@@ -139,13 +139,13 @@ class Conditions(GateDefinitions):
         return Guard.AVAILABLE if needs_cuda else Guard.NONE
 
     def is_gated(self, function: Function, *, top: bool = False) -> bool:
-        """It does nothing without CUDA: by a decorator or, unless `top`, by its first checks."""
+        """Tells whether a function needs CUDA: by a decorator or, unless `top`, by its first checks."""
         if any(Guard.AVAILABLE in self.decorator_guard(each) for each in function.decorator_list):
             return True
         return not top and self.opening_gate(function) is not None
 
     def opening_gate(self, function: Function) -> ast.If | None:
-        """An `if` that leaves at once without CUDA, or that holds the whole body."""
+        """Returns an `if` that leaves at once without CUDA, or that holds the whole body."""
         body = without_docstring(function.body)
         for statement in body:
             if isinstance(statement, ast.If):

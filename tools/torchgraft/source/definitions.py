@@ -1,4 +1,4 @@
-"""The functions and classes of a file, by dotted name. Only statements are read, so it is quick."""
+"""Finds the functions and classes of a file. Only statements are read, so it is quick."""
 
 import ast
 from bisect import bisect_right
@@ -67,7 +67,7 @@ def _with_members(found: Sequence[Definition], *, local: bool) -> Iterator[Defin
 
 
 class Definitions:
-    """Reached as `SourceFile.definitions`. Every list is in the file's order, outer before inner."""
+    """A file's functions and classes. Every list is in the file's order, outer before inner."""
 
     def __init__(self, tree: ast.Module) -> None:
         self._tree = tree
@@ -80,7 +80,7 @@ class Definitions:
 
     @cached_property
     def everything(self) -> list[Definition]:
-        """Also what is defined inside a function."""
+        """All definitions, with those inside functions."""
         return list(_with_members(self.top_level, local=True))
 
     @cached_property
@@ -112,7 +112,7 @@ class Definitions:
         return self._outer_by_node.get(node) or self._all_by_node[node]
 
     def class_of(self, node: DefinitionNode) -> ast.ClassDef | None:
-        """The class that a method belongs to."""
+        """Returns the class that a method belongs to."""
         outer = self.of(node).outer_node
         return outer if isinstance(outer, ast.ClassDef) else None
 
@@ -121,7 +121,7 @@ class Definitions:
         return [each.first_line for each in self.outer]
 
     def at(self, line: int) -> Definition | None:
-        """The method, outer function or class that holds a line."""
+        """Returns the method, outer function or class that holds a line."""
         count = bisect_right(self._first_lines, line)
         found = self.outer[count - 1] if count else None
         while found and found.last_line < line:
@@ -129,7 +129,7 @@ class Definitions:
         return found
 
     def function_at(self, line: int) -> str | None:
-        """The dotted name of the method or outer function that holds a line."""
+        """Returns the dotted name of the method or outer function that holds a line."""
         found = self.at(line)
         return found.name if found and not found.is_class else None
 
@@ -141,17 +141,17 @@ class Definitions:
         return found
 
     def named(self, name: str, above: int | None = None) -> Definition | None:
-        """The last outer definition with this dotted name, or the last one above a line."""
+        """Returns the last outer definition with this dotted name, or the last one above a line."""
         candidates = reversed(self._by_name.get(name, ()))
         return next((each for each in candidates if not above or each.node.lineno < above), None)
 
     def bases(self, node: ast.ClassDef) -> list[Definition]:
-        """Those of a class's direct bases that the file defines."""
+        """Returns those of a class's direct bases that the file defines."""
         found = (self.named(dotted(base), above=node.lineno) for base in node.bases)
         return [each for each in found if each and each.is_class]
 
     def outer_statements(self) -> Iterator[tuple[Definition | None, ast.AST]]:
-        """Each statement that is in no function, after the class that it is in."""
+        """Yields each statement that is in no function, after the class that it is in."""
         for statement in own_statements(self._tree.body):
             yield None, statement
         for each in self.outer:

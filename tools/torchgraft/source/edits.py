@@ -1,4 +1,4 @@
-"""Edits at byte offsets, so that nothing else in a file moves."""
+"""Edits a file at byte offsets, so that nothing else in it moves."""
 
 import ast
 import re
@@ -13,6 +13,8 @@ LONGEST_LINE = 88  # upstream's
 
 @dataclass(frozen=True, slots=True)
 class Splice:
+    """An edit that puts `text` in the place of the bytes from `start` to `end`."""
+
     start: int
     end: int
     text: str
@@ -32,13 +34,13 @@ class Replaced:
                 self._by_line.setdefault(line, []).append(splice)
 
     def covers(self, start: int, end: int) -> bool:
-        """Whether one splice replaces all from `start` to `end`."""
+        """Tells whether one splice replaces all from `start` to `end`."""
         near = self._by_line and self._by_line.get(self._file.line_at(start))
         return any(each.start <= start and end <= each.end for each in near) if near else False
 
 
 def spliced(data: bytes, splices: Iterable[Splice]) -> bytes:
-    """Insertions at one offset keep their order. Overlapping splices are a mistake."""
+    """Applies splices, which must not overlap. Insertions at one offset keep their order."""
     pieces, done = [], 0
     for splice in sorted(splices, key=lambda each: (each.start, each.end)):
         if splice.start < done:
@@ -106,7 +108,7 @@ def prepend_argument(file: ParsedFile, call: ast.Call, text: str) -> Splice:
 
 
 def append_argument(file: ParsedFile, call: ast.Call, text: str) -> list[Splice]:
-    """Follows the call's layout: one argument on a line, or all in a row."""
+    """Adds a last argument in the call's own layout: one on each line, or all in a row."""
     given, closing = arguments(file, call), file.end(call) - 1
     if not given:
         return [insert(closing, text)]
@@ -156,7 +158,7 @@ def remove_statement(file: ParsedFile, node: ast.stmt, siblings: Sequence[ast.st
 
 
 def wrapped_call(head: str, inside: str, indent: str, newline: str) -> str:
-    """`head(inside)`, over three lines if one would be too long."""
+    """Returns `head(inside)`, over three lines if one would be too long."""
     if len(f"{indent}{head}({inside})".replace("\0", "")) <= LONGEST_LINE:
         return f"{head}({inside})"
     return f"{head}({newline}{indent}    {inside}{newline}{indent})"

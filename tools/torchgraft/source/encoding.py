@@ -1,4 +1,4 @@
-"""Whether Python can decode a source."""
+"""Checks whether Python can decode a source."""
 
 import codecs
 import re
@@ -13,7 +13,7 @@ class Misencoded(NamedTuple):
 
 
 def encoding_problem(data: bytes) -> Misencoded | None:
-    """Stricter than `ast`, which passes over comments although `python FILE` does not."""
+    """Finds bytes that `python FILE` would refuse. `ast` does not, as it passes over comments."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return Misencoded("line 1: it is saved as UTF-16. Save it as UTF-8", 1)
     try:

@@ -1,4 +1,4 @@
-"""pytest's fixtures and marks: what a function provides, and what it asks for."""
+"""Reads pytest's fixtures and marks: what a function provides, and what it asks for."""
 
 import ast
 from collections.abc import Iterator, Sequence
@@ -38,7 +38,7 @@ def _option(decorator: ast.expr | None, name: str) -> ast.expr | None:
 
 
 def fixture_name(file: ParsedFile, node: ast.AST) -> str:
-    """The name by which tests ask for the function, or nothing if it is no fixture."""
+    """Returns the name by which tests ask for the function, or nothing if it is no fixture."""
     if not (isinstance(node, Function) and (decorator := _fixture_decorator(file, node))):
         return ""
     return string(_option(decorator, "name")) or node.name
@@ -50,7 +50,7 @@ def is_autouse(file: ParsedFile, node: ast.AST) -> bool:
 
 
 def _given_directly(function: Function) -> Iterator[str]:
-    """The arguments that `parametrize` fills, and no fixture."""
+    """Yields the arguments that `parametrize` fills, and no fixture."""
     for each in function.decorator_list:
         is_direct = last_name(each) == "parametrize" and not _option(each, "indirect")
         if is_direct and isinstance(each, ast.Call) and each.args:
@@ -59,14 +59,14 @@ def _given_directly(function: Function) -> Iterator[str]:
 
 
 def arguments_to_fill(function: Function) -> set[str]:
-    """Those of a test or a fixture for which pytest looks for a fixture."""
+    """Returns the arguments of a test or a fixture for which pytest looks for a fixture."""
     spec = function.args
     names = {each.arg for each in (*spec.args, *spec.kwonlyargs)} - {"self", "cls"}
     return names.difference(_given_directly(function)) if names else names
 
 
 def asked_by_name(nodes: Sequence[ast.AST], words: set[str]) -> set[str]:
-    """The fixtures that calls such as `usefixtures` name. `words` are the nodes' attributes."""
+    """Returns the fixtures that calls such as `usefixtures` name. `words` are the nodes' attributes."""
     if words.isdisjoint(_BY_NAME):
         return set()
     calls = (node for node in nodes if isinstance(node, ast.Call) and last_name(node) in _BY_NAME)
@@ -74,6 +74,6 @@ def asked_by_name(nodes: Sequence[ast.AST], words: set[str]) -> set[str]:
 
 
 def marks_in(statement: ast.AST) -> list[ast.expr]:
-    """What `pytestmark = ...` puts on each test."""
+    """Returns what `pytestmark = ...` puts on each test."""
     value = getattr(statement, "value", None)
     return list(getattr(value, "elts", [value])) if value else []

@@ -34,6 +34,8 @@ class GateKind(Enum):
 
 @dataclass(frozen=True)
 class Gate:
+    """What a name means that only asks for CUDA devices."""
+
     kind: GateKind
     devices: int = 1
     names: frozenset[str] = frozenset()  # the full names in its definition, to any depth
@@ -54,7 +56,7 @@ def _returned(body: Sequence[ast.stmt]) -> ast.expr | None:
 
 
 def _choice(body: Sequence[ast.stmt]) -> tuple[ast.expr, list[ast.stmt], list[ast.stmt]] | None:
-    """A body that is one `if`: its condition, what runs if that holds, and what runs if not."""
+    """Splits a body that is one `if` into its condition, what runs if that holds, and what if not."""
     if isinstance(value := _returned(body), ast.IfExp):
         return value.test, [ast.Return(value.body)], [ast.Return(value.orelse)]
     if body and isinstance(first := body[0], ast.If) and not (first.orelse and body[1:]):
@@ -63,14 +65,14 @@ def _choice(body: Sequence[ast.stmt]) -> tuple[ast.expr, list[ast.stmt], list[as
 
 
 def _only_runs(body: Sequence[ast.stmt], test: str) -> bool:
-    """It returns the test as it is, or calls it."""
+    """Tells whether the body returns the test as it is, or calls it."""
     value = getattr(body[0], "value", None) if len(body) == 1 else None
     value = value.value if isinstance(value, ast.Await) else value
     return value is not None and dotted(callee_of(value)) == test
 
 
 def _inner_function(body: Sequence[ast.stmt]) -> Function | None:
-    """The function that a body only defines and returns."""
+    """Returns the function that a body only defines and returns."""
     inner = body[0] if body else None
     return (
         inner if isinstance(inner, Function) and dotted(_returned(body[1:])) == inner.name else None
@@ -85,7 +87,7 @@ def _assigned(statement: ast.AST) -> Iterator[str]:
 
 
 class GateDefinitions:
-    """A name that has no definition here, or in a file that can be read, goes by the vocabulary."""
+    """The gates that a file defines or imports. A name with no readable definition goes by the vocabulary."""
 
     def __init__(
         self, file: ParsedFile, vocabulary: Vocabulary | None, imported_gates: ImportedGates | None
@@ -120,7 +122,7 @@ class GateDefinitions:
             yield from ((f"{name}.{n}", each) for n, each in gates_of(file.path, full).items())
 
     def offered(self) -> dict[str, Gate]:
-        """What other files get if they import a name from this one."""
+        """Returns what other files get if they import a name from this one."""
         usual = built_in_vocabulary()
         misleading = self._bindings.keys() & {*usual.cuda_flags, *usual.cuda_decorators}
         # What torch's own names mean is known, although most of their definitions say more.
@@ -145,7 +147,7 @@ class GateDefinitions:
         return Gate(kind, count, self.names_in(statement), is_called, default) if count else None
 
     def names_in(self, root: ast.AST) -> frozenset[str]:
-        """The full names that the code spells, and those in the gates that it uses."""
+        """Returns the full names that the code spells, and those in the gates that it uses."""
         found: set[str] = set()
         for node in (each for each in ast.walk(root) if dotted(each)):
             if dotted(node) not in self.own and not is_assigned_to(node):
@@ -179,7 +181,7 @@ class GateDefinitions:
         return kind, count if takes_count or not spec.args else 0, True
 
     def _wrapping_count(self, decorator: Function) -> int:
-        """For a function that takes a test, and only skips it if there are too few devices."""
+        """Returns how many devices a decorator asks for, if all it does is skip a test without them."""
         if len(decorator.args.args) != 1:
             return 0
         test, body = decorator.args.args[0].arg, without_docstring(decorator.body)
@@ -209,7 +211,7 @@ class GateDefinitions:
         return 0 if self.count_argument(node) else self.gate_asks(node)
 
     def _plain_count(self, node: ast.AST, truth: bool) -> int:
-        """How many devices there are, if that is all that this value of the condition says."""
+        """Returns how many devices there are, if that is all that this value of the condition says."""
         if operand := negated(node):
             return self._plain_count(operand, not truth)
         if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And) == truth:
@@ -224,7 +226,7 @@ class GateDefinitions:
     # What a use says
 
     def gate_at(self, node: ast.AST) -> Gate | None:
-        """The defined gate that the node names or, if that is a function, calls."""
+        """Returns the defined gate that the node names or, if that is a function, calls."""
         gate = self.known.get(dotted(callee_of(node)))
         if not gate or gate.kind == GateKind.OTHER:
             return gate
@@ -241,7 +243,7 @@ class GateDefinitions:
         return upstream.get(original, 0) if is_foreign and not name.startswith("self.") else 0
 
     def devices_asked(self, node: ast.AST) -> int:
-        """How many devices the node asks for, if that is all that it says."""
+        """Returns how many devices the node asks for, if that is all that it says."""
         if isinstance(node, ast.Call):
             name = self._file.qualified(node.func)
             of_collectives = f".is_{self._cuda.collectives}_available"
@@ -252,7 +254,7 @@ class GateDefinitions:
         return self._count_of(node, GateKind.FLAG, self._vocabulary.cuda_flags)
 
     def count_argument(self, decorator: ast.AST) -> ast.expr | None:
-        """The `n` of `needs_cards(n)`."""
+        """Returns the `n` of `needs_cards(n)`."""
         gate = self.gate_at(decorator)
         if not (gate and gate.takes_count and isinstance(decorator, ast.Call)):
             return None
@@ -260,7 +262,7 @@ class GateDefinitions:
         return given[0] if given else ast.Constant(gate.default)
 
     def gate_asks(self, decorator: ast.AST) -> int:
-        """The same, for a decorator such as `requires_cuda`. One, if it is given no plain number."""
+        """Returns how many devices a decorator such as `requires_cuda` asks for. One, if that is unclear."""
         if argument := self.count_argument(decorator):
             count = getattr(argument, "value", None)
             return count if isinstance(count, int) else 1
@@ -276,14 +278,14 @@ class GateDefinitions:
         return truth and self.is_other_accelerator(node)
 
     def is_count(self, node: ast.AST) -> bool:
-        """It is the number of CUDA's devices."""
+        """Tells whether the node is the number of CUDA's devices."""
         if gate := self.gate_at(node):
             return gate.kind == GateKind.COUNT
         called = self._file.qualified(node.func) if isinstance(node, ast.Call) else ""
         return called == f"{self._cuda.module}.device_count"
 
     def _fewest_devices(self, node: ast.AST, truth: bool) -> tuple[int, bool]:
-        """How many devices there are at least if the node has this value, and if it says no more."""
+        """Returns the fewest devices that this value of the node implies, and whether it says no more."""
         if not (isinstance(node, ast.Compare) and len(node.ops) == 1):
             return (1, True) if truth and self.is_count(node) else (0, False)
         counted, other, operator = node.left, node.comparators[0], type(node.ops[0])

@@ -1,4 +1,4 @@
-"""The ways in which code skips a test, or leaves a block early."""
+"""Recognises the ways in which code skips a test, or leaves a block early."""
 
 import ast
 from enum import Flag, auto
@@ -10,6 +10,8 @@ _EXITS = ("skipTest", "skip", "exit")
 
 
 class Guard(Flag):
+    """What is certain about CUDA where a piece of code runs."""
+
     NONE = 0
     AVAILABLE = auto()  # reached only if the machine has CUDA
     ON_CUDA = auto()  # reached only if some device is CUDA's
@@ -17,14 +19,14 @@ class Guard(Flag):
 
 
 def leaves(body: list[ast.stmt]) -> bool:
-    """Whether what follows the block is not reached through it."""
+    """Tells whether a block ends by returning, raising, skipping or leaving a loop's turn."""
     last = body[-1]
     exits = isinstance(last, ast.Expr) and last_name(last.value) in _EXITS
     return exits or isinstance(last, ast.Return | ast.Raise | ast.Continue | ast.Break)
 
 
 def skips(statement: ast.stmt) -> bool:
-    """It raises `SkipTest`, calls a function that does, or returns a test that is skipped."""
+    """Tells whether it raises `SkipTest`, calls a function that does, or returns a skipped test."""
     value = statement.exc if isinstance(statement, ast.Raise) else getattr(statement, "value", None)
     if isinstance(value, ast.Call) and isinstance(value.func, ast.Call):
         value = value.func
@@ -32,7 +34,7 @@ def skips(statement: ast.stmt) -> bool:
 
 
 def skip_condition(decorator: ast.AST) -> tuple[ast.expr, bool] | None:
-    """The condition of a skip, and the value that lets the test run."""
+    """Returns the condition of a skip, and the value that lets the test run."""
     name = last_name(decorator)
     if isinstance(decorator, ast.Call) and (name in SKIP_IF or name == "skipUnless"):
         named = keyword(decorator, "condition")
@@ -42,12 +44,12 @@ def skip_condition(decorator: ast.AST) -> tuple[ast.expr, bool] | None:
 
 
 def negated(node: ast.AST) -> ast.expr | None:
-    """`x` for `not x`."""
+    """Returns `x` for `not x`."""
     return node.operand if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not) else None
 
 
 def required_condition(decorator: ast.AST) -> ast.expr | None:
-    """`x` for `skipUnless(x)` and for `skipIf(not x)`."""
+    """Returns `x` for `skipUnless(x)` and for `skipIf(not x)`."""
     if not (skip := skip_condition(decorator)):
         return None
     condition, runs_if = skip

@@ -28,13 +28,13 @@ def indent_of(line: bytes) -> int:
 
 
 def opened_name(line: bytes) -> bytes | None:
-    """The name of the function, class or list entry that a line opens."""
+    """Returns the name of the function, class or list entry that a line opens."""
     found = _OPENING.match(line)
     return (found["defined"] or found["entry"]) if found else None
 
 
 def long_strings(content: bytes) -> list[int]:
-    """The offsets at which triple-quoted strings open and close, in turn."""
+    """Returns the offsets at which triple-quoted strings open and close, in turn."""
     edges: list[int] = []
     ahead = dict.fromkeys(_LONG_QUOTES, -1)  # searching for each is much quicker than for either
     position = 0
@@ -70,6 +70,8 @@ class Block:
 
 
 class Landmarks:
+    """The blocks of one file, found by their indentation."""
+
     def __init__(self, lines: list[bytes]) -> None:
         self._lines = lines
         self._content = b"\n".join(lines)
@@ -121,7 +123,7 @@ class Landmarks:
         return indent_of(line) == indent and line[indent : indent + 1] in (b"#", b'"')
 
     def span(self, block: Block) -> range:
-        """Its rows, from its decorators and the comment above them to its last line of code."""
+        """Returns a block's rows, from its decorators and the comment above to its last line of code."""
         if block not in self._spans:
             first, end = block.row, block.row + 1
             for row in range(block.row - 1, -1, -1):
@@ -145,7 +147,7 @@ class Landmarks:
         return [unit.row for unit in units], units
 
     def unit_at(self, row: int) -> Block | None:
-        """The outer function, method or list entry that holds a row."""
+        """Returns the outer function, method or list entry that holds a row."""
         rows, units = self._units
         after = bisect_right(rows, row)
         near = units[max(0, after - 1) : after + 1]
@@ -158,7 +160,7 @@ class Landmarks:
 
     @cached_property
     def _by_name(self) -> dict[bytes, list[range]]:
-        """For git, a line in a string is a heading like any other."""
+        """The rows under each heading. For git, a line in a string is a heading like any other."""
         ends = {block.row: block.next_row for block in self.blocks}
         found: dict[bytes, list[range]] = {}
         for row, opening in self._openings:
@@ -167,7 +169,7 @@ class Landmarks:
         return found
 
     def under(self, heading: bytes) -> list[range] | None:
-        """The rows at which a hunk with this heading can start. None if it could be any."""
+        """Returns the rows at which a hunk with this heading can start. None if it could be any."""
         if not (opening := _OPENING.match(heading)):
             return None
         name = opening["defined"] or opening["bracket"]

@@ -1,4 +1,4 @@
-"""A file cut into units, and the units that each of its tests reaches."""
+"""Finds a file's tests, and the units that each of them reaches."""
 
 import ast
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,19 +30,19 @@ _SETTINGS = ("property", "classmethod")
 
 
 def _is_setting(unit: Unit) -> bool:
-    """A class attribute, a property or a class method."""
+    """Tells whether the unit is a class attribute, a property or a class method."""
     if isinstance(unit.node, DefinitionNode):
         return any(last_name(each) in _SETTINGS for each in unit.node.decorator_list)
     return True
 
 
 def _sets_default_device(unit: Unit) -> bool:
-    """It does so on import, and so for every test of the file."""
+    """Tells whether the unit sets the default device on import, and so for every test of the file."""
     return unit.runs_on_import and not unit.owner and "set_default_device" in unit.attributes
 
 
 class Outline(UnitIndex):
-    """Reached as `SourceFile.outline`."""
+    """A file's units and tests, and how they use each other. Reach it as `SourceFile.outline`."""
 
     def __init__(self, file: ParsedFile, scopes: Scopes) -> None:
         super().__init__(file, scopes)
@@ -53,7 +53,7 @@ class Outline(UnitIndex):
         self._implicit_units: dict[Class, list[Unit]] = {}
 
     def _filled_by(self, unit: Unit, filling: Mapping[str, set[str]]) -> Iterator[str]:
-        """`filling` has the globals that each function changes in place."""
+        """Yields the names that a unit adds to. `filling` has the globals that each function changes."""
         use = self._scopes.names_in(unit.node)
         yield from use.declared_global & use.assigned
         calls = decorators_of(unit.node)
@@ -73,7 +73,7 @@ class Outline(UnitIndex):
             yield from (f"{_OPS}{text.partition('::')[0]}" for text in texts)
 
     def _find_fillers(self) -> dict[str, list[Unit]]:
-        """For a global, a class or a namespace of ops, the code that gives it its content from afar."""
+        """Returns, for each global, class or namespace of ops, the other units that add to it."""
         functions = (u for u in self.units if not (u.runs_on_import or u.owner or u.is_test))
         filling = {unit.name: unit.names.intersection(changed_in_place(unit)) for unit in functions}
         found: dict[str, list[Unit]] = {}
@@ -83,7 +83,7 @@ class Outline(UnitIndex):
         return found
 
     def _kernels(self, unit: Unit) -> Iterator[Unit]:
-        """What the file registers on import for the `torch.ops` that the unit calls."""
+        """Yields what the file registers on import for the `torch.ops` that the unit calls."""
         for namespace in sorted(unit.attributes) if "ops" in unit.attributes else ():
             for maker in self._fillers.get(_OPS + namespace, ()):
                 yield maker
@@ -91,7 +91,7 @@ class Outline(UnitIndex):
                     yield from self._fillers.get(name, ())
 
     def _searched(self, node: ast.AST, unit: Unit) -> tuple[Mapping[str, list[Unit]], ast.AST]:
-        """For `getattr(self, name)` and `globals()[name]`: where it looks, and for what."""
+        """Returns where `getattr(self, name)` or `globals()[name]` looks, and the name's node."""
         if isinstance(node, ast.Subscript) and last_name(node.value) == "globals":
             return self.globals if isinstance(node.ctx, ast.Load) else {}, node.slice
         if not (isinstance(node, ast.Call) and last_name(node) == "getattr" and node.args[1:]):
@@ -108,7 +108,7 @@ class Outline(UnitIndex):
         return self._helpers[owner]
 
     def _looked_up(self, unit: Unit) -> Iterator[Unit]:
-        """The functions that the unit may find by a name that it works out as it runs."""
+        """Yields the functions that the unit may find by a name that it works out as it runs."""
         for node in unit.nodes if unit.names & {"getattr", "globals"} else ():
             table, key = self._searched(node, unit)
             # The name has at least those parts of it that are spelt out.
@@ -136,7 +136,7 @@ class Outline(UnitIndex):
         return [unit for unit in every if is_autouse(self.file, unit.node)]
 
     def reach(self, roots: Sequence[Unit], owner: Class | None) -> list[Unit]:
-        """`roots`, and all that they use. `self` is an instance of `owner`."""
+        """Returns `roots`, and all the units that they use. `self` is an instance of `owner`."""
         found = dict.fromkeys(roots)
         queue = list(found)
         for unit in queue:
@@ -155,7 +155,7 @@ class Outline(UnitIndex):
         return queue
 
     def _implicit(self, owner: Class) -> Iterator[Unit]:
-        """What runs for each test of a class, although no test names it."""
+        """Yields what runs for each test of a class, although no test names it."""
         for each in owner.lineage:
             yield from (*each.decorators, *self._autouse(each))
             yield from (header for header, _ in each.conditions)
@@ -166,11 +166,11 @@ class Outline(UnitIndex):
                     yield from units
 
     def _is_mixin(self, owner: Class) -> bool:
-        """Only its subclasses run its tests."""
+        """Tells whether only the class's subclasses run its tests."""
         return bool(owner.subclasses) and self.is_plain(owner)
 
     def _class_given_a_test(self, unit: Unit) -> Class | None:
-        """For `test_a = make()` in a class, and for `TestA.test_a = make()` outside it."""
+        """Returns the class that `test_a = make()` or `TestA.test_a = make()` gives a test."""
         statement = unit.node
         if not (isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Call)):
             return None

@@ -52,7 +52,7 @@ class ParsedFile:
         return Definitions(self.tree)
 
     def encoded(self, data: bytes) -> bytes:
-        """Edited `data`, as the file is saved."""
+        """Converts edited `data` back to the encoding in which the file is saved."""
         if self._encoding == "utf-8":
             return data
         return data.decode(errors="surrogateescape").encode(self._encoding, "surrogateescape")
@@ -68,7 +68,7 @@ class ParsedFile:
         return "'" if self.data.count(b"'") > double_quotes else '"'
 
     def has_text(self, text: str) -> bool:
-        """The file is searched once for each text, however many tests ask."""
+        """Tells whether the file holds a text. It is searched once, however many tests ask."""
         if text not in self._searched:
             self._searched[text] = text.encode() in self.data
         return self._searched[text]
@@ -96,11 +96,11 @@ class ParsedFile:
         return self.between(self.start(node), self.end(node))
 
     def excerpt(self, node: ast.AST) -> str:
-        """Its start, on one line, for a message."""
+        """Returns the start of a node's text, on one line, for a message."""
         return " ".join(self.text(node).split())[:_LONGEST_EXCERPT]
 
     def first_line(self, node: Any) -> int:
-        """A definition starts at its first decorator's `@`."""
+        """Returns a node's first line. A definition starts at its first decorator's `@`."""
         if decorators := getattr(node, "decorator_list", None):
             return self.line_at(self.data.rindex(b"@", 0, self.start(decorators[0])))
         return int(node.lineno)
@@ -110,7 +110,7 @@ class ParsedFile:
         return text[: len(text) - len(text.lstrip(" \t"))]
 
     def walk(self, root: ast.AST) -> list[ast.AST]:
-        """All nodes under `root`, each after its parent, which it notes in `parents`."""
+        """Returns all nodes under `root`, each after its parent, which it notes in `parents`."""
         nodes, parents = [root], self.parents
         for node in nodes:
             for name in CHILD_FIELDS[type(node)]:
@@ -126,7 +126,7 @@ class ParsedFile:
         return nodes
 
     def nodes(self, root: ast.AST) -> list[ast.AST]:
-        """As `walk`, but each root is walked only once. Do not change the list."""
+        """Returns what `walk` does, but walks each root only once. Do not change the list."""
         if root not in self._nodes:
             self._nodes[root] = self.walk(root)
         return self._nodes[root]
@@ -137,7 +137,7 @@ class ParsedFile:
             node = parent
 
     def function_of(self, node: ast.AST) -> Function | None:
-        """The innermost function around `node`."""
+        """Returns the innermost function around `node`."""
         return next((each for each in self.ancestors(node) if isinstance(each, Function)), None)
 
     def statement_of(self, node: ast.AST) -> ast.stmt | None:
@@ -145,13 +145,13 @@ class ParsedFile:
         return next((each for each in self.ancestors(node) if isinstance(each, ast.stmt)), None)
 
     def is_operand(self, node: ast.AST) -> bool:
-        """A comparison in its place would need brackets."""
+        """Tells whether a comparison would need brackets in the node's place."""
         parent = self.parents.get(node)
         is_signed = isinstance(parent, ast.UnaryOp) and not isinstance(parent.op, ast.Not)
         return is_signed or isinstance(parent, ast.Compare | ast.BinOp | ast.Attribute)
 
     def call_of(self, node: ast.AST) -> ast.Call | None:
-        """The call that calls `node`."""
+        """Returns the call that calls `node`."""
         parent = self.parents.get(node)
         return parent if isinstance(parent, ast.Call) and parent.func is node else None
 
@@ -185,6 +185,6 @@ class ParsedFile:
         return dotted(node).partition(".")[0] in self.imports
 
     def qualified(self, node: ast.AST | None) -> str:
-        """`torch.nn.Linear` for `nn.Linear`, after `from torch import nn`."""
+        """Returns `torch.nn.Linear` for `nn.Linear`, after `from torch import nn`."""
         head, dot, rest = dotted(node).partition(".")
         return self.imports.get(head, head) + dot + rest

@@ -19,13 +19,13 @@ class UnreadableSource(Exception):
 
 
 def source_bytes(path: Path) -> bytes:
-    """Of a file that is too large, only as much as `parse` needs to refuse it."""
+    """Reads a file. Of one that is too large, it reads only as much as `parse` needs to refuse it."""
     with path.open("rb") as file:
         return file.read(min(path.stat().st_size, LARGEST_SOURCE) + 1)
 
 
 def _check_encoding(data: bytes) -> None:
-    """Python's own message names neither the line nor the cause."""
+    """Raises for a wrong encoding, as Python's own message names neither the line nor the cause."""
     if problem := encoding_problem(data):
         raise UnreadableSource(problem.message, problem.line)
 

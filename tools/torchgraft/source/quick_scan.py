@@ -1,4 +1,4 @@
-"""What can be told of a file without parsing it."""
+"""Finds test names and imports in a file without parsing it."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ _TEST_FUNCTION = re.compile(rb"def (test\w*)")
 
 
 def spelt_test_names(content: bytes) -> set[str]:
-    """The bare names of its test functions, and of any that its strings and comments spell.
+    """Returns the bare names of a file's test functions, also those in its strings and comments.
 
     This serves to index a whole release, and a file that only a newer Python can parse.
     """

@@ -20,7 +20,7 @@ _MOST_STEPS = 6
 
 
 def _record_fields(call: ast.Call) -> Iterator[str]:
-    """The attributes that `Options(is_cuda=True)` or `namedtuple(...)` may make."""
+    """Yields the attributes that `Options(is_cuda=True)` or `namedtuple(...)` may make."""
     if last_name(call)[:1].isupper():
         yield from (each.arg or "" for each in call.keywords)
     elif last_name(call) in ("namedtuple", "make_dataclass", "setattr", "type"):
@@ -40,7 +40,7 @@ def _members(node: ast.AST) -> Iterator[str]:
 
 
 class Receivers:
-    """Reached as `SourceFile.receivers`."""
+    """Traces the objects of one file to what made them. Reach it as `SourceFile.receivers`."""
 
     def __init__(self, outline: Outline) -> None:
         self._outline, self._file = outline, outline.file
@@ -67,7 +67,7 @@ class Receivers:
         return self._values[unit]
 
     def _makers(self, node: ast.expr, unit: Unit, name: str) -> Iterator[str]:
-        """The full name of each function whose result the node may be. Nothing if that is unknown."""
+        """Yields the full name of each function whose result the node may be. Nothing if that is unknown."""
         level, seen = [node], set()
         for _ in range(_MOST_STEPS):
             following = []
@@ -92,7 +92,7 @@ class Receivers:
         return is_imported or isinstance(call.func, ast.Name) or bool(is_special)
 
     def may_be_no_tensor(self, attribute: ast.Attribute, unit: Unit) -> bool:
-        """`attribute` is `x.cuda` or `x.is_cuda`. A module counts as a tensor here."""
+        """Tells whether the `x` of `x.cuda` or `x.is_cuda` may be neither a tensor nor a module."""
         name, receiver = attribute.attr, attribute.value
         if re.fullmatch(r"torch\.(\w+\.)*[A-Z]\w*", self._file.qualified(receiver)):
             return True  # a class, as in `torch.Tensor.cuda(x)`

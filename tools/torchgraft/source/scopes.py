@@ -1,4 +1,4 @@
-"""Which names a piece of code binds and reads, and what runs when a file is imported."""
+"""Finds the names that a piece of code binds and reads, and what runs when a file is imported."""
 
 import ast
 import builtins
@@ -64,7 +64,7 @@ def _symbol_tables(table: symtable.SymbolTable) -> Iterator[symtable.SymbolTable
 
 
 def undefined_names(source: bytes) -> set[str]:
-    """Global names that are read and never bound. It needs no syntax tree. Raises SyntaxError."""
+    """Returns global names that are read and never bound. It needs no syntax tree. Raises SyntaxError."""
     with warnings.catch_warnings(action="ignore"):
         top = symtable.symtable(source.decode(errors="replace"), "<merged>", "exec")
     read, bound = set(), set()
@@ -81,7 +81,7 @@ def undefined_names(source: bytes) -> set[str]:
 
 
 def own_nodes(body: Sequence[ast.AST], *, comprehensions: bool = True) -> Iterator[ast.AST]:
-    """All nodes of one scope, in order. A definition or a lambda is given, but not its inside."""
+    """Yields all nodes of one scope, in order. A definition or a lambda is given, but not its inside."""
     stack = list(reversed(body))
     while stack:
         node = stack.pop()
@@ -92,7 +92,7 @@ def own_nodes(body: Sequence[ast.AST], *, comprehensions: bool = True) -> Iterat
 
 
 def own_names(function: Function) -> list[ast.Name]:
-    """Each use of a name in the function's own scope, in order."""
+    """Returns each use of a name in the function's own scope, in order."""
     nodes = own_nodes(function.body, comprehensions=False)
     return [node for node in nodes if isinstance(node, ast.Name)]
 
@@ -104,7 +104,7 @@ def parameters(function: Function | ast.Lambda) -> list[str]:
 
 
 class Scopes:
-    """Reached as `SourceFile.scopes`."""
+    """The names that each part of a file uses. Reach it as `SourceFile.scopes`."""
 
     def __init__(self, file: ParsedFile) -> None:
         self._file = file
@@ -132,7 +132,7 @@ class Scopes:
         return found
 
     def on_import(self) -> Iterator[ast.AST]:
-        """The module's own nodes, and those of the file's functions that the module calls."""
+        """Yields the module's own nodes, and those of the file's functions that the module calls."""
         seen = set()
         for node in own_nodes(self._file.tree.body):
             yield node
@@ -143,7 +143,7 @@ class Scopes:
                     yield from own_nodes(called.node.body)
 
     def callers(self, names: Collection[str]) -> list[str]:
-        """The dotted names of the functions that use one of these names, or attributes, directly.
+        """Returns the dotted names of the functions that use one of these names, or attributes, directly.
 
         `Outline.reach` follows calls to any depth, but it must read the whole file.
         """

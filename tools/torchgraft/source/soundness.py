@@ -18,7 +18,7 @@ _DECORATOR = re.compile(rb"\n[ \t]*@([\w.]+)")
 
 
 def compile_failure(source: bytes) -> Exception | None:
-    """Compiling finds more than parsing does, such as a `return` outside a function."""
+    """Returns the error of compiling a source, which finds more than parsing, such as a stray `return`."""
     try:
         with warnings.catch_warnings(action="ignore"):
             compile(source.decode("utf-8-sig", "replace"), "<merged>", "exec", dont_inherit=True)
@@ -28,7 +28,7 @@ def compile_failure(source: bytes) -> Exception | None:
 
 
 def _decorator_key(decorator: ast.expr) -> str:
-    """Two decorators with one key say the same thing twice, as two `parametrize("x", ...)` do."""
+    """Returns a key that is equal for decorators that must not repeat, like `parametrize("x", ...)`."""
     if isinstance(decorator, ast.Call) and decorator.args:
         callee = ast.unparse(decorator.func)
         if callee.endswith("parametrize"):
@@ -39,7 +39,7 @@ def _decorator_key(decorator: ast.expr) -> str:
 
 
 def _definitions(body: Sequence[ast.stmt], prefix: str = "") -> Iterator[str]:
-    """Not those under an `if` or in a function, where a second one is a common way to override."""
+    """Yields the definitions that must be unique. Under an `if` or in a function, they may override."""
     for node in (each for each in body if isinstance(each, DefinitionNode)):
         keys = [_decorator_key(each) for each in node.decorator_list]
         if node.name == "_" or any(_REDEFINES.search(key.partition("(")[0]) for key in keys):
@@ -73,7 +73,7 @@ def _names(content: bytes) -> Counter[str]:
 
 
 def _is_plainly_sound(before: bytes, after: bytes, changed: Sequence[Span]) -> bool:
-    """Asks what `damage` asks, of the changed pieces alone. It may doubt a sound file."""
+    """Checks only the changed pieces for `damage`. It is quick, but may doubt a sound file."""
     added = b"".join(after[start:end] for start, end in changed)
     decorators = set(_DECORATOR.findall(b"\n" + added))
     for piece in changed_code(after, changed):

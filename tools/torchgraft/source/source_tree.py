@@ -1,4 +1,4 @@
-"""What lies across files: where an imported base class or helper is defined."""
+"""Finds the file of a module that a test imports."""
 
 from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
@@ -29,7 +29,7 @@ class SourceTree:
         return found.stat().st_size if (found := self._on_disk(path)) else 0
 
     def file(self, path: str) -> SourceFile | None:
-        """None if there is no such file, or if it cannot be parsed."""
+        """Returns the parsed file, or None if it is missing or cannot be parsed."""
         if path not in self._files:
             found = self._on_disk(path)
             try:
@@ -39,7 +39,7 @@ class SourceTree:
         return self._files[path]
 
     def locate(self, importer: str, module: str) -> str | None:
-        """The path of a module, as the file `importer` writes it. No file is read."""
+        """Returns the path of a module, as the file `importer` writes it. No file is read."""
         key = (PurePosixPath(importer).parent, module)
         if key not in self._located:
             self._located[key] = next(filter(self._on_disk, _candidates(*key)), None)
@@ -47,7 +47,7 @@ class SourceTree:
 
 
 def module_splits(full: str) -> Iterator[tuple[str, str]]:
-    """Each way to read a dotted name as a module and a name inside it, the longest module first."""
+    """Yields each way to read a dotted name as a module and a name inside it, the longest module first."""
     parts = full.lstrip(".").split(".")
     dots = full[: len(full) - len(full.lstrip("."))]
     for length in range(len(parts) - 1, -1, -1):

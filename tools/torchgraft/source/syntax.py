@@ -24,7 +24,7 @@ _BLOCK_FIELDS = {kind: [name for name in _BLOCKS if name in kind._fields] for ki
 
 
 def inner_statements(node: ast.AST) -> list[ast.AST]:
-    """What the blocks of a statement hold directly. `except` and `case` count as statements."""
+    """Returns what the blocks of a statement hold directly. `except` and `case` count as statements."""
     inner = []
     for name in _BLOCK_FIELDS[type(node)]:
         inner += getattr(node, name)
@@ -32,7 +32,7 @@ def inner_statements(node: ast.AST) -> list[ast.AST]:
 
 
 def statements(body: Sequence[ast.AST]) -> Iterator[ast.AST]:
-    """Every statement at any depth, without the cost of visiting expressions."""
+    """Yields every statement at any depth, without the cost of visiting expressions."""
     stack = list(reversed(body))
     while stack:
         node = stack.pop()
@@ -41,7 +41,7 @@ def statements(body: Sequence[ast.AST]) -> Iterator[ast.AST]:
 
 
 def own_statements(body: Sequence[ast.AST]) -> Iterator[ast.AST]:
-    """The statements of one scope, in order: under `if` and `try` too, but not inside a definition."""
+    """Yields the statements of one scope, in order: under `if` and `try` too, but not inside a definition."""
     stack = list(reversed(body))
     while stack:
         node = stack.pop()
@@ -51,7 +51,7 @@ def own_statements(body: Sequence[ast.AST]) -> Iterator[ast.AST]:
 
 
 def dotted(node: ast.AST | None) -> str:
-    """`a.b.c` as it is written, or nothing if the node is no such chain."""
+    """Returns `a.b.c` as it is written, or nothing if the node is no such chain."""
     rest = ""
     while type(node) is ast.Attribute:
         rest = f".{node.attr}{rest}"
@@ -60,13 +60,13 @@ def dotted(node: ast.AST | None) -> str:
 
 
 def last_name(node: ast.AST | None) -> str:
-    """`f` for `f`, `x.f`, `f()` and `x().f()`."""
+    """Returns `f` for `f`, `x.f`, `f()` and `x().f()`."""
     node = node.func if type(node) is ast.Call else node
     return node.attr if type(node) is ast.Attribute else getattr(node, "id", "")
 
 
 def receiver(node: ast.AST | None) -> ast.expr | None:
-    """`x` for `x.f()`."""
+    """Returns `x` for `x.f()`."""
     function = node.func if isinstance(node, ast.Call) else None
     return function.value if isinstance(function, ast.Attribute) else None
 

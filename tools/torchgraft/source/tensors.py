@@ -1,4 +1,4 @@
-"""Where tensors and modules are made, and which names hold tensors."""
+"""Recognises where tensors and modules are made, and which names hold tensors."""
 
 import ast
 import re
@@ -38,7 +38,7 @@ def names_cpu_constructor(full: str) -> bool:
 
 
 def follows_a_tensor(argument: ast.AST | None) -> bool:
-    """As in `device=x.device`."""
+    """Tells whether the argument takes another tensor's device, as in `device=x.device`."""
     if not (isinstance(argument, ast.keyword) and argument.arg == "device"):
         return False
     value = argument.value
@@ -57,7 +57,7 @@ def _derives_from_module(node: ast.ClassDef, outline: Outline, unit: Unit, depth
 
 
 def class_of(name: ast.AST, outline: Outline, unit: Unit) -> ast.ClassDef | None:
-    """The class that a name stands for, if this file defines it."""
+    """Returns the class that a name stands for, if this file defines it."""
     written = dotted(name)
     if written == "cls" and unit.owner and not any(unit.classes):
         return unit.owner.node
@@ -78,7 +78,7 @@ def is_module_class(name: ast.AST, outline: Outline, unit: Unit, depth: int = 0)
 
 
 def is_stateless(name: ast.AST, outline: Outline, unit: Unit) -> bool:
-    """A module of this class has no parameter or buffer to move."""
+    """Tells whether a module of this class has no parameter or buffer to move."""
     if own := class_of(name, outline, unit):
         plain = all(outline.file.qualified(base) == "torch.nn.Module" for base in own.bases)
         return plain and all(getattr(member, "name", "") != "__init__" for member in own.body)
@@ -86,7 +86,7 @@ def is_stateless(name: ast.AST, outline: Outline, unit: Unit) -> bool:
 
 
 def enclosing_constructor(node: ast.AST, outline: Outline, unit: Unit) -> bool:
-    """The node is in the `__init__` of a module."""
+    """Tells whether the node is in the `__init__` of a module."""
     function = outline.file.function_of(node)
     if not function or function.name != "__init__":
         return False
@@ -110,7 +110,7 @@ class TensorNames:
                     self._arrays.add(dotted(target))
 
     def is_array(self, node: ast.AST) -> bool:
-        """It is made by NumPy, or is a part or a sum of what is."""
+        """Tells whether the value is made by NumPy, or is a part or a sum of what is."""
         if isinstance(node, ast.Call):
             called = self._file.qualified(node.func)
             return last_name(node) == "numpy" or called.startswith("numpy.")
@@ -119,7 +119,7 @@ class TensorNames:
         return bool(dotted(node)) and dotted(node) in self._arrays
 
     def _comes_from_torch(self, node: ast.AST) -> bool:
-        """It is a global, or an attribute of `self`, that may be made with torch."""
+        """Tells whether the node is a global, or an attribute of `self`, that may be made with torch."""
         file = self._file
         if isinstance(node, ast.Name):
             units = file.outline.globals.get(node.id, []) if node.id in self._unit.names else []

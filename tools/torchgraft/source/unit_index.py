@@ -140,18 +140,18 @@ class UnitIndex:
 
     @cached_property
     def attribute_names(self) -> set[str]:
-        """The same, and also what any code assigns to another object."""
+        """The names in `member_names`, and those that any code assigns to another object."""
         return self.member_names | {node.attr for node in self._assigned_attributes()}
 
     def fixtures_named(self, name: str, owner: Class | None) -> list[Unit]:
-        """Overridden ones too, as a fixture may ask for the one that it hides."""
+        """Returns the fixtures of a name. Overridden ones count, as one may ask for the one that it hides."""
         tables = [*(each.fixtures for each in (owner.lineage if owner else ())), self.fixtures]
         if name == ANY_FIXTURE:
             return [unit for table in tables for units in table.values() for unit in units]
         return [unit for table in tables for unit in table.get(name, ())]
 
     def is_plain(self, owner: Class) -> bool:
-        """It derives from no test case, nor from any other class of another file."""
+        """Tells whether the class derives from no test case, nor from any other class of another file."""
         bases = (dotted(base) for each in owner.lineage for base in each.node.bases)
         return all(
             base == "object" or (base in self.class_named and base not in self.file.imports)

@@ -28,7 +28,7 @@ class Unit:
 
     @cached_property
     def classes(self) -> dict[str, ast.ClassDef]:
-        """Those that it defines. Of two with one name, the first."""
+        """The classes that the unit defines. Of two with one name, this has the first."""
         return {node.name: node for node in reversed(self.nodes) if type(node) is ast.ClassDef}
 
     @property
@@ -42,6 +42,8 @@ class Unit:
 
 @dataclass(eq=False)
 class Class:
+    """A class at the top of a file, with the units that are its members."""
+
     node: ast.ClassDef
     conditions: tuple[Condition, ...]
     bases: list["Class"]
@@ -52,12 +54,12 @@ class Class:
 
     @cached_property
     def lineage(self) -> list["Class"]:
-        """Itself, then its ancestors in this file."""
+        """The class itself, then its ancestors in this file."""
         chain = [self, *(ancestor for base in self.bases for ancestor in base.lineage)]
         return list(dict.fromkeys(reversed(chain)))[::-1]
 
     def lookup(self, name: str) -> list[Unit]:
-        """Overridden definitions too, as `super()` reaches them."""
+        """Returns the definitions of a member. Overridden ones count, as `super()` reaches them."""
         return [unit for each in self.lineage for unit in each.members.get(name, ())]
 
     @cached_property

@@ -57,7 +57,7 @@ class Carried:
 
     @property
     def path(self) -> str:
-        """Its file. Of several, the first that is in conflict."""
+        """The patch's file. Of several, it is the first that is in conflict."""
         clashing = {conflict.subject for conflict in self.marked}
         return min(self.paths, key=lambda old: self.paths[old] not in clashing)
 
@@ -66,7 +66,7 @@ class Carried:
         return self.paths[self.path] or next((e.path for e, _ in self.moved_edits), None)
 
     def about(self, path: str, texts: Iterable[str]) -> list[str]:
-        """Each text with the name of its file, unless the patch has no other."""
+        """Puts the name of a file before each text, unless the patch has no other file."""
         is_plain = [*self.paths.values()] == [path]
         return [text if is_plain else f"{path}: {text}" for text in texts]
 
@@ -102,7 +102,7 @@ def _newly_undefined(conflicting: bytes, resolved: bytes) -> list[str]:
 
 
 def settle(result: Carried, path: str, merged: Merged, resolutions: Resolutions) -> bytes | None:
-    """The merge, or how a person resolved it. None if it is a conflict that is still open."""
+    """Returns the merge, or how a person resolved it. None if it is a conflict that is still open."""
     if not merged.conflicts:
         if merged.method != MergeMethod.LINES and result.method != BY_HAND:
             result.method = merged.method
@@ -122,6 +122,8 @@ def settle(result: Carried, path: str, merged: Merged, resolutions: Resolutions)
 
 
 class Carrier:
+    """Carries patches one after another, each on top of those before it."""
+
     def __init__(self, renames: Renames, resolutions: Resolutions, vocabulary: Vocabulary) -> None:
         self.renames, self.resolutions, self.vocabulary = renames, resolutions, vocabulary
         self.tree = PatchedTree(renames.new)
@@ -142,7 +144,7 @@ class Carrier:
         return None if after is None else replace(change, before=present, after=after)
 
     def _of_gone_file(self, result: Carried, change: Change) -> None:
-        """Its tests may live on in other files."""
+        """Carries the change of a file that upstream removed, whose tests may live on in other files."""
         if change.before and change.after:
             merged = self._merge(change.source, change.source, change.before, change.after, b"")
             result.moved_edits += [(each, change.message) for each in merged.moved]
@@ -238,7 +240,7 @@ def carry_group(
     group: Sequence[tuple[Applied, RuleMade | None]],
     vocabulary: Vocabulary,
 ) -> list[Carried]:
-    """Patches that share a file go together, each on top of those before it."""
+    """Carries patches that share a file, each on top of those before it."""
     carrier = Carrier(renames, resolutions, vocabulary)
     return [
         carrier.rule_made(each, made) if made else carrier.hand_made(each) for each, made in group

@@ -1,4 +1,4 @@
-"""The conflicts of a new set on disk: one file for each, and a copy of it as it was asked."""
+"""Keeps a new set's conflicts on disk: a file to resolve for each, and an untouched copy."""
 
 from collections.abc import Sequence
 from itertools import count
@@ -48,7 +48,7 @@ class ConflictFiles:
         return self._out / ASKED_FOLDER / (name + ".txt")
 
     def _resolution(self, name: str) -> bytes | None:
-        """A conflict file without markers is a resolution."""
+        """Returns the content of a conflict's file once it has no markers, which resolves it."""
         text = self._file(name).read_bytes() if self._file(name).is_file() else None
         return None if text is None or has_markers(text) else text
 
@@ -64,7 +64,7 @@ class ConflictFiles:
         return conflict_sides(self._asked[name]) == conflict_sides(conflict.text)
 
     def name(self, results: Sequence[Carried]) -> None:
-        """A conflict keeps the file that it had, since someone may have begun to resolve it."""
+        """Names each conflict's file. One keeps the file that it had, as someone may be resolving it."""
         conflicts = [(each.patch, conflict) for each in results for conflict in each.marked]
         free, patches = list(self._asked), conflict_patches(self._out)
         for only_the_same in (True, False):

@@ -18,7 +18,7 @@ _ADVICE = (
 
 
 def new_name(carried: Carried) -> str:
-    """A patch that is named after its file follows it. Any other keeps its place."""
+    """Returns a patch's name in the new set. One that is named after its file follows that file."""
     for old, new in carried.paths.items():
         for was, now in ((old, new), (old.removesuffix(".py"), (new or "").removesuffix(".py"))):
             if now and carried.patch.startswith(f"{was}."):
@@ -27,6 +27,8 @@ def new_name(carried: Carried) -> str:
 
 
 class Draft:
+    """The patches of the new set, before any is written."""
+
     def __init__(
         self, old_set: Path, upstream: Path, new_set: NewSet, resolutions: Resolutions
     ) -> None:
@@ -40,7 +42,7 @@ class Draft:
         return file.read_bytes() if file.is_file() else b""
 
     def _shared(self, carried: Carried, name: str, text: bytes) -> bytes:
-        """A linked patch stays a link if it still does what it must."""
+        """Returns the text to write. A linked patch stays a link if it still does what it must."""
         if not (target := link_target(carried.patch, self._old_set)):
             return text
         out, old = self._new_set.out, self._old_text(carried)
@@ -69,7 +71,7 @@ class Draft:
         return ""
 
     def _ask(self, carried: Carried, cause: str) -> None:
-        """No file has markers to show this conflict, so the patch itself is put to a person."""
+        """Makes the patch itself a conflict file, for a conflict that no file can show with markers."""
         name = new_name(carried)
         advice = f"# {name}: {cause}.\n{_ADVICE}".encode(errors="replace")
         asked = Merged(marked(b"", advice, b"") + self._old_text(carried), conflicts=[cause])
@@ -85,7 +87,7 @@ class Draft:
             carried.method, carried.notes, carried.conflicts = answered.method, answered.notes, []
 
     def add(self, results: Sequence[Carried], texts: Mapping[str, bytes]) -> None:
-        """`texts` has, by the old name, the new text of each patch that was carried."""
+        """Adds the carried patches to the draft. `texts` has the new text of each, by its old name."""
         for each in sorted(results, key=new_name):
             if each.status == Fate.CONFLICT and not each.marked:
                 self._ask(each, each.conflicts[0])
@@ -97,7 +99,7 @@ class Draft:
         self._link_folders()
 
     def _link_folders(self) -> None:
-        """A linked folder stays one if all of its patches stay links."""
+        """Keeps a linked folder as a link if all of its patches stay links."""
         above = {folder for name in self.links for folder in Path(name).parents[:-1]}
         for folder in (self._old_set / each for each in sorted(above)):
             names = {patch_name(file, self._old_set) for file in patch_files(folder)}

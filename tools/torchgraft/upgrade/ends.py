@@ -1,4 +1,4 @@
-"""The two ends of an upgrade, each a folder or a release of the workspace that holds `start`."""
+"""Finds the old and the new release of an upgrade, each a folder or a release of the workspace."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -27,7 +27,7 @@ def is_folder(name: str, start: Path | None = None) -> bool:
 
 
 def end_places(name: str, patches: Path | None, flag: str, start: Path | None = None) -> Places:
-    """A release that is not here yet is fetched."""
+    """Returns the folders of one release. One that is not here yet is fetched."""
     if is_folder(name, start) or name.startswith((".", "/")):
         if not patches:
             raise TorchgraftError(
@@ -51,7 +51,7 @@ def end_places(name: str, patches: Path | None, flag: str, start: Path | None = 
 def step_aside(
     source: str, target: str, patches: Path, lists: list[Path], start: Path | None = None
 ) -> tuple[Path, list[Path]]:
-    """For an upgrade in place. Nothing moves until both ends and the lists are known to be sound."""
+    """Copies the old set aside for an upgrade in place, once both releases and the lists are sound."""
     old, _ = (end_places(name, patches, "--patches", start) for name in (source, target))
     if old.release:
         raise TorchgraftError(
@@ -73,7 +73,7 @@ def remember_outs(outs: list[Path], start: Path | None = None) -> None:
 
 
 def _going_on(arguments: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """The new set may have been moved or copied since, with what is kept inside it."""
+    """Points stored arguments at the new set's folder, which may have been moved or copied since."""
     if not (was := arguments.get("out")):
         return arguments
 
@@ -89,7 +89,7 @@ def _going_on(arguments: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def unfinished(out: Path | None, start: Path | None = None) -> list[dict[str, Any]]:
-    """The arguments of the upgrades to go on with: in `out`, or else the last from this folder."""
+    """Returns the arguments of the unfinished upgrades in `out`, or else of the last one run here."""
     folders = [out, *sorted(out.glob("*/"))] if out else []
     if not out and (workspace := Workspace.find(start)):
         folders = list(filter(unfinished_steps, sorted((workspace.root / "patches").glob("*/"))))

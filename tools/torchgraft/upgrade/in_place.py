@@ -1,4 +1,4 @@
-"""`upgrade --in-place`: the old set steps aside, and the new one is written where it was."""
+"""`upgrade --in-place`: copies the old set aside, so that the new one is written where it was."""
 
 import shutil
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ def check_record_is_here(folder: Path) -> None:
 
 
 def check_not_undone(folder: Path, aside: Path) -> None:
-    """Going on would write the new set over another branch, or under a stash."""
+    """Raises if git has put an old patch back. Going on would write over another branch, or a stash."""
     if (folder / WRITING_MARK).exists():
         return
     new_set = NewSet(folder, {})
@@ -65,7 +65,7 @@ def _copy_aside(old: Places, aside: Path, lists: Sequence[Path]) -> None:
 
 
 def _check_repeat(folder: Path, aside: Path) -> None:
-    """A patch that is neither of the old set nor of the new one could be for either release."""
+    """Raises for a patch that is in neither the old set nor the new, as it could be for either release."""
     new_set = NewSet(folder, {})
     for name in (patch_name(file, folder) for file in patch_files(folder)):
         if not new_set.may_write(name, _content(aside / name) or b""):
@@ -76,7 +76,7 @@ def _check_repeat(folder: Path, aside: Path) -> None:
 
 
 def old_files(folder: Path, aside: Path) -> set[str]:
-    """What the folder still has of the old set. git may have brought some of it back."""
+    """Returns what the folder still has of the old set. git may have brought some of it back."""
     return {name for name in tree_files(aside) if _content(folder / name) == _content(aside / name)}
 
 
@@ -85,7 +85,7 @@ def is_aside(old: Path, out: Path) -> bool:
 
 
 def set_aside(old: Places, label: str, lists: Sequence[Path]) -> tuple[Path, list[Path]]:
-    """Where the old set and its lists are from now on. It can be repeated after a kill."""
+    """Copies the old set and its lists aside, and returns where they are. It can be repeated after a kill."""
     if not (folder := old.patches).is_dir():
         raise TorchgraftError(f"{folder}: no such folder of patches.")
     aside = folder.absolute() / ".upgrade" / f"from-{label}"

@@ -1,4 +1,4 @@
-"""Carries what names tests: expectations, adapters, and the decisions of `adapt --verify`."""
+"""Renames the tests in expectations, in adapters, and in the decisions of `adapt --verify`."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -67,11 +67,13 @@ class _AdapterLists:
 
 
 class Follower:
+    """Rewrites the test names in lists for the new release, and notes what it did in `result`."""
+
     def __init__(self, renames: Renames) -> None:
         self.renames, self.result = renames, Followed()
 
     def _source_of(self, path: str, names: list[str]) -> tuple[str, str] | None:
-        """The class and the function that a test, maybe a generated one, comes from."""
+        """Returns the class and the function that a test, maybe a generated one, comes from."""
         defined = self.renames.functions_in(self.renames.old / path)
         owners = [*names[:-1], *(generic_names(names) or ())[:1]] or [""]
         found = (
@@ -83,7 +85,7 @@ class Follower:
         return next(found, None)
 
     def _test(self, path: str, names: list[str]) -> list[str] | None:
-        """The new path and names. What the source does not show, such as an inherited test, stays."""
+        """Returns a test's new path and names. What the source does not show, like an inherited test, stays."""
         renames, new_path = self.renames, self.renames.path(path)
         old_text = (renames.old / path).read_bytes()
         new_text = (renames.new / new_path).read_bytes() if new_path else b""
@@ -127,7 +129,7 @@ class Follower:
         return f"{new[2]} (__main__.{new[1]})" if new else None
 
     def text(self, text: str, where: str) -> str:
-        """Only names change, so comments and layout stay."""
+        """Renames the tests in a text. Only names change, so comments and layout stay."""
 
         def followed(match: re.Match[str]) -> str:
             line = text[text.rfind("\n", 0, match.start()) + 1 : match.start()]
@@ -145,7 +147,7 @@ class Follower:
         return _NAMED.sub(followed, text)
 
     def _skip_dict(self, file: Path) -> str:
-        """Intel's keys follow a file that has moved. A fragment is no whole name, so it stays."""
+        """Renames moved files in one of Intel's lists. A fragment is no whole name, so it stays."""
         lines = read_text(file).split("\n")
         for row in skip_rows(file)[0]:
             path = files_meant(row.key)[0]
@@ -171,7 +173,7 @@ class Follower:
             self.result.write(new, self.followed(old, old.name))
 
     def adapters(self, old: Release, new: Release) -> None:
-        """What the new release's adapters lack goes into a file of its own."""
+        """Writes what the new release's adapters lack into a file of its own."""
         tables = []
         for path in toml_files(old.workspace.adapters):
             for table in convert(parse_toml(path), _AdapterFile, Where.file(path)).adapt:
@@ -196,7 +198,7 @@ class Follower:
 def follow_lists(
     renames: Renames, old: Release | None, new: Release | None, files: Sequence[Path], out: Path
 ) -> Followed:
-    """`files` are further lists, in any format. Their copies are for `out`, the new set."""
+    """Carries the workspace's lists, and `files` in any format, whose copies are for the new set `out`."""
     follower = Follower(renames)
     read_lists(files)  # refuses what is no such list
     for file in files:

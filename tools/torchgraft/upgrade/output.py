@@ -1,4 +1,4 @@
-"""The new set on disk: its patches, and a record of what `upgrade` wrote."""
+"""Writes the new set to disk: its patches, and a record of what `upgrade` wrote."""
 
 import json
 import os
@@ -17,7 +17,7 @@ from torchgraft.workspace.files import tree_files
 
 
 def stored_arguments(out: Path) -> dict[str, Any] | None:
-    """Those of the upgrade that left conflicts in this folder."""
+    """Returns the arguments of the upgrade that left conflicts in this folder."""
     return next((record.arguments for record in upgrade_records(out)), None)
 
 
@@ -31,7 +31,7 @@ def _link(file: Path, target: Path) -> None:
 
 
 class NewSet:
-    """`leaving` names the files of the old set that are still in `out`, in an upgrade in place."""
+    """The folder of the new set. In an upgrade in place, `leaving` names the old set's files in it."""
 
     def __init__(self, out: Path, arguments: dict[str, Any], leaving: Collection[str] = ()) -> None:
         self.out, self._arguments, self._leaving = out, arguments, leaving
@@ -42,7 +42,7 @@ class NewSet:
 
     @contextmanager
     def without_old_files(self) -> Iterator[Path]:
-        """A folder to read, which has what will stay of `out`."""
+        """Yields a folder to read, which has what will stay of `out`."""
         if not self._leaving:
             yield self.out
             return
@@ -58,7 +58,7 @@ class NewSet:
         return file.read_bytes() if file.is_file() and name not in self._leaving else None
 
     def may_write(self, name: str, content: bytes) -> bool:
-        """Only over what an upgrade, or the rules alone, put there."""
+        """Tells whether a file is free to write: only an upgrade, or the rules alone, made what is there."""
         if (present := self.present(name)) is None or present == content:
             return True
         is_intact = origin_of(present, self.out / name) == Origin.RULES
@@ -66,11 +66,11 @@ class NewSet:
         return by_rules or digest(present) in self._written.get(name, ())
 
     def was_changed(self, name: str, content: bytes) -> bool:
-        """An earlier go wrote just this, and somebody has worked on it since."""
+        """Tells whether an earlier attempt wrote just this, and somebody has worked on it since."""
         return digest(content) in self._written.get(name, ()) and not self.may_write(name, content)
 
     def was_undone(self, name: str, old: bytes) -> bool:
-        """An earlier go rewrote it, and it is as in the old set again."""
+        """Tells whether an earlier attempt rewrote the patch, and it is as in the old set again."""
         written = self._written.get(name)
         return bool(written and digest(old) not in written) and self.present(name) == old
 
@@ -84,7 +84,7 @@ class NewSet:
         write_file(self.out / RECORD, json.dumps(record, indent=1, sort_keys=True) + "\n")
 
     def _unshare(self, name: str) -> None:
-        """A linked folder on the way becomes a folder of links, so that other sets stay as they are."""
+        """Turns a linked folder above a patch into a folder of links, so that other sets do not change."""
         for folder in (self.out / above for above in reversed(Path(name).parents[:-1])):
             if folder.is_symlink():
                 shared = folder.resolve()

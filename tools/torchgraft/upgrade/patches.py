@@ -113,7 +113,7 @@ class _Upgrade:
         return self.new_plan.adapter_settings(new_path, carried.asked) or carried
 
     def _history(self, applied: Applied) -> History:
-        """Raises EditConflict."""
+        """Returns the hand edits of a rule-made patch in the old release. Raises EditConflict."""
         plan, path = self.old_plan, applied.paths[0]
         if not is_out_of_step(plan, path):
             edits = stored_edits(self.old.edits, path)
@@ -122,7 +122,7 @@ class _Upgrade:
         return hand_work(plan, path, plan.standing_output(path)).history
 
     def _rule_made(self, applied: Applied, new_path: str | None) -> RuleMade | Carried:
-        """What there is to carry, or else the patch's conflict."""
+        """Returns what there is to carry of a rule-made patch, or else its conflict."""
         path = applied.paths[0]
         result = Carried(applied.patch, {path: new_path}, Fate.CONFLICT)
         try:
@@ -138,7 +138,7 @@ class _Upgrade:
         return self.new_plan.by_rules(path, self.outputs[path])
 
     def _holds_other_edits(self, each: Carried) -> bool:
-        """The new release has stored edits that neither its patch nor this upgrade accounts for."""
+        """Tells whether the new release has stored edits that neither its patch nor this upgrade explains."""
         path = each.new_path or ""
         edits = stored_edits(self.new_plan.places.edits, path)
         if not (each.history and edits and is_out_of_step(self.new_plan, path)):
@@ -187,7 +187,7 @@ class _Upgrade:
     def _holder(
         self, results: list[Carried], owner: Carried, moved: MovedEdit, message: int
     ) -> Carried:
-        """The last patch that changes a moved test's new file. If there is none, one is begun."""
+        """Returns the last patch that changes a moved test's new file. If there is none, one is begun."""
         path = moved.path
         for each in reversed(results):
             is_ruled = path in self.settings and each.new_path == path
@@ -233,7 +233,7 @@ class _Upgrade:
         return "; ".join([f"moved here from {owner.patch}", *(reason for reason, _ in edits)])
 
     def texts(self, results: Sequence[Carried]) -> dict[str, bytes]:
-        """The new text of each patch that was carried, by its old name."""
+        """Returns the new text of each patch that was carried, by its old name."""
         for each in filter(self._holds_other_edits, results):
             advice = f"To put them there first: {self.new.command('refresh', each.new_path or '')}"
             each.status = Fate.CONFLICT
@@ -266,7 +266,7 @@ class _Upgrade:
         ]
 
     def fresh_patches(self, results: Sequence[Carried]) -> dict[str, bytes]:
-        """For the files that had no patch: those that adapters name, and helpers that tests need."""
+        """Returns patches for files that had none: those that adapters name, and helpers that tests need."""
         taken = {
             path
             for each in results

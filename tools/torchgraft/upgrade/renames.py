@@ -1,4 +1,4 @@
-"""Where files and tests went between two releases."""
+"""Finds where files and tests went between two releases."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -79,7 +79,7 @@ class Renames:
         return ranked[0][2] if ranked and ranked[0][0] >= _ALIKE and is_clear else None
 
     def path(self, path: str) -> str | None:
-        """None if the file is gone."""
+        """Returns a file's path in the new release, or None if it is gone."""
         if path not in self._paths:
             self._paths[path] = path if (self.new / path).is_file() else self._likest(path)
         return self._paths[path]
@@ -127,7 +127,7 @@ class Renames:
         return index
 
     def elsewhere(self, path: str, name: str, lines: Counter[bytes]) -> list[Heir]:
-        """With `path`, the old file of the function, this is a lineage's `Elsewhere`."""
+        """Finds new functions in other files than `path` that may come from this one. See `Elsewhere`."""
         index = self._new_functions
         sharing = dict.fromkeys(each for line in lines for each in index.get(line, ()))
         alike = (each for each in sharing if 2 * (each.lines & lines).total() >= each.lines.total())
@@ -137,7 +137,7 @@ class Renames:
         return [Heir(each.name, item, each.path) for each, item in items if item]
 
     def function(self, path: str, name: str) -> tuple[str, str] | None:
-        """The new file and dotted name of an old function, or None if it is gone."""
+        """Returns the new file and dotted name of an old function, or None if it is gone."""
         new_path, old = self.path(path), self.functions_in(self.old / path)
         new = self.functions_in(self.new / new_path) if new_path else {}
         if new_path and name in new:

@@ -26,7 +26,7 @@ class Resolved:
 
 @dataclass(frozen=True)
 class Resolutions:
-    """Each is a `.conflict` and a `.resolved` file, named after the sides of the conflict."""
+    """A folder of resolutions. Each is a `.conflict` and a `.resolved` file, named after the two sides."""
 
     folder: Path
 
@@ -38,7 +38,7 @@ class Resolutions:
         write_file(asked, marked)
 
     def replay(self, marked: bytes) -> Resolved | None:
-        """The rest of the file may differ, as it does from one release to the next."""
+        """Applies a stored resolution. The rest of the file may differ, as it does between releases."""
         found = {
             f: f.read_bytes() for f in sorted(self.folder.glob(f"{_sides_key(marked)}*.conflict"))
         }

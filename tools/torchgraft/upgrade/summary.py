@@ -1,4 +1,4 @@
-"""What an upgrade did, for the terminal, the pull request and programs."""
+"""Describes what an upgrade did, for the terminal, the pull request and programs."""
 
 import os
 from collections import Counter
@@ -30,19 +30,19 @@ def _says_release(end: Places) -> bool:
 
 
 def _end_names(upgraded: Upgraded) -> list[str]:
-    """Folders that do not say their release go by their own names."""
+    """Returns the names of both releases. A folder that does not say its release goes by its own name."""
     ends = (upgraded.old, upgraded.new)
     return [end.name if _says_release(end) else end.upstream.resolve().name for end in ends]
 
 
 def _title(upgraded: Upgraded) -> list[str]:
-    """Two folders of one release are told apart by their names."""
+    """Returns the names for the title. Two folders of one release are told apart by their own names."""
     names, ends = _end_names(upgraded), (upgraded.old, upgraded.new)
     return [end.upstream.resolve().name for end in ends] if names[0] == names[1] else names
 
 
 def _subject(patch: Carried) -> str:
-    """The notes of a patch with several files name their file themselves."""
+    """Returns a patch's file, or the patch if it has several. Then its notes name their files."""
     return patch.path if len(patch.paths) == 1 else patch.patch
 
 

@@ -1,1 +1,1 @@
-"""Hand edits: `edit`, `refresh`, `status`, and the merge driver for git."""
+"""Works with hand edits: `edit`, `refresh`, `status`, and the merge driver for git."""

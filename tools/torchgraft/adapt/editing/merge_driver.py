@@ -1,4 +1,4 @@
-"""git's merge driver for patches and hand edits. It merges the adapted files, and not the diffs."""
+"""Merges patches and hand edits for git. It merges the adapted files, and not the diffs."""
 
 import json
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class MergeOptions:
 
 
 def _tree_before(patch: Path, sides: tuple[bytes, ...]) -> PatchedTree:
-    """Upstream, with the patches of the same files that apply before this one."""
+    """Returns upstream with those patches of the same files that apply before this one."""
     workspace = Workspace.require(patch.parent)
     if (
         not patch.parent.is_relative_to(folder := workspace.root / "patches")

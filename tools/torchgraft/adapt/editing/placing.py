@@ -44,7 +44,7 @@ def _chosen(places: Places, choices: Sequence[str]) -> dict[str, dict[int, int]]
 
 
 def place_by_hand(places: Places, choices: Sequence[str]) -> list[FileState]:
-    """Each choice reads `PATCH:LINE=LINE`. No other patch is changed."""
+    """Rewrites the patches that choices such as `PATCH:LINE=LINE` name, and no others."""
     with locked(places.patches):
         chosen, states = _chosen(places, choices), []
         applied = PatchedTree(places.upstream, chosen=chosen).apply_folder(places.patches)

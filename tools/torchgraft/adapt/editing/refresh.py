@@ -1,4 +1,4 @@
-"""`edit` and `refresh`: change the adapted file, and get the patch rewritten."""
+"""`edit` and `refresh`: open an adapted file for a person, and put the changes into its patch."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -46,7 +46,7 @@ def _named_path(places: Places, name: str) -> str:
 
 
 def tree_path(places: Places, name: str) -> str:
-    """Takes the file as it lies in the adapted tree or upstream, or its patch."""
+    """Returns a file's path under upstream, given its adapted copy, its original or its patch."""
     path = _named_path(places, name)
     if any(root and (root / path).is_dir() for root in (places.upstream, places.tree)):
         raise TorchgraftError(f"{name} is a folder. Name one file in it.")
@@ -77,6 +77,8 @@ def _check_edit(path: str, edited: bytes, current: bytes) -> None:
 
 
 class _Refresh:
+    """Compares the adapted tree with the patches, and stores the edits that it finds there."""
+
     def __init__(self, places: Places, reason: str) -> None:
         self.places, self.reason, self.plan = places, reason, Plan(places)
         self.adapted = AdaptedTree(places.tree) if places.tree else None
@@ -87,7 +89,7 @@ class _Refresh:
         return bool(self.adapted and self.adapted.is_edited(path))
 
     def _with_edit(self, path: str, current: bytes | None, by_rules: bytes) -> bytes | None:
-        """`current` with the edit in the adapted tree, which may have started from an older text."""
+        """Merges the adapted tree's edit into `current`. It may have started from an older text."""
         if not (self.adapted and self.adapted.is_edited(path)):
             return current
         edited = saved_like(self.adapted.read(path) or b"", current or b"")
@@ -101,7 +103,7 @@ class _Refresh:
         )
 
     def _wanted(self, path: str, current: bytes | None, by_rules: bytes = b"") -> bytes | None:
-        """What the file is to be. If that has markers, they go into the tree for a person."""
+        """Returns the file's new content. A conflict is written into the tree, and raised."""
         wanted = self._with_edit(path, current, by_rules)
         if not (wanted and has_markers(wanted)):
             return wanted
@@ -132,7 +134,7 @@ class _Refresh:
         applied.changes[last] = replace(change, after=wanted)
 
     def _hand_made(self, path: str) -> bool:
-        """The edit goes into the patch that is in conflict, or else the last that touches the file."""
+        """Stores an edit in the patch that is in conflict, or else the last that touches the file."""
         touching = [each for each in reversed(self.applied) if path in each.paths]
         applied = next((each for each in touching if each.clashes), touching[0])
         wanted = {p: self._wanted(p, self.patched.read(p)) for p in (path, *applied.clashes)}
@@ -166,7 +168,7 @@ class _Refresh:
         return True
 
     def _history(self, path: str, output: RuleOutput) -> History:
-        """With the edit in the adapted tree, which may settle a conflict."""
+        """Returns the file's hand edits, with the tree's edit last. That may settle a conflict."""
         base = self.plan.by_rules(path, output)
         told = [self.reason] if self.reason != NO_REASON else []
         try:
@@ -212,7 +214,7 @@ class _Refresh:
         return FileState(path, State.REFRESHED if changed else State.UNCHANGED)
 
     def unsettled(self) -> list[str]:
-        """The files that need a refresh although nobody has edited them in the tree."""
+        """Returns the files that need a refresh although nobody has edited them in the tree."""
         paths = [path for each in self.applied if each.merged for path in each.paths[:1]]
         for path in ruled_paths(self.plan):
             shown = self.adapted and self.adapted.read(path)
@@ -235,7 +237,7 @@ class _Refresh:
             self._note(path, current or b"", self._with_edit(path, current, by_rules) or b"")
 
     def whole_set(self, done: set[str]) -> list[FileState]:
-        """Every other hand-made patch in canonical form."""
+        """Rewrites in git's form every hand-made patch that touches none of the files in `done`."""
         names = {
             patch_name(f, self.places.patches)
             for files in self.plan.foreign.values()

@@ -1,4 +1,4 @@
-"""`status`: what is made by hand, and what needs a person."""
+"""`status`: lists what is made by hand, and what needs a person."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -42,14 +42,14 @@ class FileState:
 
 
 def ruled_paths(plan: Plan) -> list[str]:
-    """The upstream files that have a rule-made patch, or stored edits that belong in one."""
+    """Returns the upstream files that have a rule-made patch, or stored edits that belong in one."""
     edited = (p for p in hand_edits.edited_paths(plan.places.edits) if p not in plan.foreign)
     paths = dict.fromkeys((*plan.ours, *edited))
     return [path for path in paths if (plan.places.upstream / path).is_file()]
 
 
 def waiting_edits(places: Places) -> Iterator[FileState]:
-    """The edits that are not refreshed in the workspace's other releases."""
+    """Yields the edits that are not refreshed in the workspace's other releases."""
     if not (chosen := places.fetched_for):
         return
     names = {folder_name(name): name for name in chosen.workspace.config.releases}
@@ -133,7 +133,7 @@ def _tree_states(places: Places, tree: AdaptedTree, patched: PatchedTree) -> Ite
 
 
 def file_states(places: Places) -> list[FileState]:
-    """Every file with something made by hand, the urgent ones first."""
+    """Returns the state of every file that has hand work, the urgent ones first."""
     plan, patched = Plan(places), PatchedTree(places.upstream)
     cause = f"upstream's copy is not as locked. To restore it: torchgraft fetch {places.name}"
     states = [FileState(path, State.BROKEN, cause) for path in files_unlike_lock(places)]

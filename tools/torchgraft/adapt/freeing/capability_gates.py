@@ -1,4 +1,4 @@
-"""Which capabilities a freed test needs, and the gates that it gets for them."""
+"""Finds the capabilities that a freed test needs, and those that its gates ask for."""
 
 import ast
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ def _is_given_doubles_only(function: Function) -> bool:
 
 
 def _places_doubles(file: SourceFile, unit: Unit, findings: Findings | None) -> bool:
-    """One statement names both float64 and the device. Elsewhere it is mostly the CPU's reference."""
+    """Tells whether a statement puts float64 on the device. Elsewhere it is mostly the CPU's reference."""
     if _DOUBLES.isdisjoint(unit.attributes):
         return False
     places = [each.node for each in findings.edits if each.role == Role.USE] if findings else []
@@ -39,7 +39,7 @@ def _places_doubles(file: SourceFile, unit: Unit, findings: Findings | None) -> 
 def asked(
     case: Case, findings: Mapping[Unit, Findings], *, gates_only: bool = False
 ) -> set[Capability]:
-    """What its rewritten conditions ask for. With `gates_only`, those that can skip all of it."""
+    """Returns what a test's new conditions ask for. `gates_only` keeps those that skip all of it."""
     gates = {case.test.function, *(g.unit for g in case.shared_gates if not g.is_under_main)}
     units = (unit for unit in case.units if unit in gates or not gates_only)
     edits = (edit for unit in units for edit in findings[unit].needed_edits())
@@ -47,7 +47,7 @@ def asked(
 
 
 def needed(file: SourceFile, case: Case, findings: Mapping[Unit, Findings]) -> set[Capability]:
-    """What its code needs."""
+    """Returns the capabilities that a test's code needs."""
     test = case.test
     needs = {each.capability for unit in case.units for each in findings[unit].needs}
     found = {*filter(None, needs), *case.outside.needs}

@@ -1,4 +1,4 @@
-"""Parts of torch that serve CUDA and the CPU only, although their names do not say so."""
+"""Finds tests that use a part of torch which serves only CUDA and the CPU, whatever its name."""
 
 import ast
 import re
@@ -44,7 +44,10 @@ def _unread_base(file: SourceFile, test: Test, outside: OutsideReach) -> str:
 
 
 def _uses_alone(library: str, file: SourceFile, test: Test, outside: OutsideReach) -> bool:
-    """A helper may serve several libraries, so the test's own word counts first."""
+    """Tells whether this collective library is the only one that the test uses.
+
+    A helper may serve several libraries, so the test's own word counts first.
+    """
     if not file.has_text(library):
         return False
     decorators = decorators_of(test.function.node)
@@ -69,7 +72,7 @@ def _calls_data_parallel(file: SourceFile, test: Test) -> bool:
 
 
 def closed_part(file: SourceFile, test: Test, outside: OutsideReach) -> str:
-    """Why the test can run on no other accelerator, or nothing."""
+    """Says why the test can run on no other accelerator, or nothing."""
 
     if reason := _unread_base(file, test, outside):
         return reason

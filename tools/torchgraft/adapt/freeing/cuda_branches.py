@@ -1,4 +1,4 @@
-"""Tells a branch for CUDA that another accelerator can pass by from one that it must take."""
+"""Tells whether another accelerator may skip a branch that is written for CUDA, or must take it."""
 
 import ast
 
@@ -18,13 +18,13 @@ def _does_nothing(statement: ast.stmt) -> bool:
 
 
 def _holder(file: SourceFile, check: ast.AST) -> ast.AST | None:
-    """What has the check in its condition."""
+    """Returns the statement or call that has the check in its condition."""
     around = file.ancestors(check)
     return next((each for each in around if not isinstance(each, ast.BoolOp | ast.UnaryOp)), None)
 
 
 def _gives_a_value(file: SourceFile, branch: ast.If) -> bool:
-    """It assigns something that the code after it may read."""
+    """Tells whether the branch assigns something that the code after it may read."""
     inside = (node for each in branch.body for node in ast.walk(each))
     assigned = {dotted(n) for n in inside if is_assigned_to(n)} - {""}
     function = file.function_of(branch)
@@ -37,7 +37,7 @@ def _gives_a_value(file: SourceFile, branch: ast.If) -> bool:
 
 
 def can_stay(file: SourceFile, check: ast.AST, findings: Findings) -> bool:
-    """The branch only adds something for CUDA: checks, a skip, or a use of what CUDA alone has."""
+    """Tells whether the branch only adds checks, a skip, or a use of what CUDA alone has."""
     branch, conditions = _holder(file, check), file.conditions
     if branch and skip_condition(branch):
         return True
@@ -52,7 +52,7 @@ def can_stay(file: SourceFile, check: ast.AST, findings: Findings) -> bool:
 
 
 def expects_two_results(file: SourceFile, check: ast.AST) -> bool:
-    """Both sides of the branch assert something, and nothing says which holds on a third device."""
+    """Tells whether both sides of the branch assert, so that a third device's result is unknown."""
     branch = _holder(file, check)
     sides = (branch.body, branch.orelse) if isinstance(branch, ast.If) else ([],)
     return all("assert" in "".join(map(file.text, side)) for side in sides)

@@ -1,4 +1,4 @@
-"""Which of the rewritten tests count as freed."""
+"""Decides which of the rewritten tests count as freed."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ class Freed:
 
 
 def _is_for_an_absent_reader(unit: Unit, case: Case) -> bool:
-    """A property that only a base class could read, and none does."""
+    """Tells whether the unit is a property that only a base class could read, and none does."""
     name = unit.name.rpartition(".")[2]
     is_property = "property" in map(last_name, decorators_of(unit.node))
     is_read = name in case.test.words or any(name in p.own_attributes for p in case.outside.pieces)
@@ -55,7 +55,7 @@ def _idle_reasons(freeing: Freeing, opened: set[Unit], case: Case) -> Iterator[s
 
 
 def freed_tests(freeing: Freeing, stage: Stage) -> Freed:
-    """A function that several classes inherit is freed if it is for one of them."""
+    """Returns the freed tests. An inherited function counts if it is freed for one of its classes."""
     file, freed, idle = freeing.file, Freed(), {}
     opened = set(stage.verdict.rewritten)
     for case in (each for each in stage.cases if each.rewritten and freeing.needed_cuda(each)):

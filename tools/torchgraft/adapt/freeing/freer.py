@@ -1,4 +1,4 @@
-"""Frees a file's CUDA tests: what the rules find, judged by test."""
+"""Frees a file's CUDA tests: runs the rules on each unit, then decides test by test."""
 
 import ast
 import re
@@ -50,7 +50,7 @@ _GIVEN = ("device", "devices")  # the arguments of a test that is made for each 
 
 
 def gate_names(vocabulary: Vocabulary) -> list[str]:
-    """The rules must see these, even if they have none of the rules' words."""
+    """Returns the names of gates, which the rules must see even if they hold none of their words."""
     return [*vocabulary.cuda_flags, *vocabulary.cuda_decorators]
 
 
@@ -60,7 +60,7 @@ def _is_abstract(unit: Unit) -> bool:
 
 
 def _is_unread_attribute(unit: Unit, case: Case) -> bool:
-    """Its class has it, as in `device = "cuda"`, and neither the test nor a base class reads it."""
+    """Tells whether the unit is a class attribute, such as `device = "cuda"`, that is never read."""
     if not (unit.owner and isinstance(unit.node, ast.Assign)):
         return False
     read = (case.test.words, *(piece.own_attributes for piece in case.outside.pieces))
@@ -68,6 +68,8 @@ def _is_unread_attribute(unit: Unit, case: Case) -> bool:
 
 
 class Freeing:
+    """Finds the CUDA sites of one file. `stage` decides which of its tests are rewritten."""
+
     def __init__(
         self,
         file: SourceFile,
@@ -109,20 +111,20 @@ class Freeing:
         return [edit for unit in case.units for edit in self.findings[unit].edits]
 
     def _is_unguarded_use(self, edit: RuleMatch) -> bool:
-        """Without CUDA, the test fails here."""
+        """Tells whether the test fails at this site without CUDA."""
         if edit.role != Role.USE or self.conditions.guard(edit.node):
             return False
         return not (expects_error(self.file, edit.node) or expects_warning(self.file, edit.node))
 
     def _is_listed(self, edit: RuleMatch) -> bool:
-        """It is one of several devices, so the test may run without it."""
+        """Tells whether the site is one of several devices, so that the test may run without it."""
         return isinstance(self.file.parents.get(edit.node), ast.List | ast.Tuple)
 
     def _is_on_cuda(self, match: RuleMatch) -> bool:
         return self.conditions.guard(match.node) == Guard.ON_CUDA
 
     def _changes_cpu_run(self, edit: RuleMatch) -> bool:
-        """Without CUDA it names a device that nothing is put on. `device_type` would be the CPU."""
+        """Tells whether the site names CUDA where there is none, so the edit would name the CPU."""
         is_expected_to_fail = edit.role == Role.USE and expects_error(self.file, edit.node)
         is_named = edit.rule in _NAMING_RULES or is_expected_to_fail
         if not is_named or self.conditions.guard(edit.node):
@@ -141,7 +143,7 @@ class Freeing:
         )
 
     def _has_device(self, unit: Unit) -> bool:
-        """It is made for each device, takes that as `device`, and is skipped on the CPU."""
+        """Tells whether the unit is a test that is given a `device`, which is never the CPU."""
         function, cases = unit.node, self.users.get(unit, [])
         if self.settings.drop_gates or not (unit.is_test and isinstance(function, Function)):
             return False
@@ -159,7 +161,7 @@ class Freeing:
         )
 
     def _is_followed(self, blocker: RuleMatch) -> bool:
-        """It is a helper with a telling name, whose definition can be judged instead."""
+        """Tells whether the blocker is a helper whose definition can be judged in place of its name."""
         if self.conditions.known.get(dotted(blocker.node), _NO_GATE).kind != GateKind.OTHER:
             return False
         is_function = last_name(blocker.node).islower()
@@ -193,7 +195,7 @@ class Freeing:
         return self._is_unguarded_use(edit) and survives_error(self.file, edit.node)
 
     def _is_called_by_gate(self, unit: Unit) -> bool:
-        """A gate calls it, so it runs on every machine."""
+        """Tells whether a gate calls the unit, which then runs on every machine."""
         return any(unit in case.gate_definitions for case in self.users.get(unit, ()))
 
     def _survey(self, unit: Unit) -> Findings:
@@ -217,7 +219,7 @@ class Freeing:
         return self.gates.is_device_generic(test) or self._has_device_from_elsewhere(test)
 
     def _keep_cuda_branches(self, unit: Unit, findings: Findings) -> None:
-        """What code does only for CUDA tensors stays, and stands in no test's way."""
+        """Turns the sites in branches for CUDA tensors into notes, so that they hold no test back."""
         branches = [edit for edit in findings.edits if edit.role == Role.BRANCH]
         blockers_are_inside = all(map(self._is_on_cuda, findings.blockers))
         has_nothing_else = blockers_are_inside and len(branches) == len(findings.needed_edits())
@@ -242,7 +244,7 @@ class Freeing:
         findings.blockers = [each for each in findings.blockers if each not in noted]
 
     def _has_device_from_elsewhere(self, test: Test) -> bool:
-        """Its class is copied or subclassed elsewhere, and is given what it lacks there."""
+        """Tells whether the test's class is a template, whose copies or subclasses supply the device."""
         owner = test.owner
         is_template = owner in self.gates.generated or (owner and self.outline.is_plain(owner))
         if not (owner and is_template):
@@ -303,7 +305,7 @@ class Freeing:
         return calls or (unit not in self.users and not unit.owner)
 
     def _gates_that_stay(self) -> Iterator[tuple[Unit, str]]:
-        """Behind them is more than tests that can be gated one by one."""
+        """Yields the shared gates that protect more than tests, and so cannot move onto each test."""
         needy = set(filter(self._needs_cuda_on_import, self.outline.units))
         last_need = max((self.file.start(unit.node) for unit in needy), default=-1)
         imports = (unit for unit in self.outline.units if isinstance(unit.node, Import))
@@ -322,7 +324,10 @@ class Freeing:
                     yield gate.unit, "code that needs CUDA runs on import behind its gate"
 
     def _gates_of_other_files(self) -> Iterator[tuple[Unit, str]]:
-        """Tests that stay rely on them. A plain one is replaced in the file of a freed test."""
+        """Yields the gates that other files import.
+
+        Tests that stay rely on them. A plain one is replaced in the file of a freed test.
+        """
         exported = self.settings.exported
         offered = [u for name in exported for u in self.outline.globals.get(name, ())]
         for unit in offered if self.cases else self.findings:
@@ -330,7 +335,7 @@ class Freeing:
                 yield unit, "it is a gate that the tests of other files may rely on"
 
     def _loose_helpers(self) -> Iterator[Case]:
-        """Functions for the tests of other files. Each is judged like a test."""
+        """Yields a case for each function that other files' tests use, as it is judged like a test."""
         exported = [self.outline.globals.get(name, ()) for name in self.settings.exported]
         has_tests = self.cases or self.outline.inner_tests
         candidates = chain.from_iterable(exported) if has_tests else self.outline.units
@@ -342,7 +347,7 @@ class Freeing:
                 yield Case(Test(unit, unit.owner, reach), reach, False, gated)
 
     def _follow(self, case: Case) -> None:
-        """Only a test that may be freed is worth the way through other files."""
+        """Adds what the test reaches in other files. That is slow, so only if it may be freed."""
         has_edits = any(unit in self.findings and self.findings[unit].edits for unit in case.units)
         if has_edits or self.outside.has_choosing_base(case.test.owner):
             case.outside = self.outside.of(case.test)
@@ -393,7 +398,10 @@ class Freeing:
         return any(map(_FINDS_THE_DEVICE.search, case.test.words))
 
     def _runs_without_cuda(self, case: Case) -> bool:
-        """A CPU test with a gate under `__main__`. A gate of its own would take it from a runner."""
+        """Tells whether the test is for the CPU, and gated only under `__main__`.
+
+        A gate of its own would make runners skip it, which run it today.
+        """
         gates = case.shared_gates
         if case.own_gate or not gates or not all(gate.is_under_main for gate in gates):
             return False
@@ -401,7 +409,7 @@ class Freeing:
         return not (has_blocker or case.outside.obstacle or self.uses_device(case))
 
     def _unasked(self, stage: Stage) -> dict[Unit, set[Capability]]:
-        """For each freed function, what it needs and no gate of it asks for."""
+        """Returns the capabilities that each freed function needs and none of its gates asks for."""
         found: dict[Unit, set[Capability]] = {}
         for case in stage.cases:
             if case.rewritten and case.is_gated:
@@ -411,12 +419,12 @@ class Freeing:
         return found
 
     def needed_cuda(self, case: Case) -> bool:
-        """False for a test that only gains a device, because its class is made for more of them."""
+        """Tells whether the test needed CUDA, and does not just gain a device through its class."""
         own = [unit for unit in case.units if unit not in self.gates.instantiations(case.test)]
         edits = (edit for unit in own for edit in self.findings[unit].needed_edits())
         has_edits = any(not self._only_schedules(edit) for edit in edits)
         return case.is_gated or has_edits or case.outside.chooses_device
 
     def _only_schedules(self, edit: RuleMatch) -> bool:
-        """As in `@serialTest(TEST_CUDA)`."""
+        """Tells whether the site only says how the test is scheduled, as in `@serialTest(TEST_CUDA)`."""
         return last_name(self.file.parents.get(edit.node)) in _SCHEDULING_DECORATORS

@@ -1,4 +1,4 @@
-"""Tests that would check nothing on another accelerator, although their CUDA gate can open."""
+"""Finds tests that would check nothing on another accelerator, even with their CUDA gate open."""
 
 import ast
 import re
@@ -56,7 +56,7 @@ def _listed_devices(file: SourceFile, instantiations: list[Unit]) -> Iterator[se
 
 
 def skipped_anyway(file: SourceFile, test: Test, instantiations: list[Unit]) -> str:
-    """What skips the test on a new accelerator, whatever becomes of its CUDA gate."""
+    """Returns what skips the test on a new accelerator, whatever becomes of its CUDA gate."""
     holders = (test.node, *(each.node for each in test.classes))
     decorators = (decorator for each in holders for decorator in decorators_of(each))
     if skip := next((each for each in decorators if _skips(file, each)), None):
@@ -71,7 +71,7 @@ def skipped_anyway(file: SourceFile, test: Test, instantiations: list[Unit]) -> 
 
 
 def has_fake_tensors_only(file: SourceFile, test: Test, findings: dict[Unit, Findings]) -> bool:
-    """It makes a fake mode, and names the device only inside `with` blocks."""
+    """Tells whether the test makes a fake mode, and names the device only inside `with` blocks."""
     if "FakeTensorMode" not in test.function.names | test.function.attributes:
         return False
     edits = (edit for unit in test.reach if unit in findings for edit in findings[unit].edits)
@@ -81,7 +81,7 @@ def has_fake_tensors_only(file: SourceFile, test: Test, findings: dict[Unit, Fin
 
 
 def asserts_on_cuda_only(file: SourceFile, test: Test, findings: dict[Unit, Findings]) -> bool:
-    """Each of its assertions is in a branch for CUDA that no edit opens."""
+    """Tells whether each assertion of the test is in a branch for CUDA that no edit opens."""
     checks = [
         (unit, node)
         for unit in test.reach

@@ -33,14 +33,17 @@ def is_gate(unit: Unit) -> bool:
 
 
 def hard_blockers(file: SourceFile, findings: Findings) -> list[RuleMatch]:
-    """Those that fail without CUDA. A helper's texts and options are mostly tables and messages."""
+    """Returns the blockers that fail without CUDA.
+
+    A helper's texts and options are mostly tables and messages.
+    """
     named = (each for each in findings.blockers if isinstance(each.node, ast.Name | ast.Attribute))
     used = (each for each in named if not last_name(each.node).endswith("_available"))
     return [each for each in used if not file.conditions.guard(each.node)]
 
 
 def _chain(file: SourceFile, node: ast.If) -> list[ast.If]:
-    """All branches of the `if`, `elif`, ... that the node is one of."""
+    """Returns all branches of the `if`, `elif`, ... that the node is one of."""
     while file.text(node).startswith("elif") and isinstance(above := file.parents[node], ast.If):
         node = above
     chain = [node]
@@ -51,6 +54,8 @@ def _chain(file: SourceFile, node: ast.If) -> list[ast.If]:
 
 
 class HelperOpening:
+    """Finds the edits for one of torch's shared helpers, unit by unit."""
+
     def __init__(self, file: SourceFile, rules: Sequence[Rule], settings: FileSettings) -> None:
         self.file, self._settings, outline = file, settings, file.outline
         names = [*gate_names(self.file.vocabulary), *self.file.conditions.known]
@@ -85,7 +90,7 @@ class HelperOpening:
         return [each for each in matches if start <= self.file.start(each.node) < end]
 
     def _further_branch(self, branch: ast.If, last: ast.If, edits: list[RuleMatch]) -> RuleMatch:
-        """A copy of CUDA's branch for every other accelerator, after those of all vendors."""
+        """Returns a copy of CUDA's branch for every other accelerator, after those of all vendors."""
         file = self.file
         start = file.start(branch.test)
         end = file.line_start(file.line_at(file.end(branch.body[-1])) + 1)
@@ -97,7 +102,7 @@ class HelperOpening:
         return RuleMatch(branch, VENDOR_BRANCH, (added,), Role.GATE if is_choice else Role.USE)
 
     def _branch(self, node: ast.If, findings: Findings) -> list[RuleMatch] | None:
-        """What takes the place of the edits in a branch. None if they are right as they are."""
+        """Returns what takes the place of the edits in a branch. None if they are right as they are."""
         file = self.file
         chain, inside = _chain(file, node), self._within(findings.edits, node)
         others = [file.text(each.test) for each in chain if each is not node]
@@ -113,7 +118,7 @@ class HelperOpening:
         return None
 
     def _is_special_case(self, edit: RuleMatch) -> bool:
-        """Other devices take another way here already."""
+        """Tells whether the edit is in a special case for CUDA, which other devices pass by already."""
         conditions, parent = self.file.conditions, self.file.parents.get(edit.node)
         is_check = parent is not None and conditions.device_check(parent) is not None
         return is_check or edit.role == Role.BRANCH or Guard.ON_CUDA in conditions.guard(edit.node)

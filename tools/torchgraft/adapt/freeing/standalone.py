@@ -1,4 +1,4 @@
-"""Edits that change nothing on the devices that a test runs on already, so no test is judged."""
+"""Finds the edits that need no judgement, as they change nothing where the tests run already."""
 
 from collections.abc import Iterator, Sequence
 
@@ -18,7 +18,7 @@ def _reaches_other_devices(case: Case, freeing: Freeing) -> bool:
 
 
 def standalone_edits(freeing: Freeing, rules: Sequence[Rule]) -> Iterator[RuleMatch]:
-    """Those that can serve a selected test. `freeing` must have judged its tests."""
+    """Yields the edits that can serve a selected test. `freeing` must have judged its tests."""
     settings = freeing.settings
     rules = [each for each in rules if each.name not in settings.rules_off]
     if not rules:

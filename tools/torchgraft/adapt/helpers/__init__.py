@@ -1,1 +1,1 @@
-"""Base classes, decorators and helpers that a test takes from other files."""
+"""Follows tests to the base classes, decorators and helpers that they take from other files."""

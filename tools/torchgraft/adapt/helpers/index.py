@@ -28,7 +28,7 @@ class Importer(Protocol):
 
 
 class HelperIndex:
-    """Each file is summarised once, and only if a name leads to it."""
+    """Summaries of upstream's files. Each is made once, and only if a name leads to the file."""
 
     def __init__(
         self, root: Path, summarise: Callable[[str, "HelperIndex"], Summary], vocabulary: Vocabulary
@@ -64,7 +64,7 @@ class HelperIndex:
         return self._summaries[path]
 
     def gates(self, importer: str, module: str) -> dict[str, Gate]:
-        """The plain gates that a module offers. No rule is run for that, so any file may be asked."""
+        """Returns a module's plain gates. No rule is run for that, so any file may be asked."""
         if not (path := self._tree.locate(importer, module)):
             return {}
         if path not in self._gates:
@@ -85,7 +85,7 @@ class HelperIndex:
         return gates
 
     def conftests(self, path: str) -> list[Summary]:
-        """The files from which pytest gives a test file its fixtures, the nearest first."""
+        """Returns the files from which pytest gives a test file its fixtures, the nearest first."""
         paths = (str(folder / "conftest.py") for folder in PurePosixPath(path).parents)
         found = [self.summary(each) for each in paths if each != path and self._tree.size(each)]
         plugins = (self.module(each.path, name) for each in found for name in each.plugins)
@@ -96,14 +96,14 @@ class HelperIndex:
         return self.summary(path) if path else None
 
     def defined(self, summary: Summary, name: str, steps: int = 0) -> Definition | None:
-        """What a global name of a summarised file stands for."""
+        """Returns what a global name of a summarised file stands for."""
         head = name.partition(".")[0]
         own = summary.classes.get(head) or summary.globals.get(head)
         is_import = head in summary.imports and not isinstance(own, ClassSummary)
         return (self.imported(summary, name, steps + 1) if is_import or not own else None) or own
 
     def imported(self, file: Importer, name: str, steps: int = 0) -> Definition | None:
-        """`name` may be dotted, as in `common.helper`."""
+        """Returns the definition of a name that a file imports, such as `common.helper`."""
         if steps > _MOST_STEPS:
             return None
         found = (self._full(file, full, steps) for full in _spellings(file, name))
@@ -119,7 +119,7 @@ class HelperIndex:
         return None
 
     def lineage(self, first: ClassSummary) -> list[ClassSummary]:
-        """The class, then those of its ancestors that can be found."""
+        """Returns the class, then those of its ancestors that can be found."""
         found = [first]
         for each in found:
             summary = self.summary(each.path)

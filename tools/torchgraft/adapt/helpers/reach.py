@@ -45,7 +45,7 @@ class Outside:
 
 
 class OutsideReach:
-    """For the tests of one file. With no index, nothing outside it is known."""
+    """Follows the tests of one file into other files. With no index, nothing is known of those."""
 
     def __init__(
         self,
@@ -59,11 +59,11 @@ class OutsideReach:
         self._named: dict[Unit | Piece, list[Piece]] = {}
 
     def find(self, name: str) -> Definition | None:
-        """The definition of an imported name, if its file can be read."""
+        """Returns the definition of an imported name, if its file can be read."""
         return self._index.imported(self._outline.file, name) if self._index and name else None
 
     def bases(self, owner: Class | None) -> list[ClassSummary]:
-        """A class's ancestors in other files."""
+        """Returns a class's ancestors in other files."""
         if not (owner and self._index):
             return []
         if owner not in self._lineages:
@@ -106,7 +106,7 @@ class OutsideReach:
                 yield self.find(name)
 
     def _beside(self, found: Definition | None) -> list[Piece]:
-        """The process groups that the definition's file registers."""
+        """Returns the process groups that the definition's file registers."""
         assert self._index
         first = found[0] if isinstance(found, list) and found else found
         if not isinstance(first, Piece | ClassSummary | Summary):
@@ -123,7 +123,7 @@ class OutsideReach:
         return self._named[user]
 
     def _inherited(self, name: str, owner: Class | None) -> Iterator[Piece]:
-        """The definitions that `self.name` leads to, as far as they call `super()`."""
+        """Yields the definitions that `self.name` leads to, as far as they call `super()`."""
         own = owner.lookup(name) if owner else []
         if own and not any(name in unit.own_attributes for unit in own):
             return
@@ -147,7 +147,7 @@ class OutsideReach:
 
     @cached_property
     def _fixtures(self) -> dict[str, list[Piece]]:
-        """Those of each `conftest.py` above the file, and those that either of them imports."""
+        """The fixtures of each `conftest.py` above the file, and those that either of them imports."""
         assert self._index
         file, index = self._outline.file, self._index
         conftests = index.conftests(file.path)

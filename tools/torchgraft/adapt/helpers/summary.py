@@ -1,4 +1,4 @@
-"""What other files need to know of a file. It holds no syntax tree, so many can be kept."""
+"""Describes a file for the tests of other files. With no syntax tree, many such can be kept."""
 
 import ast
 from collections.abc import Mapping

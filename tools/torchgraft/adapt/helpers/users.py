@@ -1,4 +1,4 @@
-"""Which test files use a helper, by their imports alone."""
+"""Finds the test files that use a helper, by their imports alone."""
 
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PurePosixPath
@@ -15,7 +15,7 @@ def _modules(content: bytes) -> Iterator[str]:
 
 
 def users_of(root: Path, helpers: Collection[str], files: Sequence[str]) -> dict[str, list[str]]:
-    """For each helper, those of `files` that import it, or that get their fixtures from it."""
+    """Returns, for each helper, those of `files` that import it or get their fixtures from it."""
     tree, users = SourceTree(root), {path: list[str]() for path in helpers}
     stems = {PurePosixPath(path.removesuffix("/__init__.py")).stem for path in helpers}
     for path in files:

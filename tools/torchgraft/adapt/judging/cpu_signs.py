@@ -1,4 +1,4 @@
-"""Names that tie code to the CPU."""
+"""Knows the names that tie code to the CPU. `cpu_signs.toml` lists and explains them."""
 
 import re
 import sys
@@ -30,7 +30,7 @@ def _is_cpu_word(word: str) -> bool:
 
 
 def is_for_the_cpu(file: SourceFile, unit: Unit) -> bool:
-    """By its names alone: a helper may make CPU tensors, or need them."""
+    """Tells from its names alone whether a helper may make CPU tensors, or need them."""
     imported = (file.imports[name] for name in unit.names & file.imports.keys())
     if any(CPU_PACKAGES.match(full) or full.startswith(("numpy", "onnx")) for full in imported):
         return True

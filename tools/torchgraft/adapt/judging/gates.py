@@ -1,4 +1,4 @@
-"""Gates that hold for more than one test: on a class, in `setUp`, or on the whole file."""
+"""Finds the gates that hold for several tests: on a class, in `setUp`, or on the whole file."""
 
 import ast
 import re
@@ -27,7 +27,7 @@ _SKIPPING = re.compile(r"(?i)skip(if|unless|test)?")
 
 
 def gates_tests(unit: Unit, findings: Findings) -> bool:
-    """By what it does: it skips without CUDA, or only says whether CUDA is there."""
+    """Tells whether a helper acts as a gate: it skips without CUDA, or says if CUDA is there."""
     if unit.is_test or not findings.has(Role.GATE):
         return False
     if any(map(_SKIPPING.fullmatch, unit.names | unit.attributes)):
@@ -45,7 +45,7 @@ class SharedGate:
 
     @property
     def is_under_main(self) -> bool:
-        """Then it holds for no runner but Python itself."""
+        """Whether it is under `if __name__ == "__main__"`, where no runner but Python meets it."""
         return "__name__" in self.unit.names
 
     def as_decorator(self, file: SourceFile, function: Unit) -> str:
@@ -64,6 +64,8 @@ class SharedGate:
 
 
 class SharedGates:
+    """The shared gates of one file, and the calls that make its classes for each device."""
+
     def __init__(self, file: SourceFile) -> None:
         self._outline, self._conditions = file.outline, file.conditions
         self._file_gates: list[SharedGate] = []
@@ -87,7 +89,7 @@ class SharedGates:
         return isinstance(node, ast.Call) and last_name(node) in ("run_tests", "main")
 
     def _gates_the_file(self, unit: Unit, node: ast.If) -> bool:
-        """Without CUDA it exits, replaces the tests' base class, or does not start the tests."""
+        """Tells whether, without CUDA, it exits, replaces the base class, or starts no tests."""
         conditions = self._conditions
         stops = leaves(node.body) or any(dotted(each) == "NoTest" for each in unit.nodes)
         if stops and Guard.AVAILABLE in conditions.implied(node.test, False):
@@ -101,7 +103,7 @@ class SharedGates:
                 yield SharedGate(unit, decorator=self._outline.file.text(mark))
 
     def _skipping(self, units: Iterable[Unit]) -> Iterator[SharedGate]:
-        """Those of some set-up functions and fixtures that skip their tests without CUDA."""
+        """Yields a gate for each of these set-ups and fixtures that skips its tests without CUDA."""
         for unit in units:
             if isinstance(unit.node, Function) and self._conditions.is_gated(unit.node):
                 gate = self._conditions.opening_gate(unit.node)
@@ -161,13 +163,13 @@ class SharedGates:
         return self._skipping((*fixtures, *set_ups))
 
     def over(self, test: Test) -> list[SharedGate]:
-        """The nearest first."""
+        """Returns the shared gates that hold for a test, the nearest first."""
         own = list(self._of_class(test.owner)) if test.owner else []
         gates = [*self._headers(test.function), *own, *self._of_fixtures(test), *self._file_gates]
         return list({gate.unit: gate for gate in gates}.values())
 
     def definitions_behind(self, test: Test, shared: Sequence[SharedGate]) -> list[Unit]:
-        """The code that the test's gates call. If that is rewritten, they open."""
+        """Returns the code that the test's gates call. If that is rewritten, they open."""
         function, conditions = test.node, self._conditions
         decorators: list[ast.AST] = [*function.decorator_list]
         for unit in (gate.unit for gate in shared if gate.decorator):

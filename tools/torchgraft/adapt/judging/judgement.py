@@ -66,7 +66,7 @@ class TestClassifier:
                     self.staying.append(case)
 
     def can_take_gate(self, case: Case) -> bool:
-        """Every class that has the function must be content with the gate on it."""
+        """Tells whether a gate can go on the function: in each class that has it, it must stay gated."""
         alike = self.by_function[case.test.function]
         return all(other.shared_gates and not other.rewritten for other in alike)
 
@@ -78,7 +78,7 @@ class TestClassifier:
         return case.own_gate or any(map(self._stays_closed, case.shared_gates))
 
     def settle(self) -> None:
-        """A test that stays holds on to all that could change what it does."""
+        """Holds back all that could change what a staying test does, until no more tests must stay."""
         while self.staying:
             case = self.staying.pop()
             reason = Reason(ReasonKind.SHARES_CODE, ".".join(case.test.names))
@@ -97,7 +97,7 @@ class TestClassifier:
 
 
 def staying_cases(tests: Sequence[Test], findings: Mapping[Unit, Findings]) -> list[Case]:
-    """For tests that are not judged. They keep all that they reach as it is."""
+    """Returns cases for tests that are not judged. They keep all that they reach as it is."""
     return [Case(each, [u for u in each.reach if u in findings], wanted=False) for each in tests]
 
 

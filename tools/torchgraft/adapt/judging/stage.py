@@ -1,4 +1,4 @@
-"""What freeing and moving have in common: their settings, and what they decide."""
+"""The outcome of freeing or of moving a file's tests: its edits, and the sites that are left."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -30,7 +30,7 @@ class Stage:
         return [edit for unit in self.verdict.rewritten for edit in self.findings[unit].edits]
 
     def left_sites(self, file: SourceFile) -> Iterator[LeftSite]:
-        """Each line that still has a site, with the nearest reason."""
+        """Yields each line that still has a site, with the nearest reason."""
         reasons: dict[Unit, str] = {}
         for case in self.cases:
             for unit in case.units if case.reason else ():

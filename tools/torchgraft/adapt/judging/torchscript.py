@@ -26,13 +26,16 @@ def in_inner_function(file: SourceFile, node: ast.AST, unit: Unit) -> bool:
 
 
 def _constructs_module(function: ast.AST, owner: ast.AST | None) -> bool:
-    """That runs as plain Python. TorchScript compiles the `__init__` of a class with no base."""
+    """Tells whether it is a module's `__init__`, which TorchScript leaves as plain Python.
+
+    It does compile the `__init__` of a class with no base.
+    """
     bases = [base for base in getattr(owner, "bases", ()) if last_name(base) != "object"]
     return getattr(function, "name", "") == "__init__" and bool(bases)
 
 
 def _may_be_compiled(unit: Unit, test: Test, called: set[str]) -> bool:
-    """`called` are the names that the test calls itself, as plain Python."""
+    """Tells whether a compiler may be given the unit. `called` are those that the test calls itself."""
     decorators = decorators_of(unit.node)
     if any(last_name(each).startswith("script") for each in decorators):
         return True
@@ -47,7 +50,7 @@ def _may_be_compiled(unit: Unit, test: Test, called: set[str]) -> bool:
 def compiled_edits(
     file: SourceFile, test: Test, findings: Mapping[Unit, Findings]
 ) -> Iterator[RuleMatch]:
-    """Edits in code that the test could hand to a compiler: inner functions, and modules."""
+    """Yields edits in code that the test could hand to a compiler: inner functions, and modules."""
     called = {last_name(n) for unit in test.reach for n in unit.nodes if isinstance(n, ast.Call)}
     for unit in (each for each in test.reach if each in findings):
         is_model = _may_be_compiled(unit, test, called)

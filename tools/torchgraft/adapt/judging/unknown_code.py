@@ -1,4 +1,4 @@
-"""Code of other files that keeps a test as it is, because the rules cannot vouch for it."""
+"""Keeps a test as it is if it depends on code of other files that the rules cannot vouch for."""
 
 import ast
 from collections.abc import Callable, Collection, Iterator
@@ -32,7 +32,7 @@ def _decorators(case: Case) -> Iterator[tuple[Unit, ast.AST]]:
 
 
 def _required_names(node: ast.AST, truth: bool) -> Iterator[ast.AST]:
-    """Not those of flags that skip a test where they are true, as they ask for nothing."""
+    """Yields the names that a condition requires. A flag that skips where it is true asks for nothing."""
     if operand := negated(node):
         yield from _required_names(operand, not truth)
     elif isinstance(node, ast.BoolOp):
@@ -44,7 +44,7 @@ def _required_names(node: ast.AST, truth: bool) -> Iterator[ast.AST]:
 
 
 def _deciding_names(decorator: ast.AST) -> list[ast.AST]:
-    """The decorator's own name, or the names in its condition."""
+    """Returns the decorator's own name, or the names in its condition."""
     if not (skip := skip_condition(decorator)):
         return [callee_of(decorator)]
     return list(_required_names(*skip))
@@ -76,7 +76,7 @@ def unknown_code(
     answered: Callable[[Unit], Collection[str]],
     lacks_gate: bool,
 ) -> str:
-    """Why the test stays, or nothing. `answered` gives the names that rules have seen to.
+    """Says why the test stays, or nothing. `answered` gives the names that rules have seen to.
 
     A test that `lacks_gate` would fail without CUDA, so any unknown decorator is likely its gate.
     """

@@ -47,6 +47,8 @@ def _known_helpers(unit: Unit) -> set[str]:
 
 
 class Moving:
+    """Finds where one file makes tensors and modules. `stage` decides which tests are moved."""
+
     def __init__(self, freeing: Freeing, rules: Sequence[Rule]) -> None:
         self.freeing, self.outline, self.settings = freeing, freeing.outline, freeing.settings
         self.file = freeing.file
@@ -79,7 +81,7 @@ class Moving:
         )
 
     def _is_followed(self, blocker: RuleMatch, unit: Unit) -> bool:
-        """It is about code in another file, which can be read."""
+        """Tells whether the blocker is about code in another file that can be read and judged."""
         outside, node = self.outside, blocker.node
         if kind_of(blocker.reason) == ReasonKind.INHERITED:
             return any(last_name(node) in base.members for base in outside.bases(unit.owner))
@@ -108,12 +110,15 @@ class Moving:
         return self.findings[unit]
 
     def keeps_cpu(self, test: Test) -> bool:
-        """Upstream's linter lets a classified class take a device in no other way."""
+        """Tells whether the moved test also keeps its run on the CPU.
+
+        Upstream's linter lets a classified class take a device in no other way.
+        """
         is_asked = self.settings.keeps_cpu and covers(self.settings.keeps_cpu_for, test)
         return is_asked or bool(test.owner and test.owner.lookup(CLASSIFICATION))
 
     def device_class_obstacle(self, test: Test) -> str:
-        """Why the test cannot run on the device beside the CPU."""
+        """Says why the test cannot run on the device beside the CPU."""
         for unit in (each for each in test.reach if each is not test.function):
             is_method = unit.owner is test.owner and "self" in unit.bound
             for edit in self.findings[unit].edits if unit in self.findings else ():
@@ -125,7 +130,10 @@ class Moving:
         return obstacle(self.outline, test, self.settings)
 
     def _would_see_another_graph(self, test: Test) -> bool:
-        """`device=` changes the text of a graph. `.to()` also adds an op to it."""
+        """Tells whether the test inspects a compiled graph that the edits would change.
+
+        `device=` changes the text of a graph. `.to()` also adds an op to it.
+        """
         words = test.words
         if not any(map(_TRACING.fullmatch, words)):
             return False
@@ -188,7 +196,7 @@ class Moving:
         return Stage(self.findings, verdict, [case for case in cases if case.wanted])
 
     def uses_what_moves(self, test: Test) -> bool:
-        """False if it never reads its fixture's tensors, or if its own modules hold none."""
+        """Tells whether the test uses something that moves: a fixture's tensors, or a module with some."""
         units = self.outline.reach([test.function], test.owner)
         read = {name for unit in units for name in unit.own_attributes}
         for unit in test.reach:

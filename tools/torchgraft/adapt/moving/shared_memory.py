@@ -30,7 +30,7 @@ def _is_write(node: ast.AST) -> bool:
 
 
 def _is_temporary(file: SourceFile, node: ast.expr) -> bool:
-    """Nothing else has its memory."""
+    """Tells whether the value is made on the spot, so that nothing else has its memory."""
     if isinstance(node, ast.Call) and last_name(node) not in _COPIES:
         names = (each for each in ast.walk(node) if isinstance(each, ast.Name))
         return all(file.qualified(each) in ("numpy", "torch") for each in names)
@@ -38,7 +38,7 @@ def _is_temporary(file: SourceFile, node: ast.expr) -> bool:
 
 
 def _is_only_read(file: SourceFile, call: ast.Call) -> bool:
-    """It is copied, computed with or asserted on at once."""
+    """Tells whether the call's result is copied, computed with or asserted on at once."""
     parent = file.parents.get(call)
     if isinstance(parent, ast.Attribute):
         return parent.attr in _COPIES
@@ -47,7 +47,7 @@ def _is_only_read(file: SourceFile, call: ast.Call) -> bool:
 
 
 def _conversions(file: SourceFile, test: Test) -> Iterator[tuple[Unit, ast.Call]]:
-    """The calls after which a tensor and an array that both live on have one memory."""
+    """Yields the calls after which a tensor and an array share memory, and both live on."""
     for unit in test.reach:
         for call in (node for node in unit.nodes if isinstance(node, ast.Call)):
             source = receiver(call) if last_name(call) == "numpy" else None
@@ -62,14 +62,14 @@ def _conversions(file: SourceFile, test: Test) -> Iterator[tuple[Unit, ast.Call]
 
 
 def _may_follow(file: SourceFile, write: ast.AST, call: ast.Call) -> bool:
-    """Both are in one unit."""
+    """Tells whether a write may run after a conversion in the same unit."""
     repeats = (each for each in file.ancestors(call) if isinstance(each, ast.For | ast.While))
     is_inner = file.function_of(write) is not file.function_of(call)
     return is_inner or any(repeats) or file.end(write) > file.start(call)
 
 
 def relies_on_shared_memory(file: SourceFile, test: Test) -> bool:
-    """After a conversion it may write to either side, or it looks at where their memory is."""
+    """Tells whether the test writes after a conversion, or looks at where the memory is."""
     words = test.words
     has_arrays = any(file.imports.get(word, "").startswith("numpy") for word in words)
     if not (has_arrays or words & {"numpy", "from_numpy"}):

@@ -1,1 +1,1 @@
-"""One rule in each file. Its EXAMPLES are its tests, and its entry in the manual."""
+"""The built-in rules, one in each file. Its EXAMPLES are its tests, and its entry in the manual."""

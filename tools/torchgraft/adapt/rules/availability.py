@@ -36,7 +36,7 @@ def accelerator_condition(count: int, present: bool = True) -> str:
 
 
 def _spelling(asked: ast.AST, count: int, present: bool, site: Site) -> str:
-    """A flag becomes upstream's own flag, where the release has one."""
+    """Returns the new condition. A flag becomes upstream's own flag, where the release has one."""
     if site.in_helper and count == 1:  # MPS keeps what it had, as it has no collectives
         return f"{'' if present else 'not '}{provided('HAS_DISTRIBUTED_ACCELERATOR')}"
     is_flag = isinstance(asked, ast.Name | ast.BoolOp) and not site.in_helper
@@ -49,7 +49,7 @@ def _spelling(asked: ast.AST, count: int, present: bool, site: Site) -> str:
 
 
 def _asked(node: ast.AST, site: Site) -> int:
-    """`TEST_CUDA or TEST_XPU` is one question."""
+    """Returns how many devices a condition asks for. `TEST_CUDA or TEST_XPU` asks for one."""
     if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.Or):
         own = [value for value in node.values if not site.conditions.is_other_accelerator(value)]
         counts = {site.conditions.devices_asked(value) for value in own}

@@ -32,7 +32,7 @@ _OTHER_HAS = provided("other_accelerator_has")
 
 
 def _is_tritons(text: str) -> bool:
-    """It speaks of Triton or of generated code, and of nothing that is CUDA's."""
+    """Tells whether the text speaks of Triton or of generated code, and of nothing that is CUDA's."""
     return bool(cuda_names.OF_TRITON.search(text)) and not cuda_names.IN_A_NAME.search(
         cuda_names.OF_TRITON.sub("", text)
     )

@@ -35,7 +35,7 @@ def _chooses_backend(node: ast.AST, site: Site) -> bool:
 
 
 def _compared_with(node: ast.AST, site: Site) -> ast.Compare | None:
-    """The comparison that asks whether some backend is NCCL."""
+    """Returns the comparison that asks whether some backend is NCCL."""
     parent = site.file.parents[node]
     if isinstance(parent, ast.List | ast.Tuple | ast.Set):
         parent = site.file.parents[parent]

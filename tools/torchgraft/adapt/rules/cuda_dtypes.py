@@ -29,7 +29,7 @@ def _branches_on_cuda(function: Function, site: Site) -> bool:
 
 
 def _listed(node: ast.AST) -> set[str]:
-    """The dtypes by name. What cannot be read stands for itself."""
+    """Returns the names of the dtypes in an expression. What cannot be read stands for itself."""
     if isinstance(node, ast.Starred | ast.IfExp):
         # Upstream's conditions add dtypes, so the last branch has the fewest.
         return _listed(node.value if isinstance(node, ast.Starred) else node.orelse)

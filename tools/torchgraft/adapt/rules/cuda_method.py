@@ -20,7 +20,7 @@ from torchgraft.rules import (
 
 
 def _given_values(name: str, site: Site) -> Iterator[ast.AST]:
-    """The code from which a variable may get its value."""
+    """Yields the code from which a variable may get its value."""
     for each in site.unit.nodes:
         if isinstance(each, ast.arguments):
             pairs = zip(each.args[::-1], each.defaults[::-1], strict=False)

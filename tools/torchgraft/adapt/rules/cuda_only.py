@@ -20,7 +20,7 @@ from torchgraft.source.syntax import decorators_of
 
 
 def _is_the_files_own(node: ast.Name | ast.Attribute, site: Site) -> bool:
-    """A name of the file's own means nothing by itself. What it stands for is judged elsewhere."""
+    """Tells whether the file defines the name itself. Then its definition is judged, not its words."""
     if isinstance(node, ast.Name):
         return node.id not in site.file.imports
     if site.file.is_imported(node):

@@ -20,7 +20,7 @@ _FLAG = re.compile(r"[A-Z][A-Za-z0-9_]*")
 
 
 def _only_skips_cuda(node: ast.AST, site: Site) -> bool:
-    """It is a flag that is false without CUDA, and a test is skipped where it is true."""
+    """Tells whether the node is a flag that is false without CUDA, and skips a test where true."""
     if not _FLAG.fullmatch(last_name(node)) or not cuda_names.IN_A_NAME.search(last_name(node)):
         return False
     parent = site.file.parents.get(node)

@@ -84,12 +84,15 @@ def _against_cpu(node: ast.Compare | ast.Call, positive: bool, site: Site) -> li
 
 
 def _runs_on_device_only(node: ast.AST, site: Site) -> bool:
-    """A skip's condition is read on every machine, even if its test needs a device."""
+    """Tells whether the node is only reached with a device.
+
+    A skip's condition is read on every machine, even if its test needs a device.
+    """
     return site.needs_device and not any(map(skip_condition, site.file.ancestors(node)))
 
 
 def _searches_a_list(node: ast.AST) -> TypeGuard[ast.Compare]:
-    """As `"cuda" in devices` may. A list that has the accelerator may have the CPU too."""
+    """Tells whether the check may search a list, as in `"cuda" in devices`, which may have the CPU too."""
     if not (isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.In | ast.NotIn)):
         return False
     return not _ONE_DEVICE.fullmatch(last_name(node.comparators[0]))

@@ -27,7 +27,7 @@ def _runs_on_import(node: ast.AST, site: Site) -> bool:
 
 
 def neutral_function(name: str, node: ast.AST, site: Site) -> str | None:
-    """The spelling of `torch.cuda.NAME` that is right at this place."""
+    """Returns the spelling of `torch.cuda.NAME` that is right at this place."""
     guarded = site.on_accelerator(node)
     if name in ("device_count", "is_available"):
         return f"{TORCH}.accelerator.{name}"

@@ -40,7 +40,7 @@ _DEVICE_NAME = re.compile(
 
 
 def _consumer(node: ast.AST, site: Site) -> tuple[ast.AST, ast.AST | None]:
-    """The whole expression for the device, and what takes it."""
+    """Returns the whole expression for the device, and what takes it."""
     for parent in site.file.ancestors(node):
         wraps = isinstance(parent, ast.Call) and site.file.qualified(parent.func) == "torch.device"
         formats = last_name(parent) == "format" or isinstance(parent, ast.BinOp)
@@ -51,7 +51,7 @@ def _consumer(node: ast.AST, site: Site) -> tuple[ast.AST, ast.AST | None]:
 
 
 def _is_used_through(names: list[str], site: Site) -> bool:
-    """Whether the unit puts something on the device that these variables hold."""
+    """Tells whether the unit puts something on the device that these variables hold."""
     reads = (
         node
         for node in site.unit.nodes
@@ -62,7 +62,7 @@ def _is_used_through(names: list[str], site: Site) -> bool:
 
 
 def _is_use(consumer: ast.AST | None, site: Site) -> bool:
-    """Whether what takes the device's name puts something on the device."""
+    """Tells whether what takes the device's name puts something on the device."""
     if isinstance(consumer, ast.keyword):
         registers = _REGISTERS.search(last_name(site.file.parents[consumer]))
         return not registers and bool(_DEVICE_NAME.fullmatch(consumer.arg or ""))
@@ -84,7 +84,7 @@ def _role(consumer: ast.AST | None, site: Site) -> Role:
 
 
 def _spelling(node: ast.AST, site: Site) -> Splice | str | None:
-    """The edit, or the reason that there is none."""
+    """Returns the edit, or the reason that there is none."""
     file, text = site.file, site.file.text(node)
     if site.conditions.names_cuda(node) and not isinstance(node, ast.Constant):
         return replace(file, node, DEVICE_TYPE)
@@ -113,7 +113,7 @@ def _parametrization(node: ast.AST, site: Site) -> ast.AST | None:
 
 
 def _is_shared_pair(whole: ast.AST, consumer: ast.AST | None, site: Site) -> bool:
-    """A list or tuple of the CPU and CUDA, which a machine with no accelerator goes through too."""
+    """Tells whether it is a list of the CPU and CUDA that is also used with no accelerator."""
     listed = whole.elts if isinstance(whole, ast.List | ast.Tuple) else []
     names = sorted(string(each) or "" for each in listed)
     if names != ["cpu", "cuda"] or site.on_accelerator(whole):
@@ -127,7 +127,7 @@ def _is_shared_pair(whole: ast.AST, consumer: ast.AST | None, site: Site) -> boo
 
 
 def _counts_on_places(node: ast.AST, site: Site) -> bool:
-    """The name's value is indexed, unpacked or paired with another's."""
+    """Tells whether the name's value is indexed, unpacked or paired with another's."""
     parent = site.file.parents.get(node)
     if isinstance(parent, ast.Assign):
         return any(isinstance(target, ast.List | ast.Tuple) for target in parent.targets)
@@ -135,7 +135,7 @@ def _counts_on_places(node: ast.AST, site: Site) -> bool:
 
 
 def _shared_pair(pair: ast.AST, role: Role, site: Site) -> Finding:
-    """Without an accelerator it must name the CPU once, and not twice."""
+    """Rewrites a list of the CPU and CUDA, so that it names the CPU once with no accelerator."""
     shared = site.unit.bound if site.unit.runs_on_import else set()
     readers = [u for u in site.outline.units if shared & u.names or shared & u.own_attributes]
     if any(isinstance(unit.node, ast.For) for unit in readers):
@@ -150,13 +150,13 @@ def _shared_pair(pair: ast.AST, role: Role, site: Site) -> Finding:
 
 
 def _taker_name(consumer: ast.AST | None, site: Site) -> str:
-    """The name of the function that gets the device, by position or by keyword."""
+    """Returns the name of the function that gets the device, by position or by keyword."""
     call = site.file.parents.get(consumer) if isinstance(consumer, ast.keyword) else consumer
     return last_name(call) if isinstance(call, ast.Call) else ""
 
 
 def _not_a_device(node: ast.AST, taker: str, site: Site) -> str | None:
-    """Why the name is something else than a device here."""
+    """Says why the name is something else than a device here."""
     if taker in _NOT_A_DEVICE:
         return _NOT_A_DEVICE[taker]
     parent = site.file.parents.get(node)
@@ -169,7 +169,10 @@ def _not_a_device(node: ast.AST, taker: str, site: Site) -> str | None:
 
 
 def _both_devices(node: ast.AST, whole: ast.AST, decorator: ast.AST, site: Site) -> Finding:
-    """Without an accelerator both cases would be the CPU's, and two tests of one name are an error."""
+    """Rewrites a parametrization over the CPU and CUDA.
+
+    Without an accelerator both cases would be the CPU's, and two tests of one name are an error.
+    """
     file, parent = site.file, site.file.parents[node]
     wrapper = parent if isinstance(parent, ast.Call) and parent.args == [node] else None
     pair = whole.elts if isinstance(whole, ast.List | ast.Tuple) else []
@@ -186,7 +189,7 @@ def _both_devices(node: ast.AST, whole: ast.AST, decorator: ast.AST, site: Site)
 
 
 def _places(node: ast.AST, site: Site) -> bool:
-    """What takes the name also takes a device with an index."""
+    """Tells whether what takes the device's name would also take a device with an index."""
     parent = site.file.parents.get(node)
     if isinstance(parent, ast.keyword):
         maker = site.file.parents[parent]

@@ -31,7 +31,7 @@ from torchgraft.source.syntax import decorators_of, is_assigned_to
 
 
 def _is_mark(node: ast.AST, site: Site) -> bool:
-    """It is one of pytest's, which skip before fixtures are set up, and serve any class."""
+    """Tells whether the gate is a mark of pytest's, which skips before fixtures and serves any class."""
     gate = site.conditions.gate_at(node)
     return bool(gate and "pytest.mark.skipif" in gate.names)
 
@@ -52,7 +52,7 @@ def _spelt_out(node: ast.AST, count: str, capability: Capability | None, site: S
 
 
 def _ranks(site: Site) -> int:
-    """The `world_size` of the test's class, if that is a plain number. Else two, the fewest."""
+    """Returns the `world_size` of the test's class, if that is a plain number. Else two, the fewest."""
     sizes = site.unit.owner.lookup("world_size") if site.unit.owner else []
     last = getattr(sizes[0].node, "body", [sizes[0].node])[-1] if sizes else None
     size = getattr(getattr(last, "value", None), "value", None)
@@ -60,7 +60,7 @@ def _ranks(site: Site) -> int:
 
 
 def _devices_needed(node: ast.expr, site: Site) -> str | None:
-    """The number that a gate asks for, as it is written."""
+    """Returns the number that a gate asks for, as it is written."""
     argument = site.conditions.count_argument(node)
     if isinstance(node, ast.Call) and len(node.args) == 1 and not node.keywords:
         name = site.file.qualified(node.func).rpartition(".")[2]

@@ -27,7 +27,7 @@ _STATE = ("Parameter", "Buffer", "register_buffer")
 
 
 def _role(call: ast.Call, site: Site) -> Role:
-    """A module's parameters and buffers move with it. Its plain tensor attributes do not."""
+    """Returns the edit's role. A module's parameters and buffers move with it, its plain tensors do not."""
     takers = (last_name(each) for each in site.file.ancestors(call) if isinstance(each, ast.Call))
     is_state = any(name in _STATE for name in takers)
     if is_state and enclosing_constructor(call, site.outline, site.unit):

@@ -36,7 +36,7 @@ _ONLY_NAMES_IT = ast.Attribute | ast.ClassDef | ast.Compare | ast.arg
 
 
 def _is_foreign(full: str) -> bool:
-    """From upstream's helpers, or from a file beside this one."""
+    """Tells whether a name comes from upstream's helpers, or from a file beside this one."""
     root = full.partition(".")[0]
     return full.startswith(_TENSOR_MAKERS) or root not in KNOWN_PACKAGES
 
@@ -54,7 +54,7 @@ def _is_about_the_cpu(name: str) -> bool:
 
 
 def _passed_around(node: ast.AST, site: Site) -> bool:
-    """Whoever calls it later makes something that no rule sees."""
+    """Tells whether a factory or a module's class is passed on, to be called where no rule sees it."""
     file, outline, unit = site.file, site.outline, site.unit
     if file.call_of(node) or isinstance(file.parents.get(node), _ONLY_NAMES_IT):
         return False
@@ -69,7 +69,7 @@ def _passed_around(node: ast.AST, site: Site) -> bool:
 
 
 def _whole_name(node: ast.AST, site: Site) -> ast.AST:
-    """`a.b.c` for its part `a.b`."""
+    """Returns `a.b.c` for its part `a.b`."""
     while isinstance(parent := site.file.parents.get(node), ast.Attribute):
         node = parent
     return node
@@ -118,13 +118,13 @@ def _is_defined(name: str, site: Site) -> bool:
 
 
 def _is_of_test_class(node: ast.AST, site: Site) -> bool:
-    """`self` is the test case here, and no module that the test defines."""
+    """Tells whether `self` is the test case here, and not a module that the test defines."""
     owner, around = site.unit.owner, site.file.ancestors(node)
     return bool(owner and owner.tests) and not any(isinstance(n, ast.ClassDef) for n in around)
 
 
 def _makes_cpu_tensors(call: ast.Call, site: Site) -> bool:
-    """It is one of torch's that makes a tensor from plain numbers, and that no rule gives a device."""
+    """Tells whether the call makes a tensor from plain numbers, and no rule gives it a device."""
     full = site.file.qualified(call.func)
     if full.startswith("torch.ops.aten."):
         return names_factory(f"torch.{full.split('.')[3]}") and not keyword(call, "device")
@@ -135,7 +135,7 @@ def _makes_cpu_tensors(call: ast.Call, site: Site) -> bool:
 
 
 def _shows_a_tensor(call: ast.Call, site: Site) -> bool:
-    """`str` or `repr` of a tensor that the test has made names the device."""
+    """Tells whether the call is `str` or `repr` of a new tensor, whose text would name the device."""
     if dotted(call.func) not in ("str", "repr") or len(call.args) != 1:
         return False
     shown = call.args[0]
@@ -145,7 +145,7 @@ def _shows_a_tensor(call: ast.Call, site: Site) -> bool:
 
 
 def _hides_a_site(text: ast.JoinedStr, site: Site) -> bool:
-    """No rule edits the inside of an f-string."""
+    """Tells whether an f-string makes or converts a tensor. No rule edits the inside of one."""
     calls = (node for node in ast.walk(text) if isinstance(node, ast.Call))
     return any(last_name(each) == "numpy" or is_factory(site.file, each.func) for each in calls)
 

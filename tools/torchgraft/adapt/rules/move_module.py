@@ -31,7 +31,7 @@ def _is_part_of_another(call: ast.Call, site: Site) -> bool:
 
 
 def _is_submodule(call: ast.Call, site: Site) -> bool:
-    """It moves with the module that is being made, and is not used before that."""
+    """Tells whether the new module moves with the one that holds it, and is not used before that."""
     file = site.file
     if not enclosing_constructor(call, site.outline, site.unit):
         return False

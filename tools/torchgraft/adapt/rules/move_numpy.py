@@ -19,7 +19,7 @@ _CONVERTING = ("numpy.", "scipy.", "pytest.approx")
 
 
 def _operands(node: ast.AST) -> list[ast.AST]:
-    """What an operator, an index or a store into one brings together."""
+    """Returns what an operator, an index or a store into one brings together."""
     if isinstance(node, ast.BinOp):
         return [node.left, node.right]
     if isinstance(node, ast.Compare):
@@ -36,14 +36,14 @@ def _has_arrays(site: Site) -> bool:
 
 
 def _converts(call: ast.Call, site: Site) -> bool:
-    """It is a function of NumPy's kind, or a method of what one returns."""
+    """Tells whether the call is a function of NumPy's kind, or a method of what one returns."""
     while isinstance(inner := receiver(call), ast.Call):
         call = inner
     return site.file.qualified(call.func).startswith(_CONVERTING)
 
 
 def _hands_over(node: ast.AST, site: Site) -> bool:
-    """NumPy may get a tensor: as an argument, beside an array, or through `pytest.approx`."""
+    """Tells whether NumPy may get a tensor: as an argument, beside an array, or in `pytest.approx`."""
     operands = _operands(node)
     if isinstance(node, ast.Call) and _converts(node, site):
         given: list[ast.AST] = [*node.args, *node.keywords]

@@ -1,4 +1,4 @@
-"""`adapters/*.toml`: which files and tests to adapt, and how."""
+"""Reads `adapters/*.toml`, which say which files and tests to adapt, and how."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -79,7 +79,7 @@ class Adapter:
         return any(each.covers_file(path) and not each.names for each in self.excluded)
 
     def tests_in(self, path: str) -> list[str]:
-        """Its selection within a file: "" for all of it."""
+        """Returns the names of the tests that it selects in a file. "" stands for all of them."""
         if self.excludes(path):
             return []
         return [join_name(each.names) for each in self.selectors if each.covers_file(path)]
@@ -106,7 +106,7 @@ def all_adapters(folder: Path | None, rules: Collection[str]) -> list[Adapter]:
 
 
 def read_adapters(folder: Path | None, release: str, rules: Collection[str]) -> list[Adapter]:
-    """Those that hold for the release. All are checked."""
+    """Returns the adapters that hold for the release. The others are checked too."""
     return [each for each in all_adapters(folder, rules) if each.holds_for(release)]
 
 
@@ -118,7 +118,7 @@ def own_rule_files(folder: Path | None) -> tuple[Path, ...]:
 def file_settings(
     path: str, adapters: Sequence[Adapter], base: FileSettings
 ) -> FileSettings | None:
-    """Adapters that cover one file add up. None if none does."""
+    """Adds up the adapters that cover a file. Returns None if none does."""
     covering = [(each, tests) for each in adapters if (tests := each.tests_in(path))]
     if not covering:
         return None
@@ -161,7 +161,7 @@ class _HeaderOptions:
 
 
 def header_options(settings: FileSettings) -> dict[str, Any]:
-    """The settings that differ from a plain `adapt`, for the top of a patch."""
+    """Returns the settings that differ from a plain `adapt`, for the top of a patch."""
     if not settings.tests:
         return {"rules": False}
     options = {

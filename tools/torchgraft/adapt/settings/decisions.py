@@ -1,4 +1,4 @@
-"""What `adapt --verify` decided, kept so that a plain `adapt` gives the same patches."""
+"""Stores what `adapt --verify` decided, so that a plain `adapt` gives the same patches."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -38,7 +38,7 @@ def write_decisions(path: Path, decisions: Iterable[Decision]) -> None:
 
 
 def taken_back(decisions: Iterable[Decision]) -> dict[str, tuple[tuple[str, str], ...]]:
-    """By file: each test, and why."""
+    """Returns, for each file, the tests whose rewrite was taken back, and why."""
     by_file: dict[str, list[tuple[str, str]]] = {}
     for each in sorted(decisions):
         if each.decision == DecisionKind.TAKEN_BACK:

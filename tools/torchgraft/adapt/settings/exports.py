@@ -1,4 +1,4 @@
-"""The names that test files import from each other. Those must not go away."""
+"""Finds the names that test files import from each other, which a patch must not remove."""
 
 import re
 from collections.abc import Iterator, Sequence

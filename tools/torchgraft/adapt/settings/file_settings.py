@@ -61,14 +61,14 @@ class FileSettings:
 
 @lru_cache(maxsize=16)
 def _selectors(selection: tuple[str, ...]) -> tuple[frozenset[tuple[str, ...]], list[Selector]]:
-    """Plain names are looked up, so that a long selection costs no more for each test."""
+    """Parses a selection. Plain names go into a set, so that many cost no more than a few."""
     parsed = [Selector.parse(str(TestId.of("file", name))) for name in selection]
     patterns = [each for each in parsed if re.search(r"[*?\[]", join_name(each.names))]
     return frozenset(each.names for each in parsed), patterns
 
 
 def covers(selection: tuple[str, ...], test: Test) -> bool:
-    """A test may be named by the class that runs it, or by the class that defines it."""
+    """Tells whether a selection names the test, by the class that runs it or that defines it."""
     if "" in selection:
         return True
     spellings = (test.names, test.function.name.split("."))

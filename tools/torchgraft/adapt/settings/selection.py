@@ -23,7 +23,7 @@ def _beyond(names: Sequence[str], given: Sequence[str]) -> tuple[str, ...]:
 
 
 def _without(names: Sequence[str], gone: tuple[str, ...], tests: Sequence[Test]) -> tuple[str, ...]:
-    """A name that covers some of `gone` gives way to its other classes and tests."""
+    """Removes tests from a selection. A name that covers one gives way to its other classes and tests."""
     leaving = [test for test in tests if covers(gone, test)]
     split_classes = {test.owner for test in leaving}
     kept = []
@@ -53,7 +53,7 @@ def united(first: Selection, second: Selection) -> Selection:
 
 
 def beyond(selection: Selection, given: Selection) -> Selection:
-    """What `given` does not say already."""
+    """Returns the part of a selection that `given` does not cover already."""
     return _each(_beyond, selection, given)
 
 
@@ -73,7 +73,7 @@ def with_selection(settings: FileSettings, selection: Selection) -> FileSettings
 
 
 def with_asked(by_adapters: FileSettings, asked: Selection) -> FileSettings:
-    """The adapters' settings, and what commands have added to them."""
+    """Adds what commands have asked for to the adapters' settings."""
     both = united(selection_of(by_adapters), asked)
     return replace(with_selection(by_adapters, both), asked=asked)
 
@@ -81,12 +81,12 @@ def with_asked(by_adapters: FileSettings, asked: Selection) -> FileSettings:
 def readmitted(
     settings: FileSettings, names: tuple[str, ...], tests: Sequence[Test]
 ) -> FileSettings:
-    """The tests with these names are no longer excluded."""
+    """Returns the settings with these tests no longer excluded."""
     return replace(settings, excluded=_without(settings.excluded, names, tests))
 
 
 def undone(settings: FileSettings, gone: tuple[str, ...], tests: Sequence[Test]) -> FileSettings:
-    """For a file that no adapter names. The tests are excluded, or a plain `adapt` would add them."""
+    """Takes tests out of a file that no adapter names, and excludes them so that they stay out."""
     rest = without(selection_of(settings), gone, tests)
     if "" in settings.tests and "" not in gone:
         rest = rest._replace(tests=WHOLE_FILE)
@@ -98,7 +98,7 @@ def undone(settings: FileSettings, gone: tuple[str, ...], tests: Sequence[Test])
 
 
 def renamed(settings: FileSettings, new_name: Callable[[str], str]) -> FileSettings:
-    """The same settings for a release in which tests have other names."""
+    """Returns the same settings for a release in which tests have other names."""
 
     def followed(names: Sequence[str]) -> tuple[str, ...]:
         return tuple(map(new_name, names))

@@ -1,4 +1,4 @@
-"""What one of upstream's gates asks for, besides a GPU."""
+"""Finds the capability that one of upstream's gates asks for, besides a GPU."""
 
 import ast
 import re
@@ -19,7 +19,7 @@ _GATES = {
 
 
 def _guards_triton(node: ast.AST, site: Site) -> bool:
-    """It decides whether Triton is imported, or a kernel is defined."""
+    """Tells whether the condition decides whether Triton is imported, or a kernel is defined."""
     file = site.file
     statement = file.statement_of(node)
     if not isinstance(statement, ast.If) or file.end(node) > file.end(statement.test):
@@ -33,7 +33,7 @@ def _guards_triton(node: ast.AST, site: Site) -> bool:
 
 
 def asked_capability(gate: ast.AST, site: Site) -> Capability | None:
-    """`gate` is a flag, a condition or a decorator."""
+    """Returns the capability that a flag, a condition or a decorator asks for, if any."""
     names = site.conditions.names_in(gate)
     found = {each for each, sign in _GATES.items() if any(map(sign.fullmatch, names))}
     if Capability.INDUCTOR in found and _guards_triton(gate, site):

@@ -19,7 +19,7 @@ _IN_A_PATTERN = Left("in a pattern of `match`, a variable would match everything
 
 
 class RuleFailed(Exception):
-    """Its message names the rule."""
+    """A rule raised an error, or gave an answer that cannot be used. The message names the rule."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class RuleMatch:
 
 @dataclass
 class Findings:
-    """Of one unit."""
+    """The rules' answers about one unit."""
 
     edits: list[RuleMatch] = field(default_factory=list)
     blockers: list[RuleMatch] = field(default_factory=list)
@@ -59,7 +59,7 @@ class Findings:
 
 
 def answered_names(findings: Findings) -> frozenset[str]:
-    """Imported gates, flags and the like, of which a rule has said all there is to say."""
+    """Returns the names that rules have dealt with, so that their definitions need not be judged."""
     gates = (each.node for each in findings.edits if each.role == Role.GATE)
     inner = [node for gate in gates for node in ast.walk(gate)]
     nodes = [*inner, *(each.node for each in findings.matches)]
@@ -81,7 +81,7 @@ def _pattern(words: tuple[str, ...]) -> re.Pattern[bytes]:
 
 
 def _patterns(rules: Sequence[Rule], names: Collection[str]) -> list[re.Pattern[bytes]] | None:
-    """What code must hold, in lower case, for a rule to be shown it. None if any code will do."""
+    """Returns what code must hold, in lower case, for a rule to be shown it. None if any code will do."""
     if not all(each.words for each in rules):
         return None
     of_rules = _pattern(tuple(each.words or "" for each in rules))
@@ -92,7 +92,7 @@ def _patterns(rules: Sequence[Rule], names: Collection[str]) -> list[re.Pattern[
 
 
 def mentions(data: bytes, rules: Sequence[Rule], names: Collection[str]) -> bool:
-    """Whether any of the rules would be shown a node of this file."""
+    """Tells whether any of the rules would be shown a node of this file."""
     if not rules:
         return False
     patterns, lower = _patterns(rules, names), data.lower()
@@ -100,6 +100,8 @@ def mentions(data: bytes, rules: Sequence[Rule], names: Collection[str]) -> bool
 
 
 class Finder:
+    """Runs the rules over the units of one file."""
+
     def __init__(
         self, file: SourceFile, rules: Sequence[Rule], off: Collection[str], names: Collection[str]
     ) -> None:

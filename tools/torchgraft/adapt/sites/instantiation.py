@@ -1,4 +1,4 @@
-"""Calls of `instantiate_device_type_tests`, which makes a copy of a test class for each device."""
+"""Reads calls of `instantiate_device_type_tests`, which copies a test class for each device."""
 
 import ast
 from bisect import bisect_left
@@ -15,7 +15,7 @@ INSTANTIATE = "instantiate_device_type_tests"
 
 
 def _usual_value(name: str, statement: ast.AST) -> ast.expr | None:
-    """What the statement assigns to the name if none of its conditions holds."""
+    """Returns what the statement assigns to the name if none of its conditions holds."""
     if isinstance(statement, ast.If):
         values = (_usual_value(name, each) for each in reversed(statement.orelse))
         return next(filter(None, values), None)
@@ -42,7 +42,7 @@ def _strings(node: ast.AST, outline: Outline, depth: int = 0) -> set[str] | None
 
 
 def listed_devices(call: ast.Call, option: str, outline: Outline) -> set[str] | None:
-    """The `only_for` or `except_for` of such a call, if it has one that can be read."""
+    """Returns the devices in a call's `only_for` or `except_for`, if that can be read."""
     given = keyword(call, option) if last_name(call) == INSTANTIATE else None
     return _strings(given.value, outline) if given else None
 
@@ -52,7 +52,7 @@ def is_for_listed_devices(unit: Unit) -> bool:
 
 
 def unallowed_devices(call: ast.Call, site: Site) -> list[Accelerator]:
-    """The devices that get a class only through an argument, which this call does not have."""
+    """Returns the devices that get a class only through an argument, which this call does not have."""
     may_have_them = keyword(call, None) or len(call.args) != 2
     if may_have_them or site.file.definitions.named(INSTANTIATE):
         return []

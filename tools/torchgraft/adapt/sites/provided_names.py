@@ -1,4 +1,4 @@
-"""The names that a patch defines or imports for its edits. It imports nothing of torchgraft."""
+"""Defines the names that a patch adds for its edits. A patched file imports nothing of torchgraft."""
 
 import re
 
@@ -105,12 +105,12 @@ _OUR_SIGN = re.compile(
 
 
 def home_of(name: str) -> str:
-    """The module from which a name without a definition is imported."""
+    """Returns the module from which a name without a definition is imported."""
     return _HOMES.get(name, _DEVICE_TYPE_HELPERS)
 
 
 def is_provided_definition(text: str) -> bool:
-    """A patch wrote this statement. It names CUDA on purpose, and no rule may change it."""
+    """Tells whether a patch wrote this statement. It names CUDA on purpose, and must not change."""
     return bool(_OUR_SIGN.search(text))
 
 

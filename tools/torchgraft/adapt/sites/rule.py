@@ -1,4 +1,4 @@
-"""What a rule is, what it is given, and what it may answer. Rules import `torchgraft.rules`."""
+"""Defines a rule, what it is given, and what it may answer. Rules import `torchgraft.rules`."""
 
 import ast
 import inspect
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def provided(name: str) -> str:
-    """In an edit's text, a name that the engine defines or imports if the file lacks it."""
+    """Marks a name in an edit's text, so that the patch defines or imports it if the file lacks it."""
     return f"\0{name}\0"
 
 
@@ -38,12 +38,12 @@ COLLECTIVE_BACKEND = provided("collective_backend")
 
 
 def capability_flag(capability: Capability) -> str:
-    """In an edit's text, a name that is true if there is an accelerator, and it has this."""
+    """Returns the marked name of a flag that is true if there is an accelerator with this capability."""
     return provided(f"HAS_ACCELERATOR_AND_{capability.upper()}")
 
 
 def capability_gate(capability: Capability) -> str:
-    """In an edit's text, a decorator that skips a test unless that flag is true."""
+    """Returns the marked name of a decorator that skips a test without such an accelerator."""
     return provided(f"requires_accelerator_and_{capability}")
 
 
@@ -59,7 +59,7 @@ class Role(Enum):
 
 @dataclass(frozen=True)
 class Edit:
-    """Made only if the tests that reach it are rewritten."""
+    """A change of the text. It is made only if the tests that reach it are rewritten."""
 
     splices: Splice | list[Splice]
     role: Role = Role.USE
@@ -127,7 +127,7 @@ class Site:
         return TensorNames(self.file, self.unit)
 
     def on_accelerator(self, node: ast.AST) -> bool:
-        """The node is never reached with `device_type` fallen back to the CPU."""
+        """Tells whether the node is only reached with an accelerator, so `device_type` is not the CPU."""
         if self.drop_gates:
             return False
         return bool(self.conditions.guard(node) & (Guard.AVAILABLE | Guard.ON_CUDA))
@@ -139,12 +139,12 @@ class Site:
         return file.between(file.line_start(file.first_line(node)), file.end(node))
 
     def gate_around(self, node: ast.AST) -> Guard:
-        """What the skipping decorator that holds the node makes sure of."""
+        """Returns what the skipping decorator that holds the node makes sure of."""
         skips = (each for each in self.file.ancestors(node) if skip_condition(each))
         return next(map(self.conditions.decorator_guard, skips), Guard.NONE)
 
     def device(self, node: ast.AST) -> str:
-        """Where the node is to put a tensor: on the test's own device, if it has one."""
+        """Returns where the node is to put a tensor: on the test's own device, if it has one."""
         file, function = self.file, self.unit.node
         is_in_body = file.function_of(node) is function and file.start(node) > file.start(function)
         return "device" if self.has_device and is_in_body else DEVICE_TYPE
@@ -155,7 +155,7 @@ class Site:
         return f"sorted({{{self.quoted('cpu')}, {DEVICE_TYPE}}})"
 
     def quoted(self, text: str) -> str:
-        """A string literal, in the file's own kind of quotes."""
+        """Returns a string literal, in the file's own kind of quotes."""
         return f"{self.file.quote}{text}{self.file.quote}"
 
 

@@ -60,7 +60,7 @@ def _class_obstacle(outline: Outline, owner: Class, settings: FileSettings) -> s
 
 
 def obstacle(outline: Outline, test: Test, settings: FileSettings) -> str:
-    """Why the test cannot be made for each device."""
+    """Says why the test cannot be made for each device."""
     owner, arguments = test.owner, test.node.args
     if not owner or test.function.owner is not owner:
         return "it is no method of its own test class"
@@ -75,7 +75,7 @@ def obstacle(outline: Outline, test: Test, settings: FileSettings) -> str:
 
 
 def _span(file: SourceFile, unit: Unit) -> Splice:
-    """Its lines, with the comments right above it and the empty lines before those."""
+    """Returns the splice that deletes a unit, with the comments and the empty lines above it."""
     first = file.first_line(unit.node)
     while file.between(file.line_start(first - 1), file.line_start(first)).strip()[:1] in ("#", ""):
         first -= 1
@@ -83,7 +83,7 @@ def _span(file: SourceFile, unit: Unit) -> Splice:
 
 
 def _own_device(file: SourceFile, unit: Unit) -> Iterator[Splice]:
-    """The module's `device_type` becomes the device of the class's copy."""
+    """Yields splices that turn the module's `device_type` into the device of the class's copy."""
     for node in unit.nodes:
         if not (isinstance(node, ast.Name) and node.id in DEVICE_TYPE_VARIABLES):
             continue
@@ -114,6 +114,8 @@ def _member_edits(file: SourceFile, unit: Unit, form: Form) -> Iterator[Splice]:
 
 
 class DeviceClasses:
+    """Turns the classes of one rewritten file into classes that are made for each device."""
+
     def __init__(self, file: SourceFile, settings: FileSettings, forms: Mapping[str, Form]) -> None:
         """`forms` has each rewritten test, as `Class.test`."""
         self._file, self._settings, self._forms = file, settings, forms

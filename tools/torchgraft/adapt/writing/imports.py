@@ -13,7 +13,7 @@ from torchgraft.source.syntax import Import, bound_name, last_name, statements
 
 
 def _unused(outline: Outline, splices: Sequence[Splice]) -> set[str]:
-    """Names that were read before the edits, and are not after them."""
+    """Returns names that were read before the edits, and are not after them."""
     file = outline.file
     removed = [splice for splice in splices if splice.end > splice.start]
     lost = {
@@ -42,7 +42,7 @@ def _unused(outline: Outline, splices: Sequence[Splice]) -> set[str]:
 
 
 def _dead_definitions(outline: Outline, unused: set[str]) -> Iterator[Splice]:
-    """Plain names for a gate or a list of devices, which nothing reads any more."""
+    """Yields plain names for a gate or a list of devices, which nothing reads any more."""
     top = outline.file.tree.body
     at_top = set(top)
     for name in sorted(unused & outline.globals.keys()):

@@ -36,7 +36,7 @@ _OTHER_NAMES = dict([DEVICE_TYPE_VARIABLES, DEVICE_MODULE_VARIABLES])
 
 
 def _captures(unit: Unit, name: str) -> bool:
-    """`except ... as` and patterns bind a name too."""
+    """Tells whether an `except ... as` or a pattern in the unit binds the name."""
     binders = (node for node in unit.nodes if isinstance(node, ast.ExceptHandler | ast.pattern))
     return any(name in (getattr(n, "name", ""), getattr(n, "rest", "")) for n in binders)
 
@@ -46,6 +46,8 @@ def _torch_last(module: str) -> tuple[bool, str]:
 
 
 class Prelude:
+    """Chooses a spelling for each marked name in a file's edits, and adds its definition or import."""
+
     def __init__(
         self,
         file: SourceFile,
@@ -75,12 +77,12 @@ class Prelude:
         self._after = self._place()
 
     def _has_use(self, unit: Unit, end: int) -> bool:
-        """Whether an edit between the unit's first line and `end` uses a provided name."""
+        """Tells whether an edit between the unit's first line and `end` uses a provided name."""
         start = self._file.line_start(self._file.first_line(unit.node))
         return bisect_left(self._uses, start) < bisect_left(self._uses, end)
 
     def _place(self) -> ast.stmt | None:
-        """The last of the opening imports, or a later import of torch."""
+        """Returns the statement that definitions follow: the last opening import, or a later one of torch."""
         last = self._above[0] if self._above and is_docstring(self._above[0]) else None
         torch = next(self._torch_imports(), None)
         torch_is_due = any("torch" in map(bound_name, each.names) for each in self._imports_above)
@@ -98,7 +100,7 @@ class Prelude:
         return (node for node in imports if "torch" in map(bound_name, node.names))
 
     def _is_imported(self, name: str) -> bool:
-        """Above the place where definitions go."""
+        """Tells whether the name is imported above the place where definitions go."""
         place = self._file.end(self._after) if self._after else 0
         early = (node for node in self._imports_above if self._file.end(node) <= place)
         return any(name in map(bound_name, node.names) for node in early)
@@ -175,7 +177,7 @@ class Prelude:
         return _PROVIDED.sub(lambda match: self._spell(match[1]), text)
 
     def _line_after(self, node: ast.stmt | None) -> int:
-        """Where a new line can follow the statement. Its line is broken if another is on it."""
+        """Returns where a new line can follow the statement. Its line is broken if another is on it."""
         file, top = self._file, self._file.tree.body
         if node is None:
             return file.line_start(file.first_line(top[0]))
@@ -192,7 +194,7 @@ class Prelude:
         return self._file.line_start(node.lineno)
 
     def _module_import(self, name: str) -> Splice:
-        """Beside the plain imports that open the file, if it has any."""
+        """Adds `import name`, beside the plain imports that open the file if it has any."""
         plain = []
         for node in self._above:
             if isinstance(node, ast.Import) and "torch" not in node.names[0].name:

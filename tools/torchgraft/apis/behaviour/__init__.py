@@ -1,1 +1,1 @@
-"""Suites of what an API does, with literal values, as a person would write them."""
+"""Writes suites of what an API does, with literal values, as a person would write them."""

@@ -44,7 +44,7 @@ def _question(spec: Spec, upstream: Path | None) -> LearnBehaviour:
 
 
 def _alone(spec: Spec) -> list[Spec]:
-    """Each API that shares its file."""
+    """Returns a spec for each of the APIs that share this spec's file."""
     others = spec.companions if spec.family == BEHAVIOUR else ()
     return [spec, *(replace(spec, api=name, companions=(), values={}) for name in others)]
 
@@ -93,7 +93,7 @@ def _in_one_file(parts: Sequence[tuple[Learnt, Attempt]]) -> Attempt:
 def behaviour_attempts(
     specs: Sequence[Spec], target: Target, upstream: Path | None
 ) -> dict[str, Attempt]:
-    """The tests in `upstream` add to the calls that the installed torch shows."""
+    """Learns and proves a suite for each spec. Tests in `upstream` add to the calls that torch shows."""
     single = {each.api: each for spec in specs for each in _alone(spec)}
     found = answers_on_cpu(target, {api: _question(s, upstream) for api, s in single.items()})
     learnt = {api: _learnt(spec, found[api]) for api, spec in single.items()}

@@ -1,4 +1,4 @@
-"""The `[[values.cases]]` of a spec: set-up, a call, and what is expected of it."""
+"""Reads the `[[values.cases]]` of a spec: set-up, a call, and what is expected of it."""
 
 import ast
 import re

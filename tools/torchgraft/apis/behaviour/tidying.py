@@ -20,7 +20,7 @@ def _names(body: Sequence[ast.AST], context: type[ast.expr_context]) -> Counter[
 
 
 class Shortening(ast.NodeTransformer):
-    """`modules` has the module of each dotted name. It collects the `imports` that are due."""
+    """Shortens dotted names, and collects the `imports` for that. `modules` has the module of each."""
 
     def __init__(self, modules: Mapping[str, str], bodies: Sequence[Body]) -> None:
         self._modules, self.imports = modules, set[str]()
@@ -92,7 +92,7 @@ def without_idle_variables(body: Body) -> Body:
 
 
 def take_functions(bodies: Sequence[Body]) -> list[str]:
-    """Takes out those that need nothing of their test, for the top of the file."""
+    """Takes out the inner functions that need nothing of their test, for the top of the file."""
     found: dict[str, str] = {}
     for body in bodies:
         variables = {"self", *_names(body, ast.Store)}
@@ -105,7 +105,7 @@ def take_functions(bodies: Sequence[Body]) -> list[str]:
 
 
 def take_shared_start(bodies: Sequence[Body], lengths: Sequence[int]) -> Body:
-    """Takes out the statements that all start with, for `setUp`. `lengths` are of their set-ups."""
+    """Takes out the statements that all tests start with, for `setUp`. `lengths` are of their set-ups."""
     rows = zip(*(body[:length] for body, length in zip(bodies, lengths, strict=True)), strict=False)
     alike = takewhile(lambda row: len({ast.dump(each) for each in row}) == 1, rows)
     shared = list(

@@ -1,4 +1,4 @@
-"""Suites that come from a family's template. Most compare the device with the CPU."""
+"""Makes the suites that come from a family's template. Most compare the device with the CPU."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -28,7 +28,7 @@ def _drafts(
 
 
 def _own_tests(draft: Draft, source: str) -> set[str]:
-    """Those that a user's family adds. They may well need the device, so no trial drops them."""
+    """Returns the tests that a user's family adds. They may need the device, so no trial drops them."""
     if draft.spec.family in COMPARING_FAMILIES:
         return set()
     base = replace(draft.spec, family="module" if draft.context["is_module"] else "function")
@@ -62,7 +62,7 @@ def _attempt(draft: Draft, source: str, proof: Proof) -> Attempt:
 
 
 def _proof_question(draft: Draft, source: str) -> ProveSuite | None:
-    """A vendor's op is not there on the CPU, and a user's own family may need the device."""
+    """Returns the request to try a suite on the CPU, unless it may need the device or a vendor's op."""
     if not (draft.is_tried or draft.spec.family in _OTHER_FAMILIES):
         return None
     suite = pruned(source, ()) if draft.is_tried else source
@@ -72,7 +72,7 @@ def _proof_question(draft: Draft, source: str) -> ProveSuite | None:
 def template_attempts(
     specs: Sequence[Spec], found: Mapping[str, ApiFacts], target: Target, vendors: Collection[str]
 ) -> dict[str, Attempt]:
-    """`vendors` are the names of the APIs that belong to the backend."""
+    """Makes and tries a suite for each spec. `vendors` are the APIs that belong to the backend."""
     drafts = _drafts(specs, found, target, vendors)
     sources = {api: render(d.spec, d.context) for api, d in drafts.items() if not d.reason}
     proofs = answers_on_cpu(target, {a: _proof_question(drafts[a], s) for a, s in sources.items()})

@@ -1,4 +1,4 @@
-"""What a spec and the inspection of its API come to: a family, and what its template needs."""
+"""Chooses a suite's family, and what its template needs, from a spec and the inspection of its API."""
 
 import re
 import tomllib
@@ -28,7 +28,7 @@ class Draft:
 
     @property
     def is_inferred(self) -> bool:
-        """Otherwise its template alone decides, and its text is left as it is."""
+        """Whether inspection shaped it. If its template alone decides, its text is left as it is."""
         return bool(self.context) or self.inputs != "spec"
 
     @property
@@ -44,7 +44,7 @@ def _programs() -> dict[str, dict[str, str]]:
 
 
 def question(spec: Spec, is_vendors: bool) -> FindInputs | None:
-    """What to ask about the API on the CPU, if anything."""
+    """Returns what to ask about the API on the CPU, if anything."""
     if is_vendors or spec.family == "vendor-op" or not spec.compares:
         return None
     values = read_values(spec)
@@ -53,7 +53,7 @@ def question(spec: Spec, is_vendors: bool) -> FindInputs | None:
 
 
 def stated_question(draft: Draft) -> CheckCalls | None:
-    """Asks whether the calls of its spec are valid."""
+    """Returns the question whether the calls in the draft's spec are valid, if it has any."""
     if not draft.context or draft.spec.family == "transform":
         return None
     values = read_values(draft.spec)

@@ -1,4 +1,4 @@
-"""`api generate`: suites for single APIs, as plain tests in upstream's manner."""
+"""Generates suites for single APIs, as plain tests in upstream's manner."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -56,8 +56,9 @@ class Suite:
 
 
 def chosen_specs(names: Sequence[str], folder: Path | None) -> list[Spec]:
-    """With no names, all in `folder`. A name is looked up there, then among the shipped specs.
+    """Returns the specs of these APIs, or with no names all in `folder`.
 
+    A name is looked up there, then among the shipped specs.
     A name that has none gets an empty spec, which leaves all to inspection.
     """
     own = read_specs(folder) if folder else {}
@@ -79,7 +80,7 @@ def with_compile_backends(spec: Spec, backends: Sequence[str]) -> Spec:
 
 
 def as_behaviour(specs: Sequence[Spec], together: bool) -> list[Spec]:
-    """With `together`, the first takes the others into its file."""
+    """Turns specs into specs of behaviour. With `together`, the first takes the others into its file."""
     chosen = [replace(s, family=BEHAVIOUR, values=s.values if s.compares else {}) for s in specs]
     if not (together and chosen):
         return chosen
@@ -141,7 +142,7 @@ def _attempts(
     profile: Profile,
     upstream: Path | None,
 ) -> dict[str, Attempt]:
-    """An API that runs kernels is compared with the CPU. Any other gets tests of its behaviour."""
+    """Tries a suite for each spec: against the CPU if the API runs kernels, or else of its behaviour."""
     free = [spec for spec in specs if _may_be_behaviour(spec, profile)]
     stated = [s for s in free if s.family == BEHAVIOUR or "cases" in s.values]
     first = [s for s in free if s in stated or not found[s.api].may_compute]
@@ -186,8 +187,9 @@ def generate_suites(
     upstream: Path | None = None,
     repository: Path | None = None,
 ) -> list[Suite]:
-    """An API that the target lacks gets no file. One that allows no test gets a spec to fill in.
+    """Writes a suite for each spec.
 
+    An API that the target lacks gets no file. One that allows no test gets a spec to fill in.
     The licence `header` is by default `header.txt` beside the spec. The tests in `upstream` show
     how an API is called. With a vendor's `repository`, each file goes there and not into `out`.
     """

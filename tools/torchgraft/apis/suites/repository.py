@@ -1,4 +1,4 @@
-"""Where a vendor's repository keeps the tests of an API, and how their files begin."""
+"""Finds where a vendor's repository keeps the tests of an API, and how their files begin."""
 
 from collections import Counter
 from itertools import takewhile
@@ -9,7 +9,7 @@ from torchgraft.errors import TorchgraftError
 
 
 def place_in(repository: Path, spec: Spec) -> Path:
-    """In the deepest folder under `test/` that follows the API's name."""
+    """Returns the path for a suite, in the deepest folder under `test/` that follows the API's name."""
     if not (folder := repository / "test").is_dir():
         raise TorchgraftError(f"{repository} has no test/ folder. Name the root of a checkout.")
     for part in spec.api.split(".")[1:-1]:
@@ -27,7 +27,7 @@ def _notice(file: Path) -> str:
 
 
 def usual_header(repository: Path, place: Path) -> str:
-    """The commonest copyright notice among the tests that are nearest to `place`."""
+    """Returns the commonest copyright notice among the tests that are nearest to `place`."""
     for folder in takewhile(lambda each: each != repository, place.parents):
         if notices := Counter(filter(None, map(_notice, sorted(folder.glob("test_*.py"))))):
             return max(notices, key=lambda text: (notices[text], text))

@@ -1,4 +1,4 @@
-"""A suite on disk. Its checksum tells whether somebody changed it."""
+"""Writes a suite to disk, with a checksum that tells whether somebody changed it."""
 
 import hashlib
 import re
@@ -22,7 +22,7 @@ def _text(path: Path) -> str:
 
 
 def own_path(spec: Spec, plain: Path) -> Path:
-    """Names that differ in letter case or underscores alone still get a file each."""
+    """Returns a path that no other API's suite has, even if only case or underscores differ."""
     marked = plain.with_stem(f"{plain.stem}_{_checksum(spec.api)[:6]}")
     holder = _SUBJECT.search(_text(plain))
     return marked if marked.exists() or (holder and holder[1] != spec.api) else plain
@@ -38,7 +38,7 @@ def is_edited(path: Path) -> bool:
 
 
 def read_header(path: Path) -> str:
-    """A licence header, with every line a comment."""
+    """Reads a licence header, and makes every line of it a comment."""
     lines = read_text(path).strip().splitlines()
     comments = (line if line.startswith("#") else f"# {line}" for line in lines)
     return "".join(line.rstrip() + "\n" for line in comments)

@@ -1,1 +1,1 @@
-"""`api validate`: one API on one release, from finding its tests to the evidence."""
+"""`api validate`: takes one API on one release from finding its tests to the evidence."""

@@ -35,7 +35,7 @@ _PARTS = (
 
 
 def _best(hits: Sequence[Hit], files: int, tests: int) -> list[Hit]:
-    """From a few files, as each file is one more patch to keep up."""
+    """Returns the first tests of a few files, as each file is one more patch to keep up."""
     paths = list(dict.fromkeys(hit.path for hit in hits))[:files]
     return [hit for hit in hits if hit.path in paths][:tests]
 
@@ -53,7 +53,7 @@ def _relevant(api: str, hits: Sequence[Hit]) -> list[Hit]:
 
 
 def _unreachable(hits: Sequence[Hit], places: Places) -> dict[str, str]:
-    """Tests that no rule and no patch brings to the device, so that running them is no use."""
+    """Returns the tests that no rule or patch brings to the device, and why. They need not be run."""
     plan = Plan(places)
     outputs = {f.path: f.output for f in planned(plan, [hit.id for hit in hits], move=True).files}
     reasons = {}
@@ -77,7 +77,7 @@ def _failures(observed: Observed) -> list[Result]:
 def _not_the_devices_fault(
     api: str, seen: Sequence[Observed], tree: Path, bench: TrialRunner
 ) -> dict[str, Result]:
-    """Tests that fail with sound kernels too, so by their rewrite or by what this machine lacks."""
+    """Returns the tests that fail with sound kernels too: by their rewrite, or what this machine lacks."""
     failing = [each for each in seen if _failures(each)]
     sound = replace(bench, simulation=replace(bench.simulation, faults=()))
     sound = sound if bench.profile.simulated else bench.on_cpu()
@@ -106,7 +106,7 @@ def _why_not(observed: Observed, broken: Result | None, bench: TrialRunner) -> s
 def choose_tests(
     api: str, hits: Sequence[Hit], places: Places, bench: TrialRunner, count: int
 ) -> tuple[list[str], dict[str, str]]:
-    """Those that call the API and use the device once they are moved, and why the others do not.
+    """Returns the tests that call the API on the device once they are moved, and why others do not.
 
     A test that fails on the device alone is always among them.
     """
@@ -129,7 +129,7 @@ def choose_tests(
 
 
 def _standing_tables(places: Places, paths: Sequence[str]) -> Iterator[dict[str, Any]]:
-    """An adapter for a file overrules what its patch was made with, so that is said again."""
+    """Yields tables that repeat what each patch was made with, as a new adapter would overrule that."""
     plan = Plan(places)
     for path in paths:
         if path in plan.ours and not any(each.tests_in(path) for each in plan.adapters):

@@ -1,4 +1,4 @@
-"""What validating an API on a release found, and the same as Markdown for a pull request."""
+"""Holds what validating an API on a release found, and writes it as Markdown."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -47,7 +47,7 @@ class Evidence:
 
     @property
     def telling(self) -> int:
-        """The passes that say something of the device."""
+        """The number of passes that say something of the device."""
         passes = [test for test in self.tests if test.outcome == Outcome.PASSED]
         needs_no_device = self.is_on_cpu or self.device_independent
         return len([test for test in passes if test.used_device or needs_no_device])
@@ -142,7 +142,7 @@ def _section(evidence: Evidence, lang: str) -> Iterator[str]:
 
 
 def evidence_markdown(all_evidence: Sequence[Evidence], lang: str = "en") -> Iterator[str]:
-    """A table of APIs by release, then the details of each cell."""
+    """Yields a table of APIs by release, then the details of each cell."""
     words = words_in(lang)
     cells = {(each.api, each.release): each for each in all_evidence}
     apis, releases = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))

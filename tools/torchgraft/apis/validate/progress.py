@@ -22,7 +22,7 @@ _UNFINISHED = ".unfinished.json"
 
 
 def _state_of_tests(evidence: Evidence, site: ValidationSite) -> str:
-    """The files that it ran, and their patches, which may not be applied yet."""
+    """Returns a key of the test files that ran, and of their patches, which may not be applied yet."""
     paths = sorted({test.path for test in evidence.tests})
     patches = [site.places.patches / f"{path}.patch" for path in paths if site.places]
     texts = [file.read_bytes() for file in patches if file.is_file()]
@@ -30,7 +30,7 @@ def _state_of_tests(evidence: Evidence, site: ValidationSite) -> str:
 
 
 class Progress:
-    """`options` is all else that decides what a validation finds."""
+    """The evidence of a batch so far. `options` is all else that decides what a validation finds."""
 
     def __init__(self, out: Path, lang: str, options: Sequence[object]) -> None:
         self.page, self.text = out / "evidence.md", out / "pull_request.md"
@@ -42,7 +42,7 @@ class Progress:
             self._earlier = json.loads(self._file.read_bytes())
 
     def key(self, api: str, site: ValidationSite, bench: TrialRunner) -> str:
-        """A spec or an adapter that was changed meanwhile may change the evidence."""
+        """Returns a key of all that the evidence depends on, such as the API's spec and adapter."""
         folders = [site.specs, *filter(None, [site.places.adapters if site.places else None])]
         own = (file for folder in folders for file in sorted(folder.glob("*.toml")))
         texts = [text for file in own if api.encode() in (text := file.read_bytes())]
@@ -74,5 +74,5 @@ class Progress:
         self.warnings += replace_generated(self.page.parent, "validation", pages)
 
     def finish(self) -> None:
-        """The next command validates anew."""
+        """Forgets the progress, so that the next command validates anew."""
         self._file.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""The description of a pull request that adds the tests of some APIs."""
+"""Writes the description of a pull request that adds the tests of some APIs."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""Whether upstream's tests of an API would notice wrong values. Many only expect an error."""
+"""Checks that upstream's tests of an API would notice wrong values. Many only expect an error."""
 
 import contextlib
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from torchgraft.run.trials import TrialRunner, selectors_of
 
 
 def doubt_about(api: str, tests: Sequence[str], tree: Path, out: Path, bench: TrialRunner) -> str:
-    """Why these passing tests are not enough, or "". Only an API that has an op's name is tried."""
+    """Says why these passing tests are not enough, or "". Only an API with an op's name is tried."""
     op = api.rpartition(".")[2].lower()
     name = f"torch.ops.aten.{op}"
     if name in look_up([name], bench.target, bench.profile)[1]:

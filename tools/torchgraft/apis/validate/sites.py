@@ -1,4 +1,4 @@
-"""Where an API is validated: a release of the workspace, or folders that flags name."""
+"""Finds where an API is validated: in a release of the workspace, or in folders that flags name."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -31,7 +31,7 @@ class ValidationSite:
 def release_site(
     release: Release, python: str | None = None, *, search: bool = True
 ) -> ValidationSite:
-    """If the release's tests cannot be fetched, a generated suite can still validate it."""
+    """Fetches a release. If its tests cannot be fetched, a generated suite can still validate it."""
     workspace, places, notes = release.workspace, None, []
     if search:
         try:
@@ -55,7 +55,7 @@ def release_site(
 def folder_site(
     target: Target, out: Path, upstream: Path | None, release: str | None
 ) -> ValidationSite:
-    """`out` gets what a workspace would hold."""
+    """Returns a site outside any workspace. `out` gets what a workspace would hold."""
     version = (upstream and version_in_folder(upstream)) or target.version
     site = ValidationSite(release or spelled(version), target, out, out / "tree", out / "specs")
     if not upstream:

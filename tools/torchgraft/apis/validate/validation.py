@@ -1,4 +1,4 @@
-"""Finds, adapts or generates, runs and reviews."""
+"""Validates one API: finds and adapts its tests or generates some, then runs and reviews them."""
 
 import contextlib
 import os
@@ -71,7 +71,7 @@ def _versions(target: Target, vendor: str | None) -> dict[str, str]:
 
 
 def _reached_sources(tree: Path, tests: Sequence[str]) -> Iterator[str]:
-    """The code that these tests reach in their files, and what the files import of the vendor."""
+    """Yields the code that these tests reach in their files, and what the files import of the vendor."""
     for path in dict.fromkeys(map(file_of, tests)):
         with contextlib.suppress(UnreadableSource):
             file = SourceFile(path, source_bytes(tree / path))
@@ -134,7 +134,7 @@ class _Validation:
         return chosen
 
     def _reaching_the_device(self, seen: list[Observed]) -> list[Observed]:
-        """An adapter may be older than this check, or written by hand."""
+        """Drops tests that give the API only CPU tensors. An adapter may be old, or written by hand."""
         passing = [e.hit for e in seen if all(r.outcome not in FAILURES for r in e.results)]
         out = self.results / "arguments"
         given = given_device_tensors(self.api, passing, self.site.tree, out, self.bench)
@@ -217,8 +217,9 @@ def validate_api(
     lang: str = "en",
     compile_with: Sequence[str] = (),
 ) -> Evidence:
-    """Up to `tests` of upstream's are adapted and moved. Their patches and their adapter stay.
+    """Validates an API on one release, and returns the evidence.
 
+    Up to `tests` of upstream's are adapted and moved. Their patches and their adapter stay.
     A suite is generated if they do not reach the device or miss wrong values, or if it has a spec.
     It is also generated to compare eager code with the backends of `compile_with`.
     """
@@ -247,7 +248,7 @@ def validate_api(
 def keep_specs(
     found: Sequence[Evidence], folder: Path, compile_with: Sequence[str] = ()
 ) -> list[Path]:
-    """Suites are not committed, so each that has no spec gets one, from which `sync` makes it again.
+    """Writes a spec for each suite that has none. Suites are not committed, so `sync` needs it.
 
     A run with faults is an experiment, and leaves none.
     """

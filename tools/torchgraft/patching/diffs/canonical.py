@@ -8,7 +8,7 @@ from torchgraft.patching.diffs.writer import change_diffs
 
 
 def _joined(changes: Sequence[Change]) -> list[Change]:
-    """One message may stand above several diffs of one file."""
+    """Joins the changes of each file into one, as one message may stand above several."""
     by_path: dict[str, Change] = {}
     for change in changes:
         earlier = (

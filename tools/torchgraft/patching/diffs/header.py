@@ -1,4 +1,4 @@
-"""The lines above a rule-made diff. `git apply` and `patch` pass over them."""
+"""Writes and reads the comments above a rule-made diff. `git apply` and `patch` pass over them."""
 
 import hashlib
 import json
@@ -37,8 +37,9 @@ def with_header(
     options: Mapping[str, Any] | None = None,
     states: Sequence[str] = (),
 ) -> bytes:
-    """`options` are what it takes to make the patch again with no adapter at hand.
+    """Puts the header above a diff.
 
+    `options` are what it takes to make the patch again with no adapter at hand.
     `states` are the file's hashes after the rules and after each hand edit. They tell an older
     `.edit` file, which the patch includes, from a colleague's, which it lacks.
     """
@@ -81,14 +82,14 @@ def header_states(patch: bytes) -> list[str]:
 
 
 def is_same_patch(patch: bytes, present: bytes) -> bool:
-    """But for its line ends and its line of states, which a patch need not have."""
+    """Compares two patches, but for their line ends and their line of states, which is optional."""
     wanted = _STATES_LINE.sub(b"", patch)
     found = _STATES_LINE.sub(b"", present)
     return wanted in (found, found.replace(b"\r\n", b"\n"))
 
 
 def joined_items(base: Sequence[Item], ours: Sequence[Item], theirs: Sequence[Item]) -> list[Item]:
-    """What both sides kept, and what either added."""
+    """Merges three lists: returns what both sides kept, and what either added."""
     every = dict.fromkeys((*ours, *theirs))
     return [each for each in every if each not in base or (each in ours and each in theirs)]
 

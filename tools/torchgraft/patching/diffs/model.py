@@ -1,4 +1,4 @@
-"""A patch, as read."""
+"""The parts of a parsed patch: its files, hunks and lines."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ CONTEXT, REMOVED, ADDED = b" ", b"-", b"+"
 
 
 class PatchError(Exception):
-    """One patch cannot be read or applied. The rest of its set goes on."""
+    """An error in reading or applying one patch. The rest of its set goes on."""
 
     def __init__(self, message: str, *, line: int = 1, hunk: int = 1) -> None:
         super().__init__(message)
@@ -25,7 +25,7 @@ class UnclearPlace(PatchError):
 
 
 def split_lines(data: bytes) -> list[bytes]:
-    """Lines with their ends. As for git, only a line feed ends a line."""
+    """Splits bytes into lines that keep their ends. As for git, only a line feed ends a line."""
     *whole, last = data.split(b"\n")
     return [line + b"\n" for line in whole] + ([last] if last else [])
 
@@ -74,7 +74,7 @@ class Hunk:
 
 @dataclass
 class FileDiff:
-    """`old` is None for a new file, and `new` for a deleted one."""
+    """The hunks for one file. `old` is None for a new file, and `new` for a deleted one."""
 
     old: str | None
     new: str | None

@@ -1,4 +1,4 @@
-"""The file names in a patch's header."""
+"""Reads the file names in a patch's header."""
 
 import codecs
 import re
@@ -23,7 +23,7 @@ def _unquoted(raw: bytes) -> str:
 
 
 def tree_path(raw: bytes, *, prefixed: bool = True) -> str | None:
-    """The path under the upstream folder, or None for a file that is not there."""
+    """Returns the path under the upstream folder, or None for a file that is not there."""
     name = _unquoted(raw)
     if name == "/dev/null" or _EPOCH.search(raw):
         return None
@@ -41,7 +41,7 @@ def tree_path(raw: bytes, *, prefixed: bool = True) -> str | None:
 
 
 def git_line_paths(rest: bytes) -> tuple[str | None, str | None]:
-    """The two names after `diff --git`. They may hold spaces, but then they are mostly alike."""
+    """Returns the two names after `diff --git`. They may hold spaces, but then they are mostly alike."""
     if quoted := re.fullmatch(rb"(%b|\S+) (%b|\S+)" % (_QUOTED, _QUOTED), rest):
         return tree_path(quoted[1]), tree_path(quoted[2])
     middle = len(rest) // 2

@@ -73,7 +73,7 @@ class _PatchReader:
         return line[:1] not in (b" ", b"+", b"\\", b"\t", b"") and line != b"\r"
 
     def body(self, old_count: int, new_count: int) -> list[Line]:
-        """Up to the next header, whatever the counts say."""
+        """Reads a hunk's lines up to the next header, whatever its counts say."""
         lines: list[Line] = []
         old = new = stripped = 0
         self.ends_in_blank_lines = False
@@ -226,7 +226,7 @@ def _check_files(files: list[FileDiff]) -> None:
 
 
 def parse_patch(data: bytes) -> Patch:
-    """Raises PatchError, with the line, for what it cannot read without dropping something."""
+    """Parses a patch. Raises PatchError, with the line, for what it cannot read without loss."""
     return _PatchReader(data).read()
 
 

@@ -19,7 +19,7 @@ def blob_hash(content: bytes) -> str:
 
 
 def short_hash(content: bytes) -> str:
-    """How an `index` line names it."""
+    """Returns the hash by which an `index` line names this content."""
     return blob_hash(content)[:10]
 
 
@@ -58,7 +58,7 @@ def _edits(hunks: bytes) -> list[Edit]:
 
 
 def edits_of(pairs: Sequence[tuple[bytes, bytes]]) -> list[list[Edit]]:
-    """For each old and new content, the runs of lines in which they differ."""
+    """Returns, for each old and new content, the runs of lines in which they differ."""
     hunks = _hunks([Change("", "", old, new) for old, new in pairs], "--unified=0")
     return [_edits(hunks.get(number, b"")) for number in range(len(pairs))]
 
@@ -93,12 +93,12 @@ def _header(change: Change, has_hunks: bool) -> bytes:
 
 
 def change_diffs(changes: Sequence[Change]) -> list[bytes]:
-    """One diff for each change, in the form that git writes. Empty if it changes nothing."""
+    """Returns one diff for each change, in the form that git writes. Empty if it changes nothing."""
     hunks = _hunks(changes)
     return [_header(change, n in hunks) + hunks.get(n, b"") for n, change in enumerate(changes)]
 
 
 def make_diffs(contents: Mapping[str, tuple[bytes, bytes]]) -> dict[str, bytes]:
-    """The diff of each path whose old and new content differ."""
+    """Returns the diff of each path whose old and new content differ."""
     changes = [Change(path, path, old, new) for path, (old, new) in contents.items()]
     return {path: diff for path, diff in zip(contents, change_diffs(changes), strict=True) if diff}

@@ -10,7 +10,7 @@ from torchgraft.source.syntax import Function, last_name
 
 
 def _bindings(node: ast.AST, line: int, *, is_foreign: bool) -> Iterator[tuple[ast.AST, ast.AST]]:
-    """Names with their values, as code at this line sees them."""
+    """Yields the names that code at this line sees, each with its value."""
     if isinstance(node, Function):
         is_foreign = not node.lineno <= line <= (node.end_lineno or 0)
     if isinstance(node, ast.arguments) and not is_foreign:
@@ -30,7 +30,7 @@ def _bindings(node: ast.AST, line: int, *, is_foreign: bool) -> Iterator[tuple[a
 
 
 def _cuda_bindings(file: SourceFile, line: int, vocabulary: Vocabulary) -> set[tuple[str, str]]:
-    """Only of a device as such: not of one that is chosen among others, or of a tensor on it."""
+    """Returns the names of CUDA's device itself: not of one among others, or of a tensor on it."""
     found = set()
     for name, value in _bindings(file.tree, line, is_foreign=False):
         text = file.text(value)

@@ -1,4 +1,4 @@
-"""What every merge of Python must pass."""
+"""Checks a merged Python file for lost, doubled and misplaced changes."""
 
 import ast
 from collections.abc import Mapping
@@ -41,7 +41,7 @@ class Sides:
         return names
 
     def lost_override(self, merged: SourceFile) -> str:
-        """An edit that sets an imported name anew needs the last word on it."""
+        """Names an imported name that the edit sets anew, if an import of the target undoes that."""
         old, mine, result = (
             self._scopes(each).last_bindings for each in (self.base, self.edited, merged)
         )
@@ -53,8 +53,9 @@ class Sides:
         return ""
 
     def lost_local(self, merged: SourceFile, origins: Mapping[str, str]) -> str:
-        """`x = x.npu()` defines x, so it looks sound although upstream has renamed x.
+        """Names a local variable that the edit uses and upstream has removed.
 
+        `x = x.npu()` defines x, so it looks sound although upstream has renamed x.
         `origins` has the old names of functions that were followed.
         """
         old, new = self.base_functions, self.target_functions

@@ -1,4 +1,4 @@
-"""Functions and classes by qualified name, and who owns each line."""
+"""Lists a file's functions and classes as items, and says which of them owns each line."""
 
 import ast
 from collections import Counter
@@ -17,7 +17,7 @@ from torchgraft.source.syntax import DefinitionNode, statements
 
 
 def _owners(file: SourceFile) -> Iterator[tuple[str, ast.AST]]:
-    """Definitions, outer before inner, then the rows of long lists."""
+    """Yields definitions, outer before inner, then the rows of long lists."""
     for each in file.definitions.outer:
         yield each.name, each.node
     for owner, statement in file.definitions.outer_statements():
@@ -28,7 +28,7 @@ def _owners(file: SourceFile) -> Iterator[tuple[str, ast.AST]]:
 
 
 def owned_lines(file: SourceFile) -> Counter[tuple[str, bytes]]:
-    """Each line of code, with the definition or the list's entry that it is in."""
+    """Returns each line of code, with the definition or the list's entry that it is in."""
     lines = file.data.splitlines()
     owners = [""] * len(lines)
     for name, node in _owners(file):
@@ -39,7 +39,7 @@ def owned_lines(file: SourceFile) -> Counter[tuple[str, bytes]]:
 
 
 def claims(file: SourceFile, functions: Container[str]) -> Counter[str]:
-    """In words, what the file states that two sides might each add in a way of their own.
+    """Counts the definitions, decorators and statements that two sides might each have added.
 
     Statements are counted only in these functions.
     """
@@ -61,7 +61,7 @@ def _as_item(file: SourceFile, node: DefinitionNode) -> Item:
 
 
 def functions(file: SourceFile) -> dict[str, Item]:
-    """The file's functions as items, which a merge can compare and replace."""
+    """Returns the file's functions as items, which a merge can compare and replace."""
     return {name: _as_item(file, node) for name, node in file.definitions.functions.items()}
 
 
@@ -70,7 +70,7 @@ def classes(file: SourceFile) -> dict[str, Item]:
 
 
 def with_items(file: SourceFile, replacements: Sequence[tuple[Item, bytes]]) -> bytes:
-    """The file's content with other texts in the place of these items."""
+    """Returns the file's content with other texts in the place of these items."""
     pieces, done = [], 0
     for item, text in sorted(replacements, key=lambda pair: pair[0].first):
         pieces += [file.data[done : file.line_start(item.first)], text]

@@ -1,4 +1,4 @@
-"""Takes the edits of functions and classes that upstream has renamed, moved or split to their heirs.
+"""Carries an edit to the successors of a function or class that upstream renamed, moved or split.
 
 What remains of the edit is about things that have kept their names, and can be merged by name.
 """
@@ -70,6 +70,8 @@ def _members(items: dict[str, Item], owner: str) -> dict[str, Item]:
 
 
 class Following:
+    """Moves edits to the successors of their functions. `rest` is what remains to be merged."""
+
     def __init__(self, sides: Sides, elsewhere: Elsewhere | None) -> None:
         self._base, self._edited = sides.base, sides.edited
         self._old, self._new = sides.base_functions, sides.target_functions
@@ -104,7 +106,7 @@ class Following:
             self._edited = SourceFile(self._edited.path, with_items(self._edited, texts))
 
     def _texts(self, name: str, edited: Item | None, descent: Descent) -> list[bytes]:
-        """What each heir becomes. `edited` is None if the edit deletes the function."""
+        """Returns what each heir becomes. `edited` is None if the edit deletes the function."""
         base, items = self._old[name], [heir.item for heir in descent.heirs]
         if descent.is_clear and len(items) == 1 and edited:
             return [self._structure.item(base, edited, items[0])]
@@ -122,7 +124,7 @@ class Following:
         return [marked(base.text, edited.text if edited else b"", item.text) for item in items]
 
     def _stays(self, name: str, edited: Item | None, descent: Descent) -> bool:
-        """It has kept its name, and no other part or candidate has the lines that the edit changes."""
+        """Tells whether the function has kept its name, and all the lines that the edit changes."""
         if not descent.heirs or (descent.heirs[0].name, descent.heirs[0].path) != (name, ""):
             return not descent.heirs
         items = [heir.item for heir in descent.heirs]
@@ -158,7 +160,7 @@ class Following:
         self._give(gifts)
 
     def _shell(self, owner: Item, members: dict[str, Item]) -> list[bytes]:
-        """The lines of a class that are in none of its tests."""
+        """Returns the lines of a class that are in none of its tests."""
         tests = {
             n
             for name, i in members.items()
@@ -171,7 +173,7 @@ class Following:
         return list(filter(None, lines))
 
     def _edited_classes(self) -> Iterator[str]:
-        """Those with an edit that holds for all their tests, such as one of `setUp`."""
+        """Yields the classes with an edit that holds for all their tests, such as one of `setUp`."""
         mine, edited_functions = classes(self._edited), functions(self._edited)
         for name, base in classes(self._base).items():
             if "." not in name and name in mine and mine[name].text != base.text:
@@ -180,7 +182,7 @@ class Following:
                     yield name
 
     def _class_parts(self, name: str) -> list[Heir]:
-        """The new classes that have tests of this one, and do not inherit from it."""
+        """Returns the new classes that have tests of this one, and do not inherit from it."""
         lost = (f"{name}.{each}" for each in _members(self._old, name) if is_test_name(each))
         heirs = (self._lineage.successor(each) for each in lost if each not in self._new)
         known, parts = classes(self._base), {}
@@ -193,7 +195,7 @@ class Following:
         return list(parts.values())
 
     def _for_part(self, name: str, part: Item, *, with_new_tests: bool) -> Item:
-        """The edited class, without the edits of what this part does not have."""
+        """Returns the edited class, without the edits of what this part does not have."""
         has = {getattr(each, "name", "") for each in part.node.body}
         old, undone = _members(self._old, name), []
         for own, item in _members(functions(self._edited), name).items():
@@ -215,7 +217,7 @@ class Following:
             self._undo([(classes(self._edited)[name], self._leftover(name, base, parts))])
 
     def _follow_class_marks(self, name: str, parts: Sequence[Heir]) -> None:
-        """A test that went to a class of long standing takes the skip of its old class along."""
+        """Copies a skip that the edit put on a class to each test that went to another existing class."""
         mine = classes(self._donor)
         had = set(_decorators(classes(self._base)[name]))
         marks = [e for e in _decorators(mine[name]) if e not in had and _MARK.search(e)]
@@ -235,7 +237,7 @@ class Following:
                 self._note(old, heir)
 
     def _leftover(self, name: str, base: Item, parts: Sequence[Heir]) -> bytes:
-        """The old class, with only the edits that no part has taken."""
+        """Returns the old class, with only the edits that no part has taken."""
         taken = {getattr(each, "name", "") for part in parts for each in part.item.node.body}
         old, mine = _members(self._old, name), _members(functions(self._edited), name)
         kept = [
@@ -246,11 +248,11 @@ class Following:
         return classes(SourceFile(self._base.path, with_items(self._base, kept)))[name].text
 
     def finished(self, content: bytes) -> bytes:
-        """`content` is the merge of `rest`."""
+        """Puts the conflicts back in place of their stubs. `content` is the merge of `rest`."""
         return self._here.without_stubs(content)
 
     def moved_edits(self) -> Iterator[MovedEdit]:
-        """Each with the imports that it needs from the edited file."""
+        """Yields the other files that got edits, with the imports that those need."""
         for path, receiver in self._receivers.items():
             if path:
                 original, file = receiver.original, receiver.file

@@ -1,4 +1,4 @@
-"""Imports as sets of names."""
+"""Merges import statements as sets of names."""
 
 import ast
 from collections.abc import Collection, Sequence
@@ -27,7 +27,7 @@ def names_of(item: Item | None) -> list[str]:
 
 
 def merge_imports(base: Item, edited: Item | None, target: Item | None) -> bytes:
-    """A side that has no such statement any more has dropped all of its names."""
+    """Merges one import. A side that has no such statement any more has dropped all of its names."""
     old, mine, new = names_of(base), names_of(edited), names_of(target)
     names = [name for name in new if name in mine or name not in old]
     names += [name for name in mine if name not in old and name not in names]

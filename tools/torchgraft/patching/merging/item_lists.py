@@ -26,7 +26,7 @@ def _text(items: Sequence[Item]) -> bytes:
 
 
 def _are_rivals(one: Item, other: Item) -> bool:
-    """Both sides have added their own version of one thing."""
+    """Tells whether two added items are each side's own version of one thing."""
     if not (one.node and other.node) or other.is_import:
         return False
     if one.kind == ItemKind.DECORATOR:
@@ -35,7 +35,7 @@ def _are_rivals(one: Item, other: Item) -> bool:
 
 
 class ItemLists:
-    """One list of items in its three versions. The result follows the target's order."""
+    """Merges the three versions of one list of items. The result follows the target's order."""
 
     def __init__(
         self,
@@ -56,12 +56,12 @@ class ItemLists:
         self.contested: dict[Item, bytes] = {}  # both sides added it, or upstream moved it
 
     def _place(self, item: Item | None) -> int | None:
-        """Where the target has an item of the edited version."""
+        """Returns where the target has an item of the edited version."""
         partner = self.new.get(self.origin[item]) if item in self.origin else None
         return self.position[partner] if partner else None
 
     def _bounds(self, index: int) -> tuple[int, int]:
-        """The target's items between the nearest neighbours that it still has."""
+        """Returns the target's items between the nearest neighbours that it still has."""
         before = (self._place(item) for item in reversed(self.edited[:index]))
         after = (self._place(item) for item in self.edited[index + 1 :])
         low = next((place + 1 for place in before if place is not None), 0)
@@ -72,7 +72,7 @@ class ItemLists:
         return [item for item in self.target[low:high] if item not in self.origin]
 
     def _neighbours_lost(self, index: int) -> list[Item]:
-        """Items of the base around an addition that the edit or upstream took away."""
+        """Returns items of the base around an addition that the edit or upstream took away."""
         known = [i for i, item in enumerate(self.edited) if self._place(item) is not None]
         above = [self.origin[self.edited[i]] for i in known if i < index][-1:]
         below = [self.origin[self.edited[i]] for i in known if i > index][:1]
@@ -123,7 +123,7 @@ class ItemLists:
         return low, text
 
     def _without_partner(self, base: Item, edited: Item, instead: Sequence[Item]) -> bytes:
-        """Upstream has removed the item, or has moved it past its neighbours."""
+        """Merges an item that upstream has removed, or has moved past its neighbours."""
         is_edited_code = base.node and base.text != edited.text and not base.is_import
         added = self._fresh(0, len(self.target)) if is_edited_code else []
         same = [other for other in added if other.meaning == base.meaning]
@@ -162,7 +162,7 @@ class ItemLists:
         return origin in self.mine and origin in self.new
 
     def _stretches(self, side: Sequence[Item]) -> dict[Item | None, list[Item]]:
-        """The code that follows each item which all three versions have, by the base's item."""
+        """Returns the code that follows each item which all three versions have, by the base's item."""
         stretches: dict[Item | None, list[Item]] = {None: []}
         current = stretches[None]
         for item in side:
@@ -173,7 +173,7 @@ class ItemLists:
         return stretches
 
     def _with_whole_conflicts(self, pieces: Sequence[tuple[Item, bytes]]) -> bytes:
-        """A conflict takes in all that either side has in its place, so that none is left below."""
+        """Joins the pieces. A conflict takes in all that either side has there, so none is left below it."""
         texts = dict(pieces)
         old, mine, new = map(self._stretches, (self.base, self.edited, self.target))
         for anchor in old:

@@ -1,4 +1,4 @@
-"""Python as nested lists of items: statements, decorators, comments and the rows of long lists."""
+"""Cuts Python into nested items: statements, decorators, comments and the rows of long lists."""
 
 import ast
 import re
@@ -22,7 +22,7 @@ def reindented(text: bytes, old: str, new: str) -> bytes:
 
 
 def row_key(node: ast.AST) -> str:
-    """`OpInfo("sum", variant_test_name="x")` is known by its names, whatever else changes."""
+    """Returns the names by which a row is known, such as `OpInfo("sum", variant_test_name="x")`."""
     if isinstance(node, ast.keyword):
         return node.arg or ""
     if not isinstance(node, ast.Call) or not node.args:
@@ -38,7 +38,7 @@ def row_key(node: ast.AST) -> str:
 
 
 def decorator_kind(node: ast.expr) -> str:
-    """Two decorators of one kind are two ways to say one thing. Skips and parameters add up."""
+    """Returns a key that is equal for two versions of one decorator. Skips and parameters add up."""
     call = node if isinstance(node, ast.Call) else None
     kind = last_name(node)
     adds_up = re.search("(?i)skip|xfail|parametrize|patch", kind)
@@ -52,7 +52,7 @@ def assigned_name(node: ast.AST | None) -> str:
 
 
 def _entry(key: ast.expr, value: ast.expr) -> ast.keyword:
-    """One node for a row of a dict, which `ast` lacks."""
+    """Returns one node for a row of a dict, which `ast` lacks."""
     entry = ast.copy_location(ast.keyword(ast.unparse(key), value), key)
     entry.end_lineno, entry.end_col_offset = value.end_lineno, value.end_col_offset
     return entry
@@ -76,6 +76,8 @@ class ItemKind(StrEnum):
 
 @dataclass(eq=False)
 class Item:
+    """A statement, a decorator, a comment or a row of a list, which has its lines to itself."""
+
     file: SourceFile
     node: Any  # None for a comment
     kind: ItemKind
@@ -101,7 +103,7 @@ class Item:
 
     @cached_property
     def meaning(self) -> str:
-        """Equal for two items that differ only in their layout."""
+        """A text that is equal for two items which differ only in their layout."""
         return ast.dump(self.node) if self.node else repr(self.text.strip())
 
     @cached_property
@@ -144,7 +146,7 @@ class Item:
             yield from ((ItemKind.STATEMENT, block) for block in blocks if block)
 
     def parts(self) -> "list[bytes | list[Item]] | None":
-        """Lists of inner items, and the lines between them. None if it does not divide by lines."""
+        """Returns lists of inner items, and the lines between them. None if it does not divide by lines."""
         parts: list[bytes | list[Item]] = []
         done = self.first - 1
         if isinstance(self.node, DefinitionNode):
@@ -180,7 +182,7 @@ def _stands_alone(file: SourceFile, node: ast.AST, kind: ItemKind) -> bool:
 def items_of(
     file: SourceFile, nodes: Sequence[Any], kind: ItemKind, first: int, last: int
 ) -> list[Item] | None:
-    """The nodes, and each comment line around them, within these lines."""
+    """Returns the nodes, and each comment line around them, within these lines."""
     items: list[Item] = []
     line = first
     for node in [*nodes, None]:

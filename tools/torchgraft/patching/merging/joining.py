@@ -17,13 +17,13 @@ def line_counts(content: bytes) -> Counter[bytes]:
 
 
 def distance(one: bytes, other: bytes) -> int:
-    """How many lines only one of them has."""
+    """Returns how many lines only one of them has."""
     first, second = line_counts(one), line_counts(other)
     return (first - second).total() + (second - first).total()
 
 
 def _extends(base: bytes, smaller: bytes, larger: bytes) -> bool:
-    """`larger` is the change that `smaller` makes, with more new lines."""
+    """Tells whether `larger` makes the change that `smaller` makes, with more new lines."""
     rest = iter(larger.splitlines())
     is_within = all(line in rest for line in smaller.splitlines())
     old = line_counts(base)
@@ -41,7 +41,7 @@ def _block(base: bytes, ours: bytes, theirs: bytes) -> bytes:
 
 
 def side_by_side(ours: bytes, theirs: bytes) -> bytes:
-    """With no ancestor to say who changed what, every difference is a conflict."""
+    """Marks every difference as a conflict, for when no ancestor says who changed what."""
     first, second = split_lines(ours), split_lines(theirs)
     parts = []
     opcodes = SequenceMatcher(None, first, second).get_opcodes()
@@ -52,7 +52,10 @@ def side_by_side(ours: bytes, theirs: bytes) -> bytes:
 
 
 def joined(path: str, base: bytes, ours: bytes, theirs: bytes, by_rules: bytes = b"") -> bytes:
-    """With markers where they clash. A line of `theirs` that `by_rules` has too is nobody's own."""
+    """Merges two people's versions, with markers where they clash.
+
+    A line of `theirs` that `by_rules` has too is the rules' work, and may give way.
+    """
     if (plain := lines.settled(base, ours, theirs)) is not None:
         return plain
     if not base:
@@ -72,7 +75,7 @@ def joined(path: str, base: bytes, ours: bytes, theirs: bytes, by_rules: bytes =
 
 
 def over_rules(path: str, old_output: bytes, edited: bytes, new_output: bytes) -> Merged:
-    """Moves an edit to other rules' output. Unlike an upgrade, it never gives a word of it up."""
+    """Moves an edit onto new output of the rules. Unlike an upgrade, it never drops a word of it."""
     merged = merge_file(path, old_output, edited, new_output)
     if merged.conflicts or merged.method == MergeMethod.LINES:
         return merged

@@ -24,6 +24,8 @@ _CODE = re.compile(rb"(?!#).*?\w")
 
 @dataclass(frozen=True)
 class Heir:
+    """A function or class of the new version that comes from one of the old."""
+
     name: str
     item: Item
     path: str = ""  # only if it is in another file
@@ -34,6 +36,8 @@ class Heir:
 
 @dataclass(frozen=True)
 class Descent:
+    """What became of one function."""
+
     heirs: list[Heir] = field(default_factory=list)  # several if it was split, none if it is gone
     is_clear: bool = True  # or else `heirs` are only the candidates
 
@@ -59,11 +63,13 @@ def _bare(name: str) -> str:
 
 
 def _kinship(heir: Heir, origin: str) -> int:
-    """How much of its name it owes to another's, as `test_sum_empty` does to `test_sum`."""
+    """Scores how much of its name the heir owes to `origin`, as `test_sum_empty` does to `test_sum`."""
     return len(_bare(origin)) * (f"_{_bare(origin)}_" in f"_{_bare(heir.name)}_")
 
 
 class Lineage:
+    """Compares the functions of two versions. `of(name)` says what became of one."""
+
     def __init__(
         self, old: Mapping[str, Item], new: Mapping[str, Item], elsewhere: Elsewhere | None = None
     ) -> None:
@@ -84,7 +90,7 @@ class Lineage:
 
     @cached_property
     def _is_crowded(self) -> bool:
-        """Then only functions with related names are compared."""
+        """Whether there are too many pairs, so that only functions with related names are compared."""
         return len(self._changed) * len(self._newcomers) > _MOST_PAIRS
 
     @cached_property
@@ -95,7 +101,7 @@ class Lineage:
         return found
 
     def _patrons(self, heir: Heir) -> list[str]:
-        """The old functions that it is named after."""
+        """Returns the old functions that a new one is named after."""
         words = _bare(heir.name).split("_")
         runs = ("_".join(words[a:b]) for a, b in combinations(range(len(words) + 1), 2))
         return [name for run in runs for name in self._old_by_name.get(run, ())]
@@ -124,7 +130,7 @@ class Lineage:
         return self._lines(self._old[name]) - kept
 
     def _is_anothers(self, heir: Heir, name: str) -> bool:
-        """Its text, or else its name, shows that it comes from another function than this one."""
+        """Tells whether the heir's text, or else its name, shows that it comes from another function."""
         own = self._likeness(self._old[name], heir.item)
         for other in self._other_sources(heir, name):
             lead = self._likeness(self._old[other], heir.item) - own
@@ -133,7 +139,7 @@ class Lineage:
         return False
 
     def _is_contested(self, heir: Heir, name: str) -> bool:
-        """Another function has lost the same lines, and could as well have become it."""
+        """Tells whether another function has lost the same lines, and could as well have become it."""
         own, taken = self._likeness(self._old[name], heir.item), self._lines(heir.item)
         return any(
             self._lost_lines(other) & taken
@@ -155,7 +161,7 @@ class Lineage:
         return any(each != but for each in found)
 
     def _is_whole(self, heir: Heir, item: Item) -> bool:
-        """It is all of the function, if with some other lines, and not just a part of it."""
+        """Tells whether the heir is all of the function, if with some other lines, and not just a part."""
         lines, own = self._lines(item), self._lines(heir.item)
         is_as_long = (lines - own).total() <= (own - lines).total()
         return is_as_long and self._likeness(item, heir.item) >= RENAMED_ALIKE
@@ -187,7 +193,7 @@ class Lineage:
         return Descent([best, *others], is_clear=False)
 
     def _moved(self, name: str, newcomers: Sequence[Heir]) -> Descent:
-        """To where it has its own name again. The nearer place wins."""
+        """Finds the function under its own name in another class or file. The nearer place wins."""
         item, found = self._old[name], self._namesakes(name, newcomers)
         found = [each for each in found if each.name == name or not self._is_anothers(each, name)]
         for preferred in (lambda each: each.name == name, lambda each: not each.path):
@@ -198,7 +204,7 @@ class Lineage:
         return Descent(found, is_clear=len(found) < 2 and not is_contested)
 
     def _are_its_parts(self, name: str, parts: Sequence[Heir], lost: Counter[bytes]) -> bool:
-        """Each has taken a line that no other has, and none could be another function's."""
+        """Tells whether each part took a line that no other did, and could be no other function's."""
         takers = Counter(line for each in parts for line in self._lines(each.item) & lost)
         return all(
             any(takers[line] == 1 for line in self._lines(each.item))
@@ -245,6 +251,6 @@ class Lineage:
         return self._with_parts(name, next(iter(moved.heirs), None), newcomers)
 
     def successor(self, name: str) -> Heir | None:
-        """The function that it clearly is now, or its first part."""
+        """Returns the function that it has clearly become, or its first part."""
         descent = self.of(name)
         return descent.heirs[0] if descent.heirs and descent.is_clear else None

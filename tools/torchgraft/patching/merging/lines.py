@@ -63,12 +63,12 @@ def _between_markers(base: bytes, edited: bytes, target: bytes, names: tuple[str
 
 
 def marked(base: bytes, edited: bytes, target: bytes) -> bytes:
-    """Both versions, each under a line that says what that side did."""
+    """Writes a conflict between the patch and the new release. Each marker says what that side did."""
     return _between_markers(base, edited, target, (_EDITED, _BASE, _TARGET))
 
 
 def clash(base: bytes, ours: bytes, theirs: bytes) -> bytes:
-    """The same, for the work of two people on one release."""
+    """Writes a conflict between the work of two people on one release."""
     names = ("one side", "what both started from", "the other side")
     return _between_markers(base, ours, theirs, names)
 
@@ -79,7 +79,7 @@ def describe(sides: tuple[bytes, bytes, bytes]) -> str:
 
 
 def settled(base: bytes, edited: bytes, target: bytes) -> bytes | None:
-    """The result, if at most one side changed anything."""
+    """Returns the result, if at most one side changed anything."""
     if edited in (base, target):
         return target
     return edited if base == target else None
@@ -91,7 +91,7 @@ def merge_lines(
     target: bytes,
     show: Callable[[bytes, bytes, bytes], bytes] = marked,
 ) -> tuple[bytes, bool]:
-    """The merged text, and whether git found no conflict. `show` writes each conflict."""
+    """Returns the merged text, and whether git found no conflict. `show` writes each conflict."""
     if (plain := settled(base, edited, target)) is not None:
         return plain, True
     if b"\0" in base + edited + target:

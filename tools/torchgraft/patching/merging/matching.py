@@ -18,7 +18,7 @@ def words_of(text: bytes) -> Counter[bytes]:
 
 
 def shared(one: Counter[bytes], other: Counter[bytes]) -> float:
-    """The share of words that the two have in common."""
+    """Returns the share of words that the two have in common."""
     return 2 * (one & other).total() / max(one.total() + other.total(), 1)
 
 
@@ -43,7 +43,7 @@ def _may_be_one(old: Item, new: Item) -> bool:
 
 
 def _changed_pairs(old: Sequence[Item], new: Sequence[Item]) -> list[tuple[Item, Item]]:
-    """Within one changed stretch: the likest first, in order, and never where two are as like."""
+    """Pairs the items of a changed stretch: the most alike first, in order, and never in a tie."""
     if len(old) * len(new) > _MOST_PAIRS:
         return []
     scores = {
@@ -68,7 +68,7 @@ def _changed_pairs(old: Sequence[Item], new: Sequence[Item]) -> list[tuple[Item,
 def without_moves(
     pairs: dict[Item, Item], old: Sequence[Item], new: Sequence[Item]
 ) -> dict[Item, Item]:
-    """An import or a decorator that changed its place counts as removed, and added again."""
+    """Unpairs the imports and decorators that changed their place: they count as removed and added."""
     left = [item for item in old if item in pairs]
     origin = {partner: item for item, partner in pairs.items()}
     right = [origin[item] for item in new if item in origin]
@@ -86,7 +86,7 @@ def _is_outer_function(item: Item) -> bool:
 
 
 def match(old: Sequence[Item], new: Sequence[Item], *, renames: bool = True) -> dict[Item, Item]:
-    """By name where items have one, then by their order.
+    """Pairs the items of two versions: by name where they have one, then by their order.
 
     Without `renames`, a method or an outer function is known by its name alone.
     """

@@ -34,7 +34,7 @@ class Merged:
 def _with_needed_imports(
     sides: Sides, content: bytes, origins: Mapping[str, str]
 ) -> tuple[bytes, str, list[str]]:
-    """The content with any import that it lost, what is still wrong with its names, and notes."""
+    """Returns the content with any import that it lost, what is still wrong with its names, and notes."""
     merged, notes = SourceFile(sides.target.path, content), []
     if problem := sides.lost_override(merged) or sides.lost_local(merged, origins):
         return content, problem, []
@@ -48,7 +48,7 @@ def _with_needed_imports(
 def _checked(
     sides: Sides, following: Following, content: bytes, *, by_lines: bool
 ) -> tuple[bytes, str, list[str]]:
-    """The finished merge, what is wrong with it, and notes. `content` is the merge of the rest."""
+    """Returns the finished merge, what is wrong with it, and notes. `content` is the merge of the rest."""
     rest, whole = following.rest, following.finished(content)
     try:
         merged = SourceFile(rest.target.path, content)
@@ -74,7 +74,7 @@ def _result(content: bytes, method: MergeMethod, notes: list[str]) -> Merged:
 
 
 def _doubtful(content: bytes, problem: str) -> Merged:
-    """The merge as it came out, for a person to mend."""
+    """Returns the merge as it came out, for a person to mend."""
     advice = f"# Mend this file, then delete these lines: {problem}.\n".encode(errors="replace")
     return Merged(lines.marked(b"", advice, b"") + content, MergeMethod.PYTHON, [problem])
 
@@ -93,7 +93,7 @@ def merge_file(
     vocabulary: Vocabulary | None = None,
     elsewhere: Elsewhere | None = None,
 ) -> Merged:
-    """By lines where that is clean and passes the checks, else with knowledge of Python.
+    """Merges a file by lines where that is clean and passes the checks, or else as Python.
 
     With `elsewhere`, the edit of a function follows it into another file.
     """

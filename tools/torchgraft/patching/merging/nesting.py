@@ -23,7 +23,7 @@ _CLAIM = re.compile(rb"""[\w.:]+\(.*\w.*\)(?= *[{;]?\s*$)| +(?:"[^"]+"|'[^']+'|[
 
 
 class _Outline:
-    """A block is known by the row that opens it."""
+    """A file's blocks, found by indentation. A block is known by the row that opens it."""
 
     def __init__(self, content: bytes) -> None:
         self.lines = content.split(b"\n")
@@ -56,7 +56,7 @@ class _Outline:
         return found
 
     def around(self, row: int) -> list[int]:
-        """From the inside out."""
+        """Returns the blocks around a row, from the inside out."""
         blocks, outer = [], self._nesting[0][row]
         while outer is not None and outer not in blocks:
             blocks.append(outer)
@@ -64,7 +64,7 @@ class _Outline:
         return blocks
 
     def anchor(self, edit: Edit) -> int | None:
-        """The first line that an edit removes, or the neighbour of those that it adds."""
+        """Returns the first line that an edit removes, or the neighbour of those that it adds."""
         first = next((line for line in edit.added if line.strip()), b"")
         rows = range(edit.row, edit.row + len(edit.removed)) or range(edit.row - 1, -1, -1)
         row = next((row for row in rows if not _NO_OPENER.match(self.lines[row])), None)
@@ -76,7 +76,7 @@ class _Outline:
         return next(beside, None)
 
     def blocks_of(self, edit: Edit, anchor: int) -> list[int]:
-        """Those that hold the edit, up to the Python definition that it is in."""
+        """Returns the blocks that hold the edit, up to the Python definition that it is in."""
         is_first = not edit.removed and indent_of(edit.added[0]) > indent_of(self.lines[anchor])
         blocks = [anchor] * is_first + self.around(anchor)
         outermost = max((n for n, b in enumerate(blocks) if self._is_definition(b)), default=None)
@@ -86,7 +86,7 @@ class _Outline:
         return bool(_DEFINITION.match(self.lines[block]))
 
     def siblings_with(self, line: bytes, block: int) -> set[int]:
-        """The other blocks beside this one that have such a line in them."""
+        """Returns the other blocks beside this one that have such a line in them."""
         rows, outer = self._rows.get(line.strip(), []), self._nesting[0]
         middle = bisect_left(rows, block)
         near = rows[max(0, middle - _NEAREST // 2) : middle + _NEAREST // 2]
@@ -94,13 +94,13 @@ class _Outline:
         return {each for each in found - {block} if outer[each] == outer[block]}
 
     def _pairs(self, block: int) -> Counter[tuple[bytes, bytes]]:
-        """Its words two by two, so that their order counts."""
+        """Counts a block's words two by two, so that their order matters."""
         lines = self.lines[block : self._nesting[1].get(block, block + 1)]
         code = b"\n".join(line for line in lines if not _NO_OPENER.match(line))
         return Counter(pairwise(_WORD.findall(code.replace(b"'", b'"'))))
 
     def is_named_alone(self, block: int) -> bool:
-        """No block beside it opens with the same line."""
+        """Tells whether no block beside this one opens with the same line."""
         outer = self._nesting[0]
         same = self._rows[self.lines[block].strip()]
         return sum(outer[row] == outer[block] for row in same) == 1
@@ -116,7 +116,7 @@ class _Outline:
         return (found[0].strip(), *around) if found else ()
 
     def most_beside(self, claim: tuple[bytes, ...]) -> int:
-        """How often one block makes this claim."""
+        """Returns the highest number of times that one block makes this claim."""
         rows = (
             row for text, rows in self._rows.items() if text.startswith(claim[0]) for row in rows
         )
@@ -129,7 +129,7 @@ def _distance(one: Counter[tuple[bytes, bytes]], other: Counter[tuple[bytes, byt
 
 
 def _is_same_block(base: _Outline, meant: int, target: _Outline, hit: int, line: bytes) -> bool:
-    """`hit` is more like `meant` than like a twin of it, and no other block is more like `meant`."""
+    """Tells whether `hit` is more like `meant` than like its twins, and no other block is nearer."""
     has_name = base.lines[meant].strip() == target.lines[hit].strip()
     if has_name and base.is_named_alone(meant) and target.is_named_alone(hit):
         return True

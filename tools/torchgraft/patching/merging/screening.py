@@ -1,4 +1,4 @@
-"""Passes the plain cases among clean line merges without building a syntax tree.
+"""Accepts the plain cases among clean merges by lines, without building a syntax tree.
 
 It asks what `checks` asks. Whatever it doubts is left to that module, which decides.
 """
@@ -20,7 +20,7 @@ _ASSIGNMENT = re.compile(rb"(\w+) *=[^=]")
 
 
 def _sections(source: bytes) -> Sections:
-    """The text from each opening to the next, under the dotted name of what it opens."""
+    """Returns the text from each opening to the next, under the dotted name of what it opens."""
     found: Sections = Counter()
     stack: list[tuple[int, bytes]] = []
     name, start = b"", 0
@@ -47,7 +47,7 @@ def _changed_lines(before: Sections, after: Sections) -> list[Sections]:
 
 
 def _are_related(edited: bytes, changed: bytes, gone: set[bytes]) -> bool:
-    """They are in one function, or a class has lost a member and its set-up is edited."""
+    """Tells whether two changes are in one function, or in a class's set-up and a member that it lost."""
     ours, theirs = edited.split(b"."), changed.split(b".")
     depth = 1 if ours[0][:1].islower() or ours[0][:1] == b"_" else 2  # a function, or a method
     holds_for_class = not any(name.startswith(b"test") for name in ours)
@@ -55,7 +55,7 @@ def _are_related(edited: bytes, changed: bytes, gone: set[bytes]) -> bool:
 
 
 def _meet(ours: Sequence[Sections], theirs: Sequence[Sections], gone: set[bytes]) -> bool:
-    """Both sides have changed one definition, or set one name outside of any."""
+    """Tells whether both sides have changed one definition, or set one name outside of any."""
     edited, changed = (
         {name for lines in side for name, _ in lines} - {b""} for side in (ours, theirs)
     )
@@ -75,7 +75,7 @@ def _meet(ours: Sequence[Sections], theirs: Sequence[Sections], gone: set[bytes]
 
 
 def has_same_changes(base: bytes, edited: bytes, target: bytes, merged: bytes) -> bool:
-    """The merge changes the target's definitions just as the edit changed the base's."""
+    """Tells whether the merge changes the target's definitions just as the edit changed the base's."""
     old, mine, new, result = map(_sections, (base, edited, target, merged))
     return _changed_lines(old, mine) == _changed_lines(new, result)
 

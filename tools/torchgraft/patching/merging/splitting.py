@@ -13,7 +13,7 @@ _Step = tuple[int, int, list[bytes]]
 
 
 def _row_in_part(step: _Step, rows: dict[int, int], old: list[bytes], body: int) -> int | None:
-    """Where a part gets the step. `rows` leads from the old lines to those of the part."""
+    """Returns the row of a part that gets the step. `rows` leads from the old lines to the part's."""
     first, end, _ = step
     if first < end:
         found = [rows.get(row) for row in range(first, end)]
@@ -26,7 +26,7 @@ def _row_in_part(step: _Step, rows: dict[int, int], old: list[bytes], body: int)
 
 
 def edited_parts(base: Item, edited: Item, parts: Sequence[Item]) -> list[bytes] | None:
-    """Each part with the changes whose lines it has. None if some change has no part to go to."""
+    """Gives each part the changes whose lines it has. Returns None if a change has no part to go to."""
     old, mine = (split_lines(each.text) for each in (base, edited))
     opcodes = SequenceMatcher(None, old, mine, autojunk=False).get_opcodes()
     steps = [(a, b, mine[c:d]) for tag, a, b, c, d in opcodes if tag != "equal"]

@@ -36,6 +36,8 @@ def _only_runs_tests(item: Item) -> bool:
 
 
 class Structure:
+    """Merges files and their items, and keeps `notes` of the edits that it drops."""
+
     def __init__(self, vocabulary: Vocabulary, *, lines_too: bool = True) -> None:
         """With `lines_too`, an item whose parts conflict is tried by its lines as well."""
         self._lines_too, self._vocabulary = lines_too, vocabulary
@@ -44,7 +46,7 @@ class Structure:
         self.notes: list[str] = []
 
     def _is_neutral(self, base: bytes, target: bytes, items: Versions) -> bool:
-        """Not if upstream has only given CUDA a name, as in `device = "cuda"`."""
+        """Tells whether upstream made the code device-neutral, and did not just name CUDA elsewhere."""
         if not self._became_neutral(base, target):
             return False
         return cuda_aliases(*items, self._vocabulary).isdisjoint(words_of(target))
@@ -73,7 +75,7 @@ class Structure:
         return b"".join(pieces)
 
     def item(self, base: Item, edited: Item, target: Item) -> bytes:
-        """Of one item that all three have."""
+        """Merges an item that all three versions have."""
         old, mine = (reindented(each.text, each.indent, target.indent) for each in (base, edited))
         if (plain := settled(old, mine, target.text)) is not None:
             return plain

@@ -32,14 +32,14 @@ def _is_last_comma(text: bytes, following: bytes) -> bool:
 
 
 def _tokens(text: bytes) -> list[_Token]:
-    """Without what a formatter changes: spaces, the kind of quotes, and a last comma."""
+    """Splits code into tokens, without what a formatter changes: spaces, quotes and a last comma."""
     found = [_Token(m.start(), m.end(), m[0].replace(b"'", b'"')) for m in _TOKEN.finditer(text)]
     pairs = zip(found, [*(token.text for token in found[1:]), b""], strict=False)
     return [token for token, following in pairs if not _is_last_comma(token.text, following)]
 
 
 def _code(text: bytes) -> list[bytes]:
-    """The texts of `_tokens`, without comments. With no positions, this is several times faster."""
+    """Returns the texts of `_tokens`, without comments. With no positions, this is several times faster."""
     found = _TOKEN.findall(text)
     return [
         each.replace(b"'", b'"')
@@ -55,7 +55,7 @@ def comments(text: bytes) -> list[bytes]:
 
 @cache
 def _device_word(vocabulary: Vocabulary) -> re.Pattern[bytes]:
-    """Its group is the package in `torch_npu.npu`, which stands for `torch`."""
+    """Matches the name of any device. Its group is the package in `torch_npu.npu`, which means `torch`."""
     targets = any_of(vocabulary.target_types)
     package = rf"({any_of(vocabulary.vendor_packages)})(?=\.{targets})"
     others = any_of([*CUDA_SYNONYMS, *PLUGIN_DEVICE_TYPES, *vocabulary.collectives])
@@ -67,20 +67,20 @@ def _without_devices(text: bytes, vocabulary: Vocabulary) -> list[bytes]:
 
 
 def only_respells_device(base: bytes, edited: bytes, vocabulary: Vocabulary) -> bool:
-    """As in `.cuda()` to `.npu()`, or `TEST_CUDA` to `TEST_PRIVATEUSE1`."""
+    """Tells whether an edit only renames a device, as from `.cuda()` to `.npu()`."""
     same = _without_devices(base, vocabulary) == _without_devices(edited, vocabulary)
     return same and _code(base) != _code(edited) and comments(base) == comments(edited)
 
 
 def became_neutral(base: bytes, target: bytes, vocabulary: Vocabulary) -> bool:
-    """It named CUDA, and now asks for the device instead."""
+    """Tells whether the code named CUDA, and now asks for the device instead."""
     cuda_word = vocabulary.cuda_word
     old, new = (b" ".join(_code(text)).decode(errors="replace") for text in (base, target))
     return bool(cuda_word.search(old) and not cuda_word.search(new) and _NEUTRAL.search(new))
 
 
 def merge_tokens(base: bytes, edited: bytes, target: bytes) -> bytes | None:
-    """Each change within a line goes where the target has the same tokens around it."""
+    """Makes each change within a line where the target has the same tokens around it, if it can."""
     old, mine, new = _tokens(base), _tokens(edited), _tokens(target)
     if max(len(old), len(mine), len(new)) > _MOST_TOKENS or not (old and mine and new):
         return None

@@ -23,6 +23,8 @@ _NEAREST, _SLACK = 16, 4
 
 @dataclass(frozen=True)
 class Doubt:
+    """A reason not to apply a hunk."""
+
     cause: str  # follows "hunk 3"
     starts: Sequence[int] = ()  # where the hunk might belong
 
@@ -42,7 +44,7 @@ class Doubts:
         self._found: dict[object, list[int]] = {}
 
     def _others(self, part: Part, wanted: list[bytes], scope: Scope) -> list[int]:
-        """Where else the file has these lines."""
+        """Returns where else the file has these lines."""
         key = (tuple(wanted), part.edit, part.above, scope and tuple(scope))
         if key not in self._found:
             starts = self._version.find(wanted, scope)
@@ -58,7 +60,7 @@ class Doubts:
         return in_text or unit.name in map(opened_name, (hunk.heading, *shown))
 
     def _differing(self, part: Part, start: int) -> list[bytes]:
-        """Its lines that the file lacks around there, in any layout."""
+        """Returns the part's lines that the file lacks around `start`, in any layout."""
         rows = range(max(0, start - _SLACK), min(start + len(part.old) + _SLACK, len(self._lines)))
         own = self._version.landmarks.span(part.unit) if part.unit else rows
         kept = (n for n in rows if (n in own) == (start == part.start or start in own))
@@ -66,7 +68,7 @@ class Doubts:
         return [x for x in part.old if has_words(x) and b"".join(x.split()) not in near]
 
     def _near_misses(self, part: Part, scope: Scope, expected: int) -> Iterator[int]:
-        """Other definitions with the line that it changes, and most of the lines around that."""
+        """Yields the places in other definitions that have the changed line, and most lines around it."""
         assert part.unit
         worded, own = sum(map(has_words, part.old)), self._version.landmarks.span(part.unit)
         for anchor in part.anchors():
@@ -81,7 +83,7 @@ class Doubts:
                     yield start
 
     def _is_variant(self, part: Part, start: int) -> bool:
-        """It has the same form with other lines in it, and was not just cut or interrupted."""
+        """Tells whether the place has the part's form with other lines, and is not just cut or interrupted."""
         landmarks, differing = self._version.landmarks, self._differing(part, start)
         unit = landmarks.unit_at(start + part.anchors()[0])
         rows = [start + n for n, line in enumerate(part.old) if line in differing]
@@ -90,7 +92,7 @@ class Doubts:
         return all(row in landmarks.span(unit) and row != unit.row for row in rows)
 
     def _changed_twins(self, part: Part, scope: Scope, expected: int, *, exact: bool) -> list[int]:
-        """Upstream may have changed the right definition, so that only its twin still fits."""
+        """Returns places that upstream may have changed, so that only their twin still fits."""
         misses = list(dict.fromkeys(self._near_misses(part, scope, expected)))
         variants = [start for start in misses if exact and self._is_variant(part, start)]
         # Several variants are a family, whose members differ in just those lines.
@@ -99,7 +101,10 @@ class Doubts:
         return [start for start in misses if start not in variants]
 
     def _moved_twins(self, part: Part) -> list[int]:
-        """The right test may have left the heading's class. A namesake was in its own class before."""
+        """Returns fits in tests of another name, as the right test may have left the heading's class.
+
+        A test of the same name was in its own class before.
+        """
         starts = self._others(part, part.old, None)
         units = (self._version.landmarks.unit_at(start) for start in starts)
         own = part.unit and part.unit.name
@@ -108,7 +113,7 @@ class Doubts:
         ]
 
     def _row_of_result(self, part: Part, scope: Scope, fit: Fit) -> int | None:
-        """Where the file has its change already, if anywhere."""
+        """Returns where the file has its change already, if anywhere."""
         new = part.side(without=REMOVED)
         added = [line.strip() for mark, line in part.edit if mark == ADDED and has_words(line)]
         if fit.fuzz and added and not set(added) & set(map(bytes.strip, part.old)):
@@ -126,7 +131,7 @@ class Doubts:
         )
 
     def _about_fuzz(self, part: Part, differing: list[bytes], *, is_named: bool) -> str:
-        """Why lines of the definition that do not match cannot be ignored."""
+        """Says why lines of the definition that do not match cannot be ignored."""
         assert part.unit
         is_above_name = part.start + part.above <= part.unit.row
         naming = (line for line in differing if is_above_name or line in part.old[: part.above])
@@ -141,7 +146,7 @@ class Doubts:
         return "fits only in part," if has_moved or not (is_named or is_little) else ""
 
     def about(self, hunk: Hunk, fit: Fit, scope: Scope, offset: int) -> Doubt | None:
-        """`offset` is that of the hunk before it."""
+        """Returns a doubt about a hunk's place, if any. `offset` is that of the hunk before it."""
         for part in self._parts[id(hunk)]:
             lead = part.lead
             own_scope = scope if not lead or is_within(part.start, scope) else None

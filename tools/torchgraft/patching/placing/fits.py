@@ -14,6 +14,8 @@ Scope = Sequence[range] | None
 
 @dataclass(frozen=True)
 class Fit:
+    """A place in a file that has the lines of a hunk."""
+
     start: int
     rows: Sequence[int]  # the file's row for each old line of the hunk
     fuzz: int = 0
@@ -25,7 +27,7 @@ def _fit(hunk: Hunk, start: int, fuzz: int) -> Fit:
 
 
 def _naming_line(hunk: Hunk) -> int | None:
-    """Which of its old lines opens the definition that its first change is in."""
+    """Returns which of a hunk's old lines opens the definition that its first change is in."""
     above, old = hunk.context[0], hunk.old_lines
     changed = (line.text for line in hunk.lines[above:] if line.text.strip())
     first = next(changed, b"")
@@ -37,7 +39,7 @@ def _naming_line(hunk: Hunk) -> int | None:
 
 
 def _allowances(hunk: Hunk) -> Iterator[tuple[int, int]]:
-    """How many lines it may ignore above and below.
+    """Yields how many lines a hunk may ignore above and below.
 
     If it shows the name of its definition, that line counts for more than all of its neighbours'.
     """
@@ -52,7 +54,7 @@ def _allowances(hunk: Hunk) -> Iterator[tuple[int, int]]:
 
 
 def _loosened(hunk: Hunk) -> Iterator[list[tuple[int, list[bytes], int]]]:
-    """The ways to ignore none of its outer lines, then one, and so on.
+    """Yields the ways to ignore none of a hunk's outer lines, then one, and so on.
 
     Each has how many it ignores above, the lines that remain, and the fuzz.
     """
@@ -66,14 +68,14 @@ def _loosened(hunk: Hunk) -> Iterator[list[tuple[int, list[bytes], int]]]:
 
 
 def fit_at(hunk: Hunk, version: Version, start: int) -> Fit | None:
-    """With as little fuzz as it takes."""
+    """Fits a hunk at a given row, with as little fuzz as it takes."""
     ways = (way for level in _loosened(hunk) for way in level)
     found = (fuzz for top, rest, fuzz in ways if version.has_at(start + top, rest))
     return next((_fit(hunk, start, fuzz) for fuzz in found), None)
 
 
 def _past_comments(hunk: Hunk, version: Version) -> list[Fit]:
-    """A hunk that was typed by hand may leave out comments."""
+    """Finds fits that pass over comments, which a hunk that was typed by hand may leave out."""
     wanted, lines, fits = hunk.old_lines, version.lines, []
     for start in version.rows_with(wanted[0]) if wanted else ():
         following = range(start, len(lines))
@@ -85,14 +87,14 @@ def _past_comments(hunk: Hunk, version: Version) -> list[Fit]:
 
 
 def _agreement(hunk: Hunk, version: Version, start: int) -> int:
-    """How many of its lines are there, if only with other indentation."""
+    """Counts the hunk's lines that are at `start`, if only with other indentation."""
     rows = range(len(version.lines))
     lines = enumerate(hunk.old_lines, start)
     return sum(row in rows and version.lines[row].strip() == line.strip() for row, line in lines)
 
 
 def best_fits(hunk: Hunk, version: Version, scope: Scope, most: int) -> list[Fit]:
-    """The places that match the most of its lines, up to `most` of them."""
+    """Returns the places that match the most of a hunk's lines, up to `most` of them."""
     for ways in _loosened(hunk):
         found = {
             start - top: fuzz
@@ -112,7 +114,7 @@ def is_within(row: int, scope: Scope) -> bool:
 
 
 def heading_scope(hunk: Hunk, version: Version) -> Scope:
-    """The rows that its `@@` line allows. None if that line says nothing about its changes."""
+    """Returns the rows that a hunk's `@@` line allows, or None if it says nothing of the changes."""
     if not hunk.heading or (scope := version.landmarks.under(hunk.heading)) is None:
         return None
     # The heading is what stood above the hunk's first line, which may end before the first change.
@@ -127,7 +129,7 @@ def heading_scope(hunk: Hunk, version: Version) -> Scope:
 
 
 def only_appends(hunk: Hunk) -> bool:
-    """A hunk that adds lines and shows none below them was made for the end of its file."""
+    """Tells whether a hunk adds lines and shows none below them, as at the end of a file."""
     marks = b"".join(line.mark for line in hunk.lines)
     return marks.endswith(ADDED) and marks.rstrip(ADDED).endswith(CONTEXT)
 

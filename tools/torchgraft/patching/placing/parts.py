@@ -37,7 +37,7 @@ class Part:
         return next(n for n, line in enumerate(self.lines) if line.mark != CONTEXT)
 
     def anchors(self) -> list[int]:
-        """Which old lines say where the change is: the longest that it removes, or its neighbours."""
+        """Returns the old lines that locate the change: the longest that it removes, or its neighbours."""
         marks = [line.mark for line in self.lines if line.mark != ADDED]
         worded = [n for n, line in enumerate(self.old) if has_words(line)]
         if removed := [n for n in worded if marks[n] == REMOVED]:
@@ -53,7 +53,7 @@ def has_words(line: bytes) -> bool:
 def _receiver(
     landmarks: Landmarks, lines: list[bytes], row: int, added: list[bytes]
 ) -> Block | None:
-    """The definition that gets the lines which are added above a row."""
+    """Returns the definition that gets the lines which are added above a row."""
     code = [line for line in added if line.strip()]
     below = landmarks.unit_at(row)
     if below and (landmarks.span(below).start < row or not any(map(opened_name, code))):

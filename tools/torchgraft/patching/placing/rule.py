@@ -1,4 +1,4 @@
-"""The one rule by which hunks are placed. A line number counts only in the file it was made for.
+"""Places hunks by one rule: a line number counts only in the file that it was made for.
 
 1. If the diff was made for this version of the file, its line numbers hold.
 2. If it was made for the file before other patches changed it, they are followed through those.
@@ -36,7 +36,7 @@ def _no_fit(hunk: Hunk, version: Version) -> Doubt:
 
 
 def _in_own_version(hunk: Hunk, version: Version) -> Outcome:
-    """A hunk that was changed by hand may have lost its line number, or its heading."""
+    """Places a hunk in its own version. If changed by hand, it may have a wrong number or heading."""
     stated = fit_at(hunk, version, hunk.old_start)
     if stated and not stated.fuzz:
         return stated
@@ -52,7 +52,7 @@ def _in_own_version(hunk: Hunk, version: Version) -> Outcome:
 
 
 def _candidates(hunks: Sequence[Hunk], version: Version) -> list[Outcome]:
-    """Hunks that are alike need as many places as there are of them. Which takes which is all one."""
+    """Finds a place for each hunk. Hunks that are alike need one each, and may take them in any order."""
     alike: dict[object, list[int]] = {}
     for index, hunk in enumerate(hunks):
         key = (hunk.heading, *((line.mark, line.text) for line in hunk.lines))
@@ -93,7 +93,7 @@ def _in_other_version(hunks: Sequence[Hunk], version: Version) -> list[Outcome]:
 
 
 def _followed(hunk: Hunk, outcome: Outcome, later: Sequence[Version]) -> Outcome:
-    """From the version that it was made for, through each later one."""
+    """Follows a hunk's place from the version that it was made for, through each later one."""
     if isinstance(outcome, Doubt) or not later:
         return outcome
     row = outcome.start + hunk.context[0]
@@ -115,7 +115,7 @@ def _is_as_stated(hunk: Hunk, version: Version) -> bool:
 
 
 def _by_line_numbers(hunks: Sequence[Hunk], history: list[Version]) -> list[Outcome] | None:
-    """With no `index` line, a diff may be for any version in which it fits just as it says."""
+    """Places a diff with no `index` line, which may be for any version that it fits just as it says."""
     rows: set[tuple[int, ...]] = set()
     stated = tuple(hunk.old_start + hunk.context[0] for hunk in hunks)
     newest = None
@@ -157,8 +157,9 @@ def _told(number: int, hunk: Hunk, doubt: Doubt, version: Version) -> str:
 def place_hunks(
     hunks: Sequence[Hunk], version: Version, made_for: str, chosen: Mapping[int, int]
 ) -> list[Fit]:
-    """`made_for` is the hash in the `index` line. Raises PatchError unless every hunk has its place.
+    """Returns the place of every hunk, or raises PatchError.
 
+    `made_for` is the hash in the `index` line.
     `chosen` has what a person decided: from the patch's line of a hunk's `@@` to a line of the file.
     """
     outcomes = _outcomes(hunks, version, made_for)

@@ -52,7 +52,7 @@ class Version:
         return 0 <= start <= len(self.lines) and self.lines[start : start + len(wanted)] == wanted
 
     def find(self, wanted: list[bytes], within: Sequence[range] | None = None) -> Iterator[int]:
-        """Each row from which the file has these lines."""
+        """Yields each row from which the file has these lines."""
         if not wanted:
             return
         rare = min(range(len(wanted)), key=lambda index: len(self.rows_with(wanted[index])))
@@ -64,13 +64,13 @@ class Version:
             yield from (start for start in starts if self.has_at(start, wanted))
 
     def history(self) -> list["Version"]:
-        """This version, and then each earlier one."""
+        """Returns this version, and then each earlier one."""
         versions = [self]
         while earlier := versions[-1].earlier:
             versions.append(earlier)
         return versions
 
     def followed(self, row: int) -> int:
-        """Where a row of the version before this one is now."""
+        """Returns where a row of the version before this one is now."""
         count = bisect_right(self._shifts, row, key=itemgetter(0))
         return row + (self._shifts[count - 1][1] if count else 0)
