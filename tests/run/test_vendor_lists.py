@@ -9,7 +9,7 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.run import expectations
 from torchgraft.run.expectation_files import read_lists
 from torchgraft.run.expectations import Expectations, listed_files
-from torchgraft.upgrade.lists import follow_lists
+from torchgraft.upgrade.lists import carry_lists
 from torchgraft.upgrade.renames import Renames
 
 CHIPS = ("Ascend910A", "Ascend910PremiumA", "Ascend910B4", "Ascend910_9391", "Ascend310P3")
@@ -179,7 +179,7 @@ def test_upgrade_follows_moved_files_in_vendors_lists(tmp_path):
     files = {"skip_list.py": COMMON, "a.yml": "categories:\n a:\n  files:\n  - test/test_ops.py\n"}
     given = [write(tmp_path, files) / name for name in files]
     renames = Renames(tmp_path / "old", tmp_path / "new")
-    followed = follow_lists(renames, None, None, given, tmp_path / "out")
+    followed = carry_lists(renames, None, None, given, tmp_path / "out")
     assert not followed.unmatched
     write(tmp_path / "out", followed.for_new_set)
     wanted = COMMON.replace("nn/test_a", "nn/test_b").replace("test_ops_xpu", "ops/test_all_xpu")

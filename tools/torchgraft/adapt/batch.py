@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from torchgraft.adapt.catalogue import all_rules
-from torchgraft.adapt.engine import adapt_source, substituted, vocabulary_of
+from torchgraft.adapt.engine import FileChanges, adapt_source, substituted, vocabulary_of
 from torchgraft.adapt.helpers.index import HelperIndex
 from torchgraft.adapt.helpers.summary import Summary
 from torchgraft.adapt.judging.stage import LeftSite
@@ -32,18 +32,10 @@ _PACKAGE = Path(__file__).parent.parent
 
 
 @dataclass(frozen=True)
-class RuleOutput:
-    """The diff that the rules make for one file, and what became of its tests."""
+class RuleOutput(FileChanges):
+    """The changes as they are cached, with a diff in place of the file's new content."""
 
     diff: bytes = b""
-    rules: list[str] = field(default_factory=list)
-    freed: list[str] = field(default_factory=list)
-    moved: list[str] = field(default_factory=list)
-    left: list[LeftSite] = field(default_factory=list)
-    changed: dict[str, list[str]] = field(default_factory=dict)
-    error: str = ""
-    capabilities: dict[str, str] = field(default_factory=dict)
-    helpers: list[str] = field(default_factory=list)
     read: dict[str, str] = field(default_factory=dict)  # the other files that it rests on, hashed
 
 
@@ -87,16 +79,9 @@ def _adapt_some(
     )
     return {
         path: RuleOutput(
-            diffs.get(path, b""),
-            each.rules,
-            each.freed,
-            each.moved,
-            each.left,
-            each.changed,
-            each.error,
-            each.capabilities,
-            each.helpers,
-            {other: hashes[other] for other in sorted(read[path])},
+            **{name: value for name, value in vars(each).items() if name != "content"},
+            diff=diffs.get(path, b""),
+            read={other: hashes[other] for other in sorted(read[path])},
         )
         for path, each in adapted.items()
     }

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from torchgraft.adapt.batch import RuleOutput
-from torchgraft.adapt.sites.reasons import summary_of
+from torchgraft.adapt.sites.reasons import general_form
 from torchgraft.source.syntax import is_test_name
 
 _MOST_REASONS = 5
@@ -33,7 +33,7 @@ def census(outputs: Mapping[str, RuleOutput]) -> list[FolderCensus]:
         }
         total = totals.setdefault(folder, Counter())
         total.update(freed=len(output.freed), moved=len(output.moved), left=len(staying))
-        reasons.setdefault(folder, Counter()).update(map(summary_of, staying.values()))
+        reasons.setdefault(folder, Counter()).update(map(general_form, staying.values()))
     return [
         FolderCensus(folder, **counts, reasons=dict(reasons[folder].most_common(_MOST_REASONS)))
         for folder, counts in sorted(totals.items())

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from torchgraft.adapt.freeing.freed_tests import freed_tests
 from torchgraft.adapt.freeing.freer import Freeing, gate_names
-from torchgraft.adapt.freeing.shared_helpers import HelperOpening
+from torchgraft.adapt.freeing.shared_helpers import SharedHelperEdits
 from torchgraft.adapt.freeing.standalone import standalone_edits
 from torchgraft.adapt.helpers.index import HelperIndex
 from torchgraft.adapt.judging.judgement import Case
@@ -16,7 +16,12 @@ from torchgraft.adapt.settings.file_settings import FileSettings, Substitution
 from torchgraft.adapt.sites.findings import RuleFailed, mentions
 from torchgraft.adapt.sites.reasons import Reason, ReasonKind
 from torchgraft.adapt.sites.rule import DEVICE_TYPE, Rule
-from torchgraft.adapt.writing.device_classes import CLASSIFICATION, DeviceClasses, Form, obstacle
+from torchgraft.adapt.writing.device_classes import (
+    CLASSIFICATION,
+    DeviceClasses,
+    Form,
+    per_device_obstacle,
+)
 from torchgraft.adapt.writing.prelude import Prelude
 from torchgraft.backends.vocabulary import Vocabulary, built_in_vocabulary
 from torchgraft.ids import join_name
@@ -33,10 +38,9 @@ _HAS_TESTS = re.compile(rb"def test")
 
 
 @dataclass(frozen=True)
-class Adapted:
-    """The result of adapting a file. Tests are named `Class.test`, by the class that defines them."""
+class FileChanges:
+    """What the rules did to a file's tests, each named `Class.test` by the class that defines it."""
 
-    content: bytes | None = None  # None if it stays as it is
     rules: list[str] = field(default_factory=list)
     freed: list[str] = field(default_factory=list)
     moved: list[str] = field(default_factory=list)
@@ -46,6 +50,13 @@ class Adapted:
     error: str = ""
     capabilities: dict[str, str] = field(default_factory=dict)  # of the freed tests that need one
     helpers: list[str] = field(default_factory=list)  # files whose patches its freed tests need
+
+
+@dataclass(frozen=True)
+class Adapted(FileChanges):
+    """The changes, with the file's new content."""
+
+    content: bytes | None = None  # None if it stays as it is
 
 
 def substituted(content: bytes, substitutions: Sequence[Substitution]) -> bytes:
@@ -106,15 +117,15 @@ def _still_there(file: SourceFile, left: list[LeftSite], splices: list[Splice]) 
 
 def _adapt_helper(file: SourceFile, settings: FileSettings, rules: Sequence[Rule]) -> Adapted:
     rules = [each for each in rules if not (each.moves or each.standalone)]
-    opening = HelperOpening(file, rules, settings)
-    edits = [edit for of_unit in opening.edits.values() for edit in of_unit]
+    helper = SharedHelperEdits(file, rules, settings)
+    edits = [edit for of_unit in helper.edits.values() for edit in of_unit]
     if not (splices := [splice for edit in reversed(edits) for splice in edit.splices]):
         return Adapted()
     # Any test may import any of its names.
     kept = [*file.imports, "*"]
     everything = Prelude(file, settings.version, splices, in_helper=True).splices(kept)
     content = edited(file, everything)
-    return Adapted(content, sorted({edit.rule for edit in edits}))
+    return Adapted(sorted({edit.rule for edit in edits}), content=content)
 
 
 def _adapt(
@@ -188,7 +199,11 @@ def _freed_form(freeing: Freeing, case: Case) -> Form:
     is_due = freeing.file.vocabulary.release_has(CLASSIFICATION) and case.is_gated
     # Ranks find their test by its name, in a class that they import anew.
     is_plain = not (freeing.settings.drop_gates or freeing.outside.bases(case.test.owner))
-    if is_due and is_plain and not obstacle(freeing.outline, case.test, freeing.settings):
+    if (
+        is_due
+        and is_plain
+        and not per_device_obstacle(freeing.outline, case.test, freeing.settings)
+    ):
         return Form.ACCELERATOR
     return Form.AS_IT_IS
 

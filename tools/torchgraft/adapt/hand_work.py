@@ -9,7 +9,7 @@ from torchgraft.patching.diffs.model import PatchError
 from torchgraft.patching.git_conflicts import has_git_markers, versions_of
 from torchgraft.patching.hand_edits import EditConflict, stored_edits
 from torchgraft.patching.hunks import patched_by
-from torchgraft.patching.reconciling import HandWork, Records, in_step
+from torchgraft.patching.reconciling import HandWork, PatchAndEdits, in_step
 from torchgraft.workspace.places import Places
 
 
@@ -47,7 +47,7 @@ def hand_work(plan: Plan, path: str, output: RuleOutput) -> HandWork:
         raise EditConflict(f"its patch cannot be read: {error}") from error
     edits = stored_edits(places.edits, path)
     by_rules = patched_by(original, output.diff)
-    return Records(path, original, by_rules, patch, edits, by_recorded_rules).hand_work()
+    return PatchAndEdits(path, original, by_rules, patch, edits, by_recorded_rules).hand_work()
 
 
 def conflict_advice(places: Places, path: str, conflict: EditConflict) -> str:

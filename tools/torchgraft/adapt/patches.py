@@ -28,7 +28,7 @@ from torchgraft.patching.diffs.header import (
 from torchgraft.patching.diffs.writer import make_diffs, short_hash
 from torchgraft.patching.git_conflicts import has_git_markers
 from torchgraft.patching.hand_edits import EditConflict, History
-from torchgraft.patching.merging.joining import first_clash, joined
+from torchgraft.patching.merging.joining import first_clash, join_versions
 from torchgraft.patching.merging.lines import has_markers
 from torchgraft.patching.patchset import PatchedTree
 from torchgraft.patching.reconciling import in_step
@@ -137,7 +137,7 @@ def _taken_over(plan: Plan, path: str, settings: FileSettings, output: RuleOutpu
         stored = hand_work(plan, path, output).history
     except EditConflict as conflict:
         return _failed(path, str(conflict))
-    content = joined(path, base, stored.final, adapted.content or by_hand)
+    content = join_versions(path, base, stored.final, adapted.content or by_hand)
     if has_markers(content):
         cause = f"its stored hand edits and its hand-made patch differ: {first_clash(content)}"
         return _failed(path, cause)
@@ -205,7 +205,7 @@ def _rule_made(plan: Plan, path: str, settings: FileSettings, output: RuleOutput
     return FileOutcome(path, status, output, patch, outdated, note, history)
 
 
-def store(places: Places, file: FileOutcome) -> bool:
+def store_outcome(places: Places, file: FileOutcome) -> bool:
     """Writes a file's edits, then its patch, which can be made again from them but not the reverse.
 
     Returns whether the stored edits changed.
@@ -237,7 +237,7 @@ def _effects_elsewhere(plan: Plan, outcomes: Sequence[FileOutcome]) -> Iterator[
             )
 
 
-def planned(
+def planned_patches(
     plan: Plan,
     selectors: Sequence[str],
     *,
@@ -280,10 +280,12 @@ def adapt_patches(
     with locked(places.patches):
         plan = Plan(places)
         plan.check([*selectors, *undo])
-        result = planned(plan, selectors, move=move, merge=merge, keep_cpu=keep_cpu, undo=undo)
+        result = planned_patches(
+            plan, selectors, move=move, merge=merge, keep_cpu=keep_cpu, undo=undo
+        )
         if write:
             places.patches.mkdir(parents=True, exist_ok=True)
             for file in result.files:
                 if file.outdated:
-                    store(places, file)
+                    store_outcome(places, file)
     return result

@@ -32,10 +32,10 @@ from torchgraft.adapt.settings.file_settings import (
 )
 from torchgraft.adapt.settings.selection import (
     beyond,
-    joined,
     readmitted,
     selection_of,
     undone,
+    union_of,
     united,
     with_asked,
     with_selection,
@@ -199,7 +199,7 @@ class Plan:
         found = {}
         for path, own in select(parsed, [*self.files, *self.shared_helpers], upstream).items():
             due = (s for s in own if s.path == path or names_a_test(s, upstream, path))
-            if names := joined([join_name(each.names) for each in due]):
+            if names := union_of([join_name(each.names) for each in due]):
                 found[path] = names
         return found
 

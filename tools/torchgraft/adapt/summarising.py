@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from torchgraft.adapt.freeing.freer import Freeing
 from torchgraft.adapt.freeing.shared_helpers import (
     VENDOR_BRANCH,
-    HelperOpening,
+    SharedHelperEdits,
     hard_blockers,
     is_gate,
 )
@@ -90,8 +90,8 @@ def summary_of(
     outline = file.outline
     rules = [each for each in rules if not (each.moves or each.standalone)]
     if is_shared_helper(file.path):
-        opening = HelperOpening(file, rules, settings)
-        findings, edits = opening.findings, opening.edits
+        helper = SharedHelperEdits(file, rules, settings)
+        findings, edits = helper.findings, helper.edits
     else:
         stage = Freeing(file, rules, settings, index).stage()
         findings = dict(stage.findings)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torchgraft.adapt.patches import AdaptResult, FileOutcome, adapt_patches, planned
+from torchgraft.adapt.patches import AdaptResult, FileOutcome, adapt_patches, planned_patches
 from torchgraft.adapt.plan import Plan
 from torchgraft.adapt.settings.decisions import Decision, DecisionKind, write_decisions
 from torchgraft.ids import TestId, file_of
@@ -42,7 +42,7 @@ def changed_results(
     return {key: [r for each in names for r in found[each]] for key, names in ids.items()}
 
 
-def _said(result: Result) -> str:
+def _short_message(result: Result) -> str:
     return first_line(result.message) or result.outcome
 
 
@@ -59,25 +59,25 @@ def decide(
         if new is None or new.outcome != Outcome.PASSED:
             return (
                 DecisionKind.TAKEN_BACK,
-                f"it passed on the CPU, and no longer does: {_said(new) if new else 'gone'}",
+                f"it passed on the CPU, and no longer does: {_short_message(new) if new else 'gone'}",
             )
     broken = {result.id: result for result in before if result.outcome in FAILURES}
     failures = [result for result in device if result.outcome in FAILURES]
     # A file that could not be imported before says nothing about its rewrite.
     unusable = [r for r in failures if r.id == r.path and r.id in broken]
     if own := [r for r in failures if not r.simulator_limit and r not in unusable]:
-        return DecisionKind.TAKEN_BACK, f"it fails on {backend}: {_said(own[0])}"
+        return DecisionKind.TAKEN_BACK, f"it fails on {backend}: {_short_message(own[0])}"
     if failures:
-        return DecisionKind.UNVERIFIED, _said(failures[0])
+        return DecisionKind.UNVERIFIED, _short_message(failures[0])
     if not any(result.outcome in (*PASSES, Outcome.XFAILED) for result in device):
         return (
             DecisionKind.UNVERIFIED,
-            f"it does not run here: {_said(device[0]) if device else 'not collected'}",
+            f"it does not run here: {_short_message(device[0]) if device else 'not collected'}",
         )
     return None
 
 
-def _due(result: AdaptResult, tried: set[Key]) -> Iterable[FileOutcome]:
+def _untried(result: AdaptResult, tried: set[Key]) -> Iterable[FileOutcome]:
     """Yields the changed tests that have not been run yet."""
     for file in result.files:
         changed = {t: ids for t, ids in file.output.changed.items() if (file.path, t) not in tried}
@@ -113,13 +113,13 @@ def verify_patches(
     with tempfile.TemporaryDirectory() as scratch:
         tree = ScratchTree(places, Path(scratch, "tree"))
         while True:
-            result = planned(
+            result = planned_patches(
                 Plan(places, [*others, *decisions.values()]),
                 selectors,
                 move=move,
                 keep_cpu=keep_cpu,
             )
-            if not (files := list(_due(result, tried))):
+            if not (files := list(_untried(result, tried))):
                 break
             files = with_their_helpers(files, result)
             before, after = (

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchgraft.adapt.patches import planned
+from torchgraft.adapt.patches import planned_patches
 from torchgraft.adapt.plan import Plan
 from torchgraft.apis.find import Hit, Via
 from torchgraft.apis.spellings import op_name
@@ -76,7 +76,7 @@ def given_device_tensors(
 
 def adapted_for(hits: Sequence[Hit], places: Places, root: Path, *, move: bool) -> Path:
     """Writes a tree in which just these tests are adapted, beside what the patches do already."""
-    files = planned(Plan(places), [hit.id for hit in hits], move=move).files
+    files = planned_patches(Plan(places), [hit.id for hit in hits], move=move).files
     ScratchTree(places, root).write({file.path: file.patch for file in files if file.patch})
     return root
 

@@ -93,13 +93,23 @@ def place_of_values(spec: Spec) -> Where:
     return Where.file(spec.file).within("values")
 
 
+def _is_in_name(pattern: str, test: str) -> bool:
+    return fnmatchcase(test, f"*{pattern}*")
+
+
+def left_out(spec: Spec, tests: Sequence[str]) -> list[str]:
+    """Returns those of `tests` that the spec's `without` names."""
+    patterns = read_values(spec).without
+    return [test for test in tests if any(_is_in_name(each, test) for each in patterns)]
+
+
 def unmatched_patterns(spec: Spec, tests: Sequence[str]) -> list[str]:
     """Returns a warning about each entry of `without` that leaves out none of `tests`."""
     where = place_of_values(spec)
     return [
         where.located(f"{each!r} is in no test's name.{did_you_mean(each, tests)}", "without")
         for each in read_values(spec).without
-        if not any(fnmatchcase(name, f"*{each}*") for name in tests)
+        if not any(_is_in_name(each, name) for name in tests)
     ]
 
 

@@ -13,11 +13,11 @@ from torchgraft.patching.diffs.model import (
     split_lines,
 )
 from torchgraft.patching.hunks import apply_hunks
-from torchgraft.patching.merging.lines import marked
+from torchgraft.patching.merging.lines import release_conflict
 from torchgraft.patching.merging.merge import merge_file
 
 
-def without_fuzz(content: bytes, hunks: list[Hunk], made_for: str) -> bytes:
+def apply_without_fuzz(content: bytes, hunks: list[Hunk], made_for: str) -> bytes:
     patched = apply_hunks(content, hunks, made_for)
     if patched.fuzzy:
         raise PatchError("the lines around it have changed")
@@ -52,11 +52,11 @@ def _fitted_hunk(diff: FileDiff, content: bytes, hunk: Hunk) -> bytes:
     lines = split_lines(content)
     start, end, is_clear = _likeliest_place(lines, hunk)
     try:
-        return without_fuzz(content, [hunk], diff.old_blob)
+        return apply_without_fuzz(content, [hunk], diff.old_blob)
     except PatchError as error:
         if isinstance(error, UnclearPlace) or not is_clear:
             sides = (hunk.side(without=ADDED), hunk.side(without=REMOVED), lines[start:end])
-            return b"".join([*lines[:start], marked(*map(b"".join, sides)), *lines[end:]])
+            return b"".join([*lines[:start], release_conflict(*map(b"".join, sides)), *lines[end:]])
     before, after = (
         b"".join([*lines[:start], *hunk.side(without=mark), *lines[end:]])
         for mark in (ADDED, REMOVED)
@@ -64,9 +64,9 @@ def _fitted_hunk(diff: FileDiff, content: bytes, hunk: Hunk) -> bytes:
     return merge_file(diff.path, before, after, content).content
 
 
-def fitted(content: bytes, diff: FileDiff) -> bytes:
+def apply_with_markers(content: bytes, diff: FileDiff) -> bytes:
     try:
-        return without_fuzz(content, diff.hunks, diff.old_blob)
+        return apply_without_fuzz(content, diff.hunks, diff.old_blob)
     except PatchError:
         # From the end, so that each hunk's line numbers still hold.
         for hunk in reversed(diff.hunks):
@@ -76,4 +76,4 @@ def fitted(content: bytes, diff: FileDiff) -> bytes:
 
 def unapplied(content: bytes, diff: FileDiff) -> bytes:
     """Takes a diff back out of the content that it gave. Raises PatchError if that needs fuzz."""
-    return without_fuzz(content, [hunk.reversed() for hunk in diff.hunks], diff.new_blob)
+    return apply_without_fuzz(content, [hunk.reversed() for hunk in diff.hunks], diff.new_blob)

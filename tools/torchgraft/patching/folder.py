@@ -7,7 +7,7 @@ from pathlib import Path
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching.diffs.model import PatchError
 from torchgraft.patching.diffs.reader import parse_patch, patch_bytes
-from torchgraft.patching.git_conflicts import from_markers, leaves
+from torchgraft.patching.git_conflicts import from_markers, merge_sides
 
 PATCH_SUFFIXES = (".patch", ".diff")
 
@@ -55,7 +55,7 @@ def guessed_target(name: str) -> str:
 def patched_paths(patch: Path, folder: Path) -> list[str]:
     """Returns the files that a patch touches, by what its headers say."""
     try:
-        sides = list(leaves(from_markers(patch_bytes(patch)))) or [b""]
+        sides = list(merge_sides(from_markers(patch_bytes(patch)))) or [b""]
         diffs = [diff for side in sides for diff in parse_patch(side).files]
     except PatchError:
         return [guessed_target(patch_name(patch, folder))]

@@ -31,20 +31,22 @@ def has_git_markers(data: bytes) -> bool:
     return b"<<<<<<<" in data and bool(_OPENING.search(data) and _CLOSING.search(data))
 
 
-def leaves(version: Version) -> Iterator[bytes]:
+def merge_sides(version: Version) -> Iterator[bytes]:
     """Yields the versions that are to be merged, without their ancestors."""
     if isinstance(version, Fork):
-        yield from (*leaves(version.ours), *leaves(version.theirs))
+        yield from (*merge_sides(version.ours), *merge_sides(version.theirs))
     elif version:
         yield version
 
 
-def folded(
+def fold_versions(
     version: Version, read: Callable[[bytes], Value], merge: Callable[[Value, Value, Value], Value]
 ) -> Value:
     if not isinstance(version, Fork):
         return read(version)
-    return merge(*(folded(v, read, merge) for v in (version.base, version.ours, version.theirs)))
+    return merge(
+        *(fold_versions(v, read, merge) for v in (version.base, version.ours, version.theirs))
+    )
 
 
 def with_git_markers(base: bytes, ours: bytes, theirs: bytes) -> bytes:

@@ -12,7 +12,7 @@ from torchgraft.patching.diffs.model import Change, FileDiff, PatchError
 from torchgraft.patching.diffs.reader import parse_patch, patch_bytes
 from torchgraft.patching.diffs.writer import change_diffs
 from torchgraft.patching.fitting import unapplied
-from torchgraft.patching.git_conflicts import Version, folded, versions_of
+from torchgraft.patching.git_conflicts import Version, fold_versions, versions_of
 from torchgraft.patching.merging.merge import Merged
 from torchgraft.workspace.atomic import write_file
 
@@ -86,7 +86,7 @@ def _joined_edits(base: bytes, ours: bytes, theirs: bytes) -> bytes:
 
 
 def unmarked_edits(version: Version) -> bytes:
-    return folded(version, bytes, _joined_edits)
+    return fold_versions(version, bytes, _joined_edits)
 
 
 def stored_edits(folder: Path, path: str) -> list[tuple[str, FileDiff]]:

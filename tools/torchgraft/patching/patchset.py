@@ -19,9 +19,9 @@ from torchgraft.patching.diffs.model import (
 )
 from torchgraft.patching.diffs.reader import parse_patch, patch_bytes
 from torchgraft.patching.folder import guessed_target, patch_files, patch_name
-from torchgraft.patching.git_conflicts import Fork, folded, versions_of
+from torchgraft.patching.git_conflicts import Fork, fold_versions, versions_of
 from torchgraft.patching.hunks import Patched, apply_hunks
-from torchgraft.patching.merging.lines import clash, has_markers
+from torchgraft.patching.merging.lines import has_markers, team_conflict
 from torchgraft.patching.placing.version import Version
 from torchgraft.source.encoding import encoding_problem
 from torchgraft.source.soundness import damage
@@ -241,10 +241,10 @@ class PatchedTree:
         if ours in (base, theirs) or theirs == base:
             return theirs if ours == base else ours
         if ours is None or theirs is None:
-            return clash(base or b"", ours or b"", theirs or b"")
-        from torchgraft.patching.merging.joining import joined  # slow to import
+            return team_conflict(base or b"", ours or b"", theirs or b"")
+        from torchgraft.patching.merging.joining import join_versions  # slow to import
 
-        return joined(path, base or b"", ours, theirs)
+        return join_versions(path, base or b"", ours, theirs)
 
     def _joined_sides(self, base: _Side, ours: _Side, theirs: _Side) -> _Side:
         paths = base.files | ours.files | theirs.files
@@ -259,7 +259,7 @@ class PatchedTree:
     def apply_fork(self, name: str, fork: Fork) -> Applied:
         """Applies the merge of two versions of a patch. Where they clash, the file gets markers."""
         try:
-            side = folded(fork, self._side, self._joined_sides)
+            side = fold_versions(fork, self._side, self._joined_sides)
         except PatchError as error:
             raise PatchError(
                 f"it holds git's conflict markers, and one side does not apply: {error}"

@@ -19,11 +19,16 @@ from torchgraft.patching.diffs.header import (
 from torchgraft.patching.diffs.model import FileDiff, PatchError
 from torchgraft.patching.diffs.reader import parse_patch
 from torchgraft.patching.diffs.writer import short_hash
-from torchgraft.patching.fitting import fitted, unapplied
-from torchgraft.patching.git_conflicts import Version, folded, leaves
+from torchgraft.patching.fitting import apply_with_markers, unapplied
+from torchgraft.patching.git_conflicts import Version, fold_versions, merge_sides
 from torchgraft.patching.hand_edits import EditConflict, History, rebased, recorded_history
 from torchgraft.patching.hunks import apply_hunks
-from torchgraft.patching.merging.joining import distance, first_clash, joined, over_rules
+from torchgraft.patching.merging.joining import (
+    first_clash,
+    join_versions,
+    line_distance,
+    over_rules,
+)
 from torchgraft.patching.merging.lines import has_markers
 
 FROM_THE_PATCH = "found in the patch"
@@ -78,7 +83,7 @@ def _series(steps: Sequence[_Step]) -> Iterator[History]:
 
 
 @dataclass(frozen=True)
-class Records:
+class PatchAndEdits:
     """A file's patch and its stored edits, which may disagree."""
 
     path: str
@@ -91,7 +96,7 @@ class Records:
     def _content(self, patch: bytes) -> bytes:
         diff = parse_patch(patch).files[0]
         if is_intact(patch):  # then it is upstream that has changed, if it does not fit
-            return fitted(self.original, diff)
+            return apply_with_markers(self.original, diff)
         return apply_hunks(self.original, diff.hunks, diff.old_blob).content
 
     def _exact_states(self, seeds: Sequence[bytes]) -> dict[str, bytes]:
@@ -110,12 +115,12 @@ class Records:
     @cached_property
     def _known(self) -> dict[str, bytes]:
         seeds = [self.original, self.by_rules]
-        for patch in leaves(self.patch):
+        for patch in merge_sides(self.patch):
             with suppress(PatchError):
                 seeds.append(self._content(patch))
         known = self._exact_states(seeds)
         if self.edits and self.edits[0][1].old_blob not in known:
-            outputs = (self.by_recorded_rules(patch) for patch in leaves(self.patch))
+            outputs = (self.by_recorded_rules(patch) for patch in merge_sides(self.patch))
             known |= {short_hash(each): each for found in outputs for each in found}
         return known
 
@@ -124,7 +129,7 @@ class Records:
         known, last, steps = dict(self._known), self.by_rules, []
         for reason, diff in self.edits:
             before = known.get(diff.old_blob, last)
-            last = known[diff.new_blob or "-"] = fitted(before, diff)
+            last = known[diff.new_blob or "-"] = apply_with_markers(before, diff)
             steps.append(_Step(reason, before, last, diff.new_blob))
         return steps
 
@@ -134,7 +139,9 @@ class Records:
         for run in _series(self._steps):
             reasons = "; ".join(run.reasons)
             if history.reasons:
-                content = joined(self.path, run.states[0], run.final, history.final, self.by_rules)
+                content = join_versions(
+                    self.path, run.states[0], run.final, history.final, self.by_rules
+                )
                 history = history.then(content, reasons)
                 continue
             try:
@@ -157,7 +164,7 @@ class Records:
             starts += self.by_recorded_rules(patch)
             starts += filter(None, (self._known.get(diff.old_blob) for _, diff in self.edits[:1]))
         # Each is the rules' work alone. So a wrong choice keeps too much, and never too little.
-        start = min(starts, key=lambda s: (short_hash(s) not in names, distance(s, content)))
+        start = min(starts, key=lambda s: (short_hash(s) not in names, line_distance(s, content)))
         return over_rules(self.path, start, content, self.by_rules).content
 
     def _steps_in(self, patch: bytes) -> list[str]:
@@ -168,7 +175,7 @@ class Records:
 
     def _lacking(self, content: bytes, stored: History | None) -> list[_Step]:
         """Returns the stored edits that the patch was made without."""
-        names: list[str] = folded(self.patch, self._steps_in, joined_items)
+        names: list[str] = fold_versions(self.patch, self._steps_in, joined_items)
         held = set(names)
         if stored and len(stored.reasons) == len(self._steps):
             # Under other rules, the same edits have other hashes.
@@ -197,14 +204,16 @@ class Records:
             is_whole = isinstance(self.patch, bytes) and in_step(self.patch, self.edits)
             return HandWork(self._stored(), beyond_patch=not is_whole)
         try:
-            content = patched = folded(self.patch, self._over_rules, partial(joined, self.path))
+            content = patched = fold_versions(
+                self.patch, self._over_rules, partial(join_versions, self.path)
+            )
         except PatchError as error:
             raise EditConflict(f"its patch does not apply: {error}") from error
         stored = None
         with suppress(EditConflict):
             stored = self._stored()
         for run in _series(self._lacking(content, stored)):
-            content = joined(self.path, run.states[0], run.final, content, self.by_rules)
+            content = join_versions(self.path, run.states[0], run.final, content, self.by_rules)
         if has_markers(content):
             raise EditConflict(f"its hand edits conflict: {first_clash(content)}", content)
         if stored:

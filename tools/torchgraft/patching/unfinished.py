@@ -10,7 +10,7 @@ from typing import Any
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching.diffs.model import PatchError
 from torchgraft.patching.folder import patch_files, patched_paths
-from torchgraft.patching.git_conflicts import has_git_markers, leaves, versions_of
+from torchgraft.patching.git_conflicts import has_git_markers, merge_sides, versions_of
 from torchgraft.workspace.records import FileFormat, parse_record, read_json
 from torchgraft.workspace.where import Where
 
@@ -37,7 +37,7 @@ def upgrade_records(folder: Path) -> list[UpgradeRecord]:
     if not has_git_markers(data := file.read_bytes()):
         return [read_json(file, UpgradeRecord, RECORD_FORMAT)]
     try:
-        sides = [side.decode(errors="replace") for side in leaves(versions_of(file, data))]
+        sides = [side.decode(errors="replace") for side in merge_sides(versions_of(file, data))]
     except PatchError as error:
         raise TorchgraftError(f"{file}: {error}.") from error
     return [parse_record(side, UpgradeRecord, Where(str(file)), RECORD_FORMAT) for side in sides]

@@ -29,7 +29,7 @@ _REGISTERS_OPS = {"Library", "custom_op"}
 _SETTINGS = ("property", "classmethod")
 
 
-def _is_setting(unit: Unit) -> bool:
+def _is_class_setting(unit: Unit) -> bool:
     """Tells whether the unit is a class attribute, a property or a class method."""
     if isinstance(unit.node, DefinitionNode):
         return any(last_name(each) in _SETTINGS for each in unit.node.decorator_list)
@@ -162,7 +162,7 @@ class Outline(UnitIndex):
             for name, units in each.members.items():
                 # A property or attribute that nothing here reads is there for a base class.
                 is_unread = name not in self._used and not name.startswith("test")
-                if name in FIXTURES or (is_unread and any(map(_is_setting, units))):
+                if name in FIXTURES or (is_unread and any(map(_is_class_setting, units))):
                     yield from units
 
     def _is_mixin(self, owner: Class) -> bool:

@@ -85,7 +85,7 @@ def is_stateless(name: ast.AST, outline: Outline, unit: Unit) -> bool:
     return bool(_STATELESS.fullmatch(last_name(name)))
 
 
-def enclosing_constructor(node: ast.AST, outline: Outline, unit: Unit) -> bool:
+def is_in_module_constructor(node: ast.AST, outline: Outline, unit: Unit) -> bool:
     """Tells whether the node is in the `__init__` of a module."""
     function = outline.file.function_of(node)
     if not function or function.name != "__init__":

@@ -11,7 +11,7 @@ from torchgraft.patching.diffs.model import Change
 from torchgraft.patching.hand_edits import EditConflict, History, rebased
 from torchgraft.patching.merging.following import MovedEdit
 from torchgraft.patching.merging.joining import line_counts
-from torchgraft.patching.merging.lines import marked, with_target_side
+from torchgraft.patching.merging.lines import release_conflict, with_target_side
 from torchgraft.patching.merging.merge import Merged, MergeMethod, merge_file
 from torchgraft.patching.patchset import Applied, PatchedTree
 from torchgraft.source.scopes import undefined_names
@@ -101,7 +101,9 @@ def _newly_undefined(conflicting: bytes, resolved: bytes) -> list[str]:
         return []
 
 
-def settle(result: Carried, path: str, merged: Merged, resolutions: Resolutions) -> bytes | None:
+def merged_or_resolved(
+    result: Carried, path: str, merged: Merged, resolutions: Resolutions
+) -> bytes | None:
     """Returns the merge, or how a person resolved it. None if it is a conflict that is still open."""
     if not merged.conflicts:
         if merged.method != MergeMethod.LINES and result.method != BY_HAND:
@@ -137,9 +139,13 @@ class Carrier:
         if present is None:
             return change
         content = change.after or b""
-        merged = Merged(marked(b"", content, present), conflicts=["upstream has this file too"])
+        merged = Merged(
+            release_conflict(b"", content, present), conflicts=["upstream has this file too"]
+        )
         after = (
-            content if content == present else settle(result, change.path, merged, self.resolutions)
+            content
+            if content == present
+            else merged_or_resolved(result, change.path, merged, self.resolutions)
         )
         return None if after is None else replace(change, before=present, after=after)
 
@@ -165,9 +171,11 @@ class Carrier:
         moved = replace(change, source=source, path=path, before=target)
         if change.after is None:
             cause = "the patch deletes a file that changed"
-            merged = Merged(marked(change.before, b"", target), conflicts=[cause])
+            merged = Merged(release_conflict(change.before, b"", target), conflicts=[cause])
             kept = (
-                b"" if target == change.before else settle(result, path, merged, self.resolutions)
+                b""
+                if target == change.before
+                else merged_or_resolved(result, path, merged, self.resolutions)
             )
             return None if kept is None else replace(moved, after=kept or None)
         if path != source and self.tree.read(path) is not None:
@@ -175,7 +183,7 @@ class Carrier:
             return None
         merged = self._merge(change.source, path, change.before, change.after, target)
         result.moved_edits += [(each, change.message) for each in merged.moved]
-        after = settle(result, path, merged, self.resolutions)
+        after = merged_or_resolved(result, path, merged, self.resolutions)
         if after is not None and target != change.before:
             result.new_sites += _new_sites(
                 path, change.before, change.after, after, self.vocabulary
@@ -211,7 +219,7 @@ class Carrier:
             result.notes += dict.fromkeys(note for each in merges for note in each.notes)
         except EditConflict as conflict:
             merged = Merged(conflict.marked or b"", conflicts=[str(conflict)])
-            if (resolved := settle(result, path, merged, self.resolutions)) is None:
+            if (resolved := merged_or_resolved(result, path, merged, self.resolutions)) is None:
                 return None
             history = History([made.new_base], []).then(resolved, "; ".join(made.history.reasons))
         result.moved_edits = [(moved, 0) for each in merges for moved in each.moved]

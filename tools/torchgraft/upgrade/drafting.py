@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from torchgraft.patching.folder import link_target, patch_files, patch_name
-from torchgraft.patching.merging.lines import marked
+from torchgraft.patching.merging.lines import release_conflict
 from torchgraft.patching.merging.merge import Merged
 from torchgraft.patching.patchset import PatchedTree
-from torchgraft.upgrade.carrying import Carried, Conflict, Fate, settle
+from torchgraft.upgrade.carrying import Carried, Conflict, Fate, merged_or_resolved
 from torchgraft.upgrade.output import NewSet
 from torchgraft.upgrade.resolutions import Resolutions
 
@@ -41,7 +41,7 @@ class Draft:
         file = self._old_set / carried.patch if self._old_set.is_dir() else self._old_set
         return file.read_bytes() if file.is_file() else b""
 
-    def _shared(self, carried: Carried, name: str, text: bytes) -> bytes:
+    def _keep_link(self, carried: Carried, name: str, text: bytes) -> bytes:
         """Returns the text to write. A linked patch stays a link if it still does what it must."""
         if not (target := link_target(carried.patch, self._old_set)):
             return text
@@ -54,10 +54,10 @@ class Draft:
         self.links[name] = target
         return old
 
-    def _problem(self, carried: Carried, text: bytes) -> str:
+    def _try_to_add(self, carried: Carried, text: bytes) -> str:
         """Adds the patch to the draft, or says why not."""
         name, out = new_name(carried), self._new_set.out
-        text = self._shared(carried, name, text)
+        text = self._keep_link(carried, name, text)
         if name not in self.texts and self._new_set.was_changed(name, text):
             self._tree.apply_file(out / name, out)
             self.texts[name], carried.history = text, None  # its edits stay too
@@ -70,15 +70,17 @@ class Draft:
         self.texts[name] = text
         return ""
 
-    def _ask(self, carried: Carried, cause: str) -> None:
+    def _make_patch_a_conflict(self, carried: Carried, cause: str) -> None:
         """Makes the patch itself a conflict file, for a conflict that no file can show with markers."""
         name = new_name(carried)
         advice = f"# {name}: {cause}.\n{_ADVICE}".encode(errors="replace")
-        asked = Merged(marked(b"", advice, b"") + self._old_text(carried), conflicts=[cause])
+        asked = Merged(
+            release_conflict(b"", advice, b"") + self._old_text(carried), conflicts=[cause]
+        )
         answered = Carried(carried.patch, {name: name})
-        answer = settle(answered, name, asked, self._resolutions)
+        answer = merged_or_resolved(answered, name, asked, self._resolutions)
         carried.history = None
-        problem = self._problem(carried, answer) if answer and answer.strip() else ""
+        problem = self._try_to_add(carried, answer) if answer and answer.strip() else ""
         if answer is None or problem:
             carried.status, carried.conflicts = Fate.CONFLICT, [problem or cause]
             carried.marked.append(Conflict(name, asked.content))
@@ -90,11 +92,13 @@ class Draft:
         """Adds the carried patches to the draft. `texts` has the new text of each, by its old name."""
         for each in sorted(results, key=new_name):
             if each.status == Fate.CONFLICT and not each.marked:
-                self._ask(each, each.conflicts[0])
+                self._make_patch_a_conflict(each, each.conflicts[0])
             elif each.status == Fate.CARRIED and not texts[each.patch]:
                 each.status = Fate.CARRIED if each.moved_edits else Fate.OBSOLETE
-            elif each.status == Fate.CARRIED and (cause := self._problem(each, texts[each.patch])):
-                self._ask(each, cause)
+            elif each.status == Fate.CARRIED and (
+                cause := self._try_to_add(each, texts[each.patch])
+            ):
+                self._make_patch_a_conflict(each, cause)
         self.links = {name: target for name, target in self.links.items() if name in self.texts}
         self._link_folders()
 

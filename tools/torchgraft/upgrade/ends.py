@@ -8,7 +8,7 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.patching.unfinished import unfinished_steps
 from torchgraft.run.expectation_files import read_lists
 from torchgraft.upgrade.in_place import (
-    check_not_undone,
+    check_old_set_not_restored,
     check_record_is_here,
     is_aside,
     set_aside,
@@ -22,11 +22,11 @@ from torchgraft.workspace.places import Places, find_places, release_places
 from torchgraft.workspace.releases import folder_name, version_in_folder, version_of
 
 
-def is_folder(name: str, start: Path | None = None) -> bool:
+def is_folder(name: str, start: Path | None) -> bool:
     return (Path(name) / "test").is_dir() or (Path(name).is_dir() and not Workspace.find(start))
 
 
-def end_places(name: str, patches: Path | None, flag: str, start: Path | None = None) -> Places:
+def release_or_folder(name: str, patches: Path | None, flag: str, start: Path | None) -> Places:
     """Returns the folders of one release. One that is not here yet is fetched."""
     if is_folder(name, start) or name.startswith((".", "/")):
         if not patches:
@@ -48,11 +48,11 @@ def end_places(name: str, patches: Path | None, flag: str, start: Path | None = 
     return places
 
 
-def step_aside(
-    source: str, target: str, patches: Path, lists: list[Path], start: Path | None = None
+def prepare_in_place(
+    source: str, target: str, patches: Path, lists: list[Path], start: Path | None
 ) -> tuple[Path, list[Path]]:
     """Copies the old set aside for an upgrade in place, once both releases and the lists are sound."""
-    old, _ = (end_places(name, patches, "--patches", start) for name in (source, target))
+    old, _ = (release_or_folder(name, patches, "--patches", start) for name in (source, target))
     if old.release:
         raise TorchgraftError(
             f"{patches}: a workspace keeps a set for each release. Drop --in-place."
@@ -68,11 +68,11 @@ def _last_upgrade(start: Path | None) -> Path:
     return cache_folder("upgrades") / cache_key(str(start or Path.cwd()))
 
 
-def remember_outs(outs: list[Path], start: Path | None = None) -> None:
+def remember_outs(outs: list[Path], start: Path | None) -> None:
     write_file(_last_upgrade(start), "\0".join(str(out.absolute()) for out in outs))
 
 
-def _going_on(arguments: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _relocated(arguments: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Points stored arguments at the new set's folder, which may have been moved or copied since."""
     if not (was := arguments.get("out")):
         return arguments
@@ -83,19 +83,19 @@ def _going_on(arguments: dict[str, Any], folder: Path) -> dict[str, Any]:
 
     patches = now(arguments["patches"])
     if patches and is_aside(Path(patches), folder):
-        check_not_undone(folder, Path(patches))
+        check_old_set_not_restored(folder, Path(patches))
     lists = list(map(now, arguments["lists"]))
     return arguments | {"out": now(was), "patches": patches, "lists": lists}
 
 
-def unfinished(out: Path | None, start: Path | None = None) -> list[dict[str, Any]]:
+def unfinished_upgrades(out: Path | None, start: Path | None) -> list[dict[str, Any]]:
     """Returns the arguments of the unfinished upgrades in `out`, or else of the last one run here."""
     folders = [out, *sorted(out.glob("*/"))] if out else []
     if not out and (workspace := Workspace.find(start)):
         folders = list(filter(unfinished_steps, sorted((workspace.root / "patches").glob("*/"))))
     if not (out or folders) and _last_upgrade(start).is_file():
         folders = list(map(Path, _last_upgrade(start).read_text().split("\0")))
-    found = [_going_on(given, folder) for folder in folders if (given := stored_arguments(folder))]
+    found = [_relocated(given, folder) for folder in folders if (given := stored_arguments(folder))]
     if not found:
         for folder in folders:
             check_record_is_here(folder)

@@ -28,13 +28,13 @@ def check_record_is_here(folder: Path) -> None:
         )
 
 
-def check_not_undone(folder: Path, aside: Path) -> None:
+def check_old_set_not_restored(folder: Path, aside: Path) -> None:
     """Raises if git has put an old patch back. Going on would write over another branch, or a stash."""
     if (folder / WRITING_MARK).exists():
         return
     new_set = NewSet(folder, {})
     for file in patch_files(aside):
-        if new_set.was_undone(name := patch_name(file, aside), file.read_bytes()):
+        if new_set.is_old_patch_again(name := patch_name(file, aside), file.read_bytes()):
             raise TorchgraftError(
                 f"{folder / name} is the old patch again. Go back to the upgrade's branch or "
                 "stash; or repeat the first command, to write the new set here."
@@ -64,7 +64,7 @@ def _copy_aside(old: Places, aside: Path, lists: Sequence[Path]) -> None:
     forget_upgrade(folder)
 
 
-def _check_repeat(folder: Path, aside: Path) -> None:
+def _check_unchanged_since_start(folder: Path, aside: Path) -> None:
     """Raises for a patch that is in neither the old set nor the new, as it could be for either release."""
     new_set = NewSet(folder, {})
     for name in (patch_name(file, folder) for file in patch_files(folder)):
@@ -93,7 +93,7 @@ def set_aside(old: Places, label: str, lists: Sequence[Path]) -> tuple[Path, lis
     with locked(folder):
         last = stored_arguments(folder)
         if aside.exists() and (not last or Path(last["patches"]).name == aside.name):
-            _check_repeat(folder, aside)
+            _check_unchanged_since_start(folder, aside)
         else:
             _copy_aside(old, aside, inside)
     kept = {file: aside / file.name for file in inside if (aside / file.name).exists()}

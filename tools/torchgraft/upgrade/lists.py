@@ -30,7 +30,7 @@ _NAMED = re.compile(
 
 
 @dataclass
-class Followed:
+class CarriedLists:
     written: list[Path] = field(default_factory=list)
     renamed: list[tuple[str, str]] = field(default_factory=list)
     unmatched: list[str] = field(default_factory=list)
@@ -66,11 +66,11 @@ class _AdapterLists:
     exclude: tuple[str, ...] = ()
 
 
-class Follower:
+class ListRewriter:
     """Rewrites the test names in lists for the new release, and notes what it did in `result`."""
 
     def __init__(self, renames: Renames) -> None:
-        self.renames, self.result = renames, Followed()
+        self.renames, self.result = renames, CarriedLists()
 
     def _source_of(self, path: str, names: list[str]) -> tuple[str, str] | None:
         """Returns the class and the function that a test, maybe a generated one, comes from."""
@@ -195,11 +195,11 @@ class Follower:
             self.result.write(old.workspace.adapters / f"{folder_name(new.name)}.toml", text)
 
 
-def follow_lists(
+def carry_lists(
     renames: Renames, old: Release | None, new: Release | None, files: Sequence[Path], out: Path
-) -> Followed:
+) -> CarriedLists:
     """Carries the workspace's lists, and `files` in any format, whose copies are for the new set `out`."""
-    follower = Follower(renames)
+    follower = ListRewriter(renames)
     read_lists(files)  # refuses what is no such list
     for file in files:
         if file.resolve() != out.resolve() / file.name:

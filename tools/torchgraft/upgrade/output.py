@@ -69,7 +69,7 @@ class NewSet:
         """Tells whether an earlier attempt wrote just this, and somebody has worked on it since."""
         return digest(content) in self._written.get(name, ()) and not self.may_write(name, content)
 
-    def was_undone(self, name: str, old: bytes) -> bool:
+    def is_old_patch_again(self, name: str, old: bytes) -> bool:
         """Tells whether an earlier attempt rewrote the patch, and it is as in the old set again."""
         written = self._written.get(name)
         return bool(written and digest(old) not in written) and self.present(name) == old

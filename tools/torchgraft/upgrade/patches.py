@@ -9,7 +9,7 @@ from typing import Any
 from torchgraft.adapt.batch import RuleOutput
 from torchgraft.adapt.editing.status import ruled_paths
 from torchgraft.adapt.hand_work import conflict_advice, hand_work, is_out_of_step
-from torchgraft.adapt.patches import patch_for, planned
+from torchgraft.adapt.patches import patch_for, planned_patches
 from torchgraft.adapt.plan import Plan
 from torchgraft.adapt.settings.file_settings import FileSettings
 from torchgraft.adapt.settings.selection import renamed
@@ -27,11 +27,11 @@ from torchgraft.patching.merging.lines import has_markers
 from torchgraft.patching.merging.merge import Merged, MergeMethod, merge_file
 from torchgraft.patching.patchset import Applied, PatchedTree, read_inside
 from torchgraft.patching.unfinished import check_finished
-from torchgraft.upgrade.carrying import Carried, Fate, RuleMade, carry_group, settle
+from torchgraft.upgrade.carrying import Carried, Fate, RuleMade, carry_group, merged_or_resolved
 from torchgraft.upgrade.conflict_files import ConflictFiles
 from torchgraft.upgrade.drafting import Draft, new_name
 from torchgraft.upgrade.in_place import is_aside, old_files
-from torchgraft.upgrade.lists import Followed, follow_lists
+from torchgraft.upgrade.lists import CarriedLists, carry_lists
 from torchgraft.upgrade.output import NewSet
 from torchgraft.upgrade.renames import Renames
 from torchgraft.upgrade.resolutions import Resolutions
@@ -50,7 +50,7 @@ class Upgraded:
     old: Places
     new: Places
     patches: list[Carried]
-    lists: Followed
+    lists: CarriedLists
     added: list[str]  # files that have a rule-made patch for the first time
 
     @property
@@ -215,13 +215,13 @@ class _Upgrade:
             return
         current = holder.history.final if holder.history else holder.changes[numbers[-1]].after
         unfit = ["a test has moved here, and its edit does not fit"] * has_markers(moved.after)
-        grafted = settle(
+        grafted = merged_or_resolved(
             owner, path, Merged(moved.after, MergeMethod.PYTHON, unfit), self.resolutions
         )
         if grafted is None:
             return
         merged = merge_file(path, moved.before, grafted, current or b"")
-        if (content := settle(owner, path, merged, self.resolutions)) is None:
+        if (content := merged_or_resolved(owner, path, merged, self.resolutions)) is None:
             return
         if holder.history:
             holder.history = holder.history.then(content, self._why_moved(owner))
@@ -274,16 +274,16 @@ class _Upgrade:
         }
         # A set that is kept outside the workspace gets nothing that it did not ask for.
         is_wanted = self.new_plan.adapters and (self.old.release or self.new.release)
-        files = planned(self.new_plan, (), move=False).files if is_wanted else []
+        files = planned_patches(self.new_plan, (), move=False).files if is_wanted else []
         needed = {path for output in self.outputs.values() for path in output.helpers}
         if lacking := sorted(needed - taken - {file.path for file in files}):
-            helpers = planned(self.new_plan, lacking, move=False).files
+            helpers = planned_patches(self.new_plan, lacking, move=False).files
             files = list({file.path: file for file in (*helpers, *files)}.values())
         return {f.path: f.patch for f in files if f.patch and not f.history and f.path not in taken}
 
 
 def _write(
-    new: Places, new_set: NewSet, draft: Draft, results: Sequence[Carried], lists: Followed
+    new: Places, new_set: NewSet, draft: Draft, results: Sequence[Carried], lists: CarriedLists
 ) -> None:
     conflict_files = ConflictFiles(new.patches)
     conflict_files.name(results)
@@ -324,7 +324,7 @@ def upgrade_patches(
         leaving = old_files(new.patches, old.patches) if in_place else ()
         new_set = NewSet(new.patches, arguments or {}, leaving)
         ConflictFiles(new.patches).learn(resolutions)
-        followed = follow_lists(renames, old.release, new.release, lists, new.patches)
+        followed = carry_lists(renames, old.release, new.release, lists, new.patches)
         draft = Draft(old.patches, new.upstream, new_set, resolutions)
         with new_set.without_old_files() as staying:
             job = _Upgrade(old, new, staying, renames, resolutions)

@@ -63,7 +63,7 @@ class Renames:
             path: _lines(self.new / path) for path in sorted(_files(self.new) - _files(self.old))
         }
 
-    def _likest(self, path: str) -> str | None:
+    def _most_similar(self, path: str) -> str | None:
         own = _lines(self.old / path)
         scores = [
             (
@@ -81,7 +81,7 @@ class Renames:
     def path(self, path: str) -> str | None:
         """Returns a file's path in the new release, or None if it is gone."""
         if path not in self._paths:
-            self._paths[path] = path if (self.new / path).is_file() else self._likest(path)
+            self._paths[path] = path if (self.new / path).is_file() else self._most_similar(path)
         return self._paths[path]
 
     def functions_in(self, file: Path) -> dict[str, Item]:

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchgraft.patching.merging.joining import distance
+from torchgraft.patching.merging.joining import line_distance
 from torchgraft.patching.merging.lines import conflict_sides, has_markers, merge_lines
 from torchgraft.workspace.atomic import write_file
 
@@ -42,7 +42,7 @@ class Resolutions:
         found = {
             f: f.read_bytes() for f in sorted(self.folder.glob(f"{_sides_key(marked)}*.conflict"))
         }
-        for asked in sorted(found, key=lambda each: distance(found[each], marked)):
+        for asked in sorted(found, key=lambda each: line_distance(found[each], marked)):
             if (answer := asked.with_suffix(".resolved")).is_file():
                 merged, clean = merge_lines(found[asked], answer.read_bytes(), marked)
                 if clean and not has_markers(merged):

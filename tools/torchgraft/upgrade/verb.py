@@ -86,8 +86,8 @@ def _run_jobs(jobs: Sequence[Job], context: Context) -> Upgrades:
     for job in jobs:
         patches, out = (Path(job[key]) if job[key] else None for key in ("patches", "out"))
         with context.listener.working(f"carrying the patches to {job['to']}"):
-            old = ends.end_places(job["from"], patches, "--patches", start)
-            new = ends.end_places(job["to"], out, "--out", start)
+            old = ends.release_or_folder(job["from"], patches, "--patches", start)
+            new = ends.release_or_folder(job["to"], out, "--out", start)
             ends.remember_outs([*(each.new.patches for each in done), new.patches], start)
             done.append(upgrade_patches(old, new, list(map(Path, job["lists"])), job))
     return Upgrades(done)
@@ -99,11 +99,11 @@ def upgrade(options: UpgradeOptions, context: Context) -> Upgrades:
     if not (targets or options.continue_):
         raise TorchgraftError("Pass --to with a release or an upstream folder, or --continue.")
     if not targets:
-        return _run_jobs(ends.unfinished(new_set, start), context)
+        return _run_jobs(ends.unfinished_upgrades(new_set, start), context)
     source = options.from_ or context.release(None, "--from").name
     if options.in_place:
         if not old_set or new_set or len(targets) > 1:
             raise TorchgraftError("--in-place takes --patches and one --to, and no --out.")
         new_set = old_set
-        old_set, lists = ends.step_aside(source, targets[0], new_set, lists, start)
+        old_set, lists = ends.prepare_in_place(source, targets[0], new_set, lists, start)
     return _run_jobs(_new_jobs(start, source, targets, old_set, new_set, lists), context)

@@ -8,7 +8,7 @@ from pathlib import Path
 from torchgraft.adapt.batch import RuleOutput
 from torchgraft.adapt.editing.status import FileState, State, ruled_paths, waiting_edits
 from torchgraft.adapt.hand_work import conflict_advice, hand_work, is_out_of_step
-from torchgraft.adapt.patches import AdaptStatus, FileOutcome, patch_for, store
+from torchgraft.adapt.patches import AdaptStatus, FileOutcome, patch_for, store_outcome
 from torchgraft.adapt.plan import Plan, own_patch
 from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.patching.adapted_tree import AdaptedTree
@@ -16,7 +16,7 @@ from torchgraft.patching.diffs.canonical import canonical_patch, canonical_patch
 from torchgraft.patching.diffs.model import Change, PatchError
 from torchgraft.patching.folder import patch_name
 from torchgraft.patching.hand_edits import EditConflict, History, stored_edits
-from torchgraft.patching.merging.joining import first_clash, joined
+from torchgraft.patching.merging.joining import first_clash, join_versions
 from torchgraft.patching.merging.lines import has_markers
 from torchgraft.patching.patchset import Applied, PatchedTree, read_inside
 from torchgraft.patching.reconciling import FROM_THE_PATCH
@@ -98,7 +98,7 @@ class _Refresh:
         # A tree that `apply` never wrote is taken for a copy of upstream.
         if current is None or (not self.adapted.written and current == read_inside(upstream, path)):
             return edited
-        return joined(
+        return join_versions(
             path, self.adapted.as_written(path, upstream) or b"", edited, current, by_rules
         )
 
@@ -126,7 +126,7 @@ class _Refresh:
         last = max(n for n, change in enumerate(applied.changes) if change.path == path)
         change, current = applied.changes[last], self.patched.read(path)
         if change.after != current:  # later patches change the file too, and keep their part
-            wanted = joined(path, current or b"", wanted or b"", change.after or b"")
+            wanted = join_versions(path, current or b"", wanted or b"", change.after or b"")
             if has_markers(wanted):
                 raise EditConflict(
                     f"a later patch changes the same lines. Mend {applied.patch} itself"
@@ -188,7 +188,7 @@ class _Refresh:
         history = self._history(path, output)
         patch = patch_for(self.places, path, self.plan.standing_settings(path), output, history)
         outcome = FileOutcome(path, AdaptStatus.ADAPTED, output, patch, history=history)
-        stored = store(self.places, outcome)
+        stored = store_outcome(self.places, outcome)
         self._note(path, history.final, history.final)
         return stored or patch != self.plan.ours.get(path, b"")
 

@@ -36,7 +36,7 @@ def _places_doubles(file: SourceFile, unit: Unit, findings: Findings | None) -> 
     return False
 
 
-def asked(
+def asked_capabilities(
     case: Case, findings: Mapping[Unit, Findings], *, gates_only: bool = False
 ) -> set[Capability]:
     """Returns what a test's new conditions ask for. `gates_only` keeps those that skip all of it."""
@@ -46,7 +46,9 @@ def asked(
     return {edit.capability for edit in edits if edit.capability}
 
 
-def needed(file: SourceFile, case: Case, findings: Mapping[Unit, Findings]) -> set[Capability]:
+def needed_capabilities(
+    file: SourceFile, case: Case, findings: Mapping[Unit, Findings]
+) -> set[Capability]:
     """Returns the capabilities that a test's code needs."""
     test = case.test
     needs = {each.capability for unit in case.units for each in findings[unit].needs}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from torchgraft.adapt.freeing import capability_gates
+from torchgraft.adapt.freeing.capability_gates import asked_capabilities, needed_capabilities
 from torchgraft.adapt.freeing.freer import Freeing
 from torchgraft.adapt.freeing.idle_tests import has_fake_tensors_only, skipped_anyway
 from torchgraft.adapt.judging.judgement import Case
@@ -22,7 +22,7 @@ class Freed:
     idle: list[LeftSite] = field(default_factory=list)
 
 
-def _is_for_an_absent_reader(unit: Unit, case: Case) -> bool:
+def _is_unread_property(unit: Unit, case: Case) -> bool:
     """Tells whether the unit is a property that only a base class could read, and none does."""
     name = unit.name.rpartition(".")[2]
     is_property = "property" in map(last_name, decorators_of(unit.node))
@@ -46,7 +46,7 @@ def _idle_reasons(freeing: Freeing, opened: set[Unit], case: Case) -> Iterator[s
                 yield f"@{freeing.file.excerpt(each)} still skips it"
     edited = [unit for unit in case.units if freeing.findings[unit].needed_edits()]
     has_other_way = case.is_gated or case.outside.uses_device or case.outside.chooses_device
-    if not has_other_way and all(_is_for_an_absent_reader(unit, case) for unit in edited):
+    if not has_other_way and all(_is_unread_property(unit, case) for unit in edited):
         yield "nothing reads the property that names its device"
     if not freeing.uses_device(case):
         yield "it puts nothing on the device"
@@ -63,8 +63,8 @@ def freed_tests(freeing: Freeing, stage: Stage) -> Freed:
         if reason := next(filter(None, _idle_reasons(freeing, opened, case)), ""):
             idle[function] = reason
             continue
-        needs = capability_gates.asked(case, freeing.findings)
-        needs |= capability_gates.needed(file, case, freeing.findings)
+        needs = asked_capabilities(case, freeing.findings)
+        needs |= needed_capabilities(file, case, freeing.findings)
         freed.tests.setdefault(function, next((each for each in Capability if each in needs), None))
     # These have no site of their own that would list them.
     silent = (c for c in stage.cases if c.reason and c.test.function not in freeing.findings)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from torchgraft.adapt.freeing import capability_gates
+from torchgraft.adapt.freeing.capability_gates import asked_capabilities, needed_capabilities
 from torchgraft.adapt.freeing.closed_parts import closed_part
 from torchgraft.adapt.freeing.cuda_branches import can_stay, expects_two_results
 from torchgraft.adapt.freeing.idle_tests import asserts_on_cuda_only
@@ -15,7 +15,7 @@ from torchgraft.adapt.helpers.reach import OutsideReach
 from torchgraft.adapt.judging.gates import SharedGates, gates_tests
 from torchgraft.adapt.judging.judgement import Case, judge, staying_cases
 from torchgraft.adapt.judging.stage import Stage
-from torchgraft.adapt.judging.torchscript import scripted_edits
+from torchgraft.adapt.judging.torchscript import torchscript_obstacle
 from torchgraft.adapt.judging.unknown_code import unknown_code
 from torchgraft.adapt.settings.file_settings import FileSettings
 from torchgraft.adapt.sites.findings import Finder, Findings, RuleMatch, answered_names
@@ -179,7 +179,7 @@ class Freeing:
                 findings.edits[index] = replace(edit, role=Role.MENTION)
         return findings
 
-    def _pretends(self, unit: Unit) -> bool:
+    def _uses_fakes_or_mocks(self, unit: Unit) -> bool:
         return any(map(_PRETENDING.search, [*unit.names, *unit.attributes, unit.name]))
 
     def _has_meta_tensors(self, test: Test) -> bool:
@@ -257,7 +257,7 @@ class Freeing:
         )
         return any(_GIVEN_ELSEWHERE.search(name) for name in lacking)
 
-    def _closed(self, case: Case) -> str:
+    def _cuda_only_reason(self, case: Case) -> str:
         test = case.test
         if reason := closed_part(self.file, test, self.outside) or case.outside.obstacle:
             return reason
@@ -270,24 +270,26 @@ class Freeing:
             return "its class is a template, whose device is chosen where it is used"
         if case.is_gated and asserts_on_cuda_only(self.file, test, self.findings):
             return "its assertions run on CUDA only"
-        needs = () if case.is_gated else capability_gates.needed(self.file, case, self.findings)
+        needs = () if case.is_gated else needed_capabilities(self.file, case, self.findings)
         return f"it needs {min(needs)}, and has no gate that could ask for that" if needs else ""
 
     def _own_reason(self, case: Case) -> str:
         test = case.test
-        if self.needed_cuda(case) and (reason := self._closed(case)):
+        if self.needed_cuda(case) and (reason := self._cuda_only_reason(case)):
             return reason
         if not case.is_gated:
             edits = self._edits(case)
             asks = any(edit.role == Role.GATE for edit in edits)
-            if not asks and any(map(self._pretends, test.reach)):
+            if not asks and any(map(self._uses_fakes_or_mocks, test.reach)):
                 return "it only pretends to have CUDA, with fake tensors or a mock"
             uses_cuda = any(map(self._is_unguarded_use, edits))
             if not uses_cuda and any(map(self._changes_cpu_run, edits)):
                 return "it names CUDA where it also runs without it"
             if any(edit.rule == "device-check" for edit in edits) and self._has_meta_tensors(test):
                 return "it has meta tensors, which would pass a check for `not the CPU`"
-        return self.settings.reason_to_stay(test) or scripted_edits(self.file, test, self.findings)
+        return self.settings.reason_to_stay(test) or torchscript_obstacle(
+            self.file, test, self.findings
+        )
 
     def _is_wanted(self, case: Case) -> bool:
         edits = self._edits(case)
@@ -334,7 +336,7 @@ class Freeing:
             if unit in self.findings and gates_tests(unit, self.findings[unit]):
                 yield unit, "it is a gate that the tests of other files may rely on"
 
-    def _loose_helpers(self) -> Iterator[Case]:
+    def _exported_helpers(self) -> Iterator[Case]:
         """Yields a case for each function that other files' tests use, as it is judged like a test."""
         exported = [self.outline.globals.get(name, ()) for name in self.settings.exported]
         has_tests = self.cases or self.outline.inner_tests
@@ -353,17 +355,17 @@ class Freeing:
             case.outside = self.outside.of(case.test)
         case.units = [unit for unit in (*case.units, *case.outside.units) if unit in self.findings]
 
-    def _is_settled(self, unit: Unit) -> bool:
+    def _needs_no_rules(self, unit: Unit) -> bool:
         return unit in self.aliases or (
             not unit.owner and is_provided_definition(self.file.text(unit.node))
         )
 
     def stage(self) -> Stage:
         for unit in self.outline.units:
-            findings = Findings() if self._is_settled(unit) else self._survey(unit)
+            findings = Findings() if self._needs_no_rules(unit) else self._survey(unit)
             if findings.matches:
                 self.findings[unit] = findings
-        cases = [*self.cases, *self._loose_helpers()]
+        cases = [*self.cases, *self._exported_helpers()]
         for case in cases:
             self._follow(case)
             case.wanted = self._is_wanted(case)
@@ -379,7 +381,7 @@ class Freeing:
             stage.extra.append(
                 insert_above(self.file, unit.node, gate.as_decorator(self.file, unit))
             )
-        for unit, needs in self._unasked(stage).items():
+        for unit, needs in self._missing_gates(stage).items():
             gates = map(capability_gate, sorted(needs) if unit in needy else ())
             stage.extra += (insert_above(self.file, unit.node, f"@{gate}") for gate in gates)
         return stage
@@ -408,13 +410,13 @@ class Freeing:
         has_blocker = any(self.findings[unit].blockers for unit in case.units)
         return not (has_blocker or case.outside.obstacle or self.uses_device(case))
 
-    def _unasked(self, stage: Stage) -> dict[Unit, set[Capability]]:
+    def _missing_gates(self, stage: Stage) -> dict[Unit, set[Capability]]:
         """Returns the capabilities that each freed function needs and none of its gates asks for."""
         found: dict[Unit, set[Capability]] = {}
         for case in stage.cases:
             if case.rewritten and case.is_gated:
-                needs = capability_gates.needed(self.file, case, self.findings)
-                needs -= capability_gates.asked(case, self.findings, gates_only=True)
+                needs = needed_capabilities(self.file, case, self.findings)
+                needs -= asked_capabilities(case, self.findings, gates_only=True)
                 found.setdefault(case.test.function, set()).update(needs)
         return found
 

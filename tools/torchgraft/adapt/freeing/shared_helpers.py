@@ -53,7 +53,7 @@ def _chain(file: SourceFile, node: ast.If) -> list[ast.If]:
     return chain
 
 
-class HelperOpening:
+class SharedHelperEdits:
     """Finds the edits for one of torch's shared helpers, unit by unit."""
 
     def __init__(self, file: SourceFile, rules: Sequence[Rule], settings: FileSettings) -> None:

@@ -105,7 +105,7 @@ class OutsideReach:
             if name in outline.file.imports or not (is_own or hasattr(builtins, name)):
                 yield self.find(name)
 
-    def _beside(self, found: Definition | None) -> list[Piece]:
+    def _registrations(self, found: Definition | None) -> list[Piece]:
         """Returns the process groups that the definition's file registers."""
         assert self._index
         first = found[0] if isinstance(found, list) and found else found
@@ -118,7 +118,7 @@ class OutsideReach:
             self._named[user] = [
                 piece
                 for found in self._definitions(user)
-                for piece in (*self._pieces_of(found, user.attributes), *self._beside(found))
+                for piece in (*self._pieces_of(found, user.attributes), *self._registrations(found))
             ]
         return self._named[user]
 

@@ -41,7 +41,7 @@ class Judgement:
     new_gates: dict[Unit, SharedGate]
 
 
-class TestClassifier:
+class _StayingTests:
     """Sorts tests into those that are rewritten and those that stay, until no more must stay."""
 
     def __init__(self, cases: Sequence[Case], findings: Mapping[Unit, Findings]) -> None:
@@ -113,7 +113,7 @@ def judge(
         blockers = (each for unit in case.units for each in findings[unit].blockers)
         if not case.reason and (first := next(blockers, None)):
             case.reason = first.reason
-    classifier = TestClassifier(cases, findings)
+    classifier = _StayingTests(cases, findings)
     for unit, reason in held.items():
         classifier.hold(unit, reason)
     classifier.settle()

@@ -10,14 +10,14 @@ from torchgraft.source.syntax import Function, decorators_of, last_name
 from torchgraft.source.units import Test, Unit
 
 _SCRIPTING = re.compile(r"script(_method)?|checkScript\w*|checkModule|CompilationUnit|ScriptModule")
-TORCHSCRIPT = "TorchScript cannot read a module-level name"
+_REASON = "TorchScript cannot read a module-level name"
 
 
-def scripts(unit: Unit) -> bool:
+def _uses_torchscript(unit: Unit) -> bool:
     return any(map(_SCRIPTING.fullmatch, unit.attributes | unit.names))
 
 
-def in_inner_function(file: SourceFile, node: ast.AST, unit: Unit) -> bool:
+def _in_inner_function(file: SourceFile, node: ast.AST, unit: Unit) -> bool:
     inner = (each for each in file.ancestors(node) if isinstance(each, Function | ast.Lambda))
     return any(
         each is not unit.node and not _constructs_module(each, file.parents.get(each))
@@ -55,11 +55,11 @@ def compiled_edits(
     for unit in (each for each in test.reach if each in findings):
         is_model = _may_be_compiled(unit, test, called)
         for edit in findings[unit].edits:
-            if is_model or in_inner_function(file, edit.node, unit):
+            if is_model or _in_inner_function(file, edit.node, unit):
                 yield edit
 
 
-def scripted_edits(file: SourceFile, test: Test, findings: Mapping[Unit, Findings]) -> str:
-    if any(map(scripts, test.reach)) and any(compiled_edits(file, test, findings)):
-        return TORCHSCRIPT
+def torchscript_obstacle(file: SourceFile, test: Test, findings: Mapping[Unit, Findings]) -> str:
+    if any(map(_uses_torchscript, test.reach)) and any(compiled_edits(file, test, findings)):
+        return _REASON
     return ""

@@ -11,13 +11,13 @@ from torchgraft.adapt.helpers.reach import OutsideReach
 from torchgraft.adapt.judging.cpu_signs import KNOWN_HELPERS
 from torchgraft.adapt.judging.judgement import Case, judge, staying_cases
 from torchgraft.adapt.judging.stage import Stage
-from torchgraft.adapt.judging.torchscript import compiled_edits, scripted_edits
+from torchgraft.adapt.judging.torchscript import compiled_edits, torchscript_obstacle
 from torchgraft.adapt.moving.shared_memory import relies_on_shared_memory
 from torchgraft.adapt.settings.file_settings import covers
 from torchgraft.adapt.sites.findings import Finder, Findings, RuleMatch
 from torchgraft.adapt.sites.reasons import ReasonKind, kind_of
 from torchgraft.adapt.sites.rule import Role, Rule
-from torchgraft.adapt.writing.device_classes import CLASSIFICATION, obstacle
+from torchgraft.adapt.writing.device_classes import CLASSIFICATION, per_device_obstacle
 from torchgraft.source.syntax import callee_of, dotted, last_name
 from torchgraft.source.tensors import MAKER_NAME
 from torchgraft.source.units import Test, Unit
@@ -127,7 +127,7 @@ class Moving:
         edits = self.findings[test.function].edits if test.function in self.findings else []
         if any(self.file.start(each.node) < self.file.start(test.function.node) for each in edits):
             return "its decorator makes tensors, and cannot know the test's device"
-        return obstacle(self.outline, test, self.settings)
+        return per_device_obstacle(self.outline, test, self.settings)
 
     def _would_see_another_graph(self, test: Test) -> bool:
         """Tells whether the test inspects a compiled graph that the edits would change.
@@ -165,7 +165,7 @@ class Moving:
             return reason
         if self.keeps_cpu(test) and (reason := self.device_class_obstacle(test)):
             return reason
-        reason = self.settings.reason_to_stay(test) or scripted_edits(
+        reason = self.settings.reason_to_stay(test) or torchscript_obstacle(
             self.file, test, self.findings
         )
         has_blocker = any(self.findings[unit].blockers for unit in test.reach)

@@ -126,7 +126,7 @@ def _is_shared_pair(whole: ast.AST, consumer: ast.AST | None, site: Site) -> boo
     return site.unit.runs_on_import and not is_unpacked
 
 
-def _counts_on_places(node: ast.AST, site: Site) -> bool:
+def _is_read_by_position(node: ast.AST, site: Site) -> bool:
     """Tells whether the name's value is indexed, unpacked or paired with another's."""
     parent = site.file.parents.get(node)
     if isinstance(parent, ast.Assign):
@@ -141,7 +141,7 @@ def _shared_pair(pair: ast.AST, role: Role, site: Site) -> Finding:
     if any(isinstance(unit.node, ast.For) for unit in readers):
         return Left("code that runs on import makes tests for exactly these devices")
     reads = (node for unit in readers for node in unit.nodes if last_name(node) in shared)
-    if any(_counts_on_places(node, site) for node in reads):
+    if any(_is_read_by_position(node, site) for node in reads):
         return Left("its list of devices is read by position, and would be shorter on the CPU")
     names = site.cpu_and_device
     if isinstance(pair, ast.Tuple) and shared:
@@ -188,7 +188,7 @@ def _both_devices(node: ast.AST, whole: ast.AST, decorator: ast.AST, site: Site)
     return Edit(replace(file, whole, devices))
 
 
-def _places(node: ast.AST, site: Site) -> bool:
+def _takes_indexed_device(node: ast.AST, site: Site) -> bool:
     """Tells whether what takes the device's name would also take a device with an index."""
     parent = site.file.parents.get(node)
     if isinstance(parent, ast.keyword):
@@ -223,7 +223,7 @@ def device_string(node: ast.expr, site: Site) -> Iterator[Finding]:
         yield _both_devices(node, whole, listed, site)
     elif _is_shared_pair(whole, consumer, site):
         yield _shared_pair(whole, _role(consumer, site), site)
-    elif spelling.text == DEVICE_TYPE and _places(node, site):
+    elif spelling.text == DEVICE_TYPE and _takes_indexed_device(node, site):
         yield Edit(replace(site.file, node, site.device(node)), _role(consumer, site))
     else:
         yield Edit(spelling, _role(consumer, site))

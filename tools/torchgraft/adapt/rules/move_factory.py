@@ -17,10 +17,10 @@ from torchgraft.rules import (
     rule,
 )
 from torchgraft.source.tensors import (
-    enclosing_constructor,
     follows_a_tensor,
     is_cpu_constructor,
     is_factory,
+    is_in_module_constructor,
 )
 
 _STATE = ("Parameter", "Buffer", "register_buffer")
@@ -30,7 +30,7 @@ def _role(call: ast.Call, site: Site) -> Role:
     """Returns the edit's role. A module's parameters and buffers move with it, its plain tensors do not."""
     takers = (last_name(each) for each in site.file.ancestors(call) if isinstance(each, ast.Call))
     is_state = any(name in _STATE for name in takers)
-    if is_state and enclosing_constructor(call, site.outline, site.unit):
+    if is_state and is_in_module_constructor(call, site.outline, site.unit):
         return Role.OPTIONAL
     return Role.USE
 

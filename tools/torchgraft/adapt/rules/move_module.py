@@ -16,7 +16,12 @@ from torchgraft.rules import (
     last_name,
     rule,
 )
-from torchgraft.source.tensors import class_of, enclosing_constructor, is_module_class, is_stateless
+from torchgraft.source.tensors import (
+    class_of,
+    is_in_module_constructor,
+    is_module_class,
+    is_stateless,
+)
 
 _GROUPS = (ast.List, ast.Tuple, ast.Dict, ast.Starred, ast.keyword, ast.ListComp, ast.DictComp)
 
@@ -33,7 +38,7 @@ def _is_part_of_another(call: ast.Call, site: Site) -> bool:
 def _is_submodule(call: ast.Call, site: Site) -> bool:
     """Tells whether the new module moves with the one that holds it, and is not used before that."""
     file = site.file
-    if not enclosing_constructor(call, site.outline, site.unit):
+    if not is_in_module_constructor(call, site.outline, site.unit):
         return False
     parent = file.parents[call]
     if last_name(parent) in ("add_module", "register_module", "setattr"):

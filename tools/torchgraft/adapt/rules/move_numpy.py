@@ -42,7 +42,7 @@ def _converts(call: ast.Call, site: Site) -> bool:
     return site.file.qualified(call.func).startswith(_CONVERTING)
 
 
-def _hands_over(node: ast.AST, site: Site) -> bool:
+def _gives_numpy_a_tensor(node: ast.AST, site: Site) -> bool:
     """Tells whether NumPy may get a tensor: as an argument, beside an array, or in `pytest.approx`."""
     operands = _operands(node)
     if isinstance(node, ast.Call) and _converts(node, site):
@@ -67,7 +67,7 @@ def move_numpy(node: ast.AST, site: Site) -> Iterator[Finding]:
     The array is then a copy. A test that may rely on the two sharing their memory stays.
     """
     if not isinstance(node, ast.Attribute):
-        if _hands_over(node, site):
+        if _gives_numpy_a_tensor(node, site):
             yield Left("it may hand a tensor to NumPy as it is")
     elif node.attr == "numpy" and site.file.qualified(node.value) == "torch.Tensor":
         yield Left("it may hand a tensor to NumPy as it is")

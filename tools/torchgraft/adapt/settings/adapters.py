@@ -12,7 +12,7 @@ from torchgraft.adapt.settings.file_settings import (
     Selection,
     Substitution,
 )
-from torchgraft.adapt.settings.selection import joined
+from torchgraft.adapt.settings.selection import union_of
 from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.ids import join_name
 from torchgraft.workspace.config import ReleaseName
@@ -125,9 +125,9 @@ def file_settings(
     excluded = [s for each, _ in covering for s in each.excluded if s.covers_file(path)]
     return replace(
         base,
-        tests=joined([test for _, tests in covering for test in tests]),
-        moved=joined([test for each, tests in covering if each.move for test in tests]),
-        excluded=joined([join_name(each.names) for each in excluded]),
+        tests=union_of([test for _, tests in covering for test in tests]),
+        moved=union_of([test for each, tests in covering if each.move for test in tests]),
+        excluded=union_of([join_name(each.names) for each in excluded]),
         drop_gates=any(each.gates == "drop" for each, _ in covering),
         keeps_cpu=any(each.keep_cpu for each, _ in covering),
         rules_off=tuple(sorted({name for each, _ in covering for name in each.rules_off})),

@@ -13,7 +13,7 @@ def _includes(wider: str, name: str) -> bool:
     return split_name(name)[: len(parts)] == parts
 
 
-def joined(*groups: Sequence[str]) -> tuple[str, ...]:
+def union_of(*groups: Sequence[str]) -> tuple[str, ...]:
     names = {name for group in groups for name in group}
     return WHOLE_FILE if "" in names else tuple(sorted(names))
 
@@ -34,7 +34,7 @@ def _without(names: Sequence[str], gone: tuple[str, ...], tests: Sequence[Test])
         for test in (each for each in tests if covers((name,), each) and not covers(gone, each)):
             is_whole_class = not name and test.owner not in split_classes
             kept.append(join_name(test.names[:1] if is_whole_class else test.names))
-    return joined(kept)
+    return union_of(kept)
 
 
 def selection_of(settings: FileSettings) -> Selection:
@@ -44,21 +44,21 @@ def selection_of(settings: FileSettings) -> Selection:
     )
 
 
-def _each(change: Callable[..., tuple[str, ...]], *selections: Selection) -> Selection:
+def _for_each_kind(change: Callable[..., tuple[str, ...]], *selections: Selection) -> Selection:
     return Selection(*map(change, *selections))
 
 
 def united(first: Selection, second: Selection) -> Selection:
-    return _each(joined, first, second)
+    return _for_each_kind(union_of, first, second)
 
 
 def beyond(selection: Selection, given: Selection) -> Selection:
     """Returns the part of a selection that `given` does not cover already."""
-    return _each(_beyond, selection, given)
+    return _for_each_kind(_beyond, selection, given)
 
 
 def without(selection: Selection, gone: tuple[str, ...], tests: Sequence[Test]) -> Selection:
-    return _each(lambda names: _without(names, gone, tests), selection)
+    return _for_each_kind(lambda names: _without(names, gone, tests), selection)
 
 
 def with_selection(settings: FileSettings, selection: Selection) -> FileSettings:
@@ -92,7 +92,7 @@ def undone(settings: FileSettings, gone: tuple[str, ...], tests: Sequence[Test])
         rest = rest._replace(tests=WHOLE_FILE)
     return replace(
         with_selection(settings, rest),
-        excluded=() if "" in gone else joined(settings.excluded, gone),
+        excluded=() if "" in gone else union_of(settings.excluded, gone),
         asked=without(settings.asked, gone, tests),
     )
 
@@ -104,7 +104,7 @@ def renamed(settings: FileSettings, new_name: Callable[[str], str]) -> FileSetti
         return tuple(map(new_name, names))
 
     return replace(
-        with_selection(settings, _each(followed, selection_of(settings))),
+        with_selection(settings, _for_each_kind(followed, selection_of(settings))),
         excluded=followed(settings.excluded),
-        asked=_each(followed, settings.asked),
+        asked=_for_each_kind(followed, settings.asked),
     )

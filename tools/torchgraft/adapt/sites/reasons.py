@@ -52,10 +52,10 @@ def kind_of(reason: str) -> ReasonKind:
     return reason.kind if isinstance(reason, Reason) else ReasonKind.OTHER
 
 
-def summary_of(reason: str) -> str:
+def general_form(reason: str) -> str:
     if not isinstance(reason, Reason):
         return reason
-    return _SUMMARIES.get(reason.kind) or _TEXTS[reason.kind].format(summary_of(reason.detail))
+    return _SUMMARIES.get(reason.kind) or _TEXTS[reason.kind].format(general_form(reason.detail))
 
 
 # Plain text, or the name of a kind and the detail.

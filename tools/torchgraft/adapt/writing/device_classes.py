@@ -59,7 +59,7 @@ def _class_obstacle(outline: Outline, owner: Class, settings: FileSettings) -> s
     return ""
 
 
-def obstacle(outline: Outline, test: Test, settings: FileSettings) -> str:
+def per_device_obstacle(outline: Outline, test: Test, settings: FileSettings) -> str:
     """Says why the test cannot be made for each device."""
     owner, arguments = test.owner, test.node.args
     if not owner or test.function.owner is not owner:
@@ -158,7 +158,7 @@ class DeviceClasses:
         text = edited_part(file, span.start, span.end, _member_edits(file, unit, form))
         return text.strip("\r\n") + file.newline
 
-    def _apart(
+    def _in_new_class(
         self, owner: Class, members: Mapping[Unit, Form], staying: set[Unit]
     ) -> Iterator[Splice]:
         file, name = self._file, f"{owner.node.name}{_SUFFIX}"
@@ -193,7 +193,7 @@ class DeviceClasses:
             if any(test.function.name in self._forms for test in tests):
                 yield from self._classified(owner, ("GENERIC", "CUDA"))
         elif staying:
-            yield from self._apart(owner, members, staying)
+            yield from self._in_new_class(owner, members, staying)
         else:
             yield from self._in_place(owner, members)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from torchgraft.apis.behaviour.cases import read_cases
@@ -11,7 +10,7 @@ from torchgraft.apis.find import Via, find_tests
 from torchgraft.apis.inspection import answers_on_cpu
 from torchgraft.apis.proof import Attempt, weakness
 from torchgraft.apis.specs import BEHAVIOUR, Spec
-from torchgraft.apis.values import read_values, unmatched_patterns
+from torchgraft.apis.values import left_out, read_values, unmatched_patterns
 from torchgraft.ids import TestId
 from torchgraft.target.torchgraft_target.questions import (
     Behaviour,
@@ -43,7 +42,7 @@ def _question(spec: Spec, upstream: Path | None) -> LearnBehaviour:
     return LearnBehaviour(spec.api, values.calls, cases, values.infer, root, tests)
 
 
-def _alone(spec: Spec) -> list[Spec]:
+def _single_specs(spec: Spec) -> list[Spec]:
     """Returns a spec for each of the APIs that share this spec's file."""
     others = spec.companions if spec.family == BEHAVIOUR else ()
     return [spec, *(replace(spec, api=name, companions=(), values={}) for name in others)]
@@ -69,10 +68,9 @@ def _proven(learnt: Learnt, proof: Proof) -> tuple[Learnt, Attempt]:
 
 
 def _learnt(spec: Spec, answer: Behaviour) -> Learnt:
-    patterns = read_values(spec).without
     tests = named_tests(answer.tests)
-    wanted = [t for t in tests if not any(fnmatchcase(t.name, f"*{each}*") for each in patterns)]
-    return Learnt(spec, wanted, answer.modules)
+    unwanted = left_out(spec, [test.name for test in tests])
+    return Learnt(spec, [test for test in tests if test.name not in unwanted], answer.modules)
 
 
 def _in_one_file(parts: Sequence[tuple[Learnt, Attempt]]) -> Attempt:
@@ -94,7 +92,7 @@ def behaviour_attempts(
     specs: Sequence[Spec], target: Target, upstream: Path | None
 ) -> dict[str, Attempt]:
     """Learns and proves a suite for each spec. Tests in `upstream` add to the calls that torch shows."""
-    single = {each.api: each for spec in specs for each in _alone(spec)}
+    single = {each.api: each for spec in specs for each in _single_specs(spec)}
     found = answers_on_cpu(target, {api: _question(s, upstream) for api, s in single.items()})
     learnt = {api: _learnt(spec, found[api]) for api, spec in single.items()}
     questions = {
@@ -112,7 +110,7 @@ def behaviour_attempts(
 
     attempts = {}
     for spec in specs:
-        made = _in_one_file([part(each.api) for each in _alone(spec)])
+        made = _in_one_file([part(each.api) for each in _single_specs(spec)])
         names = [test.name for test in named_tests(found[spec.api].tests)]
         warnings = [*made.warnings, *unmatched_patterns(spec, names)]
         attempts[spec.api] = replace(

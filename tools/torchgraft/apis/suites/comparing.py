@@ -2,15 +2,14 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 
 from torchgraft.apis.inspection import answers_on_cpu
 from torchgraft.apis.proof import Attempt, weakness
 from torchgraft.apis.pruning import pruned, test_names
 from torchgraft.apis.render import render
 from torchgraft.apis.specs import COMPARING_FAMILIES, Spec
-from torchgraft.apis.suites.drafts import Draft, draft_of, question, stated_question
-from torchgraft.apis.values import read_values, unmatched_patterns
+from torchgraft.apis.suites.drafts import Draft, draft_of, inspection_question, stated_question
+from torchgraft.apis.values import left_out, unmatched_patterns
 from torchgraft.target.torchgraft_target.questions import ApiFacts, Proof, ProveSuite
 from torchgraft.upstream.target import Target
 
@@ -20,7 +19,7 @@ _OTHER_FAMILIES = ("config-patch", "batch-dim", "joint-export")
 def _drafts(
     specs: Sequence[Spec], found: Mapping[str, ApiFacts], target: Target, vendors: Collection[str]
 ) -> dict[str, Draft]:
-    questions = {spec.api: question(spec, spec.api in vendors) for spec in specs}
+    questions = {spec.api: inspection_question(spec, spec.api in vendors) for spec in specs}
     facts = {**found, **answers_on_cpu(target, questions)}
     drafts = {spec.api: draft_of(spec, facts[spec.api], spec.api in vendors) for spec in specs}
     checked = answers_on_cpu(target, {api: stated_question(each) for api, each in drafts.items()})
@@ -38,12 +37,11 @@ def _own_tests(draft: Draft, source: str) -> set[str]:
 def _attempt(draft: Draft, source: str, proof: Proof) -> Attempt:
     spec, warnings, failures = draft.spec, [], proof.failures
     if draft.context:
-        warnings = unmatched_patterns(spec, test_names(source))
+        names = test_names(source)
+        warnings = unmatched_patterns(spec, names)
         own = _own_tests(draft, source)
         failures = {name: why for name, why in failures.items() if name not in own}
-        names, patterns = test_names(source), read_values(spec).without
-        unwanted = [n for n in names if any(fnmatchcase(n, f"*{each}*") for each in patterns)]
-        failures = failures | dict.fromkeys(unwanted, "its spec leaves it out")
+        failures |= dict.fromkeys(left_out(spec, names), "its spec leaves it out")
         telling = ("test_values", "test_same_seed", "test_compiled")
         if not any(name.startswith(telling) for name in set(names) - failures.keys()):
             reason = f"no test of its values holds on the CPU ({failures[names[0]]})"

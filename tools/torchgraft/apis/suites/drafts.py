@@ -43,7 +43,7 @@ def _programs() -> dict[str, dict[str, str]]:
     return {name: program for program in listed for name in program["names"]}
 
 
-def question(spec: Spec, is_vendors: bool) -> FindInputs | None:
+def inspection_question(spec: Spec, is_vendors: bool) -> FindInputs | None:
     """Returns what to ask about the API on the CPU, if anything."""
     if is_vendors or spec.family == "vendor-op" or not spec.compares:
         return None

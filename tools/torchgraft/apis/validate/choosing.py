@@ -9,7 +9,7 @@ from typing import Any
 
 import tomli_w
 
-from torchgraft.adapt.patches import planned
+from torchgraft.adapt.patches import planned_patches
 from torchgraft.adapt.plan import Plan
 from torchgraft.adapt.settings.adapters import ADAPTER_FORMAT, Adapter
 from torchgraft.apis.confirming import Observed, adapted_for, given_device_tensors, observe
@@ -55,7 +55,9 @@ def _relevant(api: str, hits: Sequence[Hit]) -> list[Hit]:
 def _unreachable(hits: Sequence[Hit], places: Places) -> dict[str, str]:
     """Returns the tests that no rule or patch brings to the device, and why. They need not be run."""
     plan = Plan(places)
-    outputs = {f.path: f.output for f in planned(plan, [hit.id for hit in hits], move=True).files}
+    outputs = {
+        f.path: f.output for f in planned_patches(plan, [hit.id for hit in hits], move=True).files
+    }
     reasons = {}
     for hit in hits:
         output, test_id = outputs[hit.path], TestId.parse(hit.id)

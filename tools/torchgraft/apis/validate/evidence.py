@@ -46,7 +46,7 @@ class Evidence:
         return bool(self.setting and self.setting.backend == "cpu")
 
     @property
-    def telling(self) -> int:
+    def device_passes(self) -> int:
         """The number of passes that say something of the device."""
         passes = [test for test in self.tests if test.outcome == Outcome.PASSED]
         needs_no_device = self.is_on_cpu or self.device_independent
@@ -59,7 +59,7 @@ class Evidence:
         failed = any(test.outcome in FAILURES and not test.simulator_limit for test in self.tests)
         if failed or any(finding.reaches("high") for finding in self.findings):
             return Verdict.FAILED
-        return Verdict.PASSED if self.telling else Verdict.UNVALIDATED
+        return Verdict.PASSED if self.device_passes else Verdict.UNVALIDATED
 
     def as_json(self) -> dict[str, Any]:
         setting = vars(self.setting) if self.setting else {}
@@ -83,7 +83,9 @@ def summary(evidence: Evidence, lang: str = "en") -> str:
     tally = words["cpu tally" if evidence.is_on_cpu else "tally"]
     tally = words["plain tally"] if evidence.device_independent else tally
     text = (
-        words[evidence.verdict] + words[": "] + tally.format(evidence.telling, len(evidence.tests))
+        words[evidence.verdict]
+        + words[": "]
+        + tally.format(evidence.device_passes, len(evidence.tests))
     )
     return f"{text} ({words['simulated']})" if evidence.setting.simulated else text
 

@@ -240,7 +240,12 @@ def validate_api(
     validation = _Validation(spec, site, bench, lang, start)
     if site.places:
         validation.run_upstream_tests(site.places, tests)
-    if spec.file.exists() or compile_with or validation.doubt or not validation.evidence.telling:
+    if (
+        spec.file.exists()
+        or compile_with
+        or validation.doubt
+        or not validation.evidence.device_passes
+    ):
         validation.run_suite()
     return validation.evidence
 

@@ -34,8 +34,8 @@ def with_header(
     diff: bytes,
     release: str,
     rules: Iterable[str],
-    options: Mapping[str, Any] | None = None,
-    states: Sequence[str] = (),
+    options: Mapping[str, Any],
+    states: Sequence[str],
 ) -> bytes:
     """Puts the header above a diff.
 

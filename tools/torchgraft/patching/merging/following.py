@@ -12,10 +12,10 @@ from torchgraft.patching.merging.checks import Sides
 from torchgraft.patching.merging.definitions import classes, functions, with_items
 from torchgraft.patching.merging.imports import with_imports
 from torchgraft.patching.merging.items import Item
-from torchgraft.patching.merging.lineage import Descent, Elsewhere, Heir, Lineage, nameless
-from torchgraft.patching.merging.lines import has_markers, marked
+from torchgraft.patching.merging.lineage import Descent, Elsewhere, Heir, Lineage, text_without_name
+from torchgraft.patching.merging.lines import has_markers, release_conflict
 from torchgraft.patching.merging.splitting import edited_parts
-from torchgraft.patching.merging.structure import Structure
+from torchgraft.patching.merging.structure import StructuralMerge
 from torchgraft.source.file import SourceFile
 from torchgraft.source.syntax import bound_name, is_test_name, last_name
 
@@ -69,17 +69,17 @@ def _members(items: dict[str, Item], owner: str) -> dict[str, Item]:
     return {n.removeprefix(prefix): item for n, item in items.items() if n.startswith(prefix)}
 
 
-class Following:
+class EditFollower:
     """Moves edits to the successors of their functions. `rest` is what remains to be merged."""
 
     def __init__(self, sides: Sides, elsewhere: Elsewhere | None) -> None:
         self._base, self._edited = sides.base, sides.edited
         self._old, self._new = sides.base_functions, sides.target_functions
         self._lineage = Lineage(self._old, self._new, elsewhere)
-        self._structure = Structure(sides.target.vocabulary)
+        self._structure = StructuralMerge(sides.target.vocabulary)
         self._here = _Receiver(sides.target, sides.target)
         self._receivers = {"": self._here}
-        self._donor = sides.edited
+        self._original_edit = sides.edited
         self.notes = self._structure.notes
         self.conflicts: list[str] = []
         self.origins: dict[str, str] = {}  # the old name of each function here that got an edit
@@ -93,9 +93,9 @@ class Following:
         if self._here.file is not sides.target or self._edited is not sides.edited:
             self.rest = Sides(sides.base, self._edited, self._here.file)
 
-    def _give(self, gifts: Sequence[tuple[Heir, bytes]]) -> None:
-        for path in dict.fromkeys(heir.path for heir, _ in gifts):
-            own = [(heir, text) for heir, text in gifts if heir.path == path]
+    def _apply_to_heirs(self, new_texts: Sequence[tuple[Heir, bytes]]) -> None:
+        for path in dict.fromkeys(heir.path for heir, _ in new_texts):
+            own = [(heir, text) for heir, text in new_texts if heir.path == path]
             file = own[0][0].item.file
             receiver = self._receivers.setdefault(path, _Receiver(file, file))
             items = functions(receiver.file) | classes(receiver.file)
@@ -110,7 +110,11 @@ class Following:
         base, items = self._old[name], [heir.item for heir in descent.heirs]
         if descent.is_clear and len(items) == 1 and edited:
             return [self._structure.item(base, edited, items[0])]
-        if descent.is_clear and not edited and [nameless(base)] == [*map(nameless, items)]:
+        if (
+            descent.is_clear
+            and not edited
+            and [text_without_name(base)] == [*map(text_without_name, items)]
+        ):
             return [b""]
         if descent.is_clear and edited and (texts := edited_parts(base, edited, items)):
             return texts
@@ -121,7 +125,9 @@ class Following:
             else f"may now be {' or '.join(names)}"
         )
         self.conflicts.append(f"{name} {fate}")
-        return [marked(base.text, edited.text if edited else b"", item.text) for item in items]
+        return [
+            release_conflict(base.text, edited.text if edited else b"", item.text) for item in items
+        ]
 
     def _stays(self, name: str, edited: Item | None, descent: Descent) -> bool:
         """Tells whether the function has kept its name, and all the lines that the edit changes."""
@@ -141,7 +147,7 @@ class Following:
 
     def _follow_functions(self, split_classes: set[str]) -> None:
         mine = functions(self._edited)
-        renamed_by_edit, undone, gifts = Lineage(self._old, mine), [], []
+        renamed_by_edit, undone, new_texts = Lineage(self._old, mine), [], []
         for name, base in self._old.items():
             is_with_class = name.rpartition(".")[0] in split_classes and not is_test_name(name)
             if is_with_class or (name in mine and mine[name].text == base.text):
@@ -154,12 +160,12 @@ class Following:
             undone += [(edited, base.text)] if edited else []
             for heir, text in zip(descent.heirs, self._texts(name, edited, descent), strict=True):
                 if text != heir.item.text:
-                    gifts.append((heir, text))
+                    new_texts.append((heir, text))
                     self._note(name, heir)
         self._undo(undone)
-        self._give(gifts)
+        self._apply_to_heirs(new_texts)
 
-    def _shell(self, owner: Item, members: dict[str, Item]) -> list[bytes]:
+    def _lines_outside_tests(self, owner: Item, members: dict[str, Item]) -> list[bytes]:
         """Returns the lines of a class that are in none of its tests."""
         tests = {
             n
@@ -177,8 +183,10 @@ class Following:
         mine, edited_functions = classes(self._edited), functions(self._edited)
         for name, base in classes(self._base).items():
             if "." not in name and name in mine and mine[name].text != base.text:
-                before = self._shell(base, _members(self._old, name))
-                if before != self._shell(mine[name], _members(edited_functions, name)):
+                before = self._lines_outside_tests(base, _members(self._old, name))
+                if before != self._lines_outside_tests(
+                    mine[name], _members(edited_functions, name)
+                ):
                     yield name
 
     def _class_parts(self, name: str) -> list[Heir]:
@@ -211,14 +219,14 @@ class Following:
             receiver = self._receivers.get(part.path)
             now = classes(receiver.file)[part.name] if receiver else part.item
             edited = self._for_part(name, now, with_new_tests=is_gone and not number)
-            self._give([(part, self._structure.item(base, edited, now))])
+            self._apply_to_heirs([(part, self._structure.item(base, edited, now))])
             self._note(name, part)
         if is_gone:
-            self._undo([(classes(self._edited)[name], self._leftover(name, base, parts))])
+            self._undo([(classes(self._edited)[name], self._leftover(name, parts))])
 
     def _follow_class_marks(self, name: str, parts: Sequence[Heir]) -> None:
         """Copies a skip that the edit put on a class to each test that went to another existing class."""
-        mine = classes(self._donor)
+        mine = classes(self._original_edit)
         had = set(_decorators(classes(self._base)[name]))
         marks = [e for e in _decorators(mine[name]) if e not in had and _MARK.search(e)]
         lost = (f"{name}.{each}" for each in _members(self._old, name) if is_test_name(each))
@@ -233,10 +241,10 @@ class Following:
             present = _decorators(mine[owner]) if owner in mine and not heir.path else []
             lines = (f"{now.indent}@{e}{now.file.newline}" for e in marks if e not in present)
             if added := "".join(lines).encode():
-                self._give([(heir, added + now.text)])
+                self._apply_to_heirs([(heir, added + now.text)])
                 self._note(old, heir)
 
-    def _leftover(self, name: str, base: Item, parts: Sequence[Heir]) -> bytes:
+    def _leftover(self, name: str, parts: Sequence[Heir]) -> bytes:
         """Returns the old class, with only the edits that no part has taken."""
         taken = {getattr(each, "name", "") for part in parts for each in part.item.node.body}
         old, mine = _members(self._old, name), _members(functions(self._edited), name)
@@ -258,6 +266,6 @@ class Following:
                 original, file = receiver.original, receiver.file
                 lacking = Sides(original, original, original).newly_undefined(file)
                 # The edit may need a module for what it does when loaded, as with `torch_npu`.
-                lacking |= _modules(self._donor) - _modules(self._base) - _modules(file)
-                content = receiver.without_stubs(with_imports(file, lacking, [self._donor]))
+                lacking |= _modules(self._original_edit) - _modules(self._base) - _modules(file)
+                content = receiver.without_stubs(with_imports(file, lacking, [self._original_edit]))
                 yield MovedEdit(path, original.content, content)

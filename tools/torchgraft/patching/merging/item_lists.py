@@ -4,8 +4,13 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from torchgraft.patching.merging.items import Item, ItemKind, decorator_kind, reindented
-from torchgraft.patching.merging.lines import has_markers, marked, merge_lines, settled
-from torchgraft.patching.merging.matching import match, without_moves
+from torchgraft.patching.merging.lines import (
+    has_markers,
+    merge_lines,
+    release_conflict,
+    trivial_merge,
+)
+from torchgraft.patching.merging.matching import match_items, without_moves
 from torchgraft.source.syntax import DefinitionNode
 
 
@@ -45,8 +50,8 @@ class ItemLists:
         target: Sequence[Item],
     ) -> None:
         self.structure, self.base, self.edited, self.target = structure, base, edited, target
-        self.mine = without_moves(match(base, edited), base, edited)
-        self.new = match(base, target, renames=False)
+        self.mine = without_moves(match_items(base, edited), base, edited)
+        self.new = match_items(base, target, renames=False)
         self.origin = {
             partner: item for pairs in (self.mine, self.new) for item, partner in pairs.items()
         }
@@ -103,15 +108,15 @@ class ItemLists:
             return low, b""
         if item.node and (same := [other for other in added if other.meaning == item.meaning]):
             # Upstream has this statement at another place. Only a person knows if one is enough.
-            self.contested[same[0]] = marked(b"", b"", same[0].text)
-            return low, marked(b"", text, b"")
+            self.contested[same[0]] = release_conflict(b"", b"", same[0].text)
+            return low, release_conflict(b"", text, b"")
         rewritten = [each for each in self._neighbours_lost(index) if each not in self.new]
         code = [other for other in fresh if other.node]
         # Both sides put something else in the place of one item, or the order would be a guess.
         replaced = [each for each in rewritten if each not in self.mine and not each.is_import]
         unsure = not self._is_order_free(item) and (rewritten or code) and item.indent
         if item.node and not item.is_import and ((replaced and code) or unsure):
-            return low, marked(
+            return low, release_conflict(
                 b"".join(e.text for e in rewritten), text, b"".join(o.text for o in code)
             )
         # What stood right above the next item, such as its comment, stays there.
@@ -130,7 +135,7 @@ class ItemLists:
         if not same:
             return self.structure.removed_upstream(base, edited, instead)
         if len(same) > 1 or same[0] in self.contested:
-            return marked(base.text, edited.text, b"")
+            return release_conflict(base.text, edited.text, b"")
         self.contested[same[0]] = self.structure.item(base, edited, same[0])
         return b""
 
@@ -181,7 +186,9 @@ class ItemLists:
             loose = (item for item in items if item not in self.contested)
             if clashing := next((i for i in loose if has_markers(texts.get(i, b""))), None):
                 texts |= dict.fromkeys(items, b"")
-                texts[clashing] = marked(*(_text(side[anchor]) for side in (old, mine, new)))
+                texts[clashing] = release_conflict(
+                    *(_text(side[anchor]) for side in (old, mine, new))
+                )
         return b"".join(texts[item] for item, _ in pieces)
 
     def _in_target(self, item: Item) -> bytes:
@@ -197,7 +204,7 @@ class ItemLists:
 
     def merged(self) -> bytes:
         old, mine, new = map(_text, (self.base, self.edited, self.target))
-        if (plain := settled(old, mine, new)) is not None:
+        if (plain := trivial_merge(old, mine, new)) is not None:
             return plain
         if self._reordered():
             return merge_lines(old, mine, new)[0]

@@ -16,7 +16,7 @@ def line_counts(content: bytes) -> Counter[bytes]:
     return Counter(filter(None, map(bytes.strip, content.splitlines())))
 
 
-def distance(one: bytes, other: bytes) -> int:
+def line_distance(one: bytes, other: bytes) -> int:
     """Returns how many lines only one of them has."""
     first, second = line_counts(one), line_counts(other)
     return (first - second).total() + (second - first).total()
@@ -37,7 +37,7 @@ def _extends(base: bytes, smaller: bytes, larger: bytes) -> bool:
 def _block(base: bytes, ours: bytes, theirs: bytes) -> bytes:
     if _extends(base, ours, theirs):
         return theirs
-    return ours if _extends(base, theirs, ours) else lines.clash(base, ours, theirs)
+    return ours if _extends(base, theirs, ours) else lines.team_conflict(base, ours, theirs)
 
 
 def side_by_side(ours: bytes, theirs: bytes) -> bytes:
@@ -47,16 +47,18 @@ def side_by_side(ours: bytes, theirs: bytes) -> bytes:
     opcodes = SequenceMatcher(None, first, second).get_opcodes()
     for kind, start, end, other_start, other_end in opcodes:
         one, other = b"".join(first[start:end]), b"".join(second[other_start:other_end])
-        parts.append(one if kind == "equal" else lines.clash(b"", one, other))
+        parts.append(one if kind == "equal" else lines.team_conflict(b"", one, other))
     return b"".join(parts)
 
 
-def joined(path: str, base: bytes, ours: bytes, theirs: bytes, by_rules: bytes = b"") -> bytes:
+def join_versions(
+    path: str, base: bytes, ours: bytes, theirs: bytes, by_rules: bytes = b""
+) -> bytes:
     """Merges two people's versions, with markers where they clash.
 
     A line of `theirs` that `by_rules` has too is the rules' work, and may give way.
     """
-    if (plain := lines.settled(base, ours, theirs)) is not None:
+    if (plain := lines.trivial_merge(base, ours, theirs)) is not None:
         return plain
     if not base:
         return side_by_side(ours, theirs)

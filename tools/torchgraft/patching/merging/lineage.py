@@ -12,7 +12,7 @@ from functools import cache, cached_property
 from itertools import combinations
 
 from torchgraft.patching.merging.items import Item
-from torchgraft.patching.merging.matching import RENAMED_ALIKE, shared, words_of
+from torchgraft.patching.merging.matching import RENAMED_ALIKE, word_similarity, words_of
 
 _SAME_NAME_ALIKE, _CLEAR_LEAD = 0.6, 0.04
 # The parts of a function that is gone must hold this share of its lines.
@@ -46,7 +46,7 @@ class Descent:
 Elsewhere = Callable[[str, Counter[bytes]], list[Heir]]
 
 
-def nameless(item: Item) -> bytes:
+def text_without_name(item: Item) -> bytes:
     return re.sub(rb"\b(def|class) +%b\b" % item.node.name.encode(), rb"\1 _", item.text, count=1)
 
 
@@ -62,7 +62,7 @@ def _bare(name: str) -> str:
     return name.rpartition(".")[2]
 
 
-def _kinship(heir: Heir, origin: str) -> int:
+def _shared_name_length(heir: Heir, origin: str) -> int:
     """Scores how much of its name the heir owes to `origin`, as `test_sum_empty` does to `test_sum`."""
     return len(_bare(origin)) * (f"_{_bare(origin)}_" in f"_{_bare(heir.name)}_")
 
@@ -75,7 +75,7 @@ class Lineage:
     ) -> None:
         self._old, self._new = old, new
         self._elsewhere = elsewhere or (lambda name, lines: [])
-        self._words = cache(lambda item: words_of(nameless(item)))
+        self._words = cache(lambda item: words_of(text_without_name(item)))
         self._lines = cache(_body_lines)
         self.of = cache(self._descent)
 
@@ -89,7 +89,7 @@ class Lineage:
         return [n for n, item in self._old.items() if n not in new or new[n].text != item.text]
 
     @cached_property
-    def _is_crowded(self) -> bool:
+    def _has_too_many_pairs(self) -> bool:
         """Whether there are too many pairs, so that only functions with related names are compared."""
         return len(self._changed) * len(self._newcomers) > _MOST_PAIRS
 
@@ -100,7 +100,7 @@ class Lineage:
             found.setdefault(_bare(name), []).append(name)
         return found
 
-    def _patrons(self, heir: Heir) -> list[str]:
+    def _name_sources(self, heir: Heir) -> list[str]:
         """Returns the old functions that a new one is named after."""
         words = _bare(heir.name).split("_")
         runs = ("_".join(words[a:b]) for a, b in combinations(range(len(words) + 1), 2))
@@ -110,31 +110,33 @@ class Lineage:
     def _named_after(self) -> dict[str, list[Heir]]:
         found: dict[str, list[Heir]] = {}
         for heir in self._newcomers:
-            for name in self._patrons(heir):
+            for name in self._name_sources(heir):
                 found.setdefault(name, []).append(heir)
         return found
 
     def _newcomers_for(self, name: str, lines: Counter[bytes]) -> list[Heir]:
-        here = self._named_after.get(name, []) if self._is_crowded else self._newcomers
+        here = self._named_after.get(name, []) if self._has_too_many_pairs else self._newcomers
         return [*here, *self._elsewhere(name, lines)]
 
     def _other_sources(self, heir: Heir, name: str) -> list[str]:
-        others = (*self._patrons(heir), *(() if self._is_crowded else self._changed))
+        others = (*self._name_sources(heir), *(() if self._has_too_many_pairs else self._changed))
         return [other for other in dict.fromkeys(others) if other != name]
 
     def _likeness(self, one: Item, other: Item) -> float:
-        return shared(self._words(one), self._words(other))
+        return word_similarity(self._words(one), self._words(other))
 
     def _lost_lines(self, name: str) -> Counter[bytes]:
         kept = self._lines(self._new[name]) if name in self._new else Counter()
         return self._lines(self._old[name]) - kept
 
-    def _is_anothers(self, heir: Heir, name: str) -> bool:
+    def _comes_from_another(self, heir: Heir, name: str) -> bool:
         """Tells whether the heir's text, or else its name, shows that it comes from another function."""
         own = self._likeness(self._old[name], heir.item)
         for other in self._other_sources(heir, name):
             lead = self._likeness(self._old[other], heir.item) - own
-            if lead > 0 or (lead == 0 and _kinship(heir, other) > _kinship(heir, name)):
+            if lead > 0 or (
+                lead == 0 and _shared_name_length(heir, other) > _shared_name_length(heir, name)
+            ):
                 return True
         return False
 
@@ -144,7 +146,7 @@ class Lineage:
         return any(
             self._lost_lines(other) & taken
             and self._likeness(self._old[other], heir.item) >= own
-            and _kinship(heir, other) >= _kinship(heir, name)
+            and _shared_name_length(heir, other) >= _shared_name_length(heir, name)
             and not self._has_namesake(other, but=heir)
             for other in self._other_sources(heir, name)
         )
@@ -169,12 +171,12 @@ class Lineage:
     def _is_part(self, heir: Heir, item: Item, lost: Counter[bytes]) -> bool:
         own = self._lines(heir.item)
         # In all the other files, some newcomer is always a little alike.
-        is_far = heir.path and not _kinship(heir, item.node.name)
+        is_far = heir.path and not _shared_name_length(heir, item.node.name)
         needed = max(own.total(), _FEWEST_TELLING) if is_far else own.total() / 2
         return bool(lost & own) and (own & self._lines(item)).total() >= needed
 
     def _nearest_twin(self, name: str) -> float:
-        if self._is_crowded:
+        if self._has_too_many_pairs:
             return 0
         others = (item for other, item in self._old.items() if other != name)
         return max((self._likeness(self._old[name], item) for item in others), default=0)
@@ -187,7 +189,7 @@ class Lineage:
         # One that is no more like it than its old twins were may be just one more of them.
         is_the_copy = first == 1 and second < 1 and second <= twin
         is_likest = not best.path and first - max(second, twin) > _CLEAR_LEAD
-        is_named = not (others or best.path) and _kinship(best, name)
+        is_named = not (others or best.path) and _shared_name_length(best, name)
         if (is_the_copy or is_likest or is_named) and not self._is_contested(best, name):
             return Descent([best])
         return Descent([best, *others], is_clear=False)
@@ -195,7 +197,9 @@ class Lineage:
     def _moved(self, name: str, newcomers: Sequence[Heir]) -> Descent:
         """Finds the function under its own name in another class or file. The nearer place wins."""
         item, found = self._old[name], self._namesakes(name, newcomers)
-        found = [each for each in found if each.name == name or not self._is_anothers(each, name)]
+        found = [
+            each for each in found if each.name == name or not self._comes_from_another(each, name)
+        ]
         for preferred in (lambda each: each.name == name, lambda each: not each.path):
             found = list(filter(preferred, found)) or found
         exact = [each for each in found if self._likeness(item, each.item) == 1]
@@ -217,7 +221,9 @@ class Lineage:
         lost = self._lines(item) - (self._lines(main.item) if main else Counter())
         takers = [each for each in newcomers if each != main and self._is_part(each, item, lost)]
         alike = (e for e in newcomers if not main and self._likeness(item, e.item) >= RENAMED_ALIKE)
-        related = [e for e in dict.fromkeys((*takers, *alike)) if not self._is_anothers(e, name)]
+        related = [
+            e for e in dict.fromkeys((*takers, *alike)) if not self._comes_from_another(e, name)
+        ]
         # A helper that has taken over all of the body is a part too.
         called = self._words(main.item) if main else ()
         whole = [

@@ -40,7 +40,7 @@ def _lines_missing(lines: list[bytes], others: list[bytes]) -> int:
     return len([line for line in lines if line not in others])
 
 
-def _did(before: bytes, after: bytes) -> str:
+def _describe_change(before: bytes, after: bytes) -> str:
     old, new = before.splitlines(), after.splitlines()
     parts = []
     for verb, count in (("removes", _lines_missing(old, new)), ("adds", _lines_missing(new, old))):
@@ -51,34 +51,34 @@ def _did(before: bytes, after: bytes) -> str:
 
 def _between_markers(base: bytes, edited: bytes, target: bytes, names: tuple[str, ...]) -> bytes:
     parts = (
-        f"<<<<<<< {names[0]} {_did(base, edited)}\n".encode(),
+        f"<<<<<<< {names[0]} {_describe_change(base, edited)}\n".encode(),
         with_line_end(edited),
         f"||||||| {names[1]}\n".encode(),
         with_line_end(base),
         b"=======\n",
         with_line_end(target),
-        f">>>>>>> {names[2]} {_did(base, target)}\n".encode(),
+        f">>>>>>> {names[2]} {_describe_change(base, target)}\n".encode(),
     )
     return b"".join(parts)
 
 
-def marked(base: bytes, edited: bytes, target: bytes) -> bytes:
+def release_conflict(base: bytes, edited: bytes, target: bytes) -> bytes:
     """Writes a conflict between the patch and the new release. Each marker says what that side did."""
     return _between_markers(base, edited, target, (_EDITED, _BASE, _TARGET))
 
 
-def clash(base: bytes, ours: bytes, theirs: bytes) -> bytes:
+def team_conflict(base: bytes, ours: bytes, theirs: bytes) -> bytes:
     """Writes a conflict between the work of two people on one release."""
     names = ("one side", "what both started from", "the other side")
     return _between_markers(base, ours, theirs, names)
 
 
-def describe(sides: tuple[bytes, bytes, bytes]) -> str:
+def describe_conflict(sides: tuple[bytes, bytes, bytes]) -> str:
     edited, base, target = sides
-    return f"{_EDITED} {_did(base, edited)}; {_TARGET} {_did(base, target)}"
+    return f"{_EDITED} {_describe_change(base, edited)}; {_TARGET} {_describe_change(base, target)}"
 
 
-def settled(base: bytes, edited: bytes, target: bytes) -> bytes | None:
+def trivial_merge(base: bytes, edited: bytes, target: bytes) -> bytes | None:
     """Returns the result, if at most one side changed anything."""
     if edited in (base, target):
         return target
@@ -89,10 +89,10 @@ def merge_lines(
     base: bytes,
     edited: bytes,
     target: bytes,
-    show: Callable[[bytes, bytes, bytes], bytes] = marked,
+    show: Callable[[bytes, bytes, bytes], bytes] = release_conflict,
 ) -> tuple[bytes, bool]:
     """Returns the merged text, and whether git found no conflict. `show` writes each conflict."""
-    if (plain := settled(base, edited, target)) is not None:
+    if (plain := trivial_merge(base, edited, target)) is not None:
         return plain, True
     if b"\0" in base + edited + target:
         return show(base, edited, target), False

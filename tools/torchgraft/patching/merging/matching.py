@@ -17,13 +17,13 @@ def words_of(text: bytes) -> Counter[bytes]:
     return Counter(re.findall(rb"\w+|[^\w\s]", text.replace(b"'", b'"')))
 
 
-def shared(one: Counter[bytes], other: Counter[bytes]) -> float:
+def word_similarity(one: Counter[bytes], other: Counter[bytes]) -> float:
     """Returns the share of words that the two have in common."""
     return 2 * (one & other).total() / max(one.total() + other.total(), 1)
 
 
-def likeness(one: bytes, other: bytes) -> float:
-    return shared(words_of(one), words_of(other))
+def _text_similarity(one: bytes, other: bytes) -> float:
+    return word_similarity(words_of(one), words_of(other))
 
 
 def _by_name(items: Sequence[Item]) -> dict[str, Item]:
@@ -47,7 +47,7 @@ def _changed_pairs(old: Sequence[Item], new: Sequence[Item]) -> list[tuple[Item,
     if len(old) * len(new) > _MOST_PAIRS:
         return []
     scores = {
-        (i, j): likeness(a.text, b.text)
+        (i, j): _text_similarity(a.text, b.text)
         for i, a in enumerate(old)
         for j, b in enumerate(new)
         if _may_be_one(a, b)
@@ -85,7 +85,9 @@ def _is_outer_function(item: Item) -> bool:
     return item.is_outer_definition and isinstance(item.node, Function)
 
 
-def match(old: Sequence[Item], new: Sequence[Item], *, renames: bool = True) -> dict[Item, Item]:
+def match_items(
+    old: Sequence[Item], new: Sequence[Item], *, renames: bool = True
+) -> dict[Item, Item]:
     """Pairs the items of two versions: by name where they have one, then by their order.
 
     Without `renames`, a method or an outer function is known by its name alone.

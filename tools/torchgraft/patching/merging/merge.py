@@ -7,12 +7,12 @@ from enum import StrEnum
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.patching.merging import lines
 from torchgraft.patching.merging.checks import Sides, compile_error
-from torchgraft.patching.merging.following import Following, MovedEdit
+from torchgraft.patching.merging.following import EditFollower, MovedEdit
 from torchgraft.patching.merging.imports import with_imports
 from torchgraft.patching.merging.lineage import Elsewhere
 from torchgraft.patching.merging.nesting import nesting_problem
 from torchgraft.patching.merging.screening import has_same_changes, is_plainly_sound
-from torchgraft.patching.merging.structure import Structure
+from torchgraft.patching.merging.structure import StructuralMerge
 from torchgraft.source.file import SourceFile
 from torchgraft.source.parsing import UnreadableSource
 
@@ -46,7 +46,7 @@ def _with_needed_imports(
 
 
 def _checked(
-    sides: Sides, following: Following, content: bytes, *, by_lines: bool
+    sides: Sides, following: EditFollower, content: bytes, *, by_lines: bool
 ) -> tuple[bytes, str, list[str]]:
     """Returns the finished merge, what is wrong with it, and notes. `content` is the merge of the rest."""
     rest, whole = following.rest, following.finished(content)
@@ -63,7 +63,7 @@ def _checked(
 
 
 def _conflicted(content: bytes, method: MergeMethod) -> Merged:
-    found = [lines.describe(sides) for sides in lines.conflict_sides(content)]
+    found = [lines.describe_conflict(sides) for sides in lines.conflict_sides(content)]
     return Merged(content, method, found or ["both sides change the same lines"])
 
 
@@ -73,16 +73,16 @@ def _result(content: bytes, method: MergeMethod, notes: list[str]) -> Merged:
     return Merged(content, method, notes=notes)
 
 
-def _doubtful(content: bytes, problem: str) -> Merged:
+def _marked_for_mending(content: bytes, problem: str) -> Merged:
     """Returns the merge as it came out, for a person to mend."""
     advice = f"# Mend this file, then delete these lines: {problem}.\n".encode(errors="replace")
-    return Merged(lines.marked(b"", advice, b"") + content, MergeMethod.PYTHON, [problem])
+    return Merged(lines.release_conflict(b"", advice, b"") + content, MergeMethod.PYTHON, [problem])
 
 
 def _as_lines(content: bytes, problem: str, *notes: str, clean: bool) -> Merged:
     if not clean:
         return _conflicted(content, MergeMethod.LINES)
-    return _doubtful(content, problem) if problem else Merged(content, notes=[*notes])
+    return _marked_for_mending(content, problem) if problem else Merged(content, notes=[*notes])
 
 
 def merge_file(
@@ -99,7 +99,7 @@ def merge_file(
     """
     # A test that both sides lack may have been deleted by one, and moved by the other.
     may_have_moved = elsewhere and edited == target != base
-    if (plain := lines.settled(base, edited, target)) is not None and not may_have_moved:
+    if (plain := lines.trivial_merge(base, edited, target)) is not None and not may_have_moved:
         return Merged(plain)
     by_lines, clean = lines.merge_lines(base, edited, target)
     problem = nesting_problem(base, edited, target, by_lines) if clean else ""
@@ -109,7 +109,7 @@ def merge_file(
         return Merged(by_lines)
     try:
         sides = Sides(*(SourceFile(path, side, vocabulary) for side in (base, edited, target)))
-        following = Following(sides, elsewhere)
+        following = EditFollower(sides, elsewhere)
     except UnreadableSource:
         if clean and not has_same_changes(base, edited, target, by_lines):
             problem = "a change lands in a definition for which it was not made"
@@ -128,14 +128,14 @@ def merge_file(
 
 
 def _by_structure(rest: Sides, *, lines_too: bool = True) -> tuple[bytes | None, list[str]]:
-    structure = Structure(rest.target.vocabulary, lines_too=lines_too)
+    structure = StructuralMerge(rest.target.vocabulary, lines_too=lines_too)
     try:
         return structure.files(rest.base, rest.edited, rest.target), structure.notes
     except (UnreadableSource, RecursionError):
         return None, []
 
 
-def _merge_rest(sides: Sides, following: Following, by_lines: bytes, *, clean: bool) -> Merged:
+def _merge_rest(sides: Sides, following: EditFollower, by_lines: bytes, *, clean: bool) -> Merged:
     problem = ""
     if clean:
         content, problem, notes = _checked(sides, following, by_lines, by_lines=True)
@@ -152,5 +152,5 @@ def _merge_rest(sides: Sides, following: Following, by_lines: bytes, *, clean: b
     if structured and lines.has_markers(structured):
         return _conflicted(following.finished(structured), MergeMethod.PYTHON)
     if clean or structured:
-        return _doubtful(following.finished(structured or by_lines), problem)
+        return _marked_for_mending(following.finished(structured or by_lines), problem)
     return _conflicted(following.finished(by_lines), MergeMethod.LINES)

@@ -22,7 +22,7 @@ _DEFINITION = re.compile(rb"\s*(?:(?:async )?def|class) ")
 _CLAIM = re.compile(rb"""[\w.:]+\(.*\w.*\)(?= *[{;]?\s*$)| +(?:"[^"]+"|'[^']+'|[\w.]+\.\w+)(?=:)""")
 
 
-class _Outline:
+class _Blocks:
     """A file's blocks, found by indentation. A block is known by the row that opens it."""
 
     def __init__(self, content: bytes) -> None:
@@ -128,7 +128,7 @@ def _distance(one: Counter[tuple[bytes, bytes]], other: Counter[tuple[bytes, byt
     return (one - other).total() + (other - one).total()
 
 
-def _is_same_block(base: _Outline, meant: int, target: _Outline, hit: int, line: bytes) -> bool:
+def _is_same_block(base: _Blocks, meant: int, target: _Blocks, hit: int, line: bytes) -> bool:
     """Tells whether `hit` is more like `meant` than like its twins, and no other block is nearer."""
     has_name = base.lines[meant].strip() == target.lines[hit].strip()
     if has_name and base.is_named_alone(meant) and target.is_named_alone(hit):
@@ -147,7 +147,7 @@ def _key(edit: Edit) -> tuple[bytes, ...]:
     return (b"".join(b"".join(edit.removed).split()), b"".join(b"".join(edit.added).split()))
 
 
-def _wrong_blocks(base: _Outline, meant: Edit, target: _Outline, made: Edit) -> Iterator[str]:
+def _wrong_blocks(base: _Blocks, meant: Edit, target: _Blocks, made: Edit) -> Iterator[str]:
     old, new = base.anchor(meant), target.anchor(made)
     if old is None or new is None:
         return
@@ -157,7 +157,7 @@ def _wrong_blocks(base: _Outline, meant: Edit, target: _Outline, made: Edit) -> 
             yield f"a change lands in {target.label(hit)}, and was made for {base.label(block)}"
 
 
-def _stray(base: _Outline, meant: list[Edit], target: _Outline, made: list[Edit]) -> str:
+def _stray(base: _Blocks, meant: list[Edit], target: _Blocks, made: list[Edit]) -> str:
     sources: dict[tuple[bytes, ...], list[Edit]] = {}
     for edit in meant:
         sources.setdefault(_key(edit), []).append(edit)
@@ -173,14 +173,12 @@ def _stray(base: _Outline, meant: list[Edit], target: _Outline, made: list[Edit]
     return ""
 
 
-def _doubled(
-    base: _Outline, edited: bytes, target: _Outline, merged: bytes, made: list[Edit]
-) -> str:
+def _doubled(base: _Blocks, edited: bytes, target: _Blocks, merged: bytes, made: list[Edit]) -> str:
     added = {found[0] for edit in made for line in edit.added if (found := _CLAIM.match(line))}
     if not added:
         return ""
     fresh = {line for line in set(target.lines) - set(base.lines) if line.startswith((*added,))}
-    mine, result = _Outline(edited), _Outline(merged)
+    mine, result = _Blocks(edited), _Blocks(merged)
     for claim in {target.claim(row) for row, line in enumerate(target.lines) if line in fresh}:
         if claim and result.most_beside(claim) > max(e.most_beside(claim) for e in (mine, target)):
             return f"both sides add `{claim[0].decode(errors='replace')}`"
@@ -192,5 +190,5 @@ def _doubled(
 def nesting_problem(base: bytes, edited: bytes, target: bytes, merged: bytes) -> str:
     """Names a change that the merge has made in a twin of its block, or has made twice."""
     meant, made = edits_of([(base, edited), (target, merged)])
-    old, new = _Outline(base), _Outline(target)
+    old, new = _Blocks(base), _Blocks(target)
     return _stray(old, meant, new, made) or _doubled(old, edited, new, merged, made)

@@ -54,7 +54,7 @@ def _are_related(edited: bytes, changed: bytes, gone: set[bytes]) -> bool:
     return ours[:depth] == theirs[:depth] or (holds_for_class and changed in gone)
 
 
-def _meet(ours: Sequence[Sections], theirs: Sequence[Sections], gone: set[bytes]) -> bool:
+def _overlap(ours: Sequence[Sections], theirs: Sequence[Sections], gone: set[bytes]) -> bool:
     """Tells whether both sides have changed one definition, or set one name outside of any."""
     edited, changed = (
         {name for lines in side for name, _ in lines} - {b""} for side in (ours, theirs)
@@ -84,7 +84,7 @@ def is_plainly_sound(base: bytes, edited: bytes, target: bytes, merged: bytes) -
     old, mine, new, result = map(_sections, (base, edited, target, merged))
     meant = _changed_lines(old, mine)
     gone = {name for name, _ in old} - {name for name, _ in new}
-    if meant != _changed_lines(new, result) or _meet(meant, _changed_lines(old, new), gone):
+    if meant != _changed_lines(new, result) or _overlap(meant, _changed_lines(old, new), gone):
         return False
     overrides = {match[1] for _, line in meant[1] if (match := _ASSIGNMENT.match(line))}
     for name in overrides:

@@ -5,7 +5,7 @@ from difflib import SequenceMatcher
 
 from torchgraft.patching.diffs.model import split_lines
 from torchgraft.patching.merging.items import Item, reindented
-from torchgraft.patching.merging.lineage import nameless
+from torchgraft.patching.merging.lineage import text_without_name
 from torchgraft.source.syntax import is_test_function
 
 # The old lines from the first number to the second become these.
@@ -36,7 +36,8 @@ def edited_parts(base: Item, edited: Item, parts: Sequence[Item]) -> list[bytes]
     for part in parts:
         lines = split_lines(part.text)
         was, now = (
-            split_lines(reindented(nameless(e), e.indent, base.indent)) for e in (base, part)
+            split_lines(reindented(text_without_name(e), e.indent, base.indent))
+            for e in (base, part)
         )
         blocks = SequenceMatcher(None, was, now, autojunk=False).get_matching_blocks()
         rows = {block.a + n: block.b + n for block in blocks for n in range(block.size)}

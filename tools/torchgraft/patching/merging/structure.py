@@ -11,7 +11,12 @@ from torchgraft.patching.merging.aliases import cuda_aliases
 from torchgraft.patching.merging.imports import merge_imports, names_of
 from torchgraft.patching.merging.item_lists import ItemLists
 from torchgraft.patching.merging.items import Item, ItemKind, file_items, reindented
-from torchgraft.patching.merging.lines import has_markers, marked, merge_lines, settled
+from torchgraft.patching.merging.lines import (
+    has_markers,
+    merge_lines,
+    release_conflict,
+    trivial_merge,
+)
 from torchgraft.patching.merging.matching import words_of
 from torchgraft.source.file import SourceFile
 from torchgraft.source.syntax import DefinitionNode, last_name
@@ -35,7 +40,7 @@ def _only_runs_tests(item: Item) -> bool:
     )
 
 
-class Structure:
+class StructuralMerge:
     """Merges files and their items, and keeps `notes` of the edits that it drops."""
 
     def __init__(self, vocabulary: Vocabulary, *, lines_too: bool = True) -> None:
@@ -77,7 +82,7 @@ class Structure:
     def item(self, base: Item, edited: Item, target: Item) -> bytes:
         """Merges an item that all three versions have."""
         old, mine = (reindented(each.text, each.indent, target.indent) for each in (base, edited))
-        if (plain := settled(old, mine, target.text)) is not None:
+        if (plain := trivial_merge(old, mine, target.text)) is not None:
             return plain
         notes = len(self.notes)
         by_parts = (
@@ -115,7 +120,7 @@ class Structure:
                 f"dropped the removal of {_brief(base)}: upstream made it device-neutral"
             )
             return target.text
-        return marked(base.text, b"", target.text)
+        return release_conflict(base.text, b"", target.text)
 
     def removed_upstream(self, base: Item, edited: Item, replacements: Sequence[Item]) -> bytes:
         same_comments = tokens.comments(base.text) == tokens.comments(edited.text)
@@ -132,7 +137,7 @@ class Structure:
         ):
             self.notes.append(f"dropped the change of {_brief(base)}: upstream no longer has it")
             return b""
-        return marked(base.text, edited.text, b"")
+        return release_conflict(base.text, edited.text, b"")
 
     def added_by_both(self, edited: Item, target: Item) -> bytes:
         if target.name == "__main__" and _only_runs_tests(edited):
@@ -141,7 +146,7 @@ class Structure:
             if len(target.node.body) == 1 and _REFUSAL.match(target.file.text(target.node.body[0])):
                 self.notes.append("kept the patch's __main__ block: upstream's refuses to run")
                 return edited.text
-        return marked(b"", edited.text, target.text)
+        return release_conflict(b"", edited.text, target.text)
 
     def items(self, base: Sequence[Item], edited: Sequence[Item], target: Sequence[Item]) -> bytes:
         return ItemLists(self, base, edited, target).merged()

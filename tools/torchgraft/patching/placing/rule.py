@@ -144,7 +144,7 @@ def _outcomes(hunks: Sequence[Hunk], version: Version, made_for: str) -> list[Ou
     return _by_line_numbers(hunks, history) or _in_other_version(hunks, version)
 
 
-def _told(number: int, hunk: Hunk, doubt: Doubt, version: Version) -> str:
+def _message(number: int, hunk: Hunk, doubt: Doubt, version: Version) -> str:
     names = (version.landmarks.name_at(start + hunk.context[0]) for start in doubt.starts)
     places = [
         f"at line {start + 1}" + (f" in {name}" if name else "")
@@ -172,9 +172,9 @@ def place_hunks(
         return [each for each in outcomes if isinstance(each, Fit)]
     for index, doubt in doubts.items():
         if not doubt.starts:
-            raise PatchError(_told(index + 1, hunks[index], doubt, version), hunk=index + 1)
+            raise PatchError(_message(index + 1, hunks[index], doubt, version), hunk=index + 1)
     raise UnclearPlace(
-        "; ".join(_told(n + 1, hunks[n], doubt, version) for n, doubt in doubts.items()),
+        "; ".join(_message(n + 1, hunks[n], doubt, version) for n, doubt in doubts.items()),
         hunk=min(doubts) + 1,
         header_lines=[hunks[index].header_line for index in doubts],
     )

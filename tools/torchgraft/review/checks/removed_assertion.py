@@ -2,7 +2,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchgraft.patching.merging.matching import likeness
+from torchgraft.patching.merging.matching import _text_similarity
 from torchgraft.report.findings import Severity
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.side import Side
@@ -76,7 +76,7 @@ def _least_like(old: Side, lost: list[ast.AST], new: Side, changed: list[ast.AST
 
     def best_likeness(node: ast.AST) -> float:
         old_text = old.file.text(node).encode()
-        return max((likeness(old_text, text) for text in texts), default=0)
+        return max((_text_similarity(old_text, text) for text in texts), default=0)
 
     return min(lost, key=best_likeness)
 
