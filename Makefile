@@ -19,7 +19,7 @@ test: $(TOX)  ## ruff, mypy, the import contract, the manual's links and the tes
 docs: $(TOX)  ## The manual as a site, in build/site.
 	$(TOX) -q -e docs
 
-benchmarks: $(TOX)  ## Every figure of docs/performance.md. ARGS="--patches DIR NAME..."
+benchmarks: $(TOX)  ## The quick set, in ten minutes. ARGS="--all" takes hours; ARGS="NAME..." picks some.
 	$(TOX) -q -e benchmarks -- $(ARGS)
 
 clean:

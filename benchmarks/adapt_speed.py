@@ -1,6 +1,6 @@
-"""Times `adapt` over a whole release against P.
+"""Times `adapt` over a whole release beside `ast.parse` of the same files.
 
-python benchmarks/adapt_speed.py UPSTREAM
+python benchmarks/adapt_speed.py UPSTREAM [--tenfold]
 """
 
 import shutil
@@ -16,9 +16,17 @@ def adapt(upstream: Path, folder: Path, *flags: str) -> Cost:
     return cost([*TORCHGRAFT, "adapt", *folders, *flags], TORCHGRAFT_CACHE=folder / "cache")
 
 
-def main(upstream: Path) -> None:
-    p = parse_time(upstream)
-    print(f"P = {p:.1f} s")
+def tenfold(upstream: Path, folder: Path) -> Path:
+    for path in (upstream / "test").rglob("*.py"):
+        for copy in range(10):
+            target = folder / f"test/copy{copy}" / path.relative_to(upstream / "test")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, target)
+    return folder
+
+
+def main(upstream: Path, with_tenfold: bool) -> None:
+    print(f"ast.parse: {parse_time(upstream):.1f} s")
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         runs = {
@@ -26,15 +34,12 @@ def main(upstream: Path) -> None:
             "nothing changed": adapt(upstream, scratch / "plain"),
             "--move": adapt(upstream, scratch / "moved", "--move"),
         }
-        for path in (upstream / "test").rglob("*.py"):
-            for copy in range(10):
-                target = scratch / f"large/test/copy{copy}" / path.relative_to(upstream / "test")
-                target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, target)
-        runs["ten times the size"] = adapt(scratch / "large", scratch / "tenfold")
+        if with_tenfold:
+            large = tenfold(upstream, scratch / "large")
+            runs["ten times the size"] = adapt(large, scratch / "tenfold")
     for label, each in runs.items():
-        print(f"{label}: {each.seconds / p:.2f} P, {each.megabytes:.0f} MB")
+        print(f"{label}: {each.seconds:.1f} s, {each.megabytes:.0f} MB")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), "--tenfold" in sys.argv)

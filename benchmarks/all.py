@@ -1,8 +1,9 @@
-"""Runs every benchmark, one after the other, each beside its peers. It takes some hours.
+"""Runs benchmarks one after the other, each beside its peers.
 
-python benchmarks/all.py [--patches DIR] [NAME...]
+python benchmarks/all.py [--patches DIR] [--all | NAME...]
 
-DIR holds a real set of patches for 2.7.1. A NAME picks the benchmarks that contain it.
+With no argument it runs the quick set, which ends within ten minutes. --all takes some hours.
+A NAME picks the benchmarks that contain it. DIR holds a real set of patches for 2.7.1.
 """
 
 import argparse
@@ -12,22 +13,26 @@ import tempfile
 from pathlib import Path
 
 from timing import TORCHGRAFT
-from torchgraft.upstream.fetch import fetch_release
-from torchgraft.upstream.torch_files import named_torch_files, supply_torch_files
-from torchgraft.workspace.layout import Workspace
+from torchgraft import Project
 
 HERE = Path(__file__).absolute().parent
-# The quick ones first. SIM runs the script under the simulator. The other capitals are filled in.
-BENCHMARKS = (
+# SIM runs the script under the simulator. The other capitals are filled in.
+QUICK = (
     "start_speed",
+    "adapt_speed NEW",
+    "patch_set OLD NEW PATCHES",
+    "run_speed NEW PYTHON --hardware",
+    "mistakes NEW PYTHON",
+)
+SLOW = (
+    "verbs OLD NEW PATCHES PYTHON --size small",
     "adapt_growth",
     "patch_growth",
     "twin_histories",
-    "adapt_speed NEW",
-    "patch_set OLD NEW PATCHES",
+    "adapt_speed NEW --tenfold",
+    "verbs OLD NEW PATCHES PYTHON --size large",
     "review_speed OLD PATCHES",
     "run_speed NEW PYTHON",
-    "run_speed NEW PYTHON --hardware",
     "history_scale",
     "shortcut_histories PYTHON",
     "simulator_speed SIM",
@@ -52,27 +57,44 @@ BENCHMARKS = (
 )
 
 
-def _inputs(patches: Path | None) -> dict[str, Path]:
-    old, new = (Workspace.require(HERE).release(name) for name in ("2.7.1", "2.8.0"))
-    inputs = {"OLD": old.upstream, "NEW": new.upstream}
-    for release, name in ((old, "OLD_PYTHON"), (new, "PYTHON")):
-        inputs[name] = fetch_release(release).target.python
-        supply_torch_files(release, also=list(named_torch_files(patches)) if patches else ())
+def _inputs(words: set[str], patches: Path | None) -> dict[str, Path]:
+    """Fetches the releases that the words ask for."""
+    project, inputs = Project(HERE), {}
+    for release, folder, python in (("2.7.1", "OLD", "OLD_PYTHON"), ("2.8.0", "NEW", "PYTHON")):
+        if {folder, python} & words:
+            fetched = project.fetch(release)
+            inputs |= {folder: fetched.folder, python: fetched.target.python}
+            if patches:
+                # This copies the files of torch that the patches change into the upstream folder.
+                with tempfile.TemporaryDirectory() as out:
+                    project.apply(release=release, patches=patches, out=out)
     return inputs | ({"PATCHES": patches.absolute()} if patches else {})
 
 
-def main(names: list[str], patches: Path | None) -> int:
-    inputs, failed = _inputs(patches), []
-    for line in (each for each in BENCHMARKS if not names or any(n in each for n in names)):
+def _chosen(names: list[str], everything: bool, patches: Path | None) -> list[str]:
+    lines = QUICK + SLOW if names or everything else QUICK
+    if unknown := [name for name in names if not any(name in line for line in lines)]:
+        sys.exit(f"There is no benchmark {unknown[0]}. They are:\n" + "\n".join(lines))
+    chosen = []
+    for line in (each for each in lines if not names or any(name in each for name in names)):
+        if "PATCHES" in line and not patches:
+            print(f"Left out, as it needs --patches: {line}")
+        else:
+            chosen.append(line)
+    return chosen
+
+
+def main(names: list[str], everything: bool, patches: Path | None) -> int:
+    lines, failed = _chosen(names, everything, patches), []
+    inputs = _inputs(set(" ".join(lines).replace("SIM", "PYTHON").split()), patches)
+    for line in lines:
         print(f"\n== {line}", flush=True)
         name, *words = line.split()
-        if "PATCHES" in words and not patches:
-            print("left out: it needs --patches")
-            continue
-        simulated = [*TORCHGRAFT, "exec", "--backend", "sim", "--python", inputs["PYTHON"], "--"]
+        runner = [sys.executable]
+        if "SIM" in words:
+            runner = [*TORCHGRAFT, "exec", "--backend", "sim", "--python", inputs["PYTHON"], "--"]
         with tempfile.TemporaryDirectory() as scratch:
             arguments = [{**inputs, "SCRATCH": scratch}.get(w, w) for w in words if w != "SIM"]
-            runner = simulated if "SIM" in words else [sys.executable]
             if subprocess.call([*runner, HERE / f"{name}.py", *arguments]):
                 failed.append(line)
     print(f"\nEnded with a complaint: {', '.join(failed)}" if failed else "\nAll ended well.")
@@ -82,5 +104,6 @@ def main(names: list[str], patches: Path | None) -> int:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
+    parser.add_argument("--all", dest="everything", action="store_true")
     parser.add_argument("--patches", type=Path)
     sys.exit(main(**vars(parser.parse_args())))

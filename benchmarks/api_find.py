@@ -24,12 +24,12 @@ _SLOW = ("test/distributed/", "test/inductor/")
 
 
 def main(upstream: Path, python: Path, seed: int) -> None:
-    p = parse_time(upstream)
+    print(f"ast.parse: {parse_time(upstream):.1f} s")
     with tempfile.TemporaryDirectory() as cache:
         for label in ("at first", "after that"):
             command = [*TORCHGRAFT, "api", "find", "torch.nn.LSTM", "--upstream", upstream]
             seconds = cost([*command, "--python", python], TORCHGRAFT_CACHE=cache).seconds
-            print(f"{label}: {seconds / p:.2f} P")
+            print(f"{label}: {seconds:.2f} s")
     dice, names, tally = random.Random(seed), population(python), Counter[bool | None]()
     bench, done = TrialRunner(inspect_target(python), load_profile("sim"), timeout=120), 0
     for api in dice.sample(names, len(names)):

@@ -7,6 +7,7 @@ message that names it. That may take one second, or twice `import torch` where o
 """
 
 import argparse
+import os
 import pickle
 import subprocess
 import sys
@@ -20,6 +21,8 @@ from torchgraft import Project
 
 FILE = "test/nn/test_dropout.py"
 GIVE_UP_SECONDS = 40
+# A verb may take a misspelt release for a new one, and try to download it.
+NO_DOWNLOADS = {"GIT_ALLOW_PROTOCOL": "file", "PIP_NO_INDEX": "1"}
 
 # The wrong word is in <>. The message must repeat it.
 PLAIN = f"""
@@ -141,17 +144,14 @@ IN_FILES = (
 
 
 def make_workspace(folder: Path, upstream: Path, python: Path) -> None:
-    """Makes a workspace with patches, a run, a matrix and limits.
-
-    Its source is a git repository on this machine, so that no release is looked for elsewhere.
-    """
+    """Makes a workspace with patches, a run, a matrix and limits. Its source is a local git repository."""
     source = folder / "pytorch.git"
     git = ["git", f"--git-dir={source}", f"--work-tree={upstream}"]
     git += ["-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"]
     subprocess.run(["git", "init", "--quiet", "--bare", source], check=True)
     for step in ("add --force test", "commit --quiet -m tests", "tag v2.8.0", "tag v2.8.1"):
         subprocess.run([*git, *step.split()], cwd=upstream, check=True)
-    settings = f'source = "{source}"\npython = "{python}"\n'
+    settings = f'source = "{source.as_uri()}"\npython = "{python}"\n'
     (folder / "torchgraft.toml").write_text(
         f'release = "2.8.0"\n[run]\ntests = ["{FILE}"]\n'
         f'[releases."2.8.0"]\n{settings}[releases."2.8.1"]\n{settings}'
@@ -204,6 +204,7 @@ def judge_file(command: str, path: Path, text: str, folder: Path) -> bool:
 
 
 def main(upstream: Path, python: Path, only: str) -> int:
+    os.environ.update(NO_DOWNLOADS)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         make_workspace(folder, upstream.absolute(), python.absolute())

@@ -12,9 +12,8 @@ import time
 import warnings
 from collections import Counter
 from pathlib import Path
-from statistics import median
 
-from timing import TORCHGRAFT, answer, cost, parse_time
+from timing import TORCHGRAFT, answer, cost, spread
 from torchgraft.patching.folder import patch_files
 from torchgraft.patching.patchset import PatchedTree
 
@@ -32,11 +31,8 @@ def time_apply(old: Path, patches: Path, scratch: Path) -> None:
             ["sh", "-c", LOOP, "-", old, gnu, *patch_files(patches)],
         )
         times.append([cost(command).seconds for command in commands])
-    ratios = sorted(one / other for one, other in times)
-    print(
-        f"apply: {median(one for one, _ in times):.2f} s, {median(ratios):.2f} of cp and GNU patch "
-        f"({ratios[0]:.2f} to {ratios[-1]:.2f})"
-    )
+    for label, seconds in zip(("apply", "cp and GNU patch"), zip(*times, strict=True), strict=True):
+        print(f"{label}: {spread(seconds)}")
 
 
 def three_way_merges(patched: PatchedTree, new: Path, scratch: Path) -> dict[str, bytes]:
@@ -75,7 +71,7 @@ def apply_directly(new: Path, patches: Path, merges: dict[str, bytes]) -> None:
     )
 
 
-def time_upgrade(old: Path, new: Path, patches: Path, out: Path, p: float) -> None:
+def time_upgrade(old: Path, new: Path, patches: Path, out: Path) -> None:
     start = time.perf_counter()
     files = answer("upgrade", "--from", old, "--to", new, "--patches", patches, "--out", out)[
         "files"
@@ -87,7 +83,7 @@ def time_upgrade(old: Path, new: Path, patches: Path, out: Path, p: float) -> No
         for file in patch_files(out)
     )
     print(f"upgrade: {dict(Counter(file['status'] for file in files))}, {refused} refused by git")
-    print(f"upgrade: {seconds / p:.2f} P (P = {p:.1f} s)")
+    print(f"upgrade: {seconds:.1f} s")
 
 
 def main(old: Path, new: Path, patches: Path) -> None:
@@ -100,11 +96,10 @@ def main(old: Path, new: Path, patches: Path) -> None:
         time_apply(old, patches, scratch)
         gnu = {path: (scratch / "gnu" / path).read_bytes() for path in patched.files}
         print(f"apply: unlike GNU patch: {[p for p in gnu if gnu[p] != patched.files[p]]}")
-        p = parse_time(new)
-        time_upgrade(old, new, patches, scratch / "out", p)
+        time_upgrade(old, new, patches, scratch / "out")
         start = time.perf_counter()
         merges = three_way_merges(patched, new, scratch)
-        print(f"git merge-file: {len(merges)} clean, {(time.perf_counter() - start) / p:.2f} P")
+        print(f"git merge-file: {len(merges)} clean, {time.perf_counter() - start:.1f} s")
         apply_directly(new, patches, merges)
 
 

@@ -1,4 +1,4 @@
-"""Times `review` of a set of patches, and of its median patch alone, against P.
+"""Times `review` of a set of patches, and of its median patch alone, beside `ast.parse` of the release.
 
 python benchmarks/review_speed.py UPSTREAM PATCHES
 """
@@ -11,11 +11,11 @@ from torchgraft.patching.folder import patch_files
 
 
 def main(upstream: Path, patches: Path) -> None:
-    p = parse_time(upstream)
+    print(f"ast.parse: {parse_time(upstream):.1f} s")
     files = sorted(patch_files(patches), key=lambda path: path.stat().st_size)
     for label, given in (("one patch", files[len(files) // 2]), (f"all {len(files)}", patches)):
         seconds = cost([*TORCHGRAFT, "review", given, "--upstream", upstream]).seconds
-        print(f"{label}: {seconds / p:.2f} P")
+        print(f"{label}: {seconds:.2f} s")
 
 
 if __name__ == "__main__":

@@ -1,26 +1,30 @@
 """Runs real files through torchgraft, one pytest process for each, and pytest-xdist.
 
-python benchmarks/run_speed.py UPSTREAM PYTHON [--outcomes | --hardware]
+python benchmarks/run_speed.py UPSTREAM PYTHON [--hardware | --outcomes]
 
 It times 12 small files on the CPU. With --outcomes it compares the outcomes of 24 on the simulator.
-With --hardware it times the 12 as on cards, with the simulator posing as those.
+
+With --hardware it times the 12 on the backend `npu`, and the simulator poses as two cards for every
+runner. So torchgraft takes the path of hardware: it probes each card, and it forks a worker only
+before the device has started.
 """
 
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import median
 from xml.etree import ElementTree
 
-from timing import TORCHGRAFT, cost
-from torchgraft.backends.profile import load_profile
-from torchgraft.report.results import read_results
-from torchgraft.simulator.launch import backend_variables, with_python_path
-from torchgraft.upstream.target import find_python, inspect_target
+from timing import TORCHGRAFT, cost, spread
+from torchgraft import Project
 
+ROUNDS = 3
 JOBS = 2
 FLAGS = f"-c {os.devnull} --noconftest --assert=plain -p no:cacheprovider -p no:warnings -q"
 # None of these starts another interpreter, which costs every runner the same.
@@ -32,22 +36,22 @@ test_shape_ops test_complex test_autocast test_dlpack test_weak test_namedtuple_
 test_pytree test_numpy_interop"""
 
 
-def pytest_alone(
-    python: Path, upstream: Path, path: str, report: Path, variables: dict[str, str]
-) -> None:
-    file = upstream / path
-    env = os.environ | with_python_path(variables, [file.parent])
-    command = [
-        python,
-        "-m",
-        "pytest",
-        *FLAGS.split(),
-        "--rootdir",
-        upstream,
-        f"--junit-xml={report}",
-        file,
-    ]
-    subprocess.run(command, cwd=upstream / "test", env=env, capture_output=True, check=False)
+def on_path(folder: Path) -> dict[str, str]:
+    return {"PYTHONPATH": os.pathsep.join(filter(None, (str(folder), os.getenv("PYTHONPATH"))))}
+
+
+def pytest_for_each(pytest: list[object], files: dict[Path, Path], cwd: Path) -> float:
+    """Runs each file in a process of its own. `files` maps each to its JUnit report."""
+
+    def run(file: Path) -> None:
+        command = [*map(str, pytest), f"--junit-xml={files[file]}", str(file)]
+        env = os.environ | on_path(file.parent)
+        subprocess.run(command, cwd=cwd, env=env, capture_output=True, check=False)
+
+    start = time.perf_counter()
+    with ThreadPoolExecutor(JOBS) as pool:
+        list(pool.map(run, files))
+    return time.perf_counter() - start
 
 
 def outcomes_of(report: Path, path: str) -> dict[str, str]:
@@ -62,67 +66,57 @@ def outcomes_of(report: Path, path: str) -> dict[str, str]:
     return found
 
 
+def compare_outcomes(results: Path, reports: dict[str, Path]) -> None:
+    got = {test["id"]: test["outcome"] for test in json.loads(results.read_text())["tests"]}
+    wanted: dict[str, str] = {}
+    for path, report in reports.items():
+        wanted |= outcomes_of(report, path)
+    differing = sorted(test for test in got | wanted if got.get(test) != wanted.get(test))
+    for test in differing:
+        print(f"{test}: {got.get(test)} here, {wanted.get(test)} under pytest")
+    print(f"{len(reports)} files, {len(got)} tests, {len(differing)} outcomes differ")
+
+
+def race(runners: dict[str, Callable[[], float]]) -> None:
+    """Runs them in turn, so that a busy moment of the machine slows them all."""
+    rounds = [[run() for run in runners.values()] for _ in range(ROUNDS)]
+    times = dict(zip(runners, zip(*rounds, strict=True), strict=True))
+    ours = median(times["torchgraft"])
+    for name, seconds in times.items():
+        print(f"{name}: {spread(seconds)}, {median(seconds) / ours:.2f} of torchgraft's time")
+
+
 def main(upstream: Path, python: Path, compares: bool, as_hardware: bool) -> None:
     paths = [f"test/{name}.py" for name in (SMALL + " " + MORE * compares).split()]
     backend = "sim" if compares or as_hardware else "cpu"
-    variables = backend_variables(inspect_target(python), load_profile(backend))
-    variables |= {"OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
+    _, variables = Project().interpreter(python=python, backend=backend)
+    os.environ.update(variables, OMP_NUM_THREADS="1", PYTHONHASHSEED="0")
     if as_hardware:
-        backend = "npu"
-        os.environ.update(variables, ASCEND_RT_VISIBLE_DEVICES="0,1")
+        backend, os.environ["ASCEND_RT_VISIBLE_DEVICES"] = "npu", "0,1"
     with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        reports = [scratch / f"{number}.xml" for number in range(len(paths))]
-        run = [
-            *TORCHGRAFT,
-            "run",
-            "--tree",
-            upstream,
-            "--python",
-            python,
-            "--backend",
-            backend,
-            "-j",
-            JOBS,
-        ]
-        ours = min(
-            cost([*run, "--out", scratch, *paths]).seconds for _ in range(1 if compares else 2)
-        )
-        start = time.perf_counter()
-        with ThreadPoolExecutor(JOBS) as pool:
-            list(
-                pool.map(
-                    lambda path, report: pytest_alone(python, upstream, path, report, variables),
-                    paths,
-                    reports,
-                )
-            )
-        alone = time.perf_counter() - start
-        got = {test.id: test.outcome for test in read_results(scratch / "results.json").tests}
-        wanted = {
-            i: o
-            for path, report in zip(paths, reports, strict=True)
-            for i, o in outcomes_of(report, path).items()
-        }
-    differing = sorted(
-        test for test in got.keys() | wanted.keys() if got.get(test) != wanted.get(test)
-    )
-    for test in differing:
-        print(f"{test}: {got.get(test)} here, {wanted.get(test)} under pytest")
-    print(f"{len(paths)} files, {len(got)} tests, {len(differing)} outcomes differ")
-    print(f"torchgraft: {ours:.1f} s; one pytest for each file: {alone / ours:.2f} times that")
-    if not compares:
-        xdist = [python, "-m", "pytest", *FLAGS.split(), "--rootdir", upstream, "-n", JOBS]
-        with tempfile.TemporaryDirectory() as extra:
-            install = ["pip", "install", "--quiet", "--no-deps", "--target", extra]
+        scratch, tests = Path(name), upstream / "test"
+        reports = {path: scratch / f"{number}.xml" for number, path in enumerate(paths)}
+        files = {upstream / path: report for path, report in reports.items()}
+        ours = [*TORCHGRAFT, "run", "--tree", upstream, "--python", python, "--backend", backend]
+        ours += ["-j", JOBS, "--out", scratch, *paths]
+        pytest = [python, "-m", "pytest", *FLAGS.split(), "--rootdir", upstream]
+        if compares:
+            cost(ours)
+            pytest_for_each(pytest, files, tests)
+        else:
+            install = ["pip", "install", "--quiet", "--no-deps", "--target", scratch / "xdist"]
             subprocess.run([python, "-m", *install, "pytest-xdist", "execnet"], check=True)
-            variables = with_python_path(variables, [Path(extra)])
-            peer = cost(
-                [*xdist, *(upstream / path for path in paths)], upstream / "test", **variables
+            xdist, with_xdist = [*pytest, "-n", JOBS, *files], on_path(scratch / "xdist")
+            race(
+                {
+                    "torchgraft": lambda: cost(ours).seconds,
+                    "pytest-xdist": lambda: cost(xdist, tests, **with_xdist).seconds,
+                    "one pytest for each file": lambda: pytest_for_each(pytest, files, tests),
+                }
             )
-        print(f"pytest-xdist: {peer.seconds / ours:.2f} times that")
+        compare_outcomes(scratch / "results.json", reports)
 
 
 if __name__ == "__main__":
     flags = (flag in sys.argv for flag in ("--outcomes", "--hardware"))
-    main(Path(sys.argv[1]).absolute(), find_python(sys.argv[2]), *flags)
+    main(Path(sys.argv[1]).absolute(), Path(sys.argv[2]).absolute(), *flags)

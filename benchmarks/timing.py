@@ -1,4 +1,4 @@
-"""What the benchmarks share. Each figure is a ratio of two times from one run."""
+"""What the benchmarks share. A time is given beside that of a peer from the same run."""
 
 import ast
 import json
@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 TORCHGRAFT = [sys.executable, "-m", "torchgraft"]
@@ -33,6 +34,11 @@ def cost(command: Sequence[object], cwd: Path | None = None, **variables: object
     return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024)
 
 
+def spread(seconds: Sequence[float]) -> str:
+    """Spells out the median of some times, and their range."""
+    return f"{median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
+
+
 def answer(*arguments: object) -> Any:
     """What a verb prints as JSON."""
     command = [*TORCHGRAFT, *map(str, arguments), "--format", "json"]
@@ -43,7 +49,7 @@ def answer(*arguments: object) -> Any:
 
 
 def parse_time(upstream: Path) -> float:
-    """P: `ast.parse` over every file of `test/`, in one process."""
+    """Returns the seconds that `ast.parse` takes for every file of `test/`, in one process."""
     start = time.perf_counter()
     for path in (upstream / "test").rglob("*.py"):
         with suppress(SyntaxError), warnings.catch_warnings(action="ignore"):
