@@ -13,10 +13,9 @@ from pathlib import Path, PurePosixPath
 from torchgraft.patching.adapted_tree import AdaptedTree
 from torchgraft.source.source_tree import SourceTree
 from torchgraft.workspace.cache import cache_key
-from torchgraft.workspace.extras import PYTEST_FILES
 from torchgraft.workspace.files import tree_files
 from torchgraft.workspace.layout import SUITES_FOLDER
-from torchgraft.workspace.pytest_settings import pytest_words
+from torchgraft.workspace.pytest_settings import PYTEST_FILES, pytest_words
 
 _IMPORT = re.compile(rb"import[ \t]+(\([^)]*\)|[\w., \t]*)")
 _FROM = re.compile(rb"from[ \t]+([\w.]+)[ \t]+import[ \t]+(\([^)]*\)|[\w., \t]*)")

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from torchgraft.workspace.files import tree_files
+from torchgraft.workspace.pytest_settings import PYTEST_FILES
 
 _NATIVE = "aten/src/ATen/native"
 # Nothing of torch/, which in an adapted tree stands for a patch to the installed package.
@@ -18,11 +19,6 @@ EXTRAS = (
     "mypy.ini",
     "mypy_plugins",
     "tools",
-)
-# At a project's root, these tell pytest what its tests mean.
-PYTEST_FILES = (
-    *("conftest.py", "pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),
-    *("pyproject.toml", "tox.ini", "setup.cfg"),
 )
 _PYTEST_SECTION = re.compile(rb"(?m)^\[(tool[.:])?pytest[.\]]")
 _OF_PYTORCH = b"junit_logging_reruns"  # its own pytest.ini is never used

@@ -7,7 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from torchgraft.workspace.extras import PYTEST_FILES
+# At a project's root, these tell pytest what its tests mean.
+PYTEST_FILES = (
+    *("conftest.py", "pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),
+    *("pyproject.toml", "tox.ini", "setup.cfg"),
+)
 
 
 def _settings(file: Path) -> dict[str, Any]:
