@@ -4,11 +4,9 @@ TORCHGRAFT_FUZZ=100000 makes it a long run.
 """
 
 import contextlib
-import json
 import os
 import random
 import re
-from collections import defaultdict
 
 import pytest
 
@@ -20,15 +18,15 @@ from torchgraft.apis.values import read_values
 from torchgraft.backends.profile import load_profile
 from torchgraft.diagnose.limits.inferring import infer_limits
 from torchgraft.diagnose.limits.inputs import LimitInputs
-from torchgraft.diagnose.matrix.journal import CellJournal
+from torchgraft.diagnose.matrix.known_cells import KnownCells
 from torchgraft.diagnose.matrix.model import load_matrix
 from torchgraft.diagnose.matrix.output import write_matrix
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching.diffs.model import PatchError
 from torchgraft.patching.hand_edits import EditConflict, stored_edits
 from torchgraft.patching.patchset import PatchedTree
+from torchgraft.report.begun_run import read_begun_run
 from torchgraft.report.findings import Review
-from torchgraft.report.journal import read_journal
 from torchgraft.report.render import render_run
 from torchgraft.report.results import read_results
 from torchgraft.review.baseline import without_baseline
@@ -115,10 +113,8 @@ def matrix(path):
 
 
 def cells(path):
-    journal = CellJournal(path)
-    if journal.header():
-        header = json.loads(path.read_text(errors="replace").splitlines()[0])
-        journal.start(defaultdict(lambda: None, header), resume=True)
+    known = KnownCells(path, resume=True)
+    known.start(known.earlier)
 
 
 READERS = [
@@ -144,7 +140,7 @@ READERS = [
     ("expectations/paths.yml", lists),
     ("baseline.json", lambda path: without_baseline(Review([]), path)),
     ("build/sample-1/results.json", results),
-    ("build/sample-1/results.jsonl", read_journal),
+    ("build/sample-1/results.jsonl", read_begun_run),
     ("build/sample-1/durations.json", read_durations),
     ("../limits-1/limits.toml", lambda path: read_limits([path], None, load_profile("sim"))),
     ("../limits-1/matrix.json", matrix),

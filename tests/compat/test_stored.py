@@ -7,7 +7,7 @@ import pytest
 
 from support import as_json, outcomes, torchgraft
 from torchgraft.backends.profile import load_profile
-from torchgraft.report.journal import read_journal
+from torchgraft.report.begun_run import read_begun_run
 from torchgraft.run.limits.reading import read_limits
 from torchgraft.run.sharding import read_durations
 from torchgraft.upstream.lock import read_lock
@@ -40,7 +40,7 @@ def test_records_open_whole(stored):
     assert "test/test_scaling.py" in read_durations(V1 / "build/sample-1/durations.json")
     report = as_json("report", cwd=stored)
     assert (len(report["tests"]), report["counts"]["passed_on_device"]) == (22, 7)
-    assert len(read_journal(V1 / "build/sample-1/results.jsonl").tests) == 22
+    assert len(read_begun_run(V1 / "build/sample-1/results.jsonl").tests) == 22
 
 
 def test_patches_edits_and_the_baseline_keep_their_meaning(stored):

@@ -1,9 +1,7 @@
 """Compares what two sets of results depend on, and names what differs."""
 
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 
-from torchgraft.errors import TorchgraftError
 from torchgraft.report.results import Setting
 
 TESTS, BACKEND, CHIP, FAULTS = "the tests", "the backend", "the chip", "--fault"
@@ -41,12 +39,3 @@ def named(parts: Sequence[str], then: Fingerprint, now: Fingerprint) -> str:
         return f"{part} ({values})" if is_readable else part
 
     return ", ".join(map(shown, parts))
-
-
-def check_resumable(journal: Path, then: Fingerprint, now: Fingerprint) -> None:
-    """Refuses a journal that was made with other settings. Changed tests are simply run again."""
-    if parts := differing(then, now, but=[TESTS]):
-        raise TorchgraftError(
-            f"{journal}: that run and this one differ in {named(parts, then, now)}. "
-            "Give the same flags, or start anew without --resume."
-        )

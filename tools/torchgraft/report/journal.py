@@ -1,85 +1,72 @@
-"""`results.jsonl`: results as they come, so that a kill loses none."""
+"""A journal: a file of JSON lines that grows as work is done, so that a kill loses none of it."""
 
 import json
-from dataclasses import dataclass, field
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.report.results import RESULTS_FORMAT, Result, Setting, read_result
+from torchgraft.report.fingerprint import TESTS, Fingerprint, differing, named
 from torchgraft.workspace.atomic import replacing
 from torchgraft.workspace.limits import LARGEST_RESULTS, size_problem
-from torchgraft.workspace.parsing import parse_json
-from torchgraft.workspace.records import convert, plain
+from torchgraft.workspace.records import FileFormat, parse_record
 from torchgraft.workspace.where import Where
 
-
-@dataclass(frozen=True)
-class Journal:
-    setting: Setting
-    selectors: tuple[str, ...] = ()
-    keyword: str = ""
-    tests: dict[str, Result] = field(default_factory=dict)
-    finished_files: set[str] = field(default_factory=set)
-    sources: dict[str, str] = field(default_factory=dict)  # as in a run
-    doubts: tuple[str, ...] = ()  # those that it began with
+Row = Mapping[str, Any]
 
 
-def read_journal(path: Path) -> Journal:
-    if problem := size_problem(path, LARGEST_RESULTS):
-        raise TorchgraftError(f"{path}: {problem}.")
-    with path.open(encoding="utf-8", errors="replace") as lines:
-        top, where = parse_json(next(lines, ""), f"{path}: line 1"), Where(str(path))
-        RESULTS_FORMAT.check(top, where)
-        setting = convert(top, Setting, where)
-        journal = convert(top, Journal, where, setting=setting, tests={}, finished_files=set())
-        for number, line in enumerate(lines, start=2):
-            if not line.endswith("\n") or not line.strip():
-                continue  # cut off by a kill
-            try:
-                row = json.loads(line)
-                if "finished" in row:
-                    journal.finished_files.add(row["finished"])
-                else:
-                    result = read_result(row, Where(f"{path}: line {number} is no result"))
-                    journal.tests[result.id] = result  # a retry replaces the first attempt
-            except (ValueError, TypeError, AttributeError, RecursionError) as error:
-                raise TorchgraftError(f"{path}: line {number} is no result: {error}.") from error
-    return journal
-
-
-def _line(row: dict[str, Any]) -> bytes:
+def _line(row: Row) -> bytes:
     return json.dumps(row).encode() + b"\n"
 
 
-class JournalWriter:
-    """Starts the file anew with what `journal` holds, and keeps both up to date."""
+class Journal:
+    """The first line is a header, whose fingerprint says what the rows below it depend on."""
 
-    def __init__(self, path: Path, journal: Journal) -> None:
-        self.journal = journal
-        top = {
-            "selectors": journal.selectors,
-            "keyword": journal.keyword,
-            "sources": journal.sources,
-            "doubts": journal.doubts,
-        }
-        with replacing(path) as file:
-            file.write(_line({"version": RESULTS_FORMAT.version, **plain(journal.setting), **top}))
-            file.writelines(_line(result.as_json()) for result in journal.tests.values())
-            file.writelines(_line({"finished": name}) for name in sorted(journal.finished_files))
-        self._file = path.open("ab")
+    def __init__(self, path: Path, form: FileFormat) -> None:
+        self.path, self._form = path, form
+        self.where = Where(f"{path}: line 1")
 
-    def _append(self, row: dict[str, Any]) -> None:
+    def header(self) -> dict[str, Any]:
+        if problem := size_problem(self.path, LARGEST_RESULTS):
+            raise TorchgraftError(f"{self.path}: {problem}.")
+        with self.path.open(encoding="utf-8", errors="replace") as lines:
+            return parse_record(next(lines, ""), dict, self.where, self._form)
+
+    def rows(self) -> Iterator[tuple[dict[str, Any], Where]]:
+        with self.path.open(encoding="utf-8", errors="replace") as lines:
+            for number, line in enumerate(lines, start=1):
+                if number == 1 or line.isspace() or not line.endswith("\n"):  # cut off by a kill
+                    continue
+                where = Where(f"{self.path}: line {number}")
+                try:
+                    row = json.loads(line)
+                except (ValueError, RecursionError):
+                    row = None
+                # `parse_record` is slower, but says what is wrong.
+                yield row if isinstance(row, dict) else parse_record(line, dict, where), where
+
+    def holds(self, then: Fingerprint, now: Fingerprint, *, must: bool = False) -> bool:
+        """Returns whether rows made under `then` may be kept. With `must`, a difference is an error.
+
+        An old journal has no fingerprint. Changed tests are no obstacle, as they are run again.
+        """
+        parts = differing(then, now, but=[TESTS])
+        if parts and must:
+            raise TorchgraftError(
+                f"{self.path}: that run and this one differ in {named(parts, then, now)}. "
+                "Give the same flags, or start anew without --resume."
+            )
+        return bool(then) and not parts
+
+    def start(self, header: Row, rows: Iterable[Row] = ()) -> None:
+        """Writes the file anew, with the rows that are kept."""
+        with replacing(self.path) as file:
+            file.write(_line({"version": self._form.version, **header}))
+            file.writelines(map(_line, rows))
+        self._file = self.path.open("ab")
+        weakref.finalize(self, self._file.close)
+
+    def add(self, row: Row) -> None:
         self._file.write(_line(row))
         self._file.flush()
-
-    def add(self, result: Result) -> None:
-        self._append(result.as_json())
-        self.journal.tests[result.id] = result
-
-    def finish_file(self, path: str) -> None:
-        self._append({"finished": path})
-        self.journal.finished_files.add(path)
-
-    def close(self) -> None:
-        self._file.close()

@@ -7,9 +7,9 @@ from itertools import pairwise
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
+from torchgraft.report.begun_run import read_begun_run
 from torchgraft.report.fingerprint import SELECTION, differing, named, whole_fingerprint
 from torchgraft.report.history.store import HISTORY_NAME
-from torchgraft.report.journal import read_journal
 from torchgraft.report.results import (
     FAILURES,
     RESULTS_NAME,
@@ -68,9 +68,9 @@ def _in_folder(folder: Path) -> list[Path]:
 def _read(path: Path) -> Run:
     if path.suffix != ".jsonl":
         return read_results(path)
-    journal = read_journal(path)
-    tests = list(journal.tests.values())
-    return Run(journal.setting, tests, incomplete="the run did not end", sources=journal.sources)
+    begun = read_begun_run(path)
+    tests = list(begun.tests.values())
+    return Run(begun.setting, tests, incomplete="the run did not end", sources=begun.sources)
 
 
 def _joined_limits(runs: Iterable[Run]) -> list[LimitUse]:

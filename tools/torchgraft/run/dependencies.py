@@ -12,8 +12,8 @@ from pathlib import Path, PurePosixPath
 
 from torchgraft.patching.adapted_tree import AdaptedTree
 from torchgraft.source.source_tree import SourceTree
+from torchgraft.target.torchgraft_target.pytest_config import PYTEST_FILES
 from torchgraft.workspace.cache import cache_key
-from torchgraft.workspace.extras import PYTEST_FILES
 from torchgraft.workspace.files import tree_files
 from torchgraft.workspace.layout import SUITES_FOLDER
 from torchgraft.workspace.pytest_settings import pytest_words
@@ -23,7 +23,7 @@ _FROM = re.compile(rb"from[ \t]+([\w.]+)[ \t]+import[ \t]+(\([^)]*\)|[\w., \t]*)
 _QUOTED = re.compile(rb"""["']([\w./-]+)["']""")
 _NAME = re.compile(rb"[\w.]+")
 # Python or pytest reads these from the folders above a test.
-_FROM_ABOVE = {"conftest.py", "__init__.py", *PYTEST_FILES}
+_FROM_ABOVE = {"__init__.py", *PYTEST_FILES}
 
 
 class Dependencies:

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.report.fingerprint import check_resumable
-from torchgraft.report.journal import Journal, read_journal
+from torchgraft.report.begun_run import BegunRun, journal_of, read_begun_run
 from torchgraft.report.recorded_ops import ops_file
 from torchgraft.report.results import Run, Setting, read_results
 from torchgraft.report.shards import RERUN_NAME, load_run
@@ -23,13 +22,9 @@ class RunPlacement:
     request: RunRequest
     results: Path
     selection: tuple[str, ...]  # empty for a full run
-    resumed: Journal | None = None
+    resumed: BegunRun | None = None
     stored: Run | None = None  # the folder's run, if the request draws on it
     fingerprint: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def journal(self) -> Path:
-        return _journal_of(self.results)
 
     def make_room(self) -> None:
         """The run before is kept. A rerun goes with the run that it was drawn from."""
@@ -38,7 +33,7 @@ class RunPlacement:
             self.results.unlink(missing_ok=True)
         else:
             self._keep_as_previous()
-            for path in (rerun, _journal_of(rerun), ops_file(rerun)):
+            for path in (rerun, journal_of(rerun).path, ops_file(rerun)):
                 path.unlink(missing_ok=True)
         if not self.resumed:
             ops_file(self.results).unlink(missing_ok=True)
@@ -60,12 +55,8 @@ def _stored_run(out: Path) -> Run | None:
         return None
 
 
-def _journal_of(results: Path) -> Path:
-    return results.with_suffix(".jsonl")
-
-
 def _is_unfinished(results: Path) -> bool:
-    begun = _journal_of(results).is_file()
+    begun = journal_of(results).path.is_file()
     return begun and (not results.is_file() or bool(read_results(results).incomplete))
 
 
@@ -77,19 +68,19 @@ def _stopped(request: RunRequest) -> Path | None:
 
 def stopped_setting(request: RunRequest) -> Setting | None:
     results = _stopped(request)
-    return read_journal(_journal_of(results)).setting if results else None
+    return read_begun_run(results).setting if results else None
 
 
 def _resumed(request: RunRequest, fingerprint: dict[str, str]) -> RunPlacement | None:
     if not (results := _stopped(request)):
         return None
-    journal = read_journal(path := _journal_of(results))
-    check_resumable(path, journal.setting.fingerprint, fingerprint)
+    begun = read_begun_run(results)
+    journal_of(results).holds(begun.setting.fingerprint, fingerprint, must=True)
     if request.selectors or request.keyword:
         request = replace(request, selectors=request.selectors or request.default_selectors)
     else:
-        request = replace(request, selectors=journal.selectors, keyword=journal.keyword)
-    if recipe := journal.setting.recipe:
+        request = replace(request, selectors=begun.selectors, keyword=begun.keyword)
+    if recipe := begun.setting.recipe:
         request = replace(
             request,
             device_only=recipe.device_only,
@@ -97,10 +88,10 @@ def _resumed(request: RunRequest, fingerprint: dict[str, str]) -> RunPlacement |
             hw_classification=recipe.hw_classification,
             sample=recipe.sample,
             seed=recipe.seed,
-            doubts=journal.doubts,
+            doubts=begun.doubts,
         )
     stored = _stored_run(request.out) if request.device_only or request.recheck else None
-    return RunPlacement(request, results, journal.setting.selection, journal, stored, fingerprint)
+    return RunPlacement(request, results, begun.setting.selection, begun, stored, fingerprint)
 
 
 def _is_part_of(stored: Run, request: RunRequest, choices: Mapping[str, FileChoice]) -> bool:

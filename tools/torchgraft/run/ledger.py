@@ -8,7 +8,8 @@ from dataclasses import replace
 from torchgraft.backends.profile import Profile
 from torchgraft.errors import did_you_mean
 from torchgraft.ids import TestId, join_name
-from torchgraft.report.journal import JournalWriter
+from torchgraft.report.begun_run import BegunRun
+from torchgraft.report.journal import Journal
 from torchgraft.report.results import FAILURES, RAISED, Outcome, Result
 from torchgraft.run.expectations import Expectations
 from torchgraft.run.limits.judging import LimitJudge
@@ -20,21 +21,21 @@ from torchgraft.run.selection import FileChoice
 class RunLedger:
     def __init__(
         self,
-        writer: JournalWriter,
+        journal: Journal,
+        begun: BegunRun,
         choices: Mapping[str, FileChoice],
         expectations: Expectations,
         profile: Profile,
-        limits: LimitJudge | None = None,
-        narrowing: Narrowing | None = None,
+        limits: LimitJudge,
+        narrowing: Narrowing,
     ) -> None:
-        self._narrowing = narrowing or Narrowing()
-        recipe = writer.journal.setting.recipe
+        self.limits, self._narrowing = limits, narrowing
+        recipe = begun.setting.recipe
         # The worker leaves such tests out before it names any.
-        self._sees_all = not (writer.journal.keyword or (recipe and recipe.hw_classification))
-        self.limits = limits or LimitJudge((), (), no_fallback=False)
-        self._writer, self._choices, self._profile = writer, choices, profile
+        self._sees_all = not (begun.keyword or (recipe and recipe.hw_classification))
+        self._journal, self._choices, self._profile = journal, choices, profile
         self.expectations = expectations
-        self.tests = writer.journal.tests
+        self.tests = begun.tests
         self.outcomes = Counter[str](test.outcome for test in self.tests.values())
         self.collected: set[str] = set()
         self.durations: dict[str, float] = {}
@@ -72,7 +73,8 @@ class RunLedger:
     def _store(self, result: Result) -> None:
         if earlier := self.tests.get(result.id):
             self.outcomes[earlier.outcome] -= 1
-        self._writer.add(result)
+        self._journal.add(result.as_json())
+        self.tests[result.id] = result
         self.outcomes[result.outcome] += 1
 
     def _category(self, failure: Result) -> str:
@@ -104,7 +106,7 @@ class RunLedger:
             self._store(Result(path, Outcome.SKIPPED, message=message, left_out=count))
 
     def finish_file(self, path: str, seconds: float) -> None:
-        self._writer.finish_file(path)
+        self._journal.add({"finished": path})
         choice = self._choices[path]
         is_narrowed = not (self._narrowing.takes_every_test and self._sees_all)
         if choice.is_whole and not (is_narrowed or choice.share or path in self._partial_files):

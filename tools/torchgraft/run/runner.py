@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from torchgraft.errors import TorchgraftError
 from torchgraft.ids import TestId
 from torchgraft.listener import Progress as Progress
-from torchgraft.report.fingerprint import check_resumable, whole_fingerprint
-from torchgraft.report.journal import Journal, JournalWriter
+from torchgraft.report.begun_run import BegunRun, journal_of
+from torchgraft.report.fingerprint import whole_fingerprint
 from torchgraft.report.recorded_ops import OpsWriter, ops_file, read_ops
 from torchgraft.report.results import BadDevice, Outcome, Result, Run, Setting, write_results
 from torchgraft.report.shards import parse_shard
@@ -129,6 +129,7 @@ class _Execution(EventListener):
     def __init__(self, placement: RunPlacement, cleanup: ExitStack) -> None:
         request = self.request = placement.request
         self.placement, self.cleanup = placement, cleanup
+        self.journal = journal_of(placement.results)
         self.files = test_files(request.tree)
         self.lists = read_lists(request.expectations, request.profile, request.backends)
         self.limits = _limits_of(request)
@@ -169,7 +170,7 @@ class _Execution(EventListener):
         self.ledger: RunLedger | None = None
         self.scheduler: Scheduler | None = None
 
-    def _journal(self, device: Device) -> Journal:
+    def _begun(self, device: Device) -> BegunRun:
         request = self.request
         setting = Setting(
             backend=request.profile.name,
@@ -189,32 +190,31 @@ class _Execution(EventListener):
             began=datetime.now(UTC).isoformat(timespec="seconds"),
             fingerprint=self.placement.fingerprint,
         )
-        journal = Journal(
+        begun = BegunRun(
             setting, request.selectors, request.keyword, sources=self.sources, doubts=request.doubts
         )
         if earlier := self.placement.resumed:
-            self._take_over(earlier, journal)
-        return journal
+            self._take_over(earlier, begun)
+        return begun
 
-    def _take_over(self, earlier: Journal, journal: Journal) -> None:
+    def _take_over(self, earlier: BegunRun, begun: BegunRun) -> None:
         """Keeps the results of the files that are as they were."""
-        if earlier.sources:  # from an older journal, nothing is kept
-            then, now = whole_fingerprint(earlier.setting), whole_fingerprint(journal.setting)
-            check_resumable(self.placement.journal, then, now)
+        then = whole_fingerprint(earlier.setting) if earlier.sources else {}
+        if not self.journal.holds(then, whole_fingerprint(begun.setting), must=True):
+            return
         same = dict(earlier.sources.items() & self.dependencies.digests(earlier.sources).items())
-        journal.sources.update(same)
-        journal.tests.update((i, test) for i, test in earlier.tests.items() if test.path in same)
-        if (earlier.selectors, earlier.keyword) == (journal.selectors, journal.keyword):
-            journal.finished_files.update(earlier.finished_files.intersection(same))
+        begun.sources.update(same)
+        begun.tests.update((i, test) for i, test in earlier.tests.items() if test.path in same)
+        if (earlier.selectors, earlier.keyword) == (begun.selectors, begun.keyword):
+            begun.finished_files.update(earlier.finished_files.intersection(same))
 
     def on_device(self, device: Device) -> Scheduler:
         request, profile = self.request, self.request.profile
         if problem := device.recorder_problem:
             self.unrecorded[f"The ops of the tests were not recorded. {problem}"] = None
         if self.scheduler is None:
-            self.journal = self._journal(device)
-            writer = JournalWriter(self.placement.journal, self.journal)
-            self.cleanup.callback(writer.close)
+            self.begun = self._begun(device)
+            self.begun.start(self.journal)
             self.placement.make_room()
             expectations = Expectations(self.lists, profile, device.name)
             holding = holding_on(self.limits.limits, profile, device)
@@ -226,9 +226,9 @@ class _Execution(EventListener):
                 ]
             judge = LimitJudge(self.limits.limits, holding, request.no_fallback)
             ledger = self.ledger = RunLedger(
-                writer, self.choices, expectations, profile, judge, self.narrowing
+                self.journal, self.begun, self.choices, expectations, profile, judge, self.narrowing
             )
-            due = [task for task in self.tasks if task.path not in self.journal.finished_files]
+            due = [task for task in self.tasks if task.path not in self.begun.finished_files]
             due = [task for task in due if not ledger.skips_file(task.path)]
             sampling = None
             if request.sample:
@@ -275,7 +275,7 @@ class _Execution(EventListener):
         is_partial = request.keyword or request.hw_classification
         stale = [] if is_partial else ledger.expectations.stale(ledger.collected, self.files)
         run = Run(
-            setting=self.journal.setting,
+            setting=self.begun.setting,
             tests=sorted(ledger.tests.values(), key=lambda test: test.path),
             seconds=time.monotonic() - start,
             incomplete=f"{stopped}; --resume goes on with it" if stopped else "",

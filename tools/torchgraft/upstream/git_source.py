@@ -6,7 +6,8 @@ from pathlib import Path
 
 from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.patching.diffs.git import run_git
-from torchgraft.workspace.extras import EXTRAS, PYTEST_FILES
+from torchgraft.target.torchgraft_target.pytest_config import PYTEST_FILES
+from torchgraft.workspace.extras import EXTRAS
 
 UPSTREAM_URL = "https://github.com/pytorch/pytorch.git"
 

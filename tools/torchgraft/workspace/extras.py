@@ -1,8 +1,12 @@
 """The files outside `test/` that upstream's tests read or import."""
 
-import re
 from pathlib import Path
 
+from torchgraft.target.torchgraft_target.pytest_config import (
+    PYTEST_FILES,
+    is_pytorchs,
+    is_read_by_pytest,
+)
 from torchgraft.workspace.files import tree_files
 
 _NATIVE = "aten/src/ATen/native"
@@ -19,13 +23,6 @@ EXTRAS = (
     "mypy_plugins",
     "tools",
 )
-# At a project's root, these tell pytest what its tests mean.
-PYTEST_FILES = (
-    *("conftest.py", "pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),
-    *("pyproject.toml", "tox.ini", "setup.cfg"),
-)
-_PYTEST_SECTION = re.compile(rb"(?m)^\[(tool[.:])?pytest[.\]]")
-_OF_PYTORCH = b"junit_logging_reruns"  # its own pytest.ini is never used
 
 
 def pytest_files(root: Path) -> dict[str, bytes]:
@@ -34,7 +31,7 @@ def pytest_files(root: Path) -> dict[str, bytes]:
     return {
         name: text
         for name, text in texts.items()
-        if (name.endswith(".py") or _PYTEST_SECTION.search(text)) and _OF_PYTORCH not in text
+        if is_read_by_pytest(name, text) and not is_pytorchs(text)
     }
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from torchgraft.workspace.extras import PYTEST_FILES
+from torchgraft.target.torchgraft_target.pytest_config import CONFIGS
 
 
 def _settings(file: Path) -> dict[str, Any]:
@@ -23,7 +23,7 @@ def _settings(file: Path) -> dict[str, Any]:
 
 def pytest_words(tree: Path, name: str) -> list[str]:
     """Returns a pytest setting that is a list. A broken config is left for pytest to report."""
-    for file in (tree / each for each in PYTEST_FILES if not each.endswith(".py")):
+    for file in (tree / each for each in CONFIGS):
         with suppress(OSError, ValueError, configparser.Error):
             if settings := _settings(file):
                 value = settings.get(name, ())

@@ -1,6 +1,5 @@
 """Keeps each API's evidence as it is finished, so that a batch that was stopped goes on."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,17 +7,15 @@ from typing import Any
 from torchgraft.apis.validate.evidence import Evidence, evidence_markdown
 from torchgraft.apis.validate.pull_request_text import pull_request_text
 from torchgraft.apis.validate.sites import ValidationSite
+from torchgraft.report.journal import Journal
 from torchgraft.run.dependencies import Dependencies
 from torchgraft.run.fingerprint import device_fingerprint
 from torchgraft.run.trials import TrialRunner
-from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import cache_key
 from torchgraft.workspace.files import tree_stamp
 from torchgraft.workspace.generated import replace_generated
-from torchgraft.workspace.records import convert, plain
+from torchgraft.workspace.records import FileFormat, convert, plain, read_json
 from torchgraft.workspace.where import Where
-
-_UNFINISHED = ".unfinished.json"
 
 
 def _state_of_tests(evidence: Evidence, site: ValidationSite) -> str:
@@ -36,10 +33,18 @@ class Progress:
         self.page, self.text = out / "evidence.md", out / "pull_request.md"
         self.found: list[Evidence] = []
         self.warnings: list[str] = []
-        self._file, self._lang, self._options = out / _UNFINISHED, lang, options
-        self._earlier: dict[str, Any] = {}
-        if self._file.is_file():
-            self._earlier = json.loads(self._file.read_bytes())
+        self._lang, self._options = lang, options
+        self._fingerprint = {"the options": cache_key(options)}  # the rest is in each row's key
+        journal = self._journal = Journal(out / ".unfinished.jsonl", FileFormat("validation"))
+        self._old_file = out / ".unfinished.json"  # of older releases, with the rows by their keys
+        self._earlier: dict[str, Any] = (
+            read_json(self._old_file, dict) if self._old_file.is_file() else {}
+        )
+        if journal.path.is_file() and journal.holds(
+            journal.header()["fingerprint"], self._fingerprint
+        ):
+            self._earlier |= {row["key"]: row for row, _ in journal.rows()}
+        self._is_started = False
 
     def key(self, api: str, site: ValidationSite, bench: TrialRunner) -> str:
         """Returns a key of all that the evidence depends on, such as the API's spec and adapter."""
@@ -53,18 +58,20 @@ class Progress:
     def resumed(self, key: str, site: ValidationSite) -> Evidence | None:
         if not (stored := self._earlier.get(key)):
             return None
-        evidence = convert(stored["evidence"], Evidence, Where(str(self._file)))
+        evidence = convert(stored["evidence"], Evidence, Where(str(self._journal.path)))
         return evidence if stored["tests"] == _state_of_tests(evidence, site) else None
 
     def add(self, key: str, site: ValidationSite, evidence: Evidence) -> None:
         self.found.append(evidence)
-        if not evidence.absent:
-            self._earlier[key] = {
-                "evidence": plain(evidence),
-                "tests": _state_of_tests(evidence, site),
-            }
-            write_file(self._file, json.dumps(self._earlier))
-            self.write_pages()
+        if evidence.absent:
+            return
+        if not self._is_started:  # a command that validates nothing writes no file
+            kept = ({"key": key, **row} for key, row in self._earlier.items())
+            self._journal.start({"fingerprint": self._fingerprint}, kept)
+            self._is_started = True
+        tests = _state_of_tests(evidence, site)
+        self._journal.add({"key": key, "evidence": plain(evidence), "tests": tests})
+        self.write_pages()
 
     def write_pages(self) -> None:
         pages = {
@@ -75,4 +82,5 @@ class Progress:
 
     def finish(self) -> None:
         """Forgets the progress, so that the next command validates anew."""
-        self._file.unlink(missing_ok=True)
+        self._journal.path.unlink(missing_ok=True)
+        self._old_file.unlink(missing_ok=True)

@@ -70,22 +70,22 @@ class MatrixComparison:
             *places, differing, warnings, not (first.incomplete or second.incomplete or tries_less)
         )
 
-    def going(self, direction: str) -> list[CellChange]:
+    def changes_of(self, direction: str) -> list[CellChange]:
         return [change for change in self.changes if change.direction == direction]
 
     @property
     def ok(self) -> bool:
-        return self.is_whole and not (self.going("worse") or self.going("removed"))
+        return self.is_whole and not (self.changes_of("worse") or self.changes_of("removed"))
 
     def as_json(self) -> dict[str, Any]:
-        lists = {name: [asdict(change) for change in self.going(name)] for name in _TITLES}
+        lists = {name: [asdict(change) for change in self.changes_of(name)] for name in _TITLES}
         return {"first": self.first, "second": self.second, **lists, "warnings": self.warnings}
 
     def lines(self) -> Iterator[str]:
         yield from (*self.warnings, f"First:  {self.first}", f"Second: {self.second}")
         for direction, title in _TITLES.items():
             by_op: dict[str, list[str]] = {}
-            for change in self.going(direction):
+            for change in self.changes_of(direction):
                 line = f"{change.op}: {change.before} -> {change.after}"
                 by_op.setdefault(line, []).append(change.dtype)
             yield f"{title}: {sum(map(len, by_op.values())):,}"

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from torchgraft import flags
 from torchgraft.backends.dtypes import COMMON_DTYPES, dtypes_meant, in_order, no_such_dtype
-from torchgraft.diagnose.matrix.journal import CellJournal
+from torchgraft.diagnose.matrix.known_cells import Header, KnownCells
 from torchgraft.diagnose.matrix.ledger import MOST_DEATHS, CellLedger
 from torchgraft.diagnose.matrix.model import MATRIX_FOLDER, Matrix
 from torchgraft.diagnose.matrix.output import write_matrix
@@ -71,15 +71,15 @@ class MatrixOptions:
 
 class _Filling:
     def __init__(self, options: MatrixOptions, request: RunRequest) -> None:
-        self.journal = CellJournal(request.out / f"cells{shard_suffix(options.shard)}.jsonl")
-        earlier = self.journal.header() if options.resume else None
-        if earlier and not (options.ops or options.dtypes):
-            options = replace(options, ops=earlier.ops, dtypes=earlier.dtypes)
+        journal = request.out / f"cells{shard_suffix(options.shard)}.jsonl"
+        self.known = KnownCells(journal, options.resume)
+        if not (options.ops or options.dtypes):
+            options = replace(options, ops=self.known.earlier.ops, dtypes=self.known.earlier.dtypes)
         self.options, self.request = options, request
         self.dtypes = in_order(options.dtypes or COMMON_DTYPES)
         weight = _SHORT_COLUMN if options.ops else _WHOLE_COLUMN
         self.tasks = [FileTask(dtype, weight) for dtype in self.dtypes]
-        self.ledger = CellLedger(self.journal, options.ops, options.shard)
+        self.ledger = CellLedger(self.known, options.ops, options.shard)
         self.scheduler = Scheduler(self.tasks, self.ledger, MOST_DEATHS)
         self.setting: Setting | None = None
         self.warnings: dict[str, None] = {}
@@ -90,18 +90,11 @@ class _Filling:
             self.warnings[f"The ops of the cells were not recorded. {problem}"] = None
         if self.setting:
             return self.scheduler
-        header = {
-            "backend": profile.name,
-            "device": device.name,
-            "torch": device.torch,
-            "faults": list(request.simulation.faults),
-            "backward": not options.forward_only,
-            "samples": options.samples,
-            "ops": options.ops,
-            "dtypes": self.dtypes,
-        }
         fingerprint = device_fingerprint(request.target, profile, request.simulation)
-        self.journal.start(header | {"fingerprint": fingerprint}, options.resume)
+        header = Header(
+            device.name, not options.forward_only, options.samples, options.ops, self.dtypes
+        )
+        self.known.start(replace(header, fingerprint=fingerprint))
         self.setting = Setting(
             backend=profile.name,
             simulated=device.simulated,
@@ -118,7 +111,7 @@ class _Filling:
 
     def _works(self) -> dict[str, tuple[str, ...]]:
         works: dict[str, list[str]] = {}
-        for op, dtype in sorted(self.journal.works):
+        for op, dtype in sorted(self.known.works):
             works.setdefault(op, []).append(dtype)
         return {op: in_order(dtypes) for op, dtypes in works.items()}
 
@@ -138,17 +131,15 @@ class _Filling:
         if not self.setting:
             raise not_begun(stopped, controller.bad_devices, request.profile.device_type)
         gaps = list(self.ledger.problems)
-        if gaps and not self.journal.cells:
+        if gaps and not self.known.cells:
             raise TorchgraftError(f"With {request.target.python}, {gaps[0]}")
         if stopped:
             gaps.append(f"{stopped}; --resume goes on with it")
         places = {dtype: place for place, dtype in enumerate(self.dtypes)}
         return Matrix(
             setting=self.setting,
-            cells=sorted(
-                self.journal.cells.values(), key=lambda c: (c.op, places.get(c.dtype, -1))
-            ),
-            causes=self.journal.causes,
+            cells=sorted(self.known.cells.values(), key=lambda c: (c.op, places.get(c.dtype, -1))),
+            causes=self.known.causes,
             works=self._works(),
             backward=not options.forward_only,
             seconds=time.monotonic() - start,

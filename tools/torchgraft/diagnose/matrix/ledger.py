@@ -7,7 +7,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from torchgraft.diagnose.blames import blamed_ops
-from torchgraft.diagnose.matrix.journal import CellJournal
+from torchgraft.diagnose.matrix.known_cells import KnownCells
 from torchgraft.diagnose.matrix.model import WORKING, Cell, CellStatus, script_name
 from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.ids import TestId
@@ -59,8 +59,8 @@ def _filled(cell: Cell, told: CellReport, fell_back: tuple[str, ...]) -> Cell:
 class CellLedger(EventListener):
     """For the scheduler, a dtype is a file and an entry is a test."""
 
-    def __init__(self, journal: CellJournal, selectors: Sequence[str], shard: str) -> None:
-        self._journal, self._selectors = journal, selectors
+    def __init__(self, known: KnownCells, selectors: Sequence[str], shard: str) -> None:
+        self._known, self._selectors = known, selectors
         self._shard, self._shards = parse_shard(shard) if shard else (1, 1)
         self._reports: dict[str, Report] = {}
         self._on_device: set[str] = set()  # the cells that have got past their reference
@@ -74,11 +74,11 @@ class CellLedger(EventListener):
             name
             for name in chosen_entries(self._selectors, names)
             if zlib.crc32(name.encode()) % self._shards + 1 == self._shard
-            and f"{name}:{path}" not in self._journal.cells
+            and f"{name}:{path}" not in self._known.cells
         ]
 
     def _with_script(self, dtype: str) -> list[tuple[str | None, CauseKind]]:
-        return [cause.key for cause in self._journal.causes if dtype in cause.dtypes]
+        return [cause.key for cause in self._known.causes if dtype in cause.dtypes]
 
     def triage_plan(self, test_id: TestId) -> TriagePlan:
         crashed = self._died_in.get(str(test_id), [])
@@ -92,10 +92,10 @@ class CellLedger(EventListener):
             self._reports[str(test_id)] = event
 
     def _add(self, cell: Cell, calls: Sequence[OpCall] = ()) -> None:
-        known = set(map(script_name, self._journal.causes)) if cell.blames else set()
+        known = set(map(script_name, self._known.causes)) if cell.blames else set()
         causes = [b for b in cell.blames if b.reproduction and script_name(b) not in known]
         works = [call for call in calls if call.dtype and cell.status in WORKING]
-        self._journal.add(cell, causes, works)
+        self._known.add(cell, causes, works)
         self.statuses[cell.status] += 1
 
     def _after_death(self, result: Result, cell: Cell) -> bool:

@@ -15,7 +15,7 @@ from torchgraft.diagnose.triage.groups import FailureGroups
 from torchgraft.diagnose.triage.output import root_causes, write_triage
 from torchgraft.diagnose.triage.reruns import Comparing, OutOfTime, Workers
 from torchgraft.diagnose.triage.unblamed import TIME_FACTOR, OnTheCpu, WithMoreTime
-from torchgraft.diagnose.triage.verdicts import FailureVerdict, VerdictJournal
+from torchgraft.diagnose.triage.verdicts import FailureVerdict, KnownVerdicts
 from torchgraft.errors import TorchgraftError
 from torchgraft.listener import Progress
 from torchgraft.options import Argument, Flag
@@ -106,7 +106,7 @@ class _Inquiry:
         self.failures = (
             _share(failures, options.shard, self.device_type) if options.shard else failures
         )
-        self.journal = VerdictJournal(folder, run.fingerprint, options.shard)
+        self.known = KnownVerdicts(folder, run.fingerprint, options.shard, not options.again)
         recorded = (read_ops(ops_file(path)) for path in results_files([results]))
         by_id = {failure.id: failure for failure in failures}
         pairs = chain.from_iterable(recorded) if failures else ()
@@ -114,11 +114,10 @@ class _Inquiry:
         self.groups = FailureGroups(by_id, self.calls, options.examine_all)
         self.with_script: set[CauseKey] = set()
         self.examined: set[str] = set()
-        self.journal.open(resume=not options.again)
         for failure in failures:
-            known = self.journal.verdicts.get(failure.id)
+            known = self.known.verdicts.get(failure.id)
             if verdict := known or _without_examination(failure, self.device_type):
-                self.journal.verdicts[failure.id] = verdict
+                self.known.verdicts[failure.id] = verdict
                 self._learn(failure, verdict)
 
     def _learn(self, failure: Result, verdict: FailureVerdict) -> None:
@@ -149,7 +148,7 @@ class _Inquiry:
         return again
 
     def _unblamed(self, is_tried: Callable[[FailureVerdict], bool]) -> list[Result]:
-        verdicts = self.journal.verdicts
+        verdicts = self.known.verdicts
         return [
             failure
             for failure in self.failures
@@ -179,7 +178,7 @@ class _Inquiry:
         by_id = {failure.id: failure for failure in self.failures}
 
         def conclude(test: str, verdict: FailureVerdict) -> None:
-            self.journal.add(test, verdict)
+            self.known.add(test, verdict)
             self._learn(by_id[test], verdict)
 
         request = self._run_request()
@@ -188,7 +187,7 @@ class _Inquiry:
         )
         on_cpu = replace(request, profile=load_profile("cpu"), **vars(Simulation()))
         longer = replace(request, timeout=TIME_FACTOR * request.timeout)
-        verdicts = self.journal.verdicts
+        verdicts = self.known.verdicts
         try:
             stopped = Workers(request, deadline, progress).run(comparing)
             stopped = stopped or Workers(on_cpu, deadline, progress).run(
@@ -211,7 +210,7 @@ class _Inquiry:
         """Each error that triage met, with the first test in which it did."""
         errors: dict[str, str] = {}
         for failure in self.failures:
-            verdict = self.journal.verdicts.get(failure.id, FailureVerdict())
+            verdict = self.known.verdicts.get(failure.id, FailureVerdict())
             for error in verdict.errors:
                 errors.setdefault(without_particulars(error), f"In {failure.id}, {error}")
         shown, more = list(errors.values())[:_ERRORS_SHOWN], len(errors) - _ERRORS_SHOWN

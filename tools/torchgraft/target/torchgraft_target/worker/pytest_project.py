@@ -12,31 +12,21 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-# In pytest's order, each with what it must hold to count.
-_CONFIGS = {
-    **dict.fromkeys(("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"), rb""),
-    "pyproject.toml": rb"(?m)^\s*(\[\s*)?(tool\.)?pytest[.\]]",
-    "tox.ini": rb"(?m)^\[pytest\]",
-    "setup.cfg": rb"(?m)^\[tool:pytest\]",
-}
-# PyTorch's conftest.py defines this setting for the reports of its CI, and its pytest.ini sets it.
-_OF_PYTORCH = b"junit_logging_reruns"
+from ..pytest_config import CONFIGS, is_pytorchs, is_read_by_pytest
+
 _FIXTURE = re.compile(rb"(?m)^@(pytest\.)?fixture\b")
-
-
-def _is_pytorchs(file: Path) -> bool:
-    return _OF_PYTORCH in file.read_bytes()
 
 
 def _is_loaded(conftest: Path) -> bool:
     """PyTorch's has no fixtures, unless somebody has added them."""
-    return not _is_pytorchs(conftest) or bool(_FIXTURE.search(conftest.read_bytes()))
+    text = conftest.read_bytes()
+    return not is_pytorchs(text) or bool(_FIXTURE.search(text))
 
 
 def _config_in(folders: list[Path]) -> Path | None:
     for folder in folders:
-        for name, section in _CONFIGS.items():
-            if (file := folder / name).is_file() and re.search(section, file.read_bytes()):
+        for name in CONFIGS:
+            if (file := folder / name).is_file() and is_read_by_pytest(name, file.read_bytes()):
                 return file
     return None
 
@@ -57,7 +47,9 @@ class Project:
         top = config.parent if config and tree.is_relative_to(config.parent) else tree
         conftests = (f / "conftest.py" for f in file.parents if f.is_relative_to(top))
         has_conftest = any(each.is_file() and _is_loaded(each) for each in conftests)
-        return cls(top, None if config and _is_pytorchs(config) else config, has_conftest)
+        return cls(
+            top, None if config and is_pytorchs(config.read_bytes()) else config, has_conftest
+        )
 
     @property
     def has_settings(self) -> bool:
@@ -76,7 +68,7 @@ class Project:
             return load(path, *rest, **options) if _is_loaded(path) else ModuleType("conftest")
 
         def register_own_part(module: ModuleType, *rest: Any, **options: Any) -> None:
-            if _is_pytorchs(Path(module.__file__ or "")):
+            if is_pytorchs(Path(module.__file__ or "").read_bytes()):
                 for name in [name for name in vars(module) if name.startswith("pytest_")]:
                     delattr(module, name)
             register(module, *rest, **options)
