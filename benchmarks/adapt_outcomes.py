@@ -20,7 +20,8 @@ from torchgraft.backends.profile import load_profile
 from torchgraft.patching.apply import apply_patches
 from torchgraft.report.causes import first_line
 from torchgraft.report.results import FAILURES, Outcome, Result
-from torchgraft.run.runner import RunRequest, run_tests
+from torchgraft.run.request import RunRequest
+from torchgraft.run.runner import run_tests
 from torchgraft.upstream.target import Target, find_python, inspect_target
 from torchgraft.workspace.places import find_places
 

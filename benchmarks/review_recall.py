@@ -23,7 +23,8 @@ from torchgraft.report.findings import Severity
 from torchgraft.report.results import FAILURES
 from torchgraft.review.engine import review_inputs
 from torchgraft.review.inputs import Input
-from torchgraft.run.runner import RunRequest, run_tests
+from torchgraft.run.request import RunRequest
+from torchgraft.run.runner import run_tests
 from torchgraft.source.file import SourceFile
 from torchgraft.upstream.target import find_python, inspect_target
 from torchgraft.workspace.places import find_places

@@ -12,7 +12,8 @@ from torchgraft.backends.profile import load_profile
 from torchgraft.patching.apply import apply_patches
 from torchgraft.report.causes import first_line
 from torchgraft.report.results import FAILURES
-from torchgraft.run.runner import RunRequest, run_tests
+from torchgraft.run.request import RunRequest
+from torchgraft.run.runner import run_tests
 from torchgraft.run.selection import is_test_file
 from torchgraft.upstream.target import Target, find_python, inspect_target
 

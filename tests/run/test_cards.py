@@ -95,7 +95,7 @@ class Slot:
         [name] = message.names
         event = self.cluster.events.get(f"{self.job['path']}::{name}", lambda slot: {})(self)
         result = replace(Report("passed", name=name), **event)
-        return self.end(result) if event.get("poisoned") else [result, WantsBatch()]
+        return self.end(result) if event.get("probe_problem") else [result, WantsBatch()]
 
     def close(self):
         pass
@@ -139,7 +139,7 @@ def test_a_slot_with_several_cards_loses_only_the_bad_one():
 
 
 def spoils_its_process(slot):
-    return {"outcome": "failed", "message": "its own", "poisoned": "a wrong sum"}
+    return {"outcome": "failed", "message": "its own", "probe_problem": "a wrong sum"}
 
 
 def breaks_its_card(slot):

@@ -13,20 +13,7 @@ from torchgraft.run.pool import CardPool, Seat
 from torchgraft.run.ranks import lacked_devices
 from torchgraft.run.scheduler import Scheduler
 from torchgraft.run.slot import Assignment, Slot, SlotLost
-from torchgraft.target.torchgraft_target.messages import (
-    BadArguments,
-    Batch,
-    Collected,
-    Device,
-    Event,
-    Exited,
-    FileReport,
-    Finding,
-    ReferenceDone,
-    Report,
-    TriagePlan,
-    WantsBatch,
-)
+from torchgraft.target.torchgraft_target import messages
 
 _MESSAGE_KEPT = 1000
 _DETAILS_KEPT = 7000
@@ -37,7 +24,7 @@ _PATIENCE = 120.0
 _PATIENCE_FOR_CARDS = 60.0
 
 DEATHS = (Outcome.CRASHED, Outcome.TIMEOUT)
-News = Report | Finding | ReferenceDone
+News = messages.Report | messages.Finding | messages.ReferenceDone
 
 
 class Stop(StrEnum):
@@ -48,7 +35,7 @@ class Stop(StrEnum):
     NO_MACHINE = "every machine was lost"
 
 
-def _result(test_id: TestId, report: Report) -> Result:
+def _result(test_id: TestId, report: messages.Report) -> Result:
     details = report.details
     is_limit = report.outcome in RAISED and _LIMIT_SIGN in report.message + details
     if len(details) > _DETAILS_KEPT:
@@ -57,9 +44,9 @@ def _result(test_id: TestId, report: Report) -> Result:
         details += f"\nLast output:\n{report.output}"
     if details and report.spared_by:
         details += f"\nOps ran on the CPU, as they crash: {', '.join(report.spared_by)}."
-    if report.poisoned:
+    if report.probe_problem:
         details += (
-            f"\nAfter this test the device failed its probe ({report.poisoned}), "
+            f"\nAfter this test the device failed its probe ({report.probe_problem}), "
             "so its worker was replaced."
         )
     failed_in = OpCall.parse(report.in_op if report.outcome in FAILURES else "")
@@ -81,11 +68,11 @@ def _result(test_id: TestId, report: Report) -> Result:
     )
 
 
-def _suspect(path: str, event: Event) -> str:
+def _suspect(path: str, event: messages.Event) -> str:
     """Returns the id of the test or file that the event ends, if a bad card may be behind that."""
-    if isinstance(event, FileReport):
+    if isinstance(event, messages.FileReport):
         return "" if event.outcome == Outcome.SKIPPED else path
-    if isinstance(event, Report) and (event.poisoned or event.outcome in DEATHS):
+    if isinstance(event, messages.Report) and (event.probe_problem or event.outcome in DEATHS):
         return str(TestId.of(path, event.name))
     return ""
 
@@ -93,8 +80,8 @@ def _suspect(path: str, event: Event) -> str:
 class EventListener:
     """Hears what workers say of each test, beyond its result. This one does nothing with it."""
 
-    def triage_plan(self, test_id: TestId) -> TriagePlan | None:
-        """With a plan, a worker examines the test for triage."""
+    def triage_plan(self, test_id: TestId) -> messages.TriagePlan | None:
+        """Returns a plan if a worker is to examine the test for triage."""
         return None
 
     def hear(self, test_id: TestId, event: News) -> None:
@@ -102,11 +89,11 @@ class EventListener:
 
 
 class Controller:
-    """`on_device` sees each slot's device, and returns the run's scheduler."""
+    """Runs jobs on slots. `on_device` sees each slot's device, and returns the run's scheduler."""
 
     def __init__(
         self,
-        on_device: Callable[[Device], Scheduler],
+        on_device: Callable[[messages.Device], Scheduler],
         most_jobs: int | None = None,
         listener: EventListener | None = None,
     ) -> None:
@@ -127,7 +114,7 @@ class Controller:
         self._has_many_slots = False
         self.bad_devices: list[BadDevice] = []
 
-    def _take_result(self, number: int, job: Assignment, report: Report) -> None:
+    def _take_result(self, number: int, job: Assignment, report: messages.Report) -> None:
         result = _result(TestId.of(job.task.path, report.name), report)
         could_have_more = job.cards and not job.task.ranks and self._has_many_slots
         if could_have_more and lacked_devices(result, self._device_type):
@@ -137,31 +124,33 @@ class Controller:
         else:
             self._scheduler.faulted(number, result)
 
-    def _next_tests(self, number: int, job: Assignment) -> Batch:
+    def _next_tests(self, number: int, job: Assignment) -> messages.Batch:
         if self._scheduler.takes_back_tests(number):
-            return Batch([], enough=True)
+            return messages.Batch([], enough=True)
         names = self._scheduler.next_batch(number)
         plans = {name: self._listener.triage_plan(TestId.of(job.task.path, name)) for name in names}
-        return Batch(names, {name: plan for name, plan in plans.items() if plan})
+        return messages.Batch(names, {name: plan for name, plan in plans.items() if plan})
 
-    def _handle(self, number: int, job: Assignment, event: Event, began: float) -> Batch | None:
+    def _handle(
+        self, number: int, job: Assignment, event: messages.Event, began: float
+    ) -> messages.Batch | None:
         """Returns the answer to send, if the event asks for one."""
-        if isinstance(event, News) and not isinstance(event, FileReport):
+        if isinstance(event, News) and not isinstance(event, messages.FileReport):
             self._listener.hear(TestId.of(job.task.path, event.name), event)
         match event:
-            case WantsBatch():
+            case messages.WantsBatch():
                 return self._next_tests(number, job)
-            case Report():
+            case messages.Report():
                 self._take_result(number, job, event)
-            case Collected():
+            case messages.Collected():
                 self._scheduler.collected(number, event.names, time.monotonic() - began)
-            case BadArguments():
+            case messages.BadArguments():
                 raise TorchgraftError(f"pytest refuses its arguments: {event.message}")
         return None
 
     def _probe(
         self, number: int, slot: Slot, cards: tuple[str, ...], after: str = ""
-    ) -> Device | None:
+    ) -> messages.Device | None:
         """Retires those of the cards that are bad. Returns a sound one's description."""
         device = slot.start(cards)
         if not device.problem:
@@ -190,9 +179,9 @@ class Controller:
         return None
 
     def _run_job(self, number: int, slot: Slot, job: Assignment) -> None:
-        message: Assignment | Batch | None = job
-        began, events, suspect = time.monotonic(), list[Event](), ""
-        while not any(isinstance(event, Exited) for event in events):
+        message: Assignment | messages.Batch | None = job
+        began, events, suspect = time.monotonic(), list[messages.Event](), ""
+        while not any(isinstance(event, messages.Exited) for event in events):
             events, message = slot.exchange(message), None
             with self._changed:
                 for event in events if self._started else ():

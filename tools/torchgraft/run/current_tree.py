@@ -1,4 +1,4 @@
-"""Sees that tests run in a tree that is all that its patches give, and nothing older."""
+"""Makes sure that the tree in which tests run is up to date with its patches."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +18,7 @@ _MOST_NAMED = 10
 
 
 def check_whole(applied: ApplyResult) -> None:
-    """A result from a tree that lacks a patch would say nothing about that patch."""
+    """Refuses a tree that lacks a patch, as its results would say nothing about that patch."""
     problems = [applied.failure(patch) for patch in applied.patches if patch.error]
     problems += [f"the upgrade is not finished. {step}" for step in applied.unfinished]
     clashes = {path for patch in applied.patches for path in patch.clashes}
@@ -35,7 +35,7 @@ def check_whole(applied: ApplyResult) -> None:
 
 
 def _release_of(adapted: AdaptedTree, workspace: Workspace | None) -> Release | None:
-    """The release whose upstream folder it was written from, or else whose own tree it is."""
+    """Returns the release whose upstream folder it was written from, or else whose own tree it is."""
     folder = adapted.upstream or adapted.root.resolve()
     if not (workspace := Workspace.find(folder) or workspace):
         return None
@@ -58,7 +58,7 @@ def _source_places(adapted: AdaptedTree, release: Release | None) -> Places | No
 
 
 def _check_by_time(adapted: AdaptedTree, patches: Path) -> None:
-    """For a tree whose upstream folder is not known, so that it cannot be written again."""
+    """Refuses a tree that is older than its patches, where it cannot be written again."""
     files = patch_files(patches)
     folders = {patches, *(p for file in files for p in file.parents if p.is_relative_to(patches))}
     changed = [each for each in (*files, *folders) if each.stat().st_mtime_ns > adapted.saved_at()]

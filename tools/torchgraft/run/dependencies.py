@@ -1,4 +1,4 @@
-"""A digest for each test file, of all in the tree and the environment that its outcomes depend on.
+"""Hashes each test file, with all in the tree and the environment that its outcomes depend on.
 
 It reads text and parses nothing. So it may take a word for a file's name, which costs only a rerun.
 """
@@ -48,7 +48,7 @@ class Dependencies:
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
-        """Each file by its name, and each module by the name that imports it too."""
+        """Lists each file under its name, and each module under the name that imports it too."""
         found: dict[str, list[str]] = {}
         for path in self._files:
             folder, _, name = path.rpartition("/")
@@ -60,7 +60,7 @@ class Dependencies:
         return found
 
     def _modules(self, path: str, text: bytes) -> Iterator[str]:
-        """The files of the modules that it imports anywhere, and of the packages that hold them."""
+        """Yields the files of the modules that it imports anywhere, and of the packages that hold them."""
         pairs = [*_FROM.findall(text), *((b"", names) for names in _IMPORT.findall(text))]
         spelt = {
             (package if package.endswith(b".") or not package else package + b".") + name
@@ -74,7 +74,7 @@ class Dependencies:
                     yield from self._located(path, prefix)
 
     def _located(self, importer: str, module: str) -> list[str]:
-        """A test may have put any folder on its path."""
+        # A test may have put any folder on its path.
         if found := self._sources.locate(importer, module):
             return [found]
         end = "/" + module.lstrip(".").replace(".", "/")
@@ -94,7 +94,7 @@ class Dependencies:
         return digest, needs | {*self._modules(path, content)}
 
     def closure(self, paths: Iterable[str]) -> list[str]:
-        """These files, and all that they lead to."""
+        """Returns these files, and all that they lead to."""
         queue = list(paths)
         folders = {folder for path in queue for folder in PurePosixPath(path).parents}
         above = (str(folder / name) for folder in folders for name in _FROM_ABOVE)

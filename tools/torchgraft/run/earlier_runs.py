@@ -1,4 +1,4 @@
-"""How a run relates to those in its results folder: it resumes, repeats or replaces them."""
+"""Decides whether a run resumes, repeats or replaces those in its results folder."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -9,9 +9,9 @@ from torchgraft.report.begun_run import BegunRun, journal_of, read_begun_run
 from torchgraft.report.recorded_ops import ops_file
 from torchgraft.report.results import Run, Setting, read_results
 from torchgraft.report.shards import RERUN_NAME, load_run
-from torchgraft.run.drawing import LAST_FAILED, Drawing, names_by_file
 from torchgraft.run.fingerprint import run_fingerprint, shard_fingerprint
 from torchgraft.run.request import RunRequest
+from torchgraft.run.reselection import LAST_FAILED, Reselection, names_by_file
 from torchgraft.run.selection import FileChoice, choose_files, test_files
 
 
@@ -27,7 +27,7 @@ class RunPlacement:
     fingerprint: dict[str, str] = field(default_factory=dict)
 
     def make_room(self) -> None:
-        """The run before is kept. A rerun goes with the run that it was drawn from."""
+        """Keeps the run before as the previous one. A rerun goes with the run that it was drawn from."""
         rerun = self.results.with_name(RERUN_NAME)
         if self.resumed or self.results == rerun:
             self.results.unlink(missing_ok=True)
@@ -61,7 +61,7 @@ def _is_unfinished(results: Path) -> bool:
 
 
 def _stopped(request: RunRequest) -> Path | None:
-    """The results of the run that `--resume` goes on with. One that came to its end is none."""
+    """Returns the results of the run that `--resume` goes on with. One that came to its end is none."""
     candidates = [request.results] if request.shard else [request.out / RERUN_NAME, request.results]
     return next(filter(_is_unfinished, candidates), None)
 
@@ -95,7 +95,7 @@ def _resumed(request: RunRequest, fingerprint: dict[str, str]) -> RunPlacement |
 
 
 def _is_part_of(stored: Run, request: RunRequest, choices: Mapping[str, FileChoice]) -> bool:
-    """Whether the request leaves out some of that run, which is a full one or holds all the rest."""
+    """Returns whether the request leaves out some of that run, which is a full one or holds all the rest."""
     held = names_by_file(test.id for test in stored.tests)
     device_type = request.profile.device_type
     leaves_out = request.is_filtered or not held.keys() <= choices.keys()
@@ -118,7 +118,7 @@ def _is_rerun(request: RunRequest, selection: tuple[str, ...], stored: Run | Non
 
 
 def _lacks_only_gone_files(selection: tuple[str, ...], stored: Run, tree: Path) -> bool:
-    """A shell's `test_*.py` names one file less then, and still means the same tests."""
+    # A shell's `test_*.py` names one file less then, and still means the same tests.
     gone = {path for path in stored.sources if not (tree / path).exists()}
     return selection == tuple(each for each in stored.setting.selection if each not in gone)
 
@@ -126,19 +126,19 @@ def _lacks_only_gone_files(selection: tuple[str, ...], stored: Run, tree: Path) 
 def _drawn(request: RunRequest, fingerprint: dict[str, str], stored: Run | None) -> RunRequest:
     if request.last_failed:
         rerun = request.out / RERUN_NAME
-        drawing = Drawing(request, fingerprint, stored or load_run([request.out]))
-        request = drawing.last_failures(read_results(rerun) if rerun.is_file() else None)
+        reselection = Reselection(request, fingerprint, stored or load_run([request.out]))
+        request = reselection.last_failures(read_results(rerun) if rerun.is_file() else None)
     if request.ops:
         if not stored:
             raise TorchgraftError(
                 f"{request.out} holds no run with recorded ops. Run the tests once first."
             )
-        request = Drawing(request, fingerprint, stored).tests_of_ops()
+        request = Reselection(request, fingerprint, stored).tests_of_ops()
     return request
 
 
 def place_run(request: RunRequest) -> RunPlacement:
-    """A part of the stored run, tried again, goes into a file of its own."""
+    """Decides where results go: a part of the stored run, tried again, gets a file of its own."""
     fingerprint = (shard_fingerprint if request.shard else run_fingerprint)(request)
     if request.resume and (resumed := _resumed(request, fingerprint)):
         return resumed

@@ -1,4 +1,4 @@
-"""Where the slots come from: this machine, or a Ray cluster."""
+"""Makes the slots of this machine, and shares its cards and threads among them."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -22,7 +22,7 @@ def with_threads(spec: SlotSpec, threads: int) -> SlotSpec:
 
 
 def allowed_cards(profile: Profile) -> list[str]:
-    """Those to which the environment limits this process, if it does."""
+    """Returns the cards to which the environment limits this process, if it does."""
     return os.environ.get(profile.visible_devices or "", "").replace(",", " ").split()
 
 
@@ -43,7 +43,7 @@ def _shares(cards: list[str], jobs: int) -> list[tuple[str, ...]]:
 
 @contextmanager
 def local_slots(spec: SlotSpec, jobs: int | None, preloader: Preloader) -> Iterator[SlotMakers]:
-    """On hardware each slot has its own cards: one each, unless `jobs` is smaller."""
+    """Yields this machine's slots. On hardware each has one card, or more if `jobs` is smaller."""
     cards = _cards(spec) if spec.profile.is_hardware else []
     jobs = jobs or len(cards) or cores()
     spec = with_threads(replace(spec, preload=preloader(jobs)), cores() // jobs)

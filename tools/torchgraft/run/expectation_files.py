@@ -25,7 +25,7 @@ _JSON, _YAML = (".json", ".jsonl", ".ndjson"), (".yml", ".yaml")
 def read_lists(
     paths: Sequence[Path], profile: Profile | None = None, backends: Collection[str] = ()
 ) -> Lists:
-    """Given the run's profile and the names of all backends, it warns of unknown ones too."""
+    """Reads the lists. Given the profile and all backends' names, it warns of unknown ones too."""
     lists = Lists(backends=tuple(backends))
     for path in paths:
         suffix = path.suffix.lower()
@@ -47,7 +47,7 @@ def read_lists(
 
 
 def unread_lists(release: Release, read: Collection[Path]) -> Iterator[str]:
-    """Files in `expectations/` that look meant for this release, and are not among those `read`."""
+    """Yields files in `expectations/` that look meant for this release, and are not among those `read`."""
     own, known = release.expectations, {path.resolve() for path in read}
     for path in sorted(own.parent.iterdir()) if own.parent.is_dir() else ():
         if path.resolve() in known or path.name.startswith(".") or not path.is_file():

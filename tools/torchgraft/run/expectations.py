@@ -19,7 +19,7 @@ _DTYPE = "u?int8|int16|int32|int64|b?float16|float32|float64|bool|complex64|comp
 
 
 def _short(test: str) -> str:
-    """Teams' lists may leave out `test/`."""
+    # Teams' lists may leave out `test/`.
     path = file_of(test)
     short = path.replace("\\", "/").removeprefix("./").removeprefix("test/").rstrip("/")
     return short + test.removeprefix(path)
@@ -30,7 +30,7 @@ def _selector(pattern: str) -> Selector:
 
 
 def listed_files(lists: Lists, files: Collection[str]) -> list[str]:
-    """An empty whitelist means all, and the blacklist wins."""
+    """Returns the files that the lists allow. An empty whitelist means all; the blacklist wins."""
     allowed, scanned, refused = (
         list(map(_selector, patterns))
         for patterns in (lists.whitelist, lists.scanned, lists.blacklist)
@@ -45,7 +45,7 @@ def listed_files(lists: Lists, files: Collection[str]) -> list[str]:
 
 
 def unmatched_paths(lists: Lists, files: Collection[str]) -> list[str]:
-    """Warnings about the files, folders and patterns of lists that match none of `files`."""
+    """Returns warnings about the files, folders and patterns of lists that match none of `files`."""
     short, warnings = set(map(_short, files)), []
     missing = (
         named
@@ -72,7 +72,7 @@ def _upstream_key(entry: Expectation) -> re.Match[str] | None:
 
 
 class Expectations:
-    """Those that hold for one backend and chip."""
+    """The expectations that hold for one backend and chip."""
 
     def __init__(self, lists: Lists, profile: Profile, device_name: str) -> None:
         device = self._device_type = profile.device_type
@@ -99,7 +99,7 @@ class Expectations:
             self._index(entry)
 
     def _class_prefixes(self, name: str) -> tuple[str, str]:
-        """A class is named after the device or after its dispatch key, and a list may have either."""
+        # A class is named after the device or after its dispatch key, and a list may have either.
         device, key = self._device_type.upper(), "PRIVATEUSE1"
         return name, name.replace(key, device) if key in name else name.replace(device, key)
 
@@ -118,7 +118,7 @@ class Expectations:
                 self._patterns.append((Selector(".") if test == "test" else selector, entry))
 
     def _by_upstream_key(self, test_id: TestId) -> Iterator[Expectation]:
-        """As torch and torch_npu match: the class by prefix, the test with or without its dtype."""
+        """Matches as torch and torch_npu do: the class by prefix, the test with or without its dtype."""
         if not test_id.owner:
             return
         for name in dict.fromkeys((test_id.test, self._suffixes.sub("", test_id.test))):
@@ -126,7 +126,7 @@ class Expectations:
             yield from (entry for prefixes, entry in entries if test_id.owner.startswith(prefixes))
 
     def _by_fragment(self, test_id: TestId) -> Iterator[Expectation]:
-        """As pytest's `-k` matches: a part of a folder's, file's, class's or test's name."""
+        """Matches as pytest's `-k` does: a part of a folder's, file's, class's or test's name."""
         for entry in self._fragments.get(_short(test_id.file), ()):
             words = (*re.split(r"[/\\]", entry.test), *test_id.names)
             if any(entry.fragment.lower() in word.lower() for word in words):
@@ -161,7 +161,7 @@ class Expectations:
         return found
 
     def find(self, test_id: str) -> Expectation | None:
-        """A skip wins, as the test may be dangerous to run."""
+        """Returns the test's expectation. A skip wins, as the test may be dangerous to run."""
         found = self.find_all(test_id)
         skips = [entry for entry in found if entry.outcome == Expected.SKIP]
         return next(iter(skips or found), None)
@@ -177,7 +177,7 @@ class Expectations:
         return not any(map(Selector(path).covers_file, unseen))
 
     def stale(self, collected: Collection[str], all_files: Collection[str]) -> list[str]:
-        """Entries that match no test, as far as the files that were collected can tell."""
+        """Returns entries that match no test, as far as the files that were collected can tell."""
         seen = {_short(path) for path in collected}
         unseen = {_short(path) for path in all_files} - seen
         loaded = (e for e in self._entries if e.outcome == Expected.FILE_ERROR)

@@ -37,7 +37,7 @@ def _contents(files: Iterable[Path]) -> str:
 def device_fingerprint(
     target: Target, profile: Profile, simulation: Simulation, tree: Path | None = None
 ) -> dict[str, str]:
-    """The parts that do not depend on any test."""
+    """Returns the parts that do not depend on any test."""
     without = [tree.absolute()] if tree else []
     variables = sorted(item for item in os.environ.items() if _VARIABLE.match(item[0]))
     return {
@@ -67,7 +67,7 @@ def run_fingerprint(request: RunRequest) -> dict[str, str]:
 
 
 def shard_fingerprint(request: RunRequest) -> dict[str, str]:
-    """A shard has the digests of its own files only, so one part stands for all of the tests."""
+    """Adds one part for all the tests, as a shard has the digests of its own files only."""
     tree = request.tree
     files = Dependencies(tree).closure(test_files(tree))
     return run_fingerprint(request) | {TESTS: _contents(tree / path for path in files)}

@@ -82,7 +82,7 @@ class HostProcess:
                 data = data[os.write(self._requests, data) :]
 
     def _seen_from_outside(self, event: Event) -> list[Event]:
-        """A sandbox numbers its processes anew. One that has ended meanwhile needs no watch."""
+        # A sandbox numbers its processes anew. One that has ended meanwhile needs no watch.
         if not (self._in_sandbox and isinstance(event, Forked)):
             return [event]
         with contextlib.suppress(psutil.Error):
@@ -92,7 +92,7 @@ class HostProcess:
         return []
 
     def read(self, seconds: float) -> list[Event]:
-        """The events that come within that time. The host's own end counts as its worker's."""
+        """Returns the events that come within that time. The host's own end counts as its worker's."""
         waiting = select.poll()
         waiting.register(self._events, select.POLLIN)
         data = os.read(self._events, 1 << 20) if waiting.poll(seconds * 1000) else b""

@@ -1,4 +1,4 @@
-"""What a test file does on import, read without running it."""
+"""Reads what a test file does on import, without running it."""
 
 import ast
 import contextlib
@@ -108,7 +108,7 @@ def read_import_effects(path: Path) -> ImportEffects:
 
 
 def _effects_of_many(tree: Path, paths: Sequence[str]) -> dict[str, ImportEffects]:
-    """Parsing a whole release takes long, and every shard and every night would do it again."""
+    """Reads the files through a cache, as every shard and every night would parse a release again."""
     readers = (Path(__file__).with_stem(name) for name in ("import_effects", "ports", "ranks"))
     code = cache_key(__version__, *(each.read_bytes() for each in readers))
     file = cache_folder("imports") / cache_key(str(tree.resolve()), code)
@@ -133,7 +133,7 @@ class ImportSurvey:
     """What test files do on import, together with the files beside them that they import."""
 
     def __init__(self, tree: Path, paths: Sequence[str] = ()) -> None:
-        """`paths` are read at once, on all cores. Other files are read when they are reached."""
+        """Reads `paths` at once, on all cores. Other files are read when they are reached."""
         self._tree, self._sources = tree, SourceTree(tree)
         self._effects = _effects_of_many(tree, paths)
 
@@ -143,7 +143,7 @@ class ImportSurvey:
         return self._effects[path]
 
     def _locate(self, importer: str, module: str) -> str | None:
-        """Only the tests' own files. The tree has those of torch only where they are patched."""
+        """Finds a module among the tests' own files. The tree has torch's only where they are patched."""
         path = self._sources.locate(importer, module)
         return None if path and path.startswith("torch/") else path
 
@@ -159,7 +159,7 @@ class ImportSurvey:
         return [self._of(each) for each in queue]
 
     def needs_fresh_process(self, path: str, vendor_import: str | None) -> bool:
-        """Its environment, or the vendor's changes to torch, must come before torch's helpers."""
+        """Returns whether its environment, or the vendor's changes, must come before torch's helpers."""
         redirection = f"{vendor_import}.contrib"
         return any(
             effects.sets_environment
@@ -168,7 +168,7 @@ class ImportSurvey:
         )
 
     def starts_ranks(self, path: str) -> bool:
-        """Upstream's own runner takes all files of its `distributed` folder one at a time."""
+        """Returns whether it does, or lies in `distributed`, whose files upstream runs one at a time."""
         is_distributed = "distributed" in Path(path).parent.parts
         return is_distributed or any(effects.starts_ranks for effects in self._reached(path))
 
@@ -185,13 +185,13 @@ class ImportSurvey:
         return ("torch", *wanted, *late) if paths else ()
 
     def worth_preloading_before_start(self, paths: Sequence[str], slots: int) -> tuple[str, ...]:
-        """For a device whose runtime does not survive a fork."""
+        """Returns what to preload for a device whose runtime does not survive a fork."""
         usual = self.worth_preloading(paths, slots)
         kept = tuple(name for name in usual if name in ("torch", "numpy", "scipy.stats"))
         return (*kept, *_BEHIND_THE_HELPERS) if "torch._dynamo" in usual else kept
 
     def run_through(self, files: Sequence[str]) -> dict[str, dict[str, str]]:
-        """For each file, the classes that another of them runs, each with that other file.
+        """Maps each file to the classes that another of them runs, each with that other file.
 
         A class runs in its own file, or in the first file that imports it if its own refuses.
         """

@@ -50,7 +50,7 @@ class RunLedger:
         return True
 
     def skips_file(self, path: str) -> bool:
-        """Such a file is not even imported."""
+        """Returns whether the file is left out, and not even imported."""
         return self._skips(path) or not self._narrowing.wants_file(path, self.expectations)
 
     def choose(self, path: str, names: list[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""How much memory a worker may hold, and how much it does."""
+"""Limits and measures the memory of a worker."""
 
 import contextlib
 
@@ -11,7 +11,7 @@ _SECONDS_BETWEEN_COUNTS = 0.5
 
 
 def default_memory_limit(jobs: int) -> int:
-    """An even share, but 8 GB where the machine has it: few tests need much at the same time."""
+    """Returns an even share, but 8 GB where the machine has it: few tests need much at the same time."""
     usable = 0.8 * min([psutil.virtual_memory().total, *container_limit("memory.max")])
     return int(max(usable / jobs, min(8 * 2**30, usable)))
 
@@ -24,7 +24,7 @@ class MemoryWatch:
         self.family: list[psutil.Process] = []
 
     def excess(self, used: int) -> str:
-        """What to say if that is too much, or nothing."""
+        """Returns what to say if that is too much, or nothing."""
         if used <= self._limit:
             return ""
         return f"over the memory limit: {used / 2**30:.2f} of {self._limit / 2**30:.2f} GB"

@@ -35,7 +35,7 @@ class Narrowing:
     foreseen: Collection[Outcome] = ()  # outcomes that count as expected failures
 
     def wants_file(self, path: str, expectations: Expectations) -> bool:
-        """A file that is not wanted is not even imported."""
+        """Returns whether the file is even imported."""
         return True
 
     def wants(self, test_id: str, expectations: Expectations) -> bool:
@@ -74,7 +74,7 @@ class DeviceOnly(Narrowing):
 
 
 def _state(fingerprint: Fingerprint, source: str | None) -> str:
-    """All that decides whether the tests of a file use the device."""
+    """Returns all that decides whether the tests of a file use the device."""
     parts = sorted(item for item in fingerprint.items() if item[0] not in (*JUDGING, TESTS))
     return cache_key(parts, source)
 
@@ -96,7 +96,7 @@ def _learn(known: dict[str, Any], run: Run, device_type: str) -> None:
 def device_only(
     request: RunRequest, fingerprint: Fingerprint, sources: Mapping[str, str], run: Run | None
 ) -> DeviceOnly:
-    """A test that is left out has no result next time, so what is known is kept apart."""
+    """Finds the idle tests. One that is left out has no result next time, so they are kept apart."""
     device_type, file = request.profile.device_type, request.out / _IDLE_TESTS
     if device_type == "cpu":
         raise TorchgraftError("--device-only needs a backend with a device, and this is the CPU.")
@@ -118,7 +118,7 @@ def device_only(
 
 
 class Recheck(Narrowing):
-    """The tests that an expectation covers, or that a limit excused in the stored run."""
+    """Narrows a run to the tests that an expectation covers, or that a limit excused last time."""
 
     takes_every_test = False
     runs_what_is_skipped = True
@@ -140,7 +140,7 @@ class Recheck(Narrowing):
         return test_id in self.excused or bool(expectations.find(test_id))
 
     def needless(self, tests: Mapping[str, Result], expectations: Expectations) -> list[str]:
-        """The entries and limits of which a test now passes, and none does anything else."""
+        """Returns the entries and limits of which a test now passes, and none does anything else."""
         verdicts: dict[str, list[bool]] = {}
         for test in tests.values():
             names = [entry.label for entry in expectations.find_all(test.id)]

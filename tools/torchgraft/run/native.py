@@ -29,13 +29,13 @@ def _build(target: Target, name: str, subject: str, optimisation: str) -> Path:
 
 
 def build_recorder(target: Target) -> Path:
-    """The library that notes each test's ops. Raises `BuildError` if it cannot be built."""
+    """Returns the library that notes each test's ops. Raises `BuildError` if it cannot be built."""
     return _build(target, "recorder", "The recorder of ops", "-O2")
 
 
 @functools.cache
 def recorder_or_problem(target: Target) -> tuple[Path | None, str]:
-    """A run goes on without a recorder. Its build is tried only once in each process."""
+    """Builds the recorder, or says why not, once in each process. A run goes on without it."""
     try:
         return build_recorder(target), ""
     except (BuildError, OSError) as error:
@@ -43,5 +43,5 @@ def recorder_or_problem(target: Target) -> tuple[Path | None, str]:
 
 
 def build_interceptor(target: Target) -> Path:
-    """The library through which ops are compared with the CPU, or sent to it."""
+    """Returns the library through which ops are compared with the CPU, or sent to it."""
     return _build(target, "interceptor", "The comparison of ops with the CPU", "-O1")

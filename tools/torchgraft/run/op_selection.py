@@ -34,13 +34,13 @@ class OpSelection:
 
 
 def _family(name: str) -> str:
-    """An op's overloads, and its form that works in place, are mostly one kernel."""
+    # An op's overloads, and its form that works in place, are mostly one kernel.
     plain = _ATEN.sub("", name.strip()).partition(".")[0]
     return plain if plain.endswith("__") else plain.removesuffix("_")
 
 
 def select_by_ops(ops: Sequence[str], out: Path, stored: Run, *, must_match: bool) -> OpSelection:
-    """With `must_match`, an op that no test reached is an error."""
+    """Returns the tests that reached the ops. With `must_match`, an op that none did is an error."""
     files = sorted(out.glob("*results*.ops"))
     if not files:
         raise TorchgraftError(f"{out} holds no run with recorded ops. Run the tests once first.")
@@ -68,7 +68,7 @@ def select_by_ops(ops: Sequence[str], out: Path, stored: Run, *, must_match: boo
 
 
 def sharing_set_up(reached: Collection[str], stored: Run, tree: Path) -> Iterator[str]:
-    """The ops of a shared set-up are recorded for the first test that needs it, and serve others."""
+    """Yields the tests that share a set-up, whose ops are recorded only for the first of them."""
     hit = set(reached)
     files = by_file(test for test in stored.tests if test.outcome != Outcome.SKIPPED)
     for path in {file_of(each) for each in hit} & files.keys():

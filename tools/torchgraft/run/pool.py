@@ -13,7 +13,7 @@ class Seat:
 
 
 class CardPool:
-    """A job takes its slot's cards or, if its tests start ranks, all those of its machine."""
+    """Hands out cards: a job takes its slot's or, if its tests start ranks, all of its machine."""
 
     def __init__(self, most_jobs: int | None = None) -> None:
         self._most_jobs = most_jobs
@@ -48,7 +48,7 @@ class CardPool:
         return tuple(card for card in self._seats[slot].cards if not self.any_bad(slot, (card,)))
 
     def _neighbours(self, slot: int) -> list[int]:
-        """The slots of its machine, itself among them."""
+        """Returns the slots of its machine, itself among them."""
         machine = self._seats[slot].machine
         return sorted(other for other, seat in self._seats.items() if seat.machine == machine)
 
@@ -61,7 +61,7 @@ class CardPool:
         return any((self._seats[slot].machine, card) in self._bad for card in cards)
 
     def is_out(self, slot: int) -> bool:
-        """Whether all of its cards are bad."""
+        """Returns whether all of its cards are bad."""
         return bool(self._seats[slot].cards) and not self._own_cards(slot)
 
     def may_start(self, slot: int, ranks: bool) -> bool:
@@ -86,7 +86,7 @@ class CardPool:
         return self._machine_cards(slot) if ranks else self._own_cards(slot)
 
     def workers_beside(self, slot: int) -> int:
-        """How many workers share the machine's memory with the slot's job, itself included."""
+        """Returns how many workers share the machine's memory with the slot's job, itself included."""
         if self._jobs[slot] and self._seats[slot].cards:
             return 1
         workers = len(self._neighbours(slot))

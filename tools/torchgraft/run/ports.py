@@ -20,7 +20,7 @@ def may_name_a_port(source: bytes) -> bool:
 
 
 class PortLock:
-    """Files that may spell out their port take turns, even with those of other runs."""
+    """Makes files that may spell out their port take turns, even with those of other runs."""
 
     def __init__(self) -> None:
         path = cache_folder("locks") / cache_key("ports", socket.gethostname())
@@ -38,7 +38,7 @@ class PortLock:
 
 
 def port_variables() -> dict[str, str]:
-    """For tests that take their port from the environment. Other programs may hold the usual one."""
+    """Names a free port for tests that read the environment. Other programs may hold the usual one."""
     if "MASTER_PORT" in os.environ:
         return {}
     with socket.socket() as listener:

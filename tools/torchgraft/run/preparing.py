@@ -8,12 +8,12 @@ from pathlib import Path
 
 from torchgraft.backends.profile import Profile, load_profile, profile_files
 from torchgraft.errors import TorchgraftError
+from torchgraft.listener import Progress
 from torchgraft.report.results_folder import results_folder
 from torchgraft.run.current_tree import make_current
 from torchgraft.run.expectation_files import unread_lists
 from torchgraft.run.options import RunOptions
 from torchgraft.run.request import RunRequest
-from torchgraft.run.runner import Progress
 from torchgraft.run.selection import test_files
 from torchgraft.run.trials import TrialRunner
 from torchgraft.simulator.launch import Simulation

@@ -28,7 +28,7 @@ _DEVICE_WORDS = ("gpu", "device", "accelerator", "cuda", "card", "rank")
 
 
 def _is_alone(call: ast.Call) -> bool:
-    """A group of one rank, or of ranks that are only pretended."""
+    """Returns whether a call makes a group of one rank, or of ranks that are only pretended."""
     values = [*call.args, *(keyword.value for keyword in call.keywords)]
     spelt = {ast.unparse(each) for each in (*values, *call.keywords)}
     return not spelt.isdisjoint({"'fake'", "world_size=1"})
@@ -53,7 +53,7 @@ def starts_ranks(source: bytes, tree: ast.Module) -> bool:
 
 
 def lacked_devices(result: Result, device_type: str) -> bool:
-    """Upstream words this in dozens of ways. A wrong guess only costs a second try."""
+    """Guesses whether a test skipped for want of devices. A wrong guess only costs a second try."""
     reason = result.message.lower()
     names_devices = any(word in reason for word in (device_type, *_DEVICE_WORDS))
     return result.outcome == Outcome.SKIPPED and names_devices and bool(_COUNT.search(reason))

@@ -87,7 +87,7 @@ class NodeSlot:
 
 
 class _CardNumbers:
-    """Ray only counts a resource that it does not know, so its cards are handed out here."""
+    """Hands out the cards of a resource that Ray does not know, and only counts."""
 
     def __init__(self) -> None:
         self._held: dict[object, tuple[str, int]] = {}
@@ -112,11 +112,11 @@ class RaySlot:
         spec: SlotSpec,
         archive: Any,
         digest: str,
-        numbers: _CardNumbers | None = None,
+        numbers: _CardNumbers,
     ) -> None:
         self._ray, self._actor = ray, actors.remote()
         self._arguments = (spec, archive, digest)
-        self._profile, self._numbers = spec.profile, numbers or _CardNumbers()
+        self._profile, self._numbers = spec.profile, numbers
 
     def _get(self, reference: Any) -> Any:
         errors = self._ray.exceptions
@@ -185,7 +185,7 @@ def _connected() -> Any:
 
 @contextmanager
 def ray_slots(spec: SlotSpec, jobs: int | None, preloader: Preloader) -> Iterator[SlotMakers]:
-    """One slot for each unit of the profile's resource, or for each core if it names none."""
+    """Yields one slot for each unit of the profile's resource, or for each core if it names none."""
     ray = _connected()
     resource = spec.profile.ray_resource or "CPU"
     units = int(ray.cluster_resources().get(resource, 0))

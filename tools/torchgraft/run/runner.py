@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.ids import TestId
-from torchgraft.listener import Progress as Progress
+from torchgraft.listener import Progress
 from torchgraft.report.begun_run import BegunRun, journal_of
 from torchgraft.report.fingerprint import whole_fingerprint
 from torchgraft.report.recorded_ops import OpsWriter, ops_file, read_ops
@@ -27,7 +27,7 @@ from torchgraft.run.limits.on_slot import holding_on
 from torchgraft.run.limits.reading import LimitSet, read_limits
 from torchgraft.run.narrowing import Narrowing, Recheck, device_only
 from torchgraft.run.native import build_interceptor
-from torchgraft.run.request import RunRequest as RunRequest
+from torchgraft.run.request import RunRequest
 from torchgraft.run.scheduler import FileTask, Sampling, Scheduler
 from torchgraft.run.selection import choose_files, test_files
 from torchgraft.run.slot import SlotSpec
@@ -96,7 +96,7 @@ def open_slots(
     return executors.local_slots(spec, jobs, preloader)
 
 
-def not_begun(
+def no_test_ran_error(
     stopped: Stop | None, bad_devices: list[BadDevice], device_type: str
 ) -> BaseException:
     if stopped is Stop.INTERRUPTED:
@@ -270,7 +270,7 @@ class _Execution(EventListener):
             stopped = controller.run(slots, tick)
         bad_devices = sorted(controller.bad_devices, key=lambda bad: (bad.host, bad.device))
         if not (ledger := self.ledger):
-            raise not_begun(stopped, bad_devices, request.profile.device_type)
+            raise no_test_ran_error(stopped, bad_devices, request.profile.device_type)
         self._name_files_left_out(ledger)
         is_partial = request.keyword or request.hw_classification
         stale = [] if is_partial else ledger.expectations.stale(ledger.collected, self.files)

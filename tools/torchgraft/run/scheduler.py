@@ -27,7 +27,7 @@ class FileTask:
 
 class Ledger(Protocol):
     def choose(self, path: str, names: list[str]) -> list[str]:
-        """Which of the tests that a file holds are to run."""
+        """Returns the tests of a file that are to run."""
 
     def record(self, result: Result) -> Result:
         """Stores it, and returns it as the expectations judge it."""
@@ -37,7 +37,7 @@ class Ledger(Protocol):
 
 @dataclass(frozen=True)
 class Sampling:
-    """A file's tests run in a random order, until they have taken `seconds`."""
+    """Runs a file's tests in a random order, until they have taken `seconds`."""
 
     seconds: float
     seed: int
@@ -82,7 +82,7 @@ class _Job:
 
 
 class Scheduler:
-    """`is_wanted` is asked at the last moment, with a file and a test's name or else no name."""
+    """Hands out files and tests. `is_wanted` is asked at the last moment; "" names a whole file."""
 
     def __init__(
         self,
@@ -134,7 +134,7 @@ class Scheduler:
         return max(joinable, key=lambda file: file.seconds_left() / file.workers, default=None)
 
     def next_job(self, slot: int, ranks: bool = False) -> FileTask | None:
-        """None if there is nothing of that kind to do just now."""
+        """Returns the slot's next file, or None if there is none of that kind just now."""
         if not (file := self._next_file(ranks)):
             return None
         self._jobs[slot] = _Job(file, from_the_back=file.workers > 0)
@@ -159,11 +159,11 @@ class Scheduler:
         return True
 
     def takes_back_tests(self, slot: int) -> bool:
-        """Whether the slot is to end at once, and not run the tests that it holds."""
+        """Returns whether the slot is to end at once, and not run the tests that it holds."""
         return self._end_sample(self._jobs[slot])
 
     def _next_wanted(self, job: _Job, is_wanted: Callable[[str, str], bool]) -> list[str]:
-        """One at a time, since each result may make others needless."""
+        """Hands out one test at a time, since each result may make others needless."""
         file = job.file
         while file.pending:
             name = file.pending.pop() if job.from_the_back else file.pending.popleft()
@@ -196,7 +196,7 @@ class Scheduler:
         return name
 
     def needs_all_devices(self, slot: int, result: Result) -> None:
-        """The test, or the whole file, skipped on the slot's own cards. It gets another try."""
+        """Gives another try to a test, or a whole file, that skipped on the slot's own cards."""
         job = self._jobs[slot]
         if result.id == job.file.task.path:
             job.fault, job.lacks_devices = result, True
@@ -223,11 +223,11 @@ class Scheduler:
             job.file.to_retry.append(name)
 
     def faulted(self, slot: int, result: Result) -> None:
-        """The file as a whole was skipped, or failed outside any test."""
+        """Notes that the file as a whole was skipped, or failed outside any test."""
         self._jobs[slot].fault = result
 
     def lost(self, slot: int) -> None:
-        """The slot's machine went away. A test that takes down three is not tried again."""
+        """Notes that the slot's machine went away. A test that takes down three is not tried again."""
         if not (job := self._jobs.get(slot)):
             return
         path = job.file.task.path

@@ -1,4 +1,4 @@
-"""Which files and tests a run is about."""
+"""Chooses the files and tests of a run."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -43,12 +43,12 @@ class FileChoice:
         return any(not selector.names for selector in self.selectors)
 
     def has_no_test_of_its_own(self, path: str, names: Sequence[str]) -> bool:
-        """Of the shards that share the file, only one is told so."""
+        """Returns whether all its tests run elsewhere. Of the shards that share it, one is told so."""
         is_mine = self.is_whole and (not self.share or self.share.holds(path))
         return is_mine and all(split_name(name)[0] in self.run_elsewhere for name in names)
 
     def pick(self, names: Sequence[str], device_type: str) -> tuple[list[str], list[Selector]]:
-        """The chosen names, and the selectors that name no test."""
+        """Returns the chosen names, and the selectors that name no test."""
         chosen, unmatched = set[str](), []
         by_spelling = {canonical(name, device_type): name for name in names}
         if self.is_whole:
@@ -82,7 +82,7 @@ def _covers(selector: Selector, name: str, device_type: str) -> bool:
 def choose_files(
     tree: Path, selectors: Sequence[str], known: Sequence[str]
 ) -> dict[str, FileChoice]:
-    """A file that is named outright is taken whatever its name."""
+    """Returns the selected files. One that is named outright is taken whatever its name."""
     parsed = [Selector.parse(text, tree) for text in selectors]
     if not parsed:
         return {path: FileChoice([Selector(path)]) for path in known}

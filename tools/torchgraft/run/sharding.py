@@ -55,7 +55,7 @@ class Share:
 
 
 def plan_shard(weight: Mapping[str, float], index: int, count: int) -> tuple[dict[str, Share], str]:
-    """This shard's files, and a fingerprint of the whole plan."""
+    """Returns this shard's files, and a fingerprint of the whole plan."""
     fair = sum(weight.values()) / count
     largest = max(fair / 2, _SMALLEST_PIECE)
     cuts = {

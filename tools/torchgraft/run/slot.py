@@ -23,28 +23,7 @@ from torchgraft.run.pool import Seat
 from torchgraft.run.ports import PortLock, port_variables
 from torchgraft.run.scheduler import FileTask
 from torchgraft.simulator.launch import Simulation, backend_variables, with_python_path
-from torchgraft.target.torchgraft_target.messages import (
-    BadArguments,
-    Batch,
-    CellSettings,
-    Device,
-    Done,
-    Event,
-    Exited,
-    FallbacksFound,
-    FileReport,
-    Forked,
-    Job,
-    OpFallbacks,
-    Order,
-    Probed,
-    Probing,
-    Report,
-    Settings,
-    Started,
-    Withdrawn,
-    Wording,
-)
+from torchgraft.target.torchgraft_target import messages
 from torchgraft.upstream.confinement import Confinement
 from torchgraft.upstream.overlay import torch_overlay
 from torchgraft.upstream.target import Target, inspect_target
@@ -74,7 +53,9 @@ class SlotSpec:
     records_ops: bool = True
     compares_ops: bool = False  # its workers can compare ops with the CPU, or send them there
     limits: tuple[Limit, ...] = ()
-    matrix: CellSettings | None = None  # with these options, its jobs are dtypes and not files
+    matrix: messages.CellSettings | None = (
+        None  # with these options, its jobs are dtypes and not files
+    )
     hw_classification: tuple[str, ...] = ()
     confinement: Confinement | None = None
 
@@ -96,10 +77,10 @@ class Slot(Protocol):
     def seat(self) -> Seat:
         """Waits until the slot has a machine."""
 
-    def start(self, cards: tuple[str, ...] = ()) -> Device:
+    def start(self, cards: tuple[str, ...] = ()) -> messages.Device:
         """Describes and probes the device in a new process. `problem` says if a card is bad."""
 
-    def exchange(self, message: Assignment | Batch | None) -> list[Event]:
+    def exchange(self, message: Assignment | messages.Batch | None) -> list[messages.Event]:
         """Sends a job or a batch of tests, and returns the events of the next moment."""
 
     def close(self) -> None: ...
@@ -114,10 +95,10 @@ def _ending(status: int) -> str:
         return f"the process was killed by signal {-status}"
 
 
-def _after_its_probe(report: Report, problem: str) -> Report:
+def _after_its_probe(report: messages.Report, problem: str) -> messages.Report:
     """Adds what the probe found. What a failed device did proves no limit."""
     limits = () if problem and report.details else report.limits
-    return replace(report, poisoned=problem, limits=limits)
+    return replace(report, probe_problem=problem, limits=limits)
 
 
 class LocalSlot:
@@ -132,7 +113,7 @@ class LocalSlot:
         self._ports = PortLock()
         self._limits = SlotLimits([])
         self._fallbacks: dict[
-            str, OpFallbacks
+            str, messages.OpFallbacks
         ] = {}  # what its workers have found out, for the next one
         self._waiting_job: Assignment | None = None
         self._begin(0.0)
@@ -141,9 +122,11 @@ class LocalSlot:
         self._memory_limit = self._spec.memory_bytes or default_memory_limit(workers)
         self._watch: MemoryWatch | None = None
         self._test: str | None = None
-        self._standing: Report | None = None  # the test's result, while limits are tried on it
-        self._probed_result: Report | None = None  # held back until its probe has answered
-        self._verdict: Report | None = None
+        self._standing: messages.Report | None = (
+            None  # the test's result, while limits are tried on it
+        )
+        self._probed_result: messages.Report | None = None  # held back until its probe has answered
+        self._verdict: messages.Report | None = None
         self._answered = False
         self._measured = time.monotonic()
         self._allow(allowance)
@@ -151,13 +134,13 @@ class LocalSlot:
     def _allow(self, seconds: float) -> None:
         self._since, self._allowance = time.monotonic(), seconds
 
-    def _settings(self, target: Target) -> Settings:
+    def _settings(self, target: Target) -> messages.Settings:
         """Builds the native libraries too, as this may be a node of a cluster."""
         spec, profile, recorder = self._spec, self._spec.profile, None
         words = profile.wording
         if spec.records_ops and profile.device_type != "cpu":
             recorder, self._recorder_problem = recorder_or_problem(target)
-        return Settings(
+        return messages.Settings(
             tree=str(spec.tree),
             device_type=profile.device_type,
             vendor_import=profile.vendor_import or "",
@@ -167,7 +150,7 @@ class LocalSlot:
             hw_classification=spec.hw_classification,
             preload=spec.preload,
             watch=spec.watch,
-            wording=Wording(
+            wording=messages.Wording(
                 words.refusal_patterns, words.fallbacks, words.dtype_word, words.dtypes_by_word
             ),
             matrix=spec.matrix,
@@ -176,7 +159,7 @@ class LocalSlot:
         )
 
     def _host_seeing(self, cards: tuple[str, ...]) -> HostProcess:
-        """A driver reads which cards are visible only once, so other cards take another host."""
+        # A driver reads which cards are visible only once, so other cards take another host.
         if self._host and cards == self._visible:
             return self._host
         self._close_host()
@@ -196,22 +179,24 @@ class LocalSlot:
     def seat(self) -> Seat:
         return Seat("local", socket.gethostname(), self._own_cards)
 
-    def _describe(self, cards: tuple[str, ...], probe: bool) -> tuple[Device, Report | None]:
+    def _describe(
+        self, cards: tuple[str, ...], probe: bool
+    ) -> tuple[messages.Device, messages.Report | None]:
         """Returns what is known of the device, and the fault that kept the rest unknown."""
-        self._host_seeing(cards).send(Order(probe))
+        self._host_seeing(cards).send(messages.Order(probe))
         self._begin(self._spec.timeout + _IMPORT_ALLOWANCE if cards else _START_ALLOWANCE)
-        device, fault = Device(), None
+        device, fault = messages.Device(), None
         while True:
             for event in self.exchange(None):
                 match event:
-                    case Device():
+                    case messages.Device():
                         device = event
-                    case FileReport():
+                    case messages.FileReport():
                         fault = event
-                    case Exited():
+                    case messages.Exited():
                         return device, fault
 
-    def _cannot_start(self, fault: Report) -> str:
+    def _cannot_start(self, fault: messages.Report) -> str:
         spec = self._spec
         # This raises if the simulator does not load, and names the setting that is to blame.
         backend_variables(inspect_target(spec.python), spec.profile, spec.simulation)
@@ -220,8 +205,8 @@ class LocalSlot:
             f"{fault.message}.\n{last_words(fault.details)}"
         ).strip()
 
-    def _other_backend(self, device: Device) -> str:
-        """What to say if the interpreter has another device than the one asked for."""
+    def _other_backend(self, device: messages.Device) -> str:
+        """Returns what to say if the interpreter has another device than the one asked for."""
         profile = self._spec.profile
         if device.device_type == profile.device_type:
             return ""
@@ -232,13 +217,13 @@ class LocalSlot:
         )
 
     def count_devices(self) -> int:
-        """It touches none of them, as one may be bad."""
+        """Counts the cards without touching any, as one may be bad."""
         device, fault = self._describe((), probe=False)
         if refusal := self._cannot_start(fault) if fault else self._other_backend(device):
             raise TorchgraftError(refusal)
         return device.count
 
-    def start(self, cards: tuple[str, ...] = ()) -> Device:
+    def start(self, cards: tuple[str, ...] = ()) -> messages.Device:
         device = self._start(cards)
         if device.problem and self._may_blame_the_fork:
             forking, self._spec = self._spec, replace(self._spec, preload=())
@@ -248,7 +233,7 @@ class LocalSlot:
         self._may_blame_the_fork = False
         return device
 
-    def _start(self, cards: tuple[str, ...]) -> Device:
+    def _start(self, cards: tuple[str, ...]) -> messages.Device:
         self._close_host()
         device, fault = self._describe(cards, probe=True)
         unknown = None if device.device_type else fault
@@ -269,7 +254,7 @@ class LocalSlot:
         if task.ranks and task.names_port and not self._ports.take(_TICK):
             return
         self._waiting_job = None
-        job = Job(
+        job = messages.Job(
             path=task.path,
             fresh=task.fresh,
             variables=port_variables() if task.ranks else {},
@@ -283,7 +268,7 @@ class LocalSlot:
         self._begin(self._spec.timeout + _IMPORT_ALLOWANCE, assignment.workers)
 
     def _stop_worker(self, outcome: str, message: str, patience: float) -> None:
-        self._verdict = Report(outcome, message, seconds=time.monotonic() - self._since)
+        self._verdict = messages.Report(outcome, message, seconds=time.monotonic() - self._since)
         self._allow(_EXIT_ALLOWANCE)
         victim = self._watch.worker if self._watch else self._host and self._host.process
         with contextlib.suppress(OSError):
@@ -308,14 +293,18 @@ class LocalSlot:
         elif self._watch and (message := self._watch.excess(self._watch.used(now))):
             self._stop_worker(Outcome.CRASHED, message, 0.05)
 
-    def _report_of_exit(self, host: HostProcess, exited: Exited) -> Report | None:
+    def _report_of_exit(self, host: HostProcess, exited: messages.Exited) -> messages.Report | None:
         """Returns what the worker's end means for its test or its file, if it had not answered."""
         seconds = time.monotonic() - self._since
-        fault = self._verdict or Report(Outcome.CRASHED, _ending(exited.status), seconds=seconds)
+        fault = self._verdict or messages.Report(
+            Outcome.CRASHED, _ending(exited.status), seconds=seconds
+        )
         if self._probed_result:
             return _after_its_probe(self._probed_result, fault.message)
         if self._test is None:
-            ended = FileReport(fault.outcome, fault.message, host.log_tail(), seconds=fault.seconds)
+            ended = messages.FileReport(
+                fault.outcome, fault.message, host.log_tail(), seconds=fault.seconds
+            )
             return None if self._answered else ended
         if self._standing:
             details = f"{self._standing.details}\nWhen limits were tried on it: {fault.message}."
@@ -324,7 +313,7 @@ class LocalSlot:
         limits = self._limits.explaining_crash("" if self._verdict else exited.in_op, exited.status)
         return replace(fault, ops=exited.ops, in_op=exited.in_op, limits=limits)
 
-    def _after_exit(self, host: HostProcess, exited: Exited) -> list[Event]:
+    def _after_exit(self, host: HostProcess, exited: messages.Exited) -> list[messages.Event]:
         report = self._report_of_exit(host, exited)
         if host.process.poll() is not None:
             self._close_host()
@@ -332,7 +321,7 @@ class LocalSlot:
         self._begin(float("inf"))
         return [report, exited] if report else [exited]
 
-    def _after_test(self, result: Report) -> list[Event]:
+    def _after_test(self, result: messages.Report) -> list[messages.Event]:
         self._test = None
         self._limits.proven.update(result.proven_crashes)
         self._allow(self._spec.timeout + _IMPORT_ALLOWANCE)
@@ -350,40 +339,40 @@ class LocalSlot:
     def _allow_probe(self) -> None:
         self._allow(min(max(self._spec.timeout, _SHORTEST_PROBE), _LONGEST_PROBE))
 
-    def _after_probe(self, problem: str) -> list[Event]:
+    def _after_probe(self, problem: str) -> list[messages.Event]:
         result, self._probed_result = self._probed_result, None
         self._allow(self._spec.timeout + _IMPORT_ALLOWANCE)
         return [_after_its_probe(result, problem)] if result else []
 
-    def _follow(self, event: Event) -> list[Event]:
+    def _follow(self, event: messages.Event) -> list[messages.Event]:
         """Keeps track of what the worker does, and returns what the controller needs to know."""
         match event:
-            case Forked():
+            case messages.Forked():
                 with contextlib.suppress(psutil.Error):
                     worker = psutil.Process(event.pid)
                     self._watch = MemoryWatch(worker, self._memory_limit, time.monotonic())
-            case Started():
+            case messages.Started():
                 self._test, self._standing = event.name, event.standing
                 self._allow(self._spec.timeout)
-            case Done() | FileReport() | BadArguments():
+            case messages.Done() | messages.FileReport() | messages.BadArguments():
                 self._answered = True
                 self._allow(_EXIT_ALLOWANCE)
                 return [event]
-            case Report():
+            case messages.Report():
                 return self._after_test(event)
-            case FallbacksFound():
+            case messages.FallbacksFound():
                 self._fallbacks = event.known
-            case Withdrawn():
+            case messages.Withdrawn():
                 self._test = None
-            case Probing():
+            case messages.Probing():
                 self._allow_probe()
-            case Probed():
+            case messages.Probed():
                 return self._after_probe(event.problem)
             case _:
                 return [event]
         return []
 
-    def exchange(self, message: Assignment | Batch | None) -> list[Event]:
+    def exchange(self, message: Assignment | messages.Batch | None) -> list[messages.Event]:
         if isinstance(message, Assignment):
             self._waiting_job = message
         elif message and self._host:
@@ -394,7 +383,7 @@ class LocalSlot:
             return []
         events = []
         for event in host.read(_TICK):
-            if isinstance(event, Exited):
+            if isinstance(event, messages.Exited):
                 events += self._after_exit(host, event)
             elif not self._verdict:  # or it went on for a moment, but is being killed
                 events += self._follow(event)

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from torchgraft.backends.profile import Profile, load_profile
 from torchgraft.ids import TestId, file_of
+from torchgraft.listener import Progress
 from torchgraft.patching.adapted_tree import AdaptedTree
 from torchgraft.patching.hunks import patched_by
 from torchgraft.patching.patchset import PatchedTree
 from torchgraft.report.ids import generic_names
 from torchgraft.report.results import Result, Run
 from torchgraft.run.request import RunRequest
-from torchgraft.run.runner import Progress, run_tests
+from torchgraft.run.runner import run_tests
 from torchgraft.simulator.launch import Simulation, is_simulated
 from torchgraft.source.quick_scan import spelt_test_names
 from torchgraft.upstream.confinement import Confinement
@@ -38,7 +39,7 @@ class TrialRunner:
         return is_simulated(self.target, self.profile)
 
     def confined(self, unconfined: bool = False) -> "TrialRunner":
-        """With few variables, and in a sandbox if the system has one and it is wanted."""
+        """Returns a runner with few variables, in a sandbox if the system has one and it is wanted."""
         confinement = Confinement.where_possible(self.profile, unconfined=unconfined)
         return replace(self, confinement=confinement)
 
@@ -76,7 +77,7 @@ class ScratchTree:
         self._standing.apply_folder(places.patches)
 
     def write(self, patches: Mapping[str, bytes]) -> None:
-        """`patches` has a patch for each path. An empty one gives upstream's file."""
+        """Writes the tree with a patch for each of these paths. An empty one gives upstream's file."""
         contents = {
             path: patched_by((self._upstream / path).read_bytes(), patch)
             for path, patch in patches.items()
@@ -85,7 +86,7 @@ class ScratchTree:
 
 
 def selectors_of(test_id: str) -> Iterator[str]:
-    """For all that is generated from a test function. It is no error if nothing is."""
+    """Yields selectors for all that a test function generates. It is no error if that is nothing."""
     test = TestId.parse(test_id)
     classes = (f"{name}*" for name in test.names[:-1])  # torch adds the device to their names
     stem = str(TestId(test.file, (*classes, test.test)))
@@ -93,7 +94,7 @@ def selectors_of(test_id: str) -> Iterator[str]:
 
 
 def _source_ids(result: Result, defined: Collection[str], device_type: str) -> set[str]:
-    """Generated tests add to their function's name, so the longest name that fits is the one."""
+    # Generated tests add to their function's name, so the longest name that fits is the one.
     names = TestId.parse(result.id.partition("[")[0]).names
     words = names[-1].split("_")
     starts = ("_".join(words[:length]) for length in range(len(words), 0, -1))
@@ -106,7 +107,7 @@ def _source_ids(result: Result, defined: Collection[str], device_type: str) -> s
 
 
 def by_function(run: Run, tree: Path, ids: Iterable[str]) -> Mapping[str, list[Result]]:
-    """The results of each test function. A fault of the whole file counts for all of them."""
+    """Returns the results of each test function. A fault of the whole file counts for all of them."""
     found: dict[str, list[Result]] = {test_id: [] for test_id in ids}
     paths = {result.path for result in run.tests}
     defined = {path: spelt_test_names((tree / path).read_bytes()) for path in paths}
@@ -127,5 +128,5 @@ def _is_for_cpu(result: Result) -> bool:
 
 
 def without_cpu_copies(results: Sequence[Result]) -> list[Result]:
-    """Upstream makes a copy of a test for each device. The CPU's counts only if it is alone."""
+    """Drops the CPU's copy of a test, unless it is alone. Upstream makes one for each device."""
     return [result for result in results if not _is_for_cpu(result)] or list(results)

@@ -52,7 +52,7 @@ def compiles_cxx20(compiler: list[str]) -> bool:
 
 
 def first_error(output: str) -> str:
-    """The errors after the first mostly follow from it."""
+    """Returns the compiler's first error, from which the others mostly follow."""
     lines = output.strip().splitlines()
     return next((line for line in lines if _ERROR.search(line)), "\n".join(lines[-6:]))
 
@@ -116,7 +116,7 @@ class Toolchain:
 
 
 def _header_folders(target: Target) -> list[Path]:
-    """A wheel has its headers inside the package. conda has them beside the real libraries."""
+    # A wheel has its headers inside the package. conda has them beside the real libraries.
     libraries = sorted((target.torch_folder / "lib").glob("libc10.*"))
     roots = [target.torch_folder, *(path.resolve().parent.parent for path in libraries)]
     folders = [root / "include" for root in dict.fromkeys([*roots, target.prefix])]
@@ -145,7 +145,7 @@ def _compile(target: Target, folder: Path) -> None:
 
 
 def build_simulator(target: Target) -> Path:
-    """The folder that holds the compiled library and its entry points."""
+    """Returns the folder that holds the compiled library and its entry points."""
     sources = [path.read_bytes() for path in sorted(_SOURCES.iterdir())]
     key = cache_key(target.build_id, sources, _DISTRIBUTION)
     folder = cache_folder("simulators") / f"{target.torch_version}-{key}"

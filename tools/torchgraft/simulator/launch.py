@@ -49,7 +49,7 @@ class Simulation:
 
 
 def with_python_path(variables: Mapping[str, str], folders: Iterable[Path]) -> dict[str, str]:
-    """`variables`, with `folders` ahead of what the user has on PYTHONPATH."""
+    """Returns `variables`, with `folders` ahead of what the user has on PYTHONPATH."""
     present = variables.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
     paths = [*map(str, folders), *([present] if present else [])]
     return {**variables, "PYTHONPATH": os.pathsep.join(paths)}
@@ -69,14 +69,14 @@ def load_simulator(target: Target, variables: Mapping[str, str]) -> int:
 
 
 def is_simulated(target: Target, profile: Profile) -> bool:
-    """Under another backend's name too, the target's `import torch` may load the simulator."""
+    """Returns whether the device is the simulator, which may load under another backend's name."""
     if not profile.is_hardware:
         return profile.simulated
     return bool(ask(target.python, _LOADS_BY_ITSELF)["loads"])
 
 
 def _check_settings(target: Target, variables: Mapping[str, str]) -> None:
-    """Only torch knows its ops and dtypes. It is slow to start, so it is asked once."""
+    # Only torch knows its ops and dtypes. It is slow to start, so it is asked once.
     settings = {
         name: value
         for name, value in sorted({**os.environ, **variables}.items())
@@ -123,7 +123,7 @@ def _simulator_variables(
 def backend_variables(
     target: Target, profile: Profile, simulation: Simulation | None = None, *, check: bool = True
 ) -> dict[str, str]:
-    """What to add to the environment. It builds the simulator if the profile needs it.
+    """Returns what to add to the environment. It builds the simulator if the profile needs it.
 
     The `check` that it loads imports torch. A caller that does so anyway can wait for a failure.
     """

@@ -12,6 +12,7 @@ from torchgraft.adapt.patches import AdaptResult, AdaptStatus, adapt_patches
 from torchgraft.apis.suites.generate import Suite, chosen_specs, generate_suites
 from torchgraft.diagnose.triage.triaging import TriageOptions, triage_run
 from torchgraft.errors import TorchgraftError
+from torchgraft.listener import Progress
 from torchgraft.options import Flag
 from torchgraft.patching.adapted_tree import digest
 from torchgraft.patching.apply import ApplyResult
@@ -24,7 +25,7 @@ from torchgraft.run.fingerprint import run_fingerprint
 from torchgraft.run.options import RunOptions
 from torchgraft.run.preparing import choose_profile, run_request
 from torchgraft.run.request import RunRequest
-from torchgraft.run.runner import Progress, run_tests
+from torchgraft.run.runner import run_tests
 from torchgraft.simulator.launch import backend_variables
 from torchgraft.sync.following import apply_around_conflicts, apply_nothing, fetch_following
 from torchgraft.sync.joining import joined_shards

@@ -26,7 +26,7 @@ def _state_of_tests(evidence: Evidence, site: ValidationSite) -> str:
     return cache_key(Dependencies(site.tree).digests(paths), texts)
 
 
-class Progress:
+class BatchProgress:
     """The evidence of a batch so far. `options` is all else that decides what a validation finds."""
 
     def __init__(self, out: Path, lang: str, options: Sequence[object]) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from torchgraft import flags
 from torchgraft.apis.specs import checked_name, read_names
 from torchgraft.apis.validate.evidence import Evidence, Verdict
-from torchgraft.apis.validate.progress import Progress
+from torchgraft.apis.validate.progress import BatchProgress
 from torchgraft.apis.validate.sites import ValidationSite, folder_site, release_site
 from torchgraft.apis.validate.validation import keep_specs, validate_api
 from torchgraft.errors import TorchgraftError
@@ -100,7 +100,7 @@ def validate(options: ValidateOptions, context: Context) -> ApiValidation:
     out = (options.out or root / "build/validation").absolute()
     simulation = Simulation(chip=options.chip, faults=options.faults)
     tests, lang, compilers = options.tests, options.lang, options.compile
-    progress = Progress(out, lang, [tests, options.generate, lang, compilers])
+    progress = BatchProgress(out, lang, [tests, options.generate, lang, compilers])
     with listener.working("starting") as step:
         for site in _sites(options, workspace, out, step):
             listener.warn(() if options.generate else site.notes)

@@ -1,4 +1,4 @@
-"""What differs between two matrices: of two chips, or of two releases."""
+"""Compares two matrices: of two chips, or of two releases."""
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass

@@ -21,7 +21,7 @@ from torchgraft.run.controller import Controller
 from torchgraft.run.fingerprint import device_fingerprint
 from torchgraft.run.preparing import choose_profile, choose_target
 from torchgraft.run.request import RunRequest
-from torchgraft.run.runner import not_begun, open_slots, slot_spec
+from torchgraft.run.runner import no_test_ran_error, open_slots, slot_spec
 from torchgraft.run.scheduler import FileTask, Scheduler
 from torchgraft.target.torchgraft_target.messages import CellSettings, Device
 from torchgraft.workspace.cache import cache_key
@@ -129,7 +129,7 @@ class _Filling:
         with open_slots(request, spec, self.tasks, lambda slots: preload) as slots:
             stopped = controller.run(slots, tick)
         if not self.setting:
-            raise not_begun(stopped, controller.bad_devices, request.profile.device_type)
+            raise no_test_ran_error(stopped, controller.bad_devices, request.profile.device_type)
         gaps = list(self.ledger.problems)
         if gaps and not self.known.cells:
             raise TorchgraftError(f"With {request.target.python}, {gaps[0]}")

@@ -1,4 +1,4 @@
-"""A matrix for the terminal, as CSV, as Markdown and as a page."""
+"""Shows a matrix in the terminal, as CSV, as Markdown and as a page."""
 
 import csv
 import io
@@ -40,7 +40,7 @@ def matrix_notices(matrix: Matrix) -> list[str]:
 
 
 def _cause_lines(matrix: Matrix, shown: Callable[[Path], str]) -> Iterator[str]:
-    """Each op and kind once, with all its dtypes."""
+    """Yields a line for each op and kind of fault, with all its dtypes."""
     blames: dict[object, list[BlamedOp]] = {}
     for blame in (blame for cell in matrix.cells for blame in cell.blames):
         blames.setdefault(blame.key if blame.op else blame.dtypes, []).append(blame)

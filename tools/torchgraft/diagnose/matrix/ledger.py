@@ -28,7 +28,7 @@ MOST_DEATHS = 3
 
 
 def chosen_entries(selectors: Sequence[str], names: Sequence[str]) -> list[str]:
-    """A selector is an entry's name, which takes in its variants, or a pattern."""
+    """Returns the selected entries. A selector is a name, which takes in its variants, or a pattern."""
     chosen: set[str] = set()
     for given in selectors:
         selector = given.strip().removeprefix("torch.").removeprefix("aten::")
@@ -57,7 +57,7 @@ def _filled(cell: Cell, told: CellReport, fell_back: tuple[str, ...]) -> Cell:
 
 
 class CellLedger(EventListener):
-    """For the scheduler, a dtype is a file and an entry is a test."""
+    """The scheduler's ledger for a matrix, in which a dtype is a file and an entry is a test."""
 
     def __init__(self, known: KnownCells, selectors: Sequence[str], shard: str) -> None:
         self._known, self._selectors = known, selectors
@@ -116,7 +116,7 @@ class CellLedger(EventListener):
         return False
 
     def _after_device_failed(self, result: Result, cell: Cell, problem: str) -> bool:
-        """Its worker's conclusion does not count. It is tried again, to see in which op that is."""
+        """Returns whether the cell is tried again, to see in which op the device failed."""
         message = f"the device failed ({problem})"
         if result.op:
             self._deaths.pop(result.id, None)
@@ -128,7 +128,7 @@ class CellLedger(EventListener):
         return True
 
     def record(self, result: Result) -> Result:
-        """It returns a failure only for a cell that is to be tried again."""
+        """Stores a cell. Returns a failure only if the cell is to be tried again."""
         report = self._reports.pop(result.id, Report(result.outcome))
         settled = replace(result, outcome=Outcome.SKIPPED)
         if result.test_id.is_whole_file:
@@ -140,7 +140,7 @@ class CellLedger(EventListener):
         cell = self._deaths.get(result.id, untested)
         if result.outcome in DEATHS:
             return result if self._after_death(result, untested) else settled
-        if problem := report.device_failed or report.poisoned:
+        if problem := report.device_failed or report.probe_problem:
             is_retried = self._after_device_failed(result, untested, problem)
             return replace(result, outcome=Outcome.CRASHED) if is_retried else settled
         if report.cell:
@@ -151,4 +151,4 @@ class CellLedger(EventListener):
         return settled
 
     def finish_file(self, path: str, seconds: float) -> None:
-        """A dtype's cells are all in the journal by now."""
+        """Does nothing: a dtype's cells are all in the journal by now."""

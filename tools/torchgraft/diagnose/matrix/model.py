@@ -84,7 +84,7 @@ class Matrix:
         return in_order(cell.dtype for cell in self.cells)
 
     def rows(self) -> dict[str, dict[str, Cell]]:
-        """By op, and then by dtype."""
+        """Returns the cells by op, and then by dtype."""
         rows: dict[str, dict[str, Cell]] = {}
         for cell in sorted(self.cells, key=lambda cell: cell.op.lower()):
             rows.setdefault(cell.op, {})[cell.dtype] = cell
@@ -95,7 +95,7 @@ class Matrix:
         return {status.value: counts[status] for status in CellStatus}
 
     def cause_of(self, blame: BlamedOp) -> BlamedOp | None:
-        """One with a script for that op and kind, in the same dtype if there is one."""
+        """Returns a cause with a script for that op and kind, in the same dtype if there is one."""
         alike = [cause for cause in self.causes if cause.key == blame.key]
         exact = [cause for cause in alike if set(cause.dtypes) & set(blame.dtypes)]
         return next(iter(exact or (alike if blame.op else ())), None)
@@ -163,7 +163,7 @@ def _joined(shards: dict[Path, Matrix]) -> Matrix:
 
 
 def load_matrix(paths: Iterable[Path]) -> Matrix:
-    """One matrix from its file or its shards, or from the folders that hold them."""
+    """Returns one matrix from its file or its shards, or from the folders that hold them."""
     files = []
     for path in paths:
         if not (found := matrix_files(path) if path.is_dir() else [path]):

@@ -1,1 +1,1 @@
-"""From a run's failures to the few ops that cause them."""
+"""Finds the few ops that cause a run's failures."""

@@ -63,7 +63,7 @@ _WORDS = {
 
 
 def bug_report(cause: RootCause, setting: Setting, language: str = "en") -> Iterator[str]:
-    """Lines of Markdown, for a cause that blames the device."""
+    """Yields lines of Markdown, for a cause that blames the device."""
     column = flags.LANGUAGES.index(language)
     words = {key: texts[column] for key, texts in _WORDS.items()}
     dtypes, shown = ", ".join(cause.dtypes), cause.reproduction

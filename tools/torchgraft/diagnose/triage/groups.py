@@ -18,7 +18,7 @@ _INTERRUPTING = (CauseKind.UNSUPPORTED, CauseKind.CRASH)
 
 
 def _interruption(failure: Result) -> Hashable:
-    """Equal for failures that one op ended, in one dtype and in the same words."""
+    """Returns a key that is equal for failures that one op ended, in one dtype and the same words."""
     return failure.op, failure.dtype, failure.outcome, wording(failure)
 
 
@@ -46,7 +46,7 @@ class FailureGroups:
                 self._interrupting[_interruption(failure)] = replace(blame, dtypes=dtypes)
 
     def likely(self, test: str) -> list[BlamedOp]:
-        """The proven faults that it reached. With those ops on the CPU, it may well pass."""
+        """Returns the proven faults that the test reached. With those ops on the CPU, it may pass."""
         dtypes: dict[CauseKey, set[str]] = {}
         for call in () if self._examine_all else self._calls.get(test, ()):
             kinds = self._kinds.get((call.op, call.dtype), set())
@@ -57,7 +57,7 @@ class FailureGroups:
         return [BlamedOp(*key, tuple(sorted(dtypes[key]))) for key in sorted(dtypes, key=str)]
 
     def verdict(self, test: str) -> FailureVerdict | None:
-        """None if it still has to be run again."""
+        """Returns the test's verdict, or None if it still has to be run again."""
         if test in self._verdicts or self._examine_all or not self._failures[test].op:
             return self._verdicts.get(test)
         blame = self._interrupting.get(_interruption(self._failures[test]))

@@ -53,7 +53,7 @@ class _Tally:
 def root_causes(
     verdicts: Mapping[str, FailureVerdict], examined: Collection[str]
 ) -> list[RootCause]:
-    """Most tests first."""
+    """Joins the verdicts into causes, those with most tests first."""
     tallies: dict[Hashable, _Tally] = {}
     for test, verdict in verdicts.items():
         is_alone = len(verdict.blames) <= 1

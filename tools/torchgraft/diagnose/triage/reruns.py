@@ -47,11 +47,11 @@ class Rerun(EventListener, ABC):
         self._file_faults: dict[str, Result] = {}
 
     @abstractmethod
-    def spelling(self, name: str) -> str:
-        """Equal for a test's name in the run and in this rerun."""
+    def comparable_name(self, name: str) -> str:
+        """Returns a form of a test's name that is the same in the run and in this rerun."""
 
     @abstractmethod
-    def is_open(self, failure: Result) -> bool: ...
+    def is_undecided(self, failure: Result) -> bool: ...
 
     @abstractmethod
     def judge(self, failure: Result, result: Result | None) -> bool:
@@ -59,15 +59,15 @@ class Rerun(EventListener, ABC):
 
     def is_wanted(self, path: str, name: str) -> bool:
         if name:
-            return self.is_open(self._running[str(TestId.of(path, name))])
-        return any(map(self.is_open, self.by_file[path]))
+            return self.is_undecided(self._running[str(TestId.of(path, name))])
+        return any(map(self.is_undecided, self.by_file[path]))
 
     def choose(self, path: str, names: list[str]) -> list[str]:
-        present, exact = {self.spelling(name): name for name in names}, set(names)
+        present, exact = {self.comparable_name(name): name for name in names}, set(names)
         chosen = set()
         for failure in self.by_file[path]:
             own = failure.test_id.name
-            if name := own if own in exact else present.get(self.spelling(own)):
+            if name := own if own in exact else present.get(self.comparable_name(own)):
                 self._running[str(TestId.of(path, name))] = failure
                 chosen.add(name)
         return [name for name in names if name in chosen]
@@ -82,7 +82,7 @@ class Rerun(EventListener, ABC):
     def finish_file(self, path: str, seconds: float) -> None:
         chosen = {failure.id for failure in self._running.values()}
         for failure in self.by_file[path]:
-            if failure.id not in chosen and self.is_open(failure):
+            if failure.id not in chosen and self.is_undecided(failure):
                 self.judge(failure, self._file_faults.get(path))
 
 
@@ -125,10 +125,10 @@ class Comparing(Rerun):
         self._likely: dict[str, list[BlamedOp]] = {}
         self._device_failures: dict[str, FailureVerdict] = {}  # the first of each test
 
-    def spelling(self, name: str) -> str:
+    def comparable_name(self, name: str) -> str:
         return canonical(name, self._device_type)
 
-    def is_open(self, failure: Result) -> bool:
+    def is_undecided(self, failure: Result) -> bool:
         return not self._groups.verdict(failure.id)
 
     def _deadly_ops(self, failure: Result) -> list[str]:
@@ -162,7 +162,7 @@ class Comparing(Rerun):
         return replace(verdict, errors=tuple(finding.errors))
 
     def _last_op(self, failure: Result, result: Result | None, finding: Finding | None) -> str:
-        """The one in which the worker died or its device failed, if either did."""
+        """Returns the op in which the worker died or its device failed, if either did."""
         if finding:
             op, error = finding.last_op, f"the device failed: {finding.device_failed}"
             suspects = (op,) if op else ()

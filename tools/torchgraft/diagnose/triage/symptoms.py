@@ -1,4 +1,4 @@
-"""How a test failed, without what is particular to that test."""
+"""Classifies how a test failed, without what is particular to that test."""
 
 import re
 
@@ -31,7 +31,7 @@ _MISSING = re.compile(
 
 
 def _first_error(failure: Result) -> str:
-    """Upstream wraps an error in another that names the sample. The inner one comes first."""
+    # Upstream wraps an error in another that names the sample. The inner one comes first.
     found = _EXCEPTION.search(failure.details) if failure.outcome in RAISED else None
     return found[0] if found else failure.message.strip().partition("\n")[0]
 
@@ -41,12 +41,12 @@ def symptom(failure: Result) -> str:
 
 
 def wording(failure: Result) -> str:
-    """Its symptom, with the dtypes that it names."""
+    """Returns the failure's symptom, with the dtypes that it names."""
     return without_particulars(_first_error(failure)[:200])
 
 
 def place(failure: Result) -> list[str]:
-    """The lines of its own file that its traceback goes through."""
+    """Returns the lines of its own file that its traceback goes through."""
     name = re.escape(failure.path.rpartition("/")[2])
     return re.findall(rf'File "(?:[^"]*/)?{name}", line (\d+)', failure.details)
 
@@ -60,12 +60,12 @@ def asks_for_cuda(failure: Result) -> bool:
 
 
 def lacks_a_feature(failure: Result) -> bool:
-    """The backend may be what lacks it, even if all of its ops are right."""
+    """Returns whether something is missing, which may be the backend's fault though its ops are right."""
     return misses_a_name(failure) or _first_error(failure).startswith("AttributeError")
 
 
 def misses_a_name(failure: Result) -> bool:
-    """Unlike an object's missing attribute, this cannot come from a wrong value."""
+    """Returns whether a module or function is missing, which no wrong value can cause."""
     return bool(_MISSING.match(_first_error(failure)))
 
 

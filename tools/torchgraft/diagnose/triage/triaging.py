@@ -98,7 +98,7 @@ def _without_examination(failure: Result, device_type: str) -> FailureVerdict | 
     return None
 
 
-class _Inquiry:
+class _TriageRun:
     def __init__(self, results: Path, options: TriageOptions, run: Run, folder: Path) -> None:
         self.results, self.options, self.run = results, options, run
         self.device_type = run.setting.device_type or run.setting.backend
@@ -207,7 +207,7 @@ class _Inquiry:
         return {each.id: self.groups.verdict(each.id) or unexamined for each in self.failures}
 
     def warnings(self) -> tuple[str, ...]:
-        """Each error that triage met, with the first test in which it did."""
+        """Returns each error that triage met, with the first test in which it did."""
         errors: dict[str, str] = {}
         for failure in self.failures:
             verdict = self.known.verdicts.get(failure.id, FailureVerdict())
@@ -228,20 +228,20 @@ def triage_run(results: Path, options: TriageOptions, progress: Progress | None 
     beside = results_files([results])[0].absolute().parent / TRIAGE_FOLDER
     folder = options.out.absolute() if options.out else beside
     with locked(folder / f"shard {options.shard}"):
-        inquiry = _Inquiry(results, options, run, folder)
-        stopped = inquiry.rerun(start + (options.seconds or math.inf), progress)
-        verdicts = inquiry.verdicts()
+        triaging = _TriageRun(results, options, run, folder)
+        stopped = triaging.rerun(start + (options.seconds or math.inf), progress)
+        verdicts = triaging.verdicts()
         triage = Triage(
             run=run.fingerprint,
-            causes=root_causes(verdicts, inquiry.examined),
+            causes=root_causes(verdicts, triaging.examined),
             failures=len(verdicts),
-            examined=len(inquiry.examined & verdicts.keys()),
+            examined=len(triaging.examined & verdicts.keys()),
             seconds=round(time.monotonic() - start, 3),
             backend=run.setting.backend,
             simulated=run.setting.simulated,
             shard=options.shard,
             incomplete=f"{stopped}; `torchgraft triage` goes on with it" if stopped else "",
-            warnings=inquiry.warnings(),
+            warnings=triaging.warnings(),
             results=str(results.absolute()),
         )
         triage = write_triage(triage, run, folder, options.lang)

@@ -37,10 +37,10 @@ class OnTheCpu(Rerun):
         self._device_type = device_type
         self._device = re.compile(rf"(?i){re.escape(device_type)}|privateuse1|cpu")
 
-    def spelling(self, name: str) -> str:
+    def comparable_name(self, name: str) -> str:
         return self._device.sub("", name)
 
-    def is_open(self, failure: Result) -> bool:
+    def is_undecided(self, failure: Result) -> bool:
         return not self._verdicts[failure.id].tried_on_cpu
 
     def _reason(self, failure: Result, on_cpu: Result | None) -> NoBlame | None:
@@ -48,7 +48,7 @@ class OnTheCpu(Rerun):
         if asks_for_cuda(failure) and self._device_type != "cuda":
             return NoBlame.NEEDS_CUDA
         if on_cpu and on_cpu.outcome in FAILURES:
-            same = self.spelling(symptom(on_cpu)) == self.spelling(symptom(failure))
+            same = self.comparable_name(symptom(on_cpu)) == self.comparable_name(symptom(failure))
             same = same and place(on_cpu) == place(failure)
             # A test that names the device fails sooner on the CPU. It is still the test's own
             # mistake if it fails on the device when each op gives exactly the CPU's results.
@@ -85,10 +85,10 @@ class WithMoreTime(Rerun):
         super().__init__(failures, conclude)
         self._verdicts, self._hangs = verdicts, 0
 
-    def spelling(self, name: str) -> str:
+    def comparable_name(self, name: str) -> str:
         return name
 
-    def is_open(self, failure: Result) -> bool:
+    def is_undecided(self, failure: Result) -> bool:
         return self._hangs < _MOST_HANGS_IN_A_ROW and not self._verdicts[failure.id].tried_longer
 
     def judge(self, failure: Result, result: Result | None) -> bool:

@@ -13,7 +13,7 @@ from torchgraft.workspace.records import convert, plain
 
 @dataclass(frozen=True)
 class FailureVerdict:
-    """It has blames, or else a reason for having none."""
+    """What triage concluded of one failure: blames, or else a reason for having none."""
 
     blames: tuple[BlamedOp, ...] = ()
     reason: NoBlame | None = None
@@ -26,7 +26,7 @@ class FailureVerdict:
 
     @property
     def conclusion(self) -> object:
-        """Equal for two failures that have the same causes."""
+        """Returns a key that is equal for two failures that have the same causes."""
         return frozenset(blame.key for blame in self.blames), self.reason, self.suspects
 
 

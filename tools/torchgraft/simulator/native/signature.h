@@ -6,7 +6,7 @@
 namespace sim {
 
 // Where a tensor argument may live while the op runs on the device.
-// The numbers are shared with cpu_arguments.py.
+// The numbers are shared with registration.py.
 enum class Placement { SameDevice = 0, CpuScalar = 1, Cpu = 2, Anywhere = 3 };
 
 struct Parameter {

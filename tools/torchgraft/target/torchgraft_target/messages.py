@@ -206,7 +206,7 @@ class Report(Event):
     spared_by: Sequence[str] = ()  # those whose ops ran on the CPU, as they crash
     proven_crashes: Sequence[str] = ()
     probes: bool = False  # `Probed` follows
-    poisoned: str = ""  # what that probe found
+    probe_problem: str = ""  # what that probe found
     device_failed: str = ""  # the same, within a cell of a matrix
     last: bool = False  # its process cannot run another test
     cell: CellReport | None = None

@@ -67,7 +67,7 @@ def restart_clock(seconds: float = _SAME_TIME) -> None:
 
 
 def _ends_in_time(clock: int, seconds: float) -> bool:
-    """The parent keeps the time, as a call may catch any alarm of its own process."""
+    # The parent keeps the time, as a call may catch any alarm of its own process.
     waiting = select.poll()
     waiting.register(clock, select.POLLIN)
     while waiting.poll(seconds * 1000):
@@ -104,13 +104,13 @@ def run_in_child(answers: Callable[[], Iterable[object]], seconds: float) -> Chi
 
 
 def adopt_orphans() -> None:
-    """A test's daemons then become children of this process, where it can find them."""
+    """Makes a test's daemons children of this process, where it can find them."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def keep_simulated_device() -> None:
-    """In a child of our own, lets the simulator go on, though it refuses the forks of a test."""
+    """Lets the simulator go on in a child of our own, though it refuses the forks of a test."""
     if native := sys.modules.get("torchgraft_sim.native"):
         native.library.sim_survive_fork()
 

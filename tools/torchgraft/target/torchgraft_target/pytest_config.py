@@ -18,5 +18,5 @@ def is_read_by_pytest(name: str, text: bytes) -> bool:
 
 
 def is_pytorchs(text: bytes) -> bool:
-    """PyTorch's conftest.py defines this setting for its CI's reports, and its pytest.ini sets it."""
+    """Recognises PyTorch's own conftest.py and pytest.ini, by a setting for the reports of its CI."""
     return b"junit_logging_reruns" in text

@@ -1,7 +1,5 @@
 """The vendor's own ops, as `torch.ops.npu.*`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch
@@ -18,7 +16,7 @@ def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 class NpuDtypeCast(torch.autograd.Function):
-    """Named so that its node is `NpuDtypeCastBackward`, as on the real device."""
+    """The cast's autograd function, named so that its node is `NpuDtypeCastBackward` as on hardware."""
 
     @staticmethod
     def forward(context: Any, tensor: Tensor, dtype: torch.dtype) -> Tensor:
@@ -34,7 +32,7 @@ class NpuDtypeCast(torch.autograd.Function):
 
 
 def _pad(tensor: Tensor, paddings: list[int]) -> Tensor:
-    """`paddings` holds a (before, after) pair per dimension, first dimension first."""
+    # `paddings` holds a (before, after) pair per dimension, first dimension first.
     if len(paddings) % 2 or len(paddings) > 2 * tensor.dim():
         raise RuntimeError(f"npu_pad takes two paddings per dimension, got {list(paddings)}")
     amounts = [*paddings, *[0] * (2 * tensor.dim() - len(paddings))]
@@ -55,5 +53,5 @@ npu_pad = torch.ops.npu.npu_pad
 
 
 def npu_format_cast(tensor: Tensor, acl_format: int) -> Tensor:
-    """The simulator has one memory format, and a format never changes values."""
+    """Copies the tensor: the simulator has one memory format, and a format never changes values."""
     return tensor.clone()

@@ -1,7 +1,5 @@
 """Refuses ranks that share a card, when HCCL does: as a group first uses a device."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Sequence
@@ -22,7 +20,7 @@ _TIME_TO_READ_A_REFUSAL = timedelta(seconds=10)
 
 @dataclass
 class _Communicators:
-    """One for each card on which this rank has used the group, in that order."""
+    """A rank's communicators in one group: one for each card that it has used, in that order."""
 
     cards: list[int] = field(default_factory=list)
     connected: set[tuple[int, int]] = field(default_factory=set)  # of a card and a peer
@@ -63,7 +61,7 @@ def _refuse_shared_cards(own_rank: int, ranks: Sequence[int], store: Any, number
 
 
 def _store_of(group: Any) -> Any:
-    """None for a group that another library serves, such as torch's fake one."""
+    """Returns the group's store, or None if another library serves it, such as torch's fake one."""
     known = dist.distributed_c10d._world.pg_map.get(group)
     ours = f"{settings.DEVICE_TYPE}:{settings.collective_library()}"
     if known and ours in dist.get_backend_config(group).split(","):
@@ -91,7 +89,7 @@ def _connect(group: Any, card: int, peer: int) -> None:
 
 
 def _connect_and_count(boxed_group: Any, card: int, peer: int) -> int:
-    """The group's size, or 0 if another library serves it."""
+    """Returns the group's size, or 0 if another library serves it."""
     group = dist.ProcessGroup.unbox(boxed_group)
     _connect(group, card, peer)
     return 0 if _store_of(group) is None else int(group.size())

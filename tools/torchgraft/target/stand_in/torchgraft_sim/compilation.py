@@ -39,7 +39,7 @@ def _register_with_dynamo(interfaces: Any) -> None:
 
 
 def _keep_streams_in_graphs(dynamo: Any) -> None:
-    """Dynamo lists CUDA's stream functions and classes. torch_npu adds its own to those lists."""
+    # Dynamo lists CUDA's stream functions and classes. torch_npu adds its own to those lists.
     function = dynamo.variables.TorchInGraphFunctionVariable
     names = ("current_stream", "default_stream", "stream", "set_stream", "synchronize")
     dynamo.trace_rules.torch_name_rule_map.append(
@@ -81,7 +81,7 @@ def _register_with_inductor(graph: Any) -> None:
 
 
 def _name_the_code_generator(utils: Any) -> None:
-    """Inductor takes every device but the CPU and MPS to have Triton's generator."""
+    # Inductor takes every device but the CPU and MPS to have Triton's generator.
     if not (elsewhere := getattr(utils, "get_current_backend", None)):
         return  # torch 2.7 does not ask
 
@@ -106,7 +106,7 @@ def _allow_flex_attention(module: Any) -> None:
 
 
 def _replay_random_ops(prims: Any) -> None:
-    """A compiled checkpoint recomputes dropout through two ops that list the devices they know."""
+    # A compiled checkpoint recomputes dropout through two ops that list the devices they know.
     select = torch._C.DispatchKey.BackendSelect
     save, replay = prims.run_and_save_rng_state, prims.run_with_rng_state
     save_elsewhere, replay_elsewhere = save.py_kernels[select], replay.py_kernels[select]

@@ -1,7 +1,5 @@
 """Ops that torch calls on accelerators only, written in ops that have a CPU kernel."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch
@@ -41,7 +39,7 @@ def _gru_cell(
 
 
 def _record_stream(tensor: Tensor, stream: Any) -> None:
-    """Nothing to do: no kernel is still running when a tensor is freed."""
+    """Does nothing: no kernel is still running when a tensor is freed."""
 
 
 def register() -> None:

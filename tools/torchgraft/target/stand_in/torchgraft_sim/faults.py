@@ -66,7 +66,7 @@ class Fault:
 
     @property
     def fired(self) -> int:
-        """How many results the fault has spoilt, or how many calls it has met."""
+        """Returns how many results the fault has spoilt, or how many calls it has met."""
         return int(library.sim_fired(self._handle)) if self._handle else self._fired
 
     def withdraw(self) -> None:

@@ -19,7 +19,7 @@ def library_path() -> str:
 
 
 def device_count() -> int:
-    """The host's physical cards. A process may see fewer."""
+    """Returns the number of the host's physical cards. A process may see fewer."""
     text = os.environ.get("TORCHGRAFT_SIM_DEVICES", "2").strip()
     if not text.isdecimal() or not 1 <= int(text) <= MAX_DEVICES:
         raise SettingError(f"TORCHGRAFT_SIM_DEVICES is {text!r}: it must be 1 to {MAX_DEVICES}")

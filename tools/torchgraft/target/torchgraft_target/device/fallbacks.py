@@ -1,4 +1,4 @@
-"""The ops that the backend runs on the CPU. It warns of each only once in a process."""
+"""Finds the ops that the backend runs on the CPU. It warns of each only once in a process."""
 
 import re
 import sys
@@ -10,7 +10,7 @@ _ANY_DTYPE = "*"
 
 
 def _has_no_kernel(overload: str, device_type: str) -> bool:
-    """Then the dispatcher itself falls back, whatever the dtype."""
+    """Returns whether the dispatcher itself falls back for the op, whatever the dtype."""
     try:
         native = sys.modules["torch"]._C
         keys = native._dispatch_key_for_device(device_type), "CompositeImplicitAutograd"
@@ -20,13 +20,13 @@ def _has_no_kernel(overload: str, device_type: str) -> bool:
 
 
 def _parsed(call: str) -> tuple[str, str]:
-    """A recorded call's op and main dtype."""
+    """Returns a recorded call's op and main dtype."""
     op, *dtypes = call.split(" ")
     return op, dtypes[0] if dtypes else ""
 
 
 class Fallbacks:
-    """A kernel may lack only some dtypes, so an op is listed only in those that are known to.
+    """Tracks the ops that fall back, by dtype, as a kernel may lack only some dtypes.
 
     What is `known` of each op goes from each worker to the next.
     """
@@ -46,7 +46,7 @@ class Fallbacks:
             facts.falling.append(falling)
 
     def has_news(self) -> bool:
-        """Whether `known` has grown since this was last asked."""
+        """Returns whether `known` has grown since this was last asked."""
         before, self._told = self._told, repr(self.known) if self.known else self._told
         return before != self._told
 
@@ -78,7 +78,7 @@ class Fallbacks:
         return any(dtypes.issuperset(each) or each == [_ANY_DTYPE] for each in groups)
 
     def among(self, calls: Collection[str], warned: Collection[str]) -> tuple[list[str], bool]:
-        """The ops that fell back in one test, and whether only a new process could tell of more.
+        """Returns the ops that fell back in one test, and whether only a new process could tell of more.
 
         `calls` are its lines from the recorder.
         """

@@ -30,7 +30,7 @@ class Meter:
         self._mark: IO[bytes] | None = None
 
     def _take_mark(self) -> bool:
-        """Whether a new interpreter has used the simulated device since the last call."""
+        """Returns whether a new interpreter has used the simulated device since the last call."""
         if not self._mark:
             self._mark = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  it lives as long as we do
             os.environ["TORCHGRAFT_USE_MARK"] = f"/proc/{os.getpid()}/fd/{self._mark.fileno()}"
@@ -60,7 +60,7 @@ class Meter:
         return self._count(), _time_of_children()
 
     def saw_a_child(self, reading: tuple[int | None, float]) -> bool:
-        """One that ran long enough to import torch, and so may have used the device unseen."""
+        """Returns whether a child ran long enough to import torch, and so to use the device unseen."""
         return _time_of_children() - reading[1] > 0.3 or _has_workers()
 
     def used_since(self, reading: tuple[int | None, float]) -> bool | None:

@@ -1,4 +1,4 @@
-"""A small sum, which tells a sound device from one that an error has spoilt."""
+"""Probes a device with a small sum, which tells a sound one from one that an error has spoilt."""
 
 import os
 
@@ -28,7 +28,7 @@ def _problem_on(device: str) -> str:
 
 
 def probe(device_type: str, every_device: bool) -> str:
-    """What is wrong with the current device, or with any that is visible. Nothing if all is well."""
+    """Returns what is wrong with the current device, or with any visible one, or else ""."""
     try:
         import torch
 

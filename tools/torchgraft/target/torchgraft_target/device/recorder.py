@@ -18,7 +18,7 @@ _NONE = -1
 
 
 def new_notes_file() -> int:
-    """A descriptor that the host shares with each worker, also with one in a new interpreter."""
+    """Returns a descriptor that the host shares with each worker, also with one in a new interpreter."""
     with tempfile.TemporaryFile() as file:
         file.truncate(_SIZE)
         descriptor = os.dup(file.fileno())
@@ -50,7 +50,7 @@ class Notes:
 
 
 def load_problem(library: str) -> str:
-    """Why the recorder does not load beside torch, or nothing."""
+    """Returns why the recorder does not load beside torch, or nothing."""
     try:
         ctypes.PyDLL(library)
     except OSError as error:

@@ -10,9 +10,9 @@ from ..device.probe import DeviceFailed
 from ..errors import described, quotes
 from ..messages import Job, LimitScope, Report, Settings
 from ..ops.differences import CpuEnding
+from ..ops.flakiness import decides_outcome
 from ..ops.interception import load_interceptor
 from ..ops.replay import Replayer
-from ..ops.steadiness import decides
 from .refusals import RefusalJudge
 from .routing import Change, CrashTrials, Router
 from .scope import CAST, may_cover
@@ -33,7 +33,7 @@ def _every_op() -> set[str]:
 
 
 def _ops_to_route(limit: LimitScope) -> set[str]:
-    """A call that is `unsupported` goes to the device first, unless that would drop its dtype."""
+    # A call that is `unsupported` goes to the device first, unless that would drop its dtype.
     if limit.kind == "unsupported":
         return set() if limit.ops else {CAST}
     return set(limit.ops) or _every_op()
@@ -55,7 +55,7 @@ class Attempt:
 
     @property
     def calls(self) -> list[list[str]]:
-        """Each is an op, and then its dtypes."""
+        """Returns each recorded call as its op, and then its dtypes."""
         return [line.split(" ") for line in (self.result.ops or "").splitlines()]
 
     def may_have_met(self, limit: LimitScope) -> bool:
@@ -63,7 +63,7 @@ class Attempt:
 
 
 def _tell_other_reason(first: Attempt, again: Attempt, moved: list[LimitScope]) -> None:
-    """The first error may be the limit's, and hide the one that needs mending."""
+    # The first error may be the limit's, and hide the one that needs mending.
     if moved and again.failed and again.result.message != first.result.message:
         names = ", ".join(each.name for each in moved)
         first.result.details += f"\nWith {names} on the CPU:\n{again.result.details}"
@@ -91,7 +91,7 @@ class Excuser:
 
     @functools.cached_property
     def _narrowed(self) -> list[LimitScope]:
-        """The limits on a dtype in whose place the device gives another, with no error."""
+        """Returns the limits on a dtype in whose place the device gives another, with no error."""
         on_dtypes = (each for each in self._judge.limits if not each.ops)
         return [each for each in on_dtypes if any(map(self._replayer.narrows, each.dtypes))]
 
@@ -112,7 +112,7 @@ class Excuser:
         return self._attempt(change, bool(self._judge.limits), tears_down)
 
     def _refusing(self, failure: Attempt, seen_in: Attempt) -> list[LimitScope]:
-        """The limits that name the refusals with which the test failed, if it failed of no more."""
+        """Returns the limits that name the refusals with which the test failed, if it failed of no more."""
         # A call that the CPU refuses too is the test's mistake, unless the test expects an error.
         expects_error = failure.result.message.startswith("AssertionError")
         refusals = [r for r in seen_in.router.refusals if expects_error or not r.cpu_refuses]
@@ -138,7 +138,7 @@ class Excuser:
         return self._refused_setup[1]
 
     def _warned(self, first: Attempt) -> list[LimitScope]:
-        """A test may fail on the warning of a fallback. That comes only once, so it is repeated."""
+        """Finds the limit on whose warning the test fails. That comes only once, so it is repeated."""
         for limit in self._of_kind("fallback"):
             given = first.result.warned
             warned = Change(warnings={op: text for op, text in given.items() if op in limit.ops})
@@ -146,12 +146,12 @@ class Excuser:
             def passes(is_quiet: bool, warned: Change = warned) -> bool:
                 return self._again(_UNCHANGED if is_quiet else warned).passed
 
-            if warned.warnings and decides(passes, _LEAST_PAIRS, _SECONDS_FOR_PAIRS):
+            if warned.warnings and decides_outcome(passes, _LEAST_PAIRS, _SECONDS_FOR_PAIRS):
                 return [limit]
         return []
 
     def _clears(self, attempt: Attempt) -> bool:
-        """Whether the test passed, or got as far as a refusal that a limit names."""
+        """Returns whether the test passed, or got as far as a refusal that a limit names."""
         return attempt.passed or bool(self._refusing(attempt, attempt))
 
     def _fewest(self, change: Change) -> Change:
@@ -162,7 +162,7 @@ class Excuser:
         return change
 
     def _is_wrong(self, limit: LimitScope, attempt: Attempt, first: Attempt) -> bool:
-        """Whether one of its calls gives another result, and the test did not fail of a refusal."""
+        """Returns whether one of its calls gives another result, and the test did not fail of a refusal."""
         is_wrong = False
         for call in attempt.router.samples.get(limit, ()):
             if found := self._replayer.any_difference(call):
@@ -175,7 +175,7 @@ class Excuser:
         return is_wrong
 
     def _proven(self, first: Attempt, change: Change) -> list[LimitScope]:
-        """The limits whose faults are seen, and with whose calls on the CPU the test passes."""
+        """Returns the limits whose faults are seen, and with whose calls on the CPU the test passes."""
         change = self._fewest(change)
         attempt = self._again(replace(change, keeps_samples=True))
         wrong = (each for each in change.moved if each.kind == "wrong")
@@ -186,7 +186,9 @@ class Excuser:
             again = self._again(change if is_changed else _UNCHANGED)
             return self._clears(again) if is_changed else not again.failed or self._clears(again)
 
-        if not (self._clears(attempt) and decides(passes, _LEAST_PAIRS, _SECONDS_FOR_PAIRS)):
+        if not (
+            self._clears(attempt) and decides_outcome(passes, _LEAST_PAIRS, _SECONDS_FOR_PAIRS)
+        ):
             return []
         return [*change.moved, *self._refusing(attempt, attempt)]
 
@@ -212,7 +214,7 @@ class Excuser:
         return []
 
     def _causes(self, first: Attempt) -> list[LimitScope]:
-        """If something keeps limits from being tried, the test's details say what."""
+        """Returns the limits that made the test fail. What keeps them from being tried is noted."""
         try:
             causes = self._refused(first) or self._warned(first) or self._moved(first)
             self._replayer.check_device()

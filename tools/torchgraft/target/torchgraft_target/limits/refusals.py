@@ -1,4 +1,4 @@
-"""Whether an error of the device is a refusal that an `unsupported` limit names."""
+"""Decides whether an error of the device is a refusal that an `unsupported` limit names."""
 
 import re
 from collections.abc import Sequence
@@ -43,7 +43,7 @@ class RefusalJudge:
         return any(each.search(error) for each in self._refusals)
 
     def _is_for_its_dtype(self, call: LiveCall) -> bool:
-        """An op that is missing in every dtype is not refused because of this one."""
+        # An op that is missing in every dtype is not refused because of this one.
         dtype = getattr(torch, call.dtype)
         if not self._replayer.holds(dtype):
             return True
@@ -73,7 +73,7 @@ class RefusalJudge:
             raise
 
     def named(self, call: LiveCall, error: str) -> Refusal | None:
-        """None also if the CPU refuses the call in the same words: it is the test's mistake."""
+        """Returns the limit's refusal, or None: also if the CPU refuses in the same words."""
         limit = next((each for each in self.limits if self._names(each, call, error)), None)
         if not limit:
             return None

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..messages import LimitScope
 from ..ops.calls import Call, Op, only_kernels
+from ..ops.interception import OpObserver
 from ..ops.on_cpu import run_on_cpu, stays_on_device
 from ..ops.replay import Replayer, cpu_ending
 from .refusals import Refusal, RefusalJudge
@@ -39,7 +40,7 @@ class CrashTrials:
 
 @dataclass(frozen=True)
 class Change:
-    """What is different in one run of a test."""
+    """What differs in one run of a test."""
 
     moved: Collection[LimitScope] = ()  # the limits whose calls go to the CPU
     with_backward: bool = False  # under a transform, their backward goes there too
@@ -47,8 +48,8 @@ class Change:
     warnings: Mapping[str, str] = field(default_factory=dict)  # by the op that is to give each
 
 
-class Router:
-    """`used` has the limits for which a call went to the CPU, in the order of their first calls.
+class Router(OpObserver):
+    """Sends calls to the CPU. `used` has the limits for which it did, in the order of first use.
 
     A call goes there only for its limit's kind of fault. That a `wrong` one differs is checked
     afterwards, on `samples`, as the check would disturb the test.
@@ -70,12 +71,6 @@ class Router:
         self.samples: dict[LimitScope, list[Call]] = {}
         self.refusals: list[Refusal] = []
         self.saw_transform = False
-
-    def before(self, token: int, op: Op, arguments: list[Any], comparable: bool) -> None:
-        """No call is watched."""
-
-    def after(self, token: int, results: list[Any], error: str | None) -> None:
-        """No call is watched."""
 
     def _keep(self, limit: LimitScope, call: LiveCall) -> None:
         kept, elements = self.samples.setdefault(limit, []), self._elements.get(limit, 0)

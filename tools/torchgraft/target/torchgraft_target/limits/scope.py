@@ -1,4 +1,4 @@
-"""Which calls a limit speaks of."""
+"""Decides which calls a limit covers."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -30,12 +30,7 @@ class LiveCall:
 
     def __init__(self, op: Op, arguments: Sequence[Any]) -> None:
         self.op, self._arguments = op, arguments
-        inputs = [
-            value
-            for parameter, value in zip(op.parameters, arguments, strict=True)
-            if not (parameter.is_keyword and parameter.is_written)
-        ]
-        self.tensors = [each for each in tensors_in(inputs) if not each.is_cpu]
+        self.tensors = [each for each in tensors_in(op.inputs(arguments)) if not each.is_cpu]
 
     @cached_property
     def captured(self) -> Call:
@@ -49,7 +44,7 @@ class LiveCall:
 
     @property
     def dtypes(self) -> set[torch.dtype]:
-        """All that it has or asks for. The CPU tells those of its results."""
+        """Returns all dtypes that it has or asks for. The CPU tells those of its results."""
         given = (value for _, value in leaves(as_python(self.op, self._arguments)))
         found = {getattr(each, "dtype", each) for each in given if isinstance(each, _HAS_DTYPE)}
         return found if "::" in self.op.name else found.union(self._result_dtypes())
@@ -61,7 +56,7 @@ class LiveCall:
             return []
 
     def is_cast_to_another_than(self, dtypes: Sequence[str]) -> bool:
-        """Whether it asks for one of these dtypes, and the device gives another with no error."""
+        """Returns whether it asks for one of these dtypes, and the device gives another with no error."""
         asked = self._argument("dtype") if self.op.name == CAST else None
         if not asked or dtype_name(asked) not in dtypes:
             return False
@@ -69,8 +64,7 @@ class LiveCall:
             return bool(self.op(as_python(self.op, self._arguments)).dtype != asked)
 
     def _argument(self, name: str) -> Any:
-        pairs = zip(self.op.parameters, as_python(self.op, self._arguments), strict=True)
-        return next((value for parameter, value in pairs if parameter.name == name), None)
+        return self.op.argument(name, as_python(self.op, self._arguments))
 
     @property
     def rank(self) -> int:
@@ -80,7 +74,7 @@ class LiveCall:
 
     @property
     def strided_tensors(self) -> list[torch.Tensor]:
-        """Those that are not contiguous."""
+        """Returns its tensors that are not contiguous."""
         return [each for each in self.tensors if is_plain_array(each) and not each.is_contiguous()]
 
     def has_format(self, name: str) -> bool:

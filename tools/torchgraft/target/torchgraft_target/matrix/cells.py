@@ -1,4 +1,4 @@
-"""One cell: an entry of OpInfo in one dtype."""
+"""Tries one cell of a matrix: an entry of OpInfo in one dtype."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -23,7 +23,7 @@ def _as_result(mismatch: Mismatch | None) -> Report:
 
 
 def _is_no_fault(mismatch: Mismatch, finding: Finding) -> bool:
-    """For a mismatch for which no op is blamed."""
+    """Returns whether a mismatch for which no op is blamed is harmless."""
     if mismatch.sign is Sign.ERROR:
         return finding.mixes_devices  # the op wants some argument on the CPU
     may_differ = mismatch.sign is Sign.VALUES and finding.may_differ
@@ -56,7 +56,7 @@ class CellTrial:
         ]
 
     def checks(self) -> list[SampleCheck]:
-        """All that the CPU does for this cell."""
+        """Computes the cell's samples on the CPU."""
         if self.dtype not in self.entry.supported_dtypes("cpu"):
             return []
         own = samples_of(self.entry, self.dtype, self.options, self.errors)
@@ -71,7 +71,7 @@ class CellTrial:
         return self.examine(lambda: _as_result(check.mismatch()))
 
     def run(self, checks: list[SampleCheck]) -> CellReport:
-        """It ends at the first sample that is bad."""
+        """Tries the samples on the device, up to the first that is bad."""
         tried = random = 0
         for check in checks:
             if random >= _MOST_RANDOM_SAMPLES:
@@ -97,7 +97,7 @@ class CellTrial:
         return CellReport("ok", tried)
 
     def after_crash(self, checks: list[SampleCheck]) -> CellReport:
-        """The ops in which it died run on the CPU, and their calls are tried in other processes."""
+        """Finds the call that crashed. Its ops run on the CPU, and are tried in other processes."""
 
         def attempt() -> Report:
             mismatches = [check.mismatch() for check in checks]  # any of them may be the one

@@ -40,7 +40,7 @@ def _to_cpu(value: Any) -> Any:
 
 
 def _weights(output: torch.Tensor) -> torch.Tensor:
-    """Uneven, or the gradient of an op such as softmax would be zero."""
+    """Returns uneven weights, or the gradient of an op such as softmax would be zero."""
     return torch.linspace(1, 2, output.numel()).reshape(output.shape).to(output.dtype)
 
 
@@ -69,7 +69,7 @@ class SampleRun:
 
 
 def reference(sample: OpSample, gaps: list[str]) -> SampleRun | None:
-    """None if the CPU refuses the sample. If it refuses only the gradients, `gaps` says so."""
+    """Runs a sample on the CPU: None if that refuses it. `gaps` notes missing gradients."""
     try:
         run = SampleRun.forward(sample, "cpu")
     except Exception:  # upstream has samples that are for other devices, or for other dtypes
@@ -122,7 +122,7 @@ class SampleCheck:
         return min(found, key=lambda each: each.sign is Sign.DRIFT, default=None)
 
     def mismatch(self) -> Mismatch | None:
-        """An error in comparing is ours and not the device's, so it is raised."""
+        """Runs the sample on the device. An error in comparing is ours, so it is raised."""
         try:
             got = SampleRun.forward(self.sample, self.device)
         except Exception as error:

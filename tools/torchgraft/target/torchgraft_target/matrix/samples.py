@@ -16,7 +16,7 @@ _WITH_GAPS = 3
 
 
 def changed(value: Any, change: Callable[[Any], Any]) -> Any:
-    """`value` with `change` applied to all that its lists, tuples and dicts hold."""
+    """Returns `value` with `change` applied to all that its lists, tuples and dicts hold."""
     if type(value) in (list, tuple):
         return type(value)(changed(item, change) for item in value)
     if isinstance(value, tuple) and not isinstance(value, torch.Size):  # a named one
@@ -27,7 +27,7 @@ def changed(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def _copy(tensor: torch.Tensor, device: str) -> torch.Tensor:
-    """With its strides, and with the memory around it, which some ops read."""
+    """Copies a tensor with its strides, and with the memory around it, which some ops read."""
     tensor = tensor.detach()
     if not is_plain_array(tensor) or tensor.is_conj() or tensor.is_neg():
         return tensor.to(device, copy=True)
@@ -48,7 +48,7 @@ class OpSample:
     is_in_place: bool = False
 
     def on(self, device: str) -> tuple[Any, Any, list[torch.Tensor]]:
-        """New arguments and keywords, and those of their tensors that want a gradient."""
+        """Returns new arguments and keywords, and those of their tensors that want a gradient."""
         copies: dict[int, torch.Tensor] = {}
 
         def place(value: Any) -> Any:
@@ -96,7 +96,7 @@ def _with_gaps(sample: OpSample) -> OpSample | None:
 
 
 def in_place(entry: Any, sample: OpSample, result: Any) -> OpSample | None:
-    """Only if the result fits into the input, which some kernels of the CPU do not check."""
+    """Returns the form that works in place, if the result fits: some CPU kernels do not check."""
     pair = sample.arguments[0], result
     if not (entry.inplace_variant and all(isinstance(each, torch.Tensor) for each in pair)):
         return None
@@ -107,7 +107,7 @@ def in_place(entry: Any, sample: OpSample, result: Any) -> OpSample | None:
 def samples_of(
     entry: Any, dtype: torch.dtype, options: CellSettings, errors: list[str]
 ) -> list[OpSample]:
-    """Upstream's own, which are the same in every process. `errors` says if some are missing."""
+    """Returns upstream's samples, alike in every process. `errors` says if some are missing."""
     has_backward = entry.supports_autograd and dtype in entry.supported_backward_dtypes("cpu")
     wants_gradient = bool(options.backward and has_backward)
     torch.default_generator.manual_seed(0)
@@ -124,5 +124,5 @@ def samples_of(
 
 
 def with_gaps(samples: list[OpSample]) -> Iterator[OpSample]:
-    """A few of them, with inputs that are not contiguous."""
+    """Yields a few of the samples, with inputs that are not contiguous."""
     return islice(filter(None, map(_with_gaps, samples)), _WITH_GAPS)

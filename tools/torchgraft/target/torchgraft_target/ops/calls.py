@@ -64,6 +64,15 @@ class Op:
         keywords = {parameter.name: value for parameter, value in pairs if parameter.is_keyword}
         return self.function(*positional, **keywords)
 
+    def argument(self, name: str, arguments: Sequence[Any]) -> Any:
+        pairs = zip(self.parameters, arguments, strict=True)
+        return next((value for parameter, value in pairs if parameter.name == name), None)
+
+    def inputs(self, arguments: Sequence[Any]) -> list[Any]:
+        """Returns the arguments without those that are only outputs, as `out=` is."""
+        pairs = zip(self.parameters, arguments, strict=True)
+        return [value for each, value in pairs if not (each.is_keyword and each.is_written)]
+
     def returns_on_cpu(self, place: int) -> bool:
         return place in _CPU_RESULTS.get(self.name, ())
 
@@ -103,7 +112,7 @@ class Operand:
 
 
 def leaves(value: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
-    """What nested lists and tuples hold, each with the indices that lead to it."""
+    """Yields what nested lists and tuples hold, each with the indices that lead to it."""
     if isinstance(value, list | tuple):
         for index, item in enumerate(value):
             yield from leaves(item, (*path, index))
@@ -114,7 +123,7 @@ def leaves(value: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, 
 def mapped(
     value: Any, kind: type, change: Callable[[Any], Any], changed: dict[int, Any] | None = None
 ) -> Any:
-    """`value` with each instance of `kind` changed. One that occurs twice is changed once."""
+    """Returns `value` with each instance of `kind` changed. One that occurs twice is changed once."""
     changed = {} if changed is None else changed
     if isinstance(value, list | tuple):
         return [mapped(each, kind, change, changed) for each in value]
@@ -155,7 +164,7 @@ def is_inexact(dtype: torch.dtype) -> bool:
 
 
 def main_dtype(dtypes: Iterable[torch.dtype]) -> torch.dtype | None:
-    """The first floating-point one, or else the first integer one."""
+    """Returns the first floating-point dtype, or else the first integer one."""
     return max(dtypes, key=lambda each: (is_inexact(each), each != torch.bool), default=None)
 
 
@@ -164,7 +173,7 @@ def is_plain_array(tensor: torch.Tensor) -> bool:
 
 
 def blank_on_cpu(tensor: torch.Tensor) -> torch.Tensor:
-    """With the same strides and offset, but no values."""
+    """Returns a CPU tensor with the same strides and offset, but no values."""
     length = tensor.untyped_storage().nbytes() // tensor.element_size()
     memory = torch.empty(length, dtype=tensor.dtype, device="cpu")
     blank = memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
@@ -174,7 +183,7 @@ def blank_on_cpu(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def copy_to_cpu(tensor: torch.Tensor) -> torch.Tensor:
-    """With the same strides and offset. It asks nothing of the device but one plain copy."""
+    """Copies with the same strides and offset. It asks nothing of the device but one plain copy."""
     if not is_plain_array(tensor):
         return tensor.detach().to("cpu", copy=True)
     copy, size, stride = blank_on_cpu(tensor), tensor.shape, tensor.stride()
@@ -188,7 +197,7 @@ def copy_to_cpu(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _unwrapped(tensor: torch.Tensor) -> tuple[torch.Tensor, bool]:
-    """Without the wrappers of `torch.func`, and whether any of them wants a gradient."""
+    """Returns the values inside the wrappers of `torch.func`, and whether any wants a gradient."""
     functorch, requires_grad = torch._C._functorch, tensor.requires_grad
     batch_dims = []
     while functorch.is_functorch_wrapped_tensor(tensor):
@@ -208,7 +217,7 @@ def _operand(tensor: torch.Tensor) -> Operand:
 
 
 def as_python(op: Op, arguments: Sequence[Any]) -> list[Any]:
-    """What the dispatcher passed, as Python would pass it."""
+    """Returns what the dispatcher passed, as Python would pass it."""
     converted = []
     for parameter, value in zip(op.parameters, arguments, strict=True):
         if parameter.type_kind in _FROM_NUMBER and isinstance(value, int):
@@ -253,8 +262,7 @@ class Call:
         return list(dict.fromkeys(found))
 
     def argument(self, name: str) -> Any:
-        pairs = zip(self.op.parameters, self.arguments, strict=True)
-        return next((value for parameter, value in pairs if parameter.name == name), None)
+        return self.op.argument(name, self.arguments)
 
     def changed(self, change: Callable[[Operand], Operand]) -> Call:
         return replace(self, arguments=mapped(self.arguments, Operand, change))
@@ -264,18 +272,12 @@ class Call:
 
     @property
     def dtype(self) -> torch.dtype | None:
-        """The main one of its inputs on the device."""
-        pairs = zip(self.op.parameters, self.arguments, strict=True)
-        inputs = [value for each, value in pairs if not (each.is_keyword and each.is_written)]
-        dtypes = [
-            value.values.dtype
-            for _, value in leaves(inputs)
-            if isinstance(value, Operand) and value.on_device
-        ]
-        return main_dtype(dtypes)
+        """Returns the main dtype of its inputs on the device."""
+        inputs = Call(self.op, self.op.inputs(self.arguments)).operands
+        return main_dtype(each.values.dtype for each in inputs if each.on_device)
 
     def gives_device_tensor(self, path: tuple[int, ...]) -> bool:
-        """Whether the result at that place belongs on the device."""
+        """Returns whether the result at that place belongs on the device."""
         if self.op.returns_on_cpu(path[0] if path else 0):
             return False
         if (device := self.argument("device")) is not None:
@@ -286,7 +288,7 @@ class Call:
         return True
 
     def shown_outputs(self) -> list[int]:
-        """The places of the written arguments that the op does not return."""
+        """Returns the places of the written arguments that the op does not return."""
         return [
             place
             for place, parameter in enumerate(self.op.parameters)

@@ -1,4 +1,4 @@
-"""Whether the device's outputs depart from the CPU's by more than their dtype explains."""
+"""Decides whether the device's outputs differ from the CPU's by more than their dtype explains."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ class CpuEnding:
 
 
 def is_other_error(from_cpu: Exception, from_device: object) -> bool:
-    """Whether the device should have refused the call in the CPU's words, and did not."""
+    """Returns whether the device should have refused the call in the CPU's words, and did not."""
     is_about_the_cpu = isinstance(from_cpu, NotImplementedError) or "cpu" in str(from_cpu).lower()
     return not is_about_the_cpu and error_line(from_cpu) != error_line(from_device)
 
@@ -64,7 +64,7 @@ class Difference:
 
 
 def has_several_answers(op: str) -> bool:
-    """Whether two sound devices may give different results for it."""
+    """Returns whether two sound devices may give different results for it."""
     return op in _TIES or op.lstrip("_") in _SIGNLESS
 
 
@@ -73,7 +73,7 @@ def is_uninitialised(op: str) -> bool:
 
 
 def tolerance(expected: torch.Tensor, inputs: Iterable[torch.dtype]) -> tuple[float, float]:
-    """Relative and absolute."""
+    """Returns the relative and the absolute tolerance."""
     if not is_inexact(expected.dtype):
         return 0.0, 0.0
     dtypes = [expected.dtype, *inputs]
@@ -94,7 +94,7 @@ def in_double_precision(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def plain(tensor: torch.Tensor) -> torch.Tensor:
-    """Dense, and on the CPU."""
+    """Returns a dense copy on the CPU."""
     if tensor.is_quantized:
         return tensor.cpu().dequantize()
     if tensor.layout != torch.strided:
@@ -103,12 +103,12 @@ def plain(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def same_bytes(one: torch.Tensor, other: torch.Tensor) -> bool:
-    """For `plain` tensors. `torch.equal` does not take every dtype, and NaN equals nothing."""
+    """Compares `plain` tensors. `torch.equal` does not take every dtype, and NaN equals nothing."""
     return bool(torch.equal(*(each.reshape(-1).view(torch.uint8) for each in (one, other))))
 
 
 def are_close(expected: torch.Tensor, got: torch.Tensor, rtol: float, atol: float) -> bool:
-    """For `plain` tensors that do not have the same bytes."""
+    """Compares `plain` tensors that do not have the same bytes."""
     if not is_inexact(expected.dtype):
         return False
     pair = _widened(got), _widened(expected)
@@ -118,7 +118,7 @@ def are_close(expected: torch.Tensor, got: torch.Tensor, rtol: float, atol: floa
 
 
 def is_rounding(difference: Difference, exact: torch.Tensor) -> bool:
-    """Whether the CPU is nearly as far from the `exact` result as the device is.
+    """Returns whether the CPU is nearly as far from the `exact` result as the device is.
 
     Where terms cancel, two sound algorithms differ by more than the size of the result suggests.
     """
@@ -196,7 +196,7 @@ def find_difference(
     unspecified: Collection[Path] | None = (),
     exactly: bool = False,
 ) -> Difference | None:
-    """The values of `unspecified` outputs are not compared. None stands for all of them.
+    """Returns the first difference, but none in the values of `unspecified` outputs (None: all).
 
     With `exactly`, rounding counts as a difference too.
     """

@@ -7,7 +7,7 @@ import contextlib
 import ctypes
 import functools
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
@@ -20,21 +20,24 @@ _SCHEMAS = {
 }
 
 
-class OpObserver(Protocol):
-    def before(self, token: int, op: Op, arguments: list[Any], comparable: bool) -> None:
-        """A call is not `comparable` under a transform, a dispatch mode or autocast."""
+class OpObserver:
+    """Hears of the calls that reach the device. This one lets them all pass."""
 
-    def after(self, token: int, results: list[Any], error: str | None) -> None: ...
+    def before(self, token: int, op: Op, arguments: list[Any], comparable: bool) -> None:
+        """Sees a call begin. It is not `comparable` under a transform, a dispatch mode or autocast."""
+
+    def after(self, token: int, results: list[Any], error: str | None) -> None:
+        """Sees a call end."""
 
     def on_cpu(self, op: Op, arguments: list[Any], plain: bool) -> list[Any] | None:
-        """The op's results, or None to leave this call to the device."""
+        """Returns the op's results, or None to leave this call to the device."""
 
     def refused(self, op: Op, arguments: list[Any], plain: bool, error: str) -> list[Any] | None:
-        """The op's results, or None to let the device's error go on to the caller."""
+        """Returns the op's results, or None to let the device's error go on to the caller."""
 
 
 def _unseen(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Hidden from Dynamo, and from the test's own overrides of torch's functions."""
+    """Hides a function from Dynamo, and from the test's own overrides of torch's functions."""
     set_frame_hook = torch._C._dynamo.eval_frame.set_eval_frame
 
     def call(*arguments: Any) -> Any:
@@ -55,7 +58,7 @@ def _never_compile() -> Any:
 
 
 def _let_higher_order_ops_pass() -> None:
-    """They are dispatched in Python, where a key with no kernel is an error."""
+    # They are dispatched in Python, where a key with no kernel is an error.
     key = torch._C._dispatch_key_parse("TESTING_ONLY_GenericMode")
     torch._ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS.append(key)
     for op in torch._ops._higher_order_ops.values():
@@ -95,14 +98,14 @@ class Interceptor:
 
     @property
     def lost_error(self) -> str:
-        """The first that has kept the active listener from seeing a call, if any has."""
+        """Returns the first error that has kept the listener from seeing a call, if any has."""
         return str(self._native.interceptor_lost_error().decode(errors="replace"))
 
     @contextlib.contextmanager
     def active(
         self, listener: OpObserver, on_cpu: Collection[str], watch: int = 0, refusals: bool = False
     ) -> Iterator[None]:
-        """The listener answers for the ops `on_cpu`, and sees `watch` calls of each other kind.
+        """Lets the listener answer for the ops `on_cpu`, and see `watch` calls of each other kind.
 
         With `refusals`, it also answers for each call for which the device raises an error.
         """
@@ -117,5 +120,5 @@ class Interceptor:
 
 @functools.cache
 def load_interceptor(library: str) -> Interceptor:
-    """A process can have only one."""
+    """Returns the process's interceptor. It can have only one."""
     return Interceptor(library)

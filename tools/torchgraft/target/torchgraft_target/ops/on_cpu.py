@@ -6,22 +6,14 @@ from typing import Any
 
 import torch
 
-from .calls import (
-    Op,
-    as_python,
-    blank_on_cpu,
-    copy_to_cpu,
-    is_plain_array,
-    mapped,
-    tensors_in,
-)
+from .calls import Op, as_python, blank_on_cpu, copy_to_cpu, is_plain_array, mapped, tensors_in
 
 # They take a whole CPU tensor beside tensors on the device.
 _MAY_MIX = ("copy", "to", "type_as", "index", "_index", "_unsafe", "ctc_loss", "_ctc_loss", "_pack")
 
 
 def _mixes_devices(op: Op, arguments: Sequence[Any]) -> bool:
-    """The device refuses such a call, and a test may count on that."""
+    # The device refuses such a call, and a test may count on that.
     devices = {
         tensor.device
         for parameter, value in zip(op.parameters, arguments, strict=True)
@@ -32,7 +24,7 @@ def _mixes_devices(op: Op, arguments: Sequence[Any]) -> bool:
 
 
 def stays_on_device(op: Op, arguments: Sequence[Any], plain: bool, with_backward: bool) -> bool:
-    """Under a transform or a mode, an op with a kernel is seen once more, as a plain call.
+    """Returns whether to leave the call. Under a transform or a mode, it comes again as a plain one.
 
     It is sent to the CPU only then, unless its backward must go there too.
     """
@@ -51,7 +43,7 @@ def _destination(op: Op, arguments: Sequence[Any]) -> torch.device:
 
 
 def _cpu_generator(generator: torch.Generator) -> torch.Generator:
-    """It follows the device's generator, and moves that on, as the op would have."""
+    """Returns a generator that follows the device's, and moves that on, as the op would have."""
     if generator.device.type == "cpu":
         return generator
     seed = torch.empty((), dtype=torch.int64, device=generator.device).random_(generator=generator)
@@ -59,7 +51,7 @@ def _cpu_generator(generator: torch.Generator) -> torch.Generator:
 
 
 def _write_as_bytes(tensor: torch.Tensor, values: torch.Tensor) -> None:
-    """Only a copy can reach the device. This is the simplest one: contiguous, and of bytes."""
+    # Only a copy can reach the device. This is the simplest one: contiguous, and of bytes.
     memory = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
     on_cpu = memory.cpu()
     view = torch.empty(0, dtype=tensor.dtype, device="cpu")
@@ -72,7 +64,7 @@ def _write_as_bytes(tensor: torch.Tensor, values: torch.Tensor) -> None:
 
 
 class _CopyWithAnyGradient(torch.autograd.Function):  # type: ignore[misc]
-    """The backward of `cpu()` refuses a sparse gradient, which `embedding` may give."""
+    """Copies to the CPU. The backward of `cpu()` refuses the sparse gradient of `embedding`."""
 
     @staticmethod
     def forward(context: Any, tensor: torch.Tensor) -> torch.Tensor:
@@ -85,7 +77,7 @@ class _CopyWithAnyGradient(torch.autograd.Function):  # type: ignore[misc]
 
 
 class _Detour:
-    """Every step of it is differentiable, so the op's backward runs on the CPU too."""
+    """One call's way over the CPU. It is differentiable, so the op's backward runs there too."""
 
     def __init__(self, op: Op, arguments: Sequence[Any], plain: bool) -> None:
         self.op, self.plain = op, plain
@@ -128,7 +120,7 @@ class _Detour:
         return copy
 
     def _upload(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Without the op itself, which may be one of those that `to` is made of."""
+        """Moves a result to the device without the op itself, which may be a part of `to`."""
         if self.op.name in ("to", "_to_copy"):
             return torch.empty_like(tensor, device=self.device).copy_(tensor)
         if self.op.name == "empty_strided":
@@ -149,7 +141,7 @@ class _Detour:
         return view.set_(base.untyped_storage(), geometry[2], *geometry[:2])
 
     def _as_views(self) -> Any:
-        """The results as views of the first argument, if that is what they are on the CPU."""
+        """Returns the results as views of the first argument, if that is what they are on the CPU."""
         base, returns = self.arguments[0], self.op.returns
         if not (self.plain and returns and returns[0].alias_info) or returns[0].alias_info.is_write:
             return None
@@ -231,7 +223,7 @@ class _Detour:
 
 
 def run_on_cpu(op: Op, arguments: Sequence[Any], plain: bool = True) -> list[Any]:
-    """One value for each result in the op's schema. Views stay views, and writes reach the device.
+    """Returns one value for each result in the op's schema. Views stay views, and writes reach the device.
 
     The call is not `plain` under a transform or a dispatch mode.
     """

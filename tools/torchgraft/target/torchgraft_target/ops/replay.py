@@ -30,7 +30,7 @@ from .differences import (
     same_bytes,
 )
 from .scripts import DRAWS, MEAN_MARGIN, STANDARD_ERRORS, CallSource, write_script
-from .trial import Ending, Terms, in_fork, in_new_process, wait_for
+from .trial import TrialEnd, TrialSettings, in_fork, in_new_process, wait_for
 
 HANGS = "the call does not return"
 # The simulator answers at once. Hardware may first have to compile a kernel.
@@ -41,7 +41,7 @@ Function = Callable[[str], Any]
 
 @contextlib.contextmanager
 def _marking_new_memory() -> Iterator[None]:
-    """Memory that an op leaves unwritten then holds NaN, or the largest integer."""
+    """Makes memory that an op leaves unwritten hold NaN, or the largest integer."""
     was_on = torch.are_deterministic_algorithms_enabled()
     warned = torch.is_deterministic_algorithms_warn_only_enabled()
     torch._C._set_deterministic_algorithms(True, warn_only=True)
@@ -52,7 +52,7 @@ def _marking_new_memory() -> Iterator[None]:
 
 
 def _unspecified(call: Call, function: Function, expected: Any) -> set[Path]:
-    """The outputs in which the CPU does not even agree with itself."""
+    """Returns the outputs in which the CPU does not even agree with itself."""
     with _marking_new_memory():
         again = dict(leaves(function("cpu")))
     return {
@@ -72,7 +72,7 @@ def _means(function: Function, device: str) -> dict[Path, torch.Tensor]:
 
 
 def _of_distribution(function: Function, device: str) -> Difference | None:
-    """Each device has random numbers of its own, but their means must agree."""
+    """Compares the means of a random op, as each device has random numbers of its own."""
     from_device = _means(function, device)
     for path, expected in _means(function, "cpu").items():
         got = from_device[path]
@@ -104,7 +104,7 @@ def _is_only_rounding(call: Call, difference: Difference, gradient: bool) -> boo
 
 
 def cpu_ending(call: Call) -> CpuEnding:
-    """Only for a call that is known not to crash the CPU."""
+    """Runs the call on the CPU, which it must be known not to crash."""
     try:
         call.run_on_cpu()
     except Exception as error:
@@ -113,22 +113,22 @@ def cpu_ending(call: Call) -> CpuEnding:
 
 
 def result_dtypes(call: Call) -> list[torch.dtype]:
-    """As the CPU gives them. None if it refuses the call."""
+    """Returns the dtypes of the CPU's results, or none if it refuses the call."""
     results = [] if cpu_ending(call).error else tensors_in(call.run_on_cpu())
     return [each.dtype for each in results]
 
 
 def dtype_of(call: Call) -> torch.dtype | None:
-    """A factory has the dtype of its result."""
+    """Returns the call's main dtype. A factory has that of its result."""
     return call.dtype or next(iter(result_dtypes(call)), None)
 
 
 def _passes_to_compare(call: Call) -> list[bool]:
-    """False for the forward pass, and True for the backward pass if a gradient is wanted."""
+    """Returns false for the forward pass, and True for the backward pass if a gradient is wanted."""
     return [False, True] if any(each.requires_grad for each in call.operands) else [False]
 
 
-def _death_in_words(ending: Ending) -> str:
+def _death_in_words(ending: TrialEnd) -> str:
     if ending.status is None:
         return ending.problem and "the device fails, and later ops with it"
     if ending.hangs:
@@ -162,7 +162,7 @@ class Replayer:
 
     @contextlib.contextmanager
     def keeping_errors(self, op: str) -> Iterator[None]:
-        """An error ends the block, and is added to `errors`."""
+        """Ends the block at an error, and adds that to `errors`."""
         try:
             yield
         except Exception as error:
@@ -208,7 +208,7 @@ class Replayer:
     def compare(
         self, call: Call, gradient: bool = False, exactly: bool = False
     ) -> Difference | None:
-        """It raises an error if the call cannot be compared."""
+        """Returns how the device differs from the CPU. Raises if the call cannot be compared."""
         with warnings.catch_warnings(), torch.set_grad_enabled(gradient):
             warnings.simplefilter("ignore")
             found = self._compare(call, gradient, exactly)
@@ -217,18 +217,18 @@ class Replayer:
     def difference(
         self, call: Call, gradient: bool = False, exactly: bool = False
     ) -> Difference | None:
-        """None also if the call cannot be compared. `errors` then says why."""
+        """Compares, but returns None also if that cannot be done. `errors` then says why."""
         with self.keeping_errors(call.op.name):
             return self.compare(call, gradient, exactly)
         return None
 
     def any_difference(self, call: Call) -> Difference | None:
-        """However small, in a result or else in a gradient."""
+        """Returns any difference, however small, in a result or else in a gradient."""
         found = (self.difference(call, each, exactly=True) for each in _passes_to_compare(call))
         return next(filter(None, found), None)
 
     def is_slightly_off(self, call: Call, rtol: float, atol: float) -> bool:
-        """Whether the device's results or gradients differ from the CPU's, and by no more."""
+        """Returns whether the device's results or gradients differ from the CPU's, and by no more."""
         differs = False
         for gradient in _passes_to_compare(call):
             if not (found := self.compare(call, gradient, exactly=True)):
@@ -248,7 +248,7 @@ class Replayer:
         return differs
 
     def refusal_of(self, dtype: torch.dtype) -> str:
-        """The error with which the device refuses any tensor of that dtype, if it does."""
+        """Returns the error with which the device refuses any tensor of that dtype, if it does."""
         refusal = ""
         for make, arguments in ((torch.empty, [[1]]), (torch.empty_strided, [[1], [1]])):
             try:
@@ -262,7 +262,7 @@ class Replayer:
         return not self.refusal_of(dtype)
 
     def narrows(self, name: str) -> bool:
-        """Whether a cast to that dtype gives another one, as one to float64 does on an NPU."""
+        """Returns whether a cast to that dtype gives another one, as one to float64 does on an NPU."""
         dtype = getattr(torch, name, None)
         try:
             with warnings.catch_warnings():
@@ -274,11 +274,11 @@ class Replayer:
     def script(self, call: Call, difference: Difference) -> str:
         return write_script(call, difference, self.device, self.vendor_import)
 
-    def terms(self, may_hang: bool, repeats: int = 1) -> Terms:
+    def terms(self, may_hang: bool, repeats: int = 1) -> TrialSettings:
         seconds = _HANG_SECONDS if may_hang and self.may_fork else _HANG_SECONDS_OF_HARDWARE
-        return Terms(self.device, self.probes, seconds, repeats)
+        return TrialSettings(self.device, self.probes, seconds, repeats)
 
-    def _ending_apart(self, call: Call, expected: CpuEnding) -> Ending:
+    def _ending_apart(self, call: Call, expected: CpuEnding) -> TrialEnd:
         function, terms = _defined(CallSource(call, gradient=False)), self.terms(may_hang=True)
 
         def prepare() -> Callable[[], object]:

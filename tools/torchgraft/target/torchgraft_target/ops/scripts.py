@@ -40,7 +40,7 @@ for device in ("cpu", "{device}"):
 
 
 class UnwritableCall(Exception):
-    """It has an argument that a script cannot make, such as a storage."""
+    """A call has an argument that a script cannot make, such as a storage."""
 
 
 def _number(value: Any, digits: int = 17) -> str:
@@ -132,7 +132,7 @@ class CallSource:
         raise UnwritableCall(type(value).__name__)
 
     def _argument(self, name: str, value: Any) -> str:
-        """Each argument that holds tensors gets a line of its own."""
+        """Writes an argument. One that holds tensors gets a line of its own."""
         held = [(path, item) for path, item in leaves(value) if isinstance(item, Operand)]
         text = self._expression(value)
         if not held:
@@ -232,7 +232,7 @@ def dtype_script(dtype: torch.dtype, device: str, vendor_import: str) -> str:
 
 
 def with_repeats(script: str) -> str:
-    """Its check is made many times, for a fault that only some calls have."""
+    """Makes a script repeat its check, for a fault that only some calls have."""
     definitions, gap, check = script.rpartition("\n\n\n")
     loop = f"for _ in range({DRAWS}):  # not every call shows the fault\n"
     return f"{definitions}{gap}{loop}{textwrap.indent(check, '    ')}"

@@ -28,7 +28,7 @@ Prepare = Callable[[], Callable[[], object]]
 
 
 @dataclass(frozen=True)
-class Terms(Message):
+class TrialSettings(Message):
     device: str
     probes: bool  # the device is probed before and after
     seconds: int  # for the step, each time
@@ -36,7 +36,7 @@ class Terms(Message):
 
 
 @dataclass
-class Ending(Message):
+class TrialEnd(Message):
     obstacle: str = ""  # why the step was never tried
     status: int | None = None  # if the process died in the step
     hangs: bool = False  # it was killed for that
@@ -45,13 +45,13 @@ class Ending(Message):
 
 
 def wait_for(device: str) -> None:
-    """A backend with no such function has no kernels that run in the background."""
+    """Waits for the device. A backend with no such function runs no kernel in the background."""
     import torch
 
     getattr(torch.get_device_module(device), "synchronize", lambda: None)()
 
 
-def _try(prepare: Prepare, terms: Terms) -> Iterator[Ending]:
+def _try(prepare: Prepare, terms: TrialSettings) -> Iterator[TrialEnd]:
     import torch
 
     keep_simulated_device()
@@ -62,13 +62,13 @@ def _try(prepare: Prepare, terms: Terms) -> Iterator[Ending]:
         step = prepare()
         wait_for(terms.device)
     except Exception as error:
-        yield Ending(obstacle=described(error))
+        yield TrialEnd(obstacle=described(error))
         return
     if terms.probes and (problem := probe(terms.device, every_device=False)):
-        yield Ending(obstacle=problem)
+        yield TrialEnd(obstacle=problem)
         return
-    yield Ending(status=0)
-    ending = Ending()
+    yield TrialEnd(status=0)
+    ending = TrialEnd()
     for _ in range(terms.repeats):
         restart_clock(terms.seconds)
         try:
@@ -79,12 +79,12 @@ def _try(prepare: Prepare, terms: Terms) -> Iterator[Ending]:
     yield ending
 
 
-def in_fork(prepare: Prepare, terms: Terms) -> Ending:
+def in_fork(prepare: Prepare, terms: TrialSettings) -> TrialEnd:
     end = run_in_child(lambda: _try(prepare, terms), _START_SECONDS)
     if not end.answer:
         obstacle = f"the process ended with status {end.status} before it came to the call"
-        return Ending(obstacle=obstacle)
-    ending: Ending = end.answer
+        return TrialEnd(obstacle=obstacle)
+    ending: TrialEnd = end.answer
     if ending.status is not None:
         ending.status, ending.hangs = end.status, not end.in_time
     return ending
@@ -122,19 +122,19 @@ def serve() -> None:
 
 @functools.cache
 def _server() -> subprocess.Popen[str]:
-    """It ends with the worker, whose family the host kills."""
+    """Starts the process that `serve`s. It ends with the worker, whose family the host kills."""
     command = [sys.executable, "-c", _SERVER, str(Path(__file__).parents[2])]
     pipe = subprocess.PIPE
     return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True)
 
 
-def in_new_process(script: str, on_cpu_first: bool, terms: Terms) -> Ending:
-    """Nothing that a test has set or imported is there. The script's last part is the step."""
+def in_new_process(script: str, on_cpu_first: bool, terms: TrialSettings) -> TrialEnd:
+    """Tries a script's last part where nothing that a test has set or imported is there."""
     if _server().poll() is not None:
         _server.cache_clear()
     server = _server()
     assert server.stdin
     assert server.stdout
     print(encode([script, on_cpu_first, terms]), file=server.stdin, flush=True)
-    ending: Ending | None = decode(server.stdout.readline())
-    return ending or Ending(obstacle=f"a new interpreter ended with status {server.wait()}")
+    ending: TrialEnd | None = decode(server.stdout.readline())
+    return ending or TrialEnd(obstacle=f"a new interpreter ended with status {server.wait()}")

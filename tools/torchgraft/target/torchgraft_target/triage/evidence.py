@@ -11,7 +11,7 @@ from ..messages import Evidence
 from ..ops.differences import CpuEnding, Difference, Kind
 from ..ops.replay import HANGS, Replayer
 from ..ops.scripts import CallSource, UnwritableCall, dtype_script, with_repeats
-from ..ops.trial import Ending, in_new_process
+from ..ops.trial import TrialEnd, in_new_process
 from .shrinking import Shrinker, contiguous, is_dense
 from .suspects import Blame, Suspects
 
@@ -39,8 +39,8 @@ def shrunk(blame: Blame, suspects: Suspects) -> Blame:
     return replace(blame, call=shrinker.call, difference=shrinker.difference)
 
 
-def _times_shown(ending: Ending, difference: Difference) -> int:
-    """How often a script failed of its fault, and not of something else."""
+def _times_shown(ending: TrialEnd, difference: Difference) -> int:
+    """Returns how often a script failed of its fault, and not of something else."""
     if difference.kind is Kind.CRASH:
         return int(ending.status is not None or bool(ending.problem and ending.errors))
     if isinstance(difference.expected, CpuEnding) and not difference.cpu_refuses:
@@ -49,7 +49,7 @@ def _times_shown(ending: Ending, difference: Difference) -> int:
 
 
 def _failing(script: str, difference: Difference, subject: str, replayer: Replayer) -> str:
-    """The script as it was seen to fail in a new process, or nothing."""
+    """Returns the script as it was seen to fail in a new process, or nothing."""
     is_crash, on_cpu_first = difference.kind is Kind.CRASH, "def call(" in script
     on_cpu_first = on_cpu_first and not difference.cpu_refuses
     repeats = 1 if is_crash or difference.is_random else _REPEATS
@@ -66,7 +66,7 @@ def _failing(script: str, difference: Difference, subject: str, replayer: Replay
 
 
 def dtype_evidence(dtype: torch.dtype, replayer: Replayer) -> Evidence | None:
-    """The script for a dtype that the device lacks. Nothing if it does not fail."""
+    """Returns the script for a dtype that the device lacks, or None if it does not fail."""
     refusal = Difference(Kind.UNSUPPORTED, (), CpuEnding(), replayer.refusal_of(dtype))
     script = dtype_script(dtype, replayer.device, replayer.vendor_import)
     if not (script := _failing(script, refusal, str(dtype), replayer)):
@@ -75,7 +75,7 @@ def dtype_evidence(dtype: torch.dtype, replayer: Replayer) -> Evidence | None:
 
 
 def evidence(blame: Blame, suspects: Suspects) -> Evidence | None:
-    """The script, and what it shows. Nothing if it does not fail."""
+    """Returns the script and what it shows, or None if it does not fail."""
     call, difference, replayer = blame.call, blame.difference, suspects.replayer
     if blame.missing_dtype:
         return dtype_evidence(blame.missing_dtype, replayer)

@@ -10,7 +10,7 @@ from ..errors import same_words
 from ..messages import BlameKey, Finding, Job, OpFault, Report, Settings, TriagePlan
 from ..ops.calls import Call
 from ..ops.differences import Kind, has_several_answers
-from ..ops.steadiness import decides
+from ..ops.flakiness import decides_outcome
 from .backend_calls import calls_into_backend
 from .evidence import dtype_evidence, evidence, shrunk
 from .suspects import FEW_CALLS, Blame, Suspects
@@ -54,7 +54,7 @@ class Examination:
         self._has_told = False
 
     def _run_with(self, keys: Collection[BlameKey], watch: int = 0) -> tuple[bool, Watcher]:
-        """Whether the test passes with those ops on the CPU."""
+        """Returns whether the test passes with those ops on the CPU."""
         with self._suspects.on_cpu(keys, watch) as watcher:
             outcome = self._latest = self._attempt()
         self._crash_samples += [s.call for s in watcher.samples if s.doubt is Doubt.CRASHED]
@@ -67,13 +67,13 @@ class Examination:
         return self._run_with([each.key for each in blames], watch)
 
     def _decides(self, keys: Collection[BlameKey]) -> bool:
-        """A test that fails at random may pass with any op on the CPU."""
-        return decides(
+        # A test that fails at random may pass with any op on the CPU.
+        return decides_outcome(
             lambda moved: self._run_with(keys if moved else ())[0], 1, _SECONDS_FOR_PAIRS
         )
 
     def _enough_of(self, keys: list[BlameKey]) -> list[BlameKey]:
-        """As few of them as make the test pass, which it does with all. Outer ops go first."""
+        """Returns as few of the ops as make the test pass, which all do. Outer ops go first."""
         for key in reversed(keys[-_MOST_NARROWED:]):
             rest = [each for each in keys if each != key]
             if rest and self._run_with(rest)[0]:
@@ -94,7 +94,7 @@ class Examination:
         ]
 
     def _without_unsure_ops(self, finding: Finding) -> Finding:
-        """For a test in which no op was caught: is it the test's failure, or may it be an op's?
+        """Adds whether the failure is the test's own, for a test in which no op was caught.
 
         A kernel may be off by less than the tolerance, or only in calls that were not compared.
         """
@@ -114,14 +114,14 @@ class Examination:
         return str(error) in self._failure.message + self._failure.details
 
     def _finds_more(self, watcher: Watcher) -> bool:
-        """The calls that were seen to depart come first. The others cost more to check."""
+        # The calls that were seen to depart come first. The others cost more to check.
         return any(
             self._suspects.confirm(sample for sample in watcher.samples if sample.doubt is doubt)
             for doubt in (Doubt.DEPARTED, Doubt.OTHER_ERROR, Doubt.UNCOMPARED, Doubt.GRADIENT)
         )
 
     def _needed(self, tried: int) -> list[Blame] | None:
-        """As few of the blamed ops as make the test pass. The first `tried` did not, together."""
+        """Returns as few blames as make the test pass. The first `tried` did not, together."""
         blames = self._suspects.blames
         if not self._run(blames)[0]:
             # Perhaps an op that is not needed does not survive its trip to the CPU.
@@ -134,7 +134,7 @@ class Examination:
         return blames
 
     def _search(self) -> list[Blame] | None:
-        """The blames with which the test passes, or None if it never does."""
+        """Returns the blames with which the test passes, or None if it never does."""
         limit = FEW_CALLS
         for _ in range(_MOST_ROUNDS):
             blames = self._suspects.blames
@@ -156,13 +156,13 @@ class Examination:
         return blames if self._suspects.crashed and self._run(blames)[0] else None
 
     def _own_errors(self) -> list[Blame]:
-        """A refusal needs no other proof if it is the very error with which the test failed."""
+        # A refusal needs no other proof if it is the very error with which the test failed.
         refusals = (b for b in self._suspects.blames if b.difference.kind is Kind.UNSUPPORTED)
         valid = (each for each in refusals if not each.difference.cpu_refuses)
         return [each for each in valid if self._is_the_failure(each.difference.got)][:1]
 
     def _refused_dtype(self) -> list[OpFault]:
-        """No call can be compared if the device refuses even to copy its input."""
+        """Blames a dtype that the device refuses even to copy, so that no call can be compared."""
         replayer = self._suspects.replayer
         for name in self._failure.in_op.split(" ")[1:]:
             if not replayer.holds(dtype := getattr(torch, name)):
@@ -189,7 +189,7 @@ class Examination:
         self._has_told = True
 
     def _proven(self) -> tuple[list[Blame], bool]:
-        """The blames, and whether the test ever passed."""
+        """Returns the blames, and whether the test ever passed."""
         suspects, needed = self._suspects, self._search()
         if needed and not (self._any_difference or self._decides([each.key for each in needed])):
             needed = []
@@ -224,7 +224,7 @@ class Examination:
                 self._report(finding)
 
     def run(self) -> None:
-        """If the device fails, what was told before still holds, and the process is to be ended."""
+        """Examines the test. If the device fails, what was told holds, and the process must end."""
         try:
             self._examine()
         except DeviceFailed as failure:

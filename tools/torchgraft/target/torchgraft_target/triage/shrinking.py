@@ -26,7 +26,7 @@ def _narrowed(operand: Operand, size: int, start: int, length: int) -> Operand:
 
 
 def _with_values(operand: Operand, values: torch.Tensor, recipe: str = "") -> Operand:
-    """Other values, at the same strides."""
+    """Returns the operand with other values, at the same strides."""
     like = operand.values
     span = (
         like.storage_offset()
@@ -47,13 +47,13 @@ def _is_index(call: Call, operand: Operand) -> bool:
 
 
 def _trusts_its_caller(call: Call) -> bool:
-    """Torch's inner ops check few sizes and no indices, and would write outside their tensors."""
+    # Torch's inner ops check few sizes and no indices, and would write outside their tensors.
     name = call.op.name
     return (name.startswith(_INNER) or "backward" in name) and not name.startswith("_foreach")
 
 
 def _may_cut(call: Call, size: int) -> bool:
-    """For an inner op: a size of an elementwise call, or else that of the batch."""
+    """Returns whether a size may shrink. In an inner op, only an elementwise or a batch size may."""
     shapes = [tuple(operand.values.shape) for operand in call.operands if operand.values.dim()]
     if not _trusts_its_caller(call) or not shapes:
         return True
@@ -64,7 +64,7 @@ def _may_cut(call: Call, size: int) -> bool:
 
 
 def _within(call: Call, length: int) -> Call:
-    """With its indices inside tensors that were cut to `length`."""
+    """Returns the call with its indices inside tensors that were cut to `length`."""
     is_inner = _trusts_its_caller(call)
 
     def change(operand: Operand) -> Operand:
@@ -82,7 +82,7 @@ def _with_number(value: Any, old: int, new: int) -> Any:
 
 
 def _smaller_sizes(call: Call) -> Iterator[Call]:
-    """All dimensions of one size shrink together, since they mostly must agree."""
+    # All dimensions of one size shrink together, since they mostly must agree.
     sizes = {size for operand in call.operands for size in operand.values.shape}
     named = (size for value in call.arguments if isinstance(value, list) for size in value)
     sizes.update(size for size in named if type(size) is int and not call.operands)

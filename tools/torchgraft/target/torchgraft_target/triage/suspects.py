@@ -45,7 +45,7 @@ def _placed_otherwise(call: Call, refusal: Difference) -> Iterator[Call]:
 
 
 class Suspects:
-    """The ops that have `crashed` a worker always run on the CPU."""
+    """Confirms and collects blames. The ops that have `crashed` a worker always run on the CPU."""
 
     def __init__(
         self, settings: Settings, job: Job, plan: TriagePlan, restart_timeout: Callable[[], None]
@@ -87,7 +87,7 @@ class Suspects:
     def replay(
         self, call: Call, kind: Kind, expected: CpuEnding | None = None
     ) -> Difference | None:
-        """The other blamed ops are on the CPU, so that none of their faults shows as this op's."""
+        """Compares a call, with the other blamed ops on the CPU, so that their faults do not show."""
         with self.on_cpu(self._by_key, but=call.op.name):
             if kind is Kind.CRASH:
                 return self.replayer.death(call, expected or CpuEnding())
@@ -115,14 +115,14 @@ class Suspects:
             blame.dtypes.append(dtype_name(dtype))
 
     def _shows_by_itself(self, call: Call, kind: Kind) -> bool:
-        """With no other op on the CPU, as in a script. The way there may itself meet a faulty op."""
+        """Compares with no other op on the CPU, as a script does. The way there may meet a faulty op."""
         if all(each.op == call.op.name for each in self.blames):
             return True
         with self.on_cpu((), but=call.op.name):
             return self.replayer.difference(call, gradient=kind is Kind.GRADIENT) is not None
 
     def _blames_one_inside(self, call: Call, kind: Kind) -> bool:
-        """Made alone, a call may reach ops that it did not in the test: those of its backward."""
+        # Made alone, a call may reach ops that it did not in the test: those of its backward.
         with self.on_cpu(self._by_key, FEW_CALLS, but=call.op.name) as watcher:
             self.replayer.difference(call, gradient=kind is Kind.GRADIENT)
         doubted = (s for s in watcher.samples if s.doubt in (Doubt.DEPARTED, Doubt.UNCOMPARED))
@@ -151,7 +151,7 @@ class Suspects:
         return len(self._by_key) > known
 
     def confirm_crashes(self, calls: Iterable[Call]) -> list[Blame]:
-        """Calls that the CPU accepts come first, as they make the better script."""
+        """Tries calls in other processes: first those that the CPU accepts, for a better script."""
         endings = [(call, cpu_ending(call)) for call in calls]
         tried, confirmed = set(), set()
         for call, ending in sorted(endings, key=lambda pair: bool(pair[1].error)):
@@ -166,6 +166,6 @@ class Suspects:
         return [each for each in self.blames if each.difference.kind is Kind.CRASH]
 
     def still_differs(self, blame: Blame) -> bool:
-        """An op that was blamed later may have been at fault for this one too."""
+        """Compares again, as an op that was blamed later may have been at fault for this one too."""
         is_alone = len(self._by_key) == 1 or bool(blame.missing_dtype)
         return is_alone or self.replay(blame.call, blame.difference.kind) is not None

@@ -14,6 +14,7 @@ import torch
 from ..errors import described, same_words
 from ..ops.calls import Call, Op, is_plain_array, only_kernels, random_draws, tensors_in
 from ..ops.differences import find_difference, has_several_answers, is_other_error
+from ..ops.interception import OpObserver
 from ..ops.on_cpu import run_on_cpu, stays_on_device
 
 _LARGEST_TENSOR = 1 << 22
@@ -39,7 +40,7 @@ def _elements(arguments: Any) -> int:
     return max((tensor.numel() for tensor in tensors_in(arguments)), default=1)
 
 
-class Watcher:
+class Watcher(OpObserver):
     """Listens to one run of a test. Samples are in the order of their ends: inner ops come first.
 
     An op is `unsure` unless each of its calls was seen to give exactly what the CPU gives.
@@ -67,7 +68,7 @@ class Watcher:
         self.saw_random = False
 
     def _keep(self, call: Call, doubt: Doubt) -> None:
-        """A few of each kind, which differ in their shapes or in a number such as a probability."""
+        """Keeps a few calls of each kind, which differ in shape or in a number such as a probability."""
         tensors = [operand.values for operand in call.operands]
         is_unproven = doubt in (Doubt.UNCOMPARED, Doubt.GRADIENT)
         if is_unproven and not all(0 < each.numel() <= _LARGEST_SAMPLE for each in tensors):
@@ -92,7 +93,7 @@ class Watcher:
             self.errors.append(f"{op.name} could not be compared: {described(error)}")
 
     def _ask_device(self) -> None:
-        """A bad launch shows as an error of a later op, or as none. The probe tells which it was."""
+        # A bad launch shows as an error of a later op, or as none. The probe tells which it was.
         if self.failed_in is None and not self.ran_out_of_time and self._has_failed():
             self.failed_in = self._open[-1] if self._open else ""
 
@@ -127,7 +128,7 @@ class Watcher:
                 self._keep(call, Doubt.GRADIENT)
 
     def _agrees(self, call: Call, got: Any, error: str | None) -> bool:
-        """Whether the CPU gives exactly the same. A call that is far from that is kept."""
+        """Returns whether the CPU gives exactly the same. A call that is far from that is kept."""
         try:
             with random_draws() as drew, warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -154,6 +155,3 @@ class Watcher:
             with self._keeping_errors(op), only_kernels():
                 self._keep(Call.capture(op, arguments), Doubt.CRASHED)
         return run_on_cpu(op, arguments, plain)
-
-    def refused(self, op: Op, arguments: list[Any], plain: bool, error: str) -> None:
-        """It hears of errors through `after`."""

@@ -31,7 +31,7 @@ def _devices(value: Any, depth: int = 0) -> Iterator[str]:
 
 
 def _places(name: str) -> Iterator[tuple[Any, str]]:
-    """Where a test may find the API: its owner, and the modules that imported it by name."""
+    """Yields where a test may find the API: its owner, and the modules that imported it by name."""
     path, _, last = name.rpartition(".")
     owner = pkgutil.resolve_name(path)
     if isinstance(value := getattr(owner, last), type):
@@ -45,7 +45,7 @@ def _places(name: str) -> Iterator[tuple[Any, str]]:
 
 @contextlib.contextmanager
 def noting_devices(names: Sequence[str], seen: set[str]) -> Iterator[None]:
-    """A wrapper can change what a test does, so the outcome of this run does not count."""
+    """Adds the APIs' devices to `seen`. A wrapper can change a test, so its outcome does not count."""
 
     def wrapped(real: Any) -> Any:
         @functools.wraps(real)

@@ -7,25 +7,11 @@ import time
 from collections import deque
 from collections.abc import Iterator
 
-from .. import processes
+from .. import messages, processes
 from ..device.fallbacks import Fallbacks
 from ..device.meter import Meter
 from ..device.probe import probe
 from ..device.recorder import Recorder
-from ..messages import (
-    Batch,
-    Collected,
-    Done,
-    FallbacksFound,
-    Job,
-    Probed,
-    Report,
-    Settings,
-    Started,
-    TriagePlan,
-    WantsBatch,
-    Withdrawn,
-)
 from .channel import Channel
 
 _OUTPUT_KEPT = 1500
@@ -33,12 +19,12 @@ _OUTPUT_SEARCHED = 1 << 24
 
 
 class Conversation:
-    def __init__(self, channel: Channel, settings: Settings, job: Job) -> None:
+    def __init__(self, channel: Channel, settings: messages.Settings, job: messages.Job) -> None:
         self.channel, self.settings, self.job = channel, settings, job
         self.meter = Meter(settings.device_type)
         self.used_device: bool | None = False
         self.in_subprocess = False
-        self.plans: dict[str, TriagePlan] = {}  # for the tests that are to be examined
+        self.plans: dict[str, messages.TriagePlan] = {}  # for the tests that are to be examined
         self._recorder = Recorder(settings)
         self._fallbacks = Fallbacks(settings.wording.fallbacks, settings.device_type, job.fallbacks)
         self._log = os.dup(2)  # a file, which the controller reads after a crash
@@ -49,7 +35,7 @@ class Conversation:
         # Chained, so the worker ends there: the signal may well wake a test that hangs.
         faulthandler.register(signal.SIGUSR2, self._log, chain=True)
 
-    def result_of(self, name: str, following: str | None) -> Report:
+    def result_of(self, name: str, following: str | None) -> messages.Report:
         raise NotImplementedError
 
     def _log_size(self) -> int:
@@ -72,13 +58,13 @@ class Conversation:
         output = os.pread(self._log, _OUTPUT_KEPT, start).decode(errors="replace")
         return output.strip().rstrip(".sxFEu,-")  # pytest's progress marks
 
-    def restart_timeout(self, standing: Report | None = None) -> None:
-        self.channel.send(Started(self._running, standing))
+    def restart_timeout(self, standing: messages.Report | None = None) -> None:
+        self.channel.send(messages.Started(self._running, standing))
 
     def begin_recording(self) -> None:
         self._recorder.begin_test()
 
-    def end_recording(self, report: Report, raised: bool) -> None:
+    def end_recording(self, report: messages.Report, raised: bool) -> None:
         """Adds the test's ops and their fallbacks to its report."""
         notes, fallbacks = self._recorder.notes, self._fallbacks
         report.ops, report.in_op = notes.read(raised)
@@ -87,16 +73,16 @@ class Conversation:
         calls = (report.ops or "").splitlines()
         report.fell_back, report.may_fall_back = fallbacks.among(calls, report.warned)
         if fallbacks.has_news():
-            self.channel.send(FallbacksFound(fallbacks.known))
+            self.channel.send(messages.FallbacksFound(fallbacks.known))
 
     def _requested(self) -> Iterator[tuple[str, str | None]]:
-        """Each name with the next, by which pytest knows when a class is done."""
+        """Yields each name with the next, by which pytest knows when a class is done."""
         queue: deque[str] = deque()
         more = True
         while True:
             while more and len(queue) < 2:
-                self.channel.send(WantsBatch())
-                batch = self.channel.receive(Batch) or Batch([])
+                self.channel.send(messages.WantsBatch())
+                batch = self.channel.receive(messages.Batch) or messages.Batch([])
                 if batch.enough:
                     return
                 more = bool(batch.names)
@@ -106,7 +92,7 @@ class Conversation:
                 return
             yield queue.popleft(), queue[0] if queue else None
 
-    def _send_report(self, report: Report) -> bool:
+    def _send_report(self, report: messages.Report) -> bool:
         """Returns whether this process can go on. The report goes first: the probe may hang."""
         failed, is_blind = bool(report.details), self.meter.is_blind
         unseen = is_blind and report.outcome != "skipped"
@@ -117,11 +103,11 @@ class Conversation:
         problem = ""
         if report.probes:
             problem = probe(self.settings.device_type, every_device=failed)
-            self.channel.send(Probed(problem))
+            self.channel.send(messages.Probed(problem))
         return not (problem or report.last)
 
     def serve(self, names: list[str]) -> None:
-        self.channel.send(Collected(names))
+        self.channel.send(messages.Collected(names))
         for name, following in self._requested():
             self._clear_log()
             self._running = name
@@ -132,8 +118,8 @@ class Conversation:
             report.name, report.seconds = name, time.perf_counter() - start
             if report.may_fall_back and report.outcome == "passed" and not is_triaged:
                 # An op's one warning is used up. The test goes to a new process, which will tell.
-                self.channel.send(Withdrawn())
+                self.channel.send(messages.Withdrawn())
                 break
             if not self._send_report(report):
                 break
-        self.channel.send(Done())
+        self.channel.send(messages.Done())

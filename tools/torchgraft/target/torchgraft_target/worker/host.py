@@ -42,7 +42,7 @@ def _forget_own_path() -> list[str]:
 
 
 def fresh() -> None:
-    """A worker in a new interpreter, which has imported nothing yet."""
+    """Runs a worker in a new interpreter, which has imported nothing yet."""
     requests, events, settings, job = map(decode, _forget_own_path())
     processes.exit_after(lambda: _work(Channel(requests, events), settings, job))
 
@@ -104,7 +104,7 @@ def _preload(modules: Sequence[str]) -> None:
 
 @contextlib.contextmanager
 def _temporary_folders_kept() -> Iterator[None]:
-    """Or the first worker to end would delete those that imports have made."""
+    """Keeps the first worker that ends from deleting the folders that imports have made."""
     folders = []
     for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
         owner, *_ = finalizer.peek() or [None]

@@ -1,4 +1,4 @@
-"""One outcome from all that pytest reports of a test."""
+"""Makes one outcome of all that pytest reports of a test."""
 
 import opcode
 import re
@@ -31,14 +31,14 @@ def _comes_from_native_code(error: Exception) -> bool:
 
 
 def _cause(error: Exception) -> BaseException | None:
-    """An error that was being handled is the cause only if this one quotes it."""
+    # An error that was being handled is the cause only if this one quotes it.
     quoted = str(error.__context__ or "").strip().partition("\n")[0][:60]
     is_quoted = quoted and any(each in str(error) for each in (quoted, repr(quoted)[1:-1]))
     return error.__cause__ or (error.__context__ if is_quoted else None)
 
 
 def errors_behind(failure: BaseException | None) -> str:
-    """The texts of a failure and of its causes, if an op may have raised them. The first comes first."""
+    """Returns the texts of a failure's causes and its own, as far as an op may have raised them."""
     texts = []
     for _ in range(20):  # a chain may be a loop
         if not isinstance(failure, Exception):
@@ -50,7 +50,7 @@ def errors_behind(failure: BaseException | None) -> str:
 
 
 def hides_a_failed_check(failure: BaseException | None) -> bool:
-    """It was raised while a failed assertion was on its way out, as in a `finally` block."""
+    """Returns whether it was raised while a failed assertion was on its way out, as in `finally`."""
     for _ in range(20):
         if not isinstance(failure, Exception):
             break

@@ -18,7 +18,7 @@ _FIXTURE = re.compile(rb"(?m)^@(pytest\.)?fixture\b")
 
 
 def _is_loaded(conftest: Path) -> bool:
-    """PyTorch's has no fixtures, unless somebody has added them."""
+    """Returns whether pytest gets the file: PyTorch's own only if somebody has added fixtures."""
     text = conftest.read_bytes()
     return not is_pytorchs(text) or bool(_FIXTURE.search(text))
 
@@ -33,7 +33,7 @@ def _config_in(folders: list[Path]) -> Path | None:
 
 @dataclass(frozen=True)
 class Project:
-    """It is also a pytest plugin."""
+    """The project around a test file. It is also a pytest plugin."""
 
     top: Path  # no conftest.py above it counts
     config: Path | None
@@ -41,7 +41,7 @@ class Project:
 
     @classmethod
     def around(cls, file: Path, tree: Path) -> Project:
-        """A tree with `test/` is a whole project. Any other may be a folder of a larger one."""
+        """Finds a file's project. A tree with `test/` is a whole one; any other may lie in a larger."""
         is_whole = (tree / "test").is_dir() or (tree / ".torchgraft").is_dir()
         config = _config_in([f for f in file.parents if not is_whole or f.is_relative_to(tree)])
         top = config.parent if config and tree.is_relative_to(config.parent) else tree
@@ -61,7 +61,7 @@ class Project:
         return ["-c", str(self.config or os.devnull), *(f"{k}={v}" for k, v in places.items())]
 
     def pytest_addhooks(self, pluginmanager: Any) -> None:
-        """pytest has no hook by which one conftest.py could be refused."""
+        """Refuses PyTorch's conftest.py, for which pytest has no hook."""
         load, register = pluginmanager._importconftest, pluginmanager.consider_conftest
 
         def load_if_wanted(path: Path, *rest: Any, **options: Any) -> Any:

@@ -52,7 +52,7 @@ def _enter_main_blocks(tree: ast.Module) -> bool:
 
 
 def _unmet(needs: str | tuple[str, ...]) -> list[str]:
-    """Dynamo's `run_tests(needs=...)` takes module names, and "cuda"."""
+    # Dynamo's `run_tests(needs=...)` takes module names, and "cuda".
 
     def present(need: str) -> bool:
         if need == "cuda":
@@ -63,7 +63,7 @@ def _unmet(needs: str | tuple[str, ...]) -> list[str]:
 
 
 def _module_name(path: Path) -> str:
-    """The name that pytest gives the file. Its own folder comes first on the path."""
+    """Returns the name that pytest gives the file. Its own folder comes first on the path."""
     root = path.parent
     while (root / "__init__.py").is_file() and root.name.isidentifier():
         root = root.parent

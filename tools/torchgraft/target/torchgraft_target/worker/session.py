@@ -24,12 +24,7 @@ from . import script
 from .channel import Channel
 from .conversation import Conversation
 from .empty_files import why_no_test
-from .outcomes import (
-    errors_behind,
-    hides_a_failed_check,
-    outcome_of,
-    without_framework,
-)
+from .outcomes import errors_behind, hides_a_failed_check, outcome_of, without_framework
 from .pytest_project import Project
 from .watch import Watch
 
@@ -52,7 +47,7 @@ class Finished(BaseException):
 
 
 def _leave_pytest_on_the_root_logger_only() -> None:
-    """pytest 9.1 adds handlers to each logger that does not propagate.
+    """Removes the handlers that pytest 9.1 adds to each logger that does not propagate.
 
     Upstream counts the handlers of such loggers, and gives them records that cannot be formatted.
     """
@@ -64,7 +59,7 @@ def _leave_pytest_on_the_root_logger_only() -> None:
 
 
 def _is_helper_of_torch(item: Any) -> bool:
-    """A file may import one that is named like a test, as `test_only_eval_fn` is."""
+    # A file may import one that is named like a test, as `test_only_eval_fn` is.
     function = getattr(item, "function", None)
     module = getattr(function, "__module__", None) or ""
     # A test under one of torch's decorators may name that module too, but is not found in it.
@@ -73,14 +68,14 @@ def _is_helper_of_torch(item: Any) -> bool:
 
 
 def _is_ignored(file: Path, tree: Path, session: Any) -> bool:
-    """As by `collect_ignore` in a conftest.py, or by `--ignore` in a config file."""
+    # As by `collect_ignore` in a conftest.py, or by `--ignore` in a config file.
     paths = [path for path in (file, *file.parents) if path.parent.is_relative_to(tree)]
     ask = session.config.hook.pytest_ignore_collect
     return any(ask(collection_path=path, config=session.config) for path in paths)
 
 
 class Session(Conversation):
-    """A pytest plugin."""
+    """The pytest plugin that runs one file."""
 
     def __init__(self, channel: Channel, settings: Settings, job: Job) -> None:
         super().__init__(channel, settings, job)
@@ -129,7 +124,7 @@ class Session(Conversation):
                 self.end_file("error", message, without_framework(traceback.format_exc()))
 
     def run(self) -> None:
-        """A project's settings must be in force as the file is imported, so pytest starts first."""
+        """Runs the file. A project's settings must hold as it is imported, so pytest then starts first."""
         if self.job.needs_import:
             importlib.import_module(self.settings.vendor_import)
         if self.project.has_settings:
@@ -191,7 +186,7 @@ class Session(Conversation):
             session.config.pluginmanager.register(plugin, "filterwarnings")
 
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
-        """pytest keeps warnings for its summary, but fallbacks are looked for in the output."""
+        # pytest keeps warnings for its summary, but fallbacks are looked for in the output.
         category, message = warning_message.category.__name__, warning_message.message
         os.write(self._log, f"{category}: {message}\n".encode(errors="replace"))
 
@@ -257,7 +252,7 @@ class Session(Conversation):
         return report
 
     def examine(self, name: str, item: Any, following: Any) -> Report:
-        """Its findings are sent as they come. The result is that of the test's first attempt."""
+        """Triages a test, and sends its findings as they come. Returns its first attempt's report."""
         from ..triage.examination import Examination
 
         # Failed attempts leave tensors in cycles, which Python seldom looks for in a large file.

@@ -10,7 +10,7 @@ _HELPERS = "torch.testing._internal.common_utils"
 
 
 def read_command_line() -> None:
-    """Up to torch 2.8, importing the helpers does this. It chooses the JIT's executor, for one."""
+    """Sets the JIT's executor, among others. Up to torch 2.8, importing the helpers does this."""
     parse = getattr(sys.modules.get(_HELPERS), "parse_cmd_line_args", None)
     if parse:
         parse()
@@ -36,7 +36,7 @@ class _AfterImport:
 
 
 def read_command_line_early() -> None:
-    """Files copy settings such as GRAPH_EXECUTOR on import, and upstream's pytest run allows that."""
+    """Reads it as the helpers are imported, since files copy settings such as GRAPH_EXECUTOR then."""
     if _HELPERS in sys.modules:
         read_command_line()
     else:

@@ -32,7 +32,7 @@ def _codes(value: Any) -> Iterator[CodeType]:
 
 
 def _label(value: Any) -> re.Pattern[str] | None:
-    """How the profiler names a function that is written in C."""
+    """Returns how the profiler names a function that is written in C."""
     if inspect.ismethoddescriptor(value) and not value.__name__.startswith("__"):
         return re.compile(rf"<method '{value.__name__}' of 'torch")
     if inspect.isbuiltin(value):
@@ -52,7 +52,7 @@ def _was_called(name: str, ran: list[Any]) -> bool | None:
 
 
 def _assertions(entries: list[Any]) -> int:
-    """Calls of `assert...` from the tests' own code. An `assert` statement is no call."""
+    """Counts the calls of `assert...` in the tests' own code. An `assert` statement is no call."""
     own = (
         e for e in entries if "site-packages" not in getattr(e.code, "co_filename", "site-packages")
     )

@@ -1,7 +1,5 @@
 """Wrappers that turn CUDA's names into the NPU's in a call's arguments."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +14,7 @@ _DEVICE_KEYWORDS = ("device", "device_type", "map_location", "device_id")
 
 
 def _text_on_npu(value: Any) -> Any:
-    """Any text, as in torch_npu: the path that `torch.load` gets is not spared."""
+    # Any text, as in torch_npu: the path that `torch.load` gets is not spared.
     return value.replace("cuda", "npu") if isinstance(value, str) and "cuda" in value else value
 
 

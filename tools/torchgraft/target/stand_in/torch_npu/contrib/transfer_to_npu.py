@@ -3,8 +3,6 @@
 As in torch_npu, only the calls that are listed here are changed. `torch.asarray` is not.
 """
 
-from __future__ import annotations
-
 import warnings
 from types import ModuleType
 from typing import Any

@@ -1,7 +1,5 @@
 """The verdicts of the vendor's assertions. Each function returns what differs, or None."""
 
-from __future__ import annotations
-
 import math
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
@@ -28,7 +26,7 @@ def _unequal(x: Any, y: Any) -> str | None:
 
 @dataclass(frozen=True)
 class AbsoluteComparison:
-    """That of `assertEqual`. It has no relative tolerance, and refuses infinities."""
+    """The comparison of `assertEqual`. It has no relative tolerance, and refuses infinities."""
 
     tolerance: float
     allow_inf: bool
@@ -96,7 +94,7 @@ def _quantized_parts(tensor: torch.Tensor) -> tuple[Any, ...]:
 
 @dataclass(frozen=True)
 class RelativeComparison:
-    """That of `assertRtolEqual`. A tolerance is also the share of elements that may miss it."""
+    """The comparison of `assertRtolEqual`. A tolerance is also the share of elements that may miss it."""
 
     tolerance: float
     half_tolerance: float

@@ -1,7 +1,5 @@
 """Reads the list that `DISABLED_TESTS_FILE` names, with the vendor's chip tags."""
 
-from __future__ import annotations
-
 import functools
 import json
 import os

@@ -1,7 +1,5 @@
 """What importing `torch_npu.testing` changes in torch's own test helpers."""
 
-from __future__ import annotations
-
 import os
 import unittest
 from typing import Any
@@ -25,7 +23,7 @@ _DIFFERENTIABLE = {
 
 
 def _dtypes(op: Any, device_type: str) -> set[torch.dtype]:
-    """The CPU's dtypes on every device: `dtypesIfCUDA` and its kin are not read."""
+    """Returns the CPU's dtypes on every device: `dtypesIfCUDA` and its kin are not read."""
     more = _MORE_DTYPES.get(op.name, ()) if device_type in ("npu", "privateuse1") else ()
     return {*op.dtypes, *more}
 
@@ -35,7 +33,7 @@ def _backward_dtypes(op: Any, device_type: str) -> set[torch.dtype]:
 
 
 def _decorators(op: Any, *test: Any) -> list[Any]:
-    """Unlike upstream's, it sees skips that were added after the op was made."""
+    """Returns a test's decorators. Unlike upstream's, it sees skips added after the op was made."""
     found = []
     for each in dict.fromkeys((*op.decorators, *op.skips)):
         if not isinstance(each, DecorateInfo):

@@ -1,7 +1,5 @@
 """Helpers for tests that run one process per device."""
 
-from __future__ import annotations
-
 import functools
 import unittest
 from collections.abc import Callable
@@ -14,7 +12,7 @@ Test = Callable[..., Any]
 
 
 def skipIfUnsupportMultiNPU(npu_number_needed: int) -> Callable[[Test], Test]:
-    """For methods only: as in torch_npu, a class that it decorates becomes a function."""
+    """Skips a method for want of devices. As in torch_npu, a decorated class becomes a function."""
 
     def gate(test: Test) -> Test:
         @functools.wraps(test)

@@ -1,7 +1,5 @@
 """Inputs and gates for the vendor's style of test."""
 
-from __future__ import annotations
-
 import functools
 import os
 import unittest
@@ -29,7 +27,7 @@ def is_iterable(obj: Any) -> bool:
 def create_common_tensor(
     item: Sequence[Any], minValue: float, maxValue: float, device: str | None = None
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Equal random tensors on the CPU and the device. `item` is (numpy dtype, format, shape)."""
+    """Returns equal random tensors on the CPU and the device. `item` is (numpy dtype, format, shape)."""
     on_cpu = torch.from_numpy(np.random.uniform(minValue, maxValue, item[2]).astype(item[0]))
     return on_cpu, on_cpu.to(device or get_npu_device())
 
@@ -57,7 +55,7 @@ class SupportedDevices:
 
 
 class SkipIfNotGteCANNVersion:
-    """The simulator has no CANN, and stands for the newest: the test runs."""
+    """Skips nothing: the simulator has no CANN, and stands for the newest."""
 
     def __init__(self, base_version: str, module: str = "CANN") -> None:
         self.base_version, self.module = base_version, module

@@ -1,7 +1,5 @@
 """The vendor's way to repeat a test for several dtypes and memory formats."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import itertools
@@ -35,7 +33,7 @@ def Formats(*formats: int) -> Callable[[Test], Test]:
 
 
 def _variant(test: Test, choice: dict[str, Any]) -> Test:
-    """A value goes to the parameter whose name holds its kind, such as `npu_format`."""
+    # A value goes to the parameter whose name holds its kind, such as `npu_format`.
     parameters = inspect.getfullargspec(test).args
     given = {"device": "npu"} if "device" in parameters else {}
     for kind, value in choice.items():

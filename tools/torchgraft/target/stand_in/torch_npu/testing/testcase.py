@@ -1,7 +1,5 @@
 """The vendor's base class for tests. It is not upstream's, and has none of that one's helpers."""
 
-from __future__ import annotations
-
 import os
 import random
 import unittest
@@ -59,7 +57,7 @@ class TestCase(expecttest.TestCase):
         allow_inf: bool = False,
         exact_dtype: bool | None = None,
     ) -> None:
-        """`prec` is an absolute tolerance. A text in its place is the message."""
+        """Compares within `prec`, an absolute tolerance. A text in its place is the message."""
         tolerance, message = self._tolerance_and_message(prec, message)
         exact = self.exact_dtype if exact_dtype is None else exact_dtype
         self._fail_on(AbsoluteComparison(tolerance, allow_inf, exact).difference(x, y), message)
@@ -101,7 +99,7 @@ class TestCase(expecttest.TestCase):
         self.assertTrue(any(each is obj for each in iterable), "the object is not among them")
 
     def assertWarns(self, call_fn: Callable[[], object], msg: str = "") -> None:
-        """Unlike unittest's, it takes a function and is no context manager."""
+        """Asserts that a function warns. Unlike unittest's, it is no context manager."""
         self.assertTrue(_warnings_of(call_fn), msg)
 
     def assertNotWarn(self, call_fn: Callable[[], object], msg: str = "") -> None:

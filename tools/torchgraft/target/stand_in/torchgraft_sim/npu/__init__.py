@@ -18,11 +18,11 @@ matmul = SimpleNamespace(allow_hf32=False)
 
 
 def use_compatible_impl(enabled: bool) -> None:
-    """The CPU's kernels are the compatible ones already."""
+    """Does nothing: the CPU's kernels are the compatible ones already."""
 
 
 def set_compile_mode(jit_compile: bool = False) -> None:
-    """The CPU's kernels are compiled already."""
+    """Does nothing: the CPU's kernels are compiled already."""
 
 
 def publish_as(name: str) -> None:

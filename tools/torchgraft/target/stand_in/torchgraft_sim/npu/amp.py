@@ -1,7 +1,5 @@
 """`torch.amp`, with the device filled in."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

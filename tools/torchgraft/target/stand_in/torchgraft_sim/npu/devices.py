@@ -1,12 +1,10 @@
 """Which devices there are, and which is current."""
 
-from __future__ import annotations
-
 import os
 import re
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple, Union
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
@@ -36,7 +34,7 @@ __all__ = [
     "synchronize",
 ]
 
-DeviceLike = Union[torch.device, str, int, None]  # noqa: UP007 (evaluated at run time)
+DeviceLike: TypeAlias = torch.device | str | int | None
 _STARTED, _FORKED = 1, 2  # as in start.cpp
 
 
@@ -73,7 +71,7 @@ def is_initialized() -> bool:
 
 
 def init() -> None:
-    """Any use of the device starts it too."""
+    """Starts the device, as any use of it does too."""
     if not library.sim_start():
         raise RuntimeError(
             "Cannot re-initialize NPU in forked subprocess. To use NPU with multiprocessing, "
@@ -138,7 +136,7 @@ def get_device_name(device: DeviceLike = None) -> str:
 
 
 def get_device_capability(device: DeviceLike = None) -> tuple[int, int] | None:
-    """An NPU has none. As in torch_npu, a variable can supply one, and every call warns."""
+    """Returns None, or what a variable supplies. As in torch_npu, every call warns."""
     given = re.fullmatch(r"(\d+)\.(\d+)", os.environ.get("TORCH_NPU_DEVICE_CAPABILITY", ""))
     warnings.warn(
         "An NPU has no compute capability. The answer is None, unless "
@@ -149,7 +147,7 @@ def get_device_capability(device: DeviceLike = None) -> tuple[int, int] | None:
 
 
 def kernel_launches() -> int:
-    """How many kernels have run on all devices, and pinned allocations. Only the simulator has this."""
+    """Counts the kernels and pinned allocations of all devices. Only the simulator has this."""
     return int(library.sim_kernel_launches())
 
 

@@ -55,7 +55,7 @@ def mem_get_info(device: DeviceLike = None) -> tuple[int, int]:
 
 
 def empty_cache() -> None:
-    """Freed memory has gone back to the host already."""
+    """Does nothing: freed memory has gone back to the host already."""
 
 
 memory_reserved = memory_allocated

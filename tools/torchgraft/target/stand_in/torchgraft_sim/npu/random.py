@@ -38,7 +38,7 @@ def _generator(device: DeviceLike = None) -> torch.Generator:
 
 
 def manual_seed(seed: int) -> None:
-    """As on a real device, seeding does not start it."""
+    """Seeds the current device. As on a real one, that does not start it."""
     _generators[torch._C._accelerator_hooks_get_current_device()].manual_seed(int(seed))
 
 

@@ -1,7 +1,5 @@
 """The legacy typed classes: `torch.npu.FloatTensor`, `torch.npu.FloatStorage` and their kin."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -25,8 +25,8 @@ def _is_said_already(key: str, facts: Facts) -> bool:
     return any(each != key and each in facts and facts[each] != "[]" for each in better)
 
 
-def telling(facts: Facts, usual: Facts, most: int, changed: bool = False) -> Facts:
-    """`usual` is what an earlier test saw. What differs from that comes first."""
+def facts_to_assert(facts: Facts, usual: Facts, most: int, changed: bool = False) -> Facts:
+    """Picks the facts to assert. What differs from `usual`, which an earlier test saw, comes first."""
 
     def rank(key: str) -> tuple[bool, bool, bool, int]:
         text = expression_of(key)

@@ -18,7 +18,7 @@ _ENOUGH_ALIKE = 2  # of tests that differ in their values alone
 
 
 def _traits(trial: Trial) -> set[tuple[str, object]]:
-    """What makes a behaviour another one than the rest."""
+    """Returns what sets a trial's behaviour apart from that of others."""
     seen = trial.seen
     if seen.error:
         return {("error", (seen.error, stable_start(seen.message)[:16]))}
@@ -85,7 +85,7 @@ class _Choice:
         self._counts: Counter[str] = Counter()
 
     def merit(self, trial: Trial) -> tuple[bool, bool, int, int]:
-        """The first test is the plainest call that shows something."""
+        """Ranks a trial. The first test is the plainest call that shows something."""
         is_plain = not trial.seen.error and trial.seen.is_telling
         is_sure = not trial.scenario.is_doubtful
         on_device = bool(re.search(r"device=device_type|\.to\(device_type", trial.scenario.source))
@@ -127,7 +127,7 @@ class _Choice:
 def chosen_tests(
     subject: InspectedApi, trials: Sequence[Trial], lines: int, most: int
 ) -> list[WrittenTest]:
-    """About `lines` lines, in `most` tests or fewer. Those of errors come last."""
+    """Picks tests of about `lines` lines, `most` at most. Those of errors come last."""
     choice, due = _Choice(subject), list(filter(_is_usable, trials))
     for _ in range(_MOST_CHECKED):
         is_full = len(choice.tests) >= most or (

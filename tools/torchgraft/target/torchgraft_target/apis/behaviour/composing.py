@@ -6,7 +6,7 @@ from dataclasses import replace
 from textwrap import indent
 
 from ...questions import WrittenTest
-from .assertions import assertions, expression_of, telling
+from .assertions import assertions, expression_of, facts_to_assert
 from .describing import INSTANCE, IS, Facts
 from .exploring import Trial
 from .names import snake
@@ -22,7 +22,7 @@ def block(head: str, *lines: str) -> str:
 
 
 def expecting(form: str, kind: str, message: str, statements: str) -> str:
-    """`form` is "Raises" or "Warns"."""
+    """Writes a block that expects an error or a warning. `form` is "Raises" or "Warns"."""
     if not message:
         return block(f"with self.assert{form}({kind}):", statements)
     pattern = re.sub(r"([][(){}*+?.^$|\\])", r"\\\1", message)
@@ -85,8 +85,10 @@ def _error_test(trial: Trial) -> WrittenTest:
 
 def _context_tests(trial: Trial, is_first: bool) -> Iterator[WrittenTest]:
     seen, call, setup = trial.seen, trial.scenario.written()[1], _setup(trial)
-    state = telling({k: v for k, v in seen.inside.items() if "entered" not in k}, {}, 2, True)
-    entered = telling(
+    state = facts_to_assert(
+        {k: v for k, v in seen.inside.items() if "entered" not in k}, {}, 2, True
+    )
+    entered = facts_to_assert(
         {k: v for k, v in seen.inside.items() if "entered" in k and v != "None"}, {}, 2
     )
     outside = assertions(
@@ -125,8 +127,8 @@ def _statements(trial: Trial) -> list[str]:
 
 def _value_test(trial: Trial, usual: Observation | None) -> WrittenTest:
     seen, most = trial.seen, _MOST_FACTS - 2 * bool(usual)
-    result = telling(seen.result, usual.result if usual else {}, most)
-    after = telling(seen.after, usual.after if usual else {}, 3, changed=True)
+    result = facts_to_assert(seen.result, usual.result if usual else {}, most)
+    after = facts_to_assert(seen.after, usual.after if usual else {}, 3, changed=True)
     if HOOK_LOG in seen.after:
         result, after = {}, {HOOK_LOG: seen.after[HOOK_LOG]}
     name = _name(trial, result, after)
@@ -138,7 +140,7 @@ def _value_test(trial: Trial, usual: Observation | None) -> WrittenTest:
 
 
 def tests_of(trial: Trial, usual: Observation | None) -> list[WrittenTest]:
-    """`usual` is what the first test of the suite saw."""
+    """Writes a trial's tests. `usual` is what the first test of the suite saw."""
     if trial.seen.error:
         tests = [_error_test(trial)]
     elif trial.seen.shape == "context":
@@ -150,10 +152,10 @@ def tests_of(trial: Trial, usual: Observation | None) -> list[WrittenTest]:
 
 
 def further_test(trial: Trial) -> list[WrittenTest]:
-    """For an API with one behaviour: what its first test leaves unsaid of the result."""
-    said = telling(trial.seen.result, {}, _MOST_FACTS)
+    """Writes a test of what the first leaves unsaid, for an API with one behaviour."""
+    said = facts_to_assert(trial.seen.result, {}, _MOST_FACTS)
     rest = {key: value for key, value in trial.seen.result.items() if key not in said}
-    facts = telling(rest, {}, _MOST_FACTS)
+    facts = facts_to_assert(rest, {}, _MOST_FACTS)
     if not facts or trial.seen.shape == "context":
         return []
     name = "_and_".join(list(dict.fromkeys(map(_last_word, facts)))[:2])

@@ -11,17 +11,17 @@ import os
 import re
 import types
 import typing
-import unittest.mock
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
-import torch.fx
 
 from .literals import literal_or_none
 from .names import name_of
+from .recipes import DATA
 
 # A key may start with a mark, which says how it is asserted. Otherwise it is by equality.
 IS, INSTANCE, HAS = "is ", "instance ", "has "
@@ -33,6 +33,8 @@ _MOST_ATTRIBUTES = 60
 _LONGEST = 110
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.dtype)
 _OPAQUE = (types.ModuleType, type, types.FunctionType, types.BuiltinFunctionType, types.MethodType)
+_SPECIAL = [(resolve_name(name), forms) for name, forms in DATA["facts"].items()]
+_CLOSED = tuple(map(resolve_name, DATA["lists"]["closed_types"]))
 # A printed tensor names its device, unless that is the CPU.
 _PRINTED = re.compile(r"\btensor\(")
 # They change when they are read, or say where and when something was made.
@@ -57,7 +59,7 @@ def _attributes(value: Any, private: bool) -> list[str]:
 
 
 class Description:
-    """`known` are the variables of the test. With `private`, it also looks at hidden state."""
+    """Collects facts about a value. `known` are the test's variables; `private` adds hidden state."""
 
     def __init__(self, known: dict[str, Any], private: bool = False) -> None:
         self.facts: Facts = {}
@@ -141,7 +143,7 @@ class Description:
             self.facts[f"zipfile.is_zipfile({text})"] = "True"
 
     def _loaded(self, text: str, source: Callable[[], Any]) -> None:
-        """What was saved is what can be loaded again."""
+        """Describes what was saved, by loading it again."""
         self._try(f"torch.load({text})", lambda: torch.load(source(), weights_only=True), 2)
         self._try(f"torch.jit.load({text}).code", lambda: torch.jit.load(source()).code)
 
@@ -195,43 +197,6 @@ def _reader(form: str, value: Any) -> Callable[[], Any]:
         return found
 
     return read
-
-
-_TENSOR = ("{}.tolist()", "{}.shape", "{}.dtype", "{}.device.type", "{}.requires_grad")
-_SPECIAL: list[tuple[Any, tuple[str, ...]]] = [
-    # To read its values would add symbols and guards.
-    (torch._subclasses.FakeTensor, ("str({}.shape)", "{}.dtype", "{}.requires_grad")),
-    (torch.Graph, ("[node.kind() for node in {}.nodes()]",)),
-    (torch.Tensor, (*_TENSOR, "{}.grad", "{}.is_contiguous()", "{}.is_shared()")),
-    (torch.device, ("{}.type",)),
-    ((torch.UntypedStorage, torch.TypedStorage), ("{}.tolist()", "{}.nbytes()", "{}.device.type")),
-    ((torch.SymInt, torch.SymFloat, torch.SymBool), ("{}.node.hint", "str({})")),
-    (torch.fx.Graph, ("[node.name for node in {}.nodes]", "[node.op for node in {}.nodes]")),
-    (
-        torch.fx.Node,
-        ("{}.op", "{}.target", "{}.name", "str({}.args)", "str({}.kwargs)", "len({}.users)"),
-    ),
-    (torch.fx.Proxy, ("{}.node",)),
-    (torch.fx.GraphModule, ("[node.name for node in {}.graph.nodes]", "{}.code")),
-    (torch.nn.Module, ("list({}.state_dict())", "[name for name, _ in {}.named_children()]")),
-    (torch.optim.Optimizer, ("{}.param_groups[0]['lr']", "len({}.param_groups)", "len({}.state)")),
-    (torch._C.Future, ("{}.done()", "{}.value()")),
-    (torch.Generator, ("{}.initial_seed()",)),
-    (
-        unittest.mock.Mock,
-        (
-            "[call[0] for call in {}.method_calls]",
-            "{}.method_calls[-1].args",
-            "{}.method_calls[-1].kwargs",
-        ),
-    ),
-]
-# Nothing else is said of these.
-_CLOSED = (
-    *(torch.Tensor, torch.device, torch.UntypedStorage, torch.TypedStorage, torch.Generator),
-    *(torch.SymInt, torch.SymFloat, torch.SymBool, torch.fx.Node, torch.fx.Proxy, io.IOBase),
-    *(torch.Graph, unittest.mock.Mock),
-)
 
 
 def described(text: str, value: Any, known: dict[str, Any], private: bool = False) -> Facts:

@@ -15,12 +15,7 @@ from .recording import Recorded
 from .scenario import HOOK_LOG, Scenario, Value, is_simple
 from .searching import first_that_works, is_coherent, related_first
 from .signatures import Parameter, signatures_of
-from .situations import (
-    after_its_setter,
-    in_other_states,
-    used_receivers,
-    with_a_hook,
-)
+from .situations import after_its_setter, in_other_states, used_receivers, with_a_hook
 from .writing import written
 
 _MOST_COMBINATIONS = 300
@@ -46,7 +41,7 @@ def parameters_of(subject: InspectedApi) -> list[list[Parameter]]:
 
 
 class Exploration:
-    """`most` is the number of variations to run. A brief one stops at the first calls that work."""
+    """Tries an API, in `most` variations. A brief one stops at the first calls that work."""
 
     def __init__(
         self, subject: InspectedApi, recorded: Recorded, most: int, is_brief: bool = False
@@ -72,7 +67,7 @@ class Exploration:
         return [trial for each in islice(scenarios, self.most) if (trial := self.run(each))]
 
     def _members(self, receiver: Value | None) -> Iterator[Value]:
-        """What a container holds is what its methods are asked for."""
+        """Yields a container's items, which are what its methods are asked for."""
         owner = self.subject.owner
         is_search = self.subject.last in ("index", "count", "remove", "__contains__")
         if receiver and issubclass(owner, collections.abc.Sequence):
@@ -109,7 +104,7 @@ class Exploration:
         return trial if found else None
 
     def _variations(self, base: Scenario, parameters: Sequence[Parameter]) -> Iterator[Scenario]:
-        """All parameters in turn, so that a limit on their number leaves none out."""
+        """Varies all parameters in turn, so that a limit on the variations leaves none out."""
         rows = []
         for position, each in enumerate(parameters):
             values = self._values(each, position, base.receiver)

@@ -1,4 +1,4 @@
-"""From an API to its tests."""
+"""Learns an API's tests from its spec and from the calls that can be found."""
 
 import dataclasses
 import enum

@@ -71,7 +71,7 @@ def as_value(scenario: Scenario) -> Value:
 
 
 def instances(kind: type, depth: int = 0) -> list[Value]:
-    """From a recipe, or from its constructor, or else of its subclasses."""
+    """Returns values of a class: from a recipe, from its constructor, or else of its subclasses."""
     if kind in _TENSOR_CLASSES:
         return recipes.tensors()
     is_torchs = kind.__module__.startswith(("torch", "sympy")) and kind.__module__ != "torch._C"
@@ -125,7 +125,7 @@ def _of_class(kind: type, position: int, depth: int) -> list[Value]:
 
 
 def of_type(kind: Any, position: int = 0, depth: int = 0) -> list[Value]:
-    """Nothing if the annotation says nothing."""
+    """Returns values that fit an annotation, or none if it says nothing."""
     kind = resolved(getattr(kind, "__bound__", None) or getattr(kind, "__supertype__", kind), {})
     origin, items = typing.get_origin(kind) or kind, typing.get_args(kind)
     if origin in (typing.Union, types.UnionType):
@@ -151,7 +151,7 @@ def _by_name(name: str, position: int) -> list[Value]:
 
 
 def candidates(parameter: Parameter, position: int = 0, depth: int = 0) -> list[Value]:
-    """The likeliest first."""
+    """Returns values for a parameter, the likeliest first."""
     name, kind = parameter.name.strip("_").lower(), parameter.annotation
     if name in recipes.ON_THE_CPU:
         return recipes.ON_THE_CPU[name]
@@ -187,5 +187,5 @@ def variable_for(kind: type) -> str:
 
 
 def receivers(kind: type) -> list[Value]:
-    """Each in a variable."""
+    """Returns instances of a class on which to call a method, each in a variable."""
     return [named(each, variable_for(kind)) for each in instances(kind)]

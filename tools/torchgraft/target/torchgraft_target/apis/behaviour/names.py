@@ -26,7 +26,7 @@ def _attribute(name: str) -> Any:
 
 
 def name_of(value: Any) -> str:
-    """The shortest name of a class or a function, or "" if it cannot be imported."""
+    """Returns the shortest name of a class or a function, or "" if it cannot be imported."""
     module = getattr(value, "__module__", None)
     own = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
     if not (isinstance(module, str) and isinstance(own, str)):
@@ -41,7 +41,7 @@ def name_of(value: Any) -> str:
 
 
 def dotted_names(tree: ast.AST) -> Iterator[str]:
-    """The longest chains of attributes that start at a package."""
+    """Yields the longest chains of attributes that start at a package."""
     is_chain = isinstance(tree, ast.Attribute | ast.Name)
     if is_chain and re.fullmatch(r"[\w.]+", text := ast.unparse(tree)):
         if text.partition(".")[0] in packages and "." in text:
@@ -52,7 +52,7 @@ def dotted_names(tree: ast.AST) -> Iterator[str]:
 
 
 def module_of(name: str) -> str:
-    """The deepest module on the way to it, which is imported if need be."""
+    """Returns the deepest module on the way to it, which is imported if need be."""
     parts = name.split(".")
     module = parts[0]
     value: Any = importlib.import_module(module)

@@ -67,12 +67,12 @@ class Observation(Message):
 
     @property
     def is_telling(self) -> bool:
-        """Whether a call that does nothing would give something else."""
+        """Returns whether a call that does nothing would give something else."""
         return any(self.outcome[1:]) or self.result not in ({}, {"result": "None"})
 
 
 def stable_start(message: str) -> str:
-    """The first words of a message, as far as they are the same on any device."""
+    """Returns the first words of a message, as far as they are the same on any device."""
     words: list[str] = []
     for word in message.strip().partition("\n")[0].split(" ")[:9]:
         if not is_stable(word) or re.search("cpu|meta|lazy|tensor\\(|<", word):
@@ -117,7 +117,7 @@ def _state(names: dict[str, Any], known: dict[str, Any], probes: Sequence[Probe]
 
 
 def _only_reads(probe: Probe, names: dict[str, Any]) -> bool:
-    """A method such as `get_unique_id` gives another answer each time."""
+    # A method such as `get_unique_id` gives another answer each time.
     with contextlib.suppress(Exception):
         first, second = (eval(probe.text, names) for _ in range(2))
         return not isinstance(first, int | str) or first == second
@@ -148,7 +148,7 @@ def _tracing_lines(subject: InspectedApi, lines: list[int]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _noting_logs(subject: InspectedApi, seen: Observation) -> Iterator[None]:
-    """Of the API's own module. What is logged below a warning is no part of its behaviour."""
+    """Notes the first warning or error that the API's own module logs."""
     scope = getattr(function_of(subject.value), "__globals__", {})
     logger = next((each for each in scope.values() if isinstance(each, logging.Logger)), None)
 
@@ -247,7 +247,7 @@ def observe(
     device: str = "cpu",
     seed: int = 0,
 ) -> Observation | None:
-    """None if its set-up fails, or it does not come to an end."""
+    """Runs a scenario in a child. Returns None if its set-up fails, or it does not end."""
     namespace_for(scenario.source)  # here, so that no child imports it again
     try:
         return isolated(partial(_observe, scenario, subject, probes, device, seed), SECONDS)

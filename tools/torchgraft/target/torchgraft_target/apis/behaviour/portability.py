@@ -12,12 +12,7 @@ from functools import partial
 from ..inspection.subject import InspectedApi
 from .describing import IS, Facts
 from .exploring import Trial
-from .observing import (
-    AFTER_ITS_LIKE,
-    Observation,
-    observe,
-    stable_start,
-)
+from .observing import AFTER_ITS_LIKE, Observation, observe, stable_start
 from .scenario import Scenario, Value
 
 _FACTS = ("result", "before", "after", "inside", "printed")
@@ -39,7 +34,7 @@ def _agreeing(one: Facts, other: Facts) -> Facts:
 
 
 def _not_contradicted(one: Facts, other: Facts) -> Facts:
-    """A count that goes on from test to test is contradicted. What is done once only is missing."""
+    # A count that goes on from test to test is contradicted. What is done once only is missing.
     return {text: value for text, value in one.items() if other.get(text, value) == value}
 
 
@@ -56,7 +51,7 @@ def _on_both(one: Facts, other: Facts, device: str) -> Facts:
 
 
 def _on_the_cpu_alone(facts: Facts, subject: InspectedApi) -> Facts:
-    """With nothing to compare, a copy cannot be told from the same object."""
+    """Drops what only another device could confirm, such as that a result is no copy."""
     is_sure = {"cpu": "cpu" in subject.last, "is": subject.last.endswith("_")}
     return {
         text: value
@@ -112,7 +107,7 @@ def _on_any_device(trial: Trial, subject: InspectedApi) -> list[Trial]:
 
 
 def portable(trial: Trial, subject: InspectedApi) -> list[Trial]:
-    """Mostly one. There are two for an API that works on the CPU only, and says so elsewhere."""
+    """Returns the trial with what holds on every device: twice if the API refuses all but the CPU."""
     again = observe(trial.scenario, subject, trial.probes, seed=1)
     is_of_the_machine = _OF_THE_MACHINE.search(subject.name) and not trial.scenario.arguments
     if not again or again.error != trial.seen.error or is_of_the_machine:

@@ -33,14 +33,14 @@ def subject_words(name: str) -> set[str]:
 
 
 def _needs(value: Any, name: str, is_method: bool) -> int:
-    """How many arguments. With no signature at all, that is taken to be as its name suggests."""
+    """Counts the required arguments. With no signature at all, the name has to tell."""
     first, *others = signatures_of(value, name, is_method)
     is_unknown = others and [each.name for each in first] == ["arg0"] and not others[0]
     return int(bool(_SETTER.search(name))) if is_unknown else sum(p.is_required for p in first)
 
 
 def _functions(owner: Any) -> Iterator[tuple[str, Any, bool]]:
-    """Each with whether it takes a receiver."""
+    """Yields each function's name, its value, and whether it takes a receiver."""
     for name in sorted(dir(owner)):
         static = inspect.getattr_static(owner, name, None)
         with contextlib.suppress(Exception):
@@ -50,7 +50,7 @@ def _functions(owner: Any) -> Iterator[tuple[str, Any, bool]]:
 
 
 def counterpart(subject: InspectedApi, wanted: str) -> str:
-    """The name of the "getter" of a setter, or of the "setter" of a getter."""
+    """Returns the name of the "getter" of a setter, or of the "setter" of a getter."""
     own, other = (_SETTER, _GETTER) if wanted == "getter" else (_GETTER, _SETTER)
     is_due = own.search(subject.last) or (wanted == "setter" and not _SETTER.search(subject.last))
     for name, value, is_method in _functions(subject.owner) if is_due else ():
@@ -81,7 +81,7 @@ def _assigned_globals(function: Any) -> set[str]:
 
 
 def _globals(subject: InspectedApi) -> Iterator[Probe]:
-    """Those that its code names."""
+    """Yields a probe for each global that the API's code names."""
     members = vars(subject.value).values() if isinstance(subject.value, type) else [subject.value]
     for function in filter(None, map(function_of, members)):
         module = function.__globals__["__name__"]
@@ -93,11 +93,9 @@ def _globals(subject: InspectedApi) -> Iterator[Probe]:
                 yield Probe(
                     text, _refilling(text, "extend" if isinstance(value, list) else "update")
                 )
-            elif isinstance(value, bool | int | str | None):
-                yield Probe(text, f"self.addCleanup(setattr, {module}, {name!r}, {text})")
             elif isinstance(value, threading.local):
                 yield Probe(text)
-            elif name in _assigned_globals(function):
+            elif isinstance(value, bool | int | str | None) or name in _assigned_globals(function):
                 yield Probe(text, f"self.addCleanup(setattr, {module}, {name!r}, {text})")
 
 
@@ -109,7 +107,7 @@ def _loggers(subject: InspectedApi) -> Iterator[Probe]:
 
 
 def probes_of(subject: InspectedApi, receiver: str) -> list[Probe]:
-    """`receiver` is the variable that holds it, if the API is a method."""
+    """Returns all probes for an API. For a method, `receiver` is the variable of its object."""
     prefix = subject.name.rpartition(".")[0]
     found = (
         []
@@ -127,7 +125,7 @@ def probes_of(subject: InspectedApi, receiver: str) -> list[Probe]:
         if is_own and subject_words(name) & subject_words(subject.last) and name_of(value):
             found += _getters(value, name_of(value), subject, "")
     found += [
-        *map(Probe, recipes.DATA["statements"]["probes"]),
+        *map(Probe, recipes.DATA["lists"]["probes"]),
         *_globals(subject),
         *_loggers(subject),
     ]

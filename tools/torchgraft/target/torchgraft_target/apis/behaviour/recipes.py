@@ -47,7 +47,7 @@ def tensor(data: object, options: str = "", then: str = "", label: str = "") -> 
 
 
 def tensors(position: int = 0) -> list[Value]:
-    """Each position has other numbers, so that two arguments cannot be mistaken for each other."""
+    """Returns tensors, with other numbers for each position, so that arguments cannot be confused."""
     row = [1.0 + 4 * position, -2.0, 3.0 + position]
     matrix = [[1.0 + 4 * position, -2.0], [3.0, 4.0 + position]]
     return [

@@ -1,8 +1,7 @@
-"""Real calls of an API: by its examples, by torch's own code, and by upstream's tests."""
+"""Records real calls of an API: by its examples, by torch's own code, and by upstream's tests."""
 
 import ast
 import contextlib
-import doctest
 import functools
 import importlib
 import inspect
@@ -19,7 +18,7 @@ import torch
 from ...processes import restart_clock
 from ...questions import LearnBehaviour
 from ..inspection.isolation import Died, isolated
-from ..inspection.subject import InspectedApi
+from ..inspection.subject import InspectedApi, examples_of
 from . import recipes
 from .making import descendants, variable_for
 from .names import snake
@@ -136,10 +135,7 @@ def _run_statements(statements: Sequence[str], names: dict[str, Any]) -> None:
 
 def _examples(subject: InspectedApi) -> list[str]:
     owners = [subject.value, subject.owner] if subject.takes_receiver else [subject.value]
-    with contextlib.suppress(ValueError):  # uneven indentation
-        texts = (inspect.getdoc(each) or "" for each in owners)
-        return [e.source for text in texts for e in doctest.DocTestParser().get_examples(text)]
-    return []
+    return [statement for each in owners for statement in examples_of(each)]
 
 
 def _run_examples(subject: InspectedApi) -> None:
@@ -188,7 +184,7 @@ def _value(fields: dict[str, Any]) -> Value:
 
 
 def _topic(keys: Sequence[str], kinds: Sequence[str]) -> str:
-    """The optional arguments that it gives, or else the type of its last one."""
+    """Names a call by its optional arguments, or else by the type of its last one."""
     optional = [key.strip("=_") for key in keys if key.endswith("=")]
     return "_and_".join(optional[:2] or map(snake, kinds[-1:]))
 

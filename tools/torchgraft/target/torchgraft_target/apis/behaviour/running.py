@@ -34,7 +34,7 @@ def execute(source: str, names: dict[str, Any]) -> None:
 
 @contextlib.contextmanager
 def test_names(device_type: str = "cpu") -> Iterator[dict[str, Any]]:
-    """The variables that a test starts with."""
+    """Yields the variables that a test starts with."""
     if not _refusing:
         _refusing.append(True)
         sys.addaudithook(_refuse_programs)

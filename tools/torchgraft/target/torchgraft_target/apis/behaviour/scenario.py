@@ -34,12 +34,12 @@ class Value:
 
 
 def merged(*setups: Iterable[str]) -> tuple[str, ...]:
-    """Values that are made by the same statement share it."""
+    """Joins set-ups. Values that are made by the same statement share it."""
     return tuple(dict.fromkeys(line for setup in setups for line in setup))
 
 
 def combined(form: str, values: Iterable[Value], label: str = "") -> Value:
-    """`form` has `{}` where the list of the values goes."""
+    """Makes one value of several. `form` has `{}` where their list goes."""
     values = list(values)
     text = form.replace("{}", ", ".join(each.text for each in values), 1)
     return Value(text, merged(*(each.setup for each in values)), label)
@@ -51,7 +51,7 @@ def bound_names(setup: Iterable[str]) -> list[str]:
 
 
 def is_simple(text: str) -> bool:
-    """Whether it reads well inside a call, and no call can change it."""
+    """Returns whether it reads well inside a call, and no call can change it."""
     node = ast.parse(text, mode="eval").body
     parts = list(ast.walk(node))
     is_mutable = isinstance(node, ast.List | ast.Dict | ast.Set)
@@ -60,7 +60,7 @@ def is_simple(text: str) -> bool:
 
 
 def named(value: Value, name: str, taken: Iterable[str] = ()) -> Value:
-    """The same value in a variable, so that a test can look at it after the call."""
+    """Returns the same value in a variable, so that a test can look at it after the call."""
     if value.text.isidentifier():
         return value
     name, used = name.strip("_*").lower() or "value", {*taken, *bound_names(value.setup)}
@@ -83,7 +83,7 @@ class Scenario:
     origin: str = "signature"
 
     def written(self) -> tuple[list[str], str]:
-        """Its set-up, and the expression that uses the API."""
+        """Returns its set-up, and the expression that uses the API."""
         given = [*filter(None, [self.receiver]), *self.arguments.values()]
         setup = list(merged(*(each.setup for each in given)))
         texts = []

@@ -19,19 +19,19 @@ _MOST_DEATHS = 3
 
 
 def related_first(values: Sequence[Value], receiver: Value | None) -> list[Value]:
-    """A node of the receiver's own graph is likelier to fit than any other value."""
+    """Puts first the values that share the receiver's set-up, as a node of its own graph does."""
     own = set(receiver.setup) if receiver else set()
     return sorted(values, key=lambda value: not own.intersection(value.setup))
 
 
 def is_coherent(scenario: Scenario) -> bool:
-    """Two recipes may make different things under one name."""
+    """Returns whether no variable is bound twice: two recipes may use one name."""
     names = bound_names(scenario.written()[0])
     return len(names) == len(set(names))
 
 
 def _combinations(start: Scenario, options: Mapping[str, Sequence[Value]]) -> Iterator[Scenario]:
-    """In the order of the sum of the values' places in their lists."""
+    """Yields the combinations, in the order of the sum of the values' places in their lists."""
     lists = [related_first(values, start.receiver) for values in options.values()]
     due = [(0, (0,) * len(lists))] if all(lists) else []
     seen = set(due)

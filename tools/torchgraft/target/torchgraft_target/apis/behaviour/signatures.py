@@ -40,7 +40,7 @@ class Parameter:
 
 
 class _Names(dict[str, Any]):
-    """Also finds what a module imports only for its type checker."""
+    """A namespace that also finds what a module imports only for its type checker."""
 
     def __missing__(self, name: str) -> Any:
         homes = [builtins, typing, torch, torch.fx, torch.nn]
@@ -61,7 +61,7 @@ def resolved(annotation: Any, scope: dict[str, Any]) -> Any:
 
 
 def function_of(value: Any) -> Any:
-    """The Python function behind a class, a property or a decorated callable, or None."""
+    """Returns the Python function behind a class, a property or a decorated callable, or None."""
     if isinstance(value, type):
         value = value.__new__ if value.__init__ is object.__init__ else value.__init__  # type: ignore[misc]
     value = getattr(value, "fget", None) or getattr(value, "__func__", value)
@@ -117,7 +117,7 @@ def _declared(value: Any) -> list[Parameter] | None:
 
 
 def _documented(value: Any, name: str) -> list[list[Parameter]]:
-    """What is written in C has its signatures in the first lines of its docstring."""
+    """Reads signatures from the first lines of a docstring, where code written in C has them."""
     text = inspect.getdoc(value.__init__ if isinstance(value, type) else value) or ""  # type: ignore[misc]
     text += "\n" + (inspect.getdoc(value) or "") if isinstance(value, type) else ""
     found = []
@@ -142,7 +142,7 @@ def _documented(value: Any, name: str) -> list[list[Parameter]]:
 
 
 def signatures_of(value: Any, name: str, takes_receiver: bool = False) -> list[list[Parameter]]:
-    """The likeliest first. A receiver is left out."""
+    """Returns the signatures, the likeliest first. A receiver is left out."""
     if (declared := _declared(value)) is not None:
         return [declared[1:] if takes_receiver else declared]
     unknown = [[Parameter(f"arg{n}") for n in range(count)] for count in (1, 0, 2)]

@@ -38,7 +38,7 @@ def _frame(state: dict[str, str]) -> str:
 
 
 def _managers(subject: InspectedApi) -> Iterator[tuple[str, Scenario]]:
-    """Those of the same module whose names are like the API's."""
+    """Yields the context managers of the API's module whose names are like its own."""
     prefix = subject.name.rpartition(".")[0]
     for name, value in sorted(getattr(subject.owner, "__dict__", {}).items()):
         is_related = subject_words(name) & subject_words(subject.last) and name != subject.last
@@ -91,7 +91,7 @@ def after_its_setter(subject: InspectedApi, base: Scenario) -> list[Scenario]:
 
 
 def own_methods(kind: type) -> Iterator[tuple[str, Any]]:
-    """The public ones, the class's own first."""
+    """Yields the public methods, the class's own first."""
     seen = set()
     for base in kind.__mro__[:-1]:
         for name, each in list(vars(base).items()):
@@ -102,7 +102,7 @@ def own_methods(kind: type) -> Iterator[tuple[str, Any]]:
 
 
 def used_receivers(subject: InspectedApi, receiver: Value) -> Iterator[Value]:
-    """The receiver after one of its other methods has been called."""
+    """Yields the receiver after one of its other methods has been called."""
 
     def unlikely(name: str) -> tuple[bool, bool]:
         is_related = subject_words(name) & subject_words(subject.last)
@@ -122,11 +122,11 @@ def used_receivers(subject: InspectedApi, receiver: Value) -> Iterator[Value]:
 
 
 def with_a_hook(subject: InspectedApi, base: Scenario, first: Parameter) -> Iterator[Scenario]:
-    """Each thing that might fire it, and the same after it has been removed."""
+    """Yields a scenario for each thing that might fire a hook, and one with the hook removed."""
     if "hook" not in subject.last or not re.search("hook|fn|^f$|callback|arg", first.name):
         return
     target = base.receiver.text if base.receiver else "model"
-    for trigger in (each.replace("{}", target) for each in recipes.DATA["statements"]["triggers"]):
+    for trigger in (each.replace("{}", target) for each in recipes.DATA["lists"]["triggers"]):
         before = merged(
             () if base.receiver else recipes.SETUPS["model"],
             recipes.SETUPS["x"] if "x" in re.findall(r"\w+", trigger) else (),

@@ -1,4 +1,4 @@
-"""The calls and cases of a spec. What it does not say that it expects is observed."""
+"""Writes tests for a spec's calls and cases. Where it states no result, one is observed."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Refused(Exception):
 
 
 class _LiteralTensors(ast.NodeTransformer):
-    """`make(2, 3)` stands for any tensor of that shape."""
+    """Replaces `make(2, 3)`, which stands for any tensor of that shape, by a literal."""
 
     def __init__(self) -> None:
         self._count = 0

@@ -20,7 +20,7 @@ _LARGEST = 4096
 
 
 def tidy_tensor(shape: tuple[int, ...], dtype: Any = torch.float32, start: int = 1) -> str:
-    """Its numbers are exact in every dtype, and the same in every run."""
+    """Writes a tensor whose numbers are exact in every dtype, and the same in every run."""
     count = torch.Size(shape).numel()
     options = "" if dtype == torch.float32 else f"dtype={dtype}, "
     if count > _LARGEST:
@@ -63,7 +63,7 @@ def _container(value: Any, depth: int) -> Value:
 
 
 def _rebuilt(value: Any, depth: int) -> Value:
-    """Most classes keep each argument of their constructor under its name."""
+    """Writes a call of the constructor. Most classes keep each of its arguments under its name."""
     kind, given = type(value), []
     if not (name := name_of(kind)):
         raise Unwritable

@@ -29,7 +29,7 @@ _NO_NEW_PRIVILEGES = 38
 
 
 def _restrict_in_kernel(scratch: Path) -> None:
-    """Landlock also stops writes from C++ and from other programs. Linux has it since 5.13."""
+    # Landlock also stops writes from C++ and from other programs. Linux has it since 5.13.
     libc = ctypes.CDLL(None)
     if sys.platform != "linux" or (version := libc.syscall(_CREATE_RULESET, None, 0, 1)) < 1:
         return
@@ -51,7 +51,7 @@ def _changed_paths(event: str, arguments: tuple[Any, ...]) -> list[str]:
 
 
 def confine(scratch: Path) -> None:
-    """It cannot be undone."""
+    """Forbids this process to write outside `scratch`. That cannot be undone."""
     os.chdir(scratch)
     os.environ.update(dict.fromkeys(_PLACES, str(scratch)), GLOO_SOCKET_IFNAME="lo")
     tempfile.tempdir, sys.dont_write_bytecode = str(scratch), True

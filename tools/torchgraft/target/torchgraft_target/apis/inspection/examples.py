@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import doctest
-import inspect
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -15,7 +13,7 @@ from unittest import mock
 import torch
 from torch.utils._pytree import tree_map_only
 
-from .subject import Call, InspectedApi
+from .subject import Call, InspectedApi, examples_of
 
 _MOST_LISTED = 32
 _SMALL = 1000
@@ -97,16 +95,8 @@ def _recording(subject: InspectedApi, calls: list[Call]) -> Iterator[None]:
         yield
 
 
-def _examples(subject: InspectedApi) -> list[str]:
-    try:
-        found = doctest.DocTestParser().get_examples(inspect.getdoc(subject.value) or "")
-    except ValueError:  # uneven indentation
-        return []
-    return [example.source for example in found]
-
-
 def _shrunk(call: Call) -> Iterator[Call]:
-    """Examples tend to be large. The lengths that a module was made for must stay."""
+    """Yields smaller forms of a call. The lengths that a module was made for must stay."""
 
     def cut(tensor: torch.Tensor, kept: Sequence[int]) -> torch.Tensor:
         whole = {dim % tensor.dim() for dim in kept} if tensor.dim() else set()
@@ -124,7 +114,7 @@ def from_docstring(subject: InspectedApi) -> list[str]:
     with _recording(subject, calls):
         names = {"torch": torch, "nn": torch.nn, "F": torch.nn.functional, "LA": torch.linalg}
         names[subject.last] = getattr(subject.owner, subject.last)
-        for source in _examples(subject):
+        for source in examples_of(subject.value):
             with contextlib.suppress(Exception):  # many name what they never define
                 exec(source, names)
     written: list[str] = []

@@ -1,4 +1,4 @@
-"""An API's family, and where its inputs come from."""
+"""Finds an API's family, and inputs for it."""
 
 import contextlib
 import importlib
@@ -35,14 +35,14 @@ _INCOMPARABLE = {
 
 
 def _config_keys(config: Any) -> list[str]:
-    """Two settings that can be changed apart from each other, switches first."""
+    """Returns two settings that can be changed apart from each other, switches first."""
     names = [n for n, entry in config._config.items() if not getattr(entry, "alias", None)]
     names.sort(key=lambda n: (not isinstance(getattr(config, n), bool), n.startswith("_"), n))
     return names[:2]
 
 
 def _runs_kernel(subject: InspectedApi, arguments: str) -> bool:
-    """A view counts only in torch's mathematical parts. Elsewhere it is a means to another end."""
+    # A view counts only in torch's mathematical parts. Elsewhere it is a means to another end.
     args, kwargs = subject.evaluated(arguments)
     ops = []
 

@@ -44,7 +44,7 @@ def _tensors(name: str, rank: int, is_first: bool) -> list[str]:
 
 
 def _options(parameter: Parameter, rank: int, is_first: bool) -> list[str]:
-    """Likeliest first."""
+    """Returns values for a parameter, the likeliest first."""
     name, kind = parameter.name, parameter.kind.lower()
     is_list = bool(re.search(r"list|tuple|sequence|iterable|size", kind))
     none = ["None"] if re.search("optional|none", kind) else []
@@ -109,7 +109,7 @@ def _signatures(subject: InspectedApi) -> Iterator[list[Parameter]]:
 
 
 def _guess(parameters: list[Parameter], rank: int, dice: random.Random, reach: float) -> str:
-    """With a greater `reach`, less likely values come up."""
+    """Draws the arguments of a call. With a greater `reach`, less likely values come up."""
     texts = []
     for position, parameter in enumerate(parameters):
         options = _options(parameter, rank, position == 0)
@@ -134,14 +134,14 @@ def _guesses(subject: InspectedApi, dice: random.Random) -> Iterator[str]:
 
 
 def _blankness(subject: InspectedApi, text: str) -> str:
-    """A guess that misses the point of an API often gets zeros, which any device would give."""
+    # A guess that misses the point of an API often gets zeros, which any device would give.
     results = tensors(subject.run(subject.evaluated(text)))
     is_blank = results and not any(each.to_dense().count_nonzero() for each in results)
     return "it gives only zeros" if is_blank else ""
 
 
 def from_signature(subject: InspectedApi, seed: int) -> tuple[list[str], str]:
-    """The calls that work, and what the CPU said to the first that did not."""
+    """Returns the calls that work, and what the CPU said to the first that did not."""
     flaws: dict[str, str] = {}
     found: list[str] = []
     for text in _guesses(subject, random.Random(seed)):

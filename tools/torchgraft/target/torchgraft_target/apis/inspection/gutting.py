@@ -12,7 +12,7 @@ HOOK = "gutted_api"  # the name under which a suite gets `Gutting.wrapped`
 
 
 class _Rewriter(ast.NodeTransformer):
-    """Only the suite's own uses are gutted, so that no set-up fails in place of an assertion."""
+    """Hooks only the suite's own uses of the API, so that no set-up fails in place of an assertion."""
 
     def __init__(self, name: str, is_called: bool) -> None:
         self._name, self._is_called = name, is_called
@@ -35,7 +35,7 @@ def hooked(source: str, name: str, is_called: bool) -> str:
 
 @dataclass
 class Gutting:
-    """With no `way`, the API works, and it learns which ways would make a difference."""
+    """Guts an API in one `way`. With none, it learns which ways would make a difference."""
 
     is_called: bool
     way: str = ""

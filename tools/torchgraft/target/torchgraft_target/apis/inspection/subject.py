@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import doctest
 import importlib
 import inspect
 import re
@@ -19,7 +20,16 @@ _PYBIND_METHOD = type(vars(torch._C.Future)["done"])
 
 
 class Absent(Exception):
-    """Its arguments are the names that stand where the missing one would."""
+    """The API is not there. The arguments are the names that stand where it would."""
+
+
+def examples_of(value: Any) -> list[str]:
+    """Returns the statements of the examples in its docstring."""
+    try:
+        found = doctest.DocTestParser().get_examples(inspect.getdoc(value) or "")
+    except ValueError:  # uneven indentation
+        return []
+    return [example.source for example in found]
 
 
 def _gist(error: Exception) -> str:
@@ -80,7 +90,7 @@ class InspectedApi:
 
     @property
     def takes_receiver(self) -> bool:
-        """Whether it is a method or an attribute of the instances of a class."""
+        """Returns whether it is a method or an attribute of the instances of a class."""
         if not isinstance(self.owner, type) or isinstance(self.value, type):
             return False
         static = inspect.getattr_static(self.owner, self.last, self.value)
@@ -95,7 +105,7 @@ class InspectedApi:
 
     @property
     def may_compute(self) -> bool:
-        """Whether it may be an op or a module, whose results can be compared with the CPU's."""
+        """Returns whether it may be an op or a module, whose results can be compared with the CPU's."""
         if self.takes_receiver and not issubclass(self.owner, torch.Tensor):
             return False
         if isinstance(self.value, type):
@@ -103,7 +113,7 @@ class InspectedApi:
         return callable(self.value)
 
     def evaluated(self, arguments: str, dtype: Any = torch.float32) -> Call:
-        """The arguments that a line of a suite's `samples` stands for."""
+        """Returns the arguments that a line of a suite's `samples` stands for."""
         names = {
             "torch": torch,
             "dtype": dtype,
@@ -125,7 +135,7 @@ class InspectedApi:
         return changed if returned is None else returned
 
     def flaw(self, call: Call) -> str:
-        """Why the call shows nothing of a device, or "" if it does."""
+        """Returns why the call shows nothing of a device, or "" if it does."""
         if not (tensors(call) or "device" in call[1]):
             return "it takes no tensor"
         try:

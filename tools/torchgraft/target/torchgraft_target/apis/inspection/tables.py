@@ -15,7 +15,7 @@ _DTYPES = (torch.float32, torch.int64, torch.complex64, torch.bool)
 
 
 def _entry_names(subject: InspectedApi) -> Iterator[str]:
-    """Its own first, then those of its variants, whose samples it may well take."""
+    """Yields the API's own entry, then those of its variants, whose samples it may well take."""
     own = re.sub(r"^torch\.(Tensor\.)?", "", subject.name)
     plain = re.sub(r"^(native_|unsafe_)|(?<!_)_$|_copy$|_with_indices$", "", subject.last)
     spaces = ("", "nn.functional.", "linalg.", "special.")
@@ -34,7 +34,7 @@ def _op_calls(name: str, device: str, dtype: torch.dtype) -> Iterator[Call]:
 
 
 def _cpu_arguments(name: str, dtype: torch.dtype) -> list[int]:
-    """The positions whose tensors upstream always leaves on the CPU."""
+    """Returns the positions whose tensors upstream always leaves on the CPU."""
     devices: dict[int, set[str]] = {}
     with contextlib.suppress(Exception):  # not every sample can be made without values
         for args, _ in _op_calls(name, "meta", dtype):

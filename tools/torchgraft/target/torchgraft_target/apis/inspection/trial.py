@@ -19,7 +19,7 @@ from .subject import InspectedApi
 
 
 def _compile_quickly() -> None:
-    """The question is whether a call can be traced, which needs no C++ compiler."""
+    # The question is whether a call can be traced, which needs no C++ compiler.
     compile_with, backends = torch.compile, torch.compiler.list_backends
 
     class Every(list[str]):
@@ -47,7 +47,7 @@ def _failure(test: unittest.TestCase) -> str:
 
 
 def _failures(tests: dict[str, unittest.TestCase]) -> dict[str, str]:
-    """All in one child, and each in its own only if that one dies."""
+    """Runs all tests in one child, and each in its own only if that one dies."""
     try:
         return isolated(lambda: {name: _failure(test) for name, test in tests.items()})
     except Died as death:
@@ -79,7 +79,7 @@ def _tests(module: ModuleType) -> dict[str, unittest.TestCase]:
 
 
 def _gut_compared_side(module: Any, gutting: Gutting, source: str) -> None:
-    """A suite with compiled tests alone compares those with eager, which must then stay sound."""
+    # A suite with compiled tests alone compares those with eager, which must then stay sound.
     if "def test_compiled" in source and "def test_values" not in source:
         own = vars(module.torch) | {"compile": lambda api, **options: gutting.wrapped(api)}
         module.torch = SimpleNamespace(**own)
@@ -90,7 +90,7 @@ def _gut_compared_side(module: Any, gutting: Gutting, source: str) -> None:
 def _noticed_guttings(
     source: str, subject: InspectedApi, without: Collection[str], raises: bool
 ) -> dict[str, bool]:
-    """For each way that applies, whether a test fails. `raises` says that the API has errors."""
+    """Returns, for each way that applies, whether a test fails. `raises` says that the API has errors."""
     # A class that has no constructor is only ever named.
     is_made = not isinstance(subject.value, type) or f"{subject.last}(" in source.replace(
         "Test" + subject.last, ""

@@ -24,7 +24,7 @@ class BadCapture(Exception):
 
 
 def _tensor(storage: Any, offset: int, size: Any, stride: Any, *_: Any) -> Any:
-    """Hooks, and the NPU's private memory format, are left out."""
+    """Rebuilds a tensor without its hooks, and without the NPU's private memory format."""
     return torch._utils._rebuild_tensor(storage, offset, size, stride)
 
 
@@ -44,7 +44,7 @@ def _numpy_dtype(code: Any, *_: Any) -> Any:
 
 
 def _numpy(name: str) -> Any:
-    """NumPy's own constructors can make an array of pointers from bytes, so none is handed out."""
+    # NumPy's own constructors can make an array of pointers from bytes, so none is handed out.
     import numpy
 
     def from_bytes(data: Any, dtype: Any, shape: Any = (), order: Any = "C") -> Any:

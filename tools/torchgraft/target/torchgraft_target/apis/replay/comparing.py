@@ -23,7 +23,7 @@ def is_float(value: Any) -> bool:
 
 
 def named_tensors(name: str, value: Any, flags: Any = True) -> Iterator[tuple[str, Any, bool]]:
-    """Each tensor, with its flag. `flags` is nested like `value`, or is one flag for all."""
+    """Yields each tensor, with its flag. `flags` is nested like `value`, or is one flag for all."""
     if torch.is_tensor(value):
         yield name, value, bool(flags)
     elif isinstance(value, dict | list | tuple):
@@ -39,7 +39,7 @@ def first_tensor(value: Any) -> Any:
 
 
 def prepared(api: Any, capture: dict[str, Any]) -> Any:
-    """A capture holds no weights, so a module is seeded, and cast to the first input's dtype."""
+    """Returns what to call. A capture has no weights, so a module is seeded, in the inputs' dtype."""
     if not isinstance(api, type):
         return api
     torch.manual_seed(0)
@@ -51,7 +51,7 @@ def prepared(api: Any, capture: dict[str, Any]) -> Any:
 
 
 def evaluate(function: Any, capture: dict[str, Any], device: str, higher: bool) -> dict[str, Any]:
-    """Outputs and gradients, by name."""
+    """Returns the outputs and gradients, by name."""
 
     def placed(tensor: Any) -> Any:
         dtype = HIGHER.get(tensor.dtype, tensor.dtype) if higher else tensor.dtype
@@ -89,7 +89,7 @@ def evaluate(function: Any, capture: dict[str, Any], device: str, higher: bool) 
 
 
 def errors(actual: Any, expected: Any) -> Any:
-    """|a - b| / max(1, |b|). NaN and infinity are right only where the reference has them."""
+    """Returns |a - b| / max(1, |b|). NaN and infinity are right only where the reference has them."""
     wide = torch.complex128 if expected.is_complex() else torch.float64
     a, b = (each.cpu().to(wide).reshape(-1) for each in (actual, expected))
     error = ((a - b).abs() / b.abs().clamp(min=1)).nan_to_num(torch.inf, torch.inf)
@@ -113,7 +113,7 @@ def root_mean_square(error: Any) -> float:
 
 
 def allowances(expected: dict[str, Any], own: dict[str, Any]) -> dict[str, float]:
-    """Twice the CPU's own error.
+    """Allows each result twice the CPU's own error.
 
     The gradients of parameters share the largest. The CPU sums some of them over all steps at once,
     which a device need not do.
@@ -144,7 +144,7 @@ def compare(
 
 
 def references(function: Any, capture: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The CPU's results at higher precision, and at the captured one if it has kernels for that."""
+    """Returns the CPU's results at higher precision, and at the captured one if it has kernels for that."""
 
     def is_random() -> bool:
         before = torch.get_rng_state()

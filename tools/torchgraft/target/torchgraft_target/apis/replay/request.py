@@ -27,7 +27,7 @@ class _FailingOp(TorchDispatchMode):
 
 
 def _failing_op(function: Any, capture: dict[str, Any], device: str) -> str | None:
-    """Found in a second run, as watching the ops can change which of them are chosen."""
+    """Finds the op in a second run, as watching the ops can change which of them are chosen."""
     watcher = _FailingOp()
     try:
         with watcher:

@@ -1,4 +1,4 @@
-"""`--last-failed` and `--ops`: draws tests from the stored run, as far as that still holds."""
+"""`--last-failed` and `--ops`: selects tests from the stored run, as far as that still holds."""
 
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -25,20 +25,20 @@ LAST_FAILED = "--last-failed"
 
 
 def names_by_file(tests: Iterable[str]) -> dict[str, list[str]]:
-    """The id of a whole file has the empty name."""
+    """Groups the names of tests by their file. The id of a whole file has the empty name."""
     names: dict[str, list[str]] = {}
     for test in map(TestId.parse, tests):
         names.setdefault(test.file, []).append(test.name)
     return names
 
 
-class Drawing:
+class Reselection:
     def __init__(self, request: RunRequest, fingerprint: Fingerprint, stored: Run) -> None:
         self._request, self._now, self._stored = request, fingerprint, stored
         self._files, self._dependencies = test_files(request.tree), Dependencies(request.tree)
 
     def _outdated(self) -> list[str]:
-        """Selectors for what the stored run would take of the files that are new or have changed."""
+        """Returns selectors for what the stored run would take of the files that are new or have changed."""
         recipe, tree = self._stored.setting.recipe, self._request.tree
         chosen: list[tuple[str, FileChoice]] = []
         for selectors in (
@@ -54,7 +54,7 @@ class Drawing:
         ]
 
     def _within(self, tests: Iterable[str]) -> tuple[str, ...]:
-        """Those that the request's own selectors cover, and whose files are still there."""
+        """Returns the tests that the request's own selectors cover, and whose files are still there."""
         request, selectors = self._request, list[str]()
         within = choose_files(request.tree, request.selectors, self._files)
         for path, names in names_by_file(tests).items():
@@ -72,7 +72,7 @@ class Drawing:
     def _request_for(
         self, tests: Iterable[str], outdated: list[str], harmless: Collection[str], nothing: str
     ) -> RunRequest:
-        """`nothing` is the error if no test is left. The parts of `harmless` may differ."""
+        """Selects the tests, or raises `nothing` if none is left. The parts in `harmless` may differ."""
         stored, then = self._stored, self._stored.setting.fingerprint
         changed = {TestId.parse(each).file for each in outdated}
         selectors = self._within(
@@ -96,12 +96,12 @@ class Drawing:
         )
 
     def _holds(self, rerun: Run) -> bool:
-        """What it found would be found now."""
+        """Returns whether what the rerun found would be found now."""
         sources = self._dependencies.digests(rerun.sources)
         return rerun.setting.fingerprint == self._now and rerun.sources == sources
 
     def last_failures(self, rerun: Run | None) -> RunRequest:
-        """`rerun` is the last run of a part of the stored one."""
+        """Selects what failed last. `rerun` is the last run of a part of the stored one."""
         then = self._stored.setting.fingerprint
         has_other_excuses = {LIMITS, EXPECTATIONS} & {*differing(then, self._now)}
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 _MOST_PAIRS = 8
 
 
-def decides(passes: Callable[[bool], bool], least_pairs: int, seconds: float) -> bool:
-    """Whether the test always passes with a change, and never without it.
+def decides_outcome(passes: Callable[[bool], bool], least_pairs: int, seconds: float) -> bool:
+    """Returns whether the test always passes with a change, and never without it.
 
     `passes(changed)` runs it once. A quick test gets further pairs of runs, for those `seconds`.
     """
