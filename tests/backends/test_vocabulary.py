@@ -28,7 +28,6 @@ def test_a_device_type_is_enough_for_the_usual_names(tmp_path):
     vocabulary = load_vocabulary(folder=folder_with(tmp_path, mlu=MLU))
     assert {"TEST_MLU", "torch.mlu.is_available"} <= vocabulary.other_availability
     assert all(map(vocabulary.target_word.search, ["onlyMLU", "requires_cncl", "requires_mlu"]))
-    assert vocabulary.accelerator_string.fullmatch("mlu:1").groups() == ("mlu", "1")
     assert "mlu" in vocabulary.move_methods and "torch_mlu" in vocabulary.vendor_packages
     assert built_in_vocabulary().target_named("mlu") is None
 

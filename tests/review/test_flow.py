@@ -8,7 +8,7 @@ from support import write
 from torchgraft.backends.vocabulary import load_vocabulary
 from torchgraft.review.behaviour.devices import place_name
 from torchgraft.review.behaviour.flow import Flow
-from torchgraft.review.behaviour.trace import Happening
+from torchgraft.review.behaviour.trace import EventKind
 from torchgraft.source.file import SourceFile
 
 
@@ -48,7 +48,7 @@ def test_a_users_own_device_is_followed(tmp_path, move):
     write(tmp_path, {"mlu.toml": 'version = 1\ndevice_type = "mlu"\n'})
     body = [f"x = torch.ones(2){move}", "x + torch.ones(2)"]
     file, test = read(body, load_vocabulary(folder=tmp_path))
-    assert [event.kind for event in Flow(file).events(test)] == [Happening.MIXED]
+    assert [event.kind for event in Flow(file).events(test)] == [EventKind.MIXED]
     file, test = read(body)
     assert Flow(file).events(test) == []
 

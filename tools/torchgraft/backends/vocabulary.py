@@ -60,12 +60,6 @@ class Vocabulary:
         """The methods that move a tensor to an accelerator of their own name, as `.npu()` does."""
         return frozenset(self.accelerators)
 
-    @cached_property
-    def accelerator_string(self) -> re.Pattern[str]:
-        """A pattern for a whole string such as `npu:1`. Its groups are the type and the index."""
-        types = any_of((*self.accelerators, *torch_names.PLUGIN_DEVICE_TYPES))
-        return re.compile(rf"({types})(?::(\d+))?")
-
     def target_named(self, text: str) -> Accelerator | None:
         """Returns the target named by `npu`, `npu:1`, or `npu:` before an index is added."""
         device_type, _, index = text.partition(":")

@@ -1,4 +1,4 @@
-"""The findings that an old set is known to have."""
+"""Writes and applies a baseline: the findings that a set of patches is known to have."""
 
 import json
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""What a check is, and what it may say."""
+"""Defines a check, its messages and its examples."""
 
 import ast
 import inspect
@@ -6,14 +6,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from torchgraft.report.findings import Severity
-from torchgraft.review.behaviour.trace import Happening
+from torchgraft.review.behaviour.loaded_file import Key
+from torchgraft.review.behaviour.trace import EventKind
 from torchgraft.review.subject import Subject
 from torchgraft.source.edits import Splice
 
 
 @dataclass(frozen=True)
 class Message:
-    """What is wrong, and when that shows. Each text is a pair: English, then Chinese.
+    """A text that a check may say: what is wrong, and when that shows, each in English and Chinese.
 
     A text may hold `{name}` for a word that is given to `at`. It may also hold `{device.label}`,
     `{device.device_type}` or `{device.package}`, which describe the accelerator under review.
@@ -49,9 +50,8 @@ class Remark:
     machine: str | None = None  # the type of the device that it shows with
     test: str | None = None  # the one that shows it, if the node may lie outside that test
 
-    def about(self, names: Iterable[str]) -> "Remark":
-        """`names` are those of a class and of its test."""
-        return replace(self, test=".".join(filter(None, names)))
+    def about(self, key: Key) -> "Remark":
+        return replace(self, test=key.dotted)
 
 
 CheckFunction = Callable[[Subject], Iterable[Remark]]
@@ -90,9 +90,9 @@ def check(
 
 
 def remarks_on_events(
-    subject: Subject, messages: Mapping[Happening, Message], *, with_device_tensors: bool = False
+    subject: Subject, messages: Mapping[EventKind, Message], *, with_device_tensors: bool = False
 ) -> Iterator[Remark]:
-    """A remark for each event of these kinds that the change brings about."""
+    """Yields a remark for each event of these kinds that the change brings about."""
     for each in subject.new_events:
         event, seen = each.event, each.seen
         if event.kind in messages and not (with_device_tensors and not (seen and seen.uses_device)):

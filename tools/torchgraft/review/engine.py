@@ -44,7 +44,7 @@ def all_checks() -> list[Check]:
 
 
 def _fingerprinted(findings: Sequence[Finding]) -> list[Finding]:
-    """Identical mistakes in one function are told apart by their order."""
+    """Gives each finding its fingerprint. Identical ones in a function differ by their order."""
     seen: Counter[str] = Counter()
     result = []
     for each in findings:
@@ -65,7 +65,7 @@ def read_input(given: Input, upstream: Path | None, vocabulary: Vocabulary) -> l
 
 
 def _remarks(file: ReviewedFile, is_patch: bool) -> Iterator[tuple[str, Remark]]:
-    """Each remark, after its check's name. A check that cannot finish sets the file's problem."""
+    """Yields each remark with its check's name. A check that cannot finish sets `file.problem`."""
     if not (subject := file.subject):
         return
     # A patch to torch itself can break, but has no tests to weaken.
@@ -80,14 +80,14 @@ def _remarks(file: ReviewedFile, is_patch: bool) -> Iterator[tuple[str, Remark]]
 
 
 def _preamble(given: Input) -> str:
-    """The text above a patch's first diff."""
+    """Returns the text above a patch's first diff."""
     if not given.is_patch:
         return ""
     return _FIRST_DIFF.split(given.content, maxsplit=1)[0].decode(errors="replace")
 
 
 def _without_echoes(findings: list[Finding]) -> list[Finding]:
-    """Two checks may come upon one mistake."""
+    """Drops each finding whose check yields to another one that has found the same mistake."""
     yielding = {each.name: each.yields_to for each in all_checks()}
 
     def marks(finding: Finding) -> list[int | str | None]:
@@ -160,7 +160,7 @@ def review_inputs(
     lang: str = "en",
     vocabulary: Vocabulary | None = None,
 ) -> Review:
-    """Without `upstream`, each patch is reviewed from its hunks alone.
+    """Reviews inputs on all cores. Without `upstream`, each patch is judged by its hunks alone.
 
     Without `vocabulary`, the built-in backends are known and no others.
     """

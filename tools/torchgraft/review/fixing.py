@@ -1,4 +1,4 @@
-"""`review --fix`: applies the suggestions that are safe, and rewrites patches in an odd form."""
+"""Does the work of `review --fix`: applies safe suggestions, and rewrites oddly formed patches."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,7 +27,7 @@ def _fix_file(path: Path, fixes: dict[int, Finding]) -> int:
 
 
 def rewrite_patches(findings: Sequence[Finding], inputs: Sequence[Input], upstream: Path) -> int:
-    """Writes those that other tools take otherwise as git would. Returns how many."""
+    """Rewrites in git's form the patches that other tools would misread. Returns how many."""
     due = {finding.patch for finding in findings if finding.safe and finding.suggestion is None}
     applied = [
         tree_under(each, upstream).apply_patch(each.name, parse_patch(each.content))
@@ -44,7 +44,10 @@ def rewrite_patches(findings: Sequence[Finding], inputs: Sequence[Input], upstre
 
 
 def apply_fixes(findings: Sequence[Finding]) -> int:
-    """At most one on a line, as each is made for the line as it was. Returns how many."""
+    """Applies the safe suggestions, and returns how many.
+
+    A line gets at most one, as each is made for the line as it was.
+    """
     by_file: dict[str, dict[int, Finding]] = {}
     # Removals first: another fix could hide what they would have removed.
     for finding in sorted(findings, key=lambda each: len(each.suggestion or "")):

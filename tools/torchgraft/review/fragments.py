@@ -30,7 +30,7 @@ def _parses(text: str) -> bool:
 
 
 def _statement(lines: Sequence[Line]) -> _Statement | None:
-    """These lines as one statement, or as the header of a block, if that is what they are."""
+    """Reads lines as one statement, or as the header of a block. Returns None if they are neither."""
     text = b"".join(line.text.rstrip(b"\r\n") + b"\n" for line in lines).decode(errors="replace")
     depth = len(text) - len(text.lstrip(" "))
     indent = " " * depth
@@ -68,7 +68,7 @@ def _statements(lines: Sequence[Line]) -> Iterator[_Statement]:
 def _made_up_header(
     level: int, hunk: Hunk, number: int, following: _Statement, in_function: bool
 ) -> str:
-    """A header for a block that the hunk starts inside of. The hunk's heading may name it."""
+    """Makes up the header of a block that the hunk starts inside of. Its heading may name it."""
     named = re.match(rb"(class|def) (\w+)", hunk.heading) if level == 0 else None
     name = named[2].decode() if named else f"{UNKNOWN}{number}"
     if named:
@@ -84,7 +84,7 @@ def _made_up_header(
 
 
 def _made_up_ending(last: _Statement, following: _Statement | None, number: int) -> str | None:
-    """What a decorator or a block's header needs after it, if the hunk does not show that."""
+    """Makes up what a decorator or a block's header needs after it, if the hunk lacks that."""
     indent = " " * last.depth
     if last.starts_with("@"):
         is_sibling = following and following.depth == last.depth
@@ -97,7 +97,7 @@ def _made_up_ending(last: _Statement, following: _Statement | None, number: int)
 
 
 def _hunk_lines(hunk: Hunk, number: int, without: bytes) -> Iterator[tuple[str, Line | None]]:
-    """Each line of source, with the patch's line that it is. A made-up line has none."""
+    """Yields each line of source with its line of the patch. A made-up line has none."""
     statements = list(_statements([line for line in hunk.lines if line.mark != without]))
     levels = {0, *(each.depth for each in statements)}
     if max(levels) > 4:
@@ -116,7 +116,7 @@ def _hunk_lines(hunk: Hunk, number: int, without: bytes) -> Iterator[tuple[str, 
 
 
 def fragments(hunks: Sequence[Hunk], without: bytes) -> tuple[bytes, dict[int, Line]]:
-    """One side of the hunks as source, and the patch's line for each line of it that has one."""
+    """Returns one side of the hunks as source, and a map from its lines to those of the patch."""
     texts: list[str] = []
     origins = {}
     for number, hunk in enumerate(hunks, start=1):

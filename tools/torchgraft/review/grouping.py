@@ -1,4 +1,4 @@
-"""One cause is one finding, which lists its other places."""
+"""Joins the findings that have one cause into one, which lists its other places."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ def _by_cause(findings: Sequence[Finding]) -> list[list[Finding]]:
 
 
 def grouped(findings: Sequence[Finding]) -> list[Finding]:
-    """The same message about the same code is one cause. The last of many alike takes the rest."""
+    """Joins findings with the same message and code. The last of many alike takes the rest."""
     kept: list[list[Finding]] = []
     alike: dict[str, list[list[Finding]]] = {}
     for group in _by_cause(findings):

@@ -1,4 +1,4 @@
-"""What is under review: paths, or the files that a range of commits changes."""
+"""Collects what is under review: paths, or the files that a range of commits changes."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -41,7 +41,7 @@ def _files(path: Path) -> list[Path]:
 
 
 def _upstream_version(file: Path, upstream: Path) -> Path | None:
-    """Upstream's Python file with the same path from a folder `test` on."""
+    """Returns upstream's Python file that has the same path from a folder `test` on."""
     if file.suffix != ".py":
         return None
     parts = file.absolute().parts
@@ -50,7 +50,7 @@ def _upstream_version(file: Path, upstream: Path) -> Path | None:
 
 
 def path_inputs(paths: Sequence[Path], upstream: Path | None) -> Iterator[Input]:
-    """A Python file that upstream has too, under another root, is judged by how it differs."""
+    """Reads files and folders. A Python file that upstream has too is judged by how it differs."""
     folders = {file: path if path != file else None for path in paths for file in _files(path)}
     for file, folder in folders.items():
         name = Path(os.path.relpath(file)) if file.absolute().is_relative_to(Path.cwd()) else file
@@ -71,12 +71,12 @@ def _git(*arguments: str) -> bytes:
 
 
 def _blob(object_id: str) -> bytes | None:
-    """Git gives an id of all zeros where it has no content."""
+    """Reads a git object. An id of all zeros stands for no content."""
     return _git("cat-file", "blob", object_id) if object_id.strip("0") else None
 
 
 def diff_inputs(revisions: str, paths: Sequence[Path]) -> Iterator[Input]:
-    """`revisions` is what `git diff` takes: `main...HEAD`, or one commit against the work tree."""
+    """Reads the files that `git diff` lists: for `main...HEAD`, or one commit and the work tree."""
     if revisions.startswith("-"):
         raise TorchgraftError(f"--diff {revisions}: name commits, as in main...HEAD.")
     options = ["--raw", "-z", "--no-abbrev", "--relative", "--find-renames", "--diff-filter=d"]

@@ -24,7 +24,7 @@ def _plain_words(text: str) -> str:
 
 
 def _prose(text: str) -> str:
-    """Messages quote code between backticks, and that code may hold anything."""
+    """Escapes a message for Markdown. The code that it quotes in backticks may hold anything."""
     # A run counts as one, or two spans would touch and a renderer would pair them otherwise.
     parts = re.split("`+", text)
     parts[0::2] = map(_plain_words, parts[0::2])
@@ -78,7 +78,7 @@ def _keep_one(forge: Forge, present: Sequence[Comment], body: str | None) -> Non
 
 
 def post_review(forge: Forge, files: Sequence[ChangedFile], review: Review, lang: str) -> None:
-    """Raises Refused if the token cannot write."""
+    """Posts or updates the comments and the summary. Raises Refused if the token cannot write."""
     present: dict[str, list[Comment]] = {}
     for comment in forge.comments():
         if mark := _MARK.match(comment.body):

@@ -60,7 +60,7 @@ def _earlier(
 
 
 def pull_inputs(forge: Forge, files: Sequence[ChangedFile]) -> list[Input]:
-    """A token allows 1,000 requests an hour, so all that the diffs show is taken from them."""
+    """Reads the changed files, from their diffs if it can: a token allows 1,000 requests an hour."""
     added = {each.path: added_file(each.diff, each.sha) for each in files if not each.old_path}
     known = {path: content for path, content in added.items() if content is not None}
     known |= forge.many_contents([each for each in files if each.path not in known])

@@ -47,7 +47,11 @@ class ReadErrorKind(StrEnum):
 
 
 # `review --fix` mends these by writing the patch as git would.
-OF_THE_FORM = (ReadErrorKind.APPLIED_OTHERWISE, ReadErrorKind.REFUSED, ReadErrorKind.REFUSED_BY_GIT)
+FIXED_BY_REWRITING = (
+    ReadErrorKind.APPLIED_OTHERWISE,
+    ReadErrorKind.REFUSED,
+    ReadErrorKind.REFUSED_BY_GIT,
+)
 
 
 class ReadError(NamedTuple):
@@ -82,7 +86,7 @@ class ReviewedFile:
         return sorted(self.new_to_patch)
 
     def patch_line(self, line: int, *, old: bool) -> int | None:
-        """The nearest line that the patch shows."""
+        """Returns the nearest line that the patch shows."""
         shown = self.old_to_patch if old else self.new_to_patch
         numbers = self._shown_old if old else self._shown_new
         first = max(0, bisect_left(numbers, line) - 1)
@@ -93,7 +97,7 @@ class ReviewedFile:
 
 
 def _old_to_new(patched: Patched, old_length: int) -> dict[int, int]:
-    """A removed line maps to the line that now stands in its place."""
+    """Maps old line numbers to new ones. A removed line maps to the line in its place."""
     lines = {}
     next_line = 1
     for old in range(1, old_length + 1):
@@ -161,7 +165,7 @@ def _read_whole(
 
 
 def _lines_in_result(diff: FileDiff) -> dict[int, int]:
-    """For each line of the patch, its number in the patched file."""
+    """Maps each line of the patch to its number in the patched file."""
     numbers = {}
     for hunk in diff.hunks:
         number = hunk.new_start + 1
@@ -195,7 +199,7 @@ def _read_hunks(diff: FileDiff, vocabulary: Vocabulary | None) -> ReviewedFile:
 
 
 def _original(diff: FileDiff, upstream: Path | None) -> Version | None:
-    """The content that the diff changes, or None if it is not at hand."""
+    """Returns the content that the diff changes, or None if it is not at hand."""
     if not diff.old:
         return Version(b"")
     if not upstream:
@@ -214,7 +218,7 @@ def _not_applied(diff: FileDiff, error: PatchError) -> ReviewedFile:
 
 
 @dataclass
-class _Trial:
+class _OtherToolsCheck:
     """A patch's files before and after it, to hold against what other tools make of them."""
 
     before: dict[str, bytes | None] = field(default_factory=dict)
@@ -248,7 +252,7 @@ def _read_diffs(
     vocabulary: Vocabulary | None,
     versions: dict[str, Version],
 ) -> Iterator[ReviewedFile]:
-    trial, is_whole = _Trial(is_due=bool(patch.repairs)), True
+    trial, is_whole = _OtherToolsCheck(is_due=bool(patch.repairs)), True
     for diff in patch.files:
         is_python = diff.path.endswith(".py")
         try:
@@ -287,7 +291,7 @@ def read_patch(
     vocabulary: Vocabulary | None = None,
     earlier: Mapping[str, Version] | None = None,
 ) -> Iterator[ReviewedFile]:
-    """`earlier` has the files that patches before this one have changed."""
+    """Reads each Python file of a patch. `earlier` has the files that earlier patches changed."""
     try:
         patch = parse_patch(data)
     except PatchError as error:
@@ -300,7 +304,7 @@ def read_patch(
 def read_file(
     path: str, content: bytes, before: bytes | None, vocabulary: Vocabulary | None = None
 ) -> ReviewedFile:
-    """With `before`, only what changed is judged."""
+    """Reads a Python file. With `before`, only what changed is judged."""
     if before is not None:
         diff = make_diffs({"file": (before, content)}).get("file")
         hunks = parse_patch(diff).files[0].hunks if diff else []

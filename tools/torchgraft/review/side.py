@@ -4,14 +4,20 @@ import ast
 import re
 from bisect import bisect_left
 from functools import cached_property
+from typing import TypeVar
 
 from torchgraft.review.behaviour.flow import Flow
 from torchgraft.source.file import SourceFile
 from torchgraft.source.syntax import Function
 
+Node = TypeVar("Node", bound=ast.AST)
+
 
 class Side:
-    """`changed` has the numbers of the lines that the other version lacks. None stands for all."""
+    """One version of a file.
+
+    `changed` has the numbers of the lines that the other version lacks. None stands for all.
+    """
 
     def __init__(self, file: SourceFile, changed: set[int] | None) -> None:
         self.file = file
@@ -20,17 +26,25 @@ class Side:
 
     @property
     def functions(self) -> dict[str, Function]:
-        """By dotted name."""
+        """The outer functions and the methods, by dotted name."""
         return self.file.definitions.functions
 
     @property
     def classes(self) -> dict[str, ast.ClassDef]:
-        """By dotted name."""
+        """The outer classes, by dotted name."""
         return self.file.definitions.classes
 
     def nodes(self, root: ast.AST) -> list[ast.AST]:
-        """`root`, and every node inside it."""
+        """Returns `root` and every node inside it."""
         return self.file.nodes(root)
+
+    def find(self, kind: type[Node], root: ast.AST) -> list[Node]:
+        """Returns the nodes of one kind inside `root`."""
+        return [node for node in self.nodes(root) if isinstance(node, kind)]
+
+    def find_changed(self, kind: type[Node], root: ast.AST) -> list[Node]:
+        """Returns the nodes of one kind inside `root` that have a changed line."""
+        return list(filter(self.touches, self.find(kind, root)))
 
     def is_on_accelerator(self, function: Function, value: ast.AST) -> bool | None:
         """Whether a value lives on an accelerator, or names one. None if that is not certain."""
@@ -54,7 +68,7 @@ class Side:
         return sorted(re.findall(rb"#\s*(?=(.*))", self.file.data))
 
     def comments_starting(self, text: bytes) -> int:
-        """How many comments start with this text."""
+        """Counts the comments that start with this text."""
         return bisect_left(self._comments, text + b"\xff") - bisect_left(self._comments, text)
 
     @cached_property
@@ -65,7 +79,7 @@ class Side:
 
     @cached_property
     def changed_statements(self) -> list[ast.stmt]:
-        """Those of the module and of its classes, so that no untouched method is ever walked."""
+        """The changed statements of the module and of its classes. No untouched method is walked."""
         statements: list[ast.stmt] = []
         for node in filter(self.touches, self.file.tree.body):
             if isinstance(node, ast.ClassDef):
@@ -77,7 +91,7 @@ class Side:
 
     @cached_property
     def changed_nodes(self) -> list[ast.AST]:
-        """Each node that has a changed line."""
+        """The nodes that have a changed line."""
         nodes = (node for root in self.changed_statements for node in self.nodes(root))
         # The positions of nodes inside f-strings are unreliable.
         return [

@@ -15,7 +15,7 @@ _FILE_NAME = re.compile(rb"\n(?:\+\+\+ |rename to )(?:\S*/)?([^\s/]+)")
 
 
 def tree_under(given: Input, upstream: Path) -> PatchedTree:
-    """Upstream with what earlier patches did to the files of this one."""
+    """Returns upstream, with what earlier patches did to the files of this one."""
     tree = PatchedTree(upstream)
     tree.start_from(given.earlier)
     return tree
@@ -35,7 +35,7 @@ def _on_tree(given: Input, tree: PatchedTree) -> Input:
 
 
 def stacked(inputs: Sequence[Input], upstream: Path | None) -> list[Input]:
-    """Only the patches that share a file with another are applied for this."""
+    """Gives each patch what earlier ones made of its files. Only those that share one are applied."""
     names = [set(_FILE_NAME.findall(each.content)) if each.is_patch else set() for each in inputs]
     counts = Counter(name for each in names for name in each)
     trees = {each.folder: PatchedTree(upstream) for each in inputs if upstream}

@@ -13,7 +13,7 @@ from torchgraft.workspace.where import Where
 
 
 def read_review(path: Path) -> Review:
-    """The job that wrote the file has run the patch's code, so each value is checked."""
+    """Reads a review, and checks each value: the job that wrote it has run the patch's code."""
     try:
         top = json.loads(read_text(path))
     except ValueError as error:

@@ -10,15 +10,15 @@ from torchgraft.backends.accelerator import Accelerator
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.patching.merging.definitions import functions
 from torchgraft.patching.merging.lineage import Lineage
-from torchgraft.review.behaviour.comparison import Comparison
-from torchgraft.review.behaviour.trace import Event, Happening
-from torchgraft.review.behaviour.views import NewEvent, new_events
-from torchgraft.review.devices import (
+from torchgraft.review.behaviour.trace import Event, EventKind
+from torchgraft.review.comparison import Comparison
+from torchgraft.review.device_spelling import (
     is_any_accelerator,
     is_plain_move,
     named_target,
     targets_of_change,
 )
+from torchgraft.review.new_events import NewEvent, new_events
 from torchgraft.review.side import Side
 from torchgraft.source.cuda_conditions import Conditions
 from torchgraft.source.source_tree import SourceTree
@@ -51,7 +51,7 @@ def _events(side: Side, name: str) -> list[Event]:
 
 
 class Subject:
-    """What a check is given.
+    """The file under review, as each check is given it.
 
     `old` is None for a plain file. `whole` is false if only a patch's hunks are known.
     """
@@ -69,7 +69,7 @@ class Subject:
 
     @cached_property
     def renamed(self) -> dict[str, str]:
-        """For each function that has another name now, the new name."""
+        """The new name of each function that the change renames, by its old name."""
         if not self.old or self.old.functions.keys() <= self.new.functions.keys():
             return {}
         found: dict[str, str] = {}
@@ -103,7 +103,7 @@ class Subject:
         ]
 
     def both(self) -> Iterator[tuple[Pair, Side, Function, Function]]:
-        """For each edited function: its pair, the old side, and its node before and after."""
+        """Yields each edited function: its pair, the old side, and its node before and after."""
         for pair in self.pairs:
             if self.old and pair.old and pair.new:
                 yield pair, self.old, pair.old, pair.new
@@ -124,23 +124,23 @@ class Subject:
         return is_helper or self.vocabulary.redirects_cuda(self.file.data)
 
     def conditions(self, side: Side) -> Conditions:
-        """The side's gates and guards. One that also lets a target pass is no CUDA gate."""
+        """Returns the side's gates and guards. One that also lets a target pass is no CUDA gate."""
         if side not in self._conditions:
             vocabulary = self.vocabulary.without(frozenset(self.targets))
             self._conditions[side] = Conditions(side.file.outline, vocabulary)
         return self._conditions[side]
 
     def names_accelerator(self, node: ast.AST) -> bool:
-        """The node names a target, or whichever accelerator is present."""
+        """Whether the node names a target, or whichever accelerator is present."""
         return is_any_accelerator(node) or named_target(node, self.vocabulary) in self.targets
 
     def is_move(self, node: ast.AST | None) -> bool:
-        """The node moves a value to an accelerator, with no change of dtype."""
+        """Whether the node moves a value to an accelerator, with no change of dtype."""
         return is_plain_move(node, self.vocabulary)
 
     @cached_property
     def behaviour(self) -> Comparison:
-        """What its tests do on each machine, before the change and after."""
+        """The traces of its tests on each machine, before the change and after."""
         return Comparison(self.new, self.old, self.targets[0], self.tree)
 
     @cached_property
@@ -154,7 +154,7 @@ class Subject:
         return "device" in text or self.vocabulary.names_a_device(text)
 
     def _affected(self) -> list[str]:
-        """The functions to follow: those that changed, and those that use one of them."""
+        """Returns the functions to follow: those that changed, and those that use one of them."""
         changed = [
             pair.name
             for pair in self.pairs
@@ -172,7 +172,7 @@ class Subject:
 
     @cached_property
     def events(self) -> list[Event]:
-        """What the device flow finds now, and did not find before."""
+        """The events that `Side.flow` finds after the change, and did not find before."""
         old_names = {new_name: name for name, new_name in self.renamed.items()}
         found = []
         for name in self._affected():
@@ -184,9 +184,9 @@ class Subject:
             found += events
         return found
 
-    def events_of(self, kind: Happening) -> list[Event]:
+    def events_of(self, kind: EventKind) -> list[Event]:
         return [event for event in self.events if event.kind == kind]
 
     def cause_of(self, event: Event) -> ast.AST:
-        """The changed node that brings the event about."""
+        """Returns the changed node that brings the event about."""
         return next(filter(self.new.touches, (event.node, *event.origins)), event.node)

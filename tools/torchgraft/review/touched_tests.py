@@ -1,11 +1,11 @@
-"""The tests that an input changes, for those who want to run them."""
+"""Lists the tests that an input changes, for `review --run`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from torchgraft.backends.vocabulary import Vocabulary
-from torchgraft.review.behaviour.comparison import Key
+from torchgraft.review.behaviour.loaded_file import Key
 from torchgraft.review.engine import read_input
 from torchgraft.review.inputs import Input
 from torchgraft.review.subject import Subject
@@ -37,26 +37,24 @@ class TouchedFile:
 
 def _keys(subject: Subject) -> list[Key]:
     behaviour, machines = subject.behaviour, (subject.behaviour.cuda, subject.behaviour.target)
-    now = [key for each in machines for key in behaviour.module(subject.new, each).cases]
-    was = behaviour.module(subject.old, behaviour.cuda).cases if subject.old else {}
-    gone = [
-        key for key in was if key not in now and ".".join(key).strip(".") not in subject.renamed
-    ]
+    now = [key for each in machines for key in behaviour.loaded(subject.new, each).cases]
+    was = behaviour.loaded(subject.old, behaviour.cuda).cases if subject.old else {}
+    gone = [key for key in was if key not in now and key.dotted not in subject.renamed]
     return [*gone, *(behaviour.keys or now[:_FOR_THE_IMPORT])]
 
 
 def touched_files(
     given: Input, upstream: Path | None, vocabulary: Vocabulary
 ) -> Iterator[TouchedFile]:
-    """Only those of which the whole text is known."""
+    """Yields the files of an input whose whole text is known, each with its touched tests."""
     for file in read_input(given, upstream, vocabulary):
         if not (subject := file.subject) or not subject.whole:
             continue
         behaviour, keys, tests = subject.behaviour, _keys(subject), []
         old_names = {new: old for old, new in subject.renamed.items()}
         for key in keys[:_MOST_TESTS]:
-            name = ".".join(filter(None, key))
-            node = subject.new.functions.get(name) or subject.new.classes.get(key[0])
+            name = key.dotted
+            node = subject.new.functions.get(name) or subject.new.classes.get(key.owner)
             line = node.lineno if node else 1
             now = behaviour.after(behaviour.target, key) or behaviour.after(behaviour.cuda, key)
             before = behaviour.before(behaviour.cuda, key)

@@ -10,7 +10,7 @@ from torchgraft.report.findings import Finding
 from torchgraft.review.check import Message, Remark
 from torchgraft.review.checks.broken_patch import PROBLEMS, broken_patch
 from torchgraft.review.fragments import UNKNOWN
-from torchgraft.review.reading import OF_THE_FORM, ReadErrorKind, ReviewedFile
+from torchgraft.review.reading import FIXED_BY_REWRITING, ReadErrorKind, ReviewedFile
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
 from torchgraft.source.edits import Splice, spliced
@@ -32,7 +32,7 @@ def ignores(text: str, name: str) -> bool:
 
 
 def _identity(message: Message) -> str:
-    """What stands for the message in a fingerprint. It is the same for every language and backend."""
+    """Returns what stands for a message in a fingerprint, whatever the language and backend."""
     default = built_in_vocabulary().targets[0]
     return _DEVICE_PLACEHOLDER.sub(
         lambda match: match[0].format(device=default), message.formerly or message.says[0]
@@ -40,7 +40,7 @@ def _identity(message: Message) -> str:
 
 
 def _line_of(remark: Remark, side: Side) -> int:
-    """The line of the fix, or else the node's first changed line."""
+    """Returns the line of the fix, or else the node's first changed line."""
     file, node = side.file, remark.node
     if remark.fix:
         return file.line_at(remark.fix[0].start)
@@ -51,14 +51,14 @@ def _line_of(remark: Remark, side: Side) -> int:
 
 
 def _shown_name(function: str | None) -> str | None:
-    """The dotted name, without the parts that were made up for a patch's hunks."""
+    """Returns the dotted name, without the parts that were made up for a patch's hunks."""
     if not function or UNKNOWN in function.rpartition(".")[2]:
         return None
     return re.sub(rf"^{UNKNOWN}\d+\.", "", function)
 
 
 def _fixed_line(remark: Remark, side: Side, line: int) -> str | None:
-    """The line with the fix applied. A fix that needs any other line would break a patch's counts."""
+    """Returns the line with the fix applied. A fix of other lines would break a patch's counts."""
     file = side.file
     start, end = file.line_start(line), file.line_start(line + 1)
     last_offset = end if end == len(file.data) else end - 1
@@ -72,7 +72,7 @@ def _fixed_line(remark: Remark, side: Side, line: int) -> str | None:
 
 
 def _text_around(subject: Subject, line: int | None, function: str | None) -> str:
-    """The lines of the new file on which a comment may suppress a finding."""
+    """Returns the lines of the new file on which a comment may suppress a finding."""
     lines = [line - 1, line] if line else []
     if function and (node := subject.new.functions.get(subject.renamed.get(function, function))):
         lines += range(subject.file.first_line(node) - 1, node.lineno + 1)
@@ -93,7 +93,7 @@ class FindingBuilder:
         return self._file.patch_line(line, old=old) if self._patch else None
 
     def problem(self) -> Iterator[Finding]:
-        """The finding for a file that could not be read in full."""
+        """Yields the finding for a file that could not be read in full."""
         if not self._file.problem:
             return
         kind, cause, line = self._file.problem
@@ -108,12 +108,12 @@ class FindingBuilder:
             patch_line=self._patch_line(line or 1),
             message=message.says[self._language].format(cause=cause),
             trigger=message.when[self._language],
-            safe=kind in OF_THE_FORM,
+            safe=kind in FIXED_BY_REWRITING,
             fingerprint=str(kind),
         )
 
     def finding(self, name: str, remark: Remark) -> tuple[Finding, bool]:
-        """The finding of the check with this name, and whether a comment suppresses it."""
+        """Returns the finding of the check with this name, and whether a comment suppresses it."""
         subject, message = self._file.subject, remark.message
         assert subject
         side = subject.old if remark.old and subject.old else subject.new

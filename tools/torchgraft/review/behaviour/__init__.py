@@ -1,1 +1,1 @@
-"""Works out what a test does on a machine, without running it: before a change, and after."""
+"""An interpreter of Python that works out what a test does on a machine, without running it."""

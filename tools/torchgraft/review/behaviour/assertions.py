@@ -1,4 +1,4 @@
-"""Comparisons, and the assertions whose outcome is known."""
+"""Evaluates comparisons, and the assertions whose outcome is known."""
 
 import ast
 import operator
@@ -9,19 +9,20 @@ from torchgraft.backends.vocabulary import CUDA
 from torchgraft.review.behaviour import devices
 from torchgraft.review.behaviour.calls import Call
 from torchgraft.review.behaviour.state import State
-from torchgraft.review.behaviour.trace import Happening
+from torchgraft.review.behaviour.trace import EventKind
 from torchgraft.review.behaviour.values import (
     UNKNOWN,
     Device,
+    Imported,
     Layer,
     Method,
-    Outside,
     Tensor,
     Unsure,
     is_known,
     tensors_in,
     truth,
 )
+from torchgraft.source.syntax import string
 
 _NAMES_CUDA = re.compile(r"cuda:|['\"]cuda|torch\\?\.cuda\\?\.\w+Tensor|CUDA (out of memory|error)")
 _ORDERS = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
@@ -68,7 +69,7 @@ def compared(
     if kind is ast.In:
         return _contains(state, one, other, node)
     if kind is ast.Is:
-        may_be_none = isinstance(one, Unsure | Outside | Method | Tensor | Layer)
+        may_be_none = isinstance(one, Unsure | Imported | Method | Tensor | Layer)
         return one is None if other is None and not may_be_none else UNKNOWN
     if kind is ast.Eq:
         devices.note_comparison(state, one, [other], node)
@@ -81,23 +82,16 @@ def judge(state: State, holds: Any, node: ast.AST) -> None:
     """Notes an assertion that is reached."""
     state.trace.assertions.add(state.caller or node)
     if truth(holds) is False and not state.maybe:
-        state.note(Happening.FAILS, node)
+        state.note(EventKind.FAILS, node)
 
 
 def _note_text(state: State, name: str, call: Call) -> None:
     expected = call.arguments[1:2] if "Regex" in name else call.arguments[:2]
-    for text in (
-        (each for each in expected if isinstance(each, str))
-        if UNKNOWN in expected or "Regex" in name
-        else ()
-    ):
-        if (
-            _NAMES_CUDA.search(text)
-            and "|" not in text
-            and not state.names.is_cuda
-            and "Not" not in name
-        ):
-            state.note(Happening.CUDA_TEXT, call.node, text=text[:60])
+    if state.names.is_cuda or "Not" in name or not (UNKNOWN in expected or "Regex" in name):
+        return
+    for text in expected:
+        if isinstance(text, str) and _NAMES_CUDA.search(text) and "|" not in text:
+            state.note(EventKind.CUDA_TEXT, call.node, text=text[:60])
 
 
 def _compare_devices(state: State, call: Call) -> None:
@@ -107,20 +101,19 @@ def _compare_devices(state: State, call: Call) -> None:
         devices.meet(state, tensors, call.node)
 
 
-def check(state: State, name: str, call: Call) -> None:
+def check(state: State, call: Call) -> None:
+    """Evaluates a call such as `assertEqual`, and notes what is wrong with it."""
+    name = call.name
     first, second = call.get(0, default=UNKNOWN), call.get(1, default=UNKNOWN)
     holds: bool | Unsure = UNKNOWN
     if name in _AS_OPERATORS:
         holds = compared(state, _AS_OPERATORS[name], first, second, call.node)
     elif name in ("assertTrue", "assertFalse") and truth(first) is not None:
         holds = truth(first) == (name == "assertTrue")
-    is_denial = (
-        name in ("assertFalse", "assertNotEqual") and holds is True and not state.names.has(CUDA)
-    )
-    if is_denial and any(
-        CUDA in (getattr(n, "value", None), getattr(n, "attr", "")[3:]) for n in ast.walk(call.node)
-    ):
-        state.note(Happening.CANNOT_FAIL, call.node)
+    if name in ("assertFalse", "assertNotEqual") and holds is True and not state.names.has(CUDA):
+        nodes = ast.walk(call.node)
+        if any(string(each) == CUDA or getattr(each, "attr", "") == f"is_{CUDA}" for each in nodes):
+            state.note(EventKind.CANNOT_FAIL, call.node)
     _note_text(state, name, call)
     if name == "assert_close" or call.get(None, "exact_device") is True:
         _compare_devices(state, call)

@@ -8,12 +8,12 @@ from torchgraft.backends.vocabulary import CUDA
 from torchgraft.review.behaviour import layers
 from torchgraft.review.behaviour.members import class_members
 from torchgraft.review.behaviour.state import State
-from torchgraft.review.behaviour.trace import Happening
+from torchgraft.review.behaviour.trace import EventKind
 from torchgraft.review.behaviour.values import (
     UNKNOWN,
     Class,
+    Imported,
     Object,
-    Outside,
     Scope,
     Tensor,
     joined,
@@ -29,11 +29,11 @@ def _bind_attribute(state: State, target: ast.Attribute, value: Any, scope: Scop
         class_members(state, holder)[name] = lasting
     elif isinstance(holder, Tensor) and name == "data":  # this may move it
         bind(state, target.value, UNKNOWN, scope)
-    elif isinstance(holder, Outside):
+    elif isinstance(holder, Imported):
         state.replaced[f"{holder.name}.{name}"] = lasting
         is_switch = holder.name.startswith("torch.backends.cud") and "tf32" in name
         if is_switch and not state.names.has(CUDA):
-            state.note(Happening.CUDA_SWITCH, target)
+            state.note(EventKind.CUDA_SWITCH, target)
 
 
 def bind(state: State, target: ast.AST, value: Any, scope: Scope) -> None:

@@ -1,4 +1,4 @@
-"""Calls of `torch.accelerator`, and of the module of one device, such as `torch.cuda`."""
+"""Evaluates calls of `torch.accelerator`, and of one device's module, such as `torch.cuda`."""
 
 import re
 from typing import Any
@@ -7,9 +7,10 @@ from torchgraft.backends.torch_names import ACCELERATOR_NAME, CUDA_ONLY_CALL, LA
 from torchgraft.backends.vocabulary import CUDA
 from torchgraft.review.behaviour import devices
 from torchgraft.review.behaviour.calls import Call
+from torchgraft.review.behaviour.known_calls import is_in_group
 from torchgraft.review.behaviour.state import State
-from torchgraft.review.behaviour.trace import Happening
-from torchgraft.review.behaviour.values import UNKNOWN, Device, Outside, Tensor
+from torchgraft.review.behaviour.trace import EventKind
+from torchgraft.review.behaviour.values import UNKNOWN, Device, Imported, Tensor
 
 RANDOM_STATE, SEED = "the state of the random numbers", "the seed"
 PROPERTIES = "get_device_properties()"
@@ -23,26 +24,20 @@ _SILENT = {
     r"empty_cache": "the memory cache",
     r"get_rng_state_all|set_rng_state(_all)?": RANDOM_STATE,
 }
-_HARMLESS = re.compile(
-    r"is_\w+|_is_\w+|stream|device|\w*Error|get_arch_list|has_\w+|_\w+_available"
-)
-_OF_THE_CPU = re.compile(
-    r"is_\w+|synchronize|current_(device|stream)|stream|set_device|device_count|Stream\w*|Event|amp\..*|_.*"
-)
 _NEED_AN_ACCELERATOR = re.compile(r"synchronize|\w*_(index|idx|stream)")
 
 
 def forget_random_state(state: State) -> None:
-    """The test sees to the device's random numbers in another way too."""
+    """Withdraws the events about random numbers, as the test sees to them in another way too."""
     events = state.trace.events
     events[:] = [each for each in events if each.words.get("what") not in (RANDOM_STATE, SEED)]
 
 
 def _select(state: State, call: Call) -> None:
     if not (call.node.args or call.node.keywords):
-        state.note(Happening.WRONG_FORM, call.node, given="nothing", wanted="an index")
+        state.note(EventKind.WRONG_FORM, call.node, given="nothing", wanted="an index")
     given = call.get(0, "device", "idx")
-    device = devices.spelt(state, given)
+    device = devices.named_device(state, given)
     if device and device.index is None:
         devices.refuse(state, given, "an index", call.node)
     index = device.index if device else given
@@ -51,17 +46,13 @@ def _select(state: State, call: Call) -> None:
 
 def of_any_accelerator(state: State, name: str, call: Call) -> Any:
     own, built = state.names.machine.accelerator, state.names.machine.built_for
-    is_later = LATER_ACCELERATOR_NAME.fullmatch(name) and state.names.vocabulary.version[:2] != (
-        2,
-        8,
+    is_later = state.names.vocabulary.version[:2] != (2, 8) and LATER_ACCELERATOR_NAME.fullmatch(
+        name
     )
     if not (ACCELERATOR_NAME.fullmatch(name) or is_later):
-        return state.note(Happening.NO_SUCH_FUNCTION, call.node, name=f"torch.accelerator.{name}")
-    if (
-        built
-        and name == "current_accelerator"
-        and not call.get(0, "check_available", default=False)
-    ):
+        return state.note(EventKind.NO_SUCH_FUNCTION, call.node, name=f"torch.accelerator.{name}")
+    checks = call.get(0, "check_available", default=False)
+    if built and name == "current_accelerator" and not checks:
         return Device(built.device_type)
     answers = {
         "is_available": bool(own),
@@ -72,7 +63,7 @@ def of_any_accelerator(state: State, name: str, call: Call) -> Any:
         return answers[name]
     if not own:
         is_needed = _NEED_AN_ACCELERATOR.fullmatch(name)
-        return state.note(Happening.NO_ACCELERATOR, call.node) if is_needed else UNKNOWN
+        return state.note(EventKind.NO_ACCELERATOR, call.node) if is_needed else UNKNOWN
     if name.startswith("set_device_i"):
         _select(state, call)
     elif name == "device_index":  # until the end of its block
@@ -85,27 +76,27 @@ def _without_the_device(state: State, device_type: str, name: str, call: Call) -
         return 0 if name == "device_count" else False
     for pattern, what in _SILENT.items():
         if re.fullmatch(pattern, name):
-            devices.serve(state, device_type, call.node, what)
+            devices.note_service(state, device_type, call.node, what)
             return UNKNOWN
-    if not _HARMLESS.fullmatch(name):
-        state.note(Happening.ABSENT_DEVICE, call.node, needs=device_type.upper())
+    if not is_in_group(name, "needs_no_device"):
+        state.note(EventKind.ABSENT_DEVICE, call.node, needs=device_type.upper())
     return UNKNOWN
 
 
 def _of_the_cpu(state: State, name: str, call: Call) -> Any:
-    if not _OF_THE_CPU.fullmatch(name):
-        return state.note(Happening.NO_SUCH_FUNCTION, call.node, name=f"torch.cpu.{name}")
+    if not is_in_group(name, "in_the_cpus_module"):
+        return state.note(EventKind.NO_SUCH_FUNCTION, call.node, name=f"torch.cpu.{name}")
     return {"is_available": True, "device_count": 1}.get(name, UNKNOWN)
 
 
 def of_one_device(state: State, device_type: str, name: str, call: Call) -> Any:
-    """`name` is what follows the module's own name."""
+    """Calls a function of a device's module. `name` is what follows the module's own name."""
     if device_type == "cpu":
         return _of_the_cpu(state, name, call)
     if not state.names.has(device_type):
         return _without_the_device(state, device_type, name, call)
     if device_type != CUDA and CUDA_ONLY_CALL.fullmatch(f"torch.{CUDA}.{name}"):
-        return state.note(Happening.NO_SUCH_FUNCTION, call.node, name=f"torch.{device_type}.{name}")
+        return state.note(EventKind.NO_SUCH_FUNCTION, call.node, name=f"torch.{device_type}.{name}")
     if name == "set_device":
         _select(state, call)
     elif name == "device":  # until the end of its block
@@ -113,7 +104,7 @@ def of_one_device(state: State, device_type: str, name: str, call: Call) -> Any:
     if "rng_state" in name:
         forget_random_state(state)
     if name == "get_device_properties" and device_type != CUDA:
-        return Outside(f"torch.{device_type}.{PROPERTIES}")
+        return Imported(f"torch.{device_type}.{PROPERTIES}")
     if name.endswith("Tensor"):
         return Tensor(devices.placed(state, device_type, call.node), call.node)
     answers = {"is_available": True, "device_count": _CARDS, "current_device": state.current_index}

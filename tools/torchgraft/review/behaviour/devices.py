@@ -1,4 +1,4 @@
-"""The forms of a device, and what torch makes of each."""
+"""Reads the forms in which a device is given, and notes what torch would refuse."""
 
 import ast
 import re
@@ -7,7 +7,7 @@ from typing import Any
 from torchgraft.backends.vocabulary import CUDA
 from torchgraft.review.behaviour.calls import ABSENT, Call
 from torchgraft.review.behaviour.state import State
-from torchgraft.review.behaviour.trace import Happening
+from torchgraft.review.behaviour.trace import EventKind
 from torchgraft.review.behaviour.values import (
     CPU,
     INDEX_TEXT,
@@ -15,8 +15,8 @@ from torchgraft.review.behaviour.values import (
     RANK_TEXT,
     UNKNOWN,
     Device,
+    Imported,
     Object,
-    Outside,
     Tensor,
     Unsure,
     is_opaque,
@@ -28,7 +28,7 @@ _INDICES = {"": None, RANK_TEXT: RANK, INDEX_TEXT: UNKNOWN}
 _PLACEHOLDER = "privateuse1"
 # Words for devices that no tensor and no test has as its type.
 _NO_DEVICE_TYPES = ("gpu", "GPU", "accelerator")
-OBJECT, INDEXED, TYPE, NUMBER = "a torch.device", "an indexed name", "a device type", "a number"
+OBJECT, INDEXED, TYPE = "a torch.device", "an indexed name", "a device type"
 UNMOVED = object()  # where `.to(dtype)` moves to
 _DTYPE = re.compile(r"torch\.\w+|float|int|bool")
 
@@ -37,17 +37,17 @@ def is_index(value: Any) -> bool:
     return value is RANK or type(value) is int
 
 
-def shown(value: Any) -> str:
+def as_source(value: Any) -> str:
     return f'torch.device("{value}")' if isinstance(value, Device) else f'"{value}"'
 
 
 def refuse(state: State, value: Any, wanted: str, node: ast.AST) -> Unsure:
     """Notes that a callee gets a device in another form than it needs."""
-    return state.note(Happening.WRONG_FORM, node, given=shown(value), wanted=wanted)
+    return state.note(EventKind.WRONG_FORM, node, given=as_source(value), wanted=wanted)
 
 
-def spelt(state: State, value: Any) -> Device | None:
-    """The device that a value names, if it is a `torch.device` or a string of a known type."""
+def named_device(state: State, value: Any) -> Device | None:
+    """Returns the device that a `torch.device`, or a string of a known type, names."""
     if isinstance(value, Device):
         return value
     match = _SPELT.fullmatch(value) if isinstance(value, str) else None
@@ -60,29 +60,27 @@ def spelt(state: State, value: Any) -> Device | None:
 def form_of(state: State, value: Any) -> str:
     if isinstance(value, Device):
         return OBJECT
-    device = spelt(state, value)
+    device = named_device(state, value)
     return "" if not device else TYPE if device.index is None else INDEXED
 
 
 def parsed(state: State, value: Any, node: ast.AST) -> Device | None:
-    """As `torch.device` reads it. None if that is not known."""
+    """Reads a value as `torch.device` would. Returns None if the device is not known."""
     if is_index(value):
         if not state.names.machine.accelerator:
-            state.note(Happening.NO_ACCELERATOR, node)
+            state.note(EventKind.NO_ACCELERATOR, node)
             return None
         return Device(state.names.machine.device_type, value)
-    device = spelt(state, value)
-    if isinstance(value, str) and (
-        value.partition(":")[0] == _PLACEHOLDER
-        or (device and (value.count(":") > 1 or not device.type.islower()))
-    ):
+    device = named_device(state, value)
+    is_misspelt = device and (str(value).count(":") > 1 or not device.type.islower())
+    if isinstance(value, str) and (is_misspelt or value.partition(":")[0] == _PLACEHOLDER):
         refuse(state, value, "a device", node)
         return None
     return device
 
 
 def placed(state: State, value: Any, node: ast.AST) -> Device | None:
-    """Where a tensor lands that is made on, or moved to, that device."""
+    """Returns where a tensor lands that is made on, or moved to, that device."""
     names = state.names
     device = value.device if isinstance(value, Tensor) else parsed(state, value, node)
     if not device:
@@ -91,7 +89,7 @@ def placed(state: State, value: Any, node: ast.AST) -> Device | None:
     if device.type not in names.vocabulary.accelerators:
         return Device(device.type) if device.type == "cpu" else None
     if not names.has(device.type):
-        state.note(Happening.ABSENT_DEVICE, node, needs=device.type.upper())
+        state.note(EventKind.ABSENT_DEVICE, node, needs=device.type.upper())
         state.trace.may_use_any_device = True
         return None
     state.trace.devices.setdefault(names.machine.device_type, state.caller or node)
@@ -116,7 +114,7 @@ def destination(state: State, method: str, call: Call) -> Any:
         return placed(state, Device(method, known), call.node)
     if method not in ("to", "to_empty", "type_as"):
         return ABSENT
-    if given is None or (isinstance(given, Outside) and _DTYPE.fullmatch(given.name)):
+    if given is None or (isinstance(given, Imported) and _DTYPE.fullmatch(given.name)):
         return UNMOVED
     written = call.node.args
     is_named_dtype = is_opaque(given) and written and "dtype" in ast.unparse(written[0]).lower()
@@ -125,7 +123,7 @@ def destination(state: State, method: str, call: Call) -> Any:
 
 def place_of(state: State, value: Any) -> Device | None:
     """Returns the device that a tensor or a module is on, or that a value names."""
-    device = value.device if isinstance(value, Tensor | Object) else spelt(state, value)
+    device = value.device if isinstance(value, Tensor | Object) else named_device(state, value)
     is_real = device and (
         device.type == "cpu" or device.type in state.names.vocabulary.accelerators
     )
@@ -133,23 +131,23 @@ def place_of(state: State, value: Any) -> Device | None:
 
 
 def type_alone(state: State, value: Any, node: ast.AST) -> str | None:
-    """For a callee that takes a device type and no other form."""
+    """Returns the value if it is a bare device type, and notes any other form of device."""
     form = form_of(state, value)
     if form in (OBJECT, INDEXED):
         refuse(state, value, TYPE, node)
     return value if form == TYPE else None
 
 
-def serve(state: State, device_type: str | None, node: ast.AST, what: str) -> None:
+def note_service(state: State, device_type: str | None, node: ast.AST, what: str) -> None:
     """Notes a service that acts on one type of device, if that is not the machine's."""
     is_foreign = device_type in state.names.vocabulary.accelerators or device_type == "cpu"
     if device_type and is_foreign and not state.names.has(device_type):
-        state.note(Happening.OTHER_DEVICE, node, what=what, serves=device_type.upper())
+        state.note(EventKind.OTHER_DEVICE, node, what=what, serves=device_type.upper())
 
 
 def _never_equal(state: State, one: Any, other: Any) -> bool:
-    """Two spellings of an accelerator differ in their form, whichever devices they name."""
-    first, second = spelt(state, one), spelt(state, other)
+    """Whether two spellings differ in their form, whichever devices they name."""
+    first, second = named_device(state, one), named_device(state, other)
     if not (first and second):
         return False
     if isinstance(one, Device) != isinstance(other, Device):
@@ -162,26 +160,21 @@ def _never_equal(state: State, one: Any, other: Any) -> bool:
 
 
 def note_comparison(state: State, one: Any, options: list[Any], node: ast.AST) -> None:
-    """`options` are what `one` is compared with. It is enough if one of them can be equal."""
-    own = [
-        each
-        for each in options
-        if (d := spelt(state, each)) and (d.type != "cpu" or len(options) == 1)
-    ]
-    is_made_up = options and all(
-        each in _NO_DEVICE_TYPES for each in options if isinstance(each, str)
-    )
-    if is_made_up and all(isinstance(each, str) for each in options) and spelt(state, one):
-        state.note(Happening.NEVER_EQUAL, node, one=shown(one), other=shown(options[0]))
+    """Notes a comparison of a device that can be equal to none of the `options`."""
+    named = ((each, named_device(state, each)) for each in options)
+    own = [each for each, device in named if device and (device.type != "cpu" or len(options) == 1)]
+    is_made_up = all(isinstance(each, str) and each in _NO_DEVICE_TYPES for each in options)
+    if options and is_made_up and named_device(state, one):
+        state.note(EventKind.NEVER_EQUAL, node, one=as_source(one), other=as_source(options[0]))
     elif own and all(_never_equal(state, one, each) for each in own):
-        state.note(Happening.NEVER_EQUAL, node, one=shown(one), other=shown(own[-1]))
+        state.note(EventKind.NEVER_EQUAL, node, one=as_source(one), other=as_source(own[-1]))
 
 
 def note_search(state: State, part: Any, whole: Any, node: ast.AST) -> None:
-    """For `part in whole`, of two strings."""
-    device = spelt(state, whole)
+    """Notes `part in whole`, if `whole` is a device and `part` names it in capitals."""
+    device = named_device(state, whole)
     if device and part != part.lower() and part.lower() in (device.type, CUDA):
-        state.note(Happening.NEVER_EQUAL, node, one=shown(part), other=shown(whole))
+        state.note(EventKind.NEVER_EQUAL, node, one=as_source(part), other=as_source(whole))
 
 
 def place_name(device: Device) -> str:
@@ -201,7 +194,7 @@ def meet(state: State, tensors: list[Tensor], node: ast.AST) -> Tensor:
         is_other_card = len(indices) == 2 and all(map(is_index, indices))
         if is_other_card or first.device.type != other.device.type:
             places = f"{place_name(first.device)}, {place_name(other.device)}"
-            state.note(Happening.MIXED, node, one=first.origin, other=other.origin, places=places)
+            state.note(EventKind.MIXED, node, one=first.origin, other=other.origin, places=places)
             return Tensor(None, node)
     is_sure = bound or all(each.device == first.device for each in tensors)
     has_dims = any(each.has_dims for each in tensors)

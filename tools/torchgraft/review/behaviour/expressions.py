@@ -15,7 +15,7 @@ from torchgraft.review.behaviour.invocations import evaluate_call
 from torchgraft.review.behaviour.members import attribute
 from torchgraft.review.behaviour.plain_python import text_of
 from torchgraft.review.behaviour.state import OutOfSteps, State
-from torchgraft.review.behaviour.trace import Happening
+from torchgraft.review.behaviour.trace import EventKind
 from torchgraft.review.behaviour.values import (
     CPU,
     INDEX_TEXT,
@@ -23,8 +23,8 @@ from torchgraft.review.behaviour.values import (
     UNKNOWN,
     Closure,
     Gate,
+    Imported,
     Only,
-    Outside,
     Scope,
     Tensor,
     is_known,
@@ -62,9 +62,9 @@ def condition(state: State, node: ast.AST, scope: Scope) -> bool | None:
 def _as_condition(state: State, value: Any, node: ast.AST) -> bool | None:
     if state.takes_every_branch:
         return None
-    is_uncalled = isinstance(value, Outside) and _QUESTION.fullmatch(value.name)
+    is_uncalled = isinstance(value, Imported) and _QUESTION.fullmatch(value.name)
     if is_uncalled or isinstance(value, Gate | Only):
-        state.note(Happening.ALWAYS_TRUE, node, what="function" if is_uncalled else "decorator")
+        state.note(EventKind.ALWAYS_TRUE, node, what="function" if is_uncalled else "decorator")
         return True
     holds = truth(value)
     if not state.caller:
@@ -74,8 +74,8 @@ def _as_condition(state: State, value: Any, node: ast.AST) -> bool | None:
 
 def _name(state: State, node: ast.Name, scope: Scope) -> Any:
     holder = scope.holder(node.id)
-    value = holder.names[node.id] if holder else Outside(node.id)
-    if not isinstance(value, Outside):
+    value = holder.names[node.id] if holder else Imported(node.id)
+    if not isinstance(value, Imported):
         return value
     if state.takes_every_branch and node.id in _DEVICE_VARIABLES:
         return state.names.machine.device_type
@@ -111,11 +111,8 @@ def _subscript(state: State, node: ast.Subscript, scope: Scope) -> Any:
     if isinstance(subject, dict) and isinstance(key, str | int):
         return subject.get(key, UNKNOWN)
     is_listed = isinstance(subject, list | tuple) and (len(subject) > 1 or UNKNOWN not in subject)
-    return (
-        subject[key]
-        if is_listed and type(key) is int and -len(subject) <= key < len(subject)
-        else UNKNOWN
-    )
+    is_inside = is_listed and type(key) is int and -len(subject) <= key < len(subject)
+    return subject[key] if is_inside else UNKNOWN
 
 
 def operation(state: State, node: ast.AST, operator: ast.AST, one: Any, other: Any) -> Any:
@@ -124,22 +121,18 @@ def operation(state: State, node: ast.AST, operator: ast.AST, one: Any, other: A
         result = tensor_calls.combine(state, [one, other], tensors, node)
         return result.derived() if isinstance(operator, ast.MatMult) else result
     if isinstance(operator, ast.Mod) and one is RANK:
-        return state.note(Happening.ABSENT_DEVICE, node, needs="CUDA") if other == 0 else RANK
+        return state.note(EventKind.ABSENT_DEVICE, node, needs="CUDA") if other == 0 else RANK
     if isinstance(operator, ast.Sub) and type(one) is int and type(other) is int:
         return one - other
-    if (
-        isinstance(operator, ast.Add)
-        and type(one) is type(other)
-        and isinstance(one, str | list | tuple)
-    ):
+    are_sequences = type(one) is type(other) and isinstance(one, str | list | tuple)
+    if isinstance(operator, ast.Add) and are_sequences:
         return one + other if len(one) + len(other) < 200 else UNKNOWN
     return UNKNOWN
 
 
 def _binary(state: State, node: ast.BinOp, scope: Scope) -> Any:
-    return operation(
-        state, node, node.op, evaluate(state, node.left, scope), evaluate(state, node.right, scope)
-    )
+    one, other = evaluate(state, node.left, scope), evaluate(state, node.right, scope)
+    return operation(state, node, node.op, one, other)
 
 
 def _comparison(state: State, node: ast.Compare, scope: Scope) -> Any:
@@ -168,8 +161,8 @@ def _boolean(state: State, node: ast.BoolOp, scope: Scope) -> Any:
         value = evaluate(state, operands[0], scope)
         holds = _as_condition(state, value, operands[0])
         is_bare = isinstance(operands[0], ast.Constant) and isinstance(node.values[0], ast.Compare)
-        if is_bare and decisive and devices.spelt(state, value):
-            state.note(Happening.ALWAYS_TRUE, operands[0], what="string")
+        if is_bare and decisive and devices.named_device(state, value):
+            state.note(EventKind.ALWAYS_TRUE, operands[0], what="string")
         if holds is decisive or len(operands) == 1:
             return value
         if holds is not None:

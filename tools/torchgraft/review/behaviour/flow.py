@@ -11,8 +11,8 @@ from functools import cached_property
 
 from torchgraft.review.behaviour.calls import Call
 from torchgraft.review.behaviour.functions import invoke
-from torchgraft.review.behaviour.module import Module, run_fixtures
-from torchgraft.review.behaviour.state import Left, OutOfSteps, Skipped, State
+from torchgraft.review.behaviour.loaded_file import LoadedFile, run_fixtures
+from torchgraft.review.behaviour.state import BlockExit, OutOfSteps, Skipped, State
 from torchgraft.review.behaviour.trace import Event, Machine
 from torchgraft.review.behaviour.values import UNKNOWN, Class, Closure, Device, Instance, Unsure
 from torchgraft.source.file import SourceFile
@@ -45,8 +45,8 @@ class Flow:
         return self._places[function].get(expression)
 
     @cached_property
-    def _module(self) -> Module:
-        return Module(self._file, Machine(self._file.vocabulary.cuda, has_every_device=True))
+    def _module(self) -> LoadedFile:
+        return LoadedFile(self._file, Machine(self._file.vocabulary.cuda, has_every_device=True))
 
     def _bound(self, state: State, function: ast.FunctionDef) -> Closure:
         """Returns the function, and for a method an instance of its class that has been set up."""
@@ -71,6 +71,6 @@ class Flow:
         is_generic = function.name.startswith("test") and not chooses
         device = Device(self._module.machine.device_type, Unsure.OF_THE_TEST)
         call = Call(function, [], {"device": device} if is_generic else {}, hides_options=True)
-        with suppress(Skipped, Left, OutOfSteps, RecursionError):  # a list may hold itself
+        with suppress(Skipped, BlockExit, OutOfSteps, RecursionError):  # a list may hold itself
             invoke(state, self._bound(state, function), call)
         return state.trace.events

@@ -8,22 +8,20 @@ from torchgraft.review.behaviour import devices, layers
 from torchgraft.review.behaviour.calls import Call
 from torchgraft.review.behaviour.known_calls import is_in_group
 from torchgraft.review.behaviour.state import State
-from torchgraft.review.behaviour.trace import Happening
+from torchgraft.review.behaviour.trace import EventKind
 from torchgraft.review.behaviour.values import CPU, UNKNOWN, Object, Tensor, flattened, tensors_in
 from torchgraft.source.syntax import dotted
 
-_RUNS_CODE = re.compile(r"check_output|check_call|run|Popen|exec|runWithPytorchAPIUsageStderr")
 _NEEDS_CUDA = re.compile(r"""device=["']cuda|\.cuda\(|torch\.cuda\.(?!is_|device_count)\w+\(""")
 _INDEXED_MODULE = re.compile(r"torch\.([a-z]+:\d+)")
-_REGISTERS = ("impl", "register_kernel", "custom_op", "register_autocast")
 _KERNEL = "the kernel that it registers"
 
 
 def _note_script(state: State, script: str, call: Call) -> None:
     if indexed := _INDEXED_MODULE.search(script):
-        state.note(Happening.WRONG_FORM, call.node, given=f'"{indexed[1]}"', wanted=devices.TYPE)
+        state.note(EventKind.WRONG_FORM, call.node, given=f'"{indexed[1]}"', wanted=devices.TYPE)
     elif _NEEDS_CUDA.search(script) and "available" not in script and not state.names.is_cuda:
-        state.note(Happening.ABSENT_DEVICE, call.node, needs=CUDA.upper())
+        state.note(EventKind.ABSENT_DEVICE, call.node, needs=CUDA.upper())
 
 
 def _note_keys(state: State, texts: list[str], call: Call) -> None:
@@ -33,7 +31,7 @@ def _note_keys(state: State, texts: list[str], call: Call) -> None:
     if is_for_all or call.get(2, "dispatch_key", "device_types") is UNKNOWN:
         state.trace.events[:] = [e for e in state.trace.events if e.words.get("what") != _KERNEL]
     elif CUDA in keys:
-        devices.serve(state, CUDA, call.node, _KERNEL)
+        devices.note_service(state, CUDA, call.node, _KERNEL)
 
 
 def note_two_devices(state: State, receiver: Any, call: Call) -> None:
@@ -51,15 +49,15 @@ def note_two_devices(state: State, receiver: Any, call: Call) -> None:
         placed += [each for each in modules if each.device and layers.holds_state(each)]
     origins = {each.device == CPU: each.origin for each in placed}
     if len(origins) == 2:
-        state.note(Happening.TOGETHER, call.node, one=origins[True], other=origins[False])
+        state.note(EventKind.TOGETHER, call.node, one=origins[True], other=origins[False])
 
 
 def note(state: State, name: str, call: Call) -> None:
     """Notes a script that the call runs, or the devices of a kernel that it registers."""
-    if not (name in _REGISTERS or _RUNS_CODE.fullmatch(name)):
+    if not (is_in_group(name, "registers_a_kernel") or is_in_group(name, "runs_a_script")):
         return
     texts = [each for each in flattened(call.values) if isinstance(each, str)]
-    if name in _REGISTERS:
+    if is_in_group(name, "registers_a_kernel"):
         _note_keys(state, texts, call)
     else:
         for text in texts:

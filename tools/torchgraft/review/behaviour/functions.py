@@ -7,7 +7,7 @@ from typing import Any
 
 from torchgraft.review.behaviour import layers
 from torchgraft.review.behaviour.calls import Call
-from torchgraft.review.behaviour.state import Left, OutOfSteps, Skipped, State
+from torchgraft.review.behaviour.state import BlockExit, OutOfSteps, Skipped, State
 from torchgraft.review.behaviour.values import UNKNOWN, Closure, Scope, joined
 from torchgraft.source.scopes import parameters
 
@@ -24,7 +24,7 @@ def run_definitions(state: State, body: Sequence[ast.stmt], scope: Scope) -> Non
         state.caller = node if is_foreign else None
         try:
             state.run([node], scope)
-        except (OutOfSteps, Left):
+        except (OutOfSteps, BlockExit):
             scope.names |= dict.fromkeys(scope.file.scopes.names_in(node).assigned, UNKNOWN)
         except Skipped as skip:
             if not (state.trace.skipped_by or is_foreign):
@@ -66,7 +66,7 @@ def invoke(state: State, closure: Closure, call: Call) -> Any:
         state.run(function.body, scope)
         if not (results and state.takes_every_branch):
             results.append(None if state.maybe == maybe else UNKNOWN)
-    except Left as left:
+    except BlockExit as left:
         if left.by is ast.Raise and len(state.stack) > 1:
             raise
     finally:

@@ -4,14 +4,14 @@ from typing import Any
 
 from torchgraft.review.behaviour.functions import run_definitions
 from torchgraft.review.behaviour.state import State
-from torchgraft.review.behaviour.values import Outside, Scope
+from torchgraft.review.behaviour.values import Imported, Scope
 from torchgraft.source.source_tree import module_splits
 
 _LARGEST = 150_000  # to parse a larger file for one name takes longer than the rest of a review
 
 
 def _globals_of(state: State, module: str) -> Scope | None:
-    tree, loaded = state.tree, state.loaded.files
+    tree, loaded = state.tree, state.effects.files
     path = tree.locate(state.file.path, module) if tree else None
     if not (tree and path and path.startswith("test/")) or path == state.file.path:
         return None
@@ -23,13 +23,13 @@ def _globals_of(state: State, module: str) -> Scope | None:
 
 def resolved(state: State, value: Any) -> Any:
     """Returns the value of an imported name if that is known. Any other value stays as it is."""
-    if not isinstance(value, Outside):
+    if not isinstance(value, Imported):
         return value
     flag = state.names.flag(value.name)
-    if not isinstance(flag, Outside) or value.name.startswith("torch"):
+    if not isinstance(flag, Imported) or value.name.startswith("torch"):
         return flag
     for module, name in module_splits(value.name):
         if (scope := _globals_of(state, module)) and name in scope.names:
             found = scope.names[name]
-            return state.names.flag(found.name) if isinstance(found, Outside) else found
+            return state.names.flag(found.name) if isinstance(found, Imported) else found
     return value

@@ -17,21 +17,21 @@ from torchgraft.review.behaviour.assignments import bind
 from torchgraft.review.behaviour.calls import ABSENT, Call
 from torchgraft.review.behaviour.functions import invoke
 from torchgraft.review.behaviour.known_calls import is_in_group
-from torchgraft.review.behaviour.library import call_outside
+from torchgraft.review.behaviour.library import call_imported
 from torchgraft.review.behaviour.members import attribute, lookup
 from torchgraft.review.behaviour.state import Skipped, State
-from torchgraft.review.behaviour.trace import Happening
+from torchgraft.review.behaviour.trace import EventKind
 from torchgraft.review.behaviour.values import (
     UNKNOWN,
     Class,
     Closure,
     Device,
     Generator,
+    Imported,
     Instance,
     Layer,
     Method,
     Object,
-    Outside,
     Scope,
     Tensor,
 )
@@ -79,7 +79,7 @@ def _not_followed(state: State, name: str, call: Call) -> Any:
         if isinstance(each, Closure):
             with state.uncertain(doubt=bool(re.search("(?i)raises|fake|export", name))):
                 invoke(state, each, Call(call.node, hides_arguments=True, hides_options=True))
-        elif (device := devices.spelt(state, each)) and not name.startswith("assert"):
+        elif (device := devices.named_device(state, each)) and not name.startswith("assert"):
             state.trace.may_use_any_device |= device.type != "cpu"
     if (given := call.get(None, "device", "map_location", default=None)) is not None:
         devices.placed(state, given, call.node)
@@ -114,7 +114,7 @@ def _method(state: State, method: Method, call: Call) -> Any:
         return subject if name == "manual_seed" else UNKNOWN
     if (device := devices.destination(state, name, call)) is not ABSENT:
         if isinstance(subject, list | tuple | dict) and isinstance(device, Device):
-            state.note_wrong_type(Happening.MOVED_CONTAINER, call.node)
+            state.note_wrong_type(EventKind.MOVED_CONTAINER, call.node)
         return UNKNOWN  # what is moved may be a tensor or a module
     if isinstance(subject, list | dict):
         return plain_python.of_container(subject, name, call, not state.maybe)
@@ -124,8 +124,8 @@ def _method(state: State, method: Method, call: Call) -> Any:
 def _get_attribute(state: State, call: Call, asks_only: bool) -> Any:
     """Calls `getattr`, or with `asks_only`, `hasattr`."""
     subject, name, default = call.get(0), call.get(1), call.get(2)
-    is_torch = subject == Outside("torch")
-    if is_torch and not asks_only and devices.spelt(state, name):
+    is_torch = subject == Imported("torch")
+    if is_torch and not asks_only and devices.named_device(state, name):
         name = devices.type_alone(state, name, call.node)
     if not isinstance(name, str):
         return UNKNOWN
@@ -145,16 +145,16 @@ def _note_test_setup(state: State, name: str, call: Call) -> bool:
     """Notes a call that makes or runs the file's tests. Returns whether it is one."""
     classes = [each for each in call.values if isinstance(each, Class)]
     if name == "instantiate_device_type_tests" and classes:
-        state.loaded.instantiated.append((classes[0], call))
+        state.effects.instantiated[classes[0]] = call
     elif name in ("run_tests", "main"):
-        state.loaded.runs_tests = True
+        state.effects.runs_tests = True
     elif name != "instantiate_parametrized_tests":
-        state.loaded.handed_over.update(classes)
+        state.effects.handed_over.update(classes)
         return False
     return True
 
 
-def _imported(state: State, callee: Outside, call: Call) -> Any:
+def _imported(state: State, callee: Imported, call: Call) -> Any:
     if callee.name in ("getattr", "hasattr"):
         return _get_attribute(state, call, callee.name == "hasattr")
     if callee.name == "pytest.skip":
@@ -162,7 +162,7 @@ def _imported(state: State, callee: Outside, call: Call) -> Any:
     if not state.caller and _note_test_setup(state, callee.last, call):
         return UNKNOWN
     result = plain_python.built_in(callee, call)
-    result = call_outside(state, callee, call) if result is ABSENT else result
+    result = call_imported(state, callee, call) if result is ABSENT else result
     if result is UNKNOWN and any(isinstance(each, Closure | Object) for each in call.values):
         result = ABSENT
     return _not_followed(state, callee.last, call) if result is ABSENT else result
@@ -179,17 +179,13 @@ def _callee(state: State, node: ast.Call, scope: Scope) -> Any:
     return lookup(state, later, last_name(node), running.instance)
 
 
-def _may_be_replaced(function: Closure) -> bool:
-    """Whether a decorator may run it on other devices, or another function in its place."""
-    decorators = map(last_name, getattr(function.node, "decorator_list", ()))
-    return not all(is_in_group(each, "plain_decorator") for each in decorators)
-
-
 def _apply(state: State, callee: Any, call: Call) -> Any:
     if isinstance(callee, Instance):
         callee = lookup(state, callee.kind.lineage, "forward", callee)
     if isinstance(callee, Closure):
-        if not (state.takes_every_branch and _may_be_replaced(callee)):
+        # A decorator may run it on other devices, or put another function in its place.
+        is_plain = all(is_in_group(last_name(e), "plain_decorator") for e in callee.decorators)
+        if is_plain or not state.takes_every_branch:
             return invoke(state, callee, call)
         layers.forget_devices(state, call.values, call.node)
         return UNKNOWN
@@ -200,10 +196,10 @@ def _apply(state: State, callee: Any, call: Call) -> Any:
     if state.takes_every_branch:
         foreign_code.note_two_devices(state, getattr(callee, "receiver", None), call)
     if is_assertion(call.node):
-        assertions.check(state, call.name, call)
+        assertions.check(state, call)
     if isinstance(callee, Method):
         return _method(state, callee, call)
-    if isinstance(callee, Outside):
+    if isinstance(callee, Imported):
         return _imported(state, callee, call)
     return _not_followed(state, call.name, call)
 

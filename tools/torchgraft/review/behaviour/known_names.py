@@ -1,4 +1,4 @@
-"""What the flags and decorators of upstream's tests mean on a machine."""
+"""Knows what the flags and decorators of upstream's tests mean on a machine."""
 
 import ast
 import re
@@ -11,19 +11,21 @@ from torchgraft.backends import torch_names
 from torchgraft.backends.accelerator import Accelerator
 from torchgraft.backends.vocabulary import CUDA, Vocabulary
 from torchgraft.review.behaviour.trace import Machine
-from torchgraft.review.behaviour.values import UNKNOWN, Gate, Only, Outside, Unsure
+from torchgraft.review.behaviour.values import UNKNOWN, Gate, Imported, Only, Unsure
 
 # Modes that a plain run is not in.
 _OFF = re.compile(r"TEST_WITH_\w+|IS_(WINDOWS|MACOS|FBCODE|SANDCASTLE|REMOTE_GPU|JETSON)")
 _TRITON = re.compile(r"(?i)triton|^(HAS|RUN)_(GPU|CUDA)$|^requires_gpu")
 _SKIPS_COPIES = re.compile(r"skip([A-Z][A-Za-z0-9]*?)(If\w*)?")
 _ONLY = re.compile(r"only((?:[A-Z0-9]+(?:And)?)+)")
-_CUDA_VERSIONS = ("torch.version.cuda", "torch.backends.cudnn.version")
 
 
 @dataclass(frozen=True)
-class Names:
-    """`is_redirected` says that a vendor's module has made CUDA's names mean its own device."""
+class KnownNames:
+    """The meaning of upstream's names on one machine.
+
+    `is_redirected` says that a vendor's module has made CUDA's names mean its own device.
+    """
 
     machine: Machine
     vocabulary: Vocabulary
@@ -41,13 +43,13 @@ class Names:
         return self.plain_type(device_type) == self.machine.device_type
 
     def plain_type(self, device_type: str) -> str:
-        """The machine's own name for "privateuse1"."""
+        """Returns the machine's own type for "privateuse1", and any other type as it is."""
         own = self.machine.accelerator
         is_plugin = own and own.package and device_type in torch_names.PLUGIN_DEVICE_TYPES
         return self.machine.device_type if is_plugin else device_type
 
     def _with_cuda(self, name: str) -> bool | Unsure:
-        """For a flag or a gate that asks for CUDA, or for a GPU, and maybe for more."""
+        """Answers a flag or a gate that asks for CUDA, or for a GPU, and maybe for more."""
         if self.is_cuda or not self.machine.accelerator:
             return self.is_cuda
         if self.is_redirected:
@@ -66,15 +68,15 @@ class Names:
 
     @cached_property
     def flag(self) -> Callable[[str], Any]:
-        """Gives the value of an imported name, or `Outside` if it is no flag."""
+        """Gives the value of an imported name, or `Imported` if it is no flag."""
         return cache(self._flag)
 
     def _flag(self, full: str) -> Any:
         name, own = full.rpartition(".")[2], self.machine.accelerator
-        if full in _CUDA_VERSIONS[:1] or full == "torch.version.hip":
-            return UNKNOWN if self.is_cuda and full in _CUDA_VERSIONS else None
+        if full in ("torch.version.cuda", "torch.version.hip"):
+            return UNKNOWN if self.is_cuda and name == CUDA else None
         if not name[:1].isupper():
-            return Outside(full)
+            return Imported(full)
         for accelerator in self.vocabulary.accelerators.values():
             if name in accelerator.gate_flags:
                 return self._flag_of(accelerator, name)
@@ -85,10 +87,10 @@ class Names:
             "TEST_PRIVATEUSE1": bool(own and own.package),
             **{f"TEST_{each.upper()}": False for each in torch_names.WITHOUT_PROFILE},
         }
-        return known.get(name, False if _OFF.fullmatch(name) else Outside(full))
+        return known.get(name, False if _OFF.fullmatch(name) else Imported(full))
 
     def feature(self, name: str) -> bool | Unsure | None:
-        """The answer of a function such as `has_triton`, or None if it is none of them."""
+        """Answers a function such as `has_triton`. Returns None for any other function."""
         return self._with_cuda(name) if self.vocabulary.is_cuda_feature(name) else None
 
     def _only(self, name: str) -> Only | None:
@@ -101,7 +103,7 @@ class Names:
         return None
 
     def decorator(self, name: str, node: ast.AST, condition: bool | None = True) -> Any:
-        """What one of upstream's decorators does, or None if it is no known gate."""
+        """Returns what one of upstream's decorators does, or None if it is no known gate."""
         if only := self._only(name):
             return only
         if self.vocabulary.decorator_needs_cuda(name):
@@ -112,9 +114,8 @@ class Names:
                 return Gate(self.has(each.device_type), node)
             if name in each.gate_decorators:
                 return Gate(not self.has(each.device_type), node)
-        if (match := _SKIPS_COPIES.fullmatch(name)) and match[
-            1
-        ].lower() in self.vocabulary.device_types:
+        match = _SKIPS_COPIES.fullmatch(name)
+        if match and match[1].lower() in self.vocabulary.device_types:
             is_plain = match[2] in (None, "If")
             skips = UNKNOWN if condition is None else condition and is_plain
             return Gate(skips, node, on=self.plain_type(match[1].lower()))

@@ -1,4 +1,4 @@
-"""What a call of something imported does, as far as devices go."""
+"""Evaluates calls of torch and of other imported code, as far as devices go."""
 
 import re
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from torchgraft.review.behaviour.calls import ABSENT, Call
 from torchgraft.review.behaviour.device_modules import RANDOM_STATE
 from torchgraft.review.behaviour.known_calls import is_in_group
 from torchgraft.review.behaviour.state import State
-from torchgraft.review.behaviour.trace import Happening
+from torchgraft.review.behaviour.trace import EventKind
 from torchgraft.review.behaviour.values import (
     CPU,
     RANK,
@@ -21,11 +21,12 @@ from torchgraft.review.behaviour.values import (
     Device,
     Gate,
     Generator,
+    Imported,
     Layer,
     Object,
     Only,
-    Outside,
     Tensor,
+    flattened,
     truth,
 )
 from torchgraft.source.tensors import names_cpu_constructor, names_factory
@@ -35,7 +36,6 @@ _LAYER = re.compile(r"torch\.nn\.(?!\w*Parallel$|Parameter$|Buffer$)[A-Z]\w+")
 _VISION_MODEL = re.compile(r"torchvision\.models\.[a-z\d_.]+")
 # Where else than in `torch` the module of a device may be.
 _DEVICE_MODULE = re.compile(r"^torch_\w+\.|^torch\.backends\.(?=mps)")
-_COLLECTIVE = re.compile(r"all_\w+|broadcast|reduce\w*|i?send|i?recv|gather|scatter")
 # They take a device type alone: where, what they are for, and the type that they mean without one.
 _FOR_A_TYPE: dict[str, tuple[int | None, str, str | None]] = {
     "autocast": (0, "autocast", None),
@@ -57,7 +57,7 @@ def _device(state: State, call: Call) -> Any:
     if device and index is not None and (device.index is not None or isinstance(given, Device)):
         return devices.refuse(state, given, devices.TYPE, call.node)
     if given is None:
-        return state.note(Happening.NO_ACCELERATOR, call.node)
+        return state.note(EventKind.NO_ACCELERATOR, call.node)
     if not device:
         return UNKNOWN
     return device if index is None else Device(device.type, devices.index_for_rank(index))
@@ -65,10 +65,10 @@ def _device(state: State, call: Call) -> Any:
 
 def _device_module(state: State, call: Call) -> Any:
     given = call.get(0, "device", default=None)
-    device = (
-        Device(state.names.machine.device_type) if given is None else devices.spelt(state, given)
+    device = devices.named_device(
+        state, state.names.machine.device_type if given is None else given
     )
-    return Outside(f"torch.{device.type}") if device else UNKNOWN
+    return Imported(f"torch.{device.type}") if device else UNKNOWN
 
 
 def _generator(state: State, call: Call) -> Any:
@@ -76,7 +76,7 @@ def _generator(state: State, call: Call) -> Any:
 
 
 def _default_backend(state: State, call: Call) -> Any:
-    device = devices.spelt(state, call.get(0, "device"))
+    device = devices.named_device(state, call.get(0, "device"))
     own = state.names.vocabulary.accelerators.get(device.type) if device else None
     return (own.collectives or UNKNOWN) if own else CPU_COLLECTIVES if device else UNKNOWN
 
@@ -85,7 +85,7 @@ def _process_group(state: State, call: Call) -> Any:
     backend = call.get(0, "backend")
     for each in state.names.vocabulary.accelerators.values():
         if backend == each.collectives and not state.names.has(each.device_type):
-            state.note(Happening.ABSENT_DEVICE, call.node, needs=backend.upper())
+            state.note(EventKind.ABSENT_DEVICE, call.node, needs=backend.upper())
     state.has_ranks = call.get(4, "rank") is RANK and call.get(3, "world_size") != 1
     if "device_id" in call.options:
         state.current_index = UNKNOWN
@@ -94,13 +94,13 @@ def _process_group(state: State, call: Call) -> Any:
 
 def _profile(state: State, call: Call) -> Any:
     given = call.get(None, "activities", default=())
-    listed = (
-        [getattr(each, "last", "?") for each in given] if isinstance(given, list | tuple) else []
-    )
+    listed = [getattr(each, "last", "?") for each in flattened([given])]
     if set(listed) - {"CPU"} == {CUDA.upper()} or call.get(None, "use_cuda") is True:
-        devices.serve(state, CUDA, call.node, "the profiler")
+        devices.note_service(state, CUDA, call.node, "the profiler")
     if isinstance(named := call.get(None, "use_device"), str):
-        devices.serve(state, devices.type_alone(state, named, call.node), call.node, "the profiler")
+        devices.note_service(
+            state, devices.type_alone(state, named, call.node), call.node, "the profiler"
+        )
     return UNKNOWN
 
 
@@ -113,19 +113,19 @@ def _default_device(state: State, call: Call) -> Any:
 
 
 def _seed(state: State, call: Call) -> Any:
-    """It seeds every device, so a test that calls it does not rest on a saved state."""
+    """Calls `torch.manual_seed`. It seeds every device, so the test needs no saved state."""
     device_modules.forget_random_state(state)
     return UNKNOWN
 
 
 def _random_state(state: State, call: Call) -> Any:
-    devices.serve(state, "cpu", call.node, RANDOM_STATE)
+    devices.note_service(state, "cpu", call.node, RANDOM_STATE)
     return UNKNOWN
 
 
 def _cuda_switch(state: State, call: Call) -> Any:
     if not state.names.has(CUDA):
-        state.note(Happening.CUDA_SWITCH, call.node)
+        state.note(EventKind.CUDA_SWITCH, call.node)
     return UNKNOWN
 
 
@@ -142,13 +142,13 @@ def _skip_if(state: State, call: Call) -> Any:
 
 def _only_on(state: State, call: Call) -> Any:
     given = call.get(0, "device_type")
-    listed = given if isinstance(given, list | tuple) else [given]
+    listed = flattened([given])
     is_known = all(isinstance(each, str) for each in listed)
     return Only(tuple(map(state.names.plain_type, listed))) if is_known else UNKNOWN
 
 
 def _large_tensor_test(state: State, call: Call) -> Any:
-    device = devices.spelt(state, call.get(1, "device"))
+    device = devices.named_device(state, call.get(1, "device"))
     lacks_it = device and device.type != "cpu" and not state.names.has(device.type)
     return Gate(bool(lacks_it), call.node)
 
@@ -156,7 +156,7 @@ def _large_tensor_test(state: State, call: Call) -> Any:
 def _to_numpy(state: State, call: Call) -> Any:
     tensor = call.get(0)
     if isinstance(tensor, Tensor) and tensor.is_on_accelerator:
-        state.note_wrong_type(Happening.CPU_ONLY, call.node, origin=tensor.origin)
+        state.note_wrong_type(EventKind.CPU_ONLY, call.node, origin=tensor.origin)
     return UNKNOWN
 
 
@@ -207,23 +207,20 @@ def _for_a_type(state: State, name: str, call: Call) -> Any:
     given = call.get(position, "device_type", "device", default=default)
     device_type = devices.type_alone(state, given, call.node)
     # Autocast for the CPU is a subject of its own.
-    if (
-        device_type != "cpu"
-        and call.get(None, "enabled") is not False
-        and call.get(0, "devices") != []
-    ):
-        devices.serve(state, device_type, call.node, what)
+    is_off = call.get(None, "enabled") is False or call.get(0, "devices") == []
+    if device_type != "cpu" and not is_off:
+        devices.note_service(state, device_type, call.node, what)
     return UNKNOWN
 
 
 def _collective(state: State, call: Call) -> Any:
     for tensor in call.tensors[:1] if state.has_ranks else ():
         if tensor.device and tensor.device.type != "cpu" and type(tensor.device.index) is int:
-            state.note(Happening.SHARED_DEVICE, tensor.origin, card=tensor.device)
+            state.note(EventKind.SHARED_DEVICE, tensor.origin, card=tensor.device)
     return UNKNOWN
 
 
-def _tensor_or_module(state: State, callee: Outside, call: Call) -> Any:
+def _tensor_or_module(state: State, callee: Imported, call: Call) -> Any:
     name, last = callee.name, callee.last
     is_like = name.startswith("torch.") and last.endswith("_like")
     if names_factory(name) or is_like or last == "make_tensor":
@@ -248,8 +245,8 @@ def _of_a_device(state: State, name: str, call: Call) -> Any:
     return _BY_FULL_NAME[name](state, call) if name in _BY_FULL_NAME else ABSENT
 
 
-def call_outside(state: State, callee: Outside, call: Call) -> Any:
-    """ABSENT if nothing is known of the callee."""
+def call_imported(state: State, callee: Imported, call: Call) -> Any:
+    """Calls an imported function or class. Returns ABSENT if nothing is known of it."""
     name = callee.last
     if (result := _of_a_device(state, callee.name, call)) is not ABSENT:
         return result
@@ -257,7 +254,7 @@ def call_outside(state: State, callee: Outside, call: Call) -> Any:
         return _BY_LAST_NAME[name](state, call)
     if name in _FOR_A_TYPE:
         return _for_a_type(state, name, call)
-    if callee.name.startswith("torch.distributed.") and _COLLECTIVE.fullmatch(name):
+    if callee.name.startswith("torch.distributed.") and is_in_group(name, "collective"):
         return _collective(state, call)
     if (made := _tensor_or_module(state, callee, call)) is not ABSENT and made is not UNKNOWN:
         return made

@@ -10,8 +10,9 @@ from torchgraft.review.behaviour.calls import ABSENT, Call
 from torchgraft.review.behaviour.device_modules import PROPERTIES
 from torchgraft.review.behaviour.functions import invoke, run_definitions
 from torchgraft.review.behaviour.imports import resolved
+from torchgraft.review.behaviour.known_calls import is_in_group
 from torchgraft.review.behaviour.state import State
-from torchgraft.review.behaviour.trace import Happening
+from torchgraft.review.behaviour.trace import EventKind
 from torchgraft.review.behaviour.values import (
     RANK,
     UNKNOWN,
@@ -19,20 +20,16 @@ from torchgraft.review.behaviour.values import (
     Closure,
     Device,
     Generator,
+    Imported,
     Instance,
     Layer,
     Method,
     Object,
-    Outside,
     Scope,
     Tensor,
 )
 from torchgraft.source.syntax import last_name
 
-# Of `torch.cuda`, what the module of a built-in or a vendor's device need not have.
-_OF_SOME_MODULES = re.compile(
-    r"[A-Z]\w+(Tensor|Storage)|amp\.common|cudart|jiterator|nccl|comm|tunable|is_tf32_supported"
-)
 _PROPERTIES = {"property", "cached_property"}
 
 
@@ -70,7 +67,7 @@ def lookup(state: State, lineage: list[Class], name: str, instance: Any) -> Any:
 def _may_get_attribute(state: State, kind: Class, name: str) -> bool:
     """Whether instances may have the attribute, though the body of their class does not set it."""
     setting = rf"(?m)(\.|^    ){name} =|def {name}\(|setattr".encode()
-    is_decorated = bool(kind.node.decorator_list) or kind in state.loaded.handed_over
+    is_decorated = bool(kind.node.decorator_list) or kind in state.effects.handed_over
     return is_decorated or re.search(setting, kind.scope.file.data) is not None
 
 
@@ -78,31 +75,31 @@ def _of_instance(state: State, instance: Instance, name: str, node: ast.AST) -> 
     kind = instance.kind
     if (found := lookup(state, kind.lineage, name, instance)) is not ABSENT:
         return found
-    is_plain = name in ("device", "device_type") and set(kind.outside_bases) == {"TestCase"}
+    is_plain = name in ("device", "device_type") and set(kind.imported_bases) == {"TestCase"}
     if is_plain and not (state.takes_every_branch or _may_get_attribute(state, kind, name)):
-        state.note(Happening.NOT_GENERATED, node, needs=f"self.{name}")
+        state.note(EventKind.NOT_GENERATED, node, needs=f"self.{name}")
     return RANK if name == "rank" else Method(instance, name)
 
 
-def _of_import(state: State, subject: Outside, name: str, node: ast.AST) -> Any:
+def _of_import(state: State, subject: Imported, name: str, node: ast.AST) -> Any:
     full, own = f"{subject.name}.{name}", f"torch.{state.names.machine.device_type}."
-    if full.startswith(own) and _OF_SOME_MODULES.fullmatch(full.removeprefix(own)):
-        state.note(Happening.NOT_IN_EVERY_MODULE, node)
+    if full.startswith(own) and is_in_group(full.removeprefix(own), "not_in_every_module"):
+        state.note(EventKind.NOT_IN_EVERY_MODULE, node)
     if subject.last == PROPERTIES and name in ("major", "minor", "multi_processor_count"):
-        return state.note(Happening.NO_SUCH_FUNCTION, node, name=full)
-    return resolved(state, state.replaced.get(full, Outside(full)))
+        return state.note(EventKind.NO_SUCH_FUNCTION, node, name=full)
+    return resolved(state, state.replaced.get(full, Imported(full)))
 
 
 def _of_plain(state: State, subject: Any, name: str, node: ast.AST) -> Any:
     if subject is None:
         is_due = name in ("type", "index") and not state.names.machine.accelerator
-        return state.note(Happening.NO_ACCELERATOR, node) if is_due else UNKNOWN
+        return state.note(EventKind.NO_ACCELERATOR, node) if is_due else UNKNOWN
     if isinstance(subject, Device):
         if name in ("type", "index"):
             return getattr(subject, name)
         is_of_strings = hasattr("", name)
         return devices.refuse(state, subject, "a string", node) if is_of_strings else UNKNOWN
-    if name == "type" and devices.spelt(state, subject):
+    if name == "type" and devices.named_device(state, subject):
         return devices.refuse(state, subject, devices.OBJECT, node)
     if isinstance(subject, Layer) and subject.has_weights and name in ("weight", "bias"):
         return Tensor(subject.device, subject.origin, has_dims=True, is_state=True)
@@ -112,7 +109,7 @@ def _of_plain(state: State, subject: Any, name: str, node: ast.AST) -> Any:
 
 
 def attribute(state: State, subject: Any, name: str, node: ast.AST) -> Any:
-    if isinstance(subject, Outside):
+    if isinstance(subject, Imported):
         return _of_import(state, subject, name, node)
     if isinstance(subject, Object) and name in subject.attributes:
         return subject.attributes[name]

@@ -1,34 +1,25 @@
-"""Python's own functions and methods, on the values that are known."""
+"""Evaluates Python's own functions and methods, on the values that are known."""
 
 import contextlib
 from collections.abc import Callable
 from typing import Any
 
 from torchgraft.review.behaviour.calls import ABSENT, Call
+from torchgraft.review.behaviour.known_calls import is_in_group
 from torchgraft.review.behaviour.values import (
     RANK,
     RANK_TEXT,
     UNKNOWN,
     Device,
-    Outside,
+    Imported,
     Tensor,
+    flattened,
     is_known,
     truth,
 )
 
-_OF_STRINGS = {
-    *("startswith", "endswith", "split", "rsplit", "partition", "rpartition", "lower", "upper"),
-    *("replace", "strip", "format", "join", "removeprefix", "capitalize"),
-}
 _LONGEST = 200
-_CLASSES = {
-    "str": str,
-    "int": int,
-    "list": list,
-    "tuple": tuple,
-    "device": Device,
-    "Tensor": Tensor,
-}
+_CLASSES = {each.__name__: each for each in (str, int, list, tuple, Tensor)} | {"device": Device}
 
 
 def text_of(value: Any) -> Any:
@@ -40,13 +31,13 @@ def text_of(value: Any) -> Any:
 
 def of_string(text: str, name: str, call: Call) -> Any:
     given = [text_of(each) for each in call.arguments] if name == "format" else call.arguments
-    is_sure = all(isinstance(each, str) or is_known(each) for each in given) and not call.options
+    is_sure = all(isinstance(each, str) or is_known(each) for each in given)
+    is_simple = len(text) < _LONGEST and ":{" not in text.replace(":{}", "")
     if (
-        name in _OF_STRINGS
+        is_in_group(name, "string_method")
         and is_sure
-        and not call.is_open
-        and len(text) < _LONGEST
-        and ":{" not in text.replace(":{}", "")
+        and is_simple
+        and not (call.options or call.is_open)
     ):
         with contextlib.suppress(TypeError, ValueError, LookupError, AttributeError):
             return getattr(text, name)(*given) if name != "format" else _formatted(text, given)
@@ -54,7 +45,7 @@ def of_string(text: str, name: str, call: Call) -> Any:
 
 
 def _formatted(text: str, given: list[Any]) -> Any:
-    """Only plain fields, since a format can ask for attributes and for any width."""
+    """Fills in plain `{}` fields only, since a format can ask for attributes and for any width."""
     parts = text.split("{}")
     if len(parts) != len(given) + 1 or any("{" in part for part in parts):
         return UNKNOWN
@@ -64,7 +55,7 @@ def _formatted(text: str, given: list[Any]) -> Any:
 def of_container(
     container: list[Any] | dict[Any, Any], name: str, call: Call, is_sure: bool
 ) -> Any:
-    """With `is_sure`, the call happens once."""
+    """Calls a method of a list or a dict. `is_sure` says that the call happens exactly once."""
     first = call.get(0)
     if isinstance(container, dict) and name == "get" and isinstance(first, str):
         return container.get(first, UNKNOWN if UNKNOWN in container else call.get(1, default=None))
@@ -79,17 +70,14 @@ def of_container(
 
 
 def _is_instance(value: Any, kinds: Any) -> Any:
-    listed = [
-        _CLASSES.get(getattr(each, "last", ""))
-        for each in (kinds if isinstance(kinds, tuple) else [kinds])
-    ]
+    listed = [_CLASSES.get(getattr(each, "last", "")) for each in flattened([kinds])]
     if not all(listed) or not isinstance(value, (*_CLASSES.values(), type(None))):
         return UNKNOWN
     return any(isinstance(value, each) for each in listed if each)
 
 
-def _any_or_all(call: Call) -> Any:
-    items, decisive = call.get(0), call.name == "any"
+def _any_or_all(call: Call, items: Any) -> Any:
+    decisive = call.name == "any"
     answers = set(map(truth, items)) if isinstance(items, list | tuple) else {None}
     return decisive if decisive in answers else UNKNOWN if None in answers else not decisive
 
@@ -100,7 +88,7 @@ def _is_listed(value: Any) -> bool:
 
 # Each is given the call, and its first argument.
 _BUILT_INS: dict[str, Callable[[Call, Any], Any]] = {
-    **dict.fromkeys(("any", "all"), lambda call, first: _any_or_all(call)),
+    **dict.fromkeys(("any", "all"), _any_or_all),
     "str": lambda call, first: text_of(first),
     "bool": lambda call, first: UNKNOWN if truth(first) is None else truth(first),
     "int": lambda call, first: first if first is RANK or type(first) is int else UNKNOWN,
@@ -116,7 +104,7 @@ _BUILT_INS: dict[str, Callable[[Call, Any], Any]] = {
 }
 
 
-def built_in(callee: Outside, call: Call) -> Any:
+def built_in(callee: Imported, call: Call) -> Any:
     """Calls a built-in function. Returns ABSENT if it is none of those that are followed."""
     function = _BUILT_INS.get(callee.name)
     return function(call, call.get(0)) if function else ABSENT

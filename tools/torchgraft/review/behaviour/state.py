@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from torchgraft.review.behaviour.calls import Call
-from torchgraft.review.behaviour.known_names import Names
-from torchgraft.review.behaviour.trace import Event, Happening, Trace
+from torchgraft.review.behaviour.known_names import KnownNames
+from torchgraft.review.behaviour.trace import Event, EventKind, Trace
 from torchgraft.review.behaviour.values import (
     CPU,
     UNKNOWN,
@@ -37,7 +37,7 @@ class Skipped(Exception):
         self.node = node
 
 
-class Left(Exception):
+class BlockExit(Exception):
     """A block is left by `return`, `raise`, `break` or `continue`."""
 
     def __init__(self, by: type[ast.stmt]) -> None:
@@ -56,7 +56,7 @@ class ImportEffects:
         default_factory=dict
     )  # the globals of the files that it imports
     # The classes that `instantiate_device_type_tests` was given, each with that call.
-    instantiated: list[tuple[Class, Call]] = field(default_factory=list)
+    instantiated: dict[Class, Call] = field(default_factory=dict)
     handed_over: set[Class] = field(default_factory=set)  # to code that may make tests of them
     runs_tests: bool = False  # as a script
 
@@ -65,8 +65,8 @@ class ImportEffects:
 class State(ABC):
     file: SourceFile  # the one under review
     tree: SourceTree | None  # the files beside it
-    names: Names
-    loaded: ImportEffects
+    names: KnownNames
+    effects: ImportEffects
     # What the file has put in the place of imported things, by their full names.
     replaced: dict[str, Any]
     steps: int
@@ -93,18 +93,18 @@ class State(ABC):
     def run(self, body: Sequence[ast.stmt], scope: Scope) -> None:
         """Runs a block of statements."""
 
-    def note(self, kind: Happening, node: ast.AST, **words: object) -> Unsure:
+    def note(self, kind: EventKind, node: ast.AST, **words: object) -> Unsure:
         """Adds an event to the trace, unless the code is in doubt."""
         if not self.doubt:
             self.trace.events.append(Event(kind, self.caller or node, words))
         return UNKNOWN
 
-    def note_for_flow(self, kind: Happening, node: ast.AST, **words: object) -> None:
+    def note_for_flow(self, kind: EventKind, node: ast.AST, **words: object) -> None:
         """Adds an event that is a likely mistake, but does not make the test fail for sure."""
         if self.takes_every_branch:
             self.note(kind, node, **words)
 
-    def note_wrong_type(self, kind: Happening, node: ast.AST, **words: object) -> None:
+    def note_wrong_type(self, kind: EventKind, node: ast.AST, **words: object) -> None:
         """Does as `note_for_flow`, unless a question about a value's type may guard the node."""
         if not (self.takes_every_branch and self.stack):
             return

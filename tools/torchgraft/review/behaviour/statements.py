@@ -11,15 +11,15 @@ from torchgraft.review.behaviour.assignments import any_item, bind
 from torchgraft.review.behaviour.calls import ABSENT
 from torchgraft.review.behaviour.expressions import condition, operation
 from torchgraft.review.behaviour.known_calls import is_in_group
-from torchgraft.review.behaviour.state import Left, Skipped, State
-from torchgraft.review.behaviour.trace import Happening
+from torchgraft.review.behaviour.state import BlockExit, Skipped, State
+from torchgraft.review.behaviour.trace import EventKind
 from torchgraft.review.behaviour.values import (
     UNKNOWN,
     Class,
     Closure,
     Device,
+    Imported,
     Layer,
-    Outside,
     Scope,
     Tensor,
     Unsure,
@@ -56,7 +56,7 @@ def _expression(state: State, node: ast.Expr, scope: Scope) -> None:
     moved = receiver(call)
     is_move = last_name(call) == "to" or last_name(call) in state.names.vocabulary.move_methods
     if is_move and result.origin is call and moved and dotted(moved):
-        state.note(Happening.DROPPED_MOVE, call)
+        state.note(EventKind.DROPPED_MOVE, call)
         bind(state, moved, Tensor(None, call), scope)  # one event for the cause
 
 
@@ -68,15 +68,15 @@ def _return(state: State, node: ast.Return, scope: Scope) -> None:
     result = state.value(node.value, scope) if node.value else None
     for _, results in state.stack[-1:]:
         results.append(result)
-    raise Left(ast.Return)
+    raise BlockExit(ast.Return)
 
 
 def _raise(state: State, node: ast.Raise, scope: Scope) -> None:
-    raise Skipped(node) if last_name(node.exc) == "SkipTest" else Left(ast.Raise)
+    raise Skipped(node) if last_name(node.exc) == "SkipTest" else BlockExit(ast.Raise)
 
 
 def _jump(state: State, node: ast.Break | ast.Continue, scope: Scope) -> None:
-    raise Left(type(node))
+    raise BlockExit(type(node))
 
 
 def _function(state: State, node: ast.FunctionDef, scope: Scope) -> None:
@@ -92,7 +92,7 @@ def _import(state: State, node: ast.Import | ast.ImportFrom, scope: Scope) -> No
         full = alias.name if alias.asname else bound_name(alias)
         if isinstance(node, ast.ImportFrom):
             full = f"{'.' * node.level}{node.module + '.' if node.module else ''}{alias.name}"
-        scope.names[bound_name(alias)] = state.replaced.get(full, Outside(full))
+        scope.names[bound_name(alias)] = state.replaced.get(full, Imported(full))
 
 
 def _shared(state: State, node: ast.Global | ast.Nonlocal, scope: Scope) -> None:
@@ -111,14 +111,14 @@ def _one_of(
             with state.perhaps(test, scope):
                 execute(state, block, scope)
             outcomes.append(scope.names)
-        except (Left, Skipped):
+        except (BlockExit, Skipped):
             pass
     scope.names = before
     if not outcomes:
-        raise Left(ast.Return)
+        raise BlockExit(ast.Return)
     for name in {n for each in outcomes for n, v in each.items() if v is not before.get(n, ABSENT)}:
         first = next(each[name] for each in outcomes if name in each)
-        is_definition = name not in before and isinstance(first, Class | Closure | Outside)
+        is_definition = name not in before and isinstance(first, Class | Closure | Imported)
         values = (each.get(name, UNKNOWN) for each in outcomes)
         before[name] = first if is_definition else reduce(joined, values)
     if len(outcomes) < len(blocks):
@@ -180,7 +180,7 @@ def _for(state: State, node: ast.For, scope: Scope) -> None:
         bind(state, node.target, item, scope)
         try:
             execute(state, node.body, scope)
-        except Left as left:
+        except BlockExit as left:
             if left.by is ast.Break:
                 return
             if left.by is not ast.Continue:
@@ -206,7 +206,7 @@ def _with(state: State, node: ast.With, scope: Scope) -> None:
     state.doubt += is_excused
     try:
         execute(state, node.body, scope)
-    except Left as left:
+    except BlockExit as left:
         if not (is_excused and left.by is ast.Raise):
             raise
     finally:

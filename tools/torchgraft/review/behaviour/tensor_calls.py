@@ -8,7 +8,7 @@ from torchgraft.review.behaviour import devices
 from torchgraft.review.behaviour.calls import ABSENT, Call
 from torchgraft.review.behaviour.known_calls import is_in_group
 from torchgraft.review.behaviour.state import State
-from torchgraft.review.behaviour.trace import Happening
+from torchgraft.review.behaviour.trace import EventKind
 from torchgraft.review.behaviour.values import CPU, UNKNOWN, Device, Generator, Tensor, is_opaque
 
 
@@ -45,7 +45,7 @@ def new_tensor(state: State, call: Call, like: Tensor | None = None) -> Tensor:
     generator = call.get(None, "generator")
     own = generator.device.type if isinstance(generator, Generator) and generator.device else ""
     if own and device and own != device.type:
-        state.note(Happening.OTHER_DEVICE, call.node, what="the generator", serves=own.upper())
+        state.note(EventKind.OTHER_DEVICE, call.node, what="the generator", serves=own.upper())
     dims = model.has_dims if model and not like else has_dims(call)
     return Tensor(device, call.node, dims, is_leaf=call.options.get("requires_grad") is True)
 
@@ -78,7 +78,7 @@ def _moved(state: State, tensor: Tensor, device: Device | None, node: ast.AST) -
         return tensor
     if not (tensor.is_leaf and tensor.device == CPU and device):
         return Tensor(device, node, tensor.has_dims)
-    state.note_for_flow(Happening.LOST_LEAF, node)
+    state.note_for_flow(EventKind.LOST_LEAF, node)
     return Tensor(device, node, tensor.has_dims, lost_leaf=node)
 
 
@@ -89,13 +89,13 @@ def call_method(state: State, tensor: Tensor, name: str, call: Call) -> Any:
     if device is not ABSENT:
         return _moved(state, tensor, device, call.node)
     if is_in_group(name, "cpu_only") and tensor.is_on_accelerator and not call.options:
-        return state.note(Happening.CPU_ONLY, call.node, origin=tensor.origin)
+        return state.note(EventKind.CPU_ONLY, call.node, origin=tensor.origin)
     if name.startswith("new_"):
         return new_tensor(state, call, tensor)
     if name == "get_device" and tensor.device:
         return -1 if tensor.device == CPU else tensor.device.index
     if name == "retain_grad" and tensor.lost_leaf:
-        state.note_for_flow(Happening.RETAINED_GRAD, tensor.lost_leaf)
+        state.note_for_flow(EventKind.RETAINED_GRAD, tensor.lost_leaf)
     if name == "requires_grad_":
         is_leaf = call.get(0, "requires_grad", default=True) is True and not tensor.lost_leaf
         return replace(tensor, is_leaf=is_leaf)
@@ -106,7 +106,7 @@ def attribute(state: State, tensor: Tensor, name: str, node: ast.AST) -> Any:
     """Returns an attribute of a tensor, or ABSENT for a method."""
     device = tensor.device
     if name == "grad" and tensor.lost_leaf:
-        state.note_for_flow(Happening.LOST_LEAF, tensor.lost_leaf, read=node)
+        state.note_for_flow(EventKind.LOST_LEAF, tensor.lost_leaf, read=node)
     if is_in_group(name, "tensor_attribute"):
         return tensor.derived(tensor.has_dims)
     if name == "device":

@@ -1,4 +1,4 @@
-"""What one test does on one machine."""
+"""The record of what one test does on one machine."""
 
 import ast
 from collections import Counter
@@ -25,7 +25,7 @@ class Machine:
         return self.device_type.upper()
 
 
-class Happening(Enum):
+class EventKind(Enum):
     ABSENT_DEVICE = auto()  # it uses a device that the machine lacks
     WRONG_FORM = auto()  # a callee refuses this form of device
     NO_SUCH_FUNCTION = auto()  # the device's module lacks it
@@ -54,7 +54,7 @@ class Happening(Enum):
 class Event:
     """Something that a check may report. `words` fill in the fields of its message."""
 
-    kind: Happening
+    kind: EventKind
     node: ast.AST
     words: dict[str, object] = field(default_factory=dict)
 

@@ -86,7 +86,7 @@ class Generator:
 
 
 @dataclass(frozen=True)
-class Outside:
+class Imported:
     """An imported or built-in thing, of which only the full name is known."""
 
     name: str
@@ -142,6 +142,10 @@ class Closure:
     owner: "Class | None" = None
     instance: Any = None
 
+    @property
+    def decorators(self) -> list[ast.expr]:
+        return getattr(self.node, "decorator_list", [])
+
 
 @dataclass(eq=False)
 class Class:
@@ -160,7 +164,7 @@ class Class:
         return list(dict.fromkeys(reversed(chain)))[::-1]
 
     @cached_property
-    def outside_bases(self) -> list[str]:
+    def imported_bases(self) -> list[str]:
         """The last names of the ancestors that are not followed."""
         bases = (base for each in self.lineage for base in each.bases)
         return [getattr(base, "last", "?") for base in bases if not isinstance(base, Class)]
@@ -174,7 +178,7 @@ class Instance(Object):
 
     @property
     def is_module(self) -> bool:
-        return "Module" in self.kind.outside_bases
+        return "Module" in self.kind.imported_bases
 
 
 _PLAIN = (str, bool, int, float, type(None), Device)
@@ -192,7 +196,7 @@ def is_known(value: Any) -> bool:
 
 def is_opaque(value: Any) -> bool:
     """Whether a value may be anything, a tensor too."""
-    return value is UNKNOWN or isinstance(value, Outside | Method)
+    return value is UNKNOWN or isinstance(value, Imported | Method)
 
 
 def flattened(values: Iterable[Any]) -> list[Any]:
@@ -212,7 +216,7 @@ def tensors_in(values: Iterable[Any]) -> list[Tensor]:
 
 def truth(value: Any) -> bool | None:
     """Returns `bool(value)`, or None if that is not known."""
-    if isinstance(value, Unsure | Tensor | Outside | Method | Object):
+    if isinstance(value, Unsure | Tensor | Imported | Method | Object):
         return None
     if isinstance(value, list | tuple | dict) and UNKNOWN in value and len(value) == 1:
         return None  # it stands for any number of items

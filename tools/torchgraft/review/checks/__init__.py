@@ -1,1 +1,1 @@
-"""One check in each file. Its EXAMPLES are its tests, and its entry in the manual."""
+"""The checks, one in each file. A file's EXAMPLES are its tests, and its entry in the manual."""

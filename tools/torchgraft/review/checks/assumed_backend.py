@@ -42,7 +42,7 @@ def _unchecked_calls(subject: Subject) -> Iterator[Remark]:
 
 
 def _loads_backend(subject: Subject, package: str) -> bool:
-    """Outside its comments, the file names the vendor's package, or asks torch for the device."""
+    """Whether the file's code names the vendor's package, or asks torch for the device."""
     signs = rf"{re.escape(package)}|torch\.accelerator|privateuse1_backend"
     return re.search(rf"(?m)^[^#\n]*({signs})".encode(), subject.file.data) is not None
 

@@ -55,7 +55,7 @@ def _can_fail_or_skip(body: list[ast.stmt]) -> bool:
 def _added(
     subject: Subject, old: Side, before: Function, after: Function, *kinds: type[Statement]
 ) -> list[Statement]:
-    """The statements of a kind that start on a changed line, if there are more than before."""
+    """Returns the statements of a kind that start on a changed line, if there are more than before."""
     earlier = [node for node in old.nodes(before) if isinstance(node, kinds)]
     present = [node for node in subject.new.nodes(after) if isinstance(node, kinds)]
     if len(present) <= len(earlier):
@@ -64,14 +64,14 @@ def _added(
 
 
 def _skips_an_assertion(file: SourceFile, jump: ast.Return | ast.Continue) -> bool:
-    """An assertion comes later in the function or the loop that the statement leaves."""
+    """Whether an assertion comes later in the function or the loop that the statement leaves."""
     leaves = Function | ast.For if isinstance(jump, ast.Continue) else Function
     block = next(each for each in file.ancestors(jump) if isinstance(each, leaves))
     return any(is_assertion(each) and file.start(each) > file.end(jump) for each in ast.walk(block))
 
 
 def _asks_for_a_device(subject: Subject, condition: str) -> bool:
-    """The condition holds if a device is missing, so leaving is a gate and no bypass."""
+    """Whether the condition holds if a device is missing, so that leaving is a gate."""
     if _ABSENCE_CHECK.search(condition):
         return True
     accelerators = subject.vocabulary.accelerators.values()
@@ -97,7 +97,7 @@ def _early_exits(
 
 
 def _has_indented_assertion(body: list[ast.stmt], old_columns: dict[str, int]) -> bool:
-    """The block has an assertion that was there before, and that was indented less."""
+    """Whether the block has an assertion that was there before, and that was indented less."""
     nodes = (node for statement in body for node in ast.walk(statement))
     return any(
         node.col_offset > old_columns.get(ast.dump(node), node.col_offset)

@@ -2,13 +2,13 @@ import ast
 from collections.abc import Iterator
 
 from torchgraft.report.findings import Severity
-from torchgraft.review.behaviour.trace import Happening
+from torchgraft.review.behaviour.trace import EventKind
 from torchgraft.review.check import Allows, Flags, Message, Remark, check, remarks_on_events
-from torchgraft.review.devices import named_target
+from torchgraft.review.device_spelling import named_target
 from torchgraft.review.subject import Subject
 
 MESSAGES = {
-    Happening.NEVER_EQUAL: Message(
+    EventKind.NEVER_EQUAL: Message(
         Severity.HIGH,
         (
             "`{code}` compares {one} with {other}: two forms of a device, which never match.",
@@ -19,7 +19,7 @@ MESSAGES = {
             "总是发生：在加速器上该比较恒为假。",
         ),
     ),
-    Happening.ALWAYS_TRUE: Message(
+    EventKind.ALWAYS_TRUE: Message(
         Severity.HIGH,
         (
             "`{code}` is a {what}, and as a condition it is always true.",
@@ -42,8 +42,11 @@ NEVER_REACHED = Message(
 
 
 def _unmet_condition(subject: Subject, node: ast.AST) -> ast.expr | None:
-    """One that asks for CUDA. A branch for a machine that lacks the target is there on purpose."""
-    module, file = subject.behaviour.module(subject.new, subject.behaviour.target), subject.file
+    """Returns a condition around the node that asks for CUDA, and is false on the target.
+
+    A branch for a machine that lacks the target is there on purpose.
+    """
+    module, file = subject.behaviour.loaded(subject.new, subject.behaviour.target), subject.file
     for parent in file.ancestors(node):
         if isinstance(parent, ast.If) and node in parent.body:
             asks_for_cuda = subject.vocabulary.cuda_word.search(file.text(parent.test))

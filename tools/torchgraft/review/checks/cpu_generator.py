@@ -17,7 +17,7 @@ MISMATCH = Message(
 
 
 def _is_cpu_generator(node: ast.AST, subject: Subject) -> bool:
-    """`torch.Generator()` or `torch.Generator("cpu")`, with a seed or without."""
+    """Whether the node is `torch.Generator()` or `torch.Generator("cpu")`, seeded or not."""
     if last_name(node) == "manual_seed":
         node = receiver(node) or node
     if not (isinstance(node, ast.Call) and subject.file.qualified(node.func) == "torch.Generator"):
@@ -27,11 +27,11 @@ def _is_cpu_generator(node: ast.AST, subject: Subject) -> bool:
 
 
 def _possible_values(node: ast.expr, subject: Subject) -> list[ast.expr]:
-    """For a name, all that its function assigns to it. For any other expression, itself."""
+    """Returns all that a name's function assigns to it. Any other expression is its own value."""
     function = subject.file.function_of(node)
     if not (function and isinstance(node, ast.Name)):
         return [node]
-    assignments = (each for each in subject.new.nodes(function) if isinstance(each, ast.Assign))
+    assignments = subject.new.find(ast.Assign, function)
     return [each.value for each in assignments if node.id in map(dotted, each.targets)]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from torchgraft.report.findings import Severity
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
-from torchgraft.review.devices import device_argument, puts_on_cuda
+from torchgraft.review.device_spelling import device_argument, puts_on_cuda
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
 from torchgraft.source.syntax import Function, dotted, string
@@ -24,9 +24,8 @@ _NAMED_FOR_THE_CPU = re.compile(r"(?i)(^|[._])(cpu|host)($|_|\d)")
 
 
 def _changed_references(side: Side, function: Function) -> dict[str, ast.Assign]:
-    """The changed assignments to a name such as `x_cpu`."""
-    assignments = (node for node in side.nodes(function) if isinstance(node, ast.Assign))
-    by_name = {dotted(node.targets[0]): node for node in assignments if side.touches(node)}
+    """Returns the changed assignments to a name such as `x_cpu`."""
+    by_name = {dotted(node.targets[0]): node for node in side.find_changed(ast.Assign, function)}
     return {name: node for name, node in by_name.items() if _NAMED_FOR_THE_CPU.search(name)}
 
 

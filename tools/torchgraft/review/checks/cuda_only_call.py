@@ -32,7 +32,7 @@ _ANY_ACCELERATOR = r"""accelerator\.is_available|== device_type|!= ["']cpu"""
 
 
 def _conditions(subject: Subject, node: ast.AST) -> Iterator[ast.AST]:
-    """All that must be true for the node to run."""
+    """Yields the conditions that must hold for the node to run."""
     for parent in subject.file.ancestors(node):
         if isinstance(parent, ast.BoolOp) and isinstance(parent.op, ast.And):
             yield from parent.values[: parent.values.index(node)]  # type: ignore[arg-type]
@@ -53,9 +53,8 @@ def _asked_of_a_target(subject: Subject, function: Function) -> Iterator[Remark]
     file = subject.file
     if "cud" not in file.text(function):  # saves the walk
         return
-    for node in subject.new.nodes(function):
-        name = file.qualified(node.func) if isinstance(node, ast.Call) else ""
-        if not (name and CUDA_ONLY_CALL.fullmatch(name)):
+    for node in subject.new.find(ast.Call, function):
+        if not CUDA_ONLY_CALL.fullmatch(name := file.qualified(node.func)):
             continue
         conditions = list(_conditions(subject, node))
         if any(CUDA in file.text(each).lower() for each in conditions):

@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from torchgraft.report.findings import Severity
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
-from torchgraft.review.devices import named_target
+from torchgraft.review.device_spelling import named_target
 from torchgraft.review.subject import Subject
 from torchgraft.source.edits import insert, replace
 from torchgraft.source.scopes import parameters
@@ -39,7 +39,7 @@ class _DeviceForm(Enum):
 
 
 def _may_be_a_field(node: ast.Attribute, subject: Subject) -> bool:
-    """A class of the file declares `device: str`, and the flow does not know this to be a tensor's."""
+    """Whether a class of the file declares `device: str`, and the node may be that field."""
     file = subject.file
     is_declared = any(
         owner
@@ -70,15 +70,13 @@ def _is_type_string(node: ast.AST, subject: Subject) -> bool:
 
 
 def _is_given_its_device(subject: Subject, test: Function | None) -> bool:
-    """The test has `device` from `instantiate_device_type_tests`, and from nowhere else."""
+    """Whether the test has `device` from `instantiate_device_type_tests`, and from nowhere else."""
     file = subject.file
     if not (test and test.name.startswith("test") and "device" in parameters(test)):
         return False
     decorators = " ".join(map(file.text, test.decorator_list))
-    is_assigned = any(
-        isinstance(node, ast.Name) and node.id == "device" and isinstance(node.ctx, ast.Store)
-        for node in file.nodes(test)
-    )
+    names = subject.new.find(ast.Name, test)
+    is_assigned = any(each.id == "device" and isinstance(each.ctx, ast.Store) for each in names)
     if is_assigned or _CHOOSES_ITS_DEVICE.search(decorators):
         return False
     return b"instantiate_device_type_tests" in file.data
@@ -93,7 +91,7 @@ def _form(node: ast.AST, subject: Subject) -> _DeviceForm:
 
 
 def _compared(node: ast.AST) -> list[ast.expr]:
-    """The two sides of `==`, `!=` or `assertEqual`."""
+    """Returns the two sides of `==`, `!=` or `assertEqual`."""
     if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq | ast.NotEq):
         return [node.left, node.comparators[0]]
     if isinstance(node, ast.Call) and last_name(node) == "assertEqual":

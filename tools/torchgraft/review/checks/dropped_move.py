@@ -3,7 +3,7 @@ import re
 from collections.abc import Iterator
 
 from torchgraft.report.findings import Severity
-from torchgraft.review.behaviour.trace import Happening
+from torchgraft.review.behaviour.trace import EventKind
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.subject import Subject
 from torchgraft.source.edits import insert
@@ -34,7 +34,7 @@ def _is_used_later(subject: Subject, move: ast.AST, name: str) -> bool:
 @check("dropped-move")
 def dropped_move(subject: Subject) -> Iterator[Remark]:
     """A module's `.to()` works in place. A tensor's does not."""
-    for event in subject.events_of(Happening.DROPPED_MOVE):
+    for event in subject.events_of(EventKind.DROPPED_MOVE):
         move = event.node
         if not subject.new.touches(move):
             continue

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from torchgraft.report.findings import Severity
-from torchgraft.review.behaviour.trace import Happening
+from torchgraft.review.behaviour.trace import EventKind
 from torchgraft.review.check import Allows, Flags, Message, Remark, check, remarks_on_events
 from torchgraft.review.subject import Subject
 
@@ -19,7 +19,7 @@ UNGUARDED = Message(
     ),
 )
 MESSAGES = {
-    Happening.ABSENT_DEVICE: Message(
+    EventKind.ABSENT_DEVICE: Message(
         Severity.HIGH,
         (
             "`{code}` needs {needs}, but is reached on a machine that does not have it.",
@@ -27,7 +27,7 @@ MESSAGES = {
         ),
         _RAISES,
     ),
-    Happening.WRONG_FORM: Message(
+    EventKind.WRONG_FORM: Message(
         Severity.HIGH,
         (
             "`{code}` gets the device as {given}, but needs {wanted}.",
@@ -35,7 +35,7 @@ MESSAGES = {
         ),
         _RAISES,
     ),
-    Happening.NO_SUCH_FUNCTION: Message(
+    EventKind.NO_SUCH_FUNCTION: Message(
         Severity.HIGH,
         (
             "`{code}` needs `{name}`, which torch does not have here.",
@@ -43,7 +43,7 @@ MESSAGES = {
         ),
         _RAISES,
     ),
-    Happening.NO_ACCELERATOR: Message(
+    EventKind.NO_ACCELERATOR: Message(
         Severity.HIGH,
         (
             "`{code}` needs an accelerator, but is reached on a machine that has none.",
@@ -51,7 +51,7 @@ MESSAGES = {
         ),
         _RAISES,
     ),
-    Happening.NOT_GENERATED: Message(
+    EventKind.NOT_GENERATED: Message(
         Severity.HIGH,
         (
             "The test needs `{needs}`, which neither its class nor `instantiate_device_type_tests` gives it.",
@@ -59,7 +59,7 @@ MESSAGES = {
         ),
         _RAISES,
     ),
-    Happening.CPU_ONLY: Message(
+    EventKind.CPU_ONLY: Message(
         Severity.HIGH,
         (
             "`{code}` works on CPU tensors only, and gets one of the device.",
@@ -67,7 +67,7 @@ MESSAGES = {
         ),
         _RAISES,
     ),
-    Happening.MIXED: Message(
+    EventKind.MIXED: Message(
         Severity.HIGH,
         (
             "`{code}` mixes devices: `{one}` and `{other}`.",
@@ -75,7 +75,7 @@ MESSAGES = {
         ),
         _RAISES,
     ),
-    Happening.FAILS: Message(
+    EventKind.FAILS: Message(
         Severity.HIGH,
         ("The assertion `{code}` is false on this device.", "断言 `{code}` 在该设备上不成立。"),
         ("With {machine}, the test fails there.", "在 {machine} 上，测试会在此处失败。"),

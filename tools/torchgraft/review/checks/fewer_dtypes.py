@@ -38,14 +38,14 @@ def _dtype(node: ast.AST) -> str | None:
 
 
 def _listed(side: Side, function: Function) -> dict[str, ast.AST]:
-    """The dtypes that it loops over, or that its decorators name."""
-    loops = (node.iter for node in side.nodes(function) if isinstance(node, ast.For))
+    """Returns the dtypes that a function loops over, or that its decorators name."""
+    loops = (node.iter for node in side.find(ast.For, function))
     lists = (*loops, *function.decorator_list)
     return {name: each for each in lists for node in ast.walk(each) if (name := _dtype(node))}
 
 
 def _replaced_lists(subject: Subject, function: Function) -> Iterator[Remark]:
-    """A device's own list takes the place of the common one, and does not add to it."""
+    """Reports a `dtypesIf...` list that lacks common dtypes. It replaces the common list."""
     calls = {
         last_name(each): each for each in function.decorator_list if isinstance(each, ast.Call)
     }
@@ -54,11 +54,8 @@ def _replaced_lists(subject: Subject, function: Function) -> Iterator[Remark]:
             continue
         lists = [{dotted(each) for each in call.args} for call in (calls["dtypes"], own)]
         absent = {f"torch.{each}" for each in (*subject.targets[0].missing_dtypes, "double")}
-        if (
-            "Accelerator" not in name
-            and "" not in lists[0] | lists[1]
-            and (lost := sorted(lists[0] - lists[1] - absent))
-        ):
+        lost = sorted(lists[0] - lists[1] - absent)
+        if lost and "Accelerator" not in name and "" not in lists[0] | lists[1]:
             yield REPLACES.at(own, name=name, dtypes=", ".join(lost))
 
 

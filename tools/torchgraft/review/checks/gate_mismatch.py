@@ -6,7 +6,7 @@ from torchgraft.backends.accelerator import Accelerator
 from torchgraft.backends.torch_names import CALL_THAT_NEEDS_CUDA, CUDA_GATE_WORD
 from torchgraft.report.findings import Severity
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
-from torchgraft.review.devices import named_target, puts_on_cuda
+from torchgraft.review.device_spelling import named_target, puts_on_cuda
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
 from torchgraft.source.assertions import expects_error
@@ -35,7 +35,7 @@ _ANY_ACCELERATOR = re.compile(r"(?i)accelerator|privateuse")
 
 
 def _gate_text(subject: Subject, test: Function) -> str:
-    """The test's decorators, and the condition that opens its body."""
+    """Returns the test's decorators, and the condition that opens its body."""
     gates = list(test.decorator_list)
     if opening := subject.conditions(subject.new).opening_gate(test):
         gates.append(opening.test)
@@ -43,7 +43,7 @@ def _gate_text(subject: Subject, test: Function) -> str:
 
 
 def _bound_names(node: ast.AST, target: Accelerator) -> list[str]:
-    """The names that a statement defines, or that it imports from the target's vendor."""
+    """Returns the names that a statement defines, or that it imports from the target's vendor."""
     if isinstance(node, ast.Assign):
         parts = (part for each in node.targets for part in getattr(each, "elts", [each]))
         return list(map(last_name, parts))
@@ -57,7 +57,7 @@ def _bound_names(node: ast.AST, target: Accelerator) -> list[str]:
 
 
 def _redefined_gates(subject: Subject, target: Accelerator) -> set[str]:
-    """The names of CUDA gates to which the change gives a meaning of its own."""
+    """Returns the names of CUDA gates to which the change gives a meaning of its own."""
     statements = filter(subject.new.touches, subject.file.tree.body)
     names = (name for node in statements for name in _bound_names(node, target))
     return {n for n in names if CUDA_GATE_WORD.search(n) or subject.vocabulary.cuda_word.search(n)}
@@ -74,11 +74,7 @@ def _lets_target_pass(subject: Subject, test: Function, target: Accelerator) -> 
 def _stayed_gate(
     subject: Subject, old: Side, before: Function, after: Function
 ) -> Iterator[Remark]:
-    body = (
-        node
-        for node in subject.new.nodes(after)
-        if isinstance(node, ast.expr) and node.lineno > after.lineno and subject.new.touches(node)
-    )
+    body = (n for n in subject.new.find_changed(ast.expr, after) if n.lineno > after.lineno)
     adapted = next(filter(subject.names_accelerator, body), None)
     if not adapted or any(map(subject.names_accelerator, old.nodes(before))):
         return
@@ -93,8 +89,8 @@ def _stayed_body(subject: Subject, test: Function) -> Iterator[Remark]:
     file = subject.file
     if "fake" in file.text(test).lower():  # fake tensors need no device
         return
-    for node in subject.new.nodes(test):
-        if not isinstance(node, ast.Call) or file.start(node) <= file.start(test):
+    for node in subject.new.find(ast.Call, test):
+        if file.start(node) <= file.start(test):
             continue
         if not (puts_on_cuda(node) or CALL_THAT_NEEDS_CUDA.match(file.qualified(node.func))):
             continue

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from torchgraft.backends.vocabulary import CUDA
 from torchgraft.report.findings import Severity
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
-from torchgraft.review.devices import puts_on_cuda
+from torchgraft.review.device_spelling import puts_on_cuda
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
 from torchgraft.source.syntax import Function, keyword, last_name, string
@@ -55,7 +55,7 @@ def _sets_default_device(subject: Subject) -> bool:
 
 
 def _may_use_a_device(subject: Subject, test: Function) -> bool:
-    """The flow finds a value on a device, or the body names one in a way that it cannot follow."""
+    """Whether a value of the test is on a device, or its body names one in any way."""
     body = [node for node in subject.new.nodes(test) if getattr(node, "lineno", 0) > test.lineno]
     for node in body:
         word = string(node) or last_name(node) or getattr(node, "arg", None) or ""

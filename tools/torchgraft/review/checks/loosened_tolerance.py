@@ -33,7 +33,7 @@ class _Loosening(NamedTuple):
 
 
 def _named_in_call(side: Side, call: ast.Call) -> list[tuple[str, ast.AST]]:
-    """The tolerances that a call takes by position."""
+    """Returns the tolerances that a call takes by position."""
     name = last_name(call)
     if name == "precisionOverride" and call.args:
         return [("precision", value) for value in getattr(call.args[0], "values", ())]
@@ -86,7 +86,7 @@ def _changed_tolerances(side: Side, function: Function) -> dict[str, list[_Toler
 def _is_in_added_call(
     subject: Subject, node: ast.AST, after: Function, old: Side, before: Function
 ) -> bool:
-    """An assertion that the change adds may have whatever tolerance it likes."""
+    """Whether the node is in an assertion that the change adds, which may have any tolerance."""
     file = subject.file
     call = next((each for each in file.ancestors(node) if isinstance(each, ast.Call)), None)
     if not call or file.start(node) <= file.start(after):

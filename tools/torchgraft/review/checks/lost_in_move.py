@@ -45,7 +45,7 @@ _SETTINGS = (
 
 
 def _surroundings(side: Side, name: str, test: Function) -> dict[str, ast.AST]:
-    """Its decorators, those of its class, and the class's own set-up."""
+    """Returns a test's decorators, those of its class, and the class's own set-up."""
     owner = side.classes.get(name.rpartition(".")[0])
     decorators = [*test.decorator_list, *(owner.decorator_list if owner else ())]
     found: dict[str, ast.AST] = {last_name(each): each for each in decorators}
@@ -92,12 +92,8 @@ def _not_restored(subject: Subject, old: Side) -> Iterator[Remark]:
     for name in (each for each in _SETTINGS if each in old.changed_text):
         was, now = (side.file.data.count(name.encode()) for side in (old, subject.new))
         if was > now == 1:
-            call = next(
-                (each for each in subject.new.changed_calls if last_name(each) == name), None
-            )
-            removed = next(
-                (each for each in old.changed_calls[::-1] if last_name(each) == name), None
-            )
+            call = next((e for e in subject.new.changed_calls if last_name(e) == name), None)
+            removed = next((e for e in old.changed_calls[::-1] if last_name(e) == name), None)
             if node := call or removed:
                 yield NOT_RESTORED.at(node, old=not call, name=name)
 

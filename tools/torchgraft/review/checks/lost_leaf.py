@@ -2,7 +2,7 @@ import ast
 from collections.abc import Iterator
 
 from torchgraft.report.findings import Severity
-from torchgraft.review.behaviour.trace import Happening
+from torchgraft.review.behaviour.trace import EventKind
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.subject import Subject
 from torchgraft.source.edits import Splice, append_argument
@@ -51,10 +51,10 @@ def _fix(move: ast.AST, subject: Subject) -> list[Splice]:
 def lost_leaf(subject: Subject) -> Iterator[Remark]:
     """`torch.rand(3, requires_grad=True).to(d)` is no leaf. `device=d` keeps it one."""
     events = [
-        each for each in subject.events_of(Happening.LOST_LEAF) if subject.new.touches(each.node)
+        each for each in subject.events_of(EventKind.LOST_LEAF) if subject.new.touches(each.node)
     ]
     read = {event.node: event.origins[0] for event in events if event.origins}
-    retained = {event.node for event in subject.events_of(Happening.RETAINED_GRAD)}
+    retained = {event.node for event in subject.events_of(EventKind.RETAINED_GRAD)}
     for move in dict.fromkeys(event.node for event in events):
         fix = _fix(move, subject)
         if move in read:

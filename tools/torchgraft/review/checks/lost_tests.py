@@ -90,7 +90,7 @@ def _definition_counts(side: Side) -> Counter[str]:
 
 
 def _is_replaced(subject: Subject, test: Function) -> bool:
-    """A new test has nearly its name."""
+    """Whether a new test has nearly the name of this one."""
     added = (pair for pair in subject.pairs if pair.new and not pair.old and pair.is_test)
     return any(test.name[:-_SUFFIX_LENGTH] in pair.name for pair in added)
 
@@ -114,7 +114,7 @@ def _deleted(subject: Subject, old: Side) -> Iterator[Remark]:
 
 
 def _generating_calls(side: Side) -> dict[tuple[str, str], ast.Call]:
-    """The calls that generate a class's tests, by the class's name and the called function's."""
+    """Returns the calls that generate a class's tests, by the class's name and the called function's."""
     found = {}
     for statement in statements(side.file.tree.body):
         call = statement.value if isinstance(statement, ast.Expr) else None
@@ -165,7 +165,7 @@ def _not_inherited(subject: Subject, old: Side) -> Iterator[Remark]:
 
 
 def _not_imported(subject: Subject, old: Side) -> Iterator[Remark]:
-    """A test class that a file imports and never uses is there only to be collected."""
+    """Reports a removed import of a test class that was there only to be collected."""
     changed = [
         node
         for node in old.changed_nodes
@@ -185,34 +185,33 @@ def _not_imported(subject: Subject, old: Side) -> Iterator[Remark]:
         yield NOT_IMPORTED.at(dropped[0], old=True, names=_listed(names))
 
 
-def _missing_leave(subject: Subject, options: Collection[str]) -> str:
-    """The arguments that let other accelerators in, if the call has none of them."""
-    leaves = [each.allow_argument for each in subject.vocabulary.targets if each.allow_argument]
-    return "" if any(each in options for each in leaves) else "` or `".join(leaves)
+def _missing_allow_arguments(subject: Subject, options: Collection[str]) -> str:
+    """Lists the arguments such as `allow_xpu`, if the call has none of them."""
+    arguments = [each.allow_argument for each in subject.vocabulary.targets if each.allow_argument]
+    return "" if any(each in options for each in arguments) else "` or `".join(arguments)
 
 
 def _not_collected(subject: Subject, old: Side) -> Iterator[Remark]:
-    """Tests that are still written, and that a machine had before."""
+    """Reports tests that are still written, but that a machine no longer has."""
     behaviour, changed = subject.behaviour, subject.new.changed_statements
     calls = [node for node in changed if "instantiate_device" in subject.file.text(node)]
     if not any(isinstance(node, ast.Expr | ast.If) for node in calls):
         return
-    now = {
-        key
-        for m in (behaviour.cuda, behaviour.target)
-        for key in behaviour.module(subject.new, m).cases
-    }
+    machines = (behaviour.cuda, behaviour.target)
+    now = {key for each in machines for key in behaviour.loaded(subject.new, each).cases}
     kept = {name for _, name in now}
-    was = behaviour.module(old, behaviour.cuda).cases
+    was = behaviour.loaded(old, behaviour.cuda).cases
     inherited = [key for key, cases in was.items() if cases[0].function.owner is not cases[0].owner]
     for owner, name in (key for key in inherited if key not in now and key[1] in kept):
         if owner in subject.new.classes:
             yield TAKEN_FROM_BASE.at(subject.new.classes[owner], name=owner, test=name)
-    on_cpu = behaviour.module(subject.new, behaviour.cpu)
-    for _, call in on_cpu.loaded.instantiated[:1] if now and not on_cpu.cases else ():
+    on_cpu = behaviour.loaded(subject.new, behaviour.cpu)
+    for call in [*on_cpu.effects.instantiated.values()][:1] if now and not on_cpu.cases else ():
         if (without := keyword(call.node, "except_for")) and subject.new.touches(without):
             # Upstream itself writes `except_for`, so only a list that was given up for it is in doubt.
-            leave = "only_for" in old.changed_text and _missing_leave(subject, call.options)
+            leave = "only_for" in old.changed_text and _missing_allow_arguments(
+                subject, call.options
+            )
             yield NONE_AT_ALL.at(without, leave=leave) if leave else NONE_ON_THE_CPU.at(without)
 
 

@@ -24,12 +24,11 @@ _IS_REFERENCE = re.compile(r"(?i)ref(?![a-df-z])|expect|gold|fp64|baseline|exact
 
 
 def _changed_dtypes(side: Side, function: Function, names: set[str]) -> list[ast.Attribute]:
-    attributes = (node for node in side.nodes(function) if isinstance(node, ast.Attribute))
-    return [node for node in attributes if node.attr in names and side.touches(node)]
+    return [node for node in side.find_changed(ast.Attribute, function) if node.attr in names]
 
 
 def _is_for_reference(subject: Subject, node: ast.AST) -> bool:
-    """The statement's variable, or the function that it calls, is named like a reference."""
+    """Whether the statement's variable, or the function that it calls, is named like a reference."""
     statement = next(each for each in subject.file.ancestors(node) if isinstance(each, ast.stmt))
     if isinstance(statement, ast.Assign):
         name = subject.file.text(statement.targets[0])

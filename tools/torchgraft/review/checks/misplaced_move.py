@@ -1,10 +1,10 @@
 import ast
-import re
 from collections.abc import Iterator
 
 from torchgraft.backends.vocabulary import CUDA
 from torchgraft.report.findings import Severity
-from torchgraft.review.behaviour.trace import Happening
+from torchgraft.review.behaviour.known_calls import is_in_group
+from torchgraft.review.behaviour.trace import EventKind
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
@@ -32,21 +32,18 @@ ON_RESULT = Message(
     ),
     ("Always: the call still runs on the CPU.", "总是发生：该调用仍在 CPU 上执行。"),
 )
-_NO_TENSORS = re.compile(
-    r"assert\w+|item|tolist|size|numel|len|range|backward|numpy|shape|DataLoader|SGD|Adam\w*|manual_seed"
-)
 
 
 def _is_no_tensor(node: ast.expr) -> bool:
     if isinstance(node, ast.Call):
-        return _NO_TENSORS.fullmatch(last_name(node)) is not None
+        return is_in_group(last_name(node), "gives_nothing_movable")
     if isinstance(node, ast.Attribute):
         return node.attr == "shape"
     return isinstance(node, ast.List | ast.Tuple | ast.Dict | ast.ListComp | ast.Constant)
 
 
 def _cpu_inputs(subject: Subject, call: ast.expr) -> list[ast.Call]:
-    """The CPU tensors that are made as the arguments of a plain function, which computes on them."""
+    """Returns the CPU tensors that are made as the arguments of a plain function, which computes on them."""
     file = subject.file
     if not isinstance(call, ast.Call) or file.qualified(call.func).startswith("torch."):
         return []
@@ -86,7 +83,7 @@ def misplaced_move(subject: Subject) -> Iterator[Remark]:
             yield NO_TENSOR.at(move, what=file.excerpt(moved))
         else:
             yield from _move_on_result(subject, move, moved)
-    for event in subject.events_of(Happening.MOVED_CONTAINER):
+    for event in subject.events_of(EventKind.MOVED_CONTAINER):
         if moved := receiver(event.node):
             yield NO_TENSOR.at(event.node, what=file.excerpt(moved))
 

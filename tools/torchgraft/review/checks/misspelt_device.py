@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.report.findings import Severity
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
-from torchgraft.review.devices import device_argument
+from torchgraft.review.device_spelling import device_argument
 from torchgraft.review.subject import Subject
 from torchgraft.source.assertions import expects_error
 from torchgraft.source.edits import replace
@@ -19,7 +19,7 @@ _NEARLY_A_DEVICE = re.compile(r"\s*([a-z]+)[\s:：_-]*(\d*)\s*")
 
 
 def _meant(text: str, vocabulary: Vocabulary) -> str | None:
-    """The right spelling of what is nearly a device. Any other word may be another backend's."""
+    """Returns the right spelling of what is nearly a device. Any other word may be another backend's."""
     if not (parts := _NEARLY_A_DEVICE.fullmatch(text.lower())):
         return None
     word, index = parts.groups()

@@ -1,8 +1,8 @@
 import ast
-import re
 from collections.abc import Iterator
 
 from torchgraft.report.findings import Severity
+from torchgraft.review.behaviour.known_calls import is_in_group
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.subject import Subject
 from torchgraft.source.syntax import DefinitionNode, last_name
@@ -36,28 +36,19 @@ CALLED = Message(
     ("Always: importing the file raises.", "总是发生：导入该文件时会报错。"),
 )
 _UPSTREAMS = ("torch.testing._internal.", "unittest.")
-_FOR_FUNCTIONS = re.compile(
-    r"only[A-Z]\w+|skip[A-Z]{3,}\w*|skipIf(Xpu|Rocm|MPS|Hpu)|largeTensorTest|slowTest|dtypes\w*"
-    r"|skip_if_(no|lt_x)_gpu|deviceCountAtLeast"
-)
-_MAKES_A_DECORATOR = re.compile(
-    r"skip[A-Z0-9]*(If|Unless)|onlyOn|largeTensorTest|deviceCountAtLeast|skip_if_lt_x_gpu"
-    r"|requires_(nccl|xccl|gloo|gpu|triton|accelerator_dist_backend)"
-)
-_PLAIN = re.compile(r"only([A-Z0-9]+|Accelerator|NativeDeviceTypes)|skip_if_no_gpu")
 
 
 def _misuse(subject: Subject, definition: ast.AST, decorator: ast.expr) -> Message | None:
     name, is_called = last_name(decorator), isinstance(decorator, ast.Call)
     if not subject.file.qualified(getattr(decorator, "func", decorator)).startswith(_UPSTREAMS):
         return None
-    if isinstance(definition, ast.ClassDef) and _FOR_FUNCTIONS.fullmatch(name):
+    if isinstance(definition, ast.ClassDef) and is_in_group(name, "for_functions_only"):
         return ON_A_CLASS
     if is_called:
-        return CALLED if _PLAIN.fullmatch(name) else None
+        return CALLED if is_in_group(name, "takes_no_brackets") else None
     # triton_utils has a `requires_gpu` that is a decorator itself.
     is_ready = "triton_utils" in subject.file.qualified(decorator)
-    return NOT_CALLED if _MAKES_A_DECORATOR.fullmatch(name) and not is_ready else None
+    return NOT_CALLED if is_in_group(name, "needs_brackets") and not is_ready else None
 
 
 @check("misused-decorator", needs_whole_file=True)

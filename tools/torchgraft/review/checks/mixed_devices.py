@@ -2,7 +2,7 @@ import ast
 from collections.abc import Iterator
 
 from torchgraft.report.findings import Severity
-from torchgraft.review.behaviour.trace import Happening
+from torchgraft.review.behaviour.trace import EventKind
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.subject import Subject
 
@@ -38,9 +38,9 @@ def mixed_devices(subject: Subject) -> Iterator[Remark]:
 
     Values are followed through assignments, containers, local functions, modules, `setUp` and helpers.
     """
-    messages = {Happening.MIXED: MIXED}
+    messages = {EventKind.MIXED: MIXED}
     if subject.old:  # too uncertain for a file as a whole
-        messages[Happening.TOGETHER] = TOGETHER
+        messages[EventKind.TOGETHER] = TOGETHER
     reported: set[ast.AST] = set()
     for kind, message in messages.items():
         for event in subject.events_of(kind):

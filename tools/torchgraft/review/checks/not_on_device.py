@@ -3,9 +3,10 @@ import re
 from collections.abc import Iterator
 
 from torchgraft.report.findings import Severity
-from torchgraft.review.behaviour.comparison import Comparison, Key, Seen
+from torchgraft.review.behaviour.loaded_file import Key
 from torchgraft.review.behaviour.trace import Machine
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
+from torchgraft.review.comparison import Comparison, TracedTest
 from torchgraft.review.subject import Subject
 from torchgraft.source.syntax import statements
 
@@ -65,17 +66,14 @@ def _gate_text(subject: Subject, gate: ast.AST) -> str:
     return subject.file.excerpt(gate.test if isinstance(gate, ast.If) else gate)
 
 
-def _skipped(subject: Subject, key: Key, now: Seen) -> Iterator[Remark]:
+def _skipped(subject: Subject, key: Key, now: TracedTest) -> Iterator[Remark]:
     behaviour, gate = subject.behaviour, now.trace.skipped_by
     assert gate
     text, mention = _gate_text(subject, gate), subject.targets[0].mention
     # A gate that skips on CUDA too, or that names the target, is there on purpose.
     on_cuda = behaviour.after(behaviour.cuda, key)
-    if (
-        mention.search(text)
-        or "privateuse" in text.lower()
-        or (on_cuda and on_cuda.trace.skipped_by is gate)
-    ):
+    is_named = mention.search(text) or "privateuse" in text.lower()
+    if is_named or (on_cuda and on_cuda.trace.skipped_by is gate):
         return
     is_added = subject.old and subject.new.touches(gate) and text not in subject.old.changed_text
     if is_added and not behaviour.names_the_target(text):
@@ -92,7 +90,7 @@ def _skipped(subject: Subject, key: Key, now: Seen) -> Iterator[Remark]:
 def _not_made(subject: Subject, key: Key) -> Iterator[Remark]:
     behaviour = subject.behaviour
     machines = (behaviour.target, behaviour.cuda)
-    cases = [case for m in machines for case in behaviour.module(subject.new, m).cases.get(key, ())]
+    cases = [case for m in machines for case in behaviour.loaded(subject.new, m).cases.get(key, ())]
     case, target = cases[-1], subject.targets[0]
     call = case.generated_by
     listed = repr(call.get(3, "only_for", default="")) if call else ""
@@ -102,13 +100,13 @@ def _not_made(subject: Subject, key: Key) -> Iterator[Remark]:
     if not call and case.function.owner is case.owner:
         yield NOT_DEFINED.at(case.function.node).about(key)
     elif call and (case.device_type != "cpu" or is_listed):
-        lacks_leave = target.allow_argument and target.allow_argument not in call.options
-        hint = f" It lacks `{target.allow_argument}=True`." if lacks_leave else ""
+        lacks_argument = target.allow_argument and target.allow_argument not in call.options
+        hint = f" It lacks `{target.allow_argument}=True`." if lacks_argument else ""
         yield NOT_MADE.at(call.node, code=subject.file.excerpt(call.node), hint=hint).about(key)
 
 
-def _device_before(behaviour: Comparison, key: Key, now: Seen) -> Machine | None:
-    """The device that it used, if it was to use the target now."""
+def _device_before(behaviour: Comparison, key: Key, now: TracedTest) -> Machine | None:
+    """Returns the machine whose device the test used before, if it should use the target."""
     on_target = behaviour.before(behaviour.target, key)
     if on_target and on_target.runs and on_target.uses_device:
         return behaviour.target
@@ -119,7 +117,7 @@ def _device_before(behaviour: Comparison, key: Key, now: Seen) -> Machine | None
     return None
 
 
-def _on_the_cpu(subject: Subject, key: Key, now: Seen) -> Iterator[Remark]:
+def _on_the_cpu(subject: Subject, key: Key, now: TracedTest) -> Iterator[Remark]:
     trace, node = now.trace, now.case.function.node
     is_sure = trace.is_complete and not (
         now.uses_device or trace.may_use_any_device or trace.events
@@ -136,24 +134,20 @@ def _makes_tests(subject: Subject, block: ast.If) -> bool:
 
 
 def _closed_file(subject: Subject) -> Iterator[Remark]:
-    """A gate around all of the file's tests, or around the call that runs them."""
+    """Reports a gate around all of the file's tests, or around the call that runs them."""
     behaviour, body = subject.behaviour, subject.file.tree.body
-    module = behaviour.module(subject.new, behaviour.target)
-    if (module.loaded.runs_tests and module.cases) or not (
+    module = behaviour.loaded(subject.new, behaviour.target)
+    if (module.effects.runs_tests and module.cases) or not (
         subject.old and behaviour.names_the_target(subject.new.changed_text)
     ):
         return
-    on_cuda = behaviour.module(subject.new, behaviour.cuda)
-    if on_cuda.loaded.runs_tests and not module.loaded.runs_tests:
+    on_cuda = behaviour.loaded(subject.new, behaviour.cuda)
+    if on_cuda.effects.runs_tests and not module.effects.runs_tests:
         body = body[-1:]
     elif module.cases:
         return
-    gates = (
-        each.test
-        for each in statements(body)
-        if isinstance(each, ast.If) and _makes_tests(subject, each)
-    )
-    for gate in gates:
+    blocks = (each for each in statements(body) if isinstance(each, ast.If))
+    for gate in (each.test for each in blocks if _makes_tests(subject, each)):
         if module.import_trace.is_never_met(gate) and on_cuda.import_trace.may_be_met(gate):
             yield NO_SCRIPT.at(gate, gate=subject.file.excerpt(gate))
             return

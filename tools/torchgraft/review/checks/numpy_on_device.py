@@ -2,7 +2,7 @@ import ast
 from collections.abc import Iterator
 
 from torchgraft.report.findings import Severity
-from torchgraft.review.behaviour.trace import Happening
+from torchgraft.review.behaviour.trace import EventKind
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.subject import Subject
 from torchgraft.source.edits import replace_attribute
@@ -21,7 +21,7 @@ ON_DEVICE = Message(
 @check("numpy-on-device", fails_when_run=True)
 def numpy_on_device(subject: Subject) -> Iterator[Remark]:
     """NumPy reads CPU memory only."""
-    for event in subject.events_of(Happening.CPU_ONLY):
+    for event in subject.events_of(EventKind.CPU_ONLY):
         method = getattr(event.node, "func", None)
         if not isinstance(method, ast.Attribute) or method.attr.endswith("_"):  # such as `apply_`
             continue

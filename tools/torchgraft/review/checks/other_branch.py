@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from torchgraft.backends.accelerator import Accelerator
 from torchgraft.report.findings import Severity
-from torchgraft.review.behaviour.comparison import Key, Seen
-from torchgraft.review.behaviour.trace import Happening
+from torchgraft.review.behaviour.loaded_file import Key
+from torchgraft.review.behaviour.trace import EventKind
 from torchgraft.review.check import Allows, Flags, Message, Remark, check, remarks_on_events
+from torchgraft.review.comparison import TracedTest
 from torchgraft.review.subject import Subject
 from torchgraft.source.scopes import parameters
 from torchgraft.source.syntax import Function, last_name
@@ -87,7 +88,7 @@ _ASKS_FOR_CUDA = re.compile(r"torch\.cuda\.is_available\(\)|(TEST|RUN)_CUDA|[\w.
 _FOR_THE_DEVICE = re.compile(r"manual_seed|set_device|reset_peak|\.cuda\(|\.to\(|assert")
 
 
-def _left_for_cuda(subject: Subject, key: Key, now: Seen) -> Iterator[Remark]:
+def _left_for_cuda(subject: Subject, key: Key, now: TracedTest) -> Iterator[Remark]:
     function, file = now.case.function.node, subject.file
     for node in subject.new.nodes(function) if now.case.function.scope.file is file else ():
         if not isinstance(node, ast.If) or node.orelse or not now.trace.is_never_met(node.test):
@@ -103,39 +104,28 @@ def _left_for_cuda(subject: Subject, key: Key, now: Seen) -> Iterator[Remark]:
 
 
 def _vendor_in(subject: Subject, text: str) -> Accelerator | None:
-    others = (each for each in subject.vocabulary.targets if each not in subject.targets)
-    return next(
-        (
-            e
-            for e in others
-            if e.mention.search(text) or (e.collectives and e.collectives in text.lower())
-        ),
-        None,
-    )
+    for each in subject.vocabulary.targets:
+        has_library = each.collectives and each.collectives in text.lower()
+        if each not in subject.targets and (each.mention.search(text) or has_library):
+            return each
+    return None
 
 
 def _one_vendor(subject: Subject) -> Iterator[Remark]:
     file = subject.file
-    for node in subject.new.changed_nodes if subject.behaviour.is_neutral else ():
-        if not (
-            isinstance(node, ast.IfExp | ast.If) and node.orelse and subject.new.touches(node.test)
-        ):
-            continue
+    branches = (n for n in subject.new.changed_nodes if isinstance(n, ast.IfExp | ast.If))
+    for node in (each for each in branches if each.orelse and subject.new.touches(each.test)):
         rest = node.orelse if isinstance(node, ast.IfExp) else node.orelse[0]
         asks_type = re.search(r"type\b.*(==| in )", file.text(node.test))
-        if (
-            asks_type
-            and not isinstance(rest, ast.IfExp | ast.If)
-            and (other := _vendor_in(subject, file.text(rest)))
-        ):
-            yield ONE_VENDOR.at(
-                rest, condition=file.excerpt(node.test), code=file.excerpt(rest), other=other.label
-            )
+        is_last = not isinstance(rest, ast.IfExp | ast.If)
+        if asks_type and is_last and (other := _vendor_in(subject, file.text(rest))):
+            condition, code = file.excerpt(node.test), file.excerpt(rest)
+            yield ONE_VENDOR.at(rest, condition=condition, code=code, other=other.label)
 
 
-def _ignores_its_device(subject: Subject, key: Key, now: Seen) -> bool:
+def _ignores_its_device(subject: Subject, key: Key, now: TracedTest) -> bool:
     function = now.case.function.node
-    earlier = subject.old.functions.get(".".join(key)) if subject.old else None
+    earlier = subject.old.functions.get(key.dotted) if subject.old else None
     if not (earlier and now.case.generated_by and isinstance(function, Function)):
         return False
     is_new = "device" in parameters(function) and "device" not in parameters(earlier)
@@ -145,23 +135,20 @@ def _ignores_its_device(subject: Subject, key: Key, now: Seen) -> bool:
 
 
 def _for_no_accelerator(subject: Subject) -> Iterator[Remark]:
-    """The change opens the file's other gates, and passes over the one that points the other way."""
-    file = subject.file
-    is_opened = subject.old and _ASKS_FOR_CUDA.search(subject.old.changed_text)
-    for name, function in subject.new.functions.items() if is_opened else ():
+    """Reports a test for machines without a device, whose gate still asks about CUDA alone."""
+    file, old = subject.file, subject.old
+    if not (old and _ASKS_FOR_CUDA.search(old.changed_text)) or subject.may_redirect_cuda:
+        return
+    for name, function in subject.new.functions.items():
         for gate in (each for each in function.decorator_list if last_name(each) == "skipIf"):
             condition = file.text(gate.args[0]) if isinstance(gate, ast.Call) and gate.args else ""
             if _ASKS_FOR_CUDA.fullmatch(condition) and _NO_DEVICE.search(
                 f"{name} {file.text(gate)}"
             ):
-                yield from (
-                    []
-                    if subject.may_redirect_cuda
-                    else [WITHOUT_CUDA.at(gate, gate=file.excerpt(gate))]
-                )
+                yield WITHOUT_CUDA.at(gate, gate=file.excerpt(gate))
 
 
-def _compares_cpu_with_itself(subject: Subject, key: Key, now: Seen) -> bool:
+def _compares_cpu_with_itself(subject: Subject, key: Key, now: TracedTest) -> bool:
     behaviour, text = subject.behaviour, now.case.function.scope.file.text(now.case.function.node)
     compares = (_AGAINST_THE_CPU.search(text) and ".to(" in text) or _OF_A_DEVICE.search(text)
     if not (compares and behaviour.is_neutral and behaviour.has_changed_gate(key)):
@@ -192,10 +179,11 @@ def other_branch(subject: Subject) -> Iterator[Remark]:
                 yield AGAINST_ITSELF.at(now.case.function.node).about(key)
         if _ignores_its_device(subject, key, now):
             yield UNUSED.at(now.case.function.node).about(key)
-    yield from _one_vendor(subject)
+    if behaviour.is_neutral:
+        yield from _one_vendor(subject)
     yield from _for_no_accelerator(subject)
     if behaviour.is_neutral:
-        yield from remarks_on_events(subject, {Happening.NOT_IN_EVERY_MODULE: NOT_PORTABLE})
+        yield from remarks_on_events(subject, {EventKind.NOT_IN_EVERY_MODULE: NOT_PORTABLE})
 
 
 _MOVED = '-y = torch.ones(2, device="cuda")\n+y = torch.ones(2, device="npu")\n'

@@ -2,12 +2,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from torchgraft.report.findings import Severity
-from torchgraft.review.behaviour.trace import Happening
+from torchgraft.review.behaviour.trace import EventKind
 from torchgraft.review.check import Allows, Flags, Message, Remark, check, remarks_on_events
 from torchgraft.review.subject import Subject
 
 MESSAGES = {
-    Happening.OTHER_DEVICE: Message(
+    EventKind.OTHER_DEVICE: Message(
         Severity.MEDIUM,
         (
             "`{code}` acts on {what} for {serves}, but the tensors are on the {device.label}.",
@@ -18,7 +18,7 @@ MESSAGES = {
             "在 {machine} 上它对这些张量不起作用，测试会失败或什么都没检查。",
         ),
     ),
-    Happening.SHARED_DEVICE: Message(
+    EventKind.SHARED_DEVICE: Message(
         Severity.HIGH,
         (
             "No rank selects its own device, so `{code}` is on {card} in all ranks.",
@@ -29,7 +29,7 @@ MESSAGES = {
             "在 {machine} 上，第一次集合通信会报错或卡住。",
         ),
     ),
-    Happening.CUDA_TEXT: Message(
+    EventKind.CUDA_TEXT: Message(
         Severity.MEDIUM,
         (
             "The test expects the text `{text}`, but its tensors are on the {device.label}.",
@@ -40,7 +40,7 @@ MESSAGES = {
             "在 {machine} 上，实际文本中是该设备的名称，测试会失败。",
         ),
     ),
-    Happening.CUDA_SWITCH: Message(
+    EventKind.CUDA_SWITCH: Message(
         Severity.MEDIUM,
         ("`{code}` sets a switch that only CUDA reads.", "`{code}` 设置的开关只对 CUDA 有效。"),
         (
@@ -48,7 +48,7 @@ MESSAGES = {
             "在 {machine} 上，测试会沿用该设备自身的默认设置。",
         ),
     ),
-    Happening.CANNOT_FAIL: Message(
+    EventKind.CANNOT_FAIL: Message(
         Severity.MEDIUM,
         (
             "`{code}` asks about CUDA alone, so it cannot fail any more.",
@@ -71,7 +71,7 @@ def other_device(subject: Subject) -> Iterator[Remark]:
     """Random numbers, autocast, a profiler or a collective still serve another device than the tensors'."""
     for remark in remarks_on_events(subject, MESSAGES, with_device_tensors=True):
         # Torch has no such switch for any accelerator, so only a vendor's patch can do better.
-        if remark.message is MESSAGES[Happening.CUDA_SWITCH] and subject.behaviour.is_neutral:
+        if remark.message is MESSAGES[EventKind.CUDA_SWITCH] and subject.behaviour.is_neutral:
             remark = replace(remark, message=replace(remark.message, severity=Severity.LOW))
         yield remark
 

@@ -37,20 +37,13 @@ def _is_check(node: ast.AST) -> bool:
 
 
 def _checks(side: Side, function: Function) -> list[ast.AST]:
-    """Assertions, and calls of helpers whose name says that they assert."""
+    """Returns the assertions, and the calls of helpers whose name says that they assert."""
     nodes = (node for node in side.nodes(function) if getattr(node, "lineno", 0) > function.lineno)
     return sorted(filter(_is_check, nodes), key=side.file.start)
 
 
-def _in_loops(side: Side, checks: list[ast.AST]) -> list[ast.AST]:
-    def is_in_loop(node: ast.AST) -> bool:
-        return any(isinstance(each, ast.For) for each in side.file.ancestors(node))
-
-    return list(filter(is_in_loop, checks))
-
-
-def _raises(side: Side, function: Function) -> list[ast.Raise]:
-    return [node for node in side.nodes(function) if isinstance(node, ast.Raise)]
+def _count_in_loops(side: Side, checks: list[ast.AST]) -> int:
+    return sum(ast.For in map(type, side.file.ancestors(each)) for each in checks)
 
 
 def _is_always_true(condition: ast.expr) -> bool:
@@ -71,7 +64,7 @@ def _cannot_fail(node: ast.AST) -> bool:
 
 
 def _least_like(old: Side, lost: list[ast.AST], new: Side, changed: list[ast.AST]) -> ast.AST:
-    """The old assertion that is least like any changed one, and so was removed, not edited."""
+    """Returns the old assertion that is least like any changed one, and so was removed, not edited."""
     texts = [new.file.text(each).encode() for each in changed]
 
     def best_likeness(node: ast.AST) -> float:
@@ -94,7 +87,7 @@ def _removed(
     new = subject.new
     lost, changed = list(filter(old.touches, was)), list(filter(new.touches, now))
     # One assertion in a new loop may do the work of several of its kind.
-    if len(_in_loops(new, now)) > len(_in_loops(old, was)):
+    if _count_in_loops(new, now) > _count_in_loops(old, was):
         kinds = set(map(last_name, changed))
         lost = [each for each in lost if last_name(each) not in kinds]
         count = min(count, len(lost))
@@ -118,7 +111,7 @@ def removed_assertion(subject: Subject) -> Iterator[Remark]:
         emptied = [each for each in now if new.touches(each) and _cannot_fail(each)]
         if len(emptied) > len(list(filter(_cannot_fail, was))):
             yield EMPTIED.at(emptied[0])
-        added_raises = max(0, len(_raises(new, after)) - len(_raises(old, before)))
+        added_raises = max(0, len(new.find(ast.Raise, after)) - len(old.find(ast.Raise, before)))
         count = len(was) - len(now) - added_raises
         if count > 0 and helpers.isdisjoint(map(last_name, new.nodes(after))):
             yield from _removed(subject, old, was, now, count)

@@ -3,10 +3,9 @@ from collections.abc import Iterator
 
 from torchgraft.report.findings import Severity
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
-from torchgraft.review.devices import device_argument, puts_on_cuda
-from torchgraft.review.side import Side
+from torchgraft.review.device_spelling import device_argument, puts_on_cuda
 from torchgraft.review.subject import Subject
-from torchgraft.source.syntax import Function, dotted, receiver
+from torchgraft.source.syntax import dotted, receiver
 
 STAYS = Message(
     Severity.MEDIUM,
@@ -16,10 +15,6 @@ STAYS = Message(
     ),
     ("On an accelerator, it stays on the CPU beside them.", "在加速器上，它会留在 CPU 上。"),
 )
-
-
-def _assignments(side: Side, function: Function) -> Iterator[ast.Assign]:
-    return (n for n in side.nodes(function) if isinstance(n, ast.Assign) and side.touches(n))
 
 
 def _on_a_device(subject: Subject, node: ast.AST) -> bool:
@@ -39,21 +34,18 @@ def removed_move(subject: Subject) -> Iterator[Remark]:
     for _, old, before, after in subject.both():
         moved = {
             (dotted(node.targets[0]), ast.dump(inner))
-            for node in _assignments(old, before)
+            for node in old.find_changed(ast.Assign, before)
             if (subject.is_move(node.value) or puts_on_cuda(node.value))
             and isinstance(inner := receiver(node.value), ast.Call)
             and not device_argument(inner)
         }
-        for node in _assignments(subject.new, after) if moved else ():
+        for node in subject.new.find_changed(ast.Assign, after) if moved else ():
             name = dotted(node.targets[0])
             others = [each for each in subject.new.nodes(after) if _on_a_device(subject, each)]
             is_moved_later = any(dotted(receiver(each)) == name for each in others)
             is_by_default = b"set_default_device" in subject.file.data
-            if (
-                (name, ast.dump(node.value)) in moved
-                and others
-                and not (is_moved_later or is_by_default)
-            ):
+            is_removed = (name, ast.dump(node.value)) in moved
+            if is_removed and others and not (is_moved_later or is_by_default):
                 yield STAYS.at(node, name=name, other=subject.file.excerpt(others[0]))
 
 

@@ -38,10 +38,10 @@ _EMPTY_WORDS = re.compile(
 
 
 def _skips(side: Side, definition: DefinitionNode) -> list[ast.expr]:
-    """Its skipping decorators, and for a function also the calls in it that skip."""
+    """Returns the decorators that skip, and for a function also the calls in it that do."""
     candidates = list(definition.decorator_list)
     if isinstance(definition, Function):
-        calls = (node for node in side.nodes(definition) if isinstance(node, ast.Call))
+        calls = side.find(ast.Call, definition)
         candidates += [call for call in calls if call not in definition.decorator_list]
     return [node for node in candidates if last_name(node) in _SKIPS]
 
@@ -58,7 +58,7 @@ def _reason(subject: Subject, skip: ast.expr) -> str:
 
 
 def _is_gate(subject: Subject, skip: ast.expr) -> bool:
-    """Its condition asks which devices the machine has."""
+    """Whether the condition of a skip asks which devices the machine has."""
     if not (condition := skip_condition(skip)):
         return False
     text = subject.file.text(condition[0])

@@ -39,7 +39,7 @@ def _undefined(subject: Subject) -> frozenset[str]:
 
 
 def _use_to_show(subject: Subject, name: str) -> ast.Name | None:
-    """The first changed use, in a function that has no local of that name."""
+    """Returns the first changed use, in a function that has no local of that name."""
     file = subject.file
     uses = [node for node in ast.walk(file.tree) if isinstance(node, ast.Name) and node.id == name]
     local = {node for unit in file.outline.units if name in unit.bound for node in unit.nodes}

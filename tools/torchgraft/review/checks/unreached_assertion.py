@@ -3,8 +3,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from torchgraft.report.findings import Severity
-from torchgraft.review.behaviour.comparison import Key, Seen
+from torchgraft.review.behaviour.loaded_file import Key
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
+from torchgraft.review.comparison import TracedTest
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
 
@@ -31,7 +32,7 @@ NONE_LEFT = Message(
 
 
 def _guards(side: Side, assertion: ast.AST) -> Iterator[tuple[ast.If, bool]]:
-    """Each `if` around it, with the value of its condition that passes over it."""
+    """Yields each `if` around an assertion, with the value of its condition that avoids it."""
     function = side.functions.get(
         side.file.definitions.function_at(getattr(assertion, "lineno", 0)) or ""
     )
@@ -48,8 +49,11 @@ def _is_about_devices(side: Side, condition: ast.expr) -> bool:
     return side.file.vocabulary.names_a_device(text) or "accel" in text.lower() or "device" in text
 
 
-def _passed_over(side: Side, seen: Seen, assertion: ast.AST) -> int:
-    """How often. A branch for the device is no loss, if the other one asserts too."""
+def _passed_over(side: Side, seen: TracedTest, assertion: ast.AST) -> int:
+    """Counts how often the test avoids an assertion.
+
+    A branch for the device is no loss, if the other one asserts too.
+    """
     return sum(
         seen.trace.conditions.get(guard.test, Counter())[value]
         for guard, value in _guards(side, assertion)
@@ -58,20 +62,23 @@ def _passed_over(side: Side, seen: Seen, assertion: ast.AST) -> int:
     )
 
 
-def _asked(seen: Seen, guard: ast.If) -> tuple[int, int]:
-    """How often, and how often with no answer. Only if both are as before, can answers be compared."""
+def _asked(seen: TracedTest, guard: ast.If) -> tuple[int, int]:
+    """Counts how often a condition was evaluated, and how often with no answer.
+
+    Its answers can be compared with earlier ones only if both counts are as before.
+    """
     answers = seen.trace.conditions.get(guard.test, Counter())
     return answers.total(), answers[None]
 
 
-def _switched_off(subject: Subject, old: Side, before: Seen, now: Seen) -> Iterator[ast.AST]:
-    """One that is removed or edited is for other checks."""
+def _switched_off(
+    subject: Subject, old: Side, before: TracedTest, now: TracedTest
+) -> Iterator[ast.AST]:
+    """Yields the unchanged assertions that are avoided more often. Edited ones have other checks."""
     for was in sorted(before.trace.assertions, key=old.file.start):
         name = old.file.definitions.function_at(getattr(was, "lineno", 0))
         function = subject.new.functions.get(name or "") if any(_guards(old, was)) else None
-        alike = (
-            n for n in (subject.new.nodes(function) if function else ()) if type(n) is type(was)
-        )
+        alike = subject.new.find(type(was), function) if function else []
         same = [each for each in alike if subject.file.text(each) == old.file.text(was)]
         if len(same) == 1 and _passed_over(subject.new, now, same[0]) > _passed_over(
             old, before, was
@@ -83,22 +90,16 @@ def _switched_off(subject: Subject, old: Side, before: Seen, now: Seen) -> Itera
                 yield same[0]
 
 
-def _unreached(subject: Subject, key: Key, now: Seen) -> Iterator[Remark]:
+def _unreached(subject: Subject, key: Key, now: TracedTest) -> Iterator[Remark]:
     behaviour = subject.behaviour
     before = behaviour.before(behaviour.target, key)
-    if (
-        subject.old
-        and before
-        and before.runs
-        and (node := next(_switched_off(subject, subject.old, before, now), None))
-    ):
-        yield LOST.at(node, code=subject.file.excerpt(node)).about(key)
+    if subject.old and before and before.runs:
+        for node in _switched_off(subject, subject.old, before, now):
+            yield LOST.at(node, code=subject.file.excerpt(node)).about(key)
+            return
+    if now.trace.assertions or not now.trace.is_complete:
         return
-    on_cuda = (
-        behaviour.after(behaviour.cuda, key)
-        if now.trace.is_complete and not now.trace.assertions
-        else None
-    )
+    on_cuda = behaviour.after(behaviour.cuda, key)
     is_opened = behaviour.is_adapted(now.case) or not (
         now.trace.may_be_skipped or (before and before.runs)
     )

@@ -1,6 +1,6 @@
 import ast
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from torchgraft.report.findings import Severity
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
@@ -72,31 +72,19 @@ def _accepts_any_error(call: ast.Call) -> bool:
     return last_name(call) == "assertRaises" and names in (["Exception"], ["BaseException"])
 
 
-def _changed_assertions(side: Side, function: Function) -> list[ast.Call]:
-    calls = (node for node in side.nodes(function) if isinstance(node, ast.Call))
-    return [call for call in calls if is_assertion(call) and side.touches(call)]
-
-
 def _empty_loops(side: Side, function: Function) -> list[ast.expr]:
-    return [
-        loop.iter
-        for loop in side.nodes(function)
-        if isinstance(loop, ast.For)
-        and side.file.text(loop.iter) in ("range(0)", "[]", "()")
-        and any(map(is_assertion, ast.walk(loop)))
-    ]
+    loops = (
+        each for each in side.find(ast.For, function) if any(map(is_assertion, ast.walk(each)))
+    )
+    return [each.iter for each in loops if side.file.text(each.iter) in ("range(0)", "[]", "()")]
 
 
 def _expected_failures(function: Function) -> list[ast.expr]:
     return [each for each in function.decorator_list if last_name(each) == "expectedFailure"]
 
 
-def _count(has_property: Callable[[ast.Call], bool], calls: list[ast.Call]) -> int:
-    return len(list(filter(has_property, calls)))
-
-
 def _pattern(call: ast.Call) -> str | None:
-    """What it asks of an error's text, or None if it expects no error."""
+    """Returns what an assertion asks of an error's text, or None if it expects no error."""
     if not last_name(call).startswith("assertRaises"):
         return None
     is_regex = last_name(call).endswith("Regex") and len(call.args) > 1
@@ -105,7 +93,10 @@ def _pattern(call: ast.Call) -> str | None:
 
 
 def _widened(subject: Subject, was: list[ast.Call], now: list[ast.Call]) -> Iterator[Remark]:
-    """An alternative that names a device is the same check, for that device."""
+    """Reports an assertion that gains an `or`, or that accepts any text of an error.
+
+    An alternative that names a device is the same check, for that device.
+    """
     earlier = {ast.dump(call.args[0]) for call in was if call.args}
     for call in now:
         first = call.args[0] if call.args and last_name(call) == "assertTrue" else None
@@ -118,9 +109,10 @@ def _widened(subject: Subject, was: list[ast.Call], now: list[ast.Call]) -> Iter
             subject.vocabulary.names_a_device(t) or "device" in t for t in texts
         ):
             yield from (WIDENED.at(call, code=subject.file.excerpt(each)) for each in added[:1])
+    patterns = list(map(_pattern, was))
     blank = [call for call in now if _pattern(call) == "" and not _accepts_any_error(call)]
-    if len(was) == len(now) and len(blank) > [*map(_pattern, was)].count(""):
-        yield from (ANY_TEXT.at(blank[0]) for _ in [*filter(_pattern, was)][:1])
+    if len(was) == len(now) and len(blank) > patterns.count("") and any(patterns):
+        yield ANY_TEXT.at(blank[0])
 
 
 def _turned_round(subject: Subject, was: list[ast.Call], now: list[ast.Call]) -> Iterator[Remark]:
@@ -139,16 +131,17 @@ def _turned_round(subject: Subject, was: list[ast.Call], now: list[ast.Call]) ->
 def weakened_assertion(subject: Subject) -> Iterator[Remark]:
     """An assertion stays, but asks for less: a shape in place of values, any error, no round of a loop."""
     for _, old, before, after in subject.both():
-        was, now = _changed_assertions(old, before), _changed_assertions(subject.new, after)
+        was = list(filter(is_assertion, old.find_changed(ast.Call, before)))
+        now = list(filter(is_assertion, subject.new.find_changed(ast.Call, after)))
         shallow = list(filter(_is_shallow, now))
-        lost = _count(_compares_values, was) > _count(_compares_values, now)
-        if lost and len(was) == len(now) and len(shallow) > _count(_is_shallow, was):
+        lost = sum(map(_compares_values, was)) > sum(map(_compares_values, now))
+        if lost and len(was) == len(now) and len(shallow) > sum(map(_is_shallow, was)):
             yield NO_VALUES.at(shallow[0])
         yield from _widened(subject, was, now)
         yield from _turned_round(subject, was, now)
         lenient = list(filter(_accepts_any_error, now))
         raised = any(last_name(each).startswith("assertRaises") for each in was)
-        if raised and len(lenient) > _count(_accepts_any_error, was):
+        if raised and len(lenient) > sum(map(_accepts_any_error, was)):
             yield ANY_ERROR.at(lenient[0])
         if (loops := _empty_loops(subject.new, after)) and not _empty_loops(old, before):
             yield NEVER_RUNS.at(loops[0])

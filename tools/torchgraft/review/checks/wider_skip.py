@@ -2,8 +2,9 @@ import ast
 from collections.abc import Iterator
 
 from torchgraft.report.findings import Severity
-from torchgraft.review.behaviour.comparison import Key, Seen
+from torchgraft.review.behaviour.loaded_file import Key
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
+from torchgraft.review.comparison import TracedTest
 from torchgraft.review.subject import Subject
 from torchgraft.source.syntax import last_name
 
@@ -33,14 +34,11 @@ CPU_COPY = Message(
 )
 
 
-def _gate(now: Seen) -> ast.AST | None:
-    """A plain `skip` says what it means, and is for another check."""
+def _gate(now: TracedTest) -> ast.AST | None:
+    """Returns the condition that skips a test. A plain `skip` is for another check."""
     gate = now.trace.skipped_by
-    return (
-        None
-        if last_name(gate) in ("skip", "skipTest") or isinstance(gate, ast.Raise)
-        else getattr(gate, "test", gate)
-    )
+    is_plain = last_name(gate) in ("skip", "skipTest") or isinstance(gate, ast.Raise)
+    return None if is_plain else getattr(gate, "test", gate)
 
 
 def _wider(subject: Subject, key: Key) -> Iterator[Remark]:
@@ -61,7 +59,7 @@ def _wider(subject: Subject, key: Key) -> Iterator[Remark]:
 
 def _cpu_copy(subject: Subject, key: Key) -> Iterator[Remark]:
     behaviour = subject.behaviour
-    module = behaviour.module(subject.new, behaviour.target)
+    module = behaviour.loaded(subject.new, behaviour.target)
     for case in (each for each in module.cases.get(key, ()) if each.device_type == "cpu"):
         gate = module.trace(case).skipped_by
         alone = behaviour.after(behaviour.cpu, key) if gate and subject.new.touches(gate) else None

@@ -1,4 +1,4 @@
-"""Each test that a change touches, on the machines that matter, before the change and after."""
+"""Traces each test that a change touches, on several machines, before the change and after."""
 
 import ast
 import re
@@ -7,22 +7,21 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from torchgraft.backends.accelerator import Accelerator
-from torchgraft.review.behaviour.module import Case, Module
+from torchgraft.review.behaviour.loaded_file import Case, Key, LoadedFile
 from torchgraft.review.behaviour.trace import Machine, Trace
 from torchgraft.review.side import Side
 from torchgraft.source.source_tree import SourceTree
 
-Key = tuple[str, str]
 _NEUTRAL = re.compile(r"(?i)accelerator|privateuse|device_type|device_module|except_for")
 _DTYPES = re.compile(r"@dtypesIf\w+")
 _MOST_INDIRECT = 30  # tests for one changed helper show the same as more would
 
 
 @dataclass(frozen=True)
-class Seen:
+class TracedTest:
     """A test on one machine, in one version of its file."""
 
-    module: Module
+    module: LoadedFile
     case: Case
     trace: Trace
 
@@ -36,48 +35,43 @@ class Seen:
 
 
 class Comparison:
-    """`old` is None for a file that is reviewed whole."""
+    """The tests of two versions of a file. `old` is None for a file that is reviewed whole."""
 
     def __init__(
         self, new: Side, old: Side | None, target: Accelerator, tree: SourceTree | None
     ) -> None:
         self.new, self.old, self._tree = new, old, tree
         self.vocabulary = new.file.vocabulary
-        self.target, self.cuda, self.cpu = (
-            Machine(target),
-            Machine(self.vocabulary.cuda),
-            Machine(None),
-        )
+        self.target, self.cuda, self.cpu = map(Machine, (target, self.vocabulary.cuda, None))
+        self._mention = target.mention
         self.cuda_wheel = Machine(None, built_for=self.vocabulary.cuda)
-        self._modules: dict[tuple[Side, Machine], Module] = {}
+        self._modules: dict[tuple[Side, Machine], LoadedFile] = {}
 
-    def module(self, side: Side, machine: Machine) -> Module:
+    def loaded(self, side: Side, machine: Machine) -> LoadedFile:
         if (side, machine) not in self._modules:
-            self._modules[side, machine] = Module(side.file, machine, self._tree)
+            self._modules[side, machine] = LoadedFile(side.file, machine, self._tree)
         return self._modules[side, machine]
 
-    def _seen(self, side: Side | None, machine: Machine, key: Key) -> Seen | None:
-        if not side or not (case := (module := self.module(side, machine)).case_on_the_device(key)):
+    def _seen(self, side: Side | None, machine: Machine, key: Key) -> TracedTest | None:
+        if not side or not (case := (module := self.loaded(side, machine)).case_on_the_device(key)):
             return None
-        return Seen(module, case, module.trace(case))
+        return TracedTest(module, case, module.trace(case))
 
-    def after(self, machine: Machine, key: Key) -> Seen | None:
-        """None if that machine has no such test for its own device."""
+    def after(self, machine: Machine, key: Key) -> TracedTest | None:
+        """Traces a test after the change. Returns None if the machine's device has no such test."""
         return self._seen(self.new, machine, key)
 
-    def before(self, machine: Machine, key: Key) -> Seen | None:
+    def before(self, machine: Machine, key: Key) -> TracedTest | None:
         return self._seen(self.old, machine, key)
 
     def names_the_target(self, text: str) -> bool:
-        """By its own name, or as any accelerator."""
-        assert self.target.accelerator
-        return bool(self.target.accelerator.mention.search(text) or _NEUTRAL.search(text))
+        """Whether the text names the target accelerator, by its own name or as any accelerator."""
+        return bool(self._mention.search(text) or _NEUTRAL.search(text))
 
     @cached_property
     def is_neutral(self) -> bool:
-        """The change is for any accelerator, so the file must go on working on other machines."""
-        assert self.target.accelerator
-        return not self.target.accelerator.mention.search(self.new.changed_text)
+        """Whether the change is for any accelerator, so that other machines must go on working."""
+        return not self._mention.search(self.new.changed_text)
 
     def changed_text(self, node: ast.AST) -> str:
         lines = range(self.new.file.first_line(node), getattr(node, "end_lineno", 0) + 1)
@@ -91,19 +85,19 @@ class Comparison:
         yield from [case.generated_by.node] if case.generated_by else ()
 
     def is_adapted(self, case: Case) -> bool:
-        """Its own function is changed to name the target, in more than its list of dtypes."""
+        """Whether the test's function is changed to name the target, in more than its dtypes."""
         function = case.function
         text = self.changed_text(function.node) if function.scope.file is self.new.file else ""
         return self.names_the_target(_DTYPES.sub("", text)) or self._gains_a_device(case)
 
     def _gains_a_device(self, case: Case) -> bool:
-        name = ".".join(filter(None, case.key))
+        name = case.key.dotted
         versions = (side.functions.get(name) if side else None for side in (self.old, self.new))
         takes = [each and "device" in (a.arg for a in each.args.args) for each in versions]
         return bool(case.generated_by) and takes == [False, True]
 
     def is_opened(self, case: Case) -> bool:
-        """So is its function, or what decides where its whole class runs."""
+        """Whether the test is adapted, or what decides where its class runs names the target."""
         shared = [each for each in self._own_lines(case) if each is not case.function.node]
         return self.is_adapted(case) or self.names_the_target(
             "".join(map(self.changed_text, shared))
@@ -111,7 +105,7 @@ class Comparison:
 
     @cached_property
     def _changed_names(self) -> set[str]:
-        """Globals, attributes and helpers that the change gives another meaning."""
+        """The globals, attributes and helpers that the change gives another meaning."""
         names: set[str] = set()
         for node in self.new.changed_statements:
             if isinstance(node, ast.FunctionDef):
@@ -124,7 +118,7 @@ class Comparison:
     def _is_touched(self, case: Case) -> bool:
         if any(map(self.new.touches, self._own_lines(case))):
             return True
-        earlier = self.old.functions.get(".".join(filter(None, case.key))) if self.old else None
+        earlier = self.old.functions.get(case.key.dotted) if self.old else None
         return bool(self.old and earlier and self.old.touches(earlier))
 
     def _is_affected(self, case: Case, users: set[ast.AST]) -> bool:
@@ -142,7 +136,7 @@ class Comparison:
         """The tests that the change touches, and some of those that use what it touches."""
         machines = [self.cuda, self.target] if self._may_hide_tests else [self.target]
         every = {
-            k: cases[0] for m in machines for k, cases in self.module(self.new, m).cases.items()
+            k: cases[0] for m in machines for k, cases in self.loaded(self.new, m).cases.items()
         }
         direct = dict.fromkeys(key for key, case in every.items() if self._is_touched(case))
         callers = self.new.file.scopes.callers(self._changed_names) if self.old else []
@@ -158,33 +152,29 @@ class Comparison:
 
     @cached_property
     def _may_hide_tests(self) -> bool:
-        """Some tests may exist on CUDA alone."""
-        module = self.module(self.new, self.target)
-        calls = (call for _, call in module.loaded.instantiated)
+        """Whether some tests may exist on CUDA alone."""
+        module = self.loaded(self.new, self.target)
+        calls = module.effects.instantiated.values()
         return any(len(call.values) > 2 for call in calls) or any(
             False in values for values in module.import_trace.conditions.values()
         )
 
     def has_changed_gate(self, key: Key) -> bool:
-        """The change touches a decorator, a skip or a global of it. Other tests run where they did."""
-        name = ".".join(filter(None, key))
+        """Whether the change touches a test's decorators or skips, or a global that they read."""
         for side in filter(None, (self.old, self.new)):
-            function, owner = side.functions.get(name), side.classes.get(key[0])
+            function, owner = side.functions.get(key.dotted), side.classes.get(key.owner)
             if not function or not (side.touches(function) or side is self.old):
                 return True
             decorators = [*function.decorator_list, *(owner.decorator_list if owner else ())]
             words = (re.findall(r"\w+", side.file.text(each)) for each in decorators)
             is_by_global = any(word in self._changed_names for each in words for word in each)
-            if (
-                is_by_global
-                or any(map(side.touches, decorators))
-                or "skip" in side.file.text(function).lower()
-            ):
+            is_touched = is_by_global or any(map(side.touches, decorators))
+            if is_touched or "skip" in side.file.text(function).lower():
                 return True
         return False
 
-    def running(self, machine: Machine) -> Iterator[tuple[Key, Seen]]:
-        """The touched tests that run on the machine now."""
+    def running(self, machine: Machine) -> Iterator[tuple[Key, TracedTest]]:
+        """Yields the touched tests that run on the machine after the change."""
         for key in self.keys:
             if (seen := self.after(machine, key)) and seen.runs:
                 yield key, seen

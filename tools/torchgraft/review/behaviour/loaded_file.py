@@ -1,31 +1,33 @@
-"""A test file as it is on one machine: which tests it has there, and what each of them does."""
+"""Imports a test file on one machine, lists the tests that it has there, and traces each."""
 
 import ast
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchgraft.backends.vocabulary import CUDA
 from torchgraft.review.behaviour import expressions
 from torchgraft.review.behaviour.calls import Call
 from torchgraft.review.behaviour.functions import invoke, run_definitions
 from torchgraft.review.behaviour.interpreter import Interpreter
-from torchgraft.review.behaviour.known_names import Names
+from torchgraft.review.behaviour.known_calls import is_in_group
+from torchgraft.review.behaviour.known_names import KnownNames
 from torchgraft.review.behaviour.members import attribute, class_members, lookup
-from torchgraft.review.behaviour.state import ImportEffects, Left, OutOfSteps, Skipped, State
-from torchgraft.review.behaviour.trace import Happening, Machine, Trace
+from torchgraft.review.behaviour.state import BlockExit, ImportEffects, OutOfSteps, Skipped, State
+from torchgraft.review.behaviour.trace import EventKind, Machine, Trace
 from torchgraft.review.behaviour.values import (
     RANK,
     UNKNOWN,
     Class,
     Closure,
     Gate,
+    Imported,
     Instance,
     Only,
-    Outside,
     Scope,
+    flattened,
     is_known,
 )
 from torchgraft.source.file import SourceFile
@@ -34,15 +36,23 @@ from torchgraft.source.source_tree import SourceTree
 from torchgraft.source.syntax import last_name, string
 
 _STEPS_OF_A_TEST = 2500
-_NO_GATES = re.compile(
-    r"\w*[dD]types\w*|parametrize|\w*Override|tf32\w*|with_tf32\w*|patch\w*|object|deviceCountAtLeast|onlyNative\w+|skipIf(Rocm|TorchDynamo)\w*"
-)
 _EXPECTS_FAILURE = re.compile(r"(?i)expectedFail|xfail")
+
+
+class Key(NamedTuple):
+    """The names of a test's class and of the test. The first is empty for a plain function."""
+
+    owner: str
+    test: str
+
+    @property
+    def dotted(self) -> str:
+        return f"{self.owner}.{self.test}" if self.owner else self.test
 
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """A test as one class has it."""
+    """A test of one class. A test that is generated for each device has a case for each."""
 
     owner: Class | None
     name: str
@@ -51,8 +61,8 @@ class Case:
     device_type: str | None = None  # that this copy of it is made for
 
     @property
-    def key(self) -> tuple[str, str]:
-        return self.owner.node.name if self.owner else "", self.name
+    def key(self) -> Key:
+        return Key(self.owner.node.name if self.owner else "", self.name)
 
 
 def _member(kind: Class, name: str) -> ast.AST:
@@ -67,18 +77,20 @@ def run_fixtures(state: State, instance: Instance, test: ast.AST) -> None:
             invoke(state, fixture, Call(test))
 
 
-class Module:
+class LoadedFile:
     """A test file that has been imported on one machine."""
 
     def __init__(self, file: SourceFile, machine: Machine, tree: SourceTree | None = None) -> None:
         self.file, self.machine, vocabulary = file, machine, file.vocabulary
-        self.names = Names(machine, vocabulary)
+        self.names = KnownNames(machine, vocabulary)
         if machine.accelerator and machine.accelerator.package:
             opened = frozenset(vocabulary.gates_opened_by(file.data))
-            self.names = Names(machine, vocabulary, vocabulary.redirects_cuda(file.data), opened)
-        self.loaded, self.scope = ImportEffects(), Scope(file, {"__name__": "__main__"})
+            self.names = KnownNames(
+                machine, vocabulary, vocabulary.redirects_cuda(file.data), opened
+            )
+        self.effects, self.scope = ImportEffects(), Scope(file, {"__name__": "__main__"})
         self._traces: dict[Case, Trace] = {}
-        self._loader = Interpreter(file, tree, self.names, self.loaded, {}, _STEPS_OF_A_TEST)
+        self._loader = Interpreter(file, tree, self.names, self.effects, {}, _STEPS_OF_A_TEST)
         self.import_trace = self._loader.trace
         run_definitions(self._loader, file.tree.body, self.scope)
 
@@ -86,52 +98,36 @@ class Module:
         """Returns a new run, which starts where the import has ended."""
         at = self._loader
         return Interpreter(
-            at.file, at.tree, at.names, at.loaded, dict(at.replaced), at.steps, at.default_device
+            at.file, at.tree, at.names, at.effects, dict(at.replaced), at.steps, at.default_device
         )
 
     def holds(self, condition: ast.expr) -> bool | None:
-        """The value of a condition that rests on the file's global names alone."""
+        """Evaluates a condition that rests on the file's global names alone."""
+        scope = Scope(self.file, {}, self.scope)
         try:
-            return expressions.condition(
-                self.interpreter(), condition, Scope(self.file, {}, self.scope)
-            )
-        except (OutOfSteps, Left, Skipped):
+            return expressions.condition(self.interpreter(), condition, scope)
+        except (OutOfSteps, BlockExit, Skipped):
             return None
 
     def _device_types(self, call: Call) -> list[str] | None:
-        """Those that `instantiate_device_type_tests` makes classes for. None if that is not known."""
+        """Returns the types that `instantiate_device_type_tests` makes classes for, if known."""
         own = self.machine.accelerator
-        allowed = (
-            call.get(None, own.allow_argument, default=False)
-            if own and own.allow_argument
-            else True
-        )
-        without, only = (
-            call.get(2, "except_for", default=None),
-            call.get(3, "only_for", default=None),
-        )
+        argument = own.allow_argument if own else None
+        allowed = call.get(None, argument, default=False) if argument else True
+        without = call.get(2, "except_for", default=None)
+        only = call.get(3, "only_for", default=None)
         if not all(map(is_known, (allowed, without, only))):
             return None
 
         def names(listed: Any, device_type: str) -> bool:
             if isinstance(listed, str) and device_type in listed:  # as torch does, by `in`
                 return True
-            items = (
-                [listed]
-                if isinstance(listed, str)
-                else listed
-                if isinstance(listed, list | tuple)
-                else []
-            )
-            return device_type in (self.names.plain_type(str(each)) for each in items)
+            return device_type in (self.names.plain_type(str(e)) for e in flattened([listed]))
 
+        if self.names.is_redirected and names(only, CUDA):
+            return None
         types = ["cpu", *([own.device_type] if own and allowed else [])]
-        is_stood_in = self.names.is_redirected and only and names(only, CUDA)
-        return (
-            None
-            if is_stood_in
-            else [t for t in types if not names(without, t) and (not only or names(only, t))]
-        )
+        return [t for t in types if not names(without, t) and (not only or names(only, t))]
 
     def _tests_of(self, lineage: list[Class]) -> dict[str, Closure]:
         members = {
@@ -139,20 +135,15 @@ class Module:
         }
         return {n: v for n, v in members.items() if n.startswith("test") and isinstance(v, Closure)}
 
-    @cached_property
-    def _instantiations(self) -> dict[Class, Call]:
-        return dict(self.loaded.instantiated)
-
     def _cases_of(self, kind: Class) -> Iterator[Case]:
-        if "NoTest" in kind.outside_bases:
+        if "NoTest" in kind.imported_bases:
             return
-        calls = self._instantiations
+        calls = self.effects.instantiated
         # Instantiating a class takes its tests out of it, also for its subclasses.
         plain = self._tests_of([each for each in kind.lineage if each not in calls])
         if kind not in calls:
-            yield from (
-                Case(kind, name, test) for name, test in plain.items() if kind.outside_bases
-            )
+            if kind.imported_bases:
+                yield from (Case(kind, name, test) for name, test in plain.items())
             return
         types = self._device_types(calls[kind])
         for name, test in (plain | self._tests_of([kind])).items():
@@ -160,28 +151,28 @@ class Module:
                 yield Case(kind, name, test, calls[kind], device_type)
 
     @cached_property
-    def cases(self) -> dict[tuple[str, str], list[Case]]:
-        """By the names of the class and of the test."""
-        found: dict[tuple[str, str], list[Case]] = {}
+    def cases(self) -> dict[Key, list[Case]]:
+        """The cases of each test of the file."""
+        found: dict[Key, list[Case]] = {}
         for name, value in list(self.scope.names.items()):
             if isinstance(value, Class):
                 for case in self._cases_of(value):
                     found.setdefault(case.key, []).append(case)
             elif isinstance(value, Closure) and name.startswith("test"):
-                found["", name] = [Case(None, name, value)]
+                found[Key("", name)] = [Case(None, name, value)]
         return found
 
-    def case_on_the_device(self, key: tuple[str, str]) -> Case | None:
-        """The copy of a test that is for this machine's own device."""
+    def case_on_the_device(self, key: Key) -> Case | None:
+        """Returns the case of a test that is for this machine's own device."""
         own = (None, self.machine.device_type)
         return next((each for each in self.cases.get(key, ()) if each.device_type in own), None)
 
     def _pass_gate(self, state: State, case: Case, decorator: ast.expr, scope: Scope) -> None:
         name = last_name(decorator)
-        if _NO_GATES.fullmatch(name):
+        if is_in_group(name, "no_gate"):
             return
         gate = state.value(decorator, scope)
-        if isinstance(gate, Outside):
+        if isinstance(gate, Imported):
             gate = self.names.decorator(gate.last, decorator) or gate
         is_for_copies = isinstance(gate, Only) or (isinstance(gate, Gate) and gate.on)
         if is_for_copies and case.owner and not case.generated_by:
@@ -200,13 +191,10 @@ class Module:
         state.doubt += bool(_EXPECTS_FAILURE.search(name))
 
     def _pass_gates(self, state: State, case: Case) -> None:
-        """Importing the file evaluates them all, whichever of them skips."""
+        """Evaluates all decorators, as an import would, and raises Skipped for the first to skip."""
         lineage = case.owner.lineage if case.owner else []
         gates = [(each, kind.scope) for kind in lineage for each in kind.node.decorator_list]
-        gates += [
-            (each, case.function.scope)
-            for each in getattr(case.function.node, "decorator_list", ())
-        ]
+        gates += [(each, case.function.scope) for each in case.function.decorators]
         skips = []
         for decorator, scope in gates:
             try:
@@ -220,33 +208,26 @@ class Module:
         node, options = case.function.node, dict[str, Any]()
         if case.device_type:
             options["device"] = "cpu" if case.device_type == "cpu" else f"{case.device_type}:0"
-        decorators = getattr(node, "decorator_list", [])
-        for each in decorators:
-            if (
-                isinstance(each, ast.Call)
-                and last_name(each) == "parametrize"
-                and len(each.args) > 1
-            ):
-                values = state.value(each.args[1], case.function.scope)
-                name = string(each.args[0]) or "device"
-                is_of_devices = "device" in name and isinstance(values, list | tuple) and values
+        for each in case.function.decorators:
+            arguments = getattr(each, "args", [])
+            if last_name(each) == "parametrize" and len(arguments) > 1:
+                values = state.value(arguments[1], case.function.scope)
+                name = string(arguments[0]) or "device"
                 options |= dict.fromkeys(re.findall(r"\w+", name), UNKNOWN)
-                options |= {name: values[-1]} if is_of_devices else {}
-        is_plain = case.owner and not (case.generated_by or decorators or node.args.defaults)
-        if (
-            is_plain
-            and case.owner
-            and parameters(node)[1:] == ["device"]
-            and not self._may_be_a_template(case.owner)
-        ):
-            state.note(Happening.NOT_GENERATED, node, needs="device")
+                if "device" in name and isinstance(values, list | tuple) and values:
+                    options[name] = values[-1]
+        if parameters(node)[1:] == ["device"] and not self._may_be_given_a_device(case):
+            state.note(EventKind.NOT_GENERATED, node, needs="device")
         return options
 
-    def _may_be_a_template(self, kind: Class) -> bool:
-        is_named_again = len(re.findall(rf"\b{kind.node.name}\b".encode(), self.file.data)) > 1
-        return (
-            is_named_again or bool(kind.node.decorator_list) or kind.outside_bases != ["TestCase"]
-        )
+    def _may_be_given_a_device(self, case: Case) -> bool:
+        """Whether anything may fill in the test's `device`, such as code that copies its class."""
+        kind, test = case.owner, case.function
+        if not kind or case.generated_by or test.decorators or test.node.args.defaults:
+            return True
+        if kind.node.decorator_list or kind.imported_bases != ["TestCase"]:
+            return True
+        return len(re.findall(rf"\b{kind.node.name}\b".encode(), self.file.data)) > 1
 
     def _run(self, state: State, case: Case) -> None:
         owner = case.owner
@@ -255,11 +236,10 @@ class Module:
         if owner:
             own = {"device_type": case.device_type or UNKNOWN} if case.generated_by else {}
             instance = Instance(owner.node, None, own, kind=owner)
-            state.current_index = (
-                0 if set(owner.outside_bases) <= {"TestCase", "MultiProcessTestCase"} else UNKNOWN
-            )
+            if not set(owner.imported_bases) <= {"TestCase", "MultiProcessTestCase"}:
+                state.current_index = UNKNOWN
             if lookup(state, owner.lineage, "world_size", instance) == 0:
-                state.note(Happening.ABSENT_DEVICE, _member(owner, "world_size"), needs="CUDA")
+                state.note(EventKind.ABSENT_DEVICE, _member(owner, "world_size"), needs="CUDA")
             run_fixtures(state, instance, case.function.node)
         elif "rank" in parameters(case.function.node):
             options["rank"] = RANK
@@ -276,7 +256,7 @@ class Module:
                 self._run(state, case)
             except Skipped as skip:
                 trace.skipped_by = skip.node
-            except (OutOfSteps, Left, RecursionError):  # a list may hold itself
+            except (OutOfSteps, BlockExit, RecursionError):  # a list may hold itself
                 trace.is_complete = False
             trace.skipped_by = trace.skipped_by or self.import_trace.skipped_by
         return self._traces[case]

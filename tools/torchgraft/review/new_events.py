@@ -1,19 +1,23 @@
-"""The events that a change brings about, for the checks to put into words."""
+"""Picks the events that a change brings about from all those of its tests."""
 
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from torchgraft.review.behaviour.comparison import Comparison, Key, Seen
-from torchgraft.review.behaviour.trace import Event, Happening, Machine
+from torchgraft.review.behaviour.loaded_file import Key
+from torchgraft.review.behaviour.trace import Event, EventKind, Machine
+from torchgraft.review.comparison import Comparison, TracedTest
 
 # Each of these ends the test.
 RAISING = (
-    Happening.CPU_ONLY,
-    *(Happening.ABSENT_DEVICE, Happening.WRONG_FORM, Happening.NO_SUCH_FUNCTION),
-    *(Happening.NO_ACCELERATOR, Happening.NOT_GENERATED, Happening.MIXED, Happening.FAILS),
+    *(
+        EventKind.ABSENT_DEVICE,
+        EventKind.WRONG_FORM,
+        EventKind.NO_SUCH_FUNCTION,
+        EventKind.CPU_ONLY,
+    ),
+    *(EventKind.NO_ACCELERATOR, EventKind.NOT_GENERATED, EventKind.MIXED, EventKind.FAILS),
 )
-
 _ASKS_THE_MACHINE = ("current_accelerator", "get_device_module()")
 
 
@@ -21,7 +25,7 @@ _ASKS_THE_MACHINE = ("current_accelerator", "get_device_module()")
 class NewEvent:
     event: Event
     machine: Machine
-    seen: Seen | None  # None if it happens as the file is imported
+    seen: TracedTest | None  # None if it happens as the file is imported
 
 
 def _up_to_the_first_error(events: list[Event]) -> Iterator[Event]:
@@ -31,14 +35,13 @@ def _up_to_the_first_error(events: list[Event]) -> Iterator[Event]:
             return
 
 
-def _kinds(comparison: Comparison, machine: Machine, key: Key | None) -> set[Happening]:
-    """What happened before the change."""
+def _kinds(comparison: Comparison, machine: Machine, key: Key | None) -> set[EventKind]:
+    """Returns the kinds of event that a test, or with no key the import, had before the change."""
     if not comparison.old:
         return set()
     if key is None:
-        return {
-            each.kind for each in comparison.module(comparison.old, machine).import_trace.events
-        }
+        events = comparison.loaded(comparison.old, machine).import_trace.events
+        return {each.kind for each in events}
     seen = comparison.before(machine, key)
     return {each.kind for each in seen.trace.events} if seen and seen.runs else set()
 
@@ -46,14 +49,19 @@ def _kinds(comparison: Comparison, machine: Machine, key: Key | None) -> set[Hap
 def _replaces_an_error(
     comparison: Comparison, event: Event, machine: Machine, key: Key | None
 ) -> bool:
-    """Then it breaks nothing. Behind a gate that is not known, the old call's error is not seen."""
+    """Whether the test raised on that machine before too, so that the event breaks nothing.
+
+    Behind a gate that is not known, the old call's error is not seen.
+    """
     before = comparison.before(machine, key) if key else None
-    if event.kind == Happening.NO_SUCH_FUNCTION and before and before.trace.may_stop_early:
+    if event.kind == EventKind.NO_SUCH_FUNCTION and before and before.trace.may_stop_early:
         return True
     return event.kind in RAISING and not _kinds(comparison, machine, key).isdisjoint(RAISING)
 
 
-def _is_new(comparison: Comparison, event: Event, machine: Machine, seen: Seen | None) -> bool:
+def _is_new(
+    comparison: Comparison, event: Event, machine: Machine, seen: TracedTest | None
+) -> bool:
     key, node = seen.case.key if seen else None, event.node
     is_adapted = bool(seen and machine == comparison.target and comparison.is_adapted(seen.case))
     # A gate that is not known may keep a test from the machine. Who adapts it means it to run.
@@ -68,13 +76,13 @@ def _is_new(comparison: Comparison, event: Event, machine: Machine, seen: Seen |
     if machine != comparison.target and _replaces_an_error(comparison, event, machine, key):
         return False
     is_fresh = event.kind not in _kinds(comparison, machine, key)
-    if event.kind == Happening.NEVER_EQUAL:
+    if event.kind == EventKind.NEVER_EQUAL:
         return comparison.new.touches(node) or (is_fresh and "torch.device" in str(event.words))
     return is_adapted or is_fresh
 
 
 def _on(comparison: Comparison, machine: Machine, keys: list[Key]) -> Iterator[NewEvent]:
-    for event in comparison.module(comparison.new, machine).import_trace.events:
+    for event in comparison.loaded(comparison.new, machine).import_trace.events:
         if _is_new(comparison, event, machine, None):
             yield NewEvent(event, machine, None)
     for key in keys:
@@ -85,10 +93,10 @@ def _on(comparison: Comparison, machine: Machine, keys: list[Key]) -> Iterator[N
 
 
 def _elsewhere(comparison: Comparison, keys: list[Key]) -> Iterator[NewEvent]:
-    """On the other machines, where a test that had a gate may have lost it."""
+    """Yields the new events on other machines than the target, where a test may have lost a gate."""
 
-    def was_skipped(key: Key, machine: Machine) -> bool:
-        before = comparison.before(machine, key)
+    def was_skipped(key: Key) -> bool:
+        before = comparison.before(comparison.cpu, key)
         return bool(before and not before.runs)
 
     asks_the_machine = any(each in comparison.new.changed_text for each in _ASKS_THE_MACHINE)
@@ -97,12 +105,8 @@ def _elsewhere(comparison: Comparison, keys: list[Key]) -> Iterator[NewEvent]:
         yield from _on(comparison, comparison.cpu, gated)
         yield from _on(comparison, comparison.cuda, gated)
     # A file that imports a vendor's redirect is for that vendor's machines alone.
-    opened = [
-        key
-        for key in gated
-        if comparison.has_changed_gate(key) and was_skipped(key, comparison.cpu)
-    ]
-    if opened and not comparison.module(comparison.new, comparison.target).names.is_redirected:
+    opened = [key for key in gated if comparison.has_changed_gate(key) and was_skipped(key)]
+    if opened and not comparison.loaded(comparison.new, comparison.target).names.is_redirected:
         machine = comparison.cuda_wheel if comparison.is_neutral else comparison.cpu
         yield from (
             each for each in _on(comparison, machine, opened) if each.seen or comparison.is_neutral
@@ -110,15 +114,13 @@ def _elsewhere(comparison: Comparison, keys: list[Key]) -> Iterator[NewEvent]:
 
 
 def new_events(comparison: Comparison) -> list[NewEvent]:
-    """On the target, and what raises on a machine that the test worked or was skipped on."""
+    """Returns the new events on the target, and the new errors on the other machines."""
     found = list(_on(comparison, comparison.target, comparison.keys))
+    if not comparison.old:
+        return found
     told = {each.seen.case.key for each in found if each.seen}
     places = {each.event.node for each in found}
-    for each in (
-        _elsewhere(comparison, [key for key in comparison.keys if key not in told])
-        if comparison.old
-        else ()
-    ):
+    for each in _elsewhere(comparison, [key for key in comparison.keys if key not in told]):
         if each.event.kind in RAISING and each.event.node not in places:
             places.add(each.event.node)
             found.append(each)

@@ -1,4 +1,4 @@
-"""How a piece of code spells a device. Where a value lives is a question for the device flow."""
+"""Recognises how code spells a device. Where a value lives is a question for `Side.flow`."""
 
 import ast
 import re
@@ -16,32 +16,32 @@ _DTYPE_VARIABLE = re.compile(r"dtype|data_")
 
 
 def device_argument(call: ast.Call, *positional_in: str) -> ast.expr | None:
-    """The value of `device=`, or else the first argument if the call has one of the given names."""
+    """Returns the value of `device=`, or else the first argument if the call has one of the given names."""
     if named := keyword(call, "device"):
         return named.value
     return call.args[0] if call.args and last_name(call) in positional_in else None
 
 
 def puts_on_cuda(node: ast.AST) -> bool:
-    """`x.cuda()`, `x.to("cuda")` or `f(device="cuda")`."""
+    """Whether the node is `x.cuda()`, `x.to("cuda")` or `f(device="cuda")`."""
     if not isinstance(node, ast.Call):
         return False
     return last_name(node) == CUDA or (string(device_argument(node, "to")) or "").startswith(CUDA)
 
 
 def is_any_accelerator(node: ast.AST) -> bool:
-    """A variable such as `device_type`, which stands for whichever accelerator is present."""
+    """Whether the node is a variable for whichever accelerator is present, such as `device_type`."""
     return isinstance(node, ast.Name) and node.id in DEVICE_TYPE_VARIABLES
 
 
 def named_target(node: ast.AST, vocabulary: Vocabulary) -> Accelerator | None:
-    """The accelerator other than CUDA that a string, a method or a module is named after."""
+    """Returns the accelerator other than CUDA that a string, a method or a module is named after."""
     text = string(node) or last_name(node)
     return vocabulary.target_named(text) if text else None
 
 
 def is_plain_move(node: ast.AST | None, vocabulary: Vocabulary) -> bool:
-    """A call that moves its receiver to an accelerator, and changes nothing else."""
+    """Whether the node moves its receiver to an accelerator, and changes nothing else."""
     if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)):
         return False
     arguments = [*node.args, *(each.value for each in node.keywords)]
@@ -56,13 +56,16 @@ def is_plain_move(node: ast.AST | None, vocabulary: Vocabulary) -> bool:
 
 
 def _mentions(text: str, target: Accelerator) -> Counter[str]:
-    """Each with the character before it, so that removing `skipIfXpu` does not cancel a new `.xpu()`."""
+    """Counts the mentions of a target.
+
+    Each has the character before it, so that removing `skipIfXpu` does not cancel a new `.xpu()`.
+    """
     matches = target.mention.finditer(text)
     return Counter(text[max(0, match.start() - 1) : match.end()] for match in matches)
 
 
 def targets_of_change(added: str, removed: str, vocabulary: Vocabulary) -> list[Accelerator]:
-    """The accelerators whose names the change adds, the most frequent first.
+    """Returns the accelerators whose names the change adds, the most frequent first.
 
     If it adds none, it is taken to be for the chosen backend.
     """
