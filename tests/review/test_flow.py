@@ -72,6 +72,7 @@ ON_DEVICE = "torch.ones(2).npu()"
         ([*OWN_MODULE, "torch.compile(Net().npu().half())(x)"], "MIXED"),
         ([*OWN_MODULE, "m = Net()", f"copy.deepcopy(m).npu()({ON_DEVICE})", "m(x)"], ""),
         ([*OWN_MODULE, "m = Net()", "if ready: m.npu()", "m(x)", f"m({ON_DEVICE})"], ""),
+        ([*OWN_MODULE, "m = Net()", "m.extra = elsewhere()", f"m.extra({ON_DEVICE})"], "TOGETHER"),
         (["m = torch.nn.Linear(2, 2)", "if ready: m.npu()(x)"], "MIXED"),
         ([f"if torch.cuda.is_available(): pass\n    else: x + {ON_DEVICE}"], "MIXED"),
         ([f"for each in [{ON_DEVICE}, {ON_DEVICE}]: each + x"], "MIXED"),

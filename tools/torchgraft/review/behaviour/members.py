@@ -112,7 +112,9 @@ def attribute(state: State, subject: Any, name: str, node: ast.AST) -> Any:
     if isinstance(subject, Imported):
         return _of_import(state, subject, name, node)
     if isinstance(subject, Object) and name in subject.attributes:
-        return subject.attributes[name]
+        found = subject.attributes[name]
+        # A submodule that is not known still belongs to its module, and is likely on its device.
+        return Method(subject, name) if found is UNKNOWN and subject.is_module else found
     if isinstance(subject, Instance):
         return _of_instance(state, subject, name, node)
     if isinstance(subject, Class):
