@@ -1,13 +1,12 @@
 """Looks a name up in the groups of `known_calls.toml`."""
 
-import re
-import tomllib
 from functools import cache
-from pathlib import Path
 
-_GROUPS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+from torchgraft.source.name_lists import name_lists, one_of
+
+_GROUPS = name_lists(__file__)
 
 
 @cache
 def is_in_group(name: str, group: str) -> bool:
-    return re.fullmatch("|".join(_GROUPS[group].split()), name) is not None
+    return one_of(*_GROUPS[group]).fullmatch(name) is not None
