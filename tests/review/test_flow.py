@@ -8,7 +8,7 @@ from support import write
 from torchgraft.backends.vocabulary import load_vocabulary
 from torchgraft.review.behaviour.devices import place_name
 from torchgraft.review.behaviour.flow import Flow
-from torchgraft.review.behaviour.trace import Happening
+from torchgraft.review.behaviour.trace import EventKind
 from torchgraft.source.file import SourceFile
 
 
@@ -48,7 +48,7 @@ def test_a_users_own_device_is_followed(tmp_path, move):
     write(tmp_path, {"mlu.toml": 'version = 1\ndevice_type = "mlu"\n'})
     body = [f"x = torch.ones(2){move}", "x + torch.ones(2)"]
     file, test = read(body, load_vocabulary(folder=tmp_path))
-    assert [event.kind for event in Flow(file).events(test)] == [Happening.MIXED]
+    assert [event.kind for event in Flow(file).events(test)] == [EventKind.MIXED]
     file, test = read(body)
     assert Flow(file).events(test) == []
 
@@ -72,6 +72,7 @@ ON_DEVICE = "torch.ones(2).npu()"
         ([*OWN_MODULE, "torch.compile(Net().npu().half())(x)"], "MIXED"),
         ([*OWN_MODULE, "m = Net()", f"copy.deepcopy(m).npu()({ON_DEVICE})", "m(x)"], ""),
         ([*OWN_MODULE, "m = Net()", "if ready: m.npu()", "m(x)", f"m({ON_DEVICE})"], ""),
+        ([*OWN_MODULE, "m = Net()", "m.extra = elsewhere()", f"m.extra({ON_DEVICE})"], "TOGETHER"),
         (["m = torch.nn.Linear(2, 2)", "if ready: m.npu()(x)"], "MIXED"),
         ([f"if torch.cuda.is_available(): pass\n    else: x + {ON_DEVICE}"], "MIXED"),
         ([f"for each in [{ON_DEVICE}, {ON_DEVICE}]: each + x"], "MIXED"),

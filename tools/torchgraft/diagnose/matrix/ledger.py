@@ -7,7 +7,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from torchgraft.diagnose.blames import blamed_ops
-from torchgraft.diagnose.matrix.journal import CellJournal
+from torchgraft.diagnose.matrix.known_cells import KnownCells
 from torchgraft.diagnose.matrix.model import WORKING, Cell, CellStatus, script_name
 from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.ids import TestId
@@ -28,7 +28,7 @@ MOST_DEATHS = 3
 
 
 def chosen_entries(selectors: Sequence[str], names: Sequence[str]) -> list[str]:
-    """A selector is an entry's name, which takes in its variants, or a pattern."""
+    """Returns the selected entries. A selector is a name, which takes in its variants, or a pattern."""
     chosen: set[str] = set()
     for given in selectors:
         selector = given.strip().removeprefix("torch.").removeprefix("aten::")
@@ -57,10 +57,10 @@ def _filled(cell: Cell, told: CellReport, fell_back: tuple[str, ...]) -> Cell:
 
 
 class CellLedger(EventListener):
-    """For the scheduler, a dtype is a file and an entry is a test."""
+    """The scheduler's ledger for a matrix, in which a dtype is a file and an entry is a test."""
 
-    def __init__(self, journal: CellJournal, selectors: Sequence[str], shard: str) -> None:
-        self._journal, self._selectors = journal, selectors
+    def __init__(self, known: KnownCells, selectors: Sequence[str], shard: str) -> None:
+        self._known, self._selectors = known, selectors
         self._shard, self._shards = parse_shard(shard) if shard else (1, 1)
         self._reports: dict[str, Report] = {}
         self._on_device: set[str] = set()  # the cells that have got past their reference
@@ -74,11 +74,11 @@ class CellLedger(EventListener):
             name
             for name in chosen_entries(self._selectors, names)
             if zlib.crc32(name.encode()) % self._shards + 1 == self._shard
-            and f"{name}:{path}" not in self._journal.cells
+            and f"{name}:{path}" not in self._known.cells
         ]
 
     def _with_script(self, dtype: str) -> list[tuple[str | None, CauseKind]]:
-        return [cause.key for cause in self._journal.causes if dtype in cause.dtypes]
+        return [cause.key for cause in self._known.causes if dtype in cause.dtypes]
 
     def triage_plan(self, test_id: TestId) -> TriagePlan:
         crashed = self._died_in.get(str(test_id), [])
@@ -92,10 +92,10 @@ class CellLedger(EventListener):
             self._reports[str(test_id)] = event
 
     def _add(self, cell: Cell, calls: Sequence[OpCall] = ()) -> None:
-        known = set(map(script_name, self._journal.causes)) if cell.blames else set()
+        known = set(map(script_name, self._known.causes)) if cell.blames else set()
         causes = [b for b in cell.blames if b.reproduction and script_name(b) not in known]
         works = [call for call in calls if call.dtype and cell.status in WORKING]
-        self._journal.add(cell, causes, works)
+        self._known.add(cell, causes, works)
         self.statuses[cell.status] += 1
 
     def _after_death(self, result: Result, cell: Cell) -> bool:
@@ -116,7 +116,7 @@ class CellLedger(EventListener):
         return False
 
     def _after_device_failed(self, result: Result, cell: Cell, problem: str) -> bool:
-        """Its worker's conclusion does not count. It is tried again, to see in which op that is."""
+        """Returns whether the cell is tried again, to see in which op the device failed."""
         message = f"the device failed ({problem})"
         if result.op:
             self._deaths.pop(result.id, None)
@@ -128,7 +128,7 @@ class CellLedger(EventListener):
         return True
 
     def record(self, result: Result) -> Result:
-        """It returns a failure only for a cell that is to be tried again."""
+        """Stores a cell. Returns a failure only if the cell is to be tried again."""
         report = self._reports.pop(result.id, Report(result.outcome))
         settled = replace(result, outcome=Outcome.SKIPPED)
         if result.test_id.is_whole_file:
@@ -140,7 +140,7 @@ class CellLedger(EventListener):
         cell = self._deaths.get(result.id, untested)
         if result.outcome in DEATHS:
             return result if self._after_death(result, untested) else settled
-        if problem := report.device_failed or report.poisoned:
+        if problem := report.device_failed or report.probe_problem:
             is_retried = self._after_device_failed(result, untested, problem)
             return replace(result, outcome=Outcome.CRASHED) if is_retried else settled
         if report.cell:
@@ -151,4 +151,4 @@ class CellLedger(EventListener):
         return settled
 
     def finish_file(self, path: str, seconds: float) -> None:
-        """A dtype's cells are all in the journal by now."""
+        """Does nothing: a dtype's cells are all in the journal by now."""

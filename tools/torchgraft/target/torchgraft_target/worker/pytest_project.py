@@ -12,38 +12,28 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-# In pytest's order, each with what it must hold to count.
-_CONFIGS = {
-    **dict.fromkeys(("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"), rb""),
-    "pyproject.toml": rb"(?m)^\s*(\[\s*)?(tool\.)?pytest[.\]]",
-    "tox.ini": rb"(?m)^\[pytest\]",
-    "setup.cfg": rb"(?m)^\[tool:pytest\]",
-}
-# PyTorch's conftest.py defines this setting for the reports of its CI, and its pytest.ini sets it.
-_OF_PYTORCH = b"junit_logging_reruns"
+from ..pytest_config import CONFIGS, is_pytorchs, is_read_by_pytest
+
 _FIXTURE = re.compile(rb"(?m)^@(pytest\.)?fixture\b")
 
 
-def _is_pytorchs(file: Path) -> bool:
-    return _OF_PYTORCH in file.read_bytes()
-
-
 def _is_loaded(conftest: Path) -> bool:
-    """PyTorch's has no fixtures, unless somebody has added them."""
-    return not _is_pytorchs(conftest) or bool(_FIXTURE.search(conftest.read_bytes()))
+    """Returns whether pytest gets the file: PyTorch's own only if somebody has added fixtures."""
+    text = conftest.read_bytes()
+    return not is_pytorchs(text) or bool(_FIXTURE.search(text))
 
 
 def _config_in(folders: list[Path]) -> Path | None:
     for folder in folders:
-        for name, section in _CONFIGS.items():
-            if (file := folder / name).is_file() and re.search(section, file.read_bytes()):
+        for name in CONFIGS:
+            if (file := folder / name).is_file() and is_read_by_pytest(name, file.read_bytes()):
                 return file
     return None
 
 
 @dataclass(frozen=True)
 class Project:
-    """It is also a pytest plugin."""
+    """The project around a test file. It is also a pytest plugin."""
 
     top: Path  # no conftest.py above it counts
     config: Path | None
@@ -51,13 +41,15 @@ class Project:
 
     @classmethod
     def around(cls, file: Path, tree: Path) -> Project:
-        """A tree with `test/` is a whole project. Any other may be a folder of a larger one."""
+        """Finds a file's project. A tree with `test/` is a whole one; any other may lie in a larger."""
         is_whole = (tree / "test").is_dir() or (tree / ".torchgraft").is_dir()
         config = _config_in([f for f in file.parents if not is_whole or f.is_relative_to(tree)])
         top = config.parent if config and tree.is_relative_to(config.parent) else tree
         conftests = (f / "conftest.py" for f in file.parents if f.is_relative_to(top))
         has_conftest = any(each.is_file() and _is_loaded(each) for each in conftests)
-        return cls(top, None if config and _is_pytorchs(config) else config, has_conftest)
+        return cls(
+            top, None if config and is_pytorchs(config.read_bytes()) else config, has_conftest
+        )
 
     @property
     def has_settings(self) -> bool:
@@ -69,14 +61,14 @@ class Project:
         return ["-c", str(self.config or os.devnull), *(f"{k}={v}" for k, v in places.items())]
 
     def pytest_addhooks(self, pluginmanager: Any) -> None:
-        """pytest has no hook by which one conftest.py could be refused."""
+        """Refuses PyTorch's conftest.py, for which pytest has no hook."""
         load, register = pluginmanager._importconftest, pluginmanager.consider_conftest
 
         def load_if_wanted(path: Path, *rest: Any, **options: Any) -> Any:
             return load(path, *rest, **options) if _is_loaded(path) else ModuleType("conftest")
 
         def register_own_part(module: ModuleType, *rest: Any, **options: Any) -> None:
-            if _is_pytorchs(Path(module.__file__ or "")):
+            if is_pytorchs(Path(module.__file__ or "").read_bytes()):
                 for name in [name for name in vars(module) if name.startswith("pytest_")]:
                     delattr(module, name)
             register(module, *rest, **options)
