@@ -14,7 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 from timing import TORCHGRAFT, answer, cost, spread
-from torchgraft.patching.folder import patch_files
+from torchgraft.patching.folder import PatchSet
 from torchgraft.patching.patchset import PatchedTree
 
 LOOP = 'cp -r "$1" "$2" && cd "$2" && shift 2 && for p; do patch -p1 -f -s --no-backup-if-mismatch < "$p"; done'
@@ -28,7 +28,7 @@ def time_apply(old: Path, patches: Path, scratch: Path) -> None:
             shutil.rmtree(tree, ignore_errors=True)
         commands = (
             [*TORCHGRAFT, "apply", "--upstream", old, "--patches", patches, "--out", ours],
-            ["sh", "-c", LOOP, "-", old, gnu, *patch_files(patches)],
+            ["sh", "-c", LOOP, "-", old, gnu, *map(patches.joinpath, PatchSet(patches).names())],
         )
         times.append([cost(command).seconds for command in commands])
     for label, seconds in zip(("apply", "cp and GNU patch"), zip(*times, strict=True), strict=True):
@@ -59,7 +59,7 @@ def meaning(path: str, content: bytes) -> object:
 
 def apply_directly(new: Path, patches: Path, merges: dict[str, bytes]) -> None:
     tree = PatchedTree(new)
-    accepted = sum(not each.error for each in tree.apply_folder(patches))
+    accepted = sum(not each.error for each in tree.apply_set(PatchSet(patches)))
     differing = [
         path
         for path, content in tree.files.items()
@@ -80,7 +80,7 @@ def time_upgrade(old: Path, new: Path, patches: Path, out: Path) -> None:
     check = ["git", "--git-dir=/dev/null", "apply", "--check", "--whitespace=nowarn"]
     refused = sum(
         subprocess.run([*check, file], cwd=new, check=False).returncode != 0
-        for file in patch_files(out)
+        for file in map(out.joinpath, PatchSet(out).names())
     )
     print(f"upgrade: {dict(Counter(file['status'] for file in files))}, {refused} refused by git")
     print(f"upgrade: {seconds:.1f} s")
@@ -88,7 +88,7 @@ def time_upgrade(old: Path, new: Path, patches: Path, out: Path) -> None:
 
 def main(old: Path, new: Path, patches: Path) -> None:
     patched = PatchedTree(old)
-    applied = patched.apply_folder(patches)
+    applied = patched.apply_set(PatchSet(patches))
     failed = [f"{each.patch}: {each.error}" for each in applied if each.error]
     print(f"apply: {len(applied) - len(failed)} of {len(applied)}", *failed, sep="\n  ")
     with tempfile.TemporaryDirectory() as name:

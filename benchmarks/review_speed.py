@@ -7,12 +7,14 @@ import sys
 from pathlib import Path
 
 from timing import TORCHGRAFT, cost, parse_time
-from torchgraft.patching.folder import patch_files
+from torchgraft.patching.folder import PatchSet
 
 
 def main(upstream: Path, patches: Path) -> None:
     print(f"ast.parse: {parse_time(upstream):.1f} s")
-    files = sorted(patch_files(patches), key=lambda path: path.stat().st_size)
+    files = sorted(
+        map(patches.joinpath, PatchSet(patches).names()), key=lambda path: path.stat().st_size
+    )
     for label, given in (("one patch", files[len(files) // 2]), (f"all {len(files)}", patches)):
         seconds = cost([*TORCHGRAFT, "review", given, "--upstream", upstream]).seconds
         print(f"{label}: {seconds:.2f} s")

@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
+from torchgraft.patching.folder import PatchSet
 from torchgraft.patching.patchset import PatchedTree
 from torchgraft.upgrade.patches import upgrade_patches
 from torchgraft.workspace.parallel import on_all_cores
@@ -252,7 +253,7 @@ class History:
 
 def _ours(history: History, upstream: Path, patches: Path, *, knows_old: bool) -> str | None:
     tree = PatchedTree(upstream)
-    if any(each.error for each in tree.apply_folder(patches)):
+    if any(each.error for each in tree.apply_set(PatchSet(patches))):
         return None
     return history.judge({p: tree.read(p) or b"" for p in (HOME, AWAY)}, knows_old=knows_old)
 

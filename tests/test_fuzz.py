@@ -23,6 +23,7 @@ from torchgraft.diagnose.matrix.model import load_matrix
 from torchgraft.diagnose.matrix.output import write_matrix
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching.diffs.model import PatchError
+from torchgraft.patching.folder import PatchSet
 from torchgraft.patching.hand_edits import EditConflict, stored_edits
 from torchgraft.patching.patchset import PatchedTree
 from torchgraft.report.begun_run import read_begun_run
@@ -78,7 +79,7 @@ def damaged(data, dice):
 
 def apply(path):
     tree = PatchedTree(UPSTREAM)
-    applied = tree.apply_file(path, path.parent)
+    applied = tree.apply_named(PatchSet(path.parent), path.name)
     assert not (applied.error and tree.files), "a patch applies whole or not at all"
     assert not any(name.startswith("/") or ".." in name.split("/") for name in tree.files)
 

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from support import write
 from torchgraft.patching.diffs.reader import parse_patch
+from torchgraft.patching.folder import PatchSet
 from torchgraft.patching.hunks import apply_hunks
 from torchgraft.patching.patchset import PatchedTree
 from torchgraft.source.soundness import damage
@@ -74,7 +75,7 @@ SOUND = {
 def error_of(tmp_path, old, new):
     folder = write(tmp_path / "p", {"a.patch": git_diff(old, new)})
     tree = PatchedTree(release(tmp_path / "up", old))
-    (applied,) = tree.apply_folder(folder)
+    (applied,) = tree.apply_set(PatchSet(folder))
     assert tree.read(PATH).decode() == (old if applied.error else new)
     return applied.error
 

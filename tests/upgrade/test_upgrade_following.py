@@ -5,6 +5,7 @@ import re
 import pytest
 
 from support import as_json, torchgraft, write
+from torchgraft.patching.folder import PatchSet
 from torchgraft.patching.patchset import PatchedTree
 from torchgraft.upgrade.patches import upgrade_patches
 from torchgraft.workspace.places import find_places
@@ -37,7 +38,7 @@ def upgraded(tmp_path):
         target = find_places(None, release(tmp_path / "new", new, other), tmp_path / "q")
         (carried,) = upgrade_patches(source, target).patches
         tree = PatchedTree(target.upstream)
-        assert not any(each.error for each in tree.apply_folder(target.patches))
+        assert not any(each.error for each in tree.apply_set(PatchSet(target.patches)))
         texts = [each.text for each in carried.marked] or [tree.read(p) for p in (PATH, OTHER)]
         return carried.status, [text.decode() for text in texts if text]
 

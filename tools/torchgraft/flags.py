@@ -24,6 +24,9 @@ Selectors = Annotated[
 ]
 Release = Annotated[str | None, Flag("The release; by default, the config's.", "NAME")]
 Upstream = Annotated[Path | None, Flag("A folder that holds upstream's test/.", "DIR")]
+Series = Annotated[
+    Path | None, Flag("The patches to use, in order; by default, DIR/series.", "FILE")
+]
 Python = Annotated[str | None, Flag("The interpreter that has torch.", "PY")]
 Backend = Annotated[str | None, Flag("sim, npu, cuda, xpu, mps, cpu, or your own profile.", "NAME")]
 Jobs = Annotated[int | None, Flag("Workers; by default one per core or device.", "N", "-j --jobs")]

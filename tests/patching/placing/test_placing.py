@@ -4,6 +4,7 @@ import shlex
 import pytest
 
 from support import as_json, snapshot, torchgraft, write
+from torchgraft.patching.folder import PatchSet
 from torchgraft.patching.patchset import PatchedTree
 from twins import (
     BODY,
@@ -34,7 +35,7 @@ def applied(tmp_path):
     def apply(text, *patches):
         folder = write(tmp_path / "p", {f"{n}.patch": each for n, each in enumerate(patches)})
         tree = PatchedTree(release(tmp_path / "up", text))
-        errors = [each.error for each in tree.apply_folder(folder) if each.error]
+        errors = [each.error for each in tree.apply_set(PatchSet(folder)) if each.error]
         return marks(tree.read(PATH)), "; ".join(errors)
 
     return apply
@@ -127,7 +128,7 @@ def test_the_skip_of_one_entry_in_a_list_does_not_slide_to_another(tmp_path):
     edited = f"{top}unpool,\n           skips=NPU),\n    OpInfo('unpool3d'{rest}"
     folder = write(tmp_path / "p", {"a.patch": git_diff(old, edited)})
     new = release(tmp_path / "up", entries("pool", "unpool1d", "unpool3d"))
-    (applied,) = PatchedTree(new).apply_folder(folder)
+    (applied,) = PatchedTree(new).apply_set(PatchSet(folder))
     assert "in op_db.unpool1d" in applied.error
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from pathlib import Path
 from typing import Any
 
 from torchgraft.adapt.batch import RuleOutput
@@ -26,6 +25,7 @@ from torchgraft.patching.diffs.header import (
     with_header,
 )
 from torchgraft.patching.diffs.writer import make_diffs, short_hash
+from torchgraft.patching.folder import PatchSet
 from torchgraft.patching.git_conflicts import has_git_markers
 from torchgraft.patching.hand_edits import EditConflict, History
 from torchgraft.patching.merging.joining import first_clash, join_versions
@@ -36,7 +36,6 @@ from torchgraft.patching.unfinished import unfinished_steps
 from torchgraft.source.soundness import damage
 from torchgraft.upstream.lock import check_as_locked
 from torchgraft.upstream.torch_files import supply_helpers_if_missing
-from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.locking import locked
 from torchgraft.workspace.places import Places
 
@@ -58,7 +57,7 @@ class FileOutcome:
     outdated: bool = False  # the patch on disk is, or was, another
     reason: str = ""
     history: History | None = None
-    replaces: tuple[Path, ...] = ()  # hand-made patches that it takes the place of
+    replaces: tuple[str, ...] = ()  # hand-made patches that it takes the place of
 
     def as_json(self) -> dict[str, Any]:
         row = {"path": self.path, "status": self.status, "outdated": self.outdated}
@@ -119,11 +118,12 @@ def _failed(path: str, reason: str) -> FileOutcome:
 def _taken_over(plan: Plan, path: str, settings: FileSettings, output: RuleOutput) -> FileOutcome:
     """Runs the rules over a hand-patched file. What is not their work becomes a hand edit."""
     places, files = plan.places, plan.foreign[path]
-    patches = {*files, own_patch(places, path)} if path in plan.ours else set(files)
+    patches = {*files, f"{path}.patch"} if path in plan.ours else set(files)
     tree = PatchedTree(places.upstream)
-    applied = [tree.apply_file(file, places.patches) for file in sorted(patches)]
+    applied = [tree.apply_named(plan.patches, n) for n in plan.patches.names() if n in patches]
     problem = next((each.error for each in applied if each.error), "")
-    if problem or set(tree.files) != {path} or tree.executable or tree.files[path] is None:
+    touched = {*tree.files, *(name for each in applied for name in each.outside)}
+    if problem or touched != {path} or tree.executable or tree.files[path] is None:
         reason = problem or "its hand-made patch does more than edit it. Try: torchgraft refresh"
         return _failed(path, reason)
     by_hand = tree.files[path] or b""
@@ -165,7 +165,7 @@ def _outcome(
     if path in plan.foreign:
         if merge and output.diff:
             return _taken_over(plan, path, settings, output)
-        if any(has_git_markers(file.read_bytes()) for file in plan.foreign[path]):
+        if any(has_git_markers(plan.patches.read(name)) for name in plan.foreign[path]):
             advice = f"To merge its sides: {plan.places.command('refresh', path)}"
             return _failed(path, f"its patch holds git's conflict markers. {advice}")
         reason = "its patch is hand-made, and stays. --merge adds what the rules would do"
@@ -211,14 +211,10 @@ def store_outcome(places: Places, file: FileOutcome) -> bool:
     Returns whether the stored edits changed.
     """
     changed = bool(file.history and hand_edits.write_edits(places.edits, file.path, file.history))
-    target = own_patch(places, file.path)
-    if file.patch:
-        write_file(target, file.patch)
-    else:
-        target.unlink(missing_ok=True)
-    for replaced in file.replaces:
-        if replaced != target:
-            replaced.unlink()
+    patches, own = PatchSet.of(places), f"{file.path}.patch"
+    patches.write(own, file.patch)
+    for replaced in set(file.replaces) - {own}:
+        patches.write(replaced, b"")
     return changed
 
 

@@ -53,7 +53,7 @@ from torchgraft.ids import join_name
 from torchgraft.patching.diffs.header import Origin, header_value, origin_of
 from torchgraft.patching.diffs.model import PatchError
 from torchgraft.patching.diffs.reader import patch_bytes
-from torchgraft.patching.folder import patch_files, patch_name, patched_paths
+from torchgraft.patching.folder import PatchSet
 from torchgraft.patching.hand_edits import edited_paths
 from torchgraft.patching.hunks import patched_by
 from torchgraft.source.file import SourceFile
@@ -86,9 +86,10 @@ class Plan:
         self.warnings: list[str] = []
         # Patches with our header at their own place, and the files that all others touch.
         self.ours: dict[str, bytes] = {}
-        self.foreign: dict[str, list[Path]] = {}
-        for file in patch_files(places.patches):
-            path = patch_name(file, places.patches).removesuffix(".patch")
+        self.foreign: dict[str, list[str]] = {}
+        self.patches = PatchSet.of(places)
+        for name in self.patches.present():
+            file, path = self.patches.file(name), name.removesuffix(".patch")
             try:
                 data = patch_bytes(file)
             except PatchError as error:
@@ -96,8 +97,8 @@ class Plan:
             if origin_of(data, file) != Origin.HAND and f"diff --git a/{path} ".encode() in data:
                 self.ours[path] = data
             else:
-                for target in patched_paths(file, places.patches):
-                    self.foreign.setdefault(target, []).append(file)
+                for target in self.patches.paths(name):
+                    self.foreign.setdefault(target, []).append(name)
 
     @cached_property
     def _exported(self) -> dict[str, tuple[str, ...]]:

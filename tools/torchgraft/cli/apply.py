@@ -12,6 +12,12 @@ from torchgraft.upstream.applying import ApplyOptions, apply
 def apply_lines(result: ApplyResult) -> Iterator[str]:
     for patch in result.patches:
         yield from (f"warning: {patch.patch}: {warning}" for warning in result.warnings(patch))
+    outside = [patch for patch in result.patches if patch.outside]
+    for patch in outside:
+        yield f"outside: {patch.patch}: {', '.join(patch.outside)}"
+    if names := result.unlisted:
+        more = f", nor {len(names) - 1:,} more" if names[1:] else ""
+        yield f"warning: the series does not name {names[0]}{more}. Only those in it are applied."
     failed = [patch for patch in result.patches if patch.error]
     yield from (f"FAILED: {result.failure(patch)}" for patch in failed)
     if any(patch.unclear or "does not fit" in patch.error for patch in failed):
@@ -22,7 +28,10 @@ def apply_lines(result: ApplyResult) -> Iterator[str]:
         if path in result.behind:
             step = "It lacks a later change of its patch or of upstream. To merge the two"
         yield f"kept your edit of {path}. {step}: {result.command('refresh', path)}"
-    done = len(result.patches) - len(failed)
+    idle = len([patch for patch in outside if patch.outside == patch.paths])
+    if idle:
+        yield f"{counted(idle, 'patch')} for files that the upstream folder does not hold: not applied"
+    done = len(result.patches) - len(failed) - idle
     yield f"applied {done:,} of {counted(len(result.patches), 'patch')} in {shown(result.tree)}"
 
 

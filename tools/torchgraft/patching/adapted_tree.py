@@ -73,6 +73,7 @@ class Source:
 @dataclass(frozen=True)
 class _TreeFile(Source):
     patches: str = ""
+    series: str = ""
     files: dict[str, Any] = field(default_factory=dict)
 
 
@@ -84,10 +85,11 @@ class AdaptedTree:
         self._state = root / _STATE
         self.written: dict[str, str] = {}
         self._patches = ""  # the folder that it was written from, as seen from the root
+        self._series = ""  # the file that --series named
         self.source = Source()
         if (self._state / "tree.json").is_file():
             stored = read_json(self._state / "tree.json", _TreeFile, TREE_FORMAT)
-            self.written, self._patches = stored.files, stored.patches
+            self.written, self._patches, self._series = stored.files, stored.patches, stored.series
             self.source = Source(stored.upstream, stored.stamp)
 
     def relative(self, folder: Path) -> str:
@@ -99,6 +101,10 @@ class AdaptedTree:
         return (self.root / self._patches).resolve() if self._patches else None
 
     @property
+    def series(self) -> Path | None:
+        return (self.root / self._series).resolve() if self._series else None
+
+    @property
     def upstream(self) -> Path | None:
         return (self.root / self.source.upstream).resolve() if self.source.upstream else None
 
@@ -108,8 +114,8 @@ class AdaptedTree:
     def was_patched(self, path: str) -> bool:
         return (self._state / "patched" / self.written.get(path, "-")).exists()
 
-    def note_patches(self, folder: Path) -> None:
-        self._patches = self.relative(folder)
+    def note_patches(self, folder: Path, series: Path | None) -> None:
+        self._patches, self._series = self.relative(folder), self.relative(series) if series else ""
 
     def other_patches(self, folder: Path) -> Path | None:
         """Returns the folder that the tree was written from, if that is another one and still exists."""
@@ -161,6 +167,7 @@ class AdaptedTree:
         state = {
             "version": TREE_FORMAT.version,
             "patches": self._patches,
+            "series": self._series,
             **asdict(self.source),
             "files": dict(sorted(self.written.items())),
         }

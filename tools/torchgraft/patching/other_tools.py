@@ -22,6 +22,23 @@ class Disagreement:
     refusal: str = ""  # what the tool said. Empty if it took the patch, and gave another file
 
 
+def has_even_context(diff: FileDiff, before: bytes) -> bool:
+    """Tells whether each hunk has as many unchanged lines above as below, or lies at an end.
+
+    Other tools take a hunk with less context on one side for one at that end of the file.
+    """
+    for hunk in diff.hunks:
+        above, below = hunk.context
+        most = max(above, below, 1)
+        is_whole_above = above == most or not hunk.old_start
+        is_whole_below = below == most or hunk.old_start + len(hunk.old_lines) >= before.count(
+            b"\n"
+        )
+        if not (is_whole_above and is_whole_below):
+            return False
+    return True
+
+
 def is_in_gits_form(diff: FileDiff, data: bytes, length: int) -> bool:
     """Tells whether git would write the diff so, and every tool reads it alike.
 

@@ -17,17 +17,20 @@ from torchgraft.patching.diffs.model import (
     UnclearPlace,
     split_lines,
 )
-from torchgraft.patching.diffs.reader import parse_patch, patch_bytes
-from torchgraft.patching.folder import guessed_target, patch_files, patch_name
+from torchgraft.patching.diffs.reader import parse_patch
+from torchgraft.patching.folder import PatchSet, guessed_target
 from torchgraft.patching.git_conflicts import Fork, fold_versions, versions_of
 from torchgraft.patching.hunks import Patched, apply_hunks
 from torchgraft.patching.merging.lines import has_markers, team_conflict
+from torchgraft.patching.other_tools import has_even_context
+from torchgraft.patching.outside import is_outside
 from torchgraft.patching.placing.version import Version
 from torchgraft.source.encoding import encoding_problem
 from torchgraft.source.soundness import damage
 from torchgraft.workspace.parallel import on_all_cores
 
 _PATCHES_AT_A_TIME = 32
+_MOST_FAILING = 0.05
 _Staged = dict[str, Version | None]
 
 
@@ -57,6 +60,15 @@ class Applied:
     merged: bool = False  # it holds git's conflict markers, and its sides were merged
     clashes: list[str] = field(default_factory=list)  # the files in which that left markers
     unclear: Sequence[int] = ()  # its `@@` lines, for the hunks that a person must place
+    is_exact: bool = False  # every tool applies it, with no repair, offset or fuzz
+
+    @property
+    def outside(self) -> list[str]:
+        """The files that it changes in parts of the project that the upstream folder lacks."""
+        return list(dict.fromkeys(change.path for change in self.changes if change.verbatim))
+
+    def status(self, path: str) -> str:
+        return "failed" if self.error else "outside" if path in self.outside else "applied"
 
     def failure(self, command: Callable[..., str]) -> str:
         return f"{self.patch}: {self.error}{self.advice(command)}"
@@ -67,6 +79,11 @@ class Applied:
             return f". To resolve it: {command('edit', self.clashes[0])}"
         flags = (word for line in self.unclear for word in ("--place", f"{self.patch}:{line}=LINE"))
         return f". To choose the line: {command('refresh', *flags)}" if self.unclear else ""
+
+
+def seem_made_for_another_release(applied: Sequence[Applied]) -> bool:
+    """Tells whether more patches fail than the few stale ones that any old set has."""
+    return len([each for each in applied if each.error]) > _MOST_FAILING * len(applied)
 
 
 @dataclass(frozen=True)
@@ -125,9 +142,9 @@ class PatchedTree:
         self.files |= {path: version.content for path, version in versions.items()}
         self._versions |= versions
 
-    def copy(self) -> "PatchedTree":
+    def copy(self, *, strict: bool = False) -> "PatchedTree":
         """Returns a copy on which patches can be tried."""
-        trial = PatchedTree(self.upstream)
+        trial = PatchedTree(self.upstream, strict=strict)
         trial.files, trial._versions = dict(self.files), dict(self._versions)
         return trial
 
@@ -171,6 +188,8 @@ class PatchedTree:
     def _change(
         self, name: str, diff: FileDiff, staged: _Staged, notes: list[str]
     ) -> tuple[Change, Patched]:
+        if diff.refusal:
+            raise diff.refusal
         path, source, old = self._source(diff, staged)
         before = old.content if old else None
         misencoded = _misencoded(diff, before or b"")
@@ -187,6 +206,12 @@ class PatchedTree:
         change = Change(path, source, before, after, diff.executable, diff.renames, diff.message)
         return change, patched
 
+    def _is_outside(self, diff: FileDiff, staged: _Staged) -> bool:
+        names = [name for name in (diff.old, diff.new) if name]
+        return not any(name in staged or name in self.files for name in names) and all(
+            is_outside(self.upstream, name, is_new=not diff.old) for name in names
+        )
+
     def _keep(self, files: Mapping[str, bytes | None], changes: Sequence[Change]) -> None:
         self.files |= files
         self.executable |= {c.path: c.executable for c in changes if c.executable is not None}
@@ -195,25 +220,37 @@ class PatchedTree:
         """Applies a patch whole, or not at all."""
         paths = list(dict.fromkeys(diff.path for diff in patch.files))
         staged: _Staged = {}
-        steps, warnings = [], list(patch.repairs)
+        steps, changes, warnings, is_anchored = [], [], list(patch.repairs), True
         try:
             for diff in patch.files:
-                steps.append(self._change(name, diff, staged, warnings))
-                change, patched = steps[-1]
+                if self._is_outside(diff, staged):
+                    changes.append(
+                        Change(
+                            diff.path,
+                            diff.path,
+                            None,
+                            None,
+                            message=diff.message,
+                            verbatim=diff.text,
+                        )
+                    )
+                    continue
+                change, patched = self._change(name, diff, staged, warnings)
+                steps.append((change, patched))
+                changes.append(change)
+                is_anchored = is_anchored and has_even_context(diff, change.before or b"")
                 if change.renames:
                     staged[change.source] = None
                 staged[change.path] = None if change.after is None else patched.version
-            _check_written(steps)
             # git itself takes no notice of the index line.
-            if self._strict and (
-                repairs := [text for text in warnings if "index line" not in text]
-            ):
+            repairs = [text for text in warnings if "index line" not in text]
+            if self._strict and repairs:
                 raise PatchError(f"--strict refuses it: {'; '.join(repairs)}")
+            _check_written(steps)
         except PatchError as error:
             which = f"{diff.path}: " if len(paths) > 1 and "hunk" in str(error) else ""
             unclear = error.header_lines if isinstance(error, UnclearPlace) else ()
             return Applied(name, paths, [], warnings, f"{which}{error}", unclear=unclear)
-        changes = [change for change, _ in steps]
         self._keep({path: each.content if each else None for path, each in staged.items()}, changes)
         self._versions |= {path: each for path, each in staged.items() if each}
         return Applied(
@@ -222,6 +259,7 @@ class PatchedTree:
             changes,
             warnings,
             messages=patch.messages,
+            is_exact=is_anchored and not repairs,
         )
 
     def _side(self, patch: bytes) -> _Side:
@@ -231,6 +269,8 @@ class PatchedTree:
         applied = trial.apply_patch("", parse_patch(patch))
         if applied.error:
             raise PatchError(applied.error)
+        if applied.outside:
+            raise PatchError(f"{applied.outside[0]} is outside the upstream folder")
         paths = [p for change in applied.changes for p in (change.source, change.path)]
         is_hand_made = origin_of(patch, Path()) == Origin.HAND
         words = split_lines(b"".join(applied.messages)) if is_hand_made else []
@@ -280,11 +320,11 @@ class PatchedTree:
             return replace(applied, clashes=clashes, error=f"git's merge left a conflict: {cause}")
         return applied
 
-    def apply_file(self, path: Path, folder: Path, data: bytes | None = None) -> Applied:
-        """Reads and applies the patch at `path`. `data`, if given, stands for its content."""
-        name = patch_name(path, folder)
+    def apply_named(self, patches: PatchSet, name: str, data: bytes | None = None) -> Applied:
+        """Reads and applies one patch of a set. `data`, if given, stands for its content."""
+        path = patches.file(name)
         try:
-            data = patch_bytes(path) if data is None else data
+            data = patches.read(name) if data is None else data
             origin_of(data, path)  # refuses a format that is too new
             if isinstance(fork := versions_of(path, data), Fork):
                 if self._strict:
@@ -294,24 +334,24 @@ class PatchedTree:
         except PatchError as error:
             return Applied(name, [guessed_target(name)], error=str(error))
 
-    def apply_folder(self, folder: Path) -> list[Applied]:
+    def apply_set(self, patches: PatchSet) -> list[Applied]:
         """Applies a folder's patches in order. Most share no file, so all are first tried in parallel."""
-        files = patch_files(folder)
+        names = patches.names()
 
-        def alone(file: Path) -> tuple[Applied, dict[str, bytes | None]]:
+        def alone(name: str) -> tuple[Applied, dict[str, bytes | None]]:
             tree = PatchedTree(self.upstream, strict=self._strict, chosen=self._chosen)
-            return tree.apply_file(file, folder), tree.files
+            return tree.apply_named(patches, name), tree.files
 
-        if self.files or len(files) < 2 * _PATCHES_AT_A_TIME:
-            return [self.apply_file(file, folder) for file in files]
-        tried = on_all_cores(alone, files, chunk=_PATCHES_AT_A_TIME)
+        if self.files or len(names) < 2 * _PATCHES_AT_A_TIME:
+            return [self.apply_named(patches, name) for name in names]
+        tried = on_all_cores(alone, names, chunk=_PATCHES_AT_A_TIME)
         touched = [{*applied.paths, *written} for applied, written in tried]
         counts = Counter(path for paths in touched for path in paths)
         results = []
-        for file, (applied, written), paths in zip(files, tried, touched, strict=True):
+        for name, (applied, written), paths in zip(names, tried, touched, strict=True):
             # One that failed may have lacked a file that an earlier patch makes.
             if applied.error or any(counts[path] > 1 or path in self.files for path in paths):
-                results.append(self.apply_file(file, folder))
+                results.append(self.apply_named(patches, name))
             else:
                 self._keep(written, applied.changes)
                 results.append(applied)

@@ -9,7 +9,7 @@ from typing import Any
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching.diffs.model import PatchError
-from torchgraft.patching.folder import patch_files, patched_paths
+from torchgraft.patching.folder import PatchSet
 from torchgraft.patching.git_conflicts import has_git_markers, merge_sides, versions_of
 from torchgraft.workspace.records import FileFormat, parse_record, read_json
 from torchgraft.workspace.where import Where
@@ -68,7 +68,8 @@ def open_conflicts(folder: Path) -> list[str]:
     # `git clean` removes conflict files. Another branch lacks them too, but has its own patches.
     if removed := set(asked_conflicts(folder)) - present:
         waiting = conflict_patches(folder)
-        patched = {path for file in patch_files(folder) for path in patched_paths(file, folder)}
+        patches = PatchSet(folder)
+        patched = {path for name in patches.present() for path in patches.paths(name)}
         removed = {
             name
             for name in removed

@@ -18,7 +18,13 @@ from torchgraft.report.findings import SEVERITIES, Finding, Review
 from torchgraft.review import checks
 from torchgraft.review.check import Check, Remark
 from torchgraft.review.inputs import Input
-from torchgraft.review.reading import NESTED_TOO_DEEPLY, ReviewedFile, read_file, read_patch
+from torchgraft.review.reading import (
+    NESTED_TOO_DEEPLY,
+    ReadErrorKind,
+    ReviewedFile,
+    read_file,
+    read_patch,
+)
 from torchgraft.review.wording import FindingBuilder, ignores
 from torchgraft.source.source_tree import SourceTree
 from torchgraft.workspace.parallel import on_all_cores
@@ -58,7 +64,18 @@ def _fingerprinted(findings: Sequence[Finding]) -> list[Finding]:
 def read_input(given: Input, upstream: Path | None, vocabulary: Vocabulary) -> list[ReviewedFile]:
     try:
         if given.is_patch:
-            return list(read_patch(given.name, given.content, upstream, vocabulary, given.earlier))
+            files = read_patch(given.name, given.content, upstream, vocabulary, given.earlier)
+            # quilt applies a series with `patch`, so what only git refuses is no fault there.
+            is_for_quilt = given.patches and given.patches.series()
+            return [
+                file
+                for file in files
+                if not (
+                    is_for_quilt
+                    and file.problem
+                    and file.problem.kind == ReadErrorKind.REFUSED_BY_GIT
+                )
+            ]
         return [read_file(given.name, given.content, given.before, vocabulary)]
     except (RecursionError, MemoryError):  # the parser raises either
         return [ReviewedFile(given.name, problem=NESTED_TOO_DEEPLY, new_to_patch={1: 1})]

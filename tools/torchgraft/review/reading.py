@@ -22,6 +22,7 @@ from torchgraft.patching.diffs.reader import parse_patch
 from torchgraft.patching.diffs.writer import blob_hash, make_diffs
 from torchgraft.patching.hunks import Patched, apply_hunks
 from torchgraft.patching.other_tools import GIT_APPLY, disagreements, is_in_gits_form, stand_in_for
+from torchgraft.patching.outside import is_outside
 from torchgraft.patching.patchset import read_inside
 from torchgraft.patching.placing.version import Version
 from torchgraft.review.fragments import fragments
@@ -211,6 +212,11 @@ def _original(diff: FileDiff, upstream: Path | None) -> Version | None:
     return None if content is None else Version(content)
 
 
+def _malformed(path: str, error: PatchError) -> ReviewedFile:
+    problem = ReadError(ReadErrorKind.MALFORMED, str(error), 1)
+    return ReviewedFile(path, problem=problem, new_to_patch={1: error.line})
+
+
 def _not_applied(diff: FileDiff, error: PatchError) -> ReviewedFile:
     hunk_header = diff.hunks[error.hunk - 1].header_line if diff.hunks else 1
     problem = ReadError(ReadErrorKind.DOES_NOT_APPLY, str(error), 1)
@@ -255,6 +261,11 @@ def _read_diffs(
     trial, is_whole = _OtherToolsCheck(is_due=bool(patch.repairs)), True
     for diff in patch.files:
         is_python = diff.path.endswith(".py")
+        if diff.refusal:
+            is_whole = False
+            if not (upstream and is_outside(upstream, diff.path, is_new=not diff.old)):
+                yield _malformed(diff.path, diff.refusal)
+            continue
         try:
             before = versions.get(diff.old or "") or _original(diff, upstream)
             patched = before and apply_hunks(before, diff.hunks, diff.old_blob)
@@ -295,8 +306,7 @@ def read_patch(
     try:
         patch = parse_patch(data)
     except PatchError as error:
-        problem = ReadError(ReadErrorKind.MALFORMED, str(error), 1)
-        yield ReviewedFile(name.rpartition(".")[0], problem=problem, new_to_patch={1: error.line})
+        yield _malformed(name.rpartition(".")[0] or name, error)
         return
     yield from _read_diffs(patch, data, upstream, vocabulary, dict(earlier or {}))
 

@@ -16,7 +16,7 @@ from torchgraft.review.baseline import without_baseline, write_baseline
 from torchgraft.review.engine import review_inputs
 from torchgraft.review.fixing import apply_fixes, rewrite_patches
 from torchgraft.review.grouping import grouped
-from torchgraft.review.inputs import Input, diff_inputs, is_reviewable, path_inputs
+from torchgraft.review.inputs import Input, diff_inputs, in_its_series, is_reviewable, path_inputs
 from torchgraft.review.stacking import stacked
 from torchgraft.review.stored_review import read_review
 from torchgraft.workspace.context import Context
@@ -48,13 +48,13 @@ class LocalChange:
 
     branch = ""
 
-    def __init__(self, paths: Sequence[Path], diff: str | None) -> None:
-        self._paths, self._diff = paths, diff
+    def __init__(self, paths: Sequence[Path], diff: str | None, series: Path | None) -> None:
+        self._paths, self._diff, self._series = paths, diff, series
 
     def inputs(self, upstream: Path | None) -> list[Input]:
         if self._diff:
-            return list(diff_inputs(self._diff, self._paths))
-        return list(path_inputs(self._paths, upstream))
+            return list(diff_inputs(self._diff, self._paths, self._series))
+        return list(path_inputs(self._paths, upstream, self._series))
 
 
 class PullRequestChange:
@@ -68,7 +68,7 @@ class PullRequestChange:
     def inputs(self, upstream: Path | None) -> list[Input]:
         from torchgraft.review.pull_request import pull_inputs
 
-        return pull_inputs(self._pull, self._files)
+        return list(map(in_its_series, pull_inputs(self._pull, self._files)))
 
     def post(self, review: Review, lang: str, listener: Listener) -> None:
         from torchgraft.review.forges.base import Refused
@@ -85,6 +85,7 @@ class PullRequestChange:
 @dataclass(frozen=True, kw_only=True)
 class ReviewOptions:
     paths: Annotated[tuple[Path, ...], Argument("Patches, Python files, or folders.", "PATH")] = ()
+    series: flags.Series = None
     upstream: flags.Upstream = None
     release: flags.Release = None
     source: Annotated[
@@ -143,7 +144,9 @@ class _ReviewJob:
         paths = options.paths
         if not (paths or options.diff or options.pr):
             paths = (context.release(options.release, "a PATH").patches,)
-        self._change: LocalChange | PullRequestChange = LocalChange(paths, options.diff)
+        self._change: LocalChange | PullRequestChange = LocalChange(
+            paths, options.diff, options.series
+        )
         if options.pr:
             self._change = PullRequestChange(options.pr, options.forge, options.api_url)
         self._release = (

@@ -6,7 +6,7 @@ from pathlib import Path
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching.adapted_tree import AdaptedTree
 from torchgraft.patching.apply import ApplyResult, source_stamp
-from torchgraft.patching.folder import patch_files, patched_paths
+from torchgraft.patching.folder import PatchSet
 from torchgraft.patching.unfinished import check_finished
 from torchgraft.upstream.applying import apply_places
 from torchgraft.upstream.lock import check_as_locked
@@ -49,23 +49,25 @@ def _source_places(adapted: AdaptedTree, release: Release | None) -> Places | No
         places = release_places(release)
         if adapted.root.resolve() != release.build.resolve():
             places = replace(places, tree=adapted.root)
+        places = replace(places, series=adapted.series)
         other = adapted.other_patches(places.patches)
         return replace(places, patches=other, release=None) if other else places
     upstream, patches = adapted.upstream, adapted.patches
     if upstream and patches and (upstream / "test").is_dir() and patches.exists():
-        return find_places(None, upstream, patches, adapted.root)
+        return replace(find_places(None, upstream, patches, adapted.root), series=adapted.series)
     return None
 
 
 def _check_by_time(adapted: AdaptedTree, patches: Path) -> None:
     """Refuses a tree that is older than its patches, where it cannot be written again."""
-    files = patch_files(patches)
+    patch_set = PatchSet(patches, adapted.series)
+    files = list(map(patch_set.file, patch_set.present()))
     folders = {patches, *(p for file in files for p in file.parents if p.is_relative_to(patches))}
     changed = [each for each in (*files, *folders) if each.stat().st_mtime_ns > adapted.saved_at()]
     failed = (
         file
         for file in files
-        for path in patched_paths(file, patches)
+        for path in patch_set.paths(patch_set.name(file))
         if path in adapted.written and not adapted.was_patched(path)
     )
     if doubtful := next(iter(changed), None) or next(failed, None):
@@ -91,6 +93,6 @@ def make_current(tree: Path, workspace: Workspace | None, own: Release | None = 
         return [f"the patches that {tree} was written from are not here, so it may be out of date"]
     check_as_locked(places)
     check_finished(places.patches)
-    if adapted.source.stamp != source_stamp(places.upstream, places.patches):
+    if adapted.source.stamp != source_stamp(places.upstream, PatchSet.of(places)):
         check_whole(apply_places(places))
     return []

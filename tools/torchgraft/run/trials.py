@@ -8,6 +8,7 @@ from torchgraft.backends.profile import Profile, load_profile
 from torchgraft.ids import TestId, file_of
 from torchgraft.listener import Progress
 from torchgraft.patching.adapted_tree import AdaptedTree
+from torchgraft.patching.folder import PatchSet
 from torchgraft.patching.hunks import patched_by
 from torchgraft.patching.patchset import PatchedTree
 from torchgraft.report.ids import generic_names
@@ -74,7 +75,7 @@ class ScratchTree:
     def __init__(self, places: Places, root: Path) -> None:
         self.root, self._upstream = root, places.upstream
         self._standing = PatchedTree(places.upstream)
-        self._standing.apply_folder(places.patches)
+        self._standing.apply_set(PatchSet.of(places))
 
     def write(self, patches: Mapping[str, bytes]) -> None:
         """Writes the tree with a patch for each of these paths. An empty one gives upstream's file."""

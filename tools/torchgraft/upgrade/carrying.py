@@ -8,11 +8,13 @@ from functools import partial
 
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.patching.diffs.model import Change
+from torchgraft.patching.diffs.writer import change_diffs
 from torchgraft.patching.hand_edits import EditConflict, History, rebased
 from torchgraft.patching.merging.following import MovedEdit
 from torchgraft.patching.merging.joining import line_counts
 from torchgraft.patching.merging.lines import release_conflict, with_target_side
 from torchgraft.patching.merging.merge import Merged, MergeMethod, merge_file
+from torchgraft.patching.outside import is_outside
 from torchgraft.patching.patchset import Applied, PatchedTree
 from torchgraft.source.scopes import undefined_names
 from torchgraft.upgrade.renames import Renames
@@ -30,6 +32,7 @@ class Fate(StrEnum):
     OBSOLETE = "obsolete"  # the new release needs none of its changes
     CONFLICT = "conflict"
     GONE = "gone"  # the new release does not have its file
+    OUTSIDE = "outside"  # the upstream folder holds none of its files, so it is carried unchanged
 
 
 @dataclass
@@ -54,6 +57,11 @@ class Carried:
     new_sites: list[tuple[str, int, str]] = field(default_factory=list)
     history: History | None = None
     moved_edits: list[tuple[MovedEdit, int]] = field(default_factory=list)  # with their message
+    was_exact: bool = False  # on the old release
+
+    @property
+    def outside(self) -> list[str]:
+        return list(dict.fromkeys(change.path for change in self.changes if change.verbatim))
 
     @property
     def path(self) -> str:
@@ -158,6 +166,19 @@ class Carrier:
         result.notes.append(f"{change.source} is not in the new release")
 
     def _change(self, result: Carried, change: Change) -> Change | None:
+        if change.verbatim:
+            return change
+        if not self.tree.files.get(change.source) and is_outside(
+            self.renames.new, change.source, is_new=change.before is None
+        ):
+            return Change(
+                change.path,
+                change.path,
+                None,
+                None,
+                message=change.message,
+                verbatim=change_diffs([change])[0],
+            )
         if change.before is None:
             return self._added(result, change)
         is_the_sets = self.tree.files.get(change.source)
@@ -191,11 +212,14 @@ class Carrier:
         return None if after is None else replace(moved, after=after)
 
     def hand_made(self, applied: Applied) -> Carried:
-        result = Carried(applied.patch, {path: path for path in applied.paths})
+        result = Carried(
+            applied.patch, {path: path for path in applied.paths}, was_exact=applied.is_exact
+        )
         earlier = dict(self.tree.files)
         for change in applied.changes:
             if carried := self._change(result, change):
                 result.changes.append(carried)
+            if carried and not carried.verbatim:
                 self.tree.files |= {carried.source: None} if carried.renames else {}
                 self.tree.files[carried.path] = carried.after
         if result.conflicts:

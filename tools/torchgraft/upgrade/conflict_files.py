@@ -5,7 +5,6 @@ from itertools import count
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.patching.folder import PATCH_SUFFIXES
 from torchgraft.patching.merging.lines import (
     conflict_sides,
     has_markers,
@@ -22,12 +21,13 @@ from torchgraft.patching.unfinished import (
 )
 from torchgraft.source.soundness import edit_problem
 from torchgraft.upgrade.carrying import Carried, Conflict
+from torchgraft.upgrade.drafting import PATCH_ADVICE
 from torchgraft.upgrade.resolutions import Resolutions
 from torchgraft.workspace.atomic import write_file
 
 
 def _problem(subject: str, asked: bytes, resolved: bytes) -> str:
-    if subject.lower().endswith(PATCH_SUFFIXES):
+    if PATCH_ADVICE.encode() in asked:
         return ""  # it is tried with the other patches, and may be emptied to drop it
     if not resolved.strip() and without_conflicts(asked).strip():
         return "it is empty, which would remove every test. Delete it to start anew"

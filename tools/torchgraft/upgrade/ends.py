@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from torchgraft.errors import TorchgraftError
+from torchgraft.patching.folder import PatchSet
 from torchgraft.patching.unfinished import unfinished_steps
 from torchgraft.run.expectation_files import read_lists
 from torchgraft.upgrade.in_place import (
@@ -49,15 +50,17 @@ def release_or_folder(name: str, patches: Path | None, flag: str, start: Path | 
 
 
 def prepare_in_place(
-    source: str, target: str, patches: Path, lists: list[Path], start: Path | None
+    source: str, target: str, patches: PatchSet, lists: list[Path], start: Path | None
 ) -> tuple[Path, list[Path]]:
     """Copies the old set aside for an upgrade in place, once both releases and the lists are sound."""
-    old, _ = (release_or_folder(name, patches, "--patches", start) for name in (source, target))
+    folder = patches.folder
+    old, _ = (release_or_folder(name, folder, "--patches", start) for name in (source, target))
+    old = replace(old, series=patches.named_series)
     if old.release:
         raise TorchgraftError(
-            f"{patches}: a workspace keeps a set for each release. Drop --in-place."
+            f"{folder}: a workspace keeps a set for each release. Drop --in-place."
         )
-    read_lists([file for file in lists if file.exists() or not (patches / ".upgrade").exists()])
+    read_lists([file for file in lists if file.exists() or not (folder / ".upgrade").exists()])
     supply_patched_torch(old, patches)
     return set_aside(
         old, f"{folder_name(old.name)}-{cache_key(old.upstream.resolve().name)[:6]}", lists
@@ -84,8 +87,8 @@ def _relocated(arguments: dict[str, Any], folder: Path) -> dict[str, Any]:
     patches = now(arguments["patches"])
     if patches and is_aside(Path(patches), folder):
         check_old_set_not_restored(folder, Path(patches))
-    lists = list(map(now, arguments["lists"]))
-    return arguments | {"out": now(was), "patches": patches, "lists": lists}
+    lists, series = list(map(now, arguments["lists"])), now(arguments.get("series"))
+    return arguments | {"out": now(was), "patches": patches, "lists": lists, "series": series}
 
 
 def unfinished_upgrades(out: Path | None, start: Path | None) -> list[dict[str, Any]]:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.patching.folder import link_target, patch_files, patch_name
-from torchgraft.patching.patchset import PatchedTree
+from torchgraft.patching.folder import PatchSet
+from torchgraft.patching.patchset import PatchedTree, seem_made_for_another_release
+from torchgraft.patching.series import SERIES_NAME
 from torchgraft.patching.unfinished import WRITING_MARK, check_finished, open_conflicts
 from torchgraft.upgrade.output import NewSet, forget_upgrade, stored_arguments
 from torchgraft.workspace.atomic import replacing_folder, write_file
@@ -32,9 +33,9 @@ def check_old_set_not_restored(folder: Path, aside: Path) -> None:
     """Raises if git has put an old patch back. Going on would write over another branch, or a stash."""
     if (folder / WRITING_MARK).exists():
         return
-    new_set = NewSet(folder, {})
-    for file in patch_files(aside):
-        if new_set.is_old_patch_again(name := patch_name(file, aside), file.read_bytes()):
+    new_set = NewSet(PatchSet(folder), {})
+    for name in PatchSet(aside).present():
+        if new_set.is_old_patch_again(name, (aside / name).read_bytes()):
             raise TorchgraftError(
                 f"{folder / name} is the old patch again. Go back to the upgrade's branch or "
                 "stash; or repeat the first command, to write the new set here."
@@ -42,32 +43,33 @@ def check_old_set_not_restored(folder: Path, aside: Path) -> None:
 
 
 def _copy_aside(old: Places, aside: Path, lists: Sequence[Path]) -> None:
-    folder = old.patches
+    folder, patches = old.patches, PatchSet.of(old)
     check_record_is_here(folder)
     check_finished(folder)
-    for applied in PatchedTree(old.upstream).apply_folder(folder):
-        if applied.error:
-            raise TorchgraftError(
-                f"{folder / applied.patch} does not apply to {old.upstream}: {applied.error}. "
-                "Nothing was moved. Mend it, or name the set's release with --from."
-            )
+    if seem_made_for_another_release(applied := PatchedTree(old.upstream).apply_set(patches)):
+        first = next(each for each in applied if each.error)
+        raise TorchgraftError(
+            f"{folder / first.patch} does not apply to {old.upstream}: {first.error}. "
+            "Nothing was moved. Mend it, or name the set's release with --from."
+        )
     edits = tree_files(folder, ".edits") if (folder / ".edits").is_dir() else ()
-    patches = (patch_name(file, folder) for file in patch_files(folder))
     write_file(aside.parent / ".gitignore", "*\n")
     with replacing_folder(aside) as draft:
-        for name in (*patches, *edits, *(file.name for file in lists)):
+        for name in (*patches.present(), *edits, *(file.name for file in lists)):
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
-            if target := link_target(name, folder):
+            if target := patches.link_target(name):
                 (draft / name).symlink_to(target)
             else:
                 shutil.copy2(folder / name, draft / name)
+        if series := patches.series():
+            write_file(draft / SERIES_NAME, series.text)
     forget_upgrade(folder)
 
 
-def _check_unchanged_since_start(folder: Path, aside: Path) -> None:
+def _check_unchanged_since_start(patches: PatchSet, aside: Path) -> None:
     """Raises for a patch that is in neither the old set nor the new, as it could be for either release."""
-    new_set = NewSet(folder, {})
-    for name in (patch_name(file, folder) for file in patch_files(folder)):
+    new_set, folder = NewSet(patches, {}), patches.folder
+    for name in patches.present():
         if not new_set.may_write(name, _content(aside / name) or b""):
             raise TorchgraftError(
                 f"{folder / name} has changed since this upgrade began. Go on with `torchgraft "
@@ -77,7 +79,8 @@ def _check_unchanged_since_start(folder: Path, aside: Path) -> None:
 
 def old_files(folder: Path, aside: Path) -> set[str]:
     """Returns what the folder still has of the old set. git may have brought some of it back."""
-    return {name for name in tree_files(aside) if _content(folder / name) == _content(aside / name)}
+    names = set(tree_files(aside)) - {SERIES_NAME}
+    return {name for name in names if _content(folder / name) == _content(aside / name)}
 
 
 def is_aside(old: Path, out: Path) -> bool:
@@ -93,7 +96,7 @@ def set_aside(old: Places, label: str, lists: Sequence[Path]) -> tuple[Path, lis
     with locked(folder):
         last = stored_arguments(folder)
         if aside.exists() and (not last or Path(last["patches"]).name == aside.name):
-            _check_unchanged_since_start(folder, aside)
+            _check_unchanged_since_start(PatchSet.of(old), aside)
         else:
             _copy_aside(old, aside, inside)
     kept = {file: aside / file.name for file in inside if (aside / file.name).exists()}

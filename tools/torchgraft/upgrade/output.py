@@ -10,7 +10,7 @@ from typing import Any
 
 from torchgraft.patching.adapted_tree import digest
 from torchgraft.patching.diffs.header import HAND_EDIT, Origin, header_rules, origin_of
-from torchgraft.patching.folder import patch_files, patch_name
+from torchgraft.patching.folder import PatchSet
 from torchgraft.patching.unfinished import RECORD, RECORD_FORMAT, WRITING_MARK, upgrade_records
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.files import tree_files
@@ -33,10 +33,13 @@ def _link(file: Path, target: Path) -> None:
 class NewSet:
     """The folder of the new set. In an upgrade in place, `leaving` names the old set's files in it."""
 
-    def __init__(self, out: Path, arguments: dict[str, Any], leaving: Collection[str] = ()) -> None:
-        self.out, self._arguments, self._leaving = out, arguments, leaving
+    def __init__(
+        self, patches: PatchSet, arguments: dict[str, Any], leaving: Collection[str] = ()
+    ) -> None:
+        self.patches, self.out = patches, patches.folder
+        self._arguments, self._leaving = arguments, leaving
         self._written: dict[str, list[str]] = {}
-        for record in upgrade_records(out):
+        for record in upgrade_records(self.out):
             for name, digests in record.written.items():
                 self._written.setdefault(name, []).extend(digests)
 
@@ -47,7 +50,7 @@ class NewSet:
             yield self.out
             return
         edits = tree_files(self.out, ".edits") if (self.out / ".edits").is_dir() else ()
-        names = {*edits, *(patch_name(file, self.out) for file in patch_files(self.out))}
+        names = {*edits, *self.patches.present()}
         with tempfile.TemporaryDirectory() as scratch:
             for name in names.difference(self._leaving):
                 _link(Path(scratch, name), (self.out / name).resolve())

@@ -21,6 +21,7 @@ from torchgraft.patching.adapted_tree import AdaptedTree
 from torchgraft.patching.diffs.canonical import canonical_patches
 from torchgraft.patching.diffs.model import Change
 from torchgraft.patching.diffs.writer import short_hash
+from torchgraft.patching.folder import PatchSet
 from torchgraft.patching.hand_edits import EditConflict, History, stored_edits
 from torchgraft.patching.merging.following import MovedEdit
 from torchgraft.patching.merging.lines import has_markers
@@ -59,11 +60,14 @@ class Upgraded:
 
 
 def _grouped(jobs: Group) -> list[Group]:
+    order = {job[0].patch: number for number, job in enumerate(jobs)}
     home: dict[str, Group] = {}
     for job in jobs:
         paths = {path for change in job[0].changes for path in (change.path, change.source)}
         earlier = {id(home[path]): home[path] for path in paths if path in home}.values()
-        group = sorted((each for found in earlier for each in found), key=lambda j: j[0].patch)
+        group = sorted(
+            (each for found in earlier for each in found), key=lambda j: order[j[0].patch]
+        )
         group.append(job)
         home |= {p: group for each, _ in group for c in each.changes for p in (c.path, c.source)}
     groups = {id(group): group for group in home.values()}.values()
@@ -77,7 +81,7 @@ class _Upgrade:
         """`staying` is a folder with what the new set has already."""
         self.old, self.new, self.renames, self.resolutions = old, new, renames, resolutions
         self.old_plan, self.new_plan = Plan(old), Plan(replace(new, patches=staying))
-        self.applied = PatchedTree(old.upstream).apply_folder(old.patches)
+        self.applied = PatchedTree(old.upstream).apply_set(self.old_plan.patches)
         # Stored edits are carried even if git has not brought their patch.
         for path in (each for each in ruled_paths(self.old_plan) if each not in self.old_plan.ours):
             original = (old.upstream / path).read_bytes()
@@ -178,7 +182,8 @@ class _Upgrade:
         carry = partial(carry_group, self.renames, self.resolutions, vocabulary=vocabulary)
         done = on_all_cores(carry, _grouped(jobs))
         results += (each for group in done for each in group)
-        results.sort(key=lambda each: each.patch)
+        order = {each.patch: number for number, each in enumerate(self.applied)}
+        results.sort(key=lambda each: order[each.patch])
         for owner in [each for each in results if each.status == Fate.CARRIED]:
             for moved_edit, message in owner.moved_edits:
                 self._place_moved_edit(results, owner, moved_edit, message)
@@ -289,6 +294,7 @@ def _write(
     conflict_files.name(results)
     waiting = {conflict.name: new_name(each) for each in results for conflict in each.marked}
     held_up = [patch for name, patch in waiting.items() if name == patch]
+    series = draft.series(results)
     with new_set.writing(draft.texts, draft.links, waiting, held_up):
         for each in results:
             if each.history and each.new_path and each.status == Fate.CARRIED:
@@ -296,6 +302,8 @@ def _write(
         for name, text in lists.for_new_set.items():
             lists.write(new.patches / name, text)
         conflict_files.write(results)
+        if series:
+            series.save()
 
 
 def upgrade_patches(
@@ -316,16 +324,18 @@ def upgrade_patches(
     check_finished(old.patches)
     for end in (old, new):
         check_as_locked(end)
-        supply_patched_torch(end, old.patches)
+        supply_patched_torch(end, PatchSet.of(old))
     remembered = state_folder("resolutions", source)
     resolutions = Resolutions(old.adapters / "resolutions" if old.adapters else remembered)
     renames = Renames(old.upstream, new.upstream)
     with locked(new.patches):
-        leaving = old_files(new.patches, old.patches) if in_place else ()
-        new_set = NewSet(new.patches, arguments or {}, leaving)
+        # A folder with the patches of several releases loses none, and none of them changes.
+        is_shared = bool(in_place and new.series and PatchSet.of(new).unmentioned())
+        leaving = old_files(new.patches, old.patches) if in_place and not is_shared else ()
+        new_set = NewSet(PatchSet.of(new), arguments or {}, leaving)
         ConflictFiles(new.patches).learn(resolutions)
         followed = carry_lists(renames, old.release, new.release, lists, new.patches)
-        draft = Draft(old.patches, new.upstream, new_set, resolutions)
+        draft = Draft(PatchSet.of(old), new, new_set, resolutions, is_shared=is_shared)
         with new_set.without_old_files() as staying:
             job = _Upgrade(old, new, staying, renames, resolutions)
             results = job.carry()

@@ -11,8 +11,6 @@ from torchgraft.report import markdown
 from torchgraft.report.terminal import first_few
 from torchgraft.upgrade.carrying import BY_HAND, Carried, Fate
 from torchgraft.upgrade.patches import Upgraded
-from torchgraft.workspace.places import Places
-from torchgraft.workspace.releases import version_in_folder, version_of
 
 # These two sections need a person, so they are never cut short.
 _IN_CONFLICT = "In conflict"
@@ -21,23 +19,13 @@ _RESOLVED = "Resolved by hand; delete a resolution to be asked anew"
 
 def _counts(upgraded: Upgraded) -> dict[str, int]:
     counts = Counter(patch.status for patch in upgraded.patches)
-    return {status: counts[status] for status in Fate}
-
-
-def _says_release(end: Places) -> bool:
-    named = version_in_folder(end.upstream) or version_of(end.upstream.absolute().name)
-    return bool(end.fetched_for or named)
-
-
-def _end_names(upgraded: Upgraded) -> list[str]:
-    """Returns the names of both releases. A folder that does not say its release goes by its own name."""
-    ends = (upgraded.old, upgraded.new)
-    return [end.name if _says_release(end) else end.upstream.resolve().name for end in ends]
+    return {status: counts[status] for status in Fate if counts[status] or status != Fate.OUTSIDE}
 
 
 def _title(upgraded: Upgraded) -> list[str]:
     """Returns the names for the title. Two folders of one release are told apart by their own names."""
-    names, ends = _end_names(upgraded), (upgraded.old, upgraded.new)
+    ends = (upgraded.old, upgraded.new)
+    names = [end.label for end in ends]
     return [end.upstream.resolve().name for end in ends] if names[0] == names[1] else names
 
 
@@ -48,16 +36,24 @@ def _subject(patch: Carried) -> str:
 
 def upgrade_json(upgraded: Upgraded) -> dict[str, Any]:
     out, lists = upgraded.new.patches, upgraded.lists
-    source, target = _end_names(upgraded)
     return {
-        "from": source,
-        "to": target,
+        "from": upgraded.old.label,
+        "to": upgraded.new.label,
         "out": out,
         "counts": _counts(upgraded),
         "files": [
             {
                 name: getattr(patch, name)
-                for name in ("path", "new_path", "status", "patch", "method", "notes", "conflicts")
+                for name in (
+                    "path",
+                    "new_path",
+                    "status",
+                    "patch",
+                    "method",
+                    "notes",
+                    "conflicts",
+                    "outside",
+                )
             }
             | {
                 "conflict_files": [out / (each.name + CONFLICT_SUFFIX) for each in patch.marked],
@@ -106,6 +102,9 @@ def _sections(
             if p.method == BY_HAND
         ],
         "Lists that were written": [code(path.name) for path in lists.written],
+        "Changes outside the upstream folder, carried unchanged and not checked": [
+            f"{code(p.patch)}: {plain(', '.join(p.outside))}" for p in patches if p.outside
+        ],
         "Obsolete": [code(p.patch) for p in patches if p.status == Fate.OBSOLETE],
         "Gone": [
             f"{code(p.patch)}: {plain('; '.join(p.notes))}"

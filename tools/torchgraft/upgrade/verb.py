@@ -1,13 +1,16 @@
 """`upgrade`: carries patches and hand edits to other releases."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
+from torchgraft import flags
 from torchgraft.errors import TorchgraftError
 from torchgraft.options import Flag
+from torchgraft.patching.folder import PatchSet
 from torchgraft.upgrade import ends
+from torchgraft.upgrade.in_place import is_aside
 from torchgraft.upgrade.patches import Upgraded, upgrade_patches
 from torchgraft.upgrade.summary import upgrade_json
 from torchgraft.workspace.context import Context
@@ -21,6 +24,7 @@ class UpgradeOptions:
     from_: Annotated[str | None, Flag("By default, the config's release.", "R|DIR")] = None
     to: Annotated[tuple[str, ...], Flag("Repeat it for several releases.", "R|DIR")] = ()
     patches: Annotated[Path | None, Flag("The old set, which stays.", "DIR")] = None
+    series: flags.Series = None
     out: Annotated[Path | None, Flag("The folder for the new set.", "DIR")] = None
     in_place: Annotated[bool, Flag("Write the new set where --patches has the old one.")] = False
     expectations: Annotated[
@@ -56,6 +60,7 @@ def _new_jobs(
     patches: Path | None,
     out: Path | None,
     lists: Sequence[Path],
+    series: Path | None,
 ) -> list[Job]:
     """Returns one job for each target. Of several, each gets its own folder under `out`."""
 
@@ -74,6 +79,7 @@ def _new_jobs(
             "to": end(target),
             "patches": _absolute(patches),
             "out": _absolute(out / name if out and len(targets) > 1 else out),
+            "series": _absolute(series),
             "lists": list(map(_absolute, lists)),
         }
         for target, name in zip(targets, names, strict=True)
@@ -88,6 +94,12 @@ def _run_jobs(jobs: Sequence[Job], context: Context) -> Upgrades:
         with context.listener.working(f"carrying the patches to {job['to']}"):
             old = ends.release_or_folder(job["from"], patches, "--patches", start)
             new = ends.release_or_folder(job["to"], out, "--out", start)
+            series = Path(job["series"]) if job.get("series") else None
+            # In place, the old set has a copy of the series, and the file itself is rewritten.
+            if is_aside(old.patches, new.patches):
+                new = replace(new, series=series)
+            else:
+                old = replace(old, series=series)
             ends.remember_outs([*(each.new.patches for each in done), new.patches], start)
             done.append(upgrade_patches(old, new, list(map(Path, job["lists"])), job))
     return Upgrades(done)
@@ -105,5 +117,9 @@ def upgrade(options: UpgradeOptions, context: Context) -> Upgrades:
         if not old_set or new_set or len(targets) > 1:
             raise TorchgraftError("--in-place takes --patches and one --to, and no --out.")
         new_set = old_set
-        old_set, lists = ends.prepare_in_place(source, targets[0], new_set, lists, start)
-    return _run_jobs(_new_jobs(start, source, targets, old_set, new_set, lists), context)
+        old_set, lists = ends.prepare_in_place(
+            source, targets[0], PatchSet(new_set, options.series), lists, start
+        )
+    return _run_jobs(
+        _new_jobs(start, source, targets, old_set, new_set, lists, options.series), context
+    )

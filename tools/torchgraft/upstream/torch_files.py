@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.patching.folder import patch_files, patched_paths
+from torchgraft.patching.folder import PatchSet
 from torchgraft.upstream.interpreters import present_python, release_target
 from torchgraft.upstream.shared_helpers import HELPER_FOLDER, HELPER_IMPORT, is_shared_helper
 from torchgraft.upstream.target import Target, inspect_target
@@ -17,17 +16,21 @@ from torchgraft.workspace.selectors import python_files
 _LAST_HELPER = f"{HELPER_FOLDER}/__init__.py"
 
 
-def named_torch_files(folder: Path) -> set[str]:
-    readable = (file for file in patch_files(folder) if not size_problem(file, LARGEST_PATCH))
-    candidates = (file for file in readable if b"torch/" in file.read_bytes())
-    return {path for file in candidates for path in patched_paths(file, folder)}
+def named_torch_files(patches: PatchSet) -> set[str]:
+    files = {name: patches.file(name) for name in patches.names()}
+    readable = (
+        n for n, file in files.items() if file.is_file() and not size_problem(file, LARGEST_PATCH)
+    )
+    candidates = (name for name in readable if b"torch/" in files[name].read_bytes())
+    return {path for name in candidates for path in patches.paths(name)}
 
 
 def supply_torch_files(
     release: Release, target: Target | None = None, also: Sequence[str] = ()
 ) -> None:
     """Copies in the files of torch that any release's patches target, as `upgrade` may need them."""
-    named = named_torch_files(release.patches.parent)
+    sets = map(PatchSet, release.patches.parent.glob("*/"))
+    named = [path for each in sets for path in named_torch_files(each)]
     wanted = [
         p for p in {*named, *also} if p.startswith("torch/") and not (release.upstream / p).exists()
     ]

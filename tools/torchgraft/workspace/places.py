@@ -30,6 +30,13 @@ class Places:
     tree: Path | None = None
     release: Release | None = None  # None if flags name the folders
     fetched_for: Release | None = None  # None if a flag names the upstream folder
+    series: Path | None = None  # if a flag names one
+
+    @property
+    def label(self) -> str:
+        """The release's name. A folder that does not say its release goes by its own name."""
+        named = version_in_folder(self.upstream) or version_of(self.upstream.absolute().name)
+        return self.name if self.fetched_for or named else self.upstream.resolve().name
 
     @property
     def edits(self) -> Path:
@@ -55,6 +62,8 @@ class Places:
             given["--release"] = self.name
         if not self.release:
             given["--patches"] = str(self.patches)
+        if self.series:
+            given["--series"] = str(self.series)
         if self.tree and not (chosen and self.tree == chosen.build):
             given["--out"] = str(self.tree)
         return [word for pair in given.items() for word in pair]
@@ -119,10 +128,15 @@ class PlaceOptions:
 
     upstream: flags.Upstream = None
     patches: Annotated[Path | None, Flag("The folder of patches.", "DIR")] = None
+    series: flags.Series = None
     release: flags.Release = None
 
     def places(self, context: Context) -> Places:
-        return find_places(self.release, self.upstream, self.patches, None, context.folder)
+        return self._places(None, context)
+
+    def _places(self, out: Path | None, context: Context) -> Places:
+        found = find_places(self.release, self.upstream, self.patches, out, context.folder)
+        return replace(found, series=self.series)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,4 +144,4 @@ class TreeOptions(PlaceOptions):
     out: Annotated[Path | None, Flag("The adapted tree's folder.", "DIR")] = None
 
     def places(self, context: Context) -> Places:
-        return find_places(self.release, self.upstream, self.patches, self.out, context.folder)
+        return self._places(self.out, context)

@@ -19,11 +19,12 @@ from torchgraft.patching.diffs.header import (
     with_header,
 )
 from torchgraft.patching.diffs.model import PatchError
-from torchgraft.patching.folder import patch_files, patched_paths
+from torchgraft.patching.folder import PatchSet
 from torchgraft.patching.git_conflicts import Fork, from_markers, has_git_markers, with_git_markers
 from torchgraft.patching.hand_edits import unmarked_edits
 from torchgraft.patching.patchset import PatchedTree
 from torchgraft.patching.reconciling import result_name
+from torchgraft.patching.series import USUAL_LEVEL
 from torchgraft.upstream.lock import files_unlike_lock
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.context import Context
@@ -49,10 +50,14 @@ def _tree_before(patch: Path, sides: tuple[bytes, ...]) -> PatchedTree:
         raise TorchgraftError(f"{places.upstream} is not as locked")
     tree = PatchedTree(places.upstream)
     if any(origin_of(side, patch) == Origin.HAND for side in sides if side):
-        paths = set(patched_paths(patch, places.patches))
-        for file in patch_files(places.patches):
-            if str(file) < str(patch) and paths.intersection(patched_paths(file, places.patches)):
-                tree.apply_file(file, places.patches)
+        patches = PatchSet.of(places)
+        own = patches.name(patch)
+        if patches.level(own) != USUAL_LEVEL:
+            raise TorchgraftError("its series applies it with another -p than -p1")
+        paths, names = set(patches.paths(own)), patches.names()
+        for name in names[: names.index(own)] if own in names else ():
+            if paths.intersection(patches.paths(name)):
+                tree.apply_named(patches, name)
     return tree
 
 

@@ -7,10 +7,9 @@ from torchgraft.adapt.editing.status import FileState, State
 from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.patching.diffs.canonical import canonical_patch
 from torchgraft.patching.diffs.model import PatchError
-from torchgraft.patching.diffs.reader import parse_patch, patch_bytes
-from torchgraft.patching.folder import patch_files, patch_name
+from torchgraft.patching.diffs.reader import parse_patch
+from torchgraft.patching.folder import PatchSet
 from torchgraft.patching.patchset import PatchedTree
-from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.locking import locked
 from torchgraft.workspace.places import Places
 
@@ -18,7 +17,8 @@ _CHOICE = re.compile(r"(.+):(\d{1,9})=(-?\d{1,9})")
 
 
 def _chosen(places: Places, choices: Sequence[str]) -> dict[str, dict[int, int]]:
-    files = {patch_name(file, places.patches): file for file in patch_files(places.patches)}
+    patches = PatchSet.of(places)
+    files = {name: patches.file(name) for name in patches.names()}
     chosen: dict[str, dict[int, int]] = {}
     for choice in choices:
         if not (found := _CHOICE.fullmatch(choice)):
@@ -32,7 +32,7 @@ def _chosen(places: Places, choices: Sequence[str]) -> dict[str, dict[int, int]]
                 f"--place {choice}: {places.patches} has no such patch.{did_you_mean(name, files)}"
             )
         try:
-            diffs = parse_patch(patch_bytes(files[name])).files
+            diffs = parse_patch(patches.read(name)).files
         except PatchError as error:
             raise TorchgraftError(f"{files[name]}: {error}.") from error
         if all(hunk.header_line != header_line for diff in diffs for hunk in diff.hunks):
@@ -47,11 +47,11 @@ def place_by_hand(places: Places, choices: Sequence[str]) -> list[FileState]:
     """Rewrites the patches that choices such as `PATCH:LINE=LINE` name, and no others."""
     with locked(places.patches):
         chosen, states = _chosen(places, choices), []
-        applied = PatchedTree(places.upstream, chosen=chosen).apply_folder(places.patches)
-        for file, each in zip(patch_files(places.patches), applied, strict=True):
+        patches = PatchSet.of(places)
+        for each in PatchedTree(places.upstream, chosen=chosen).apply_set(patches):
             if each.patch in chosen and each.error:
                 states.append(FileState(each.paths[0], State.FAILED, each.failure(places.command)))
             elif each.patch in chosen:
-                write_file(file, canonical_patch(each.messages, each.changes))
+                patches.write(each.patch, canonical_patch(each.messages, each.changes))
                 states.append(FileState(each.paths[0], State.REFRESHED))
         return states

@@ -1,6 +1,7 @@
 """`edit` and `refresh`: open an adapted file for a person, and put the changes into its patch."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,18 +10,24 @@ from torchgraft.adapt.batch import RuleOutput
 from torchgraft.adapt.editing.status import FileState, State, ruled_paths, waiting_edits
 from torchgraft.adapt.hand_work import conflict_advice, hand_work, is_out_of_step
 from torchgraft.adapt.patches import AdaptStatus, FileOutcome, patch_for, store_outcome
-from torchgraft.adapt.plan import Plan, own_patch
+from torchgraft.adapt.plan import Plan
 from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.patching.adapted_tree import AdaptedTree
 from torchgraft.patching.diffs.canonical import canonical_patch, canonical_patches
 from torchgraft.patching.diffs.model import Change, PatchError
-from torchgraft.patching.folder import patch_name
+from torchgraft.patching.folder import PATCH_SUFFIXES, PatchSet, in_natural_order
 from torchgraft.patching.hand_edits import EditConflict, History, stored_edits
 from torchgraft.patching.merging.joining import first_clash, join_versions
 from torchgraft.patching.merging.lines import has_markers
-from torchgraft.patching.patchset import Applied, PatchedTree, read_inside
+from torchgraft.patching.patchset import (
+    Applied,
+    PatchedTree,
+    read_inside,
+    seem_made_for_another_release,
+)
 from torchgraft.patching.reconciling import FROM_THE_PATCH
 from torchgraft.patching.saved_text import saved_like
+from torchgraft.patching.series import SERIES_NAME
 from torchgraft.source.parsing import parses
 from torchgraft.source.soundness import edit_problem
 from torchgraft.upstream.lock import check_as_locked
@@ -30,8 +37,6 @@ from torchgraft.workspace.places import Places
 from torchgraft.workspace.selectors import Selector
 
 NO_REASON = "no reason given"
-# If a larger share of a set fails, it was most likely made for another release.
-_MOST_FAILING = 0.05
 
 
 def _named_path(places: Places, name: str) -> str:
@@ -62,6 +67,23 @@ def _check_places(places: Places) -> None:
             f"{tree} was written from {other}. Pass that as --patches, "
             f"or run `{places.command('apply')}` first to work on the workspace's own patches."
         )
+    series = AdaptedTree(places.tree).series if places.tree else None
+    if series and series.exists() and not places.series:
+        raise TorchgraftError(f"{places.tree} was written from {series}. Pass that as --series.")
+
+
+def _patch_name(patches: PatchSet, given: str) -> str:
+    """Returns the name in the set of a patch that is given by that name, or by its path."""
+    file, folder = Path(os.path.abspath(given)), Path(os.path.abspath(patches.folder))  # noqa: PTH100
+    name = (file.relative_to(folder) if file.is_relative_to(folder) else Path(given)).as_posix()
+    if name in patches.names():
+        return name
+    if any(part.startswith((".", "/")) for part in Path(name).parts) or name in (".", SERIES_NAME):
+        raise TorchgraftError(f"--patch {given}: name a patch in {patches.folder}.")
+    if not name.lower().endswith(PATCH_SUFFIXES):
+        hint = did_you_mean(name, patches.names())
+        raise TorchgraftError(f"--patch {given}: no such patch. End a new one in .patch.{hint}")
+    return name
 
 
 def _check_edit(path: str, edited: bytes, current: bytes) -> None:
@@ -79,11 +101,13 @@ def _check_edit(path: str, edited: bytes, current: bytes) -> None:
 class _Refresh:
     """Compares the adapted tree with the patches, and stores the edits that it finds there."""
 
-    def __init__(self, places: Places, reason: str) -> None:
+    def __init__(self, places: Places, reason: str, into: str = "") -> None:
         self.places, self.reason, self.plan = places, reason, Plan(places)
         self.adapted = AdaptedTree(places.tree) if places.tree else None
         self.patched = PatchedTree(places.upstream)
-        self.applied = self.patched.apply_folder(places.patches)
+        self.patches = self.plan.patches
+        self.applied = self.patched.apply_set(self.patches)
+        self.into = _patch_name(self.patches, into) if into else ""
 
     def is_edited(self, path: str) -> bool:
         return bool(self.adapted and self.adapted.is_edited(path))
@@ -133,10 +157,52 @@ class _Refresh:
                 )
         applied.changes[last] = replace(change, after=wanted)
 
-    def _hand_made(self, path: str) -> bool:
-        """Stores an edit in the patch that is in conflict, or else the last that touches the file."""
+    def _last_patch(self, path: str) -> Applied:
+        """Returns the file's patch that is in conflict, or else the last that touches it."""
         touching = [each for each in reversed(self.applied) if path in each.paths]
-        applied = next((each for each in touching if each.clashes), touching[0])
+        return next((each for each in touching if each.clashes), touching[0])
+
+    def _named_patch(self, path: str) -> Applied:
+        """Returns the patch of `--patch`, with a change of this file. It may be a new one."""
+        if path in ruled_paths(self.plan) or self.into.removesuffix(".patch") in self.plan.ours:
+            raise EditConflict("the rules keep this patch, with your edits. Leave --patch out")
+        names = [each.patch for each in self.applied]
+        if self.into not in names:
+            order = [*names, self.into]
+            names = order if self.patches.series() else sorted(order, key=in_natural_order)
+            self.applied.insert(names.index(self.into), Applied(self.into, []))
+        below = self.applied[: names.index(self.into)]
+        if (applied := self.applied[len(below)]).error:
+            raise EditConflict(applied.failure(self.places.command))
+        if path not in applied.paths:
+            earlier = [c.after for each in below for c in each.changes if c.path == path]
+            before = earlier[-1] if earlier else read_inside(self.places.upstream, path)
+            message = max((change.message for change in applied.changes), default=0)
+            applied.changes.append(Change(path, path, before, before, message=message))
+            applied.paths.append(path)
+        return applied
+
+    def _check_later_patches(
+        self, applied: Applied, text: bytes, wanted: Mapping[str, bytes | None]
+    ) -> None:
+        """Raises unless the patches above this one still apply, and give the wanted files."""
+        later = self.applied[self.applied.index(applied) + 1 :]
+        if all(wanted.keys().isdisjoint(each.paths) for each in later):
+            return
+        tree = PatchedTree(self.places.upstream)
+        for each in self.applied:
+            if each is not applied or text:
+                found = tree.apply_named(
+                    self.patches, each.patch, text if each is applied else None
+                )
+                if found.error and not each.error:
+                    raise EditConflict(f"{each.patch} would no longer apply. Put the edit into it")
+        if any(tree.read(path) != content for path, content in wanted.items()):
+            raise EditConflict("with the later patches, it would give another file. Name the last")
+
+    def _hand_made(self, path: str, applied: Applied) -> bool:
+        """Puts the edit of a file into a hand-made patch. Returns whether that changed."""
+        current = self.patched.read(path)
         wanted = {p: self._wanted(p, self.patched.read(p)) for p in (path, *applied.clashes)}
         for each, content in wanted.items():
             self._put_into(applied, each, content)
@@ -145,9 +211,11 @@ class _Refresh:
         number = max(change.message for change in applied.changes if change.path == path)
         if self.reason != NO_REASON and note not in messages[number]:
             messages[number] += note
-        changed = _store_patch(
-            self.places.patches / applied.patch, canonical_patch(messages, applied.changes)
-        )
+        text = canonical_patch(messages, applied.changes)
+        self._check_later_patches(applied, text, wanted)
+        # With nothing to take, a patch of a series stays as its author wrote it.
+        stays = wanted == {path: current} and applied.is_exact and self.patches.series()
+        changed = not stays and self.patches.write(applied.patch, text)
         # The next file may be in the same patch.
         self.applied[self.applied.index(applied)] = replace(
             applied, messages=messages, error="", clashes=[]
@@ -163,7 +231,7 @@ class _Refresh:
             raise EditConflict("there is no such file")
         message = f"# {' '.join(self.reason.split())}\n".encode()
         patch = canonical_patch([message], [Change(path, path, None, content)])
-        write_file(own_patch(self.places, path), patch)
+        self.patches.write(f"{path}.patch", patch)
         self._note(path, content, content)
         return True
 
@@ -199,14 +267,16 @@ class _Refresh:
         failed = (each for each in self.applied if each.error and not each.clashes)
         broken = next((each for each in failed if path in each.paths), None)
         try:
-            if self._is_ruled(path):
+            if self.into and not broken:
+                changed = self._hand_made(path, self._named_patch(path))
+            elif self._is_ruled(path):
                 changed = self._rule_made(path)
             elif broken:
                 raise EditConflict(
                     f"{broken.patch} does not apply: {broken.error}{broken.advice(self.places.command)}"
                 )
             elif path in self.plan.foreign:
-                changed = self._hand_made(path)
+                changed = self._hand_made(path, self._last_patch(path))
             else:
                 changed = self._new_file(path)
         except (EditConflict, PatchError) as error:
@@ -238,28 +308,26 @@ class _Refresh:
 
     def whole_set(self, done: set[str]) -> list[FileState]:
         """Rewrites in git's form every hand-made patch that touches none of the files in `done`."""
-        names = {
-            patch_name(f, self.places.patches)
-            for files in self.plan.foreign.values()
-            for f in files
-        }
+        names = {name for touching in self.plan.foreign.values() for name in touching}
         rest = [
             each
             for each in self.applied
             if each.patch in names and not done.intersection(each.paths)
         ]
-        sound = [each for each in rest if not each.error]
+        # A series is kept with other tools too, so what they all take stays as it was written.
+        may_stay = bool(self.patches.series())
+        sound = [each for each in rest if not (each.error or (may_stay and each.is_exact))]
         states = [
             FileState(each.paths[0], State.FAILED, each.failure(self.places.command))
             for each in rest
             if each.error
         ]
-        if sound and len(states) > _MOST_FAILING * len(self.applied):
+        if sound and seem_made_for_another_release(self.applied):
             cause = f"the other patches are not rewritten. Was the set made for {self.places.name}?"
             return [*states, FileState("test", State.FAILED, cause)]
         texts = canonical_patches([(each.messages, each.changes) for each in sound])
         for each, text in zip(sound, texts, strict=True):
-            changed = bool(text) and write_file(self.places.patches / each.patch, text)
+            changed = bool(text) and self.patches.write(each.patch, text)
             states.append(FileState(each.paths[0], State.REFRESHED if changed else State.UNCHANGED))
         return states
 
@@ -275,25 +343,20 @@ def open_for_edit(places: Places, path: str) -> Path:
                 f"{path}: no such file in {places.upstream}.{did_you_mean(path, job.plan.files)}"
             )
         assert job.adapted
-        job.adapted.note_patches(places.patches)
+        job.adapted.note_patches(places.patches, places.series)
         files = job.patched.files | {path: content}
         job.adapted.write(places.upstream, files, job.patched.executable)
         job.open(path)
     return places.adapted_tree() / path
 
 
-def _store_patch(file: Path, patch: bytes) -> bool:
-    if patch:
-        return write_file(file, patch)
-    file.unlink()
-    return True
-
-
-def take_edits(places: Places, names: Sequence[str] = (), reason: str = "") -> list[FileState]:
+def take_edits(
+    places: Places, names: Sequence[str] = (), reason: str = "", into: str = ""
+) -> list[FileState]:
     """Puts edits into the patches. With no names: every edit, and the whole set made canonical."""
     with locked(places.patches), locked(places.tree or places.edits):
         _check_places(places)
-        job = _Refresh(places, reason.strip() or NO_REASON)
+        job = _Refresh(places, reason.strip() or NO_REASON, into)
         named = [tree_path(places, name) for name in names]
         edited = job.adapted.edited_files() if job.adapted and not named else []
         due = [] if named and all(map(job.is_edited, named)) else job.unsettled()
@@ -304,4 +367,4 @@ def take_edits(places: Places, names: Sequence[str] = (), reason: str = "") -> l
             if waiting:
                 return waiting
         states = [job.file(path) for path in dict.fromkeys(paths)]
-        return states if names else [*states, *job.whole_set(set(paths))]
+        return states if names or into else [*states, *job.whole_set(set(paths))]

@@ -137,7 +137,7 @@ def file_states(places: Places) -> list[FileState]:
     plan, patched = Plan(places), PatchedTree(places.upstream)
     cause = f"upstream's copy is not as locked. To restore it: torchgraft fetch {places.name}"
     states = [FileState(path, State.BROKEN, cause) for path in files_unlike_lock(places)]
-    urgent = list(_patch_states(places, patched.apply_folder(places.patches)))
+    urgent = list(_patch_states(places, patched.apply_set(plan.patches)))
     broken = {state.path for state in urgent if state.status == State.BROKEN}
     unsettled = [
         state

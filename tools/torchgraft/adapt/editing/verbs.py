@@ -12,17 +12,20 @@ from torchgraft.adapt.editing.refresh import open_for_edit, take_edits, tree_pat
 from torchgraft.adapt.editing.status import FileState, State, file_states
 from torchgraft.errors import TorchgraftError
 from torchgraft.options import Argument, Flag
+from torchgraft.patching.folder import PatchSet
 from torchgraft.upstream.applying import supply_patched_torch
 from torchgraft.workspace.context import Context
 from torchgraft.workspace.places import TreeOptions
 
 _ReasonFlag = Annotated[str, Flag("Kept with the edit.", "WHY", "-m --reason")]
+_PatchFlag = Annotated[str, Flag("The patch that takes the edit. A new name starts one.", "NAME")]
 
 
 @dataclass(frozen=True, kw_only=True)
 class EditOptions(TreeOptions):
     file: Annotated[str, Argument("As in test/test_nn.py.", "FILE")]
     reason: _ReasonFlag = ""
+    patch: _PatchFlag = ""
     no_editor: Annotated[bool, Flag("Only print where the file is; refresh it later.")] = False
 
 
@@ -30,6 +33,7 @@ class EditOptions(TreeOptions):
 class RefreshOptions(TreeOptions):
     files: Annotated[tuple[str, ...], Argument("By default, all that is changed.", "FILE")] = ()
     reason: _ReasonFlag = ""
+    patch: _PatchFlag = ""
     place: Annotated[
         tuple[str, ...],
         Flag("Put the hunk at line N of PATCH at LINE of its file.", "PATCH:N=LINE"),
@@ -66,15 +70,17 @@ def edit(options: EditOptions, context: Context) -> OpenedFile:
     places = options.places(context)
     path = tree_path(places, options.file)
     if places.release:
-        supply_patched_torch(places, places.patches, also=[path])
+        supply_patched_torch(places, PatchSet.of(places), also=[path])
     opened = open_for_edit(places, path)
-    later = places.command("refresh", path, "--reason", "WHY")
+    later = places.command(
+        "refresh", path, "--reason", "WHY", *(["--patch", options.patch] if options.patch else [])
+    )
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR", "")
     if options.no_editor or not editor.strip():
         return OpenedFile([], opened, later)
     if subprocess.run([*shlex.split(editor), opened], check=False).returncode:
         raise TorchgraftError(f"{editor} failed. {opened} stays as it is; to take it: {later}")
-    return OpenedFile(take_edits(places, [path], options.reason), opened, later)
+    return OpenedFile(take_edits(places, [path], options.reason, options.patch), opened, later)
 
 
 def refresh(options: RefreshOptions, context: Context) -> FileStates:
@@ -83,7 +89,7 @@ def refresh(options: RefreshOptions, context: Context) -> FileStates:
         raise TorchgraftError("--place rewrites the patch that it names, so it takes no FILE.")
     if options.place:
         return FileStates(place_by_hand(places, options.place))
-    return FileStates(take_edits(places, options.files, options.reason))
+    return FileStates(take_edits(places, options.files, options.reason, options.patch))
 
 
 def status(options: TreeOptions, context: Context) -> FileStates:

@@ -157,7 +157,7 @@ class _Validation:
         check_whole(applied)
         plan = Plan(places)
         patches = [own_patch(places, path) for path in paths if path in plan.ours]
-        patches += [file for path in paths for file in plan.foreign.get(path, ())]
+        patches += [plan.patches.file(n) for path in paths for n in plan.foreign.get(path, ())]
         hits = [Hit(test, "method", "") for test in chosen]
         run, seen = observe(self.api, hits, self.site.tree, self.results / "upstream", self.bench)
         seen = self._reaching_the_device(seen) if self.is_stored else seen

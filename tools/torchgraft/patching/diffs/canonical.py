@@ -10,7 +10,7 @@ from torchgraft.patching.diffs.writer import change_diffs
 def _joined(changes: Sequence[Change]) -> list[Change]:
     """Joins the changes of each file into one, as one message may stand above several."""
     by_path: dict[str, Change] = {}
-    for change in changes:
+    for change in (each for each in changes if not each.verbatim):
         earlier = (
             by_path.pop(change.source, None)
             if change.renames or change.source == change.path
@@ -24,7 +24,8 @@ def _joined(changes: Sequence[Change]) -> list[Change]:
                 change, source=source, before=earlier.before, executable=mode, renames=renames
             )
         by_path[change.path] = change
-    return [c for c in by_path.values() if c.before is not None or c.after is not None]
+    inside = [c for c in by_path.values() if c.before is not None or c.after is not None]
+    return [*(change for change in changes if change.verbatim), *inside]
 
 
 def canonical_patches(patches: Sequence[tuple[Sequence[bytes], Sequence[Change]]]) -> list[bytes]:

@@ -85,6 +85,8 @@ class FileDiff:
     old_blob: str = ""  # how the `index` line names the old content
     new_blob: str = ""
     message: int = 0  # which of the patch's messages stands above it
+    text: bytes = b""  # its lines in the patch
+    refusal: PatchError | None = None  # why it cannot be applied, as it is no change of text
 
     @property
     def path(self) -> str:
@@ -109,3 +111,4 @@ class Change:
     executable: bool | None = None
     renames: bool = False
     message: int = 0  # as in FileDiff
+    verbatim: bytes = b""  # the diff itself, for a file outside the upstream folder

@@ -49,3 +49,19 @@ def git_line_paths(rest: bytes) -> tuple[str | None, str | None]:
     if split < 0:
         return None, None
     return tree_path(rest[:split]), tree_path(rest[split + 1 :])
+
+
+def at_usual_level(patch: bytes, level: int) -> bytes:
+    """Rewrites the file names of a patch for `patch -pLEVEL` as those of one for `patch -p1`."""
+    if level == 1:
+        return patch
+
+    def renamed(name: bytes, side: bytes) -> bytes:
+        folders = rb'^(?!/dev/null)("?)(?:[^/\t]*/+){%d}(?:\./)?' % level
+        return re.sub(folders, rb"\1%b/" % side, name)
+
+    def header(found: re.Match[bytes]) -> bytes:
+        return found[1] + renamed(found[2], b"a") + found[3] + renamed(found[4], b"b")
+
+    patch = re.sub(rb"(?m)^(--- )(.*)(\n\+\+\+ )(.*)(?=\n@@ )", header, patch)
+    return re.sub(rb"(?m)^(diff --git )(\S+)( )(\S+)(?=\r?$)", header, patch)

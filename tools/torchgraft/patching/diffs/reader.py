@@ -19,6 +19,8 @@ from torchgraft.workspace.limits import LARGEST_PATCH, MOST_PATCH_LINES, size_pr
 
 _HUNK_HEADER = re.compile(rb"@@ +-(\d{1,9})(?:,(\d{1,9}))? +\+(\d{1,9})(?:,(\d{1,9}))? *@@")
 _MAIL_START = re.compile(rb"(From|commit) [0-9a-f]{40}\b")
+_BINARY_LINE = re.compile(rb"(literal|delta) \d+|[A-Za-z][!-~]{5,65}|")
+_LINK = "it makes a link or a submodule, which could leave the tree"
 _MARKS = (CONTEXT, REMOVED, ADDED)
 
 
@@ -146,7 +148,7 @@ class _PatchReader:
                 setattr(diff, side, tree_path(value, prefixed=False))
             elif line.startswith((b"new file mode ", b"new mode ")):
                 if not line.split()[-1].startswith(b"100"):
-                    raise self.error("it makes a link or a submodule, which could leave the tree")
+                    diff.refusal = self.error(_LINK)
                 diff.executable = line.endswith(b"755")
                 diff.old = None if b"file" in line else diff.old
             elif line.startswith(b"deleted file mode "):
@@ -154,7 +156,13 @@ class _PatchReader:
             elif index := re.match(rb"index ([0-9a-f]+)\.\.([0-9a-f]*)", line):
                 diff.old_blob, diff.new_blob = index[1].decode(), index[2].decode()
             elif line.startswith((b"GIT binary patch", b"Binary files ")):
-                raise self.error("it changes a binary file, which a text patch cannot carry")
+                diff.refusal = self.error(
+                    "it changes a binary file, which a text patch cannot carry"
+                )
+                while _BINARY_LINE.fullmatch(self.line(self.at + 1)) and self.at + 1 < len(
+                    self.lines
+                ):
+                    self.at += 1
             elif not line.startswith((b"old mode ", b"similarity ", b"dissimilarity ", b"index ")):
                 return
             self.at += 1
@@ -181,13 +189,17 @@ class _PatchReader:
     def read(self) -> Patch:
         files: list[FileDiff] = []
         messages: list[bytes] = []
+        starts: list[int] = []
+        ends: list[int] = []
         done, in_prose, notes = 0, True, b""
         while self.at < len(self.lines):
             line = self.lines[self.at]
             if line.startswith(b"diff --git ") or self.names_files(self.at):
                 if (words := notes + self.words(done, self.at)) or not messages:
                     messages.append(words)
+                starts.append(self.at)
                 files.append(self.file_header())
+                ends.append(self.at)
                 files[-1].message = len(messages) - 1
                 done, in_prose, notes = self.at, False, b""
             elif line.startswith(b"@@") and not in_prose:
@@ -196,10 +208,12 @@ class _PatchReader:
                     self.repairs.append(f"hunk {number} has stray lines above it")
                 notes += self.words(done, self.at)
                 files[-1].hunks.append(self.hunk(number))
-                done = self.at
+                done = ends[-1] = self.at
             else:
                 in_prose = self.prose(in_prose=in_prose)
         _check_files(files)
+        for diff, start, end in zip(files, starts, ends, strict=True):
+            diff.text = b"\n".join([*self.lines[start:end], b""])
         if words := notes + self.words(done, self.at):
             messages.append(words)
         return Patch(files, messages, list(dict.fromkeys(self.repairs)))
@@ -221,7 +235,7 @@ def _check_files(files: list[FileDiff]) -> None:
         raise PatchError("it holds no diff in the unified form, as `git diff` writes it")
     for diff in files:
         acts = diff.renames or diff.copies or diff.executable is not None or not diff.new
-        if not (diff.hunks or acts):
+        if not (diff.hunks or acts or diff.refusal):
             raise PatchError(f"the diff of {diff.path} has no hunk")
 
 

@@ -95,7 +95,7 @@ def _header(change: Change, has_hunks: bool) -> bytes:
 def change_diffs(changes: Sequence[Change]) -> list[bytes]:
     """Returns one diff for each change, in the form that git writes. Empty if it changes nothing."""
     hunks = _hunks(changes)
-    return [_header(change, n in hunks) + hunks.get(n, b"") for n, change in enumerate(changes)]
+    return [c.verbatim or _header(c, n in hunks) + hunks.get(n, b"") for n, c in enumerate(changes)]
 
 
 def make_diffs(contents: Mapping[str, tuple[bytes, bytes]]) -> dict[str, bytes]:
