@@ -15,6 +15,7 @@ nav:
   - Start: README.md
   - Patches for each release:
       - docs/jobs/next-release.md
+      - docs/jobs/bring-your-series.md
       - docs/adapting.md
       - docs/rules.md
       - docs/patches.md

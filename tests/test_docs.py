@@ -11,6 +11,7 @@ import pytest
 
 from support import COMMAND, ROOT, git, outcomes, posing_as_hardware, torchgraft, write
 from torchgraft.backends.profile import load_profile
+from torchgraft.patching.diffs.writer import make_diffs
 from torchgraft.simulator.launch import Simulation, backend_variables
 from torchgraft.upstream.fetch import fetch_tree
 from torchgraft.upstream.target import inspect_target
@@ -110,6 +111,30 @@ def test_another_backend_gets_a_first_report(tmp_path, python):
     assert (first["backend"], first["simulated"]) == ("acme", True)
     assert {test["category"] for test in first["tests"] if test["outcome"] == "failed"} == {"DTYPE"}
     assert 'backend = "acme"' in (tmp_path / "expectations/2.8.0.toml").read_text()
+
+
+def test_a_series_moves_to_the_next_release(tmp_path, python):
+    body = "".join(f"def test_{n}():\n    assert SIZE\n\n\n" for n in range(3))
+    plain = f"SIZE = 1000\n\n\n{body}def test_slow():\n    assert SIZE\n\n\n{body.replace('t_', 't_x')}TIMEOUT = 1\n"
+    fixed = plain.replace("test_slow():\n", "test_slow():\n    assert SIZE > 0\n")
+    path, kernel = "test/test_sort.py", "aten/src/ATen/native/Sorting.cpp"
+    page = (ROOT / "docs/jobs/bring-your-series.md").read_text()
+
+    def diff(path, old, new):
+        return make_diffs({path: (old.encode(), new.encode())})[path]
+
+    timeout = diff(path, fixed, fixed.replace("TIMEOUT = 1", "TIMEOUT = 2"))
+    files = {
+        f"pytorch-2.7.1/{path}": plain,
+        f"pytorch-2.8.0/{path}": fixed,
+        "patches/series": re.search(r"(?s)```text\n(.*?)```", page)[1],
+        "patches/backport-fix.patch": diff(path, plain, fixed),
+        "patches/longer-timeout.patch": re.sub(rb" [ab]/", b" ", timeout),
+        "patches/fix-kernel.patch": diff(kernel, "a;\n", "b;\n"),
+    }
+    assert set(follow("bring-your-series.md", write(tmp_path, files), PYTHON=str(python))) == {0}
+    wanted = fixed.replace("TIMEOUT = 1", "TIMEOUT = 2").replace("1000", "10")
+    assert (tmp_path / "adapted-2.8.0" / path).read_text() == wanted
 
 
 def test_a_skip_list_leads_to_a_nightly_report(tmp_path, python):

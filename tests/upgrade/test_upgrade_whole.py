@@ -32,7 +32,7 @@ def mail(subject, diff):
 
 
 def test_a_patch_that_cannot_be_carried_keeps_the_new_set_red(folder):
-    write(folder, {"p/mixed.patch": b"Why.\n" + change() + change("src/kernel.cpp")})
+    write(folder, {"p/mixed.patch": b"Why.\n" + change() + change("test/test_lost.py")})
     torchgraft(*UPGRADE, cwd=folder, status=1)
     conflict = folder / "q/mixed.patch.conflict"
     assert conflict.read_bytes().endswith((folder / "p/mixed.patch").read_bytes())
@@ -46,11 +46,11 @@ def test_a_patch_that_cannot_be_carried_keeps_the_new_set_red(folder):
 
 
 def test_such_a_patch_is_dropped_only_by_emptying_its_conflict_file(folder):
-    write(folder, {"p/kernel.patch": change("src/kernel.cpp")})
+    write(folder, {"p/lost.patch": change("test/test_lost.py")})
     torchgraft(*UPGRADE, cwd=folder, status=1)
-    (folder / "q/kernel.patch.conflict").unlink()
+    (folder / "q/lost.patch.conflict").unlink()
     torchgraft("status", *NEW_SET, cwd=folder, status=1)
-    write(folder, {"q/kernel.patch.conflict": ""})
+    write(folder, {"q/lost.patch.conflict": ""})
     assert as_json("upgrade", "--continue", cwd=folder)["counts"]["obsolete"] == 1
 
 

@@ -58,6 +58,7 @@ class Carried:
     history: History | None = None
     moved_edits: list[tuple[MovedEdit, int]] = field(default_factory=list)  # with their message
     was_exact: bool = False  # on the old release
+    fork: str = ""  # its new name, if the old file stays for other releases
 
     @property
     def outside(self) -> list[str]:

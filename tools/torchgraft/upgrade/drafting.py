@@ -76,9 +76,8 @@ class Draft:
         if not (self._is_shared and is_rewritten):
             return name
         stem = name.rpartition(".")[0] if name.lower().endswith(PATCH_SUFFIXES) else name
-        fork = f"{stem}-{folder_name(self._release)}{name.removeprefix(stem)}"
-        carried.notes.append(f"it is written as {fork}, as other releases may use the old file")
-        return fork
+        carried.fork = f"{stem}-{folder_name(self._release)}{name.removeprefix(stem)}"
+        return carried.fork
 
     def _try_to_add(self, carried: Carried, text: bytes, fitting: PatchedTree | None = None) -> str:
         """Adds the patch to the draft, or says why not. With `fitting`, it stays as it is."""

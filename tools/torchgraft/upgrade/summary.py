@@ -105,6 +105,9 @@ def _sections(
         "Changes outside the upstream folder, carried unchanged and not checked": [
             f"{code(p.patch)}: {plain(', '.join(p.outside))}" for p in patches if p.outside
         ],
+        "Rewritten under a new name, as other releases may use the old file": [
+            code(p.fork) for p in patches if p.fork
+        ],
         "Obsolete": [code(p.patch) for p in patches if p.status == Fate.OBSOLETE],
         "Gone": [
             f"{code(p.patch)}: {plain('; '.join(p.notes))}"

@@ -322,7 +322,7 @@ class _Refresh:
             for each in rest
             if each.error
         ]
-        if sound and seem_made_for_another_release(self.applied):
+        if sound and states and seem_made_for_another_release(self.applied):
             cause = f"the other patches are not rewritten. Was the set made for {self.places.name}?"
             return [*states, FileState("test", State.FAILED, cause)]
         texts = canonical_patches([(each.messages, each.changes) for each in sound])
