@@ -20,6 +20,8 @@ NO_DEFAULT = inspect.Parameter.empty
 
 @dataclass(frozen=True)
 class Parameter:
+    """One parameter. Without a docstring, Python 3.10 would fail to write one for its defaults."""
+
     name: str
     annotation: Any = Any
     default: Any = NO_DEFAULT
