@@ -4,7 +4,8 @@ python benchmarks/verbs.py OLD NEW PATCHES PYTHON [--size small|large] [--only V
 
 OLD and NEW hold the tests of two releases, PATCHES is a set for OLD, and PYTHON has NEW's torch.
 Each way starts in a new workspace. `Project` is called in this process, as a script would call it.
-Some verbs need what earlier ones leave: `--only run --only triage`.
+`adapt`, `review`, `api find` and `api generate` get an empty cache. The others use yours, so that
+nothing is compiled again. Some verbs need what earlier ones leave: `--only run --only triage`.
 """
 
 import argparse
@@ -154,7 +155,7 @@ def calls(size: Size, old: Path, new: Path, python: Path) -> list[Call]:
         Call("limits infer", f"{results}/matrix"),
         Call("limits export", None, {"out": "devices.py", "using": f"{results}/matrix"}),
         Call("api find", size.apis[0], is_cold=True),
-        Call("api generate", size.apis),
+        Call("api generate", size.apis, {"backend": "cpu"}, is_cold=True),
         Call("api replay", "call.pt", {"api": "torch.matmul"}, before=lambda: cost(capture)),
         Call("api validate", size.apis),
     ]
