@@ -100,18 +100,18 @@ def _unused_settings(workspace: Workspace) -> list[str]:
 def _verified(options: AdaptOptions, context: Context, places: Places) -> Adaptation:
     # These are slow to import, and only --verify runs tests.
     from torchgraft.adapt.verify import verify_patches
-    from torchgraft.run.preparing import choose_bench, choose_target
+    from torchgraft.run.preparing import choose_runner, choose_target
 
     workspace = context.workspace
     target = choose_target(workspace, options.release, options.python)
     with context.listener.testing() as progress:
-        bench = choose_bench(
+        runner = choose_runner(
             workspace, target, options.backend, options.timeout, options.jobs, progress=progress
         )
         verified = verify_patches(
-            places, options.selectors, bench, move=options.moves, keep_cpu=options.keep_cpu
+            places, options.selectors, runner, move=options.moves, keep_cpu=options.keep_cpu
         )
-    verification = Verification(verified.held, verified.decisions, bench.is_simulated)
+    verification = Verification(verified.held, verified.decisions, runner.is_simulated)
     return Adaptation(**vars(verified.adapted), verification=verification)
 
 

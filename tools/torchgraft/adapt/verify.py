@@ -26,7 +26,7 @@ class Verified:
 
 
 def changed_results(
-    tree: ScratchTree, files: Sequence[FileOutcome], bench: TrialRunner, adapted: bool
+    tree: ScratchTree, files: Sequence[FileOutcome], runner: TrialRunner, adapted: bool
 ) -> dict[Key, list[Result]]:
     """Runs the changed tests of some files."""
     tree.write({file.path: file.patch if adapted else b"" for file in files})
@@ -37,7 +37,7 @@ def changed_results(
     }
     every = [each for names in ids.values() for each in names]
     selectors = [selector for each in every for selector in selectors_of(each)]
-    run = bench.run(tree.root, tree.root.with_name(bench.profile.name), selectors)
+    run = runner.run(tree.root, tree.root.with_name(runner.profile.name), selectors)
     found = by_function(run, tree.root, every)
     return {key: [r for each in names for r in found[each]] for key, names in ids.items()}
 
@@ -95,7 +95,7 @@ def with_their_helpers(files: Sequence[FileOutcome], result: AdaptResult) -> lis
 def verify_patches(
     places: Places,
     selectors: Sequence[str],
-    bench: TrialRunner,
+    runner: TrialRunner,
     *,
     move: bool = False,
     keep_cpu: bool = False,
@@ -104,7 +104,7 @@ def verify_patches(
 
     The decisions about the selected files are made afresh, and stored beside the adapters.
     """
-    cpu, plan = bench.on_cpu(), Plan(places)
+    cpu, plan = runner.on_cpu(), Plan(places)
     plan.check(selectors)
     chosen = plan.selected(selectors, move)
     others = [each for each in plan.decisions if file_of(each.test) not in chosen]
@@ -125,12 +125,12 @@ def verify_patches(
             before, after = (
                 changed_results(tree, files, cpu, adapted) for adapted in (False, True)
             )
-            on_cpu = bench.profile.name == cpu.profile.name
-            device = after if on_cpu else changed_results(tree, files, bench, adapted=True)
+            on_cpu = runner.profile.name == cpu.profile.name
+            device = after if on_cpu else changed_results(tree, files, runner, adapted=True)
             for key in ((file.path, test) for file in files for test in file.output.changed):
                 tried.add(key)
                 old, new, there = (each.get(key, []) for each in (before, after, device))
-                if decided := decide(old, new, there, bench.profile.name):
+                if decided := decide(old, new, there, runner.profile.name):
                     kind, reason = decided
                     decisions[key] = Decision(str(TestId.of_dotted(*key)), kind, reason=reason)
     write_decisions(places.decisions, [*others, *decisions.values()])

@@ -53,22 +53,22 @@ def _observed(hit: Hit, results: list[Result], api: str) -> Observed:
 
 
 def observe(
-    api: str, hits: Sequence[Hit], tree: Path, out: Path, bench: TrialRunner
+    api: str, hits: Sequence[Hit], tree: Path, out: Path, runner: TrialRunner
 ) -> tuple[Run, list[Observed]]:
     selectors = [selector for hit in hits for selector in _selectors(hit, api)]
-    run = bench.run(tree, out, selectors, spellings(api))
+    run = runner.run(tree, out, selectors, spellings(api))
     results = by_function(run, tree, [hit.id for hit in hits])
     return run, [_observed(hit, results[hit.id], api) for hit in hits]
 
 
 def given_device_tensors(
-    api: str, hits: Sequence[Hit], tree: Path, out: Path, bench: TrialRunner
+    api: str, hits: Sequence[Hit], tree: Path, out: Path, runner: TrialRunner
 ) -> dict[str, bool]:
     """Tells for each test whether the API got a device tensor. One where it got no tensor is left out."""
-    if not hits or bench.profile.device_type == "cpu":
+    if not hits or runner.profile.device_type == "cpu":
         return {}
     selectors = [selector for hit in hits for selector in _selectors(hit, api)]
-    run = bench.run(tree, out, selectors, [ARGUMENTS, *spellings(api)])
+    run = runner.run(tree, out, selectors, [ARGUMENTS, *spellings(api)])
     results = by_function(run, tree, [hit.id for hit in hits])
     seen = {test: {result.called for result in own} for test, own in results.items()}
     return {test: ON_DEVICE in each for test, each in seen.items() if each & {ON_DEVICE, ON_CPU}}
@@ -82,11 +82,11 @@ def adapted_for(hits: Sequence[Hit], places: Places, root: Path, *, move: bool) 
 
 
 def confirm_hits(
-    api: str, hits: Sequence[Hit], places: Places, bench: TrialRunner
+    api: str, hits: Sequence[Hit], places: Places, runner: TrialRunner
 ) -> list[Observed]:
     """Runs the tests, with those that need CUDA freed first. No patch is written."""
     if not hits:
         return []
     with tempfile.TemporaryDirectory() as scratch:
         tree = adapted_for(hits, places, Path(scratch, "tree"), move=False)
-        return observe(api, hits, tree, Path(scratch), bench)[1]
+        return observe(api, hits, tree, Path(scratch), runner)[1]

@@ -84,13 +84,13 @@ def _write_patched_tree(patch: Input, upstream: Path, tree: Path) -> None:
     AdaptedTree(tree).write(upstream, patched.files, patched.executable)
 
 
-def _fails(test: TestId, tree: Path, bench: "TrialRunner", out: Path) -> bool | None:
+def _fails(test: TestId, tree: Path, runner: "TrialRunner", out: Path) -> bool | None:
     """None if the test did not run."""
     from torchgraft.report.results import FAILURES, Outcome
 
     ran = [
         result
-        for result in bench.run(tree, out, [str(test)]).tests
+        for result in runner.run(tree, out, [str(test)]).tests
         if not result.test_id.is_whole_file
         and result.outcome not in (Outcome.SKIPPED, Outcome.ERROR)
         and not result.simulator_limit
@@ -99,7 +99,7 @@ def _fails(test: TestId, tree: Path, bench: "TrialRunner", out: Path) -> bool | 
 
 
 def confirm(
-    review: Review, inputs: Sequence[Input], upstream: Path | None, bench: "TrialRunner"
+    review: Review, inputs: Sequence[Input], upstream: Path | None, runner: "TrialRunner"
 ) -> Review:
     """Runs each test that a finding says will fail. This executes the code."""
     from torchgraft.review.proof.outcomes import write_loose_file
@@ -119,7 +119,7 @@ def confirm(
             _write_patched_tree(by_name[finding.patch], upstream, tree)
         else:
             return finding
-        return replace(finding, confirmed=_fails(test, tree, bench, scratch / "results"))
+        return replace(finding, confirmed=_fails(test, tree, runner, scratch / "results"))
 
     with tempfile.TemporaryDirectory() as scratch:
         return replace(review, findings=[tried(each, Path(scratch)) for each in review.findings])

@@ -207,8 +207,8 @@ class _ReviewJob:
         target = choose_target(self._context.workspace, self._release, self._options.python)
         profile, simulation = load_profile("sim"), Simulation(devices=_CARDS)
         backend_variables(target, profile, simulation, check=False)  # it may not compile
-        bench = TrialRunner(target, profile, _TEST_SECONDS, simulation=simulation)
-        return bench.confined(self._options.unconfined)
+        runner = TrialRunner(target, profile, _TEST_SECONDS, simulation=simulation)
+        return runner.confined(self._options.unconfined)
 
     def run(self) -> FinishedReview:
         options = self._options
@@ -216,23 +216,23 @@ class _ReviewJob:
             return FinishedReview(**vars(read_review(options.findings)), fail_on=options.fail_on)
         review = self._review()
         # What may stop the command comes before it changes a file.
-        bench = self._bench() if options.run or options.confirm else None
+        runner = self._bench() if options.run or options.confirm else None
         if options.fix:
             if options.baseline and not options.update_baseline:
                 without_baseline(review, options.baseline)
             review = self._fix(review)
-        if bench and options.run:
+        if runner and options.run:
             from torchgraft.review.proof.proving import proven
 
             review = proven(
-                review, self._inputs, self._upstream, self._vocabulary, bench, options.lang
+                review, self._inputs, self._upstream, self._vocabulary, runner, options.lang
             )
         if options.baseline:
             if options.update_baseline:
                 write_baseline(options.baseline, review)
             review = without_baseline(review, options.baseline)
-        if bench and options.confirm:
-            review = reviewing.confirm(review, self._inputs, self._upstream, bench)
+        if runner and options.confirm:
+            review = reviewing.confirm(review, self._inputs, self._upstream, runner)
         if self._why_no_upstream and review.alone:
             review = replace(review, notes=[self._why_no_upstream, *review.notes])
         review = replace(review, findings=grouped(review.findings))

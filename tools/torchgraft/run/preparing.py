@@ -49,7 +49,7 @@ def _own_profile_file(workspace: Workspace | None, backend: str) -> Path | None:
     return file if file and workspace and file.parent == workspace.profiles else None
 
 
-def choose_bench(
+def choose_runner(
     workspace: Workspace | None,
     target: Target,
     backend: str | None,

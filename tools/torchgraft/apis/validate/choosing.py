@@ -77,20 +77,20 @@ def _failures(observed: Observed) -> list[Result]:
 
 
 def _not_the_devices_fault(
-    api: str, seen: Sequence[Observed], tree: Path, bench: TrialRunner
+    api: str, seen: Sequence[Observed], tree: Path, runner: TrialRunner
 ) -> dict[str, Result]:
     """Returns the tests that fail with sound kernels too: by their rewrite, or what this machine lacks."""
     failing = [each for each in seen if _failures(each)]
-    sound = replace(bench, simulation=replace(bench.simulation, faults=()))
-    sound = sound if bench.profile.simulated else bench.on_cpu()
-    if failing and sound != bench:
+    sound = replace(runner, simulation=replace(runner.simulation, faults=()))
+    sound = sound if runner.profile.simulated else runner.on_cpu()
+    if failing and sound != runner:
         failing = observe(
             api, [each.hit for each in failing], tree, tree.with_name("sound"), sound
         )[1]
     return {each.hit.id: found[0] for each in failing if (found := _failures(each))}
 
 
-def _why_not(observed: Observed, broken: Result | None, bench: TrialRunner) -> str:
+def _why_not(observed: Observed, broken: Result | None, runner: TrialRunner) -> str:
     results = without_cpu_copies(observed.results)
     if broken:
         return f"it fails with sound kernels too: {first_line(broken.message) or broken.outcome}"
@@ -101,12 +101,12 @@ def _why_not(observed: Observed, broken: Result | None, bench: TrialRunner) -> s
     passed = [result for result in results if result.outcome == Outcome.PASSED]
     if not passed:
         return f"{results[0].outcome}: {first_line(results[0].message)}"
-    on_device = bench.profile.device_type == "cpu" or any(result.used_device for result in passed)
+    on_device = runner.profile.device_type == "cpu" or any(result.used_device for result in passed)
     return "" if on_device else "it stays on the CPU"
 
 
 def choose_tests(
-    api: str, hits: Sequence[Hit], places: Places, bench: TrialRunner, count: int
+    api: str, hits: Sequence[Hit], places: Places, runner: TrialRunner, count: int
 ) -> tuple[list[str], dict[str, str]]:
     """Returns the tests that call the API on the device once they are moved, and why others do not.
 
@@ -119,11 +119,11 @@ def choose_tests(
         return [], unreachable
     with tempfile.TemporaryDirectory() as scratch:
         tree = adapted_for(candidates, places, Path(scratch, "tree"), move=True)
-        seen = observe(api, candidates, tree, Path(scratch), bench)[1]
-        broken = _not_the_devices_fault(api, seen, tree, bench)
-        reasons = {each.hit.id: _why_not(each, broken.get(each.hit.id), bench) for each in seen}
+        seen = observe(api, candidates, tree, Path(scratch), runner)[1]
+        broken = _not_the_devices_fault(api, seen, tree, runner)
+        reasons = {each.hit.id: _why_not(each, broken.get(each.hit.id), runner) for each in seen}
         passing = [each.hit for each in seen if not (reasons[each.hit.id] or _failures(each))]
-        given = given_device_tensors(api, passing, tree, Path(scratch, "arguments"), bench)
+        given = given_device_tensors(api, passing, tree, Path(scratch, "arguments"), runner)
     reasons |= {test: CPU_TENSORS_ONLY for test, on_device in given.items() if not on_device}
     usable = [each for each in seen if not reasons[each.hit.id]]
     chosen = [each.hit.id for n, each in enumerate(usable) if n < count or _failures(each)]

@@ -46,12 +46,15 @@ class BatchProgress:
             self._earlier |= {row["key"]: row for row, _ in journal.rows()}
         self._is_started = False
 
-    def key(self, api: str, site: ValidationSite, bench: TrialRunner) -> str:
+    def key(self, api: str, site: ValidationSite, runner: TrialRunner) -> str:
         """Returns a key of all that the evidence depends on, such as the API's spec and adapter."""
         folders = [site.specs, *filter(None, [site.places.adapters if site.places else None])]
         own = (file for folder in folders for file in sorted(folder.glob("*.toml")))
         texts = [text for file in own if api.encode() in (text := file.read_bytes())]
-        made_with = device_fingerprint(bench.target, bench.profile, bench.simulation), bench.timeout
+        made_with = (
+            device_fingerprint(runner.target, runner.profile, runner.simulation),
+            runner.timeout,
+        )
         tests = tree_stamp(site.places.upstream, "test") if site.places else ""
         return cache_key(api, site.name, made_with, tests, self._options, texts)
 

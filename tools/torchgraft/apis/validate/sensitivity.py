@@ -11,14 +11,14 @@ from torchgraft.report.results import FAILURES
 from torchgraft.run.trials import TrialRunner, selectors_of
 
 
-def doubt_about(api: str, tests: Sequence[str], tree: Path, out: Path, bench: TrialRunner) -> str:
+def doubt_about(api: str, tests: Sequence[str], tree: Path, out: Path, runner: TrialRunner) -> str:
     """Says why these passing tests are not enough, or "". Only an API with an op's name is tried."""
     op = api.rpartition(".")[2].lower()
     name = f"torch.ops.aten.{op}"
-    if name in look_up([name], bench.target, bench.profile)[1]:
+    if name in look_up([name], runner.target, runner.profile)[1]:
         return ""
-    if bench.profile.simulated:
-        faulty = replace(bench, simulation=replace(bench.simulation, faults=(f"{op}=values",)))
+    if runner.profile.simulated:
+        faulty = replace(runner, simulation=replace(runner.simulation, faults=(f"{op}=values",)))
         with contextlib.suppress(TorchgraftError):  # the op may have no kernel to spoil
             run = faulty.run(tree, out, [s for test in tests for s in selectors_of(test)])
             if any(test.outcome in FAILURES for test in run.tests):

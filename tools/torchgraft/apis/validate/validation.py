@@ -84,9 +84,9 @@ def _reached_sources(tree: Path, tests: Sequence[str]) -> Iterator[str]:
 
 class _Validation:
     def __init__(
-        self, spec: Spec, site: ValidationSite, bench: TrialRunner, lang: str, start: Evidence
+        self, spec: Spec, site: ValidationSite, runner: TrialRunner, lang: str, start: Evidence
     ) -> None:
-        self.api, self.spec, self.site, self.bench, self.lang = start.api, spec, site, bench, lang
+        self.api, self.spec, self.site, self.runner, self.lang = start.api, spec, site, runner, lang
         self.evidence, self.doubt, self.is_stored = start, "", False
         self.vocabulary, _ = vocabulary_or_built_in(None, site.profiles)
         self.results = site.tree / ".torchgraft/validated" / spec.stem
@@ -101,7 +101,7 @@ class _Validation:
     def _stand_ins(self, sources: Iterable[str]) -> list[str]:
         texts = [self.api, *sources]
         named = [n for n, sign in STAND_INS.items() if any(re.search(sign, t) for t in texts)]
-        known = [*self.evidence.stand_ins, *named] if self.bench.is_simulated else []
+        known = [*self.evidence.stand_ins, *named] if self.runner.is_simulated else []
         return list(dict.fromkeys(known))
 
     def _refuse_edits(self, places: Places, tests: Sequence[str]) -> None:
@@ -126,7 +126,7 @@ class _Validation:
         hits = find_tests(
             self.api, places.upstream, vocabulary=self.vocabulary, suggests=False
         ).tests
-        chosen, set_aside = choose_tests(self.api, hits, places, self.bench, count)
+        chosen, set_aside = choose_tests(self.api, hits, places, self.runner, count)
         self.evidence = replace(self.evidence, set_aside=set_aside)
         if chosen:
             self._refuse_edits(places, chosen)  # before the workspace gets a file
@@ -137,7 +137,7 @@ class _Validation:
         """Drops tests that give the API only CPU tensors. An adapter may be old, or written by hand."""
         passing = [e.hit for e in seen if all(r.outcome not in FAILURES for r in e.results)]
         out = self.results / "arguments"
-        given = given_device_tensors(self.api, passing, self.site.tree, out, self.bench)
+        given = given_device_tensors(self.api, passing, self.site.tree, out, self.runner)
         self.evidence.set_aside.update(
             {t: CPU_TENSORS_ONLY for t, is_on in given.items() if not is_on}
         )
@@ -159,7 +159,7 @@ class _Validation:
         patches = [own_patch(places, path) for path in paths if path in plan.ours]
         patches += [file for path in paths for file in plan.foreign.get(path, ())]
         hits = [Hit(test, "method", "") for test in chosen]
-        run, seen = observe(self.api, hits, self.site.tree, self.results / "upstream", self.bench)
+        run, seen = observe(self.api, hits, self.site.tree, self.results / "upstream", self.runner)
         seen = self._reaching_the_device(seen) if self.is_stored else seen
         tests = {t.id: t for each in seen for t in without_cpu_copies(each.results)}
         names = {None, *(TestId.parse(test).dotted for test in chosen)}
@@ -174,15 +174,15 @@ class _Validation:
 
         if self.evidence.verdict == Verdict.PASSED and not self.spec.file.exists():
             self.doubt = doubt_about(
-                self.api, chosen, self.site.tree, self.results / "faulty", self.bench
+                self.api, chosen, self.site.tree, self.results / "faulty", self.runner
             )
             self.evidence.notes.extend(filter(None, [self.doubt]))
 
     def run_suite(self) -> None:
-        site, bench, evidence = self.site, self.bench, self.evidence
+        site, runner, evidence = self.site, self.runner, self.evidence
         upstream = site.places.upstream if site.places else None
         (suite,) = generate_suites(
-            [self.spec], bench.target, bench.profile, site.suites, upstream=upstream
+            [self.spec], runner.target, runner.profile, site.suites, upstream=upstream
         )
         if not suite.path:
             self.evidence = replace(
@@ -193,7 +193,7 @@ class _Validation:
             return
         if suite.status == SuiteStatus.KEPT:
             evidence.notes.append("The suite was changed by hand.")
-        run = bench.run(
+        run = runner.run(
             site.tree, self.results / "suite", [suite.path.relative_to(site.tree).as_posix()]
         )
         self.evidence = replace(
@@ -211,7 +211,7 @@ class _Validation:
 def validate_api(
     api: str,
     site: ValidationSite,
-    bench: TrialRunner,
+    runner: TrialRunner,
     *,
     tests: int,
     lang: str = "en",
@@ -225,19 +225,19 @@ def validate_api(
     """
     (spec,) = chosen_specs([api], site.specs)
     spec = with_compile_backends(spec, compile_with)
-    versions = _versions(site.target, bench.profile.vendor_import)
+    versions = _versions(site.target, runner.profile.vendor_import)
     start = Evidence(
         api,
         site.name,
         versions | {"torchgraft": __version__},
-        faults=bench.simulation.faults,
+        faults=runner.simulation.faults,
         notes=list(site.notes),
     )
-    if absence := look_up([api], site.target, bench.profile)[1].get(api):
+    if absence := look_up([api], site.target, runner.profile)[1].get(api):
         return replace(
             start, absent=not absence.is_unknown, notes=[f"{absence.reason}.{absence.hint}"]
         )
-    validation = _Validation(spec, site, bench, lang, start)
+    validation = _Validation(spec, site, runner, lang, start)
     if site.places:
         validation.run_upstream_tests(site.places, tests)
     if (

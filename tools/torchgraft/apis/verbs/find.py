@@ -78,12 +78,12 @@ def find(options: FindOptions, context: Context) -> ApiTests:
         return found
     # These are slow to import, and only --confirm runs tests.
     from torchgraft.apis.confirming import confirm_hits
-    from torchgraft.run.preparing import choose_bench, choose_target
+    from torchgraft.run.preparing import choose_runner, choose_target
 
     workspace, best = context.workspace, found.tests if options.all else found.tests[:BEST_HITS]
     target = target or choose_target(workspace, options.release, None)
     with listener.testing() as progress:
-        bench = choose_bench(
+        runner = choose_runner(
             workspace, target, options.backend, options.timeout, options.jobs, progress=progress
         )
-        return found.confirmed_by(confirm_hits(options.name, best, places, bench))
+        return found.confirmed_by(confirm_hits(options.name, best, places, runner))

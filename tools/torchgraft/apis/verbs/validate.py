@@ -13,7 +13,7 @@ from torchgraft.apis.validate.sites import ValidationSite, folder_site, release_
 from torchgraft.apis.validate.validation import keep_specs, validate_api
 from torchgraft.errors import TorchgraftError
 from torchgraft.options import Argument, Flag
-from torchgraft.run.preparing import choose_bench, choose_target
+from torchgraft.run.preparing import choose_runner, choose_target
 from torchgraft.simulator.launch import Simulation
 from torchgraft.workspace.context import Context
 from torchgraft.workspace.layout import Workspace
@@ -104,16 +104,16 @@ def validate(options: ValidateOptions, context: Context) -> ApiValidation:
     with listener.working("starting") as step:
         for site in _sites(options, workspace, out, step):
             listener.warn(() if options.generate else site.notes)
-            bench = choose_bench(
+            runner = choose_runner(
                 workspace, site.target, options.backend, options.timeout, options.jobs, simulation
             )
-            bench = bench.confined(options.unconfined)
+            runner = runner.confined(options.unconfined)
             for api in apis:
                 step(f"validating {api} on {site.name}")
-                found = progress.resumed(progress.key(api, site, bench), site) or validate_api(
-                    api, site, bench, tests=tests, lang=lang, compile_with=compilers
+                found = progress.resumed(progress.key(api, site, runner), site) or validate_api(
+                    api, site, runner, tests=tests, lang=lang, compile_with=compilers
                 )
-                progress.add(progress.key(api, site, bench), site, found)
+                progress.add(progress.key(api, site, runner), site, found)
     listener.warn(progress.warnings)
     if all(each.absent for each in progress.found):
         raise TorchgraftError(progress.found[0].notes[0])
@@ -121,5 +121,5 @@ def validate(options: ValidateOptions, context: Context) -> ApiValidation:
     progress.finish()
     specs = keep_specs(progress.found, site.specs, compilers)
     return ApiValidation(
-        progress.found, progress.page, specs, site, bench.is_simulated, progress.text
+        progress.found, progress.page, specs, site, runner.is_simulated, progress.text
     )

@@ -74,20 +74,20 @@ class Versions:
         return tree, write_loose_file(Path(file.path), files[file.path], tree)
 
     def _run(
-        self, tree: Path, path: str, names: Sequence[str], bench: TrialRunner
+        self, tree: Path, path: str, names: Sequence[str], runner: TrialRunner
     ) -> list[Outcomes]:
         ids = [str(TestId.of_dotted(path, name)) for name in names]
         selectors = [path] if not ids else [each for test in ids for each in selectors_of(test)]
-        run = bench.run(tree, self._scratch / "results", selectors, [ASSERTIONS])
+        run = runner.run(tree, self._scratch / "results", selectors, [ASSERTIONS])
         found = by_function(run, tree, ids)
         return [Outcomes(without_cpu_copies(found[test])) for test in ids]
 
-    def compared(self, file: TouchedFile, bench: TrialRunner) -> list[BeforeAndAfter]:
+    def compared(self, file: TouchedFile, runner: TrialRunner) -> list[BeforeAndAfter]:
         """For each of its tests."""
         tree, path = self._tree("after", file, {**self._helpers, file.path: file.after})
-        after = self._run(tree, path, [test.name for test in file.tests], bench)
+        after = self._run(tree, path, [test.name for test in file.tests], runner)
         before = [Outcomes()] * len(after)
         if file.before is not None:
             tree, path = self._tree("before", file, {file.path: file.before})
-            before = self._run(tree, path, [test.old_name for test in file.tests], bench)
+            before = self._run(tree, path, [test.old_name for test in file.tests], runner)
         return list(map(BeforeAndAfter, before, after))

@@ -94,10 +94,10 @@ def proven(
     inputs: Sequence[Input],
     upstream: Path | None,
     vocabulary: Vocabulary,
-    bench: TrialRunner,
+    runner: TrialRunner,
     lang: str,
 ) -> Review:
-    """This executes the code under review. `bench` is for the simulator."""
+    """This executes the code under review. `runner` is for the simulator."""
     files = [(each, file) for each in inputs for file in touched_files(each, upstream, vocabulary)]
     helpers = {file.path: file.after for _, file in files if not is_test_file(file.path)}
     due = [(given, file) for given, file in files if file.tests]
@@ -105,9 +105,11 @@ def proven(
     with tempfile.TemporaryDirectory() as scratch:
         versions = Versions(Path(scratch), upstream, helpers if upstream else {})
         for given, file in due:
-            on_sim = versions.compared(file, bench)
+            on_sim = versions.compared(file, runner)
             on_cpu = (
-                versions.compared(file, bench.on_cpu()) if file.is_neutral else [None] * len(on_sim)
+                versions.compared(file, runner.on_cpu())
+                if file.is_neutral
+                else [None] * len(on_sim)
             )
             for test, sim, cpu in zip(file.tests, on_sim, on_cpu, strict=True):
                 proof.add(given, file, test, sim, cpu)
