@@ -12,8 +12,9 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from torchgraft.report.history.judging import with_night
-from torchgraft.report.history.store import HISTORY_NAME, open_history
+from torchgraft.report.history.store import open_history
 from torchgraft.report.results import Outcome, Result, Run, Setting, read_results, write_results
+from torchgraft.report.results_folder import HISTORY_NAME
 
 OUTCOMES = (Outcome.PASSED, Outcome.SKIPPED, Outcome.FAILED)
 

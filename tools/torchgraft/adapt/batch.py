@@ -148,7 +148,7 @@ def rule_outputs(
     context: str,
 ) -> dict[str, RuleOutput]:
     """Adapts the files, or reads their cache. `context` is all else that the index depends on."""
-    packages = (_PACKAGE / name for name in ("adapt", "source", "backends"))
+    packages = (_PACKAGE / name for name in ("rules", "adapt", "source", "backends"))
     sources = sorted(
         p for each in packages for kind in ("*.py", "*.toml") for p in each.rglob(kind)
     )

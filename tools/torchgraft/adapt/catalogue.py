@@ -8,7 +8,6 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
-from torchgraft.adapt import rules
 from torchgraft.adapt.sites.rule import Rule
 from torchgraft.errors import TorchgraftError
 
@@ -17,8 +16,10 @@ _LAST = ("wording", "cuda-settings", "capability", "cuda-only", "move-limits")
 
 
 def rule_modules() -> list[ModuleType]:
-    names = sorted(module.name for module in pkgutil.iter_modules(rules.__path__))
-    return [importlib.import_module(f"{rules.__name__}.{name}") for name in names]
+    """Loads the built-in rules. They are plug-ins like a user's own, and build on this package."""
+    package = importlib.import_module("torchgraft.rules")
+    names = sorted(module.name for module in pkgutil.iter_modules(package.__path__))
+    return [importlib.import_module(f"{package.__name__}.{name}") for name in names]
 
 
 def _own_rules(path: Path) -> list[Rule]:

@@ -19,7 +19,7 @@ from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import cache_folder, cache_key
 from torchgraft.workspace.machine import cores
 
-_SCRIPT = "from torchgraft_target.apis.inspection.request import main; main()"
+_SCRIPT = "from torchgraft_target.apis.answers import main; main()"
 _BATCH = 16
 # For one question. The target ends a single trial far sooner.
 _SECONDS = 1800

@@ -13,9 +13,9 @@ from typing import Any
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.ids import TestId, file_of
-from torchgraft.report.history.night import Night
 from torchgraft.report.ids import variant_device
 from torchgraft.report.json_text import json_lines
+from torchgraft.report.night import Night
 from torchgraft.report.recipe import Recipe
 from torchgraft.report.triage import Triage, run_fingerprint
 from torchgraft.workspace.atomic import replacing

@@ -5,6 +5,8 @@ from pathlib import Path
 from torchgraft.workspace.layout import Workspace
 from torchgraft.workspace.state import state_folder
 
+HISTORY_NAME = "history.sqlite"
+
 
 def results_folder(tree: Path) -> Path:
     """Returns the folder for the results of a tree that belongs to no workspace."""

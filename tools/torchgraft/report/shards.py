@@ -9,7 +9,6 @@ from pathlib import Path
 from torchgraft.errors import TorchgraftError
 from torchgraft.report.begun_run import read_begun_run
 from torchgraft.report.fingerprint import SELECTION, differing, named, whole_fingerprint
-from torchgraft.report.history.store import HISTORY_NAME
 from torchgraft.report.results import (
     FAILURES,
     RESULTS_NAME,
@@ -19,6 +18,7 @@ from torchgraft.report.results import (
     Setting,
     read_results,
 )
+from torchgraft.report.results_folder import HISTORY_NAME
 from torchgraft.report.triage import TRIAGE_FOLDER, TRIAGE_NAME, read_triage
 from torchgraft.upstream.builds import INSTALLED
 

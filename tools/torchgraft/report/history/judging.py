@@ -10,9 +10,7 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.ids import file_of
 from torchgraft.report.causes import causes
 from torchgraft.report.fingerprint import BACKEND, FAULTS, LIMITS, TESTS, differing
-from torchgraft.report.history.night import ChangedTests, KeptRun, Night
 from torchgraft.report.history.store import (
-    HISTORY_NAME,
     LEFT_DEVICE_IDLE,
     OUTCOME_BITS,
     STORED_OUTCOMES,
@@ -23,6 +21,7 @@ from torchgraft.report.history.store import (
     rebuild,
     stored_id,
 )
+from torchgraft.report.night import ChangedTests, KeptRun, Night
 from torchgraft.report.results import (
     DEVICE_ONLY,
     FAILURES,
@@ -32,6 +31,7 @@ from torchgraft.report.results import (
     Run,
     write_results,
 )
+from torchgraft.report.results_folder import HISTORY_NAME
 from torchgraft.upstream.builds import OWN_CODE, TORCH, VENDOR
 
 _RUNS_IN_A_TREND = 30

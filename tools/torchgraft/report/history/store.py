@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.report.history.night import KeptRun
 from torchgraft.report.ids import canonical
+from torchgraft.report.night import KeptRun
 from torchgraft.report.results import Outcome, Result, Run
+from torchgraft.report.results_folder import HISTORY_NAME
 from torchgraft.workspace.records import convert
 from torchgraft.workspace.where import Where
 
-HISTORY_NAME = "history.sqlite"
 HISTORY_VERSION = 1
 # A test's byte is its place here, with these bits added. The order is part of the format.
 STORED_OUTCOMES = (

@@ -9,9 +9,10 @@ from typing import Annotated, Any
 from torchgraft import flags
 from torchgraft.errors import TorchgraftError
 from torchgraft.options import Argument, Flag
-from torchgraft.report.history.night import KeptRun
-from torchgraft.report.history.store import HISTORY_NAME, open_history
+from torchgraft.report.history.store import open_history
+from torchgraft.report.night import KeptRun
 from torchgraft.report.results import Run
+from torchgraft.report.results_folder import HISTORY_NAME
 from torchgraft.report.shards import load_run, with_stored_triage
 from torchgraft.workspace.context import Context
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from torchgraft.report.history.night import ChangedTests, KeptRun, Night
+from torchgraft.report.night import ChangedTests, KeptRun, Night
 
 
 @dataclass(frozen=True)

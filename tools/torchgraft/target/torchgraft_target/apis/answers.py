@@ -8,8 +8,8 @@ from pathlib import Path
 
 import torch
 
-from ...encoding import decode, encode
-from ...questions import (
+from ..encoding import decode, encode
+from ..questions import (
     ApiFacts,
     Behaviour,
     CheckCalls,
@@ -18,18 +18,18 @@ from ...questions import (
     LookUp,
     ProveSuite,
 )
-from .facts import facts_of
-from .isolation import Died, isolated
-from .stated import refusal_of
-from .subject import Absent, InspectedApi
-from .trial import prove
+from .inspection.facts import facts_of
+from .inspection.isolation import Died, isolated
+from .inspection.stated import refusal_of
+from .inspection.subject import Absent, InspectedApi
+from .inspection.trial import prove
 
 _SECONDS = 600  # for all calls of one API
 
 
 def _behaviour(question: LearnBehaviour) -> Behaviour:
     """Learns in a child, so that the other questions of a batch do not change the answer."""
-    from ..behaviour.learning import learn
+    from .behaviour.learning import learn
 
     try:
         return isolated(lambda: learn(question), _SECONDS, warms_up=False)

@@ -1,7 +1,8 @@
-"""All that a rule imports. The built-in rules use it too, and docs/adapting.md has an example.
+"""Offers all that a rule imports. The built-in rules are the files beside this one.
 
 A rule is a function that is shown nodes of a test file's syntax tree. It yields an `Edit` to
 rewrite a node, `Left` to keep the tests that reach it unchanged, or `Harmless` to pass over it.
+Its EXAMPLES are its tests, and its entry in the manual. docs/adapting.md shows how to write one.
 """
 
 from collections.abc import Sequence

@@ -2,7 +2,6 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchgraft.adapt.rules.device_module import neutral_function
 from torchgraft.rules import (
     DEVICE_TYPE,
     Edit,
@@ -22,6 +21,7 @@ from torchgraft.rules import (
     rule,
     string,
 )
+from torchgraft.rules.device_module import neutral_function
 from torchgraft.source.name_lists import name_lists
 from torchgraft.source.syntax import is_assigned_to
 
