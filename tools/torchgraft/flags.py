@@ -23,7 +23,7 @@ Selectors = Annotated[
     tuple[str, ...], Argument("A file, a folder, a glob, or path::Class::test.", "SELECTOR")
 ]
 Release = Annotated[str | None, Flag("The release; by default, the config's.", "NAME")]
-Upstream = Annotated[Path | None, Flag("A folder that holds upstream's test/.", "DIR")]
+Upstream = Annotated[Path | None, Flag("A folder that holds upstream's test/ or tests/.", "DIR")]
 Series = Annotated[
     Path | None, Flag("The patches to use, in order; by default, DIR/series.", "FILE")
 ]

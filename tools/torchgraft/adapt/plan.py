@@ -62,6 +62,7 @@ from torchgraft.source.units import Test
 from torchgraft.upstream.shared_helpers import HELPER_FOLDER, is_shared_helper
 from torchgraft.workspace.places import Places
 from torchgraft.workspace.selectors import Selector, python_files, select
+from torchgraft.workspace.upstream_layout import python_files_of_tests
 
 
 def own_patch(places: Places, path: str) -> Path:
@@ -79,7 +80,7 @@ class Plan:
         self.adapters = [each for each in self._all_adapters if each.holds_for(places.name)]
         self.files = [
             path
-            for path in python_files(places.upstream, "test")
+            for path in python_files_of_tests(places.upstream)
             if not (places.upstream / path).is_symlink()
         ]
         self.decisions = read_decisions(places.decisions) if decisions is None else decisions
@@ -215,7 +216,7 @@ class Plan:
     ) -> dict[str, FileSettings]:
         """Returns the settings of each selected file.
 
-        With no selector, those are what adapters name and what has a patch, or else all of `test/`.
+        With no selector, those are what adapters name and what has a patch, or else all tests.
         What is selected adds to what each file's patch was made for.
         """
         if not selectors and self.adapters:

@@ -25,4 +25,8 @@ def fetch_line(fetched: Fetched) -> str:
 @format_flag()
 def main(options: FetchOptions, named: str | None, form: str) -> None:
     fetched = fetch(replace(options, release=options.release or named), terminal_context())
-    finish(form, fetched.as_json(), [fetch_line(fetched)])
+    patched = (
+        f"  {path} differs from upstream's, by conda-forge's {', '.join(names)}"
+        for path, names in fetched.patched.items()
+    )
+    finish(form, fetched.as_json(), [fetch_line(fetched), *patched])

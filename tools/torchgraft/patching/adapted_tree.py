@@ -15,10 +15,16 @@ from typing import Any
 from torchgraft.errors import TorchgraftError
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.extras import extra_files
-from torchgraft.workspace.files import tree_files
 from torchgraft.workspace.parallel import on_all_cores
 from torchgraft.workspace.records import FileFormat, read_json
-from torchgraft.workspace.selectors import python_files
+from torchgraft.workspace.upstream_layout import (
+    files_of_tests,
+    is_under,
+    note_test_folders,
+    present_folders,
+    python_files_of_tests,
+    test_folders,
+)
 
 TREE_FORMAT = FileFormat("tree")
 _STATE = ".torchgraft"
@@ -138,7 +144,7 @@ class AdaptedTree:
 
     def new_files(self) -> list[str]:
         """Returns the Python files that were added. Tests leave other kinds of file behind."""
-        return [path for path in python_files(self.root, "test") if path not in self.written]
+        return [path for path in python_files_of_tests(self.root) if path not in self.written]
 
     def as_written(self, path: str, upstream: Path) -> bytes | None:
         """Returns the content that an edit of `path` started from."""
@@ -183,10 +189,9 @@ class AdaptedTree:
 
     def _prepare(self, upstream: Path) -> None:
         root, source = self.root.resolve(), upstream.resolve()
-        if (
-            root == source
-            or root.is_relative_to(source / "test")
-            or source.is_relative_to(root / "test")
+        if root == source or any(
+            root.is_relative_to(source / name) or source.is_relative_to(root / name)
+            for name in test_folders(upstream)
         ):
             raise TorchgraftError(
                 f"{self.root}: the adapted tree cannot share files with {upstream}."
@@ -202,8 +207,10 @@ class AdaptedTree:
                 raise TorchgraftError(f"{under / folder}: this link leaves the adapted tree.")
             (under / folder).mkdir(parents=True, exist_ok=True)
 
-    def _write_first(self, load: Callable[[str], tuple[bytes, int]], paths: list[str]) -> None:
-        """Writes a new `test/` aside and renames it into place, as there is nothing in it to keep."""
+    def _write_first(
+        self, load: Callable[[str], tuple[bytes, int]], folder: str, paths: list[str]
+    ) -> None:
+        """Writes a new folder aside and renames it into place, as there is nothing in it to keep."""
         draft = self._state / "first"
 
         def written(path: str) -> str:
@@ -213,8 +220,9 @@ class AdaptedTree:
 
         self._make_folders(draft, paths)
         digests = on_all_cores(written, paths, chunk=_FILES_AT_A_TIME)
-        (draft / "test").rename(self.root / "test")
-        draft.rmdir()
+        self._make_folders(self.root, [folder])
+        (draft / folder).rename(self.root / folder)
+        shutil.rmtree(draft)
         self.written |= zip(paths, digests, strict=True)
 
     def _update(self, load: Callable[[str], tuple[bytes, int]], paths: list[str]) -> Iterator[str]:
@@ -254,8 +262,8 @@ class AdaptedTree:
     def write(
         self, upstream: Path, patched: Mapping[str, bytes | None], executable: Mapping[str, bool]
     ) -> list[str]:
-        """Writes upstream's `test/` with `patched` on top. Returns the edited files that it kept."""
-        paths = [*tree_files(upstream, "test"), *extra_files(upstream), *patched]
+        """Writes upstream's tests with `patched` on top. Returns the edited files that it kept."""
+        paths = [*files_of_tests(upstream), *extra_files(upstream), *patched]
         paths = [path for path in dict.fromkeys(paths) if patched.get(path, b"") is not None]
 
         def load(path: str) -> tuple[bytes, int]:
@@ -266,17 +274,16 @@ class AdaptedTree:
 
         self._prepare(upstream)
         self.source = Source(self.relative(upstream))
-        first = (
-            []
-            if os.path.lexists(self.root / "test")
-            else [p for p in paths if p.startswith("test/")]
-        )
-        rest = [path for path in paths if not (first and path.startswith("test/"))]
+        folders = test_folders(upstream)
+        new = [name for name in folders if not os.path.lexists(self.root / name)]
+        rest = [path for path in paths if not is_under(path, new)]
         try:
-            if first:
-                self._write_first(load, first)
+            for name in new:
+                if first := [path for path in paths if is_under(path, [name])]:
+                    self._write_first(load, name, first)
             kept = [*self._update(load, rest), *self._drop(self.written.keys() - set(paths))]
             self._keep_copies({path: text for path, text in patched.items() if path not in kept})
+            note_test_folders(self.root, present_folders(self.root, folders))
         finally:
             self.save()
         return kept

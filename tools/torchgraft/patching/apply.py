@@ -20,10 +20,11 @@ from torchgraft.patching.unfinished import (
     open_conflicts,
     unfinished_steps,
 )
-from torchgraft.workspace.extras import pytest_files
+from torchgraft.workspace.extras import extras_stamp
 from torchgraft.workspace.files import tree_stamp
 from torchgraft.workspace.locking import locked
 from torchgraft.workspace.places import check_upstream
+from torchgraft.workspace.upstream_layout import test_folders
 
 
 @dataclass(frozen=True)
@@ -77,8 +78,8 @@ class ApplyResult:
 
 def source_stamp(upstream: Path, patches: PatchSet) -> str:
     """Returns a hash that changes whenever `apply` would write another tree."""
-    stamp = hashlib.sha256(tree_stamp(upstream, "test", "torch").encode())
-    stamp.update(b"".join(pytest_files(upstream).values()))
+    stamp = hashlib.sha256(tree_stamp(upstream, *test_folders(upstream), "torch").encode())
+    stamp.update(extras_stamp(upstream).encode())
     for name in patches.names():
         content = b""
         with suppress(PatchError):

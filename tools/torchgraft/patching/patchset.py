@@ -28,6 +28,7 @@ from torchgraft.patching.placing.version import Version
 from torchgraft.source.encoding import encoding_problem
 from torchgraft.source.soundness import damage
 from torchgraft.workspace.parallel import on_all_cores
+from torchgraft.workspace.upstream_layout import packager_patches
 
 _PATCHES_AT_A_TIME = 32
 _MOST_FAILING = 0.05
@@ -156,6 +157,13 @@ class PatchedTree:
             hint = " Copy it there from the installed torch; in a workspace, `fetch` does that."
         return PatchError(f"{path} is not in {self.upstream}.{hint}".removesuffix("."))
 
+    def _packager_hint(self, path: str) -> str:
+        names = ", ".join(packager_patches(self.upstream).get(path, ()))
+        return names and (
+            f". This {path} is not upstream's: it has conda-forge's {names} already. "
+            "For upstream's own, fetch from git"
+        )
+
     def version(self, path: str) -> Version | None:
         """Returns the file as it is now, with what earlier patches did to it."""
         content, known = self.read(path), self._versions.get(path)
@@ -250,7 +258,8 @@ class PatchedTree:
         except PatchError as error:
             which = f"{diff.path}: " if len(paths) > 1 and "hunk" in str(error) else ""
             unclear = error.header_lines if isinstance(error, UnclearPlace) else ()
-            return Applied(name, paths, [], warnings, f"{which}{error}", unclear=unclear)
+            why = self._packager_hint(diff.path)
+            return Applied(name, paths, [], warnings, f"{which}{error}{why}", unclear=unclear)
         self._keep({path: each.content if each else None for path, each in staged.items()}, changes)
         self._versions |= {path: each for path, each in staged.items() if each}
         return Applied(

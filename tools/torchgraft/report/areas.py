@@ -30,7 +30,7 @@ def _is_for_a_device(test: Result, device_type: str) -> bool:
 
 
 def _area(path: str) -> str:
-    folder, _, rest = path.removeprefix("test/").partition("/")
+    folder, _, rest = re.sub(r"^tests?/", "", path).partition("/")
     return folder if rest else "core"
 
 

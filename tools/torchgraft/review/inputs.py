@@ -13,6 +13,7 @@ from torchgraft.patching.diffs.reader import patch_bytes
 from torchgraft.patching.folder import PATCH_SUFFIXES, PatchSet
 from torchgraft.patching.placing.version import Version
 from torchgraft.workspace.selectors import python_files
+from torchgraft.workspace.upstream_layout import test_folders
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,11 @@ def _files(path: Path, series: Path | None) -> dict[Path, PatchSet | None]:
 
 
 def _upstream_version(file: Path, upstream: Path) -> Path | None:
-    """Returns upstream's Python file that has the same path from a folder `test` on."""
+    """Returns upstream's Python file that has the same path from a folder of tests on."""
     if file.suffix != ".py":
         return None
-    parts = file.absolute().parts
-    candidates = (upstream.joinpath(*parts[n:]) for n, part in enumerate(parts) if part == "test")
+    parts, tops = file.absolute().parts, {Path(name).parts[0] for name in test_folders(upstream)}
+    candidates = (upstream.joinpath(*parts[n:]) for n, part in enumerate(parts) if part in tops)
     return next(filter(Path.is_file, candidates), None)
 
 

@@ -32,6 +32,7 @@ from torchgraft.source.encoding import new_encoding_problem
 from torchgraft.source.file import SourceFile
 from torchgraft.source.parsing import TOO_DEEP, UnreadableSource
 from torchgraft.source.soundness import compile_failure, damage
+from torchgraft.workspace.upstream_layout import is_under, test_folders
 
 
 class ReadErrorKind(StrEnum):
@@ -206,8 +207,8 @@ def _original(diff: FileDiff, upstream: Path | None) -> Version | None:
     if not upstream:
         return None
     content = read_inside(upstream, diff.old if diff.renames or diff.copies else diff.path)
-    # An upstream folder has all of test/, but often only some of torch/.
-    if content is None and diff.path.startswith("test/"):
+    # An upstream folder has all of the tests, but often only some of torch/.
+    if content is None and is_under(diff.path, test_folders(upstream)):
         raise PatchError(f"{diff.path} is not in the upstream folder")
     return None if content is None else Version(content)
 

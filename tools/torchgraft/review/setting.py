@@ -17,7 +17,7 @@ from torchgraft.review.inputs import Input
 from torchgraft.review.stacking import tree_under
 from torchgraft.workspace.layout import Workspace
 from torchgraft.workspace.places import check_upstream
-from torchgraft.workspace.releases import folder_name, version_in_folder, version_of
+from torchgraft.workspace.releases import folder_name, torch_version, version_of
 
 if TYPE_CHECKING:
     from torchgraft.run.trials import TrialRunner
@@ -30,9 +30,7 @@ def review_vocabulary(
     release: str | None = None,
 ) -> Vocabulary:
     """It knows the built-in backends, the workspace's own, and `backend`: a name or a profile."""
-    version = version_of(release or "")
-    if upstream and not version:
-        version = version_in_folder(upstream)
+    version = torch_version(upstream, release) if upstream else version_of(release or "")
     if not workspace:
         return load_vocabulary(backend, None, version)
     return load_vocabulary(backend or workspace.config.backend, workspace.profiles, version)

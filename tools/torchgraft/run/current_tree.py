@@ -13,6 +13,7 @@ from torchgraft.upstream.lock import check_as_locked
 from torchgraft.workspace.layout import Release, Workspace
 from torchgraft.workspace.places import Places, find_places, release_places
 from torchgraft.workspace.releases import folder_name
+from torchgraft.workspace.upstream_layout import test_folders
 
 _MOST_NAMED = 10
 
@@ -53,7 +54,7 @@ def _source_places(adapted: AdaptedTree, release: Release | None) -> Places | No
         other = adapted.other_patches(places.patches)
         return replace(places, patches=other, release=None) if other else places
     upstream, patches = adapted.upstream, adapted.patches
-    if upstream and patches and (upstream / "test").is_dir() and patches.exists():
+    if upstream and patches and test_folders(upstream) and patches.exists():
         return replace(find_places(None, upstream, patches, adapted.root), series=adapted.series)
     return None
 

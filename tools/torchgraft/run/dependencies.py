@@ -17,6 +17,7 @@ from torchgraft.workspace.cache import cache_key
 from torchgraft.workspace.files import tree_files
 from torchgraft.workspace.layout import SUITES_FOLDER
 from torchgraft.workspace.pytest_settings import pytest_words
+from torchgraft.workspace.upstream_layout import is_other_project, test_folders
 
 _IMPORT = re.compile(rb"import[ \t]+(\([^)]*\)|[\w., \t]*)")
 _FROM = re.compile(rb"from[ \t]+([\w.]+)[ \t]+import[ \t]+(\([^)]*\)|[\w., \t]*)")
@@ -34,7 +35,9 @@ class Dependencies:
     @cached_property
     def _files(self) -> list[str]:
         on_path = (each for each in pytest_words(self._tree, "pythonpath") if each[:1].isalnum())
-        folders = ("test", SUITES_FOLDER, *on_path) if (self._tree / "test").is_dir() else ("",)
+        tests = test_folders(self._tree)
+        is_pytorch = tests and not is_other_project(self._tree)
+        folders = (*tests, SUITES_FOLDER, *on_path) if is_pytorch else ("",)
         found = (
             p
             for each in folders

@@ -25,6 +25,7 @@ from torchgraft.target.torchgraft_target.messages import (
 from torchgraft.upstream.confinement import Confinement
 from torchgraft.upstream.shared_memory import remove_openmp_marks
 from torchgraft.upstream.target import TARGET_CODE
+from torchgraft.workspace.upstream_layout import is_other_project, test_folders
 
 _START = TARGET_CODE / "torchgraft_target/worker/start.py"
 _DUMP_KEPT = 6000
@@ -48,14 +49,16 @@ class HostProcess:
         settings: Settings,
         confinement: Confinement | None = None,
     ) -> None:
-        folder = tree / "test" if (tree / "test").is_dir() else tree
+        folders = [tree / name for name in test_folders(tree)]
+        # PyTorch's tests start in test/, and another project's at its root, as under pytest.
+        folder = folders[0] if folders and not is_other_project(tree) else tree
         command, environment = [str(python)], {**os.environ, **variables}
         if confinement:
             libraries = (settings.recorder, settings.interceptor)
             readable = (tree, TARGET_CODE, *map(Path, filter(None, libraries)))
-            # Tests write where they run. The rest of a tree holds results, and our own state.
+            # Tests write in their own folders. The rest of a tree holds results, and our own state.
             command, environment = replace(confinement, readable=readable).launch(
-                python, variables, folder, writable=folder != tree
+                python, variables, folder, writable=folders
             )
         self._in_sandbox, self._began = bool(confinement and confinement.sandbox), time.time()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115

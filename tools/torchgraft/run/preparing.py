@@ -22,7 +22,10 @@ from torchgraft.upstream.lock import read_lock
 from torchgraft.upstream.target import Target, find_python, inspect_target, mismatch_warnings
 from torchgraft.workspace.config import Config
 from torchgraft.workspace.layout import SUITES_FOLDER, Release, Workspace
-from torchgraft.workspace.releases import version_in_folder, version_of
+from torchgraft.workspace.pytest_settings import pytest_words
+from torchgraft.workspace.releases import torch_version
+from torchgraft.workspace.selectors import Selector
+from torchgraft.workspace.upstream_layout import is_other_project, test_folders
 
 
 def choose_target(workspace: Workspace | None, release: str | None, python: str | None) -> Target:
@@ -63,8 +66,12 @@ def choose_runner(
     return TrialRunner(target, profile, limit, jobs, progress, simulation or Simulation())
 
 
-def _configured_tests(release: Release, tree: Path) -> tuple[str, ...]:
-    tests = release.config.tests or release.workspace.config.tests
+def _configured_tests(release: Release | None, tree: Path) -> tuple[str, ...]:
+    """Returns what runs if nothing is selected: the config's tests, else pytest's `testpaths`."""
+    tests = (release.config.tests or release.workspace.config.tests) if release else ()
+    if not tests and is_other_project(tree):
+        files, paths = test_files(tree), pytest_words(tree, "testpaths")
+        tests = tuple(path for path in paths if any(map(Selector.parse(path).covers_file, files)))
     has_suites = (tree / SUITES_FOLDER).is_dir() and test_files(tree / SUITES_FOLDER)
     return (*tests, SUITES_FOLDER) if tests and has_suites else tests
 
@@ -113,7 +120,7 @@ def run_request(
     own = workspace.release(release) if workspace and stands_in else None
     if not tree:
         own = (workspace or Workspace.require(instead="--tree")).release(release)
-        if not (own.build / "test").is_dir():
+        if not test_folders(own.build):
             raise TorchgraftError(f"{own.build} holds no adapted tree. Try: torchgraft sync")
     tree = own.build if own and not tree else Path(tree or "").absolute()
     if not tree.is_dir():
@@ -122,7 +129,7 @@ def run_request(
     config = workspace.config if workspace else Config()
     profile = choose_profile(workspace, backend)
     target = choose_target(workspace, release, options.python)
-    version = tests_version(own) if own else version_of(release or "") or version_in_folder(tree)
+    version = tests_version(own) if own else torch_version(tree, release)
     flags = _flags(
         release=own and own.name,
         tree=(stands_in or not own) and tree,
@@ -139,7 +146,7 @@ def run_request(
         request,
         tree=tree,
         out=options.out or (own.build if own else results_folder(tree)),
-        default_selectors=_configured_tests(own, tree) if own else (),
+        default_selectors=_configured_tests(own, tree),
         expectations=(*expectations, *options.expectations),
         limits=options.limits or limits,
         timeout=options.timeout or config.timeout,

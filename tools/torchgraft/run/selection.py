@@ -11,6 +11,7 @@ from torchgraft.run.sharding import Share
 from torchgraft.workspace.layout import SUITES_FOLDER
 from torchgraft.workspace.pytest_settings import pytest_words
 from torchgraft.workspace.selectors import Selector, python_files, select
+from torchgraft.workspace.upstream_layout import test_folders
 
 
 def is_test_file(path: str) -> bool:
@@ -20,7 +21,7 @@ def is_test_file(path: str) -> bool:
 def test_files(tree: Path) -> list[str]:
     if not tree.is_dir():
         raise TorchgraftError(f"{tree}: no such folder. `torchgraft apply` writes an adapted tree.")
-    folders = ("test", SUITES_FOLDER) if (tree / "test").is_dir() else ("",)
+    folders = (*found, SUITES_FOLDER) if (found := test_folders(tree)) else ("",)
     patterns = pytest_words(tree, "python_files")
     return [
         path

@@ -126,7 +126,8 @@ class GateDefinitions:
         usual = built_in_vocabulary()
         misleading = self._bindings.keys() & {*usual.cuda_flags, *usual.cuda_decorators}
         # What torch's own names mean is known, although most of their definitions say more.
-        found = {n: Gate(GateKind.OTHER) for n in misleading if self._file.path.startswith("test/")}
+        is_torchs = self._file.path.startswith("torch/")
+        found = {n: Gate(GateKind.OTHER) for n in misleading if not is_torchs}
         return found | {name: gate for name, gate in self.known.items() if "." not in name}
 
     # Reading a definition

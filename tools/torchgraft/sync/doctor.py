@@ -26,6 +26,7 @@ from torchgraft.upstream.target import Target, ask, find_python, inspect_target,
 from torchgraft.workspace.cache import cache_folder
 from torchgraft.workspace.context import Context
 from torchgraft.workspace.layout import Release
+from torchgraft.workspace.upstream_layout import test_folders
 
 _ROOM_GB = 4
 # By import name, with the name to install.
@@ -143,7 +144,7 @@ def _files(release: Release) -> Iterator[Diagnosis]:
 
 def _tests(release: Release) -> Diagnosis:
     name = f"tests of {release.name}"
-    if (release.upstream / "test").is_dir():
+    if test_folders(release.upstream):
         return Diagnosis(name, Health.OK, str(release.upstream))
     return Diagnosis(name, Health.NOTE, "not fetched", f"torchgraft fetch {release.name}")
 

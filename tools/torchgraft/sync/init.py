@@ -1,6 +1,7 @@
 """`init`: makes a new workspace."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,6 +17,7 @@ from torchgraft.workspace.context import Context
 from torchgraft.workspace.files import toml_files
 from torchgraft.workspace.layout import shipped_specs
 from torchgraft.workspace.releases import release_name
+from torchgraft.workspace.upstream_layout import test_folders
 
 _IGNORED = ("/build/", "/upstream_tests/*/")
 DEFAULT_RELEASE = "2.8.0"
@@ -44,7 +46,7 @@ class NewWorkspace:
 def _starter_tests(source: Path | None) -> list[str]:
     """Returns a small selection, so that the first `sync` ends soon, if the source has it."""
     if source and not all((source / path).is_file() for path in _STARTER):
-        return ["test"]
+        return list(test_folders(source)) or ["."]
     return list(_STARTER)
 
 
@@ -77,7 +79,8 @@ def init_workspace(
         )
     if local and not given.is_absolute():
         source = os.path.relpath(local, folder)
-    tests = _starter_tests(local)
+    is_pytorchs = not source or re.fullmatch(r"conda-forge|.*[/:]pytorch(\.git)?/?", source)
+    tests = _starter_tests(local) if local or is_pytorchs else ["."]
 
     written = [config]
     if not adapter.exists():

@@ -34,11 +34,12 @@ from torchgraft.upstream.fetch import Fetched, follows_a_branch
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import cache_key
 from torchgraft.workspace.context import Context
-from torchgraft.workspace.extras import pytest_files
+from torchgraft.workspace.extras import extras_stamp
 from torchgraft.workspace.files import tree_stamp
 from torchgraft.workspace.layout import SUITES_FOLDER, Release
 from torchgraft.workspace.places import release_places
 from torchgraft.workspace.records import plain
+from torchgraft.workspace.upstream_layout import test_folders
 
 _OF_THE_SHELL = re.compile(
     r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|DISPLAY|WINDOWID|(TERM|TMUX|SSH_|XDG_SESSION_)\w*"
@@ -163,9 +164,9 @@ def _state(request: RunRequest) -> str:
     results = request.results.read_bytes() if request.results.is_file() else b""
     return cache_key(
         run_fingerprint(request),
-        pytest_files(request.tree),
+        extras_stamp(request.tree),
         (request, variables, settings),
-        tree_stamp(request.tree, "test", SUITES_FOLDER),
+        tree_stamp(request.tree, *test_folders(request.tree), SUITES_FOLDER),
         digest(results),
     )
 

@@ -88,11 +88,21 @@ class RuleMade:
     new_base: bytes
 
 
+def _adapts(before: bytes, edited: bytes, vocabulary: Vocabulary) -> bool:
+    """Tells whether an edit names another device, or takes CUDA out. A packager's does neither."""
+    old, new = (
+        len(vocabulary.target_word.findall(each.decode("latin-1"))) for each in (before, edited)
+    )
+    return new > old or len(_CUDA_SITE.findall(edited)) < len(_CUDA_SITE.findall(before))
+
+
 def _new_sites(
     path: str, before: bytes, edited: bytes, merged: bytes, vocabulary: Vocabulary
 ) -> list[tuple[str, int, str]]:
     if vocabulary.redirects_cuda(merged) or not path.endswith(".py"):
         return []  # in such a file, "cuda" means the vendor's device
+    if not _adapts(before, edited, vocabulary):
+        return []
     known = line_counts(before) | line_counts(edited)
     found = []
     for number, line in enumerate(map(bytes.strip, merged.splitlines()), start=1):

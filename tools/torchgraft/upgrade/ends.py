@@ -21,10 +21,11 @@ from torchgraft.workspace.cache import cache_folder, cache_key
 from torchgraft.workspace.layout import Workspace
 from torchgraft.workspace.places import Places, find_places, release_places
 from torchgraft.workspace.releases import folder_name, version_in_folder, version_of
+from torchgraft.workspace.upstream_layout import test_folders
 
 
 def is_folder(name: str, start: Path | None) -> bool:
-    return (Path(name) / "test").is_dir() or (Path(name).is_dir() and not Workspace.find(start))
+    return bool(test_folders(Path(name))) or (Path(name).is_dir() and not Workspace.find(start))
 
 
 def release_or_folder(name: str, patches: Path | None, flag: str, start: Path | None) -> Places:
@@ -40,8 +41,8 @@ def release_or_folder(name: str, patches: Path | None, flag: str, start: Path | 
         return find_places(release, Path(name), patches)
     from torchgraft.upstream.fetch import fetch_release  # slow to import
 
-    chosen = Workspace.require(start, instead="folders that hold test/").release(name)
-    if not (chosen.upstream / "test").is_dir():
+    chosen = Workspace.require(start, instead="folders that hold tests").release(name)
+    if not test_folders(chosen.upstream):
         fetch_release(chosen)
     places = release_places(chosen)
     if patches and patches.resolve() != places.patches.resolve():

@@ -26,6 +26,8 @@ from torchgraft.workspace.where import Where
 # A test's name in any of the formats: an id or a path, or upstream's `test_x (__main__.Class)`.
 _NAMED = re.compile(
     r"""(?P<id>(?<![\w./*?-])[\w./-]+\.py(?:::\w+){0,2}(?![\w*?/]|::))|(?P<test>\btest\w*) \([\w.]*?(?P<class>\w+)\)"""
+    # As PyTorch's run_test.py names a file: `dynamo/test_utils`.
+    r"|(?P<module>(?<![\w./*?:-])(?:[\w-]+/)*test_\w+(?:::\w+){0,2}(?![\w*?/.]|::))"
 )
 
 
@@ -116,6 +118,13 @@ class ListRewriter:
             return None
         return str(TestId(found[0].removeprefix(prefix), tuple(found[1:])))
 
+    def _module(self, written: str) -> str | None:
+        test = TestId.parse(written)
+        if not any((self.renames.old / top / f"{test.file}.py").is_file() for top in ("", "test")):
+            return written  # a folder, or no file's name at all
+        new = self._id(str(TestId(f"{test.file}.py", test.names)))
+        return new and new.replace(".py", "", 1)
+
     def _key(self, match: re.Match[str]) -> str | None:
         renames, names = self.renames, [match["class"], match["test"]]
         own = next((name for name in _prefixes(match["test"]) if name in renames.old_tests), None)
@@ -137,7 +146,8 @@ class ListRewriter:
                 r"(reason|issue)\W+$", line
             ):
                 return match[0]  # prose
-            new = self._id(match[0]) if match["id"] else self._key(match)
+            follow = self._module if match["module"] else self._id
+            new = self._key(match) if match["test"] else follow(match[0])
             if new is None:
                 self.result.unmatched.append(f"{where}: {match[0]}")
             elif new != match[0]:

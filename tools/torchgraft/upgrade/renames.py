@@ -14,13 +14,15 @@ from torchgraft.source.landmarks import Landmarks
 from torchgraft.source.parsing import UnreadableSource
 from torchgraft.source.quick_scan import spelt_test_names
 from torchgraft.workspace.files import tree_files
+from torchgraft.workspace.upstream_layout import files_of_tests
 
 _ALIKE = 0.5  # as for git
 
 
 def _files(root: Path) -> set[str]:
     return {
-        path for top in ("test", "torch") if (root / top).is_dir() for path in tree_files(root, top)
+        *files_of_tests(root),
+        *(tree_files(root, "torch") if (root / "torch").is_dir() else ()),
     }
 
 

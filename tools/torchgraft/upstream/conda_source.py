@@ -63,9 +63,13 @@ def _packages() -> Path:
     return cache_folder("conda") / "packages"
 
 
+def package_folder(version: str, build: str) -> Path:
+    return _packages() / f"pytorch-{version}-{build}"
+
+
 def folder_with_tests(version: str, build: str, scratch: Path) -> Path:
     """Returns the folder of the unpacked package that holds `test/`."""
-    package = _packages() / f"pytorch-{version}-{build}"
+    package = package_folder(version, build)
     if not package.is_dir():
         install_build(version, build, scratch)
     if not (package / "info/test/test").is_dir():

@@ -127,7 +127,7 @@ class Confinement:
         return [*_SYSTEM, *(f"/etc/{name}" for name in _SETTINGS)], ["--dev", "/dev"]
 
     def launch(
-        self, python: Path, variables: Mapping[str, str], folder: Path, *, writable: bool = True
+        self, python: Path, variables: Mapping[str, str], folder: Path, writable: Sequence[Path]
     ) -> tuple[list[str], dict[str, str]]:
         """Returns the command that starts `python` in `folder`, and its whole environment."""
         plain = _matching(_PLAIN)
@@ -139,6 +139,7 @@ class Confinement:
         values = (value for name, value in environment.items() if name not in plain)
         named = (path for value in values for path in value.split(os.pathsep))
         shown = _read_only([*system, program, *installed, *named, *self.readable])
-        own = ["--bind" if writable else "--ro-bind", str(folder), str(folder)]
+        own = ["--ro-bind", str(folder), str(folder)]
+        own += (word for path in map(str, writable) for word in ("--bind", path, path))
         flags = [*_ISOLATION.split(), *devices, *shown, *own, "--chdir", str(folder)]
         return [shutil.which("bwrap") or "bwrap", *flags, "--", program], environment

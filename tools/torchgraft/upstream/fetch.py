@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import tempfile
 from dataclasses import asdict, dataclass, replace
 from itertools import count
@@ -12,6 +13,7 @@ from torchgraft import flags
 from torchgraft.errors import TorchgraftError
 from torchgraft.options import Argument, Flag
 from torchgraft.upstream import conda_source, git_source
+from torchgraft.upstream.conda_patches import note_conda_patches
 from torchgraft.upstream.conda_source import CONDA_FORGE
 from torchgraft.upstream.interpreters import (
     named_python,
@@ -23,11 +25,10 @@ from torchgraft.upstream.interpreters import (
 )
 from torchgraft.upstream.lock import Lock, read_lock, write_lock
 from torchgraft.upstream.target import Target, mismatch_warnings
-from torchgraft.upstream.torch_files import supply_helpers, supply_torch_files
+from torchgraft.upstream.torch_files import supply_helpers, supply_torch_files, supply_version
 from torchgraft.upstream.trees import (
     cached_extras,
     cached_tree,
-    copy_extras,
     copy_tree,
     extras_hash,
     known_tree_hash,
@@ -38,9 +39,19 @@ from torchgraft.workspace.atomic import recover_folder, replacing_folder
 from torchgraft.workspace.cache import cache_folder, cache_key
 from torchgraft.workspace.config import Config
 from torchgraft.workspace.context import Context
+from torchgraft.workspace.extras import extra_files
 from torchgraft.workspace.layout import Release, Workspace
 from torchgraft.workspace.locking import locked
-from torchgraft.workspace.releases import version_of
+from torchgraft.workspace.releases import version_in_folder, version_of
+from torchgraft.workspace.selectors import Selector
+from torchgraft.workspace.upstream_layout import (
+    is_other_project,
+    note_test_folders,
+    packager_patches,
+    test_folders,
+)
+
+_WHERE_TESTS_ARE = "If they are not in test/ or tests/, set `test_folders` in torchgraft.toml."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +71,7 @@ class Fetched:
     changed: bool
     target: Target
     warnings: list[str]
+    patched: dict[str, list[str]]  # the files that conda-forge changed, with its patches for each
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -68,29 +80,34 @@ class Fetched:
             "changed": self.changed,
             "python": self.target.python,
             "torch": self.target.torch_version,
+            "patched": [{"path": path, "patches": names} for path, names in self.patched.items()],
             "warnings": self.warnings,
         }
 
 
-def _kind(source: str, root: Path) -> str:
+def _kind(source: str, release: Release) -> str:
     if source == CONDA_FORGE:
         return CONDA_FORGE
-    path = root / Path(source).expanduser()
-    if (path / "test").is_dir():
+    path = release.workspace.root / Path(source).expanduser()
+    if test_folders(path, release.config.test_folders):
         return "folder"
     if re.match(r"\w[\w+.-]*://|[\w.-]+@[\w.-]+:", source) or (path / "objects").is_dir():
         return "git"
     raise TorchgraftError(
-        f"{source}: a source is a git URL, `{CONDA_FORGE}`, or a folder that holds test/."
+        f"{source}: a source is a git URL, `{CONDA_FORGE}`, or a folder that holds tests. {_WHERE_TESTS_ARE}"
     )
 
 
 def _download(release: Release, source: str, pinned: Lock | None, at: str | None) -> Lock:
     """Puts the tests into the cache."""
-    root = release.workspace.root
-    kind = _kind(source, root)
-    lock = Lock(release.name, kind, git_source.without_credentials(source), tree="")
-    local = root / Path(source).expanduser()
+    kind, named, left_out = (
+        _kind(source, release),
+        release.config.test_folders,
+        release.config.leave_out,
+    )
+    shown = git_source.without_credentials(source)
+    lock = Lock(release.name, kind, shown, tree="", test_folders=named, leave_out=left_out)
+    local = release.workspace.root / Path(source).expanduser()
     with tempfile.TemporaryDirectory(dir=cache_folder("downloads")) as scratch:
         folder = Path(scratch)
         if kind == "folder":
@@ -103,12 +120,23 @@ def _download(release: Release, source: str, pinned: Lock | None, at: str | None
         else:
             url = local.resolve().as_uri() if local.is_dir() else source
             ref, commit = git_source.check_out(
-                url, at or release.name, pinned.commit if pinned else None, folder
+                url, at or release.name, pinned.commit if pinned else None, folder, named
             )
             lock = replace(lock, ref=ref, commit=commit)
-            if not (folder / "test").is_dir():
-                raise TorchgraftError(f"{lock.source}: {release.name} has no test/ folder.")
-        lock = replace(lock, tree=store_tree(folder), extras=store_extras(folder))
+        if missing := [name for name in named if not test_folders(folder, [name])]:
+            raise TorchgraftError(
+                f"{shown}: {release.name} has no folder {missing[0]}. "
+                "Mend `test_folders` in torchgraft.toml."
+            )
+        if not test_folders(folder, named):
+            raise TorchgraftError(f"{shown}: {release.name} has no tests. {_WHERE_TESTS_ARE}")
+        unwanted = [Selector.parse(name) for name in left_out]
+        extras = [
+            p
+            for p in extra_files(folder, named)
+            if not any(each.covers_file(p) for each in unwanted)
+        ]
+        lock = replace(lock, tree=store_tree(folder, named), extras=store_extras(folder, extras))
     if pinned and (pinned.tree != lock.tree or pinned.extras not in (None, lock.extras)):
         raise TorchgraftError(
             f"{release.lock}: {lock.source} no longer holds the locked tests. "
@@ -124,9 +152,12 @@ def _is_cached(tree: str, extras: str | None) -> bool:
 def _install(release: Release, lock: Lock, is_changed: bool) -> list[str]:
     warnings = []
     with replacing_folder(release.upstream) as draft:
-        copy_tree(cache_folder("trees") / lock.tree, draft)
+        copy_tree(tests := cache_folder("trees") / lock.tree, draft)
         if lock.extras:
-            copy_extras(cache_folder("extras") / lock.extras, draft)
+            shutil.copytree(
+                cache_folder("extras") / lock.extras, draft, symlinks=True, dirs_exist_ok=True
+            )
+        note_test_folders(draft, test_folders(tests))
         if is_changed:
             names = (Path(f"{release.upstream}.changed-{number}") for number in count(1))
             kept = release.upstream.rename(next(name for name in names if not name.exists()))
@@ -138,14 +169,17 @@ def _fetch_tests(
     release: Release, source: str, update: bool, at: str | None = None
 ) -> tuple[Lock, bool, list[str]]:
     recover_folder(release.upstream)
-    present = known_tree_hash(release.upstream) if (release.upstream / "test").is_dir() else None
-    if present and (release.workspace.root / source).resolve() == release.upstream.resolve():
-        return Lock(release.name, "folder", source, present), False, []  # its own source
+    local, named = release.workspace.root / Path(source).expanduser(), release.config.test_folders
+    if local.resolve() == release.upstream.resolve() and test_folders(local, named):
+        note_test_folders(local, test_folders(local, named))
+        return Lock(release.name, "folder", source, known_tree_hash(local)), False, []
+    present = known_tree_hash(release.upstream) if test_folders(release.upstream) else None
 
     old = read_lock(release.lock)
     same_source = old is not None and (
         old.source == git_source.without_credentials(source)
         and release.config.build in (None, old.build)
+        and (old.test_folders, old.leave_out) == (named, release.config.leave_out)
     )
     is_elsewhere = old is not None and at not in (None, old.commit)
     lock = old if same_source and not (update or is_elsewhere) else None
@@ -164,8 +198,7 @@ def _fetch_tests(
         warnings = _install(release, wanted, is_changed=not is_known)
     if lock != old:
         write_lock(release.lock, lock)
-    local = release.workspace.root / Path(source).expanduser()
-    if lock is old and (local / "test").is_dir() and known_tree_hash(local) != lock.tree:
+    if lock is old and test_folders(local, named) and known_tree_hash(local, named) != lock.tree:
         warnings.append(
             f"{source} HAS CHANGED, AND THESE ARE ITS LOCKED TESTS. "
             f"To take the new ones: torchgraft fetch {release.name} --update"
@@ -181,13 +214,13 @@ def _source_of(release: Release) -> str:
 def is_a_checkout(release: Release) -> bool:
     """Returns whether the release's source is the work tree of a git repository."""
     folder = release.workspace.root / Path(_source_of(release)).expanduser()
-    return (folder / "test").is_dir() and (folder / ".git").exists()
+    return bool(test_folders(folder, release.config.test_folders)) and (folder / ".git").exists()
 
 
 def follows_a_branch(release: Release) -> bool:
     if version_of(release.name) or git_source.is_commit(release.name):
         return False
-    return is_a_checkout(release) or _kind(_source_of(release), release.workspace.root) == "git"
+    return is_a_checkout(release) or _kind(_source_of(release), release) == "git"
 
 
 def fetch_release(
@@ -209,7 +242,7 @@ def fetch_release(
         source = source or _source_of(release)
         has_python = python or release.config.python_from or named_python(release)
         unversioned = not (has_python or version_of(release.name))
-        if unversioned and _kind(source, release.workspace.root) == "git":
+        if unversioned and _kind(source, release) == "git":
             raise needs_python(release)
         lock, changed, warnings = _fetch_tests(release, source, update, at)
     target = release_target(release, python)
@@ -217,17 +250,23 @@ def fetch_release(
         remember_python(release, target.python)
     supply_torch_files(release, target)
     supply_helpers(release, target)
+    if remember or not version_in_folder(release.upstream):
+        supply_version(release, target)
+    if lock.kind == CONDA_FORGE:
+        warnings += note_conda_patches(release.upstream, lock, target.torch_folder)
     warnings += [
         *release.workspace.config.warnings,
         *mismatch_warnings(tests_version(release), target),
     ]
     commits_differ = lock.commit and target.torch_commit not in (None, lock.commit)
-    if commits_differ and not version_of(release.name):
+    if commits_differ and not (version_of(release.name) or is_other_project(release.upstream)):
         warnings.append(
             f"THE TESTS ARE OF COMMIT {lock.commit}, BUT TORCH WAS BUILT FROM "
             f"{target.torch_commit}. To match it: torchgraft fetch {target.torch_commit}"
         )
-    return Fetched(lock, release.upstream, changed, target, warnings)
+    return Fetched(
+        lock, release.upstream, changed, target, warnings, packager_patches(release.upstream)
+    )
 
 
 def fetch_tree(release: str, source: str) -> Path:
@@ -237,9 +276,11 @@ def fetch_tree(release: str, source: str) -> Path:
     )
     chosen = Workspace(root, Config()).release(release)
     with locked(chosen.upstream):
-        _fetch_tests(
+        lock, _, _ = _fetch_tests(
             chosen, str(Path(source).absolute()) if Path(source).is_dir() else source, update=False
         )
+        if lock.kind == CONDA_FORGE:
+            note_conda_patches(chosen.upstream, lock, None)
     return chosen.upstream
 
 

@@ -2,12 +2,14 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.patching.diffs.git import run_git
 from torchgraft.target.torchgraft_target.pytest_config import PYTEST_FILES
 from torchgraft.workspace.extras import EXTRAS
+from torchgraft.workspace.upstream_layout import USUAL_FOLDERS, is_other_project, test_folders
 
 UPSTREAM_URL = "https://github.com/pytorch/pytorch.git"
 
@@ -50,16 +52,21 @@ def _resolve(folder: Path, url: str, release: str) -> str:
     raise TorchgraftError(f"{without_credentials(url)} has no branch or tag {release!r}.{hint}")
 
 
-def check_out(url: str, release: str, commit: str | None, folder: Path) -> tuple[str, str]:
+def check_out(
+    url: str, release: str, commit: str | None, folder: Path, named: Sequence[str] = ()
+) -> tuple[str, str]:
     """Fills `folder` with the tests and their extras, at `commit` or else at the release's tip.
 
     Returns ref and commit.
     """
     _run(folder, url, "init", "--quiet")
     _run(folder, url, "remote", "add", "--", "origin", url)
-    paths = (f"/{name}" for name in ("test/", "version.txt", *EXTRAS, *PYTEST_FILES))
+    names = (*(named or USUAL_FOLDERS), "version.txt", "setup.py", *EXTRAS, *PYTEST_FILES)
+    paths = (f"/{Path(name).as_posix()}" for name in names)
     _run(folder, url, "sparse-checkout", "set", "--no-cone", *paths)
     wanted = commit or _resolve(folder, url, release)
     _run(folder, url, "fetch", "--quiet", "--depth=1", "--filter=blob:none", "origin", wanted)
     _run(folder, url, "checkout", "--quiet", "--detach", "FETCH_HEAD")
+    if is_other_project(folder, named) or not test_folders(folder, named):
+        _run(folder, url, "sparse-checkout", "disable")
     return wanted, _run(folder, url, "rev-parse", "HEAD")

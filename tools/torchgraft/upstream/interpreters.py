@@ -11,10 +11,13 @@ from torchgraft.upstream.target import Target, find_python, inspect_target
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.layout import Release
 from torchgraft.workspace.releases import Version, spelled, version_in_folder, version_of
+from torchgraft.workspace.upstream_layout import is_other_project
 
 
 def tests_version(release: Release) -> Version | None:
     """Returns the version of torch that the release's tests were written for, if it is known."""
+    if is_other_project(release.upstream):
+        return None
     named, found = version_of(release.name), version_in_folder(release.upstream)
     # A branch's name lacks the patch level, which its version.txt has.
     return found if found and (not named or found[: len(named)] == named) else named

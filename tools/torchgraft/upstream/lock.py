@@ -11,7 +11,7 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.upstream.trees import changed_files
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.places import Places
-from torchgraft.workspace.records import FileFormat, Parsed, Text, read_toml
+from torchgraft.workspace.records import FileFormat, Parsed, Text, Words, read_toml
 
 LOCK_FORMAT = FileFormat("lock")
 
@@ -38,7 +38,9 @@ class Lock:
     ref: str | None = None
     commit: _Commit | None = None
     build: str | None = None
-    extras: _Sha256 | None = None  # the hash of what tests read outside test/
+    extras: _Sha256 | None = None  # the hash of what tests read beside their folders
+    test_folders: Words = ()  # this and the next are as the config had them
+    leave_out: Words = ()
 
 
 def read_lock(path: Path) -> Lock | None:
@@ -67,6 +69,6 @@ def check_as_locked(places: Places) -> None:
 
 
 def write_lock(path: Path, lock: Lock) -> None:
-    values = {key: value for key, value in asdict(lock).items() if value is not None}
+    values = {key: value for key, value in asdict(lock).items() if value not in (None, ())}
     body = tomli_w.dumps({"version": LOCK_FORMAT.version, **values})
     write_file(path, f"# Written by `torchgraft fetch`. Commit it.\n{body}")

@@ -80,7 +80,9 @@ def ask(
         # An empty folder: a `torch/` in the current one would shadow the installed package.
         with tempfile.TemporaryDirectory() as empty:
             if confinement:
-                command, variables = confinement.launch(python, env or {}, Path(empty))
+                command, variables = confinement.launch(
+                    python, env or {}, Path(empty), [Path(empty)]
+                )
             done = subprocess.run(
                 [*command, "-c", _BEFORE + script + _AFTER, *arguments],
                 env=variables,

@@ -12,6 +12,7 @@ from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.layout import Release
 from torchgraft.workspace.limits import LARGEST_PATCH, size_problem
 from torchgraft.workspace.selectors import python_files
+from torchgraft.workspace.upstream_layout import is_other_project, python_files_of_tests
 
 _LAST_HELPER = f"{HELPER_FOLDER}/__init__.py"
 
@@ -42,9 +43,17 @@ def supply_torch_files(
             write_file(release.upstream / path, (installed / path).read_bytes())
 
 
+def supply_version(release: Release, target: Target) -> None:
+    """Notes the target's version of torch for another project, whose release does not say it."""
+    if is_other_project(release.upstream):
+        write_file(
+            release.upstream / "torch/version.py", f'__version__ = "{target.torch_version}"\n'
+        )
+
+
 def _uses_helpers(release: Release) -> bool:
     """Returns whether the tests import torch's helpers. A user's own suite needs no copy of them."""
-    files = (release.upstream / path for path in python_files(release.upstream, "test"))
+    files = (release.upstream / path for path in python_files_of_tests(release.upstream))
     texts = (file.read_bytes() for file in files if file.is_file())
     modules = (name.decode() for text in texts for name in HELPER_IMPORT.findall(text))
     return any(is_shared_helper(f"{name.replace('.', '/')}.py") for name in modules)

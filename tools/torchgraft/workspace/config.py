@@ -40,6 +40,8 @@ class ReleaseConfig:
     python: Word | None = None
     python_from: ReleaseName | None = None
     tests: Words = ()
+    test_folders: Words = ()
+    leave_out: Words = ()
 
 
 @dataclass(frozen=True)

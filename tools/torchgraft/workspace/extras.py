@@ -1,5 +1,6 @@
-"""The files outside `test/` that upstream's tests read or import."""
+"""The files beside upstream's tests that they may read or import."""
 
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from torchgraft.target.torchgraft_target.pytest_config import (
@@ -7,7 +8,9 @@ from torchgraft.target.torchgraft_target.pytest_config import (
     is_pytorchs,
     is_read_by_pytest,
 )
-from torchgraft.workspace.files import tree_files
+from torchgraft.workspace.cache import cache_key
+from torchgraft.workspace.files import LITTER, tree_files
+from torchgraft.workspace.upstream_layout import is_other_project, is_under, test_folders
 
 _NATIVE = "aten/src/ATen/native"
 # Nothing of torch/, which in an adapted tree stands for a patch to the installed package.
@@ -23,6 +26,10 @@ EXTRAS = (
     "mypy_plugins",
     "tools",
 )
+# At a project's root, these are not its own: build outputs, and the copies of torch's files.
+_NOT_OWN = ("build", "dist", "node_modules", "torch")
+_OF_A_WORKSPACE = ("torchgraft.toml", "upstream_tests", "patches", "adapters", "expectations")
+_IN_FOREIGN_FOLDERS = ("pyvenv.cfg", "conda-meta", ".torchgraft", "torchgraft.toml")
 
 
 def pytest_files(root: Path) -> dict[str, bytes]:
@@ -35,8 +42,20 @@ def pytest_files(root: Path) -> dict[str, bytes]:
     }
 
 
-def extra_files(root: Path) -> list[str]:
-    """Returns the files outside `test/` that `root` has and tests need, as relative paths."""
+def _project_files(root: Path, folder: Path, left_out: Collection[str]) -> Iterator[str]:
+    """Yields what is under a folder, without hidden files, environments and adapted trees."""
+    for entry in sorted(folder.iterdir()):
+        path = entry.relative_to(root).as_posix()
+        if path in left_out or entry.name in LITTER or entry.name.startswith("."):
+            continue
+        if entry.is_symlink() or entry.is_file():
+            yield path
+        elif entry.is_dir() and not any((entry / name).exists() for name in _IN_FOREIGN_FOLDERS):
+            yield from _project_files(root, entry, left_out)
+
+
+def usual_extras(root: Path) -> list[str]:
+    """Returns the pytest settings and those of `EXTRAS` that `root` has, as relative paths."""
     found = list(pytest_files(root))
     for name in EXTRAS:
         if (root / name).is_dir():
@@ -44,3 +63,18 @@ def extra_files(root: Path) -> list[str]:
         elif (root / name).is_file():
             found.append(name)
     return found
+
+
+def extra_files(root: Path, named: Sequence[str] = ()) -> list[str]:
+    """Returns the files beside the tests that they may need: few of PyTorch, and all of another project."""
+    found, folders = usual_extras(root), test_folders(root, named)
+    if is_other_project(root, named):
+        workspace = _OF_A_WORKSPACE if (root / _OF_A_WORKSPACE[0]).is_file() else ()
+        found += _project_files(root, root, {*folders, *_NOT_OWN, *workspace})
+    return [path for path in dict.fromkeys(found) if not is_under(path, folders)]
+
+
+def extras_stamp(root: Path) -> str:
+    """Returns a hash that changes when one of `extra_files` does."""
+    found = ((path, (root / path).lstat()) for path in extra_files(root))
+    return cache_key([(path, about.st_size, about.st_ctime_ns) for path, about in found])

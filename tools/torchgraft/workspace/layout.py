@@ -8,6 +8,7 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.workspace.config import CONFIG_NAME, Config, ReleaseConfig, read_config
 from torchgraft.workspace.files import toml_files
 from torchgraft.workspace.releases import folder_name, release_name
+from torchgraft.workspace.upstream_layout import test_folders
 
 SUITES_FOLDER = "api_suites"
 
@@ -120,7 +121,7 @@ class Release:
         return self.build / SUITES_FOLDER
 
     def fetched(self) -> Path:
-        if not (self.upstream / "test").is_dir():
+        if not test_folders(self.upstream):
             raise TorchgraftError(
                 f"{self.upstream}: {self.name} is not fetched. Try: torchgraft fetch {self.name}"
             )

@@ -15,9 +15,11 @@ from torchgraft.workspace.releases import (
     Version,
     release_name,
     spelled,
+    torch_version,
     version_in_folder,
     version_of,
 )
+from torchgraft.workspace.upstream_layout import USUAL_FOLDERS, test_folders
 
 
 @dataclass(frozen=True)
@@ -82,15 +84,17 @@ class Places:
 
 
 def check_upstream(folder: Path) -> Path:
-    if not (folder / "test").is_dir():
-        hint = f" Did you mean {folder.absolute().parent}?" if folder.name == "test" else ""
-        raise TorchgraftError(f"{folder}: an upstream folder must hold test/.{hint}")
+    if not test_folders(folder):
+        hint = f" Did you mean {folder.absolute().parent}?" if folder.name in USUAL_FOLDERS else ""
+        raise TorchgraftError(
+            f"{folder}: an upstream folder must hold test/, tests/ or pytest's testpaths.{hint}"
+        )
     return folder
 
 
 def release_places(release: Release) -> Places:
     upstream = release.fetched()
-    version = version_of(release.name) or version_in_folder(upstream) or OLDEST
+    version = torch_version(upstream, release.name) or OLDEST
     adapters = release.workspace.adapters
     return Places(
         upstream, release.patches, release.name, version, adapters, release.build, release, release
@@ -113,7 +117,7 @@ def find_places(
             return replace(places, tree=out or places.tree)
         patches, out, release = chosen.patches, out or chosen.build, chosen.name
     name = release_name(release) if release else None
-    version = version_of(name or "") or version_in_folder(upstream) or OLDEST
+    version = torch_version(upstream, name) or OLDEST
     return Places(check_upstream(upstream), patches, name or spelled(version), version, tree=out)
 
 

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
+from torchgraft.workspace.upstream_layout import is_other_project
 
 Version = tuple[int, ...]
 OLDEST: Version = (2, 7)
@@ -36,10 +37,17 @@ def spelled(version: Version) -> str:
 
 
 def version_in_folder(upstream: Path) -> Version | None:
-    """Returns the version in `torch/version.py`, or in a checkout's `version.txt`."""
+    """Returns the version in `torch/version.py`, or in the `version.txt` of PyTorch's checkout."""
     module, plain = upstream / "torch/version.py", upstream / "version.txt"
     if module.is_file():
         text = module.read_text(errors="replace")
         if match := re.search(r"""^__version__\b[^=\n]*=\s*['"]([^'"]+)""", text, re.MULTILINE):
             return version_of(match[1])
-    return version_of(plain.read_text(errors="replace")) if plain.is_file() else None
+    is_stated = plain.is_file() and not is_other_project(upstream)
+    return version_of(plain.read_text(errors="replace")) if is_stated else None
+
+
+def torch_version(upstream: Path, release: str | None) -> Version | None:
+    """Returns the version of torch for these tests. Another project's release number is not that."""
+    named = None if is_other_project(upstream) else version_of(release or "")
+    return named or version_in_folder(upstream)

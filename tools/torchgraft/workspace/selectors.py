@@ -26,6 +26,8 @@ class Selector:
             real = Path(path).resolve()
             if real.exists() and real.is_relative_to(root.resolve()):
                 path = real.relative_to(root.resolve()).as_posix()
+            elif (root / f"test/{path}.py").is_file():
+                path = f"test/{path}.py"
         return cls(path, tuple(name.strip() for name in written.names))
 
     def __str__(self) -> str:
@@ -33,6 +35,9 @@ class Selector:
 
     def covers_file(self, path: str) -> bool:
         if self.path in (".", path) or path.startswith(self.path + "/"):
+            return True
+        # PyTorch's run_test.py leaves out test/ and .py.
+        if path in (f"{self.path}.py", f"test/{self.path}.py"):
             return True
         return any(
             fnmatchcase(path, pattern) or fnmatchcase(path, pattern + "/*")

@@ -32,9 +32,11 @@ from torchgraft.source.parsing import parses
 from torchgraft.source.soundness import edit_problem
 from torchgraft.upstream.lock import check_as_locked
 from torchgraft.workspace.atomic import write_file
+from torchgraft.workspace.extras import extra_files
 from torchgraft.workspace.locking import locked
 from torchgraft.workspace.places import Places
 from torchgraft.workspace.selectors import Selector
+from torchgraft.workspace.upstream_layout import is_under, test_folders
 
 NO_REASON = "no reason given"
 
@@ -44,9 +46,10 @@ def _named_path(places: Places, name: str) -> str:
         if Path(name).exists() and Path(name).resolve().is_relative_to(root.resolve()):
             name = Path(name).resolve().relative_to(root.resolve()).as_posix()
             return name.removesuffix(".patch") if root == places.patches else name
-    path = Selector.parse(name).path
-    if path.partition("/")[0] not in ("test", "torch"):
-        raise TorchgraftError(f"{name}: name a file under test/ or torch/, as in test/test_nn.py.")
+    path = Selector.parse(name, places.upstream).path
+    folders = (*test_folders(places.upstream), "torch")
+    if not is_under(f"{path}/", folders) and path not in extra_files(places.upstream):
+        raise TorchgraftError(f"{name}: name a file under {'/ or '.join(folders)}/.")
     return path
 
 
@@ -324,7 +327,7 @@ class _Refresh:
         ]
         if sound and states and seem_made_for_another_release(self.applied):
             cause = f"the other patches are not rewritten. Was the set made for {self.places.name}?"
-            return [*states, FileState("test", State.FAILED, cause)]
+            return [*states, FileState(test_folders(self.places.upstream)[0], State.FAILED, cause)]
         texts = canonical_patches([(each.messages, each.changes) for each in sound])
         for each, text in zip(sound, texts, strict=True):
             changed = bool(text) and self.patches.write(each.patch, text)

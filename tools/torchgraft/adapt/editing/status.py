@@ -13,9 +13,9 @@ from torchgraft.patching.hand_edits import EditConflict, stored_edits
 from torchgraft.patching.patchset import Applied, PatchedTree
 from torchgraft.patching.unfinished import conflict_subject, unfinished_steps
 from torchgraft.upstream.lock import files_unlike_lock
-from torchgraft.workspace.files import tree_files
 from torchgraft.workspace.places import Places, release_places
 from torchgraft.workspace.releases import folder_name
+from torchgraft.workspace.upstream_layout import files_of_tests, test_folders
 
 _MOST_STALE_FILES = 10
 
@@ -55,7 +55,7 @@ def waiting_edits(places: Places) -> Iterator[FileState]:
     names = {folder_name(name): name for name in chosen.workspace.config.releases}
     for folder in sorted(chosen.build.parent.glob("*/")):
         release = replace(chosen, name=names.get(folder.name, folder.name))
-        if folder == chosen.build or not (release.upstream / "test").is_dir():
+        if folder == chosen.build or not test_folders(release.upstream):
             continue
         tree, other = AdaptedTree(folder), release_places(release)
         if patches := tree.other_patches(other.patches):
@@ -117,7 +117,7 @@ def _tree_states(places: Places, tree: AdaptedTree, patched: PatchedTree) -> Ite
         yield FileState(path, State.NEW, f"to keep it: {places.command('refresh', path)}")
     if not tree.written:
         return
-    paths = dict.fromkeys((*tree_files(places.upstream, "test"), *patched.files, *tree.written))
+    paths = dict.fromkeys((*files_of_tests(places.upstream), *patched.files, *tree.written))
     stale = tree.outdated(places.upstream, patched.files, paths)
     for path in (path for path in stale if path in edited):
         advice = f"To merge the two: {places.command('refresh', path)}"
@@ -125,7 +125,7 @@ def _tree_states(places: Places, tree: AdaptedTree, patched: PatchedTree) -> Ite
             path, State.STALE, f"its patch or upstream changed while it was edited. {advice}"
         )
     others = [path for path in stale if path not in edited]
-    for path in others if len(others) <= _MOST_STALE_FILES else ["test"]:
+    for path in others if len(others) <= _MOST_STALE_FILES else test_folders(places.upstream):
         advice = f"To update it: {places.command('apply')}"
         yield FileState(
             path, State.STALE, f"the adapted tree is older than its patches or upstream. {advice}"

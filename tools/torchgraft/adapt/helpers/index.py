@@ -11,6 +11,7 @@ from torchgraft.source.parsed_file import ParsedFile
 from torchgraft.source.parsing import UnreadableSource, source_bytes
 from torchgraft.source.source_tree import SourceTree, module_splits
 from torchgraft.upstream.shared_helpers import is_shared_helper
+from torchgraft.workspace.upstream_layout import is_under, test_folders
 
 Definition = list[Piece] | ClassSummary | Summary
 _MOST_STEPS = 20  # imports may form a circle
@@ -33,7 +34,7 @@ class HelperIndex:
     def __init__(
         self, root: Path, summarise: Callable[[str, "HelperIndex"], Summary], vocabulary: Vocabulary
     ) -> None:
-        self._vocabulary = vocabulary
+        self._vocabulary, self._folders = vocabulary, test_folders(root)
         self.root, self._tree, self._summarise = root, SourceTree(root), summarise
         self._summaries: dict[str, Summary] = {}
         self._unfinished: list[str] = []
@@ -46,7 +47,7 @@ class HelperIndex:
         path = self._tree.locate(importer, module)
         if not path or path == importer:
             return None
-        return path if path.startswith("test/") or is_shared_helper(path) else None
+        return path if is_under(path, self._folders) or is_shared_helper(path) else None
 
     def summary(self, path: str) -> Summary:
         if path in self._unfinished:

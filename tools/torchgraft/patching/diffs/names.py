@@ -5,7 +5,7 @@ import re
 
 from torchgraft.patching.diffs.model import PatchError
 
-_ROOTS = ("test", "torch")
+_ROOTS = ("test", "tests", "torch")
 _QUOTED = rb'"(?:[^"\\]|\\.)*"'
 _TIME_STAMP = rb" +\d{4}-\d\d-\d\d[ T]\d\d:\d\d.*"
 _EPOCH = re.compile(rb"\s(1970-01-01 00:00:00(\.0+)? \+0000|1970-01-01 08:00:00(\.0+)? \+0800)")

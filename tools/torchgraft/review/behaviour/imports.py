@@ -13,7 +13,7 @@ _LARGEST = 150_000  # to parse a larger file for one name takes longer than the 
 def _globals_of(state: State, module: str) -> Scope | None:
     tree, loaded = state.tree, state.effects.files
     path = tree.locate(state.file.path, module) if tree else None
-    if not (tree and path and path.startswith("test/")) or path == state.file.path:
+    if not (tree and path) or path.startswith("torch/") or path == state.file.path:
         return None
     if path not in loaded and tree.size(path) < _LARGEST and (file := tree.file(path)):
         loaded[path] = Scope(file, {"__name__": module})

@@ -11,6 +11,7 @@ from torchgraft.review.touched_tests import TouchedFile
 from torchgraft.run.trials import TrialRunner, by_function, selectors_of, without_cpu_copies
 from torchgraft.target.torchgraft_target.messages import ASSERTIONS
 from torchgraft.workspace.atomic import write_file
+from torchgraft.workspace.upstream_layout import is_under, test_folders
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Versions:
 
     def _tree(self, name: str, file: TouchedFile, files: Mapping[str, bytes]) -> tuple[Path, str]:
         """The tree, and the file's path in it."""
-        if self._upstream and file.path.startswith("test/"):
+        if self._upstream and is_under(file.path, test_folders(self._upstream)):
             AdaptedTree(self._scratch / name).write(self._upstream, files, {})
             return self._scratch / name, file.path
         tree = self._scratch / f"{name}-{len(list(self._scratch.iterdir()))}"

@@ -67,6 +67,8 @@ def _is_subtest(report: Any) -> bool:
 def _message(report: Any) -> str:
     if isinstance(report.longrepr, tuple):
         return str(report.longrepr[2]).removeprefix("Skipped: ")
+    if problem := getattr(report.longrepr, "errorstring", ""):  # pytest could not look up a fixture
+        return f"FixtureLookupError: {problem.splitlines()[0]}"
     crash = getattr(report.longrepr, "reprcrash", None)
     message = str(crash.message if crash else report.longrepr or "")
     # Upstream wraps the error of a rank in a long traceback, under words that all ranks share.

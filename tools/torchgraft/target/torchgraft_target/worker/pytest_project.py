@@ -41,7 +41,7 @@ class Project:
 
     @classmethod
     def around(cls, file: Path, tree: Path) -> Project:
-        """Finds a file's project. A tree with `test/` is a whole one; any other may lie in a larger."""
+        """Finds a file's project. An adapted tree, or one with `test/`, is a whole one."""
         is_whole = (tree / "test").is_dir() or (tree / ".torchgraft").is_dir()
         config = _config_in([f for f in file.parents if not is_whole or f.is_relative_to(tree)])
         top = config.parent if config and tree.is_relative_to(config.parent) else tree
