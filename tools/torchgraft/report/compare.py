@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from torchgraft.report.ids import canonical
 from torchgraft.report.results import FAILURES, PASSES, Outcome, Result, Run
+from torchgraft.report.sameness import paired
 
 _FAILING = (*FAILURES, Outcome.XFAILED)
 
@@ -47,17 +47,12 @@ def _kind(old: Result | None, new: Result) -> str | None:
 
 def compare(before: Run, after: Run) -> Comparison:
     comparison = Comparison([], [], [], [], [], [])
-    device_type = after.setting.device_type or before.setting.device_type or "npu"
-    earlier = {canonical(test.id, device_type): test for test in before.tests}
-    for test in after.tests:
-        old = earlier.pop(canonical(test.id, device_type), None)
-        if kind := _kind(old, test):
-            change = OutcomeChange(
-                test.id, old.outcome if old else None, test.outcome, test.message
-            )
-            getattr(comparison, kind).append(change)
     # A file that could not be imported, and now can, has not vanished.
     files = {test.path for test in after.tests}
-    gone = (test for test in earlier.values() if test.id not in files)
-    comparison.vanished.extend(OutcomeChange(test.id, test.outcome, None) for test in gone)
+    for old, new in paired(before, after):
+        if new and (kind := _kind(old, new)):
+            change = OutcomeChange(new.id, old.outcome if old else None, new.outcome, new.message)
+            getattr(comparison, kind).append(change)
+        elif old and not new and old.id not in files:
+            comparison.vanished.append(OutcomeChange(old.id, old.outcome, None))
     return comparison

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import cache
 
+from torchgraft.backends.torch_names import LAZY_DEVICE_TYPES
 from torchgraft.backends.vocabulary import built_in_vocabulary
 from torchgraft.ids import TestId
 
@@ -11,7 +12,7 @@ from torchgraft.ids import TestId
 @cache
 def _class_suffixes(device_type: str) -> list[str]:
     """Returns the device names that may end a test class's name, the longest first."""
-    known = {device_type, *built_in_vocabulary().device_types}
+    known = {device_type, *built_in_vocabulary().device_types, *LAZY_DEVICE_TYPES}
     return sorted(map(str.upper, known), key=len, reverse=True)
 
 
@@ -26,6 +27,15 @@ def variant_device(test_id: str, device_type: str = "npu") -> str | None:
     owner, test = parsed.owner, parsed.test
     suffix = next((each for each in _class_suffixes(device_type) if owner.endswith(each)), "")
     return suffix.lower() if suffix and f"_{suffix.lower()}_" in f"{test}_" else None
+
+
+def variant_for(test_id: str, made_for: str, device_type: str) -> str | None:
+    """Returns the id of the copy for `device_type`, if this is the id of the copy for `made_for`."""
+    owner, _, test = test_id.rpartition("::")
+    start, suffix, end = f"{test}_".rpartition(f"_{made_for}_")
+    if not (suffix and owner.endswith(made_for.upper())):
+        return None
+    return f"{owner[: -len(made_for)]}{device_type.upper()}::{start}_{device_type}_{end}"[:-1]
 
 
 def generic_names(names: Sequence[str], device_type: str = "npu") -> list[str] | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -32,6 +33,7 @@ from torchgraft.report.results import (
     write_results,
 )
 from torchgraft.report.results_folder import HISTORY_NAME
+from torchgraft.report.sameness import distinct
 from torchgraft.upstream.builds import OWN_CODE, TORCH, VENDOR
 
 _RUNS_IN_A_TREND = 30
@@ -73,7 +75,8 @@ class _Judge:
     def __init__(self, history: History, run: Run, trend: list[KeptRun]) -> None:
         self._history, self._run, self._trend = history, run, trend
         self._earlier = trend[-2]
-        self._before, self._now = history.outcomes(self._earlier), history.outcomes(trend[-1])
+        self._outcomes = partial(history.outcomes_as_in, run)
+        self._before, self._now = map(self._outcomes, trend[-2:])
         self._sources = history.sources(self._earlier)
         self._differences = _differences(*trend[-2:])
 
@@ -113,7 +116,7 @@ class _Judge:
         for run in reversed(self._trend[:-2]):
             if not mended:
                 break
-            older = self._history.outcomes(run)
+            older = self._outcomes(run)
             loaded = {path for path, number in mended.items() if not older[number]}
             for number in (n for n, code in enumerate(older) if code and file_of(ids[n]) in loaded):
                 before[number] = before[number] or older[number]
@@ -133,7 +136,7 @@ class _Judge:
         flipped: set[str] = set()
         runs = self._trend[-_RUNS_THAT_SHOW_FLAKINESS:-1] if tests else []
         for pair in (pair for pair in pairwise(runs) if not _differences(*pair)):
-            one, other = map(self._history.outcomes, pair)
+            one, other = map(self._outcomes, pair)
             then, later = map(self._history.sources, pair)
             for test in tests:
                 number, path = self._number(test.id), file_of(test.id)
@@ -145,7 +148,7 @@ class _Judge:
 
     def night(self) -> Night:
         failing, fixed, skipped, left = [], [], [], []
-        for test in self._run.tests:
+        for test in distinct(self._run.tests, self._run.setting.device_type).values():
             before = _outcome(code := self._before[self._number(test.id)])
             if test.outcome in FAILURES and before not in FAILURES:
                 failing.append(test)

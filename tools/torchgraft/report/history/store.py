@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.report.ids import canonical
 from torchgraft.report.night import KeptRun
 from torchgraft.report.results import Outcome, Result, Run
 from torchgraft.report.results_folder import HISTORY_NAME
+from torchgraft.report.sameness import common_id, distinct, weight
 from torchgraft.workspace.records import convert
 from torchgraft.workspace.where import Where
 
@@ -105,12 +105,17 @@ def _check_blobs(*blobs: bytes) -> None:
 
 def stored_id(test_id: str, run: Run) -> str:
     """Spells a test's id alike for all releases, and escapes what SQLite cannot hold."""
-    spelt = canonical(test_id, run.setting.device_type or "npu")
+    spelt = common_id(test_id, run.setting.device_type)
     return spelt if spelt.isascii() else spelt.encode(errors="backslashreplace").decode()
 
 
 def code_of(test: Result) -> int:
     return _CODES[test.outcome] | _DEVICE_BITS[test.used_device]
+
+
+def _weight_of(code: int) -> int:
+    outcome = STORED_OUTCOMES[code & OUTCOME_BITS]
+    return weight(outcome, bool(code & USED_DEVICE)) if outcome else -1
 
 
 class History:
@@ -166,14 +171,21 @@ class History:
         """Returns a byte for each test, by its number. It is 0 if the run lacks that test."""
         return self._unpacked("outcomes", run).ljust(len(self.ids), b"\0")
 
+    def outcomes_as_in(self, now: Run, run: KeptRun) -> bytes:
+        """Returns `outcomes` with each test once. Earlier versions kept a test under each of its names."""
+        codes = bytearray(self.outcomes(run))
+        for number in (n for n, each in enumerate(self.ids) if "CUDA::" in each and codes[n]):
+            if (own := self.numbers.get(stored_id(self.ids[number], now), number)) != number:
+                codes[own], codes[number] = max(codes[own], codes[number], key=_weight_of), 0
+        return bytes(codes)
+
     def sources(self, run: KeptRun) -> dict[str, str]:
         return dict(json.loads(self._unpacked("sources", run)))
 
     def causes(self, run: KeptRun) -> list[StoredCause]:
         return [StoredCause(*each) for each in json.loads(self._unpacked("causes", run))]
 
-    def _numbered(self, run: Run) -> list[int]:
-        ids = [stored_id(test.id, run) for test in run.tests]
+    def _numbered(self, ids: Sequence[str]) -> list[int]:
         new = list(enumerate(dict.fromkeys(i for i in ids if i not in self.numbers), len(self.ids)))
         self._database.executemany("INSERT INTO tests VALUES (?, ?)", new)
         self.numbers.update((test_id, number) for number, test_id in new)
@@ -196,9 +208,10 @@ class History:
             self._database.execute("BEGIN IMMEDIATE")
             for cached in ("ids", "numbers"):
                 vars(self).pop(cached, None)
-            numbers = self._numbered(run)
+            tests = distinct(run.tests, run.setting.device_type)
+            numbers = self._numbered([stored_id(test, run) for test in tests])
             outcomes = bytearray(len(self.ids))
-            for number, test in zip(numbers, run.tests, strict=True):
+            for number, test in zip(numbers, tests.values(), strict=True):
                 outcomes[number] = code_of(test)
             on_conflict = "UPDATE SET causes = excluded.causes" if run.triage else "NOTHING"
             packed = (zlib.compress(outcomes), _packed(run.sources), self._causes_of(run))
