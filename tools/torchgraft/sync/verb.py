@@ -98,6 +98,8 @@ class SyncOptions:
     python: flags.Python = None
     backend: flags.Backend = None
     jobs: flags.Jobs = None
+    timeout: flags.Timeout = None
+    memory_gb: flags.Memory = None
     force: Annotated[bool, Flag("Run the tests even if nothing changed.")] = False
     triage_seconds: Annotated[
         float, Flag("Time to find the causes of failures; 0 for none.", "S", may_be_zero=True)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, TypeVar
 
+from torchgraft.listener import counting
 from torchgraft.workspace.machine import cores
 
 Item = TypeVar("Item")
@@ -37,7 +38,7 @@ def on_all_cores(
 
     numbers, children = range(len(items)), min(cores(), len(items) // chunk)
     if children < 2:
-        return list(map(answer, numbers))
+        return list(counting(map(answer, numbers), len(items)))
     fork = multiprocessing.get_context("fork")
     with ProcessPoolExecutor(children, fork, _inherit, (answer,)) as pool:
-        return list(pool.map(_answer_in_child, numbers, chunksize=chunk))
+        return list(counting(pool.map(_answer_in_child, numbers, chunksize=chunk), len(items)))

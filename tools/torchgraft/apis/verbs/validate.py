@@ -12,6 +12,7 @@ from torchgraft.apis.validate.progress import BatchProgress
 from torchgraft.apis.validate.sites import ValidationSite, folder_site, release_site
 from torchgraft.apis.validate.validation import keep_specs, validate_api
 from torchgraft.errors import TorchgraftError
+from torchgraft.listener import counting
 from torchgraft.options import Argument, Flag
 from torchgraft.run.preparing import choose_runner, choose_target
 from torchgraft.simulator.launch import Simulation
@@ -108,7 +109,7 @@ def validate(options: ValidateOptions, context: Context) -> ApiValidation:
                 workspace, site.target, options.backend, options.timeout, options.jobs, simulation
             )
             runner = runner.confined(options.unconfined)
-            for api in apis:
+            for api in counting(apis, len(apis)):
                 step(f"validating {api} on {site.name}")
                 found = progress.resumed(progress.key(api, site, runner), site) or validate_api(
                     api, site, runner, tests=tests, lang=lang, compile_with=compilers
