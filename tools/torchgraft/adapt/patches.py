@@ -241,8 +241,11 @@ def planned_patches(
     merge: bool = False,
     keep_cpu: bool = False,
     undo: Sequence[str] = (),
+    spelling: str | None = None,
 ) -> AdaptResult:
     files = plan.selected(selectors, move, keep_cpu=keep_cpu) if selectors or not undo else {}
+    if spelling:
+        files = {path: plan.spelt(path, settings, spelling) for path, settings in files.items()}
     if undo:
         files = plan.with_undone(files, undo)
     files, outputs = plan.with_helpers(files)
@@ -264,6 +267,7 @@ def adapt_patches(
     write: bool = True,
     keep_cpu: bool = False,
     undo: Sequence[str] = (),
+    spelling: str | None = None,
 ) -> AdaptResult:
     """Brings the patches of the selected files up to date. No hand-made change is ever lost.
 
@@ -277,7 +281,7 @@ def adapt_patches(
         plan = Plan(places)
         plan.check([*selectors, *undo])
         result = planned_patches(
-            plan, selectors, move=move, merge=merge, keep_cpu=keep_cpu, undo=undo
+            plan, selectors, move=move, merge=merge, keep_cpu=keep_cpu, undo=undo, spelling=spelling
         )
         if write:
             places.patches.mkdir(parents=True, exist_ok=True)

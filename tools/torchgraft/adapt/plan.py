@@ -211,6 +211,14 @@ class Plan:
         except (UnreadableSource, RecursionError):
             return []
 
+    def spelt(self, path: str, settings: FileSettings, spelling: str) -> FileSettings:
+        """Returns the settings with a command's spelling. An adapter's file keeps the adapter's."""
+        adapter = next((each for each in self.adapters if each.tests_in(path)), None)
+        if adapter and spelling != settings.spelling:
+            cause = f"it names {path}, so --spelling would not last. Add: spelling = {spelling!r}"
+            raise adapter.where.error(cause, "tests")
+        return replace(settings, spelling=spelling)
+
     def selected(
         self, selectors: Sequence[str], move: bool, *, keep_cpu: bool = False
     ) -> dict[str, FileSettings]:

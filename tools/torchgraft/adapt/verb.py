@@ -7,6 +7,7 @@ from torchgraft import flags
 from torchgraft.adapt.patches import AdaptResult, adapt_patches
 from torchgraft.adapt.settings.adapters import own_rule_files
 from torchgraft.adapt.settings.decisions import Decision
+from torchgraft.adapt.settings.spelling import NEUTRAL, checked_spelling
 from torchgraft.errors import TorchgraftError
 from torchgraft.options import Flag
 from torchgraft.workspace.context import Context
@@ -22,6 +23,14 @@ class AdaptOptions(PlaceOptions):
     keep_cpu: Annotated[bool, Flag("As --move, but the tests also keep their run on the CPU.")] = (
         False
     )
+    spelling: Annotated[
+        str | None,
+        Flag(
+            "Write moves for one device: npu gives device=\"npu\", and '.npu()' gives that method.",
+            "TEXT",
+            parse=checked_spelling,
+        ),
+    ] = None
     undo: Annotated[
         tuple[str, ...], Flag("Take back the rules' changes to these tests.", "SELECTOR")
     ] = ()
@@ -37,6 +46,10 @@ class AdaptOptions(PlaceOptions):
     def __post_init__(self) -> None:
         if self.verify and (self.check or self.diff or self.merge):
             raise TorchgraftError("--verify does not go with --check, --diff or --merge.")
+        if self.keep_cpu and self.spelling not in (None, NEUTRAL):
+            raise TorchgraftError(
+                "--keep-cpu gives each test its device, so it takes no --spelling."
+            )
         if self.undo and (self.verify or (self.moves and not self.selectors)):
             raise TorchgraftError(
                 "--undo takes back all changes to its tests. It does not go with --verify, "
@@ -109,7 +122,12 @@ def _verified(options: AdaptOptions, context: Context, places: Places) -> Adapta
             workspace, target, options.backend, options.timeout, options.jobs, progress=progress
         )
         verified = verify_patches(
-            places, options.selectors, runner, move=options.moves, keep_cpu=options.keep_cpu
+            places,
+            options.selectors,
+            runner,
+            move=options.moves,
+            keep_cpu=options.keep_cpu,
+            spelling=options.spelling,
         )
     verification = Verification(verified.held, verified.decisions, runner.is_simulated)
     return Adaptation(**vars(verified.adapted), verification=verification)
@@ -131,6 +149,7 @@ def adapt(options: AdaptOptions, context: Context) -> Adaptation:
                 write=not (options.check or options.diff),
                 keep_cpu=options.keep_cpu,
                 undo=options.undo,
+                spelling=options.spelling,
             )
         result = Adaptation(**vars(adapted), is_check=options.check)
     context.listener.warn(result.warnings)

@@ -99,6 +99,7 @@ def verify_patches(
     *,
     move: bool = False,
     keep_cpu: bool = False,
+    spelling: str | None = None,
 ) -> Verified:
     """Runs each changed test on the CPU before, and on the CPU and the device after.
 
@@ -118,6 +119,7 @@ def verify_patches(
                 selectors,
                 move=move,
                 keep_cpu=keep_cpu,
+                spelling=spelling,
             )
             if not (files := list(_untried(result, tried))):
                 break
@@ -134,7 +136,7 @@ def verify_patches(
                     kind, reason = decided
                     decisions[key] = Decision(str(TestId.of_dotted(*key)), kind, reason=reason)
     write_decisions(places.decisions, [*others, *decisions.values()])
-    adapted = adapt_patches(places, selectors, move=move, keep_cpu=keep_cpu)
+    adapted = adapt_patches(places, selectors, move=move, keep_cpu=keep_cpu, spelling=spelling)
     kept = [(file.path, test) for file in adapted.files for test in file.output.changed]
     held = [key for key in kept if key not in decisions]
     return Verified(adapted, len(held), sorted(decisions.values()))

@@ -1,10 +1,11 @@
 import ast
 from collections.abc import Iterator
 
+from torchgraft.adapt.settings.spelling import is_method
 from torchgraft.rules import (
-    DEVICE_TYPE,
     Edit,
     Finding,
+    Function,
     Keeps,
     Left,
     Rewrites,
@@ -40,12 +41,25 @@ def _sized_normal(call: ast.Call, site: Site) -> bool:
     return site.file.qualified(call.func) == "torch.normal" and bool(sized)
 
 
+def _may_be_copied(call: ast.Call, site: Site) -> bool:
+    """Tells whether a copy on the device is as good as a tensor that is made there.
+
+    A copy is no leaf, may have other strides, and is one more op in compiled code.
+    """
+    is_plain = all(each.arg in ("dtype", "size") for each in call.keywords)
+    around = (each for each in site.file.ancestors(call) if isinstance(each, Function | ast.Lambda))
+    inner = next(around, None)
+    is_own = site.unit.is_test and inner is site.unit.node
+    is_eager = is_own or is_in_module_constructor(call, site.outline, site.unit)
+    return is_plain and is_eager and not last_name(call).startswith(("empty_", "as"))
+
+
 @rule("move-factory", ast.Call, moves=True)
 def move_factory(call: ast.Call, site: Site) -> Iterator[Finding]:
     """Tensors are made on the device, not moved to it, so that leaves stay leaves."""
     file = site.file
     if is_cpu_constructor(file, call.func):
-        yield Edit(insert(file.end(call), f".to({DEVICE_TYPE})"), _role(call, site))
+        yield Edit(insert(file.end(call), site.move_call), _role(call, site))
         return
     takes_device = is_factory(file, call.func) or _sized_normal(call, site)
     if not takes_device or follows_a_tensor(keyword(call, "device")):
@@ -54,8 +68,10 @@ def move_factory(call: ast.Call, site: Site) -> Iterator[Finding]:
         yield Left("it chooses a tensor's device itself")
     elif keyword(call, "pin_memory") or keyword(call, "generator") or keyword(call, "names"):
         yield Left("one of its tensors is made in a way that needs the CPU")
+    elif is_method(site.spelling) and _may_be_copied(call, site):
+        yield Edit(insert(file.end(call), site.move_call), _role(call, site))
     else:
-        yield Edit(append_argument(file, call, f"device={DEVICE_TYPE}"), _role(call, site))
+        yield Edit(append_argument(file, call, f"device={site.moved_device}"), _role(call, site))
 
 
 EXAMPLES = [

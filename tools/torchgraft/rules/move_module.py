@@ -2,7 +2,6 @@ import ast
 from collections.abc import Iterator
 
 from torchgraft.rules import (
-    DEVICE_TYPE,
     Edit,
     Finding,
     Keeps,
@@ -71,7 +70,7 @@ def move_module(call: ast.Call, site: Site) -> Iterator[Finding]:
     ):
         # It may have no tensor at all, so this alone does not make a test worth moving.
         role = Role.MENTION if last_name(call).endswith(("Module", "List", "Dict")) else Role.USE
-        yield Edit(insert(site.file.end(call), f".to({DEVICE_TYPE})"), role)
+        yield Edit(insert(site.file.end(call), site.move_call), role)
 
 
 _MODEL = (

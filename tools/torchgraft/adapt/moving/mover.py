@@ -14,6 +14,7 @@ from torchgraft.adapt.judging.stage import Stage
 from torchgraft.adapt.judging.torchscript import compiled_edits, torchscript_obstacle
 from torchgraft.adapt.moving.shared_memory import relies_on_shared_memory
 from torchgraft.adapt.settings.file_settings import covers
+from torchgraft.adapt.settings.spelling import NEUTRAL, device_of
 from torchgraft.adapt.sites.findings import Finder, Findings, RuleMatch
 from torchgraft.adapt.sites.reasons import ReasonKind, kind_of
 from torchgraft.adapt.sites.rule import Role, Rule
@@ -56,6 +57,10 @@ class Moving:
         self.findings: dict[Unit, Findings] = {}
         self.outside = OutsideReach(self.outline, freeing.index, _known_helpers)
         self._knowing: dict[Unit, bool] = {}
+        # A test that keeps its run on the CPU is given its device.
+        self.spelling = NEUTRAL if self.settings.keeps_cpu else self.settings.spelling
+        methods = {*self.file.vocabulary.target_types, device_of(self.spelling)}
+        self._device_attributes = _NAMES_A_DEVICE | methods
 
     def _names_a_device(self, word: str) -> bool:
         return bool(_KNOWS_DEVICES.search(word) or self.file.vocabulary.target_word.search(word))
@@ -64,8 +69,9 @@ class Moving:
         if unit not in self._knowing:
             cuda = self.freeing.findings.get(unit)
             has_sites = bool(cuda and (cuda.edits or cuda.blockers or cuda.needs))
-            words = (*unit.names, *unit.own_attributes, *(unit.attributes & _NAMES_A_DEVICE))
-            self._knowing[unit] = has_sites or any(map(self._names_a_device, words))
+            words = (*unit.names, *unit.own_attributes)
+            is_named = not unit.attributes.isdisjoint(self._device_attributes)
+            self._knowing[unit] = has_sites or is_named or any(map(self._names_a_device, words))
         return self._knowing[unit]
 
     def _is_cpu_test(self, test: Test) -> bool:
@@ -104,7 +110,7 @@ class Moving:
     def _find(self, unit: Unit) -> Findings:
         if unit not in self.findings:
             # A moved test still runs on the CPU if there is no accelerator, and has no gate.
-            site = replace(self.freeing.site(unit), drop_gates=False)
+            site = replace(self.freeing.site(unit), drop_gates=False, spelling=self.spelling)
             findings = self.findings[unit] = self.finder.find(site)
             findings.blockers = [b for b in findings.blockers if not self._is_followed(b, unit)]
         return self.findings[unit]
@@ -115,10 +121,13 @@ class Moving:
         Upstream's linter lets a classified class take a device in no other way.
         """
         is_asked = self.settings.keeps_cpu and covers(self.settings.keeps_cpu_for, test)
-        return is_asked or bool(test.owner and test.owner.lookup(CLASSIFICATION))
+        is_classified = bool(test.owner and test.owner.lookup(CLASSIFICATION))
+        return is_asked or (is_classified and self.spelling == NEUTRAL)
 
     def device_class_obstacle(self, test: Test) -> str:
         """Says why the test cannot run on the device beside the CPU."""
+        if self.spelling != NEUTRAL:
+            return "its spelling names one device"
         for unit in (each for each in test.reach if each is not test.function):
             is_method = unit.owner is test.owner and "self" in unit.bound
             for edit in self.findings[unit].edits if unit in self.findings else ():

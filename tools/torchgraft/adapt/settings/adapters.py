@@ -13,6 +13,7 @@ from torchgraft.adapt.settings.file_settings import (
     Substitution,
 )
 from torchgraft.adapt.settings.selection import union_of
+from torchgraft.adapt.settings.spelling import NEUTRAL, checked_spelling, device_of
 from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.ids import join_name
 from torchgraft.workspace.config import ReleaseName
@@ -31,6 +32,7 @@ from torchgraft.workspace.selectors import Selector
 from torchgraft.workspace.where import Where
 
 ADAPTER_FORMAT = FileFormat("adapter")
+_Spelling = Annotated[str, Parsed(str, checked_spelling)]
 _ASKED_KEYS = ("asked_tests", "asked_move", "asked_keep_cpu")
 
 
@@ -65,6 +67,7 @@ class Adapter:
     releases: tuple[ReleaseName, ...] = ()
     move: bool = False
     keep_cpu: bool = False  # it implies `move`
+    spelling: _Spelling | None = None
     gates: Literal["accelerator", "drop"] = "accelerator"
     rules: Annotated[tuple[str, ...] | None, Parsed(Words, tuple)] = None  # None means all
     rules_off: Annotated[Words, Key("without_rules")] = ()
@@ -93,6 +96,8 @@ def _resolved(adapter: Adapter, known: Collection[str]) -> Adapter:
             if name not in known:
                 hint = did_you_mean(name, known) or f" Known: {', '.join(sorted(known))}."
                 raise adapter.where.error(f"there is no rule {name!r}.{hint}", key)
+    if adapter.keep_cpu and adapter.spelling not in (None, NEUTRAL):
+        raise adapter.where.error("with keep_cpu, a test is given its device.", "spelling")
     off = {*adapter.rules_off, *(name for name in known if name not in chosen)}
     return replace(adapter, move=adapter.move or adapter.keep_cpu, rules_off=tuple(sorted(off)))
 
@@ -115,6 +120,16 @@ def own_rule_files(folder: Path | None) -> tuple[Path, ...]:
     return tuple(sorted(path for path in found if not path.name.startswith(("_", "."))))
 
 
+def _spelling(path: str, adapters: Sequence[Adapter]) -> str | None:
+    """Returns the spelling that the adapters of a file state. They must agree."""
+    stating = [each for each in adapters if each.spelling]
+    for each in stating:
+        if each.spelling != stating[0].spelling:
+            cause = f"another adapter of {path} has the spelling {stating[0].spelling!r}. Keep one."
+            raise each.where.error(cause, "spelling")
+    return stating[0].spelling if stating else None
+
+
 def file_settings(
     path: str, adapters: Sequence[Adapter], base: FileSettings
 ) -> FileSettings | None:
@@ -130,6 +145,7 @@ def file_settings(
         excluded=union_of([join_name(each.names) for each in excluded]),
         drop_gates=any(each.gates == "drop" for each, _ in covering),
         keeps_cpu=any(each.keep_cpu for each, _ in covering),
+        spelling=_spelling(path, [each for each, _ in covering]) or base.spelling,
         rules_off=tuple(sorted({name for each, _ in covering for name in each.rules_off})),
         substitutions=tuple(s for each, _ in covering for s in each.substitutions),
     )
@@ -152,6 +168,7 @@ class _HeaderOptions:
     tests: tuple[str, ...] = ()
     move: _NamesOrAll = ()
     keep_cpu: _NamesOrAll = ()
+    spelling: _Spelling = NEUTRAL
     exclude: tuple[str, ...] = ()
     drop_gates: bool = False
     without_rules: tuple[str, ...] = ()
@@ -168,6 +185,7 @@ def header_options(settings: FileSettings) -> dict[str, Any]:
         "tests": () if settings.tests == ("",) else settings.tests,
         "move": _all_or_names(settings.moved),
         "keep_cpu": settings.keeps_cpu and _all_or_names(settings.keeps_cpu_for),
+        "spelling": settings.moved and device_of(settings.spelling) and settings.spelling,
         "exclude": settings.excluded,
         "drop_gates": settings.drop_gates,
         "without_rules": settings.rules_off,
@@ -183,6 +201,7 @@ def settings_from_header(line: str, where: str, base: FileSettings) -> FileSetti
         base,
         tests=(options.tests or WHOLE_FILE) if options.rules else (),
         moved=options.move,
+        spelling=options.spelling,
         excluded=options.exclude,
         drop_gates=options.drop_gates,
         keeps_cpu=bool(options.keep_cpu),

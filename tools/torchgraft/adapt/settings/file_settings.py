@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+from torchgraft.adapt.settings.spelling import NEUTRAL
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.ids import TestId, join_name
 from torchgraft.source.units import Test
@@ -50,6 +51,7 @@ class FileSettings:
     backend: str | None = None  # the device type of the workspace's backend
     keeps_cpu: bool = False  # a moved test runs on the device beside the CPU, and not in its place
     keeps_cpu_for: tuple[str, ...] = WHOLE_FILE  # the moved tests of which that is true
+    spelling: str = NEUTRAL  # of a move
     asked: Selection = NOTHING  # the part that commands asked for, which no adapter takes back
 
     def reason_to_stay(self, test: Test) -> str:

@@ -8,6 +8,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from torchgraft.adapt.settings.spelling import NEUTRAL, device_of, is_method
 from torchgraft.backends.capabilities import Capability
 from torchgraft.source.edits import Splice
 from torchgraft.source.file import SourceFile
@@ -105,6 +106,7 @@ class Site:
     backend: str | None = None  # the device type of the workspace's backend. None with no workspace
     in_helper: bool = False  # the file is one of torch's shared helpers, under `torch/`
     has_device: bool = False  # the unit is a test whose argument `device` is never the CPU
+    spelling: str = NEUTRAL  # of a move
 
     @property
     def outline(self) -> "Outline":
@@ -148,6 +150,17 @@ class Site:
         file, function = self.file, self.unit.node
         is_in_body = file.function_of(node) is function and file.start(node) > file.start(function)
         return "device" if self.has_device and is_in_body else DEVICE_TYPE
+
+    @property
+    def moved_device(self) -> str:
+        """The text of the device that a moved test makes its tensors on."""
+        device = device_of(self.spelling)
+        return self.quoted(device) if device else DEVICE_TYPE
+
+    @property
+    def move_call(self) -> str:
+        """The text that moves the tensor or module before it, such as `.to(device_type)`."""
+        return self.spelling if is_method(self.spelling) else f".to({self.moved_device})"
 
     @property
     def cpu_and_device(self) -> str:
