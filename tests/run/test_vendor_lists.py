@@ -45,6 +45,18 @@ def test_tags_are_read_as_torch_npu_and_upstream_read_them(tmp_path, tags, chips
     assert tuple(c for c in CHIPS if disabled(tmp_path, key, tags, "T::test_x", chip=c)) == chips
 
 
+def test_files_may_be_named_as_run_test_names_them(tmp_path):
+    lists = lists_of(tmp_path, {
+        "a.yml": "whitelist: [nn/test_a, test_ops, old/test_d]\nblacklist: [old/test_d]\n",
+        "a.json": '["nn/test_a::T::test_x", "test_ops"]',
+    })  # fmt: skip
+    assert listed_files(lists, FILES) == ["test/nn/test_a.py", "test/test_ops.py"]
+    assert expectations.unmatched_paths(lists, FILES) == []
+    tests = [f"{path}::T::test_{name}" for path in FILES[::2] for name in "xy"]
+    found = Expectations(lists, load_profile("npu"), "").find
+    assert [bool(found(test)) for test in tests] == [True, False, True, True]
+
+
 def test_upstreams_platforms_hold_where_they_do_for_upstream(tmp_path, monkeypatch):
     key = "test_x (__main__.T)"
     assert disabled(tmp_path, key, ["xpu"], "T::test_x", "xpu", "")

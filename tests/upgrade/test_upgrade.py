@@ -129,11 +129,25 @@ def test_an_edit_follows_its_test_into_another_file(tmp_path):
     assert "math.fsum(values)" in text
 
 
-def test_new_cuda_lines_under_a_hand_made_patch_are_listed(releases):
-    write(releases, {"new/test/test_same.py": module("same") + "def test_new(x):\n    x.cuda()\n"})
-    assert [
-        site["code"] for site in as_json(*ARGUMENTS, cwd=releases, status=1)["new_cuda_sites"]
-    ] == ["x.cuda()"]
+@pytest.mark.parametrize(
+    ("edit", "listed"),
+    [("x.npu()", ["y.cuda()"]), ("x.to(device)", ["y.cuda()"]), ("x.cuda().float()", [])],
+)
+def test_new_cuda_lines_are_listed_where_a_patch_adapts_to_a_device(releases, edit, listed):
+    old = "def test_old(x):\n    x.cuda()\n" + module("same")
+    write(releases, {
+        "old/test/test_same.py": old,
+        "new/test/test_same.py": old + "def test_new(y):\n    y.cuda()\n",
+        "patches/test/test_same.patch": patch("test/test_same.py", old, old.replace("x.cuda()", edit)),
+    })  # fmt: skip
+    sites = as_json(*ARGUMENTS, cwd=releases, status=1)["new_cuda_sites"]
+    assert [site["code"] for site in sites] == listed
+
+
+def test_names_as_run_test_takes_them_follow_renames(releases):
+    write(releases, {"a.yml": "whitelist:\n  - test_renamed\n  - test_same\n"})
+    as_json(*ARGUMENTS, "--expectations", "a.yml", cwd=releases, status=1)
+    assert (releases / "out/a.yml").read_text() == "whitelist:\n  - test_moved\n  - test_same\n"
 
 
 def test_expectations_and_adapters_follow_renames(sample):

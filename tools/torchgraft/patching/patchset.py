@@ -28,7 +28,7 @@ from torchgraft.patching.placing.version import Version
 from torchgraft.source.encoding import encoding_problem
 from torchgraft.source.soundness import damage
 from torchgraft.workspace.parallel import on_all_cores
-from torchgraft.workspace.upstream_layout import packager_patches
+from torchgraft.workspace.upstream_layout import packager_hint
 
 _PATCHES_AT_A_TIME = 32
 _MOST_FAILING = 0.05
@@ -157,13 +157,6 @@ class PatchedTree:
             hint = " Copy it there from the installed torch; in a workspace, `fetch` does that."
         return PatchError(f"{path} is not in {self.upstream}.{hint}".removesuffix("."))
 
-    def _packager_hint(self, path: str) -> str:
-        names = ", ".join(packager_patches(self.upstream).get(path, ()))
-        return names and (
-            f". This {path} is not upstream's: it has conda-forge's {names} already. "
-            "For upstream's own, fetch from git"
-        )
-
     def version(self, path: str) -> Version | None:
         """Returns the file as it is now, with what earlier patches did to it."""
         content, known = self.read(path), self._versions.get(path)
@@ -258,7 +251,7 @@ class PatchedTree:
         except PatchError as error:
             which = f"{diff.path}: " if len(paths) > 1 and "hunk" in str(error) else ""
             unclear = error.header_lines if isinstance(error, UnclearPlace) else ()
-            why = self._packager_hint(diff.path)
+            why = packager_hint(self.upstream, diff.path)
             return Applied(name, paths, [], warnings, f"{which}{error}{why}", unclear=unclear)
         self._keep({path: each.content if each else None for path, each in staged.items()}, changes)
         self._versions |= {path: each for path, each in staged.items() if each}

@@ -32,7 +32,7 @@ from torchgraft.source.encoding import new_encoding_problem
 from torchgraft.source.file import SourceFile
 from torchgraft.source.parsing import TOO_DEEP, UnreadableSource
 from torchgraft.source.soundness import compile_failure, damage
-from torchgraft.workspace.upstream_layout import is_under, test_folders
+from torchgraft.workspace.upstream_layout import is_under, packager_hint, test_folders
 
 
 class ReadErrorKind(StrEnum):
@@ -218,9 +218,10 @@ def _malformed(path: str, error: PatchError) -> ReviewedFile:
     return ReviewedFile(path, problem=problem, new_to_patch={1: error.line})
 
 
-def _not_applied(diff: FileDiff, error: PatchError) -> ReviewedFile:
+def _not_applied(diff: FileDiff, error: PatchError, upstream: Path | None) -> ReviewedFile:
+    why = packager_hint(upstream, diff.path) if upstream else ""
     hunk_header = diff.hunks[error.hunk - 1].header_line if diff.hunks else 1
-    problem = ReadError(ReadErrorKind.DOES_NOT_APPLY, str(error), 1)
+    problem = ReadError(ReadErrorKind.DOES_NOT_APPLY, f"{error}{why}", 1)
     return ReviewedFile(diff.path, problem=problem, new_to_patch={1: hunk_header})
 
 
@@ -272,7 +273,7 @@ def _read_diffs(
             patched = before and apply_hunks(before, diff.hunks, diff.old_blob)
         except PatchError as error:
             is_whole = False
-            yield _not_applied(diff, error)
+            yield _not_applied(diff, error, upstream)
             continue
         if before and patched:
             versions[diff.path] = patched.version

@@ -17,7 +17,7 @@ from torchgraft.workspace.context import Context
 from torchgraft.workspace.files import toml_files
 from torchgraft.workspace.layout import shipped_specs
 from torchgraft.workspace.releases import release_name
-from torchgraft.workspace.upstream_layout import test_folders
+from torchgraft.workspace.upstream_layout import is_other_project, test_folders
 
 _IGNORED = ("/build/", "/upstream_tests/*/")
 DEFAULT_RELEASE = "2.8.0"
@@ -43,11 +43,18 @@ class NewWorkspace:
         return {"workspace": self.workspace, "files": self.files}
 
 
-def _starter_tests(source: Path | None) -> list[str]:
-    """Returns a small selection, so that the first `sync` ends soon, if the source has it."""
-    if source and not all((source / path).is_file() for path in _STARTER):
-        return list(test_folders(source)) or ["."]
-    return list(_STARTER)
+def _is_pytorch(source: str | None, local: Path | None) -> bool:
+    """Tells whether the source is PyTorch. Of a repository, only the name is known yet."""
+    if local and test_folders(local):
+        return not is_other_project(local)
+    return not source or bool(re.fullmatch(r"conda-forge|(.*[/:])?pytorch(\.git)?/?", source))
+
+
+def _starter_tests(local: Path | None, is_pytorch: bool) -> list[str]:
+    """Returns a small selection of PyTorch's tests, so that the first `sync` ends soon, or else all."""
+    if is_pytorch and (not local or all((local / path).is_file() for path in _STARTER)):
+        return list(_STARTER)
+    return list(test_folders(local) if local else ()) or ["."]
 
 
 def _write_workflows(folder: Path) -> list[Path]:
@@ -79,26 +86,27 @@ def init_workspace(
         )
     if local and not given.is_absolute():
         source = os.path.relpath(local, folder)
-    is_pytorchs = not source or re.fullmatch(r"conda-forge|.*[/:]pytorch(\.git)?/?", source)
-    tests = _starter_tests(local) if local or is_pytorchs else ["."]
+    is_pytorch = _is_pytorch(source, local)
+    tests = _starter_tests(local, is_pytorch)
 
     written = [config]
     if not adapter.exists():
         table = tomli_w.dumps({"tests": tests})
         write_file(adapter, f"# What to adapt, and how.\nversion = 1\n\n[[adapt]]\n{table}")
         written.append(adapter)
-    for spec in toml_files(shipped_specs()):
+    for spec in toml_files(shipped_specs()) if is_pytorch else ():
         if not (copy := folder / "adapters/apis" / spec.name).exists():
             write_file(copy, spec.read_bytes())
             written.append(copy)
     written += [*add_lines(ignore, _IGNORED), *write_attributes(folder)]
-    settings = {
+    settings: dict[str, Any] = {
         "version": CONFIG_FORMAT.version,
         "release": name,
         "backend": DEFAULT_BACKEND,
         "releases": {name: {"source": source} if source else {}},
-        "run": {"tests": tests},
     }
+    if is_pytorch:  # another project's own `testpaths` say what runs
+        settings["run"] = {"tests": tests}
     write_file(config, tomli_w.dumps(settings))
     return written
 

@@ -19,6 +19,7 @@ from torchgraft.patching.patchset import Applied, PatchedTree
 from torchgraft.source.scopes import undefined_names
 from torchgraft.upgrade.renames import Renames
 from torchgraft.upgrade.resolutions import Resolutions
+from torchgraft.workspace.upstream_layout import packager_hint
 
 BY_HAND = "resolved by hand"
 # The plainest uses of CUDA, for a search in text that may not parse.
@@ -216,6 +217,8 @@ class Carrier:
         merged = self._merge(change.source, path, change.before, change.after, target)
         result.moved_edits += [(each, change.message) for each in merged.moved]
         after = merged_or_resolved(result, path, merged, self.resolutions)
+        if after in (None, target) and (hint := packager_hint(self.renames.new, path)):
+            result.notes.append(f"its change {'is there' if after else 'does not fit'}{hint}")
         if after is not None and target != change.before:
             result.new_sites += _new_sites(
                 path, change.before, change.after, after, self.vocabulary

@@ -31,6 +31,7 @@ from torchgraft.upstream.trees import (
     cached_tree,
     copy_tree,
     extras_hash,
+    files_hash,
     known_tree_hash,
     store_extras,
     store_tree,
@@ -39,7 +40,7 @@ from torchgraft.workspace.atomic import recover_folder, replacing_folder
 from torchgraft.workspace.cache import cache_folder, cache_key
 from torchgraft.workspace.config import Config
 from torchgraft.workspace.context import Context
-from torchgraft.workspace.extras import extra_files
+from torchgraft.workspace.extras import extra_files, listed_extras
 from torchgraft.workspace.layout import Release, Workspace
 from torchgraft.workspace.locking import locked
 from torchgraft.workspace.releases import version_in_folder, version_of
@@ -98,13 +99,19 @@ def _kind(source: str, release: Release) -> str:
     )
 
 
+def _wanted_extras(folder: Path, lock: Lock, pinned: Lock | None) -> list[str]:
+    # A stored lock may be of a time when no more than these were taken from any project.
+    if pinned and pinned.extras == files_hash(folder, listed := listed_extras(folder)):
+        return listed
+    unwanted = [Selector.parse(name) for name in lock.leave_out]
+    found = extra_files(folder, lock.test_folders)
+    return [path for path in found if not any(each.covers_file(path) for each in unwanted)]
+
+
 def _download(release: Release, source: str, pinned: Lock | None, at: str | None) -> Lock:
     """Puts the tests into the cache."""
-    kind, named, left_out = (
-        _kind(source, release),
-        release.config.test_folders,
-        release.config.leave_out,
-    )
+    kind = _kind(source, release)
+    named, left_out = release.config.test_folders, release.config.leave_out
     shown = git_source.without_credentials(source)
     lock = Lock(release.name, kind, shown, tree="", test_folders=named, leave_out=left_out)
     local = release.workspace.root / Path(source).expanduser()
@@ -130,12 +137,7 @@ def _download(release: Release, source: str, pinned: Lock | None, at: str | None
             )
         if not test_folders(folder, named):
             raise TorchgraftError(f"{shown}: {release.name} has no tests. {_WHERE_TESTS_ARE}")
-        unwanted = [Selector.parse(name) for name in left_out]
-        extras = [
-            p
-            for p in extra_files(folder, named)
-            if not any(each.covers_file(p) for each in unwanted)
-        ]
+        extras = _wanted_extras(folder, lock, pinned)
         lock = replace(lock, tree=store_tree(folder, named), extras=store_extras(folder, extras))
     if pinned and (pinned.tree != lock.tree or pinned.extras not in (None, lock.extras)):
         raise TorchgraftError(

@@ -24,11 +24,24 @@ def tests_version(release: Release) -> Version | None:
 
 
 def usual_source(release: Release) -> str:
-    """Returns the release's source. One that the config lacks shares the default's, if it can."""
+    """Returns the release's source. One that the config lacks shares the default's, if it can.
+
+    Beside another project, a release is never taken from PyTorch's repository unasked.
+    """
     config = release.workspace.config
-    if release.name in config.releases or not config.release:
+    if release.config.source or not config.release:
         return release.config.source or UPSTREAM_URL
-    shared = release.workspace.release().config.source or ""
+    default = release.workspace.release()
+    shared = default.config.source or ""
+    if is_other_project(default.upstream):
+        if ":" in shared:
+            return shared
+        raise TorchgraftError(
+            f"{release.name} has no source, and {default.name} is not PyTorch. "
+            "Pass --source, or set `source` for the release in torchgraft.toml."
+        )
+    if release.name in config.releases:
+        return UPSTREAM_URL
     fits = release.name in BUILDS_WITH_TESTS if shared == CONDA_FORGE else ":" in shared
     return shared if fits else UPSTREAM_URL
 
@@ -54,6 +67,12 @@ def named_python(release: Release) -> Path | None:
 
 
 def needs_python(release: Release) -> TorchgraftError:
+    if is_other_project(release.upstream):
+        return TorchgraftError(
+            f"{release.name} is not PyTorch, so no interpreter is built for it. Pass --python with "
+            "one that has torch and what the tests import, or set `python` for the release in "
+            "torchgraft.toml."
+        )
     return TorchgraftError(
         f"No torch wheel is known to match {release.name}. Pass --python with an interpreter "
         "that has the matching torch, or set `python` for the release in torchgraft.toml."

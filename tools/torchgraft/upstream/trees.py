@@ -23,7 +23,7 @@ def _file_hashes(root: Path, names: Iterable[str]) -> dict[str, bytes]:
     return found
 
 
-def _hash(root: Path, names: Iterable[str]) -> str:
+def files_hash(root: Path, names: Iterable[str]) -> str:
     hashes = _file_hashes(root, names)
     parts = (os.fsencode(name) + b"\0" + digest for name, digest in hashes.items())
     return hashlib.sha256(b"".join(parts)).hexdigest()
@@ -31,7 +31,7 @@ def _hash(root: Path, names: Iterable[str]) -> str:
 
 def tree_hash(root: Path, named: Sequence[str] = ()) -> str:
     """Hashes the names and bytes in the folders of tests."""
-    return _hash(root, files_of_tests(root, named))
+    return files_hash(root, files_of_tests(root, named))
 
 
 def known_tree_hash(root: Path, named: Sequence[str] = ()) -> str:
@@ -91,20 +91,20 @@ def store_tree(source: Path, named: Sequence[str] = ()) -> str:
 
 def extras_hash(root: Path) -> str | None:
     """Hashes what tests read beside their folders. Returns None if `root` has nothing of that."""
-    return _hash(root, names) if (names := extra_files(root)) else None
+    return files_hash(root, names) if (names := extra_files(root)) else None
 
 
 def cached_extras(digest: str) -> Path | None:
     if not (folder := cache_folder("extras") / digest).is_dir():
         return None
     in_order = [*usual_extras(folder), *tree_files(folder)]  # as `extra_files` listed them
-    return folder if _hash(folder, in_order) == digest else None
+    return folder if files_hash(folder, in_order) == digest else None
 
 
 def store_extras(source: Path, names: Sequence[str]) -> str | None:
     if not names:
         return None
-    folder = cache_folder("extras") / (digest := _hash(source, names))
+    folder = cache_folder("extras") / (digest := files_hash(source, names))
     with locked(folder), replacing_folder(folder) as draft:
         for name in names:
             (draft / name).parent.mkdir(parents=True, exist_ok=True)

@@ -54,15 +54,19 @@ def _project_files(root: Path, folder: Path, left_out: Collection[str]) -> Itera
             yield from _project_files(root, entry, left_out)
 
 
-def usual_extras(root: Path) -> list[str]:
-    """Returns the pytest settings and those of `EXTRAS` that `root` has, as relative paths."""
-    found = list(pytest_files(root))
+def listed_extras(root: Path) -> list[str]:
+    """Returns the files of `EXTRAS` that `root` has, as relative paths."""
+    found: list[str] = []
     for name in EXTRAS:
         if (root / name).is_dir():
             found += tree_files(root, name)
         elif (root / name).is_file():
             found.append(name)
     return found
+
+
+def usual_extras(root: Path) -> list[str]:
+    return [*pytest_files(root), *listed_extras(root)]
 
 
 def extra_files(root: Path, named: Sequence[str] = ()) -> list[str]:

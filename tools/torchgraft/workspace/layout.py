@@ -1,6 +1,6 @@
 """Where a workspace keeps what."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -81,7 +81,14 @@ class Release:
 
     @property
     def config(self) -> ReleaseConfig:
-        return self.workspace.config.releases.get(self.name, ReleaseConfig())
+        """Its table in the config. With no source of its own, it has the default release's folders."""
+        config = self.workspace.config
+        own, usual = (
+            config.releases.get(n or "", ReleaseConfig()) for n in (self.name, config.release)
+        )
+        if own.source or own.test_folders or own.leave_out:
+            return own
+        return replace(own, test_folders=usual.test_folders, leave_out=usual.leave_out)
 
     @property
     def upstream(self) -> Path:

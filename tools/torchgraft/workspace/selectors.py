@@ -12,6 +12,11 @@ from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.ids import TestId
 
 
+def _as_module(name: str) -> tuple[str, str]:
+    """Returns the files that a name may mean. PyTorch's run_test.py leaves out `test/` and `.py`."""
+    return f"{name}.py", f"test/{name}.py"
+
+
 @dataclass(frozen=True)
 class Selector:
     path: str
@@ -26,8 +31,8 @@ class Selector:
             real = Path(path).resolve()
             if real.exists() and real.is_relative_to(root.resolve()):
                 path = real.relative_to(root.resolve()).as_posix()
-            elif (root / f"test/{path}.py").is_file():
-                path = f"test/{path}.py"
+            else:
+                path = next((each for each in _as_module(path) if (root / each).is_file()), path)
         return cls(path, tuple(name.strip() for name in written.names))
 
     def __str__(self) -> str:
@@ -36,8 +41,7 @@ class Selector:
     def covers_file(self, path: str) -> bool:
         if self.path in (".", path) or path.startswith(self.path + "/"):
             return True
-        # PyTorch's run_test.py leaves out test/ and .py.
-        if path in (f"{self.path}.py", f"test/{self.path}.py"):
+        if path in _as_module(self.path):
             return True
         return any(
             fnmatchcase(path, pattern) or fnmatchcase(path, pattern + "/*")

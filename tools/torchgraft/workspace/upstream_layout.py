@@ -61,6 +61,15 @@ def packager_patches(root: Path) -> dict[str, list[str]]:
     return dict(json.loads(note.read_bytes())) if note.is_file() else {}
 
 
+def packager_hint(root: Path, path: str) -> str:
+    """Returns a sentence to add to a message about a file that conda-forge changed, or nothing."""
+    names = ", ".join(packager_patches(root).get(path, ()))
+    return names and (
+        f". This {path} is not upstream's: it has conda-forge's {names} already. "
+        "For upstream's own, fetch from git"
+    )
+
+
 def is_other_project(root: Path, named: Sequence[str] = ()) -> bool:
     """Tells whether `root` holds tests that are not PyTorch's. A bare `test/` counts as PyTorch's."""
     folders = test_folders(root, named)

@@ -71,6 +71,8 @@ def _message(report: Any) -> str:
         return f"FixtureLookupError: {problem.splitlines()[0]}"
     crash = getattr(report.longrepr, "reprcrash", None)
     message = str(crash.message if crash else report.longrepr or "")
+    if message.startswith("assert "):  # pytest leaves out the error's name there
+        return f"AssertionError: {message}"
     # Upstream wraps the error of a rank in a long traceback, under words that all ranks share.
     if _OF_A_RANK.match(message) and (errors := _INNER_ERROR.findall(message)):
         return str(errors[0])

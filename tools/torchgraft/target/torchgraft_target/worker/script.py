@@ -10,6 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from _pytest.assertion.rewrite import rewrite_asserts
+
 from . import upstream_state
 
 _RUNNER = "__torchgraft_run__"
@@ -37,13 +39,16 @@ class _AsMain(ast.NodeTransformer):
         return node
 
 
-def _enter_main_blocks(tree: ast.Module) -> bool:
-    """Returns whether they start the tests. If not, they refuse or do other work, and stay shut."""
-    blocks = [
+def _main_blocks(tree: ast.Module) -> list[ast.If]:
+    return [
         node
         for node in tree.body
         if isinstance(node, ast.If) and any(map(_is_main_test, ast.walk(node.test)))
     ]
+
+
+def _enter_main_blocks(blocks: list[ast.If]) -> bool:
+    """Returns whether they start the tests. If not, they refuse or do other work, and stay shut."""
     if not any(_is_runner(node) for block in blocks for node in ast.walk(block)):
         return False
     for block in blocks:
@@ -62,23 +67,33 @@ def _unmet(needs: str | tuple[str, ...]) -> list[str]:
     return [need for need in ([needs] if isinstance(needs, str) else needs) if not present(need)]
 
 
-def _module_name(path: Path) -> str:
-    """Returns the name that pytest gives the file. Its own folder comes first on the path."""
+def _module_name(path: Path, is_script: bool) -> str:
+    """Returns the name that pytest gives the file, and puts its folders on the path."""
     root = path.parent
     while (root / "__init__.py").is_file() and root.name.isidentifier():
         root = root.parent
-    sys.path[:0] = dict.fromkeys([str(path.parent), str(root)])
+    sys.path.insert(0, str(root))
+    if root != path.parent:
+        # Under pytest, a module inside a package of tests hides no installed one of its name.
+        sys.path.insert(0 if is_script else len(sys.path), str(path.parent))
     return ".".join(path.relative_to(root).with_suffix("").parts)
 
 
-def execute(path: Path, run_tests: Callable[[str], None]) -> None:
-    """Calls `run_tests` where the file would start its tests, with a reason if it would not."""
+def execute(path: Path, run_tests: Callable[[str], None], config: Any = None) -> None:
+    """Calls `run_tests` where the file would start its tests, with a reason if it would not.
+
+    With a project's pytest `config`, a file that has no `__main__` block is read as pytest reads it.
+    """
+    tree = ast.parse(source := path.read_bytes(), str(path))
+    blocks = _main_blocks(tree)
+    is_script = bool(blocks) or not config
     # In a package, the file keeps its name, so that its tests can be pickled for subprocesses.
-    name = _module_name(path)
+    name = _module_name(path, is_script)
     if package := name.rpartition(".")[0]:
         importlib.import_module(package)
-    tree = ast.parse(path.read_bytes(), str(path))
-    starts_itself = _enter_main_blocks(tree)
+    starts_itself = _enter_main_blocks(blocks)
+    if not (is_script or "--assert=plain" in config.getini("addopts")):
+        rewrite_asserts(tree, source, str(path), config)
 
     def start(skip_reason: str) -> None:
         upstream_state.read_command_line()

@@ -96,7 +96,7 @@ class Session(Conversation):
         self.has_failures |= outcome == "error"
         self.channel.send(FileReport(outcome, message, details))
 
-    def execute_file(self, run_tests: Callable[[], object]) -> None:
+    def execute_file(self, run_tests: Callable[[], object], config: Any = None) -> None:
         """Calls `run_tests` where the file would start its tests."""
 
         def start(skip_reason: str) -> None:
@@ -104,7 +104,7 @@ class Session(Conversation):
             run_tests()
             raise Finished
 
-        self.guarded(lambda: script.execute(self.path, start))
+        self.guarded(lambda: script.execute(self.path, start, config))
 
     def guarded(self, work: Callable[[], object]) -> None:
         """Makes what `work` raises the outcome of the file."""
@@ -176,7 +176,7 @@ class Session(Conversation):
         if _is_ignored(self.path, Path(self.settings.tree), session):
             self.end_file("skipped", "the project tells pytest to ignore it")
         else:
-            self.execute_file(run_tests)
+            self.execute_file(run_tests, session.config)
         return True
 
     def pytest_collection_finish(self, session: Any) -> None:

@@ -1,0 +1,149 @@
+"""An upstream that is not PyTorch: its paths, its pytest settings and its own package."""
+
+import shutil
+
+import pytest
+
+from support import as_json, git, outcomes, snapshot, torchgraft, write
+from torchgraft.upstream.fetch import fetch_tree
+from torchgraft.upstream.trees import files_hash
+
+TEST = """
+    import pytest
+    import torch
+
+    from gauges import mean
+    from .helpers import on_gpu
+
+
+    @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+    def test_mean_on_gpu(values):
+        assert mean(on_gpu(values)).item() == 2
+
+
+    def test_mean(values):
+        assert mean(values).item() == 2
+"""
+PACKAGE = {
+    "pyproject.toml": '[project]\nname = "gauges"\n[tool.pytest.ini_options]\nxfail_strict = true\n',
+    "version.txt": "0.3.0\n",
+    "gauges/__init__.py": "def mean(values):\n    return values.mean()\n",
+    "docs/large.txt": "",
+}
+TESTS = {
+    "__init__.py": "",
+    "conftest.py": "import pytest, torch\n@pytest.fixture\ndef values(): return torch.tensor([1., 3.])\n",
+    "helpers.py": "import torch\n\n\ndef on_gpu(values):\n    return values.cuda()\n",
+    "test_mean.py": TEST,
+}
+
+
+def project(root, folder="tests", **more):
+    write(root / folder, TESTS | more)
+    return write(root, PACKAGE)
+
+
+def passes_on_device(report):
+    assert set(outcomes(report).values()) == {"passed"}
+    return [test["id"] for test in report["tests"] if test["used_device"]]
+
+
+def test_plain_folders_go_through_every_verb(tmp_path, python):
+    project(tmp_path / "old")
+    folders = ("--upstream", "old", "--patches", "patches")
+    freed = as_json("adapt", *folders, cwd=tmp_path)["freed"]
+    assert freed == [{"path": "tests/test_mean.py", "test": "test_mean_on_gpu"}]
+    patches = {"tests/helpers.py.patch", "tests/test_mean.py.patch"}
+    assert snapshot(tmp_path / "patches").keys() == patches
+    assert as_json("review", "patches", "--upstream", "old", cwd=tmp_path)["findings"] == []
+
+    new = project(tmp_path / "new")
+    (new / "tests/test_mean.py").rename(new / "tests/test_average.py")
+    ends = ("--from", "old", "--to", "new")
+    torchgraft("upgrade", *ends, "--patches", "patches", "--out", "carried", cwd=tmp_path)
+    torchgraft("apply", "--upstream", "new", "--patches", "carried", "--out", "tree", cwd=tmp_path)
+    report = as_json("run", "--tree", "tree", "--python", python, "-j", "1", cwd=tmp_path)
+    assert passes_on_device(report) == ["tests/test_average.py::test_mean_on_gpu"]
+
+
+def test_a_workspace_follows_a_repository_whose_tests_lie_in_its_package(tmp_path, python):
+    remote = project(tmp_path / "gauges", "gauges/checks")
+    git(remote, "init", "-b", "main")
+    for tag in ("v0.3.0", "v0.4.0"):
+        write(remote, {"version.txt": tag[1:]})
+        git(remote, "add", ".")
+        git(remote, "commit", "-m", tag)
+        git(remote, "tag", tag)
+    torchgraft("init", "ws", "--release", "0.3.0", "--source", remote.as_uri(), cwd=tmp_path)
+    workspace = tmp_path / "ws"
+    assert not (workspace / "adapters/apis").exists()
+    assert "set `test_folders`" in torchgraft("fetch", cwd=workspace, status=2).stderr
+
+    with (workspace / "torchgraft.toml").open("a") as config:
+        config.write('test_folders = ["gauges/checks"]\nleave_out = ["docs"]\n')
+    assert "0.3.0 is not PyTorch" in torchgraft("fetch", cwd=workspace, status=2).stderr
+    report = as_json("sync", "--python", python, "-j", "1", cwd=workspace)
+    assert passes_on_device(report) == ["gauges/checks/test_mean.py::test_mean_on_gpu"]
+    assert report["fetch"]["warnings"] == []
+    assert not (workspace / "build/0.3.0/docs").exists()
+    assert not as_json("fetch", cwd=workspace)["changed"]
+
+    # A release that the config does not name has the same repository and folders.
+    torchgraft("fetch", "0.4.0", "--python", python, cwd=workspace)
+    torchgraft("upgrade", "--from", "0.3.0", "--to", "0.4.0", cwd=workspace)
+    assert (workspace / "patches/0.4.0/gauges/checks/test_mean.py.patch").is_file()
+
+
+def test_a_workspace_may_lie_in_the_project_itself(tmp_path, python):
+    project(tmp_path)
+    torchgraft("init", "--release", "0.3.0", "--source", ".", cwd=tmp_path)
+    for verb in (("fetch", "--python", python), ("adapt",), ("apply",)):
+        torchgraft(*verb, cwd=tmp_path)
+    assert not as_json("fetch", "--update", cwd=tmp_path)["changed"]
+    assert "0.4.0 has no source" in torchgraft("fetch", "0.4.0", cwd=tmp_path, status=2).stderr
+
+    with (tmp_path / "build/0.3.0/tests/test_mean.py").open("a") as file:
+        file.write("# by hand\n")
+    torchgraft("refresh", "tests/test_mean", "-m", "a note", cwd=tmp_path)
+    assert "+# by hand" in (tmp_path / "patches/0.3.0/tests/test_mean.py.patch").read_text()
+
+
+def test_a_file_is_read_as_pytest_reads_it(tmp_path, python):
+    test = """
+        import colorsys
+        def test_no_neighbour_hides_a_module(): colorsys.rgb_to_hsv
+        def test_values(values): assert len(values) == 3
+        def test_lacks_a_fixture(mocker): pass
+    """
+    project(tmp_path, **{"colorsys.py": "", "test_mean.py": test})
+    flags = ("--out", "out", "--python", python, "--backend", "cpu", "-j", "1")
+    report = as_json("run", "--tree", ".", *flags, cwd=tmp_path, status=1)
+    said = {
+        t["id"].partition("::")[2]: t.get("message", "").partition("\n")[0] for t in report["tests"]
+    }
+    assert said == {
+        "test_no_neighbour_hides_a_module": "",
+        "test_values": "AssertionError: assert 2 == 3",
+        "test_lacks_a_fixture": "FixtureLookupError: fixture 'mocker' not found",
+    }
+
+
+@pytest.mark.parametrize("folder", ["test", "tests"])
+def test_a_fetch_takes_the_project_but_no_environment(tmp_path, monkeypatch, folder):
+    monkeypatch.setenv("TORCHGRAFT_CACHE", str(tmp_path / "cache"))
+    wanted = snapshot(source := project(tmp_path / "gauges", folder))
+    write(source, {"env/pyvenv.cfg": "", "build/lib/gauges.py": "", ".env": "secret"})
+    assert snapshot(fetch_tree("0.3.0", str(source))) == wanted
+
+
+def test_a_lock_that_was_made_of_fewer_files_still_holds(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHGRAFT_CACHE", str(tmp_path / "cache"))
+    source = write(project(tmp_path / "gauges", "test"), {"tools/sizes.py": ""})
+    upstream = fetch_tree("0.3.0", str(source))
+    lock = upstream.with_name("0.3.0.lock")
+    others = lock.read_text().partition("extras =")[0]
+    lock.write_text(stored := f'{others}extras = "{files_hash(source, ["tools/sizes.py"])}"\n')
+    for folder in (upstream, tmp_path / "cache/trees"):
+        shutil.rmtree(folder)
+    assert "tools/sizes.py" in snapshot(fetch_tree("0.3.0", str(source)))
+    assert lock.read_text() == stored
