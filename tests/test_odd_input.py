@@ -48,6 +48,12 @@ def test_the_other_checks_still_speak_about_a_deep_file():
     assert any("nested too deeply" in each.message for each in found)
 
 
+def test_a_list_that_holds_itself_is_not_taken_for_deep_code():
+    body = "        a = []\n        a.append([a])\n        torch.cat(a)\n        x.numpy()\n"
+    found = review_input(Input("a.py", (HEAD + body).encode())).findings
+    assert [each.check for each in found] == ["numpy-on-device"]
+
+
 def test_adapt_and_api_find_name_the_cause(tmp_path):
     chain = "        y = x" + " + x" * 20_000 + "\n"
     write(tmp_path, {"test/test_a.py": HEAD + chain, "test/test_b.py": HEAD})

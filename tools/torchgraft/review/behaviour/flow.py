@@ -71,6 +71,6 @@ class Flow:
         is_generic = function.name.startswith("test") and not chooses
         device = Device(self._module.machine.device_type, Unsure.OF_THE_TEST)
         call = Call(function, [], {"device": device} if is_generic else {}, hides_options=True)
-        with suppress(Skipped, BlockExit, OutOfSteps, RecursionError):  # a list may hold itself
+        with suppress(Skipped, BlockExit, OutOfSteps):
             invoke(state, self._bound(state, function), call)
         return state.trace.events

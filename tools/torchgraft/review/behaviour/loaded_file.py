@@ -256,7 +256,7 @@ class LoadedFile:
                 self._run(state, case)
             except Skipped as skip:
                 trace.skipped_by = skip.node
-            except (OutOfSteps, BlockExit, RecursionError):  # a list may hold itself
+            except (OutOfSteps, BlockExit, RecursionError):  # the other tests are still traced
                 trace.is_complete = False
             trace.skipped_by = trace.skipped_by or self.import_trace.skipped_by
         return self._traces[case]

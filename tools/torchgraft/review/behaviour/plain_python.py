@@ -52,6 +52,12 @@ def _formatted(text: str, given: list[Any]) -> Any:
     return "".join(part + value for part, value in zip(parts, [*given, ""], strict=True))
 
 
+def _holds(value: Any, container: object) -> bool:
+    items = value.values() if isinstance(value, dict) else value
+    is_nested = isinstance(value, list | tuple | dict)
+    return value is container or (is_nested and any(_holds(each, container) for each in items))
+
+
 def of_container(
     container: list[Any] | dict[Any, Any], name: str, call: Call, is_sure: bool
 ) -> Any:
@@ -60,7 +66,8 @@ def of_container(
     if isinstance(container, dict) and name == "get" and isinstance(first, str):
         return container.get(first, UNKNOWN if UNKNOWN in container else call.get(1, default=None))
     if isinstance(container, list) and name == "append" and is_sure:
-        container.append(first)
+        # No walk of a list that holds itself would end.
+        container.append(UNKNOWN if _holds(first, container) else first)
     elif isinstance(container, list) and name not in ("count", "index", "copy"):
         container[:] = [UNKNOWN]
     elif isinstance(container, dict) and name in ("update", "pop", "setdefault", "clear"):
