@@ -88,6 +88,24 @@ def test_one_bad_card_among_four(tmp_path, python):
         assert "Device npu:4 on" in done.stdout
 
 
+def test_a_named_card_that_does_not_exist_is_a_bad_card(tmp_path, python):
+    write(tmp_path, {"tree/test_a.py": SOUND.replace("NAME", "a")})
+    env = posing_as_hardware(python, 2)
+    env |= {"ASCEND_RT_VISIBLE_DEVICES": "1,2", "MARKS": str(tmp_path)}
+    report = run(tmp_path, python, env, status=1)
+    assert set(outcomes(report).values()) == {"passed"}
+    [bad] = report["bad_devices"]
+    assert bad["device"] == "2" and "Check that this card exists" in str(bad)
+
+
+def test_without_a_list_of_cards_all_are_counted_and_probed(tmp_path, python):
+    write(tmp_path, {"tree/test_a.py": SOUND.replace("NAME", "a")})
+    env = posing_as_hardware(python, 2, "npu:1=values") | {"MARKS": str(tmp_path)}
+    del env["ASCEND_RT_VISIBLE_DEVICES"]
+    report = run(tmp_path, python, env, status=1)
+    assert [bad["device"] for bad in report["bad_devices"]] == ["1"]
+
+
 def test_a_test_keeps_its_own_error_when_its_card_hangs_the_probe(tmp_path, python):
     # The card stays bad for later processes, as their interpreter reads this test's mark.
     wrapper = f"""

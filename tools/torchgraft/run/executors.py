@@ -27,11 +27,14 @@ def allowed_cards(profile: Profile) -> list[str]:
 
 
 def _cards(spec: SlotSpec) -> list[str]:
+    # Counting costs an import of torch, for which every slot would wait.
+    if named := allowed_cards(spec.profile):
+        return list(dict.fromkeys(named))
     with closing(LocalSlot(spec)) as slot:
         count = max(slot.count_devices(), 1)
     if not spec.profile.visible_devices:
         return ["0"]  # with no way to hide a card, tests use the first
-    return allowed_cards(spec.profile)[:count] or [str(index) for index in range(count)]
+    return [str(index) for index in range(count)]
 
 
 def _shares(cards: list[str], jobs: int) -> list[tuple[str, ...]]:

@@ -211,9 +211,10 @@ class LocalSlot:
         if device.device_type == profile.device_type:
             return ""
         found = "no accelerator" if device.device_type == "cpu" else device.device_type
+        advice = "Check that this card exists. Or pass" if self._visible else "Pass"
         return (
             f"{self._spec.python} has {found}, but the backend is {profile.name}. "
-            "Pass --python with an interpreter that has that backend, or another --backend."
+            f"{advice} --python with an interpreter that has that backend, or another --backend."
         )
 
     def count_devices(self) -> int:
