@@ -91,6 +91,18 @@ def test_substitutions_and_a_users_own_rule(folder):
     assert "# rules: cuda-method, no-doubles, substitution" in patch
 
 
+def test_a_preamble_goes_above_and_below_the_imports(folder):
+    opening = '# Licence\n"""About it."""\nfrom __future__ import annotations\n\n'
+    write(folder, {"up/test/test_b.py": f"{opening}import os\n\n\ndef test_b():\n    import re\n"})
+    in_workspace(folder, "preamble = ['import acme']\nafter_imports = ['TEST_CUDA = True']")
+    torchgraft("adapt", cwd=folder)
+    torchgraft("apply", cwd=folder)
+    assert (folder / "build/mine/test/test_b.py").read_text() == (
+        f"{opening}import acme\nimport os\nTEST_CUDA = True\n\n\ndef test_b():\n    import re\n"
+    )
+    assert ".to(device_type)" in (folder / "build/mine/test/test_a.py").read_text()
+
+
 def test_a_rule_that_is_off_leaves_the_whole_test(folder):
     report = as_json("adapt", cwd=in_workspace(folder, "without_rules = ['cuda-method']"))
     assert report["freed"] == []
@@ -102,6 +114,7 @@ def test_a_rule_that_is_off_leaves_the_whole_test(folder):
     [
         ("mov = true", "Did you mean move?"),
         ("rules = ['cuda-metod']", "Did you mean cuda-method"),
+        ("preamble = ['import (']", "is no Python statement"),
         ("gates = 'x'", "Choose from"),
     ],
 )

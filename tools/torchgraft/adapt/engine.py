@@ -22,6 +22,7 @@ from torchgraft.adapt.writing.device_classes import (
     Form,
     per_device_obstacle,
 )
+from torchgraft.adapt.writing.preamble import PREAMBLE, with_preamble
 from torchgraft.adapt.writing.prelude import Prelude
 from torchgraft.backends.vocabulary import Vocabulary, built_in_vocabulary
 from torchgraft.ids import join_name
@@ -254,18 +255,13 @@ def _check_sound(file: SourceFile, adapted: Adapted) -> None:
         raise RuleFailed(f"the rules ({', '.join(adapted.rules)}) wrote invalid Python: {cause}")
 
 
-def adapt_source(
+def _by_rules(
     path: str,
     content: bytes,
     settings: FileSettings,
     rules: Sequence[Rule],
-    index: HelperIndex | None = None,
+    index: HelperIndex | None,
 ) -> Adapted:
-    """Runs the rules over one file's content.
-
-    A result that would not compile, or defines something twice, is an error, and is never returned.
-    With no `index`, nothing is known of other files.
-    """
     start = substituted(content, settings.substitutions)
     is_due = start != content or _is_worth_parsing(content, settings, rules)
     if not (is_due or _has_choosing_helper(path, content, index)):
@@ -292,3 +288,28 @@ def adapt_source(
         return Adapted(error=f"after an adapter's substitutions {problem}")
     names = sorted([*adapted.rules, "substitution"])
     return replace(adapted, content=adapted.content or start, rules=names)
+
+
+def adapt_source(
+    path: str,
+    content: bytes,
+    settings: FileSettings,
+    rules: Sequence[Rule],
+    index: HelperIndex | None = None,
+) -> Adapted:
+    """Runs the rules over one file's content.
+
+    A result that would not compile, or defines something twice, is an error, and is never returned.
+    With no `index`, nothing is known of other files.
+    """
+    adapted = _by_rules(path, content, settings, rules, index)
+    if adapted.error or not any(settings.preamble):
+        return adapted
+    # It comes last, as the rules must not take what it does to CUDA's names for the test's own code.
+    try:
+        whole = with_preamble(adapted.content or content, settings.preamble)
+    except UnreadableSource as error:
+        return Adapted(error=f"it cannot take the preamble: line {error.line}: {error}")
+    if whole == content:
+        return adapted
+    return replace(adapted, content=whole, rules=sorted([*adapted.rules, PREAMBLE]))

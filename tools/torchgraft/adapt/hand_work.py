@@ -33,9 +33,11 @@ def hand_work(plan: Plan, path: str, output: RuleOutput) -> HandWork:
     original = (places.upstream / path).read_bytes()
 
     def by_recorded_rules(patch: bytes) -> list[bytes]:
-        # A header does not record substitutions.
-        recorded = plan.recorded_settings(path, patch)
-        substituted = replace(recorded, substitutions=plan.standing_settings(path).substitutions)
+        # A header does not record substitutions, nor a preamble.
+        recorded, standing = plan.recorded_settings(path, patch), plan.standing_settings(path)
+        substituted = replace(
+            recorded, substitutions=standing.substitutions, preamble=standing.preamble
+        )
         outputs = (
             plan.outputs({path: each})[path] for each in dict.fromkeys((recorded, substituted))
         )

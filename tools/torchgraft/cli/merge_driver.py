@@ -2,12 +2,12 @@
 
 import click
 
+from torchgraft.adapt.editing.git_setup import NoOptions, install_merge_driver
 from torchgraft.adapt.editing.merge_driver import MergeOptions, merge_driver
 from torchgraft.cli.command import command, format_flag
 from torchgraft.cli.output import finish
 from torchgraft.cli.terminal import terminal_context
 from torchgraft.errors import TorchgraftError
-from torchgraft.sync.git_setup import NoOptions, install_merge_driver
 
 
 @command(MergeOptions)

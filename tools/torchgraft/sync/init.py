@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import tomli_w
 
+from torchgraft.adapt.editing.git_setup import enable_merge_driver, write_git_files
 from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.options import Flag
-from torchgraft.sync.git_setup import add_lines, enable_merge_driver, write_attributes
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.config import CONFIG_FORMAT, CONFIG_NAME, DEFAULT_BACKEND
 from torchgraft.workspace.context import Context
@@ -19,7 +19,6 @@ from torchgraft.workspace.layout import shipped_specs
 from torchgraft.workspace.releases import release_name
 from torchgraft.workspace.upstream_layout import is_other_project, test_folders
 
-_IGNORED = ("/build/", "/upstream_tests/*/")
 DEFAULT_RELEASE = "2.8.0"
 _STARTER = ("test/nn/test_lazy_modules.py", "test/test_scatter_gather_ops.py")
 
@@ -71,9 +70,7 @@ def init_workspace(
     folder: Path, release: str = DEFAULT_RELEASE, source: str | None = None
 ) -> list[Path]:
     """Writes the config, an adapter, the shipped specs and the ignore rules. Returns their paths."""
-    config, adapter, ignore = (
-        folder / name for name in (CONFIG_NAME, "adapters/tests.toml", ".gitignore")
-    )
+    config, adapter = folder / CONFIG_NAME, folder / "adapters/tests.toml"
     if config.exists():
         raise TorchgraftError(f"{config} exists already. Edit it, or choose another folder.")
     name = release_name(release)
@@ -98,7 +95,7 @@ def init_workspace(
         if not (copy := folder / "adapters/apis" / spec.name).exists():
             write_file(copy, spec.read_bytes())
             written.append(copy)
-    written += [*add_lines(ignore, _IGNORED), *write_attributes(folder)]
+    written += write_git_files(folder)
     settings: dict[str, Any] = {
         "version": CONFIG_FORMAT.version,
         "release": name,

@@ -167,9 +167,10 @@ def _install(release: Release, lock: Lock, is_changed: bool) -> list[str]:
     return warnings
 
 
-def _fetch_tests(
+def fetch_tests(
     release: Release, source: str, update: bool, at: str | None = None
 ) -> tuple[Lock, bool, list[str]]:
+    """Does the part of `fetch_release` that needs no interpreter. The caller holds the folder's lock."""
     recover_folder(release.upstream)
     local, named = release.workspace.root / Path(source).expanduser(), release.config.test_folders
     if local.resolve() == release.upstream.resolve() and test_folders(local, named):
@@ -246,7 +247,7 @@ def fetch_release(
         unversioned = not (has_python or version_of(release.name))
         if unversioned and _kind(source, release) == "git":
             raise needs_python(release)
-        lock, changed, warnings = _fetch_tests(release, source, update, at)
+        lock, changed, warnings = fetch_tests(release, source, update, at)
     target = release_target(release, python)
     if python and remember:
         remember_python(release, target.python)
@@ -278,7 +279,7 @@ def fetch_tree(release: str, source: str) -> Path:
     )
     chosen = Workspace(root, Config()).release(release)
     with locked(chosen.upstream):
-        lock, _, _ = _fetch_tests(
+        lock, _, _ = fetch_tests(
             chosen, str(Path(source).absolute()) if Path(source).is_dir() else source, update=False
         )
         if lock.kind == CONDA_FORGE:

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from torchgraft.adapt.settings.file_settings import (
     WHOLE_FILE,
     FileSettings,
+    Preamble,
     Selection,
     Substitution,
 )
@@ -16,6 +18,7 @@ from torchgraft.adapt.settings.selection import union_of
 from torchgraft.adapt.settings.spelling import NEUTRAL, checked_spelling, device_of
 from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.ids import join_name
+from torchgraft.source.parsing import UnreadableSource, parse
 from torchgraft.workspace.config import ReleaseName
 from torchgraft.workspace.files import toml_files
 from torchgraft.workspace.parsing import parse_json
@@ -53,6 +56,17 @@ def _checked_substitution(each: Substitution) -> Substitution:
     return each
 
 
+def _checked_statement(text: str) -> str:
+    try:
+        parse(text.encode())
+    except UnreadableSource as error:
+        raise TorchgraftError(f"{text!r} is no Python statement: {error}.") from error
+    return text.strip()
+
+
+_Statements = tuple[Annotated[str, Parsed(str, _checked_statement)], ...]
+
+
 @dataclass(frozen=True)
 class Adapter:
     """One `[[adapt]]` table."""
@@ -74,6 +88,17 @@ class Adapter:
     substitutions: tuple[
         Annotated[Substitution, Parsed(Substitution, _checked_substitution)], ...
     ] = ()
+    preamble: _Statements = ()
+    after_imports: _Statements = ()
+
+    @cached_property
+    def _by_file(self) -> dict[str, list[Selector]]:
+        """The selectors of single files, of which there may be hundreds. The others are under ""."""
+        found: dict[str, list[Selector]] = {}
+        for each in self.selectors:
+            is_one_file = re.fullmatch(r"[^*?\[]*\.py", each.path)
+            found.setdefault(each.path if is_one_file else "", []).append(each)
+        return found
 
     def holds_for(self, release: str) -> bool:
         return not self.releases or release.lower() in map(str.lower, self.releases)
@@ -85,7 +110,8 @@ class Adapter:
         """Returns the names of the tests that it selects in a file. "" stands for all of them."""
         if self.excludes(path):
             return []
-        return [join_name(each.names) for each in self.selectors if each.covers_file(path)]
+        wider = (each for each in self._by_file.get("", ()) if each.covers_file(path))
+        return [join_name(each.names) for each in (*self._by_file.get(path, ()), *wider)]
 
 
 def _resolved(adapter: Adapter, known: Collection[str]) -> Adapter:
@@ -148,6 +174,10 @@ def file_settings(
         spelling=_spelling(path, [each for each, _ in covering]) or base.spelling,
         rules_off=tuple(sorted({name for each, _ in covering for name in each.rules_off})),
         substitutions=tuple(s for each, _ in covering for s in each.substitutions),
+        preamble=Preamble(
+            tuple(dict.fromkeys(line for each, _ in covering for line in each.preamble)),
+            tuple(dict.fromkeys(line for each, _ in covering for line in each.after_imports)),
+        ),
     )
 
 

@@ -23,6 +23,16 @@ class Substitution:
     regex: bool = False
 
 
+class Preamble(NamedTuple):
+    """The statements that adapters add to a file."""
+
+    top: tuple[str, ...] = ()  # above its imports
+    after_imports: tuple[str, ...] = ()
+
+
+NO_PREAMBLE = Preamble()
+
+
 class Selection(NamedTuple):
     """The tests of one file that are to be freed, to be moved, and to keep their run on the CPU."""
 
@@ -45,6 +55,7 @@ class FileSettings:
     drop_gates: bool = False
     rules_off: tuple[str, ...] = ()
     substitutions: tuple[Substitution, ...] = ()
+    preamble: Preamble = NO_PREAMBLE
     taken_back: tuple[tuple[str, str], ...] = ()  # a test, and why
     exported: tuple[str, ...] = ()  # names that other files import from it
     vocabulary: Vocabulary | None = None  # None stands for the built-in backends

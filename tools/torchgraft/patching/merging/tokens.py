@@ -38,7 +38,7 @@ def _tokens(text: bytes) -> list[_Token]:
     return [token for token, following in pairs if not _is_last_comma(token.text, following)]
 
 
-def _code(text: bytes) -> list[bytes]:
+def code_tokens(text: bytes) -> list[bytes]:
     """Returns the texts of `_tokens`, without comments. With no positions, this is several times faster."""
     found = _TOKEN.findall(text)
     return [
@@ -63,23 +63,27 @@ def _device_word(vocabulary: Vocabulary) -> re.Pattern[bytes]:
 
 
 def _without_devices(text: bytes, vocabulary: Vocabulary) -> list[bytes]:
-    return _code(_device_word(vocabulary).sub(lambda word: b"torch" if word[1] else b"?", text))
+    return code_tokens(
+        _device_word(vocabulary).sub(lambda word: b"torch" if word[1] else b"?", text)
+    )
 
 
 def only_respells_device(base: bytes, edited: bytes, vocabulary: Vocabulary) -> bool:
     """Tells whether an edit only renames a device, as from `.cuda()` to `.npu()`."""
     same = _without_devices(base, vocabulary) == _without_devices(edited, vocabulary)
-    return same and _code(base) != _code(edited) and comments(base) == comments(edited)
+    return same and code_tokens(base) != code_tokens(edited) and comments(base) == comments(edited)
 
 
 def became_neutral(base: bytes, target: bytes, vocabulary: Vocabulary) -> bool:
     """Tells whether the code named CUDA, and now asks for the device instead."""
     cuda_word = vocabulary.cuda_word
-    old, new = (b" ".join(_code(text)).decode(errors="replace") for text in (base, target))
+    old, new = (b" ".join(code_tokens(text)).decode(errors="replace") for text in (base, target))
     return bool(cuda_word.search(old) and not cuda_word.search(new) and _NEUTRAL.search(new))
 
 
-def merge_tokens(base: bytes, edited: bytes, target: bytes) -> bytes | None:
+def merge_tokens(
+    base: bytes, edited: bytes, target: bytes, context: int = _CONTEXT
+) -> bytes | None:
     """Makes each change within a line where the target has the same tokens around it, if it can."""
     old, mine, new = _tokens(base), _tokens(edited), _tokens(target)
     if max(len(old), len(mine), len(new)) > _MOST_TOKENS or not (old and mine and new):
@@ -90,7 +94,7 @@ def merge_tokens(base: bytes, edited: bytes, target: bytes) -> bytes | None:
     changes = [each for each in edits if each[0] != "equal"]
     pieces, done = [], 0
     for _, first, last, start, end in changes:
-        low, high = max(0, first - _CONTEXT), min(len(old), last + _CONTEXT)
+        low, high = max(0, first - context), min(len(old), last + context)
         block = next((b for b in kept if b.a <= low and high <= b.a + b.size), None)
         if not block or first == 0:
             return None

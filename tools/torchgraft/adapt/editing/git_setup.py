@@ -13,6 +13,7 @@ from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.context import Context
 
 _MERGE_DRIVER = "torchgraft"
+_IGNORED = ("/build/", "/upstream_tests/*/")
 _MERGED = ("/patches/**/*.patch", "/patches/**/*.diff", "/adapters/edits/**/*.edit")
 
 
@@ -37,6 +38,11 @@ def write_attributes(folder: Path) -> list[Path]:
     return add_lines(
         folder / ".gitattributes", (f"{each} merge={_MERGE_DRIVER}" for each in _MERGED)
     )
+
+
+def write_git_files(folder: Path) -> list[Path]:
+    """Adds a workspace's lines to `.gitignore` and `.gitattributes`. Returns those that changed."""
+    return [*add_lines(folder / ".gitignore", _IGNORED), *write_attributes(folder)]
 
 
 def enable_merge_driver(root: Path) -> bool:
