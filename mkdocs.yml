@@ -16,6 +16,7 @@ nav:
   - Patches for each release:
       - docs/jobs/next-release.md
       - docs/jobs/bring-your-series.md
+      - docs/jobs/another-project.md
       - docs/adapting.md
       - docs/rules.md
       - docs/patches.md

@@ -156,6 +156,15 @@ def test_a_skip_list_leads_to_a_nightly_report(tmp_path, python):
     assert len(recheck["needless"]) == 1 and (team / "build/main/report.html").is_file()
 
 
+def test_another_project_is_ported(tmp_path, python):
+    gate = "@pytest.mark.skipif(not torch.cuda.is_available(), reason='needs a GPU')"
+    test = f"import pytest, torch\n{gate}\ndef test_a():\n    assert torch.ones(1).cuda().sum()\n"
+    write(tmp_path / "project", {"tests/test_a.py": test})
+    assert follow("another-project.md", tmp_path, PY=str(python)) == [0] * 6
+    results = json.loads((tmp_path / "graft/build/1.8.2/results.json").read_text())
+    assert results["counts"]["passed_on_device"] == 1
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)

@@ -72,6 +72,13 @@ def test_headers_are_found_beside_the_real_libraries(python, tmp_path, request):
         build_simulator(replace(target, torch_folder=tmp_path / "torch", prefix=tmp_path / "venv"))
 
 
+def test_inductor_is_told_of_the_conda_environment_under_a_virtual_one(python, tmp_path):
+    (tmp_path / "conda/conda-meta").mkdir(parents=True)
+    torch = tmp_path / "conda/lib/python3.11/site-packages/torch"
+    target = replace(inspect_target(python), torch_folder=torch, prefix=tmp_path / "venv")
+    assert target.conda_prefix == tmp_path / "conda"
+
+
 def test_a_release_from_a_folder_can_take_its_torch_from_conda(tmp_path, monkeypatch):
     config = '[releases."2.14.1"]\nsource = "tests"\npython = "conda-forge"\n'
     release = Workspace.require(write(tmp_path, {"torchgraft.toml": config})).release("2.14.1")

@@ -131,7 +131,12 @@ def test_an_edit_follows_its_test_into_another_file(tmp_path):
 
 @pytest.mark.parametrize(
     ("edit", "listed"),
-    [("x.npu()", ["y.cuda()"]), ("x.to(device)", ["y.cuda()"]), ("x.cuda().float()", [])],
+    [
+        ("x.npu()", ["y.cuda()"]),
+        ("x.to(device)", ["y.cuda()"]),
+        ("x.cuda().float()", []),
+        ("pass", []),
+    ],
 )
 def test_new_cuda_lines_are_listed_where_a_patch_adapts_to_a_device(releases, edit, listed):
     old = "def test_old(x):\n    x.cuda()\n" + module("same")

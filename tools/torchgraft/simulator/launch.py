@@ -141,6 +141,6 @@ def backend_variables(
         # Adapted tests take any accelerator that they find.
         variables = {_AUTOLOAD: "0", "CUDA_VISIBLE_DEVICES": ""}
     variables |= capability_variables(profile.capabilities)
-    if (target.prefix / "conda-meta").is_dir():
-        variables["CONDA_PREFIX"] = str(target.prefix)  # Inductor finds its headers by it
+    if conda := target.conda_prefix:
+        variables["CONDA_PREFIX"] = str(conda)  # Inductor finds its headers by it
     return variables

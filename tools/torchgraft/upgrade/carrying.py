@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import partial
+from typing import AnyStr
 
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.patching.diffs.model import Change
@@ -26,6 +27,7 @@ BY_HAND = "resolved by hand"
 _CUDA_SITE = re.compile(
     rb"""(?i)\.cuda\b|["']cuda\b|\.is_cuda|_cuda\b(?!\()|onlyCUDA|requires_cuda"""
 )
+_ANY_DEVICE = re.compile(rb"(?i)device|accelerator|gpu")
 
 
 class Fate(StrEnum):
@@ -90,11 +92,14 @@ class RuleMade:
 
 
 def _adapts(before: bytes, edited: bytes, vocabulary: Vocabulary) -> bool:
-    """Tells whether an edit names another device, or takes CUDA out. A packager's does neither."""
-    old, new = (
-        len(vocabulary.target_word.findall(each.decode("latin-1"))) for each in (before, edited)
-    )
-    return new > old or len(_CUDA_SITE.findall(edited)) < len(_CUDA_SITE.findall(before))
+    """Tells whether an edit names another device, or any device in CUDA's place. A packager's does not."""
+
+    def gain(pattern: re.Pattern[AnyStr], old: AnyStr, new: AnyStr) -> int:
+        return len(pattern.findall(new)) - len(pattern.findall(old))
+
+    if gain(vocabulary.target_word, before.decode("latin-1"), edited.decode("latin-1")) > 0:
+        return True
+    return gain(_CUDA_SITE, before, edited) < 0 < gain(_ANY_DEVICE, before, edited)
 
 
 def _new_sites(

@@ -65,6 +65,12 @@ class Target:
     def version(self) -> Version:
         return version_of(self.torch_version) or OLDEST
 
+    @property
+    def conda_prefix(self) -> Path | None:
+        """The conda environment that holds its torch. A virtual environment may lie on top of that."""
+        folders = (self.prefix, *self.torch_folder.parents)
+        return next((each for each in folders if (each / "conda-meta").is_dir()), None)
+
 
 def ask(
     python: Path,
