@@ -47,6 +47,7 @@ def manual():
         for case in cases:
             if isinstance(case, Rewrites):
                 before, after = case.before.splitlines(), case.after.splitlines()
+                lines += [f" # with the backend {case.backend}"] if case.backend else []
                 lines += _changes(before, after)
             else:
                 lines += [" # stays", *(f" {line}" for line in case.code.splitlines())]

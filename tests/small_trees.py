@@ -6,6 +6,7 @@ from textwrap import dedent
 from support import write
 from torchgraft import Project
 from torchgraft.patching.hunks import patched_by
+from torchgraft.patching.patchset import read_inside
 
 FILE = "test/test_a.py"
 IMPORTS = "import unittest\n\nimport numpy as np\nimport pytest\nimport torch\n"
@@ -39,7 +40,7 @@ def adapt_tree(folder, code, others=None, *, selectors=None, move=False, is_whol
     )
     assert result.ok, [file.reason for file in result.files]
     texts = {
-        file.path: patched_by((upstream / file.path).read_bytes(), file.patch).decode()
+        file.path: patched_by(read_inside(upstream, file.path) or b"", file.patch).decode()
         for file in result.files
         if file.patch
     }

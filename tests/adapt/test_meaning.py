@@ -91,7 +91,9 @@ def test_names_are_defined_before_their_use_in_one_line(tmp_path, line):
     code = f"{line}\n@requires_cuda\ndef test_a():\n    ones(1).to(DEVICE)\n"
     text = adapt_tree(tmp_path, code, is_whole=True).text
     stand_in = "from unittest.mock import Mock\naccelerator = ones = Mock()\n"
-    write(tmp_path / "run", {"torch.py": stand_in, "adapted.py": text})
+    added = "device_type = 'card'\nrequires_accelerator = id\n"
+    files = {"torch.py": stand_in, "adapted.py": text, "accelerator_utils.py": added}
+    write(tmp_path / "run", files)
     subprocess.run([sys.executable, "adapted.py"], cwd=tmp_path / "run", check=True)
     assert "DEVICE = device_type" in text
 

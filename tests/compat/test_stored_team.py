@@ -37,17 +37,22 @@ def holds(found, kept):
     return found == kept
 
 
-def test_hand_edits_keep_their_reasons_and_give_the_same_patches(team):
-    assert [tuple(file.values()) for file in as_json("status", cwd=team)["files"]] == [
+def test_hand_edits_keep_their_reasons_and_outlast_a_change_of_the_rules(team):
+    edited = [
         ("test/test_rounding.py", "edited", "our kernel needs a multiple of 32"),
         ("test/test_scaling.py", "edited", "four elements"),
     ]
-    torchgraft("adapt", "--check", cwd=team)
+    assert [tuple(file.values()) for file in as_json("status", cwd=team)["files"]] == edited
+    torchgraft("adapt", cwd=team)
+    updated = snapshot(team / "patches")
     shutil.rmtree(team / "patches")
     torchgraft("adapt", cwd=team)
-    torchgraft("apply", "--out", "anew", cwd=team)
-    assert snapshot(team / "patches") == snapshot(STORED / "patches")
-    assert snapshot(team / "anew/test") == snapshot(STORED / "build/sample-1/test")
+    assert snapshot(team / "patches") == updated
+    torchgraft("apply", cwd=team)
+    assert [tuple(file.values()) for file in as_json("status", cwd=team)["files"]] == edited
+    now, then = (root / "build/sample-1/test" for root in (team, STORED))
+    assert (now / "test_scaling.py").read_text() == (then / "test_scaling.py").read_text()
+    assert "torch.randn(32)" in (now / "test_rounding.py").read_text()
 
 
 def test_the_report_has_every_result_limit_and_cause(team):

@@ -1,14 +1,10 @@
 """What counts as freed, and what a freed test still asks for."""
 
-import os
-import subprocess
-import sys
-
 import pytest
 
 from rule_examples import adapted
 from support import write
-from torchgraft.backends.capabilities import Capability, capability_variables
+from torchgraft.backends.capabilities import Capability
 from torchgraft.backends.profile import load_profile
 from torchgraft.errors import TorchgraftError
 
@@ -100,28 +96,39 @@ def test_not_freed(code, reason):
     assert any(reason in site.reason for site in result.left)
 
 
+COMPILES = "torch.compile(f)(x.cuda())"
+
+
 @pytest.mark.parametrize(
-    ("code", "capability", "gates"),
+    ("gate", "body", "capability", "new_gate"),
     [
-        (one_test("@requires_gpu"), "inductor", ["inductor"]),
-        (one_test("@requires_cuda_and_triton"), "triton", ["triton"]),
-        (one_test("@requires_nccl()"), "collectives", ["collectives"]),
-        (one_test("@requires_gpu", 'run(x.cuda(), "triton_")'), "triton", ["triton", "inductor"]),
-        (one_test("@requires_cuda", "x = x.cuda().double()"), "float64", ["float64"]),
+        ("@requires_gpu", COMPILES, "inductor", "@requires_accelerator_and_inductor"),
+        ("@requires_cuda_and_triton", COMPILES, "inductor", "@requires_accelerator_and_inductor"),
+        ("@requires_cuda_and_triton", "x.cuda().sum()", None, "@requires_accelerator"),
+        ("@requires_nccl()", "x.cuda()", "collectives", "@requires_accelerator_and_collectives"),
+        ("@requires_gpu", 'run(x.cuda(), "triton_")', "triton", "@requires_accelerator_and_triton"),
         (
-            one_test("@requires_cuda", "flex_attention(x.cuda())"),
-            "flex_attention",
-            ["flex_attention"],
+            "@requires_gpu",
+            'with patch({"triton.use_block_ptr": True}): run(x.cuda())',
+            "generated_code",
+            "@requires_accelerator_and_generated_code",
         ),
-        (one_test("@requires_cuda", "y = x.cuda().cpu().double()"), None, []),
+        ("@requires_cuda", "x = x.cuda().double()", "float64", "@requires_accelerator_and_float64"),
+        ("@onlyCUDA", "x = x.cuda().double()", "float64", '@onlyAcceleratorWith("float64")'),
+        (
+            '@unittest.skipIf(not TEST_MULTIGPU, "needs two GPUs")',
+            "flex_attention(x.cuda().double())",
+            "flex_attention",
+            '@requires_accelerator_with("flex_attention", "float64", devices=2)',
+        ),
+        ("@requires_cuda", "y = x.cuda().cpu().double()", None, "@requires_accelerator"),
     ],
 )
-def test_capabilities(code, capability, gates):
-    result, text = adapted(code)
+def test_one_gate_asks_for_what_the_test_needs(gate, body, capability, new_gate):
+    result, text = adapted(one_test(gate, body))
     assert result.freed == ["TestA.test_a"]
     assert result.capabilities.get("TestA.test_a") == capability
-    lines = (line.partition("@requires_accelerator_and_")[2] for line in text.splitlines())
-    assert list(filter(None, lines)) == gates
+    assert [line.strip() for line in text.splitlines() if "@" in line] == [new_gate]
 
 
 def test_triton_is_imported_only_where_there_is_triton():
@@ -159,21 +166,6 @@ def test_a_profile_states_capabilities(tmp_path):
     write(tmp_path, {"own.toml": own.replace("triton", "tritin")})
     with pytest.raises(TorchgraftError, match="tritin"):
         load_profile("own", tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("stated", "default", "answer"),
-    [(True, False, "True"), (False, True, "False"), (None, True, "True")],
-)
-def test_the_profile_overrules_torch(stated, default, answer):
-    content = adapted(one_test("@requires_gpu"))[0].content.decode()
-    function = content[content.index("def device_has") : content.index("\nHAS_ACC")]
-    variables = {} if stated is None else capability_variables({Capability.TRITON: stated})
-    program = f"import os\n{function}print(device_has('triton', {default}))"
-    said = subprocess.check_output(
-        [sys.executable, "-c", program], env=os.environ | variables, text=True
-    )
-    assert said.strip() == answer
 
 
 def test_a_file_that_runs_with_an_accelerator_only_has_no_cpu_test_to_move():

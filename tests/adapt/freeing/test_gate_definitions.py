@@ -153,6 +153,6 @@ def test_a_cpu_test_gains_no_gate_from_one_under_main(tmp_path):
                 unittest.main()
     """
     text = adapt_tree(tmp_path, code).text
-    assert "@requires_accelerator_and_triton\n    def test_card" in text
+    assert "@requires_accelerator_and_generated_code\n    def test_card" in text
     assert "\n\n    def test_host" in text
     assert "\n\n    def test_text" in text

@@ -5,6 +5,8 @@ import pytest
 from support import write
 from torchgraft import Project
 from torchgraft.patching.hunks import patched_by
+from torchgraft.patching.patchset import read_inside
+from torchgraft.upstream.added_modules import USUAL_MODULES
 
 BASES = "torch/testing/_internal/common_fsdp.py"
 TREE = {
@@ -106,7 +108,7 @@ def adapt(upstream, *selectors, **options):
 
 def text(result, upstream, path):
     (file,) = (each for each in result.files if each.path == path)
-    return patched_by((upstream / path).read_bytes(), file.patch).decode()
+    return patched_by(read_inside(upstream, path) or b"", file.patch).decode()
 
 
 def freed(result):
@@ -115,12 +117,16 @@ def freed(result):
 
 def test_a_base_class_gets_a_branch_for_other_accelerators(upstream):
     result = adapt(upstream, "test/test_ranks.py")
-    assert [file.path for file in result.files] == ["test/test_ranks.py", BASES]
+    assert [file.path for file in result.files] == [
+        "test/test_ranks.py",
+        BASES,
+        *(each.path for each in USUAL_MODULES),
+    ]
     assert freed(result) == {"TestRanks.test_silent": None, "TestLibrary.test_own": "collectives"}
     before, after = (upstream / BASES).read_text(), text(result, upstream, BASES)
     added = (
         "elif HAS_DISTRIBUTED_ACCELERATOR:\n    KIND, BACKEND = accelerator_type, None\n"
-        "    BACKEND = collective_backend\n"
+        "    BACKEND = accelerator_backend\n"
     )
     # Gates, and what only CUDA does, are as they were.
     assert after.replace(added, "").endswith(before[before.index("if TEST_CUDA") :])

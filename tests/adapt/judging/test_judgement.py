@@ -163,7 +163,7 @@ def test_gates_can_be_dropped():
 
 def test_only_what_the_release_offers_is_emitted():
     code = "@onlyCUDA\ndef test_a(device): ..."
-    assert b"onlyAccelerator = " in adapted(code, version=(2, 8))[0].content
+    assert b"accelerator_utils import onlyAccelerator" in adapted(code, version=(2, 8))[0].content
     assert b" onlyAccelerator, " in adapted(code, version=(2, 13))[0].content
 
 

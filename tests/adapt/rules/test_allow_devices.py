@@ -69,26 +69,27 @@ print(json.dumps(made))
 )
 def test_torch_makes_the_classes(tmp_path, request, interpreter):
     write(tmp_path, {"up/test/test_a.py": FILE})
-    folders = ("--upstream", "up", "--patches", "patches")
-    torchgraft("adapt", *folders, cwd=tmp_path)
-    torchgraft("apply", *folders, "--out", "out", cwd=tmp_path)
-    after = (tmp_path / "out/test/test_a.py").read_text()
-    assert '    except_for=("cpu",),\n    allow_mps=True,\n    allow_xpu=True,\n)' in after
-    without = after.replace("=True", "=False")
-    sources = {"upstream": FILE, "adapted": after, "without": without}
+    sources = {"upstream": FILE}
+    for backend in ("xpu", "mps", "npu"):
+        folders = ("--upstream", "up", "--patches", f"{backend}-patches")
+        torchgraft("adapt", *folders, "--backend", backend, cwd=tmp_path)
+        torchgraft("adapt", *folders, "--check", cwd=tmp_path)  # the patch records the backend
+        torchgraft("apply", *folders, "--out", backend, cwd=tmp_path)
+        sources[backend] = (tmp_path / backend / "test/test_a.py").read_text()
+    assert '    except_for=("cpu",),\n    allow_xpu=True,\n)' in sources["xpu"]
+    assert "allow_" not in sources["npu"]
     write(tmp_path, {"sources.json": json.dumps(sources)})
     command = [request.getfixturevalue(interpreter), "-c", COLLECT, tmp_path / "sources.json"]
     made = json.loads(subprocess.check_output(command, cwd=tmp_path))
     for device in ("xpu", "mps"):
-        assert made["upstream"][device] == made["without"][device] == made["upstream"]["cpu"]
-        assert set(made["adapted"][device]) - set(made["upstream"]["cpu"]) == {
+        assert made["upstream"][device] == made["npu"][device] == made["upstream"]["cpu"]
+        assert set(made[device][device]) - set(made["upstream"]["cpu"]) == {
             f"{name}{device.upper()}.test_{test}_{device}"
             for name, test in (("TestAny", "a"), ("TestBoth", "b"), ("TestGpu", "c"))
         }
     for device in ("cpu", "cuda"):
-        assert made["adapted"][device] == made["upstream"][device]
-    assert made["adapted"]["privateuse1"] == made["without"]["privateuse1"]
-    assert len(made["adapted"]["privateuse1"]) == len(made["adapted"]["cuda"]) == 6
+        assert made["xpu"][device] == made["npu"][device] == made["upstream"][device]
+    assert len(made["npu"]["privateuse1"]) == len(made["npu"]["cuda"]) == 6
 
 
 @pytest.mark.parametrize(
@@ -122,11 +123,11 @@ CUDNN = "class TestA(TestCase):\n    def test_a(self, device):\n        torch.ba
     ],
 )
 def test_no_argument_where_it_would_do_nothing_or_harm(code, settings):
-    assert "allow_" not in adapted(code, **settings)[1]
+    assert "allow_" not in adapted(code, backend="xpu", **settings)[1]
 
 
 @pytest.mark.parametrize(
     "code", [f"{GENERIC}if TEST_CUDA:\n    {CALL}", f"from other import TestA\n{CALL}"]
 )
 def test_behind_a_gate_that_opens_and_for_an_imported_class(code):
-    assert "globals(), allow_mps=True, allow_xpu=True)" in adapted(code)[1]
+    assert "globals(), allow_xpu=True)" in adapted(code, backend="xpu")[1]

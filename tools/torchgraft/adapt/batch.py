@@ -11,16 +11,18 @@ from pathlib import Path
 from torchgraft.adapt.catalogue import all_rules
 from torchgraft.adapt.engine import FileChanges, adapt_source, substituted, vocabulary_of
 from torchgraft.adapt.helpers.index import HelperIndex
-from torchgraft.adapt.helpers.summary import Summary
+from torchgraft.adapt.helpers.summary import Summary, Traits, summarise
 from torchgraft.adapt.judging.stage import LeftSite
 from torchgraft.adapt.settings.file_settings import FileSettings
 from torchgraft.adapt.sites.findings import RuleFailed
 from torchgraft.adapt.sites.reasons import as_stored, from_stored
 from torchgraft.adapt.summarising import summary_of
+from torchgraft.adapt.writing.formatting import formatted_as_before, formatter_stamp
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.patching.diffs.writer import make_diffs
 from torchgraft.source.file import SourceFile
 from torchgraft.source.parsing import UnreadableSource, source_bytes
+from torchgraft.upstream.added_modules import is_added_module
 from torchgraft.workspace.atomic import replacing
 from torchgraft.workspace.cache import cache_folder, cache_key
 from torchgraft.workspace.parallel import on_all_cores
@@ -52,16 +54,18 @@ def helper_index(
 ) -> HelperIndex:
     """Makes the index of helpers. `settings` says how a file is adapted if a test needs it."""
 
-    def summarise(path: str, index: HelperIndex) -> Summary:
+    def summary(path: str, index: HelperIndex) -> Summary:
         own = settings(path)
         try:
             content = substituted(source_bytes(root / path), own.substitutions)
             file = SourceFile(path, content, vocabulary_of(own), index.gates)
+            if is_added_module(content):
+                return summarise(file, dict.fromkeys(file.outline.units, Traits()))
             return summary_of(file, all_rules(own_rules), own, index)
         except (OSError, UnreadableSource, RecursionError, RuleFailed):
             return Summary(path)  # adapting that file reports it
 
-    return HelperIndex(root, summarise, vocabulary)
+    return HelperIndex(root, summary, vocabulary)
 
 
 def _adapt_some(
@@ -74,9 +78,8 @@ def _adapt_some(
         index.read = read[path] = set()
         adapted[path] = adapt_source(path, contents[path], settings, all_rules(own_rules), index)
     hashes = {path: _hash(index.root, path) for path in set().union(*read.values())}
-    diffs = make_diffs(
-        {p: (contents[p], each.content) for p, each in adapted.items() if each.content}
-    )
+    changes = {p: (contents[p], each.content) for p, each in adapted.items() if each.content}
+    diffs = make_diffs(formatted_as_before(index.root, changes))
     return {
         path: RuleOutput(
             **{name: value for name, value in vars(each).items() if name != "content"},
@@ -148,12 +151,12 @@ def rule_outputs(
     context: str,
 ) -> dict[str, RuleOutput]:
     """Adapts the files, or reads their cache. `context` is all else that the index depends on."""
-    packages = (_PACKAGE / name for name in ("rules", "adapt", "source", "backends"))
+    packages = (_PACKAGE / name for name in ("rules", "adapt", "source", "backends", "upstream"))
     sources = sorted(
-        p for each in packages for kind in ("*.py", "*.toml") for p in each.rglob(kind)
+        p for each in packages for kind in ("*.py", "*.toml", "*.txt") for p in each.rglob(kind)
     )
     code = hashlib.sha256(b"".join(path.read_bytes() for path in (*sources, *own_rules))).digest()
-    code += hashlib.sha256(ascii(context).encode()).digest()
+    code += hashlib.sha256(ascii((context, formatter_stamp(root))).encode()).digest()
     keys = {}
     for path, settings in files.items():
         digest = hashlib.sha1(code + ascii((path, settings)).encode(), usedforsecurity=False)

@@ -30,6 +30,7 @@ from torchgraft.source.edits import Splice, edited
 from torchgraft.source.file import SourceFile
 from torchgraft.source.outline import Outline
 from torchgraft.source.parsing import TOO_DEEP, UnreadableSource
+from torchgraft.source.scopes import undefined_names
 from torchgraft.source.soundness import compile_failure, damage
 from torchgraft.source.units import Unit
 from torchgraft.upstream.shared_helpers import HELPER_IMPORT, is_shared_helper
@@ -124,7 +125,7 @@ def _adapt_helper(file: SourceFile, settings: FileSettings, rules: Sequence[Rule
         return Adapted()
     # Any test may import any of its names.
     kept = [*file.imports, "*"]
-    everything = Prelude(file, settings.version, splices, in_helper=True).splices(kept)
+    everything = Prelude(file, settings, splices).splices(kept)
     content = edited(file, everything)
     return Adapted(sorted({edit.rule for edit in edits}), content=content)
 
@@ -186,7 +187,7 @@ def _edited(
         splices += _substitutes_need(outline, settings)
     if not splices:
         return adapted
-    prelude = Prelude(file, settings.version, splices, reserved=_reserved_names(outline, settings))
+    prelude = Prelude(file, settings, splices, reserved=_reserved_names(outline, settings))
     everything = prelude.splices(settings.exported)
     return replace(
         adapted,
@@ -247,6 +248,18 @@ def _has_choosing_helper(path: str, content: bytes, index: HelperIndex | None) -
     return any(each and each.chooses_device for each in summaries)
 
 
+def with_lost_names(path: str, content: bytes, settings: FileSettings) -> bytes:
+    """Gives a file the names that its hand edits read, and that the rules no longer bring for it."""
+    try:
+        lost = undefined_names(content)
+        file = SourceFile(path, content, vocabulary_of(settings)) if lost else None
+    except (SyntaxError, ValueError, UnreadableSource):
+        return content
+    if not file or file.star_imports:  # these may bring any name
+        return content
+    return edited(file, Prelude(file, settings, ()).supplying(lost))
+
+
 def _check_sound(file: SourceFile, adapted: Adapted) -> None:
     if adapted.content and (problem := damage(file.path, file.content, adapted.content)):
         line = getattr(compile_failure(adapted.content), "lineno", None) or 0
@@ -282,6 +295,8 @@ def _by_rules(
         return Adapted(error=f"{TOO_DEEP}. Exclude the file in an adapter")
     except Exception as error:  # as when two rules edit the same bytes
         return Adapted(error=f"the rules failed on it: {type(error).__name__}: {error}")
+    if (module := settings.module_for(path)).is_imported_in(adapted.content or b""):
+        adapted = replace(adapted, helpers=[*adapted.helpers, module.path])
     if start == content:
         return adapted
     if problem := damage(path, content, adapted.content or start):

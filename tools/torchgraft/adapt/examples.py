@@ -48,7 +48,9 @@ def _shown(code: str) -> str:
     return indent(code.strip("\n"), "    ")
 
 
-def try_rule(rule: Rule, code: str, release: str) -> tuple[Adapted, str]:
+def try_rule(
+    rule: Rule, code: str, release: str, backend: str | None = None
+) -> tuple[Adapted, str]:
     """Adapts definitions, or the body of a test, with one rule beside the built-in ones."""
     if not (version := version_of(release)):
         raise ValueError(f"{release!r} is no release of torch. Give one like '2.8'.")
@@ -60,14 +62,16 @@ def try_rule(rule: Rule, code: str, release: str) -> tuple[Adapted, str]:
     except UnreadableSource as error:
         raise AssertionError(f"The example is not valid Python:\n{_shown(code)}") from error
     rules, moved = with_built_in_rules([rule]), ("",) if rule.moves else ()
-    result, adapted = adapt_definitions(definitions, rules, version=version, moved=moved)
+    result, adapted = adapt_definitions(
+        definitions, rules, version=version, moved=moved, backend=backend
+    )
     return result, dedent(adapted.removeprefix(_TEST)).strip() if is_body else adapted.strip()
 
 
 def check_example(rule: Rule, example: Rewrites | Keeps) -> None:
     if isinstance(example, Keeps):
         example = Rewrites(example.code, example.code)
-    result, actual = try_rule(rule, example.before, example.release)
+    result, actual = try_rule(rule, example.before, example.release, example.backend)
     if actual != dedent(example.after).strip():
         lines = [f"With the rule {rule.name}, this:", _shown(dedent(example.before))]
         lines += ["should give:", _shown(dedent(example.after)), "but gives:", _shown(actual)]

@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from torchgraft.adapt.batch import RuleOutput
+from torchgraft.adapt.engine import with_lost_names
 from torchgraft.adapt.plan import Plan, own_patch
 from torchgraft.patching import hand_edits
 from torchgraft.patching.diffs.model import PatchError
 from torchgraft.patching.git_conflicts import has_git_markers, versions_of
-from torchgraft.patching.hand_edits import EditConflict, stored_edits
+from torchgraft.patching.hand_edits import EditConflict, History, stored_edits
 from torchgraft.patching.hunks import patched_by
 from torchgraft.patching.reconciling import HandWork, PatchAndEdits, in_step
 from torchgraft.workspace.places import Places
@@ -30,7 +31,7 @@ def holds_git_markers(plan: Plan, path: str) -> bool:
 def hand_work(plan: Plan, path: str, output: RuleOutput) -> HandWork:
     """Returns all hand edits of a file, from its patch and its stored edits. Raises EditConflict."""
     places = plan.places
-    original = (places.upstream / path).read_bytes()
+    original = plan.original(path) or b""
 
     def by_recorded_rules(patch: bytes) -> list[bytes]:
         # A header does not record substitutions, nor a preamble.
@@ -49,7 +50,16 @@ def hand_work(plan: Plan, path: str, output: RuleOutput) -> HandWork:
         raise EditConflict(f"its patch cannot be read: {error}") from error
     edits = stored_edits(places.edits, path)
     by_rules = patched_by(original, output.diff)
-    return PatchAndEdits(path, original, by_rules, patch, edits, by_recorded_rules).hand_work()
+    work = PatchAndEdits(path, original, by_rules, patch, edits, by_recorded_rules).hand_work()
+    return replace(work, history=with_their_names(plan, path, work.history))
+
+
+def with_their_names(plan: Plan, path: str, history: History) -> History:
+    """Lets the hand edits keep a name that they took from the rules' output, if that has it no more."""
+    if not (history.reasons and path.endswith(".py")) or path in plan.modules:
+        return history
+    content = with_lost_names(path, history.final, plan.base_settings(path))
+    return History([*history.states[:-1], content], history.reasons)
 
 
 def conflict_advice(places: Places, path: str, conflict: EditConflict) -> str:

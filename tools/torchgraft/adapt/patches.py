@@ -15,6 +15,7 @@ from torchgraft.adapt.plan import Plan, own_patch
 from torchgraft.adapt.settings.adapters import header_options
 from torchgraft.adapt.settings.file_settings import FileSettings
 from torchgraft.adapt.sites.reasons import UNPARSED, kind_of
+from torchgraft.adapt.writing.formatting import formatted_as_before
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching import hand_edits
 from torchgraft.patching.diffs.header import (
@@ -30,7 +31,7 @@ from torchgraft.patching.git_conflicts import has_git_markers
 from torchgraft.patching.hand_edits import EditConflict, History
 from torchgraft.patching.merging.joining import first_clash, join_versions
 from torchgraft.patching.merging.lines import has_markers
-from torchgraft.patching.patchset import PatchedTree
+from torchgraft.patching.patchset import PatchedTree, read_inside
 from torchgraft.patching.reconciling import in_step
 from torchgraft.patching.unfinished import unfinished_steps
 from torchgraft.source.soundness import damage
@@ -104,7 +105,7 @@ def patch_for(
 ) -> bytes:
     diff, rules, states = output.diff, output.rules, []
     if history and history.reasons:
-        original = (places.upstream / path).read_bytes()
+        original = read_inside(places.upstream, path)
         diff = make_diffs({path: (original, history.final)}).get(path, b"")
         rules = [*rules, HAND_EDIT]
         states = list(map(short_hash, history.states))
@@ -130,6 +131,7 @@ def _taken_over(plan: Plan, path: str, settings: FileSettings, output: RuleOutpu
     adapted = adapt_source(path, by_hand, settings, all_rules(plan.own_rules), plan.index)
     if adapted.error:
         return _failed(path, adapted.error)
+    ruled = formatted_as_before(places.upstream, {path: (by_hand, adapted.content or by_hand)})
     base = plan.by_rules(path, output)
     reason = f"taken over from {', '.join(each.patch for each in applied)}"
     try:
@@ -137,7 +139,7 @@ def _taken_over(plan: Plan, path: str, settings: FileSettings, output: RuleOutpu
         stored = hand_work(plan, path, output).history
     except EditConflict as conflict:
         return _failed(path, str(conflict))
-    content = join_versions(path, base, stored.final, adapted.content or by_hand)
+    content = join_versions(path, base, stored.final, ruled[path][1])
     if has_markers(content):
         cause = f"its stored hand edits and its hand-made patch differ: {first_clash(content)}"
         return _failed(path, cause)
@@ -233,6 +235,23 @@ def _effects_elsewhere(plan: Plan, outcomes: Sequence[FileOutcome]) -> Iterator[
             )
 
 
+def added_module_outcomes(
+    plan: Plan, outcomes: Sequence[FileOutcome], selectors: Sequence[str] = ()
+) -> Iterator[FileOutcome]:
+    """Yields each added module that the files need, and each that no patch needs any more."""
+    made = {f"{file.path}.patch" for file in outcomes if file.patch or file.outdated}
+    for path, module in plan.modules.items():
+        settings = plan.standing_settings(path)
+        if not (path in selectors or any(module.is_imported_in(file.patch) for file in outcomes)):
+            others = (name for name in plan.patches.present() if name not in made)
+            if path not in plan.ours or hand_edits.edits_path(plan.places.edits, path).exists():
+                continue
+            if any(module.is_imported_in(plan.patches.read(name)) for name in others):
+                continue
+            settings = replace(settings, tests=())
+        yield _outcome(plan, path, settings, plan.outputs({path: settings})[path], merge=False)
+
+
 def planned_patches(
     plan: Plan,
     selectors: Sequence[str],
@@ -251,6 +270,7 @@ def planned_patches(
     files, outputs = plan.with_helpers(files)
     outcomes = [_outcome(plan, path, files[path], outputs[path], merge) for path in files]
     warnings = [*plan.idle_settings(), *plan.warnings, *_effects_elsewhere(plan, outcomes)]
+    outcomes += list(added_module_outcomes(plan, outcomes, selectors))
     warnings += [
         f"the upgrade is not finished. {name}: {step}"
         for name, step in unfinished_steps(plan.places.patches).items()

@@ -53,12 +53,19 @@ from torchgraft.ids import join_name
 from torchgraft.patching.diffs.header import Origin, header_value, origin_of
 from torchgraft.patching.diffs.model import PatchError
 from torchgraft.patching.diffs.reader import patch_bytes
+from torchgraft.patching.diffs.writer import make_diffs
 from torchgraft.patching.folder import PatchSet
 from torchgraft.patching.hand_edits import edited_paths
 from torchgraft.patching.hunks import patched_by
 from torchgraft.source.file import SourceFile
 from torchgraft.source.parsing import UnreadableSource, source_bytes
 from torchgraft.source.units import Test
+from torchgraft.upstream.added_modules import (
+    AddedModule,
+    added_modules,
+    is_added_module,
+    is_added_path,
+)
 from torchgraft.upstream.shared_helpers import HELPER_FOLDER, is_shared_helper
 from torchgraft.workspace.places import Places
 from torchgraft.workspace.selectors import Selector, python_files, select
@@ -81,7 +88,7 @@ class Plan:
         self.files = [
             path
             for path in python_files_of_tests(places.upstream)
-            if not (places.upstream / path).is_symlink()
+            if not ((places.upstream / path).is_symlink() or self._holds_added_module(path))
         ]
         self.decisions = read_decisions(places.decisions) if decisions is None else decisions
         self.warnings: list[str] = []
@@ -100,6 +107,30 @@ class Plan:
             else:
                 for target in self.patches.paths(name):
                     self.foreign.setdefault(target, []).append(name)
+
+    def original(self, path: str) -> bytes | None:
+        """Returns upstream's file. It has none for a module that the rules add."""
+        file = self.places.upstream / path
+        return file.read_bytes() if file.is_file() else None
+
+    def _holds_added_module(self, path: str) -> bool:
+        """Tells whether upstream has taken in a module of ours, as a vendor's fork may have."""
+        return is_added_path(path) and is_added_module(self.original(path) or b"")
+
+    @cached_property
+    def modules(self) -> dict[str, AddedModule]:
+        """The modules that the rules add where a patch needs them, by their paths."""
+        by_hand = [
+            path
+            for path, names in self.foreign.items()
+            if is_added_path(path) and not any(map(is_added_module, map(self.patches.read, names)))
+        ]
+        taken = filter(is_added_path, (*self.files, *self.shared_helpers, *by_hand))
+        return {each.path: each for each in added_modules(self.places.upstream, list(taken))}
+
+    def is_ruled(self, path: str) -> bool:
+        """Tells whether the rules can make the file's patch."""
+        return path in self.modules or (self.places.upstream / path).is_file()
 
     @cached_property
     def _exported(self) -> dict[str, tuple[str, ...]]:
@@ -133,6 +164,12 @@ class Plan:
             load_profile(backend, folder).device_type if has_profile(backend, folder) else backend
         )
 
+    @cached_property
+    def _asked_backend(self) -> str | None:
+        """The device type that `--backend` names, if it changes what the rules write."""
+        device = self.vocabulary.accelerators.get(self.places.backend or "")
+        return device.device_type if device and device.allow_argument else None
+
     def base_settings(self, path: str) -> FileSettings:
         return FileSettings(
             version=self.places.version,
@@ -140,6 +177,7 @@ class Plan:
             exported=self._exported.get(Path(path).stem, ()),
             vocabulary=self.vocabulary,
             backend=self._backend,
+            added_modules=tuple(self.modules.values()),
         )
 
     def recorded_settings(self, path: str, patch: bytes) -> FileSettings:
@@ -157,6 +195,8 @@ class Plan:
         They are the adapters', with what commands added. Without an adapter they are those that its
         patch records, and without a patch they select no test.
         """
+        if path in self.modules:
+            return self.base_settings(path)
         recorded = replace(self.base_settings(path), tests=())
         if path in self.ours:
             recorded = self.recorded_settings(path, self.ours[path])
@@ -178,6 +218,7 @@ class Plan:
         if own := self.adapter_settings(path):
             return with_asked(own, united(standing.asked, beyond(wanted, selection_of(own))))
         settings = with_selection(standing, united(selection_of(standing), wanted))
+        settings = replace(settings, asked_backend=self._asked_backend or settings.asked_backend)
         if not self.places.adapters:
             return settings
         # An adapter that comes later may narrow a plain `adapt`, but nothing that was singled out.
@@ -197,7 +238,9 @@ class Plan:
     def _names_by_file(self, selectors: Sequence[str]) -> dict[str, tuple[str, ...]]:
         """Returns the selected test names of each file that has such a test."""
         upstream = self.places.upstream
-        parsed = [Selector.parse(text, upstream) for text in selectors]
+        parsed = [Selector.parse(text, upstream) for text in selectors if text not in self.modules]
+        if not parsed:
+            return {}
         found = {}
         for path, own in select(parsed, [*self.files, *self.shared_helpers], upstream).items():
             due = (s for s in own if s.path == path or names_a_test(s, upstream, path))
@@ -219,6 +262,16 @@ class Plan:
             raise adapter.where.error(cause, "tests")
         return replace(settings, spelling=spelling)
 
+    def _serves_tests(self, path: str) -> bool:
+        """Tells whether the file has tests, or tests may use it. A script or a sample does not."""
+        stem = Path(path).stem
+        is_used = stem in ("conftest", "__init__") or stem in self._exported
+        return (
+            is_used
+            or "test" in stem.split("_")
+            or b"def test" in source_bytes(self.places.upstream / path)
+        )
+
     def selected(
         self, selectors: Sequence[str], move: bool, *, keep_cpu: bool = False
     ) -> dict[str, FileSettings]:
@@ -230,7 +283,12 @@ class Plan:
         if not selectors and self.adapters:
             return self._standing_selection(move, keep_cpu)
         if not selectors:
-            found = {path: self._added(path, WHOLE_FILE, move, keep_cpu) for path in self.files}
+            found = {
+                path: self._added(path, WHOLE_FILE, move, keep_cpu)
+                if self._serves_tests(path)
+                else self.standing_settings(path)
+                for path in self.files
+            }
             # Also if no test needs them any more.
             helpers = (path for path in self.shared_helpers if path in self.ours)
             return found | {path: self.standing_settings(path) for path in helpers}
@@ -264,7 +322,7 @@ class Plan:
     def check(self, selectors: Sequence[str]) -> None:
         """Raises if a selector matches no file or no test."""
         upstream, known = self.places.upstream, [*self.files, *self.shared_helpers]
-        for selector in (Selector.parse(text, upstream) for text in selectors):
+        for selector in (Selector.parse(t, upstream) for t in selectors if t not in self.modules):
             select([selector], known, upstream)
             if problem := selector_problem(selector, upstream, known):
                 raise TorchgraftError(problem)
@@ -284,7 +342,8 @@ class Plan:
 
     @cached_property
     def shared_helpers(self) -> list[str]:
-        return list(filter(is_shared_helper, python_files(self.places.upstream, HELPER_FOLDER)))
+        paths = filter(is_shared_helper, python_files(self.places.upstream, HELPER_FOLDER))
+        return [path for path in paths if not self._holds_added_module(path)]
 
     def with_helpers(
         self, files: Mapping[str, FileSettings]
@@ -295,7 +354,7 @@ class Plan:
             path: replace(files[path], tests=("",)) if path in files else self.helper_settings(path)
             for output in outputs.values()
             for path in output.helpers
-            if path not in files or files[path].tests != ("",)
+            if path not in self.modules and (path not in files or files[path].tests != ("",))
         }:
             files |= due
             outputs |= self.outputs(due)
@@ -305,7 +364,7 @@ class Plan:
         ruled = {
             path: settings
             for path, settings in files.items()
-            if settings.tests and path.endswith(".py")
+            if settings.tests and path.endswith(".py") and path not in self.modules
         }
         context = (
             self.files,
@@ -316,6 +375,9 @@ class Plan:
         )
         upstream = self.places.upstream
         outputs = rule_outputs(upstream, ruled, self.own_rules, self.index, ascii(context))
+        due = (p for p in files if p in self.modules and files[p].tests and not self.original(p))
+        for path, diff in make_diffs({p: (None, self.modules[p].content) for p in due}).items():
+            outputs[path] = RuleOutput(["definitions"], diff=diff)
         return {path: outputs.get(path, RuleOutput()) for path in files}
 
     def standing_output(self, path: str) -> RuleOutput:
@@ -324,4 +386,4 @@ class Plan:
 
     def by_rules(self, path: str, output: RuleOutput) -> bytes:
         """Returns the content of an upstream file with the rules' changes."""
-        return patched_by((self.places.upstream / path).read_bytes(), output.diff)
+        return patched_by(self.original(path) or b"", output.diff)

@@ -1,6 +1,6 @@
 """`adapt`: writes patches by rule."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 from torchgraft import flags
@@ -134,7 +134,7 @@ def _verified(options: AdaptOptions, context: Context, places: Places) -> Adapta
 
 
 def adapt(options: AdaptOptions, context: Context) -> Adaptation:
-    places = options.places(context)
+    places = replace(options.places(context), backend=options.backend)
     if options.upstream and not options.patches:
         context.listener.warn(_unused_settings(context.required_workspace()))
     if options.verify:

@@ -1,7 +1,7 @@
 import ast
 from collections.abc import Iterator
 
-from torchgraft.adapt.sites.instantiation import INSTANTIATE, listed_devices, unallowed_devices
+from torchgraft.adapt.sites.instantiation import INSTANTIATE, listed_devices, missing_argument
 from torchgraft.rules import (
     Edit,
     Finding,
@@ -27,25 +27,20 @@ def _is_let_through(device_type: str, call: ast.Call, site: Site) -> bool:
 def allow_devices(call: ast.Call, site: Site) -> Iterator[Finding]:
     """torch makes no XPU or MPS copy of a test class, unless the call allows that device.
 
-    With no workspace, both devices are allowed. In a workspace, only its backend is allowed, so a
-    backend that needs no argument gets no patch from this rule. The rule frees no test.
+    Only the backend that you ask for is allowed: the workspace's, or that of `--backend`. One that
+    needs no argument gets no patch from this rule. The rule frees no test.
     """
-    if last_name(call) != INSTANTIATE:
-        return
-    splices = []
-    for device in unallowed_devices(call, site):
-        is_wanted = site.backend in (None, device.device_type)
-        if is_wanted and _is_let_through(device.device_type, call, site):
-            splices += append_argument(site.file, call, f"{device.allow_argument}=True")
-    if splices:
-        yield Edit(splices)
+    argument = missing_argument(call, site) if last_name(call) == INSTANTIATE else None
+    if argument and _is_let_through(site.backend or "", call, site):
+        yield Edit(append_argument(site.file, call, argument))
 
 
 _CLASS = "class TestA(TestCase):\n    def test_a(self, device): ...\n"
 _CALL = f"{_CLASS}instantiate_device_type_tests(TestA, globals()"
 EXAMPLES = [
-    Rewrites(f"{_CALL})", f"{_CALL}, allow_mps=True, allow_xpu=True)"),
-    Rewrites(f'{_CALL}, except_for="mps")', f'{_CALL}, except_for="mps", allow_xpu=True)'),
-    Keeps(f"{_CALL}, allow_mps=False, allow_xpu=True)"),
-    Keeps(f'{_CALL}, only_for="cpu")'),
+    Rewrites(f"{_CALL})", f"{_CALL}, allow_xpu=True)", backend="xpu"),
+    Rewrites(
+        f'{_CALL}, except_for="xpu")', f'{_CALL}, except_for="xpu", allow_mps=True)', backend="mps"
+    ),
+    Keeps(f"{_CALL})"),
 ]

@@ -122,8 +122,8 @@ EXAMPLES = [
         '@unittest.skipIf(torch.accelerator.device_count() < 2, "needs two")\ndef test_a(): ...',
     ),
     Rewrites(
-        '@unittest.skipIf(not HAS_GPU, "no")\ndef test_a(): ...',
-        '@unittest.skipIf(not HAS_ACCELERATOR_AND_INDUCTOR, "no")\ndef test_a(): ...',
+        "if HAS_GPU:\n    x.cuda()",
+        "if HAS_ACCELERATOR_AND_INDUCTOR:\n    x.to(device_type)",
     ),
     Rewrites(
         '@unittest.skipIf(not TEST_CUDA, "on 2.13")\ndef test_a(): ...',

@@ -17,7 +17,6 @@ from torchgraft.rules import (
     Role,
     Site,
     capability_flag,
-    capability_gate,
     last_name,
     replace,
     rule,
@@ -25,17 +24,22 @@ from torchgraft.rules import (
 )
 from torchgraft.source.syntax import callee_of, decorators_of, is_assigned_to
 
-_TRITON_FLAGS = ("has_triton", "HAS_TRITON")
 _BFLOAT16_FLAGS = ("SM80OrLater", "PLATFORM_SUPPORTS_BF16")
 _BFLOAT16 = re.compile(r"(?i)bf(loat)?16")
 _OTHER_HAS = provided("other_accelerator_has")
 
 
-def _is_tritons(text: str) -> bool:
-    """Tells whether the text speaks of Triton or of generated code, and of nothing that is CUDA's."""
-    return bool(cuda_names.OF_TRITON.search(text)) and not cuda_names.IN_A_NAME.search(
-        cuda_names.OF_TRITON.sub("", text)
-    )
+def _spoken_of(text: str) -> list[Capability]:
+    """Returns what of Inductor's the text speaks of. Nothing, if it also names what is CUDA's alone."""
+    rest = cuda_names.OF_INDUCTOR.sub("", cuda_names.OF_GENERATED_CODE.sub("", text))
+    if cuda_names.IN_A_NAME.search(rest) or "cuda" in text.lower():
+        return []
+    signs = {
+        Capability.TRITON: "triton" in cuda_names.OF_GENERATED_CODE.sub("", text).lower(),
+        Capability.AUTOTUNING: cuda_names.OF_AUTOTUNING.search(text),
+        Capability.GENERATED_CODE: cuda_names.OF_GENERATED_CODE.search(text),
+    }
+    return [each for each, is_there in signs.items() if is_there]
 
 
 def _widened(node: ast.expr, capability: Capability, role: Role, site: Site) -> Edit:
@@ -58,36 +62,40 @@ def _wider_flag(node: ast.expr, site: Site) -> Iterator[Finding]:
         yield _widened(node, Capability.BFLOAT16, role, site)
 
 
-def _triton_gate(node: ast.expr, site: Site) -> Iterator[Finding]:
-    decorators = decorators_of(site.file.parents.get(node))
-    name, triton = last_name(node), Capability.TRITON
-    if name == "requires_triton" and node in decorators:
-        yield Edit(replace(site.file, node, capability_gate(triton)), Role.GATE, triton)
-    elif name in _TRITON_FLAGS and Guard.AVAILABLE in site.gate_around(node):
-        yield Edit(replace(site.file, node, capability_flag(triton)), Role.GATE, triton)
+def _inductors_flag(node: ast.expr, site: Site) -> Iterator[Finding]:
+    """Replaces a question for Triton, or for a GPU that is large enough for autotuning."""
+    name, is_gate = last_name(node), Guard.AVAILABLE in site.gate_around(node)
+    if name in cuda_names.TRITON_FLAGS and is_gate:
+        flag = capability_flag(Capability.TRITON)
+        yield Edit(replace(site.file, node, flag), Role.GATE, Capability.TRITON)
+    elif name.lower() == "is_big_gpu":
+        splice = replace(site.file, node, f"{provided('is_big_accelerator')}()")
+        yield Edit(splice, Role.GATE, Capability.AUTOTUNING if is_gate else None)
+        yield Needs(Capability.AUTOTUNING)
 
 
-def _triton_site(node: ast.AST, site: Site) -> bool:
+def _needs(node: ast.AST, site: Site) -> list[Capability]:
     if isinstance(node, Function):
-        return node is site.unit.node and site.unit.is_test and _is_tritons(node.name)
+        return _spoken_of(node.name) if node is site.unit.node and site.unit.is_test else []
     if isinstance(node, ast.keyword):
-        return _is_tritons(node.arg or "") and getattr(node.value, "value", True) is not False
+        return [] if getattr(node.value, "value", True) is False else _spoken_of(node.arg or "")
     if isinstance(node, ast.JoinedStr) or string(node):
-        return _is_tritons(site.file.text(node))
-    is_imported = site.file.is_imported(node)
-    return is_imported and _is_tritons(site.file.qualified(node).replace("triton_utils.", "triton"))
+        return _spoken_of(site.file.text(node))
+    if not site.file.is_imported(node):
+        return []
+    return _spoken_of(site.file.qualified(node).replace("triton_utils.", "triton"))
 
 
 @rule(
     "capability",
     *(ast.FunctionDef, ast.Call, ast.Name, ast.Attribute, ast.keyword, ast.Constant, ast.JoinedStr),
-    words=f"{cuda_names.OF_TRITON.pattern}|sm70orlater|sm80orlater|platform_supports_bf16",
+    words=f"{cuda_names.OF_INDUCTOR.pattern}|sm70orlater|sm80orlater|platform_supports_bf16",
 )
 def capability(node: ast.AST, site: Site) -> Iterator[Finding]:
-    """Triton and bfloat16 are not CUDA's alone. A test that needs one asks the device for it."""
+    """Triton, autotuning and bfloat16 are not CUDA's alone. A test that needs one asks the device for it."""
     is_imported = site.file.is_imported(callee_of(node))
     if isinstance(node, ast.expr) and is_imported:
-        answers = [*_triton_gate(node, site)]
+        answers = [*_inductors_flag(node, site)]
         if not isinstance(node, ast.Call):
             answers += _wider_flag(node, site)
         if answers:
@@ -95,11 +103,11 @@ def capability(node: ast.AST, site: Site) -> Iterator[Finding]:
             return
     decorators = decorators_of(site.file.parents.get(node))
     is_inert = node in decorators and cuda_names.INERT_DECORATORS.fullmatch(last_name(node))
-    if not is_inert and _triton_site(node, site):
-        is_set = is_assigned_to(node)
-        yield (
-            Harmless("an option can be set without Triton") if is_set else Needs(Capability.TRITON)
-        )
+    needs = [] if is_inert else _needs(node, site)
+    if needs and is_assigned_to(node) and Capability.AUTOTUNING not in needs:
+        yield Harmless("an option can be set without Triton")
+    else:
+        yield from map(Needs, needs)
 
 
 EXAMPLES = [
@@ -110,7 +118,7 @@ EXAMPLES = [
     ),
     Rewrites(
         '@requires_cuda\ndef test_a():\n    check(x.cuda(), "triton_poi")',
-        "@requires_accelerator_and_triton\n@requires_accelerator\n"
+        "@requires_accelerator_and_triton\n"
         'def test_a():\n    check(x.to(device_type), "triton_poi")',
     ),
     Rewrites(
@@ -118,6 +126,11 @@ EXAMPLES = [
         "def test_a():\n    torch._inductor.config.triton.store_cubin = True\n    x.cuda()",
         "@requires_accelerator\n"
         "def test_a():\n    torch._inductor.config.triton.store_cubin = True\n    x.to(device_type)",
+    ),
+    Rewrites(
+        "@requires_gpu\n@config.patch(max_autotune=True)\ndef test_a():\n    f(x.cuda())",
+        "@requires_accelerator_and_autotuning\n@config.patch(max_autotune=True)\n"
+        "def test_a():\n    f(x.to(device_type))",
     ),
     Keeps('@requires_cuda\ndef test_a():\n    check(x.cuda(), "triton.cudagraphs")'),
 ]

@@ -1,7 +1,7 @@
 import ast
 from collections.abc import Iterator
 
-from torchgraft.adapt.sites.instantiation import listed_devices, unallowed_devices
+from torchgraft.adapt.sites.instantiation import listed_devices, missing_argument
 from torchgraft.backends.torch_names import HOST_DEVICE_TYPES, LAZY_DEVICE_TYPES
 from torchgraft.rules import (
     Edit,
@@ -39,7 +39,7 @@ def only_for(node: ast.keyword, site: Site) -> Iterator[Finding]:
     """`only_for=("cpu", "cuda")` makes no test for any other device.
 
     Naming the new device does not help: from the second class on, torch 2.8 then makes none.
-    So the list goes. XPU and MPS also need an argument each, which the call gets in its place.
+    So the list goes. If the backend is XPU or MPS, the call gets that device's argument instead.
     """
     call = site.file.parents[node]
     if not isinstance(call, ast.Call) or node.arg not in ("only_for", "except_for"):
@@ -54,17 +54,17 @@ def only_for(node: ast.keyword, site: Site) -> Iterator[Finding]:
     else:
         keeps_cpu = "cpu" in devices or site.drop_gates
         texts = [] if keeps_cpu else [f"except_for=({site.quoted('cpu')},)"]
-        texts += [f"{device.allow_argument}=True" for device in unallowed_devices(call, site)]
+        texts += filter(None, [missing_argument(call, site)])
         yield Edit(_replaced(call, node, texts, site), Role.GATE)
 
 
 _CLASS = "class TestA(TestCase):\n    def test_a(self, device): ...\n"
 _CALL = f"{_CLASS}instantiate_device_type_tests(TestA, globals()"
 EXAMPLES = [
-    Rewrites(f'{_CALL}, only_for=("cpu", "cuda"))', f"{_CALL}, allow_mps=True, allow_xpu=True)"),
+    Rewrites(f'{_CALL}, only_for=("cpu", "cuda"))', f"{_CALL})"),
     Rewrites(
         f'{_CALL}, only_for="cuda", allow_xpu=True)',
-        f'{_CALL}, except_for=("cpu",), allow_mps=True, allow_xpu=True)',
+        f'{_CALL}, except_for=("cpu",), allow_xpu=True)',
     ),
     Keeps(f'{_CALL}, only_for="cpu")'),
 ]

@@ -50,8 +50,7 @@ _CALL = "instantiate_device_type_tests(TestA, globals()"
 EXAMPLES = [
     Rewrites(
         f'{_CLASS.format("self.device_type")}{_CALL}, only_for="cuda")',
-        f'{_CLASS.format("device_type")}{_CALL}, except_for=("cpu",), '
-        "allow_mps=True, allow_xpu=True)",
+        f'{_CLASS.format("device_type")}{_CALL}, except_for=("cpu",))',
     ),
-    Keeps(f"{_CLASS.format('self.device_type')}{_CALL}, allow_mps=True, allow_xpu=True)"),
+    Keeps(f"{_CLASS.format('self.device_type')}{_CALL})"),
 ]

@@ -10,7 +10,7 @@ from torchgraft.listener import Progress
 from torchgraft.patching.adapted_tree import AdaptedTree
 from torchgraft.patching.folder import PatchSet
 from torchgraft.patching.hunks import patched_by
-from torchgraft.patching.patchset import PatchedTree
+from torchgraft.patching.patchset import PatchedTree, read_inside
 from torchgraft.report.ids import generic_names
 from torchgraft.report.results import Result, Run
 from torchgraft.run.request import RunRequest
@@ -80,8 +80,9 @@ class ScratchTree:
     def write(self, patches: Mapping[str, bytes]) -> None:
         """Writes the tree with a patch for each of these paths. An empty one gives upstream's file."""
         contents = {
-            path: patched_by((self._upstream / path).read_bytes(), patch)
+            path: patched_by(read_inside(self._upstream, path) or b"", patch)
             for path, patch in patches.items()
+            if patch or (self._upstream / path).exists()
         }
         AdaptedTree(self.root).write(self._upstream, self._standing.files | contents, {})
 

@@ -163,7 +163,7 @@ class GateDefinitions:
         is_number = isinstance(node, ast.BoolOp) and self.is_count(node.values[-1])
         if not is_number and (count := self._plain_count(node, True)):
             return GateKind.FLAG, count
-        return GateKind.DECORATOR, self._decorator_count(node)
+        return GateKind.DECORATOR, self.decorator_count(node)
 
     def _function(self, function: Function) -> tuple[GateKind, int, bool]:
         spec = function.args
@@ -188,7 +188,7 @@ class GateDefinitions:
         test, body = decorator.args.args[0].arg, without_docstring(decorator.body)
         value = _returned(body)
         if isinstance(value, ast.Call) and list(map(dotted, value.args)) == [test]:
-            return self._decorator_count(value.func)
+            return self.decorator_count(value.func)
         wrapper = _inner_function(body)
         if not (choice := _choice(without_docstring(wrapper.body) if wrapper else body)):
             return 0
@@ -198,7 +198,8 @@ class GateDefinitions:
                 return self._plain_count(condition, truth)
         return 0
 
-    def _decorator_count(self, node: ast.expr) -> int:
+    def decorator_count(self, node: ast.expr) -> int:
+        """Returns how many devices a decorator asks for, if that is all that it does."""
         if isinstance(node, ast.Call) and last_name(node) == "partial" and len(node.args) > 1:
             node = ast.Call(node.args[0], node.args[1:], [])
         if condition := skip_condition(node):

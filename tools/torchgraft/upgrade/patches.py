@@ -8,7 +8,7 @@ from typing import Any
 
 from torchgraft.adapt.batch import RuleOutput
 from torchgraft.adapt.editing.status import ruled_paths
-from torchgraft.adapt.hand_work import conflict_advice, hand_work, is_out_of_step
+from torchgraft.adapt.hand_work import conflict_advice, hand_work, is_out_of_step, with_their_names
 from torchgraft.adapt.patches import patch_for, planned_patches
 from torchgraft.adapt.plan import Plan
 from torchgraft.adapt.settings.file_settings import FileSettings
@@ -84,7 +84,7 @@ class _Upgrade:
         self.applied = PatchedTree(old.upstream).apply_set(self.old_plan.patches)
         # Stored edits are carried even if git has not brought their patch.
         for path in (each for each in ruled_paths(self.old_plan) if each not in self.old_plan.ours):
-            original = (old.upstream / path).read_bytes()
+            original = self.old_plan.original(path)
             change = Change(path, path, original, original)
             self.applied.append(Applied(f"{path}.patch", [path], [change]))
         self.ruled = {
@@ -111,6 +111,7 @@ class _Upgrade:
             exported=base.exported,
             vocabulary=base.vocabulary,
             backend=base.backend,
+            added_modules=base.added_modules,
             taken_back=base.taken_back
             or tuple((followed(test), why) for test, why in old.taken_back),
         )
@@ -251,6 +252,7 @@ class _Upgrade:
         for each in (each for each in carried if each.history):
             path = each.new_path or ""
             output = self.outputs[path]
+            each.history = each.history and with_their_names(self.new_plan, path, each.history)
             texts[each.patch] = patch_for(self.new, path, self.settings[path], output, each.history)
             each.new_sites = self._newly_left(each, output)
         return texts
@@ -258,7 +260,7 @@ class _Upgrade:
     def _newly_left(self, each: Carried, output: RuleOutput) -> list[tuple[str, int, str]]:
         before = read_inside(self.old.upstream, each.path) or b""
         known = set(map(bytes.strip, before.splitlines()))
-        lines = (self.new.upstream / (each.new_path or "")).read_bytes().splitlines()
+        lines = (self.new_plan.original(each.new_path or "") or b"").splitlines()
         sites = (
             (n, lines[n - 1].strip())
             for n, _, why in output.left
@@ -281,6 +283,9 @@ class _Upgrade:
         is_wanted = self.new_plan.adapters and (self.old.release or self.new.release)
         files = planned_patches(self.new_plan, (), move=False).files if is_wanted else []
         needed = {path for output in self.outputs.values() for path in output.helpers}
+        finals = [each.history.final for each in results if each.history]
+        modules = self.new_plan.modules.values()
+        needed |= {each.path for each in modules if any(map(each.is_imported_in, finals))}
         if lacking := sorted(needed - taken - {file.path for file in files}):
             helpers = planned_patches(self.new_plan, lacking, move=False).files
             files = list({file.path: file for file in (*helpers, *files)}.values())

@@ -13,6 +13,7 @@ from torchgraft.source.file import SourceFile
 from torchgraft.source.landmarks import Landmarks
 from torchgraft.source.parsing import UnreadableSource
 from torchgraft.source.quick_scan import spelt_test_names
+from torchgraft.upstream.added_modules import is_added_path
 from torchgraft.workspace.files import tree_files
 from torchgraft.workspace.upstream_layout import files_of_tests
 
@@ -83,7 +84,10 @@ class Renames:
     def path(self, path: str) -> str | None:
         """Returns a file's path in the new release, or None if it is gone."""
         if path not in self._paths:
-            self._paths[path] = path if (self.new / path).is_file() else self._most_similar(path)
+            is_ours = is_added_path(path) and not (self.old / path).exists()
+            self._paths[path] = (
+                path if is_ours or (self.new / path).is_file() else self._most_similar(path)
+            )
         return self._paths[path]
 
     def functions_in(self, file: Path) -> dict[str, Item]:

@@ -33,6 +33,7 @@ class Places:
     release: Release | None = None  # None if flags name the folders
     fetched_for: Release | None = None  # None if a flag names the upstream folder
     series: Path | None = None  # if a flag names one
+    backend: str | None = None  # the same
 
     @property
     def label(self) -> str:

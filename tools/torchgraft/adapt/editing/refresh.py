@@ -9,7 +9,13 @@ from pathlib import Path
 from torchgraft.adapt.batch import RuleOutput
 from torchgraft.adapt.editing.status import FileState, State, ruled_paths, waiting_edits
 from torchgraft.adapt.hand_work import conflict_advice, hand_work, is_out_of_step
-from torchgraft.adapt.patches import AdaptStatus, FileOutcome, patch_for, store_outcome
+from torchgraft.adapt.patches import (
+    AdaptStatus,
+    FileOutcome,
+    added_module_outcomes,
+    patch_for,
+    store_outcome,
+)
 from torchgraft.adapt.plan import Plan
 from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.patching.adapted_tree import AdaptedTree
@@ -260,11 +266,15 @@ class _Refresh:
         patch = patch_for(self.places, path, self.plan.standing_settings(path), output, history)
         outcome = FileOutcome(path, AdaptStatus.ADAPTED, output, patch, history=history)
         stored = store_outcome(self.places, outcome)
+        for module in added_module_outcomes(self.plan, [outcome]):
+            if module.patch and module.path not in self.plan.ours and module.path != path:
+                store_outcome(self.places, module)
         self._note(path, history.final, history.final)
         return stored or patch != self.plan.ours.get(path, b"")
 
     def _is_ruled(self, path: str) -> bool:
-        return path not in self.plan.foreign and read_inside(self.places.upstream, path) is not None
+        is_there = path in self.plan.modules or read_inside(self.places.upstream, path) is not None
+        return is_there and path not in self.plan.foreign
 
     def file(self, path: str) -> FileState:
         failed = (each for each in self.applied if each.error and not each.clashes)

@@ -45,7 +45,7 @@ def ruled_paths(plan: Plan) -> list[str]:
     """Returns the upstream files that have a rule-made patch, or stored edits that belong in one."""
     edited = (p for p in hand_edits.edited_paths(plan.places.edits) if p not in plan.foreign)
     paths = dict.fromkeys((*plan.ours, *edited))
-    return [path for path in paths if (plan.places.upstream / path).is_file()]
+    return [path for path in paths if plan.is_ruled(path)]
 
 
 def waiting_edits(places: Places) -> Iterator[FileState]:

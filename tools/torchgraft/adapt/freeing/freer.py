@@ -10,6 +10,7 @@ from torchgraft.adapt.freeing.capability_gates import asked_capabilities, needed
 from torchgraft.adapt.freeing.closed_parts import closed_part
 from torchgraft.adapt.freeing.cuda_branches import can_stay, expects_two_results
 from torchgraft.adapt.freeing.idle_tests import asserts_on_cuda_only
+from torchgraft.adapt.freeing.own_gates import fit_gate
 from torchgraft.adapt.helpers.index import HelperIndex
 from torchgraft.adapt.helpers.reach import OutsideReach
 from torchgraft.adapt.judging.gates import SharedGates, gates_tests
@@ -21,12 +22,11 @@ from torchgraft.adapt.settings.file_settings import FileSettings
 from torchgraft.adapt.sites.findings import Finder, Findings, RuleMatch, answered_names
 from torchgraft.adapt.sites.instantiation import is_for_listed_devices
 from torchgraft.adapt.sites.provided_names import is_provided_definition
-from torchgraft.adapt.sites.rule import Role, Rule, Site, capability_gate
-from torchgraft.backends.capabilities import Capability
+from torchgraft.adapt.sites.rule import Role, Rule, Site
 from torchgraft.backends.torch_names import GPU_TYPE_VARIABLE
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.source.assertions import expects_error, expects_warning, survives_error
-from torchgraft.source.edits import insert_above
+from torchgraft.source.edits import Splice, insert_above
 from torchgraft.source.file import SourceFile
 from torchgraft.source.gate_definitions import Gate, GateKind
 from torchgraft.source.guards import Guard
@@ -138,7 +138,7 @@ class Freeing:
             version=self.settings.version,
             drop_gates=self.settings.drop_gates,
             needs_device=needs_device,
-            backend=self.settings.backend,
+            backend=self.settings.asked_backend or self.settings.backend,
             has_device=needs_device and self._has_device(unit),
         )
 
@@ -381,9 +381,7 @@ class Freeing:
             stage.extra.append(
                 insert_above(self.file, unit.node, gate.as_decorator(self.file, unit))
             )
-        for unit, needs in self._missing_gates(stage).items():
-            gates = map(capability_gate, sorted(needs) if unit in needy else ())
-            stage.extra += (insert_above(self.file, unit.node, f"@{gate}") for gate in gates)
+        stage.extra += self._fitted_gates(stage, needy)
         return stage
 
     def uses_device(self, case: Case) -> bool:
@@ -410,15 +408,17 @@ class Freeing:
         has_blocker = any(self.findings[unit].blockers for unit in case.units)
         return not (has_blocker or case.outside.obstacle or self.uses_device(case))
 
-    def _missing_gates(self, stage: Stage) -> dict[Unit, set[Capability]]:
-        """Returns the capabilities that each freed function needs and none of its gates asks for."""
-        found: dict[Unit, set[Capability]] = {}
+    def _fitted_gates(self, stage: Stage, needy: set[Unit]) -> Iterator[Splice]:
+        """Fits each freed function's gate to its needs. Yields one for a function that has none."""
+        by_function: dict[Unit, list[Case]] = {}
         for case in stage.cases:
-            if case.rewritten and case.is_gated:
-                needs = needed_capabilities(self.file, case, self.findings)
-                needs -= asked_capabilities(case, self.findings, gates_only=True)
-                found.setdefault(case.test.function, set()).update(needs)
-        return found
+            if case.rewritten and case.is_gated and case.test.function in needy:
+                by_function.setdefault(case.test.function, []).append(case)
+        for unit, cases in by_function.items():
+            needed = {n for c in cases for n in needed_capabilities(self.file, c, self.findings)}
+            asked = (asked_capabilities(case, self.findings, gates_only=True) for case in cases)
+            findings = self.findings.get(unit) or Findings()
+            yield from fit_gate(cases, findings, self.site(unit), needed, set.intersection(*asked))
 
     def needed_cuda(self, case: Case) -> bool:
         """Tells whether the test needed CUDA, and does not just gain a device through its class."""

@@ -13,7 +13,7 @@ from dataclasses import replace
 from torchgraft.adapt.freeing.freer import gate_names
 from torchgraft.adapt.settings.file_settings import FileSettings
 from torchgraft.adapt.sites.findings import Finder, Findings, RuleMatch
-from torchgraft.adapt.sites.provided_names import is_provided_definition
+from torchgraft.adapt.sites.provided_names import IN_HELPERS, is_provided_definition, marked_names
 from torchgraft.adapt.sites.rule import Role, Rule, Site
 from torchgraft.source.edits import edited_part, insert
 from torchgraft.source.file import SourceFile
@@ -81,9 +81,16 @@ class SharedHelperEdits:
         is_plain_gate = unit.node in self.file.conditions.own.values()
         if is_gate(unit) or is_plain_gate or is_provided_definition(self.file.text(unit.node)):
             return False
+        texts = (splice.text for edit in findings.edits for splice in edit.splices)
+        if not all(map(self._can_provide, marked_names("".join(texts)))):
+            return False
         # Whole suites live among the helpers too.
         is_of_tests = unit.is_test or (unit.owner and unit.owner.tests)
         return not (is_of_tests or hard_blockers(self.file, findings))
+
+    def _can_provide(self, name: str) -> bool:
+        """Tells whether a helper can have the name. It cannot import from the folder of the tests."""
+        return name in IN_HELPERS or not self._settings.added_modules[0].offers(name)
 
     def _within(self, matches: Sequence[RuleMatch], branch: ast.If) -> list[RuleMatch]:
         start, end = self.file.start(branch), self.file.end(branch.body[-1])

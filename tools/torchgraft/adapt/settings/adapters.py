@@ -202,6 +202,7 @@ class _HeaderOptions:
     exclude: tuple[str, ...] = ()
     drop_gates: bool = False
     without_rules: tuple[str, ...] = ()
+    backend: str | None = None
     asked_tests: _NamesOrAll = ()
     asked_move: _NamesOrAll = ()
     asked_keep_cpu: _NamesOrAll = ()
@@ -219,6 +220,7 @@ def header_options(settings: FileSettings) -> dict[str, Any]:
         "exclude": settings.excluded,
         "drop_gates": settings.drop_gates,
         "without_rules": settings.rules_off,
+        "backend": settings.asked_backend,
         **dict(zip(_ASKED_KEYS, map(_all_or_names, settings.asked), strict=True)),
     }
     return {name: value for name, value in options.items() if value}
@@ -238,4 +240,5 @@ def settings_from_header(line: str, where: str, base: FileSettings) -> FileSetti
         keeps_cpu_for=options.keep_cpu or WHOLE_FILE,
         asked=Selection(options.asked_tests, options.asked_move, options.asked_keep_cpu),
         rules_off=options.without_rules,
+        asked_backend=options.backend,
     )

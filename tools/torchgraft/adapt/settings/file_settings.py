@@ -9,6 +9,7 @@ from torchgraft.adapt.settings.spelling import NEUTRAL
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.ids import TestId, join_name
 from torchgraft.source.units import Test
+from torchgraft.upstream.added_modules import USUAL_MODULES, AddedModule
 from torchgraft.workspace.records import Text
 from torchgraft.workspace.releases import OLDEST, Version
 from torchgraft.workspace.selectors import Selector
@@ -60,10 +61,16 @@ class FileSettings:
     exported: tuple[str, ...] = ()  # names that other files import from it
     vocabulary: Vocabulary | None = None  # None stands for the built-in backends
     backend: str | None = None  # the device type of the workspace's backend
+    asked_backend: str | None = None  # or that of `--backend`, which the patch records
+    added_modules: tuple[AddedModule, ...] = USUAL_MODULES
     keeps_cpu: bool = False  # a moved test runs on the device beside the CPU, and not in its place
     keeps_cpu_for: tuple[str, ...] = WHOLE_FILE  # the moved tests of which that is true
     spelling: str = NEUTRAL  # of a move
     asked: Selection = NOTHING  # the part that commands asked for, which no adapter takes back
+
+    def module_for(self, path: str) -> AddedModule:
+        """Returns the added module from which a file takes the names that upstream lacks."""
+        return self.added_modules[path.startswith("torch/")]
 
     def reason_to_stay(self, test: Test) -> str:
         if not covers(self.tests, test) or covers(self.excluded, test):

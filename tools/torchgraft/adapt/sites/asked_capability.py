@@ -5,6 +5,7 @@ import re
 
 from torchgraft.adapt.sites.rule import Site
 from torchgraft.backends.capabilities import Capability
+from torchgraft.source.guards import required_condition
 from torchgraft.source.syntax import Import, decorators_of, own_statements
 
 # Matched against a gate's full name, in this order.
@@ -30,6 +31,15 @@ def _guards_triton(node: ast.AST, site: Site) -> bool:
         if isinstance(each, Import) and "triton" in file.text(each):
             return True
     return False
+
+
+def decorator_capability(gate: ast.AST, site: Site) -> Capability | None:
+    """Returns what the decorator in a gate's place asks for, unless its test is seen to need more.
+
+    Most tests behind a gate for Triton only compile. Inductor's gate skips one that reaches Triton.
+    """
+    asked = asked_capability(required_condition(gate) or gate, site)
+    return Capability.INDUCTOR if asked == Capability.TRITON else asked
 
 
 def asked_capability(gate: ast.AST, site: Site) -> Capability | None:

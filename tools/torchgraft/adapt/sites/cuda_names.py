@@ -10,7 +10,7 @@ _WORDS, _FUNCTIONS = _NAMES["words"], _NAMES["functions"]
 GATE_WORDS = "|".join((*CUDA_SYNONYMS, "nccl", "dist_backend"))
 # Upstream's decorators that take arguments, or that mean more than a plain gate.
 DEVICE_COUNT_DECORATOR = "skip_if_lt_x_gpu"
-COLLECTIVES_DECORATOR = "requires_accelerator_dist_backend"
+DECORATORS_FOR_ONE = ("requires_accelerator_dist_backend", "requires_triton")
 CUDA_AND_PLUGIN_DECORATOR = "onlyCUDAAndPRIVATEUSE1"
 CUDA_DTYPES_DECORATOR = "dtypesIfCUDA"
 INERT_DECORATORS = one_of(*_NAMES["inert_decorators"])
@@ -20,7 +20,10 @@ _IN_NAMES = (*_WORDS["features"], *_WORDS["generated_code"], *_WORDS["helpers"])
 IN_A_NAME = one_of("cuda", *CUDA_LIBRARIES, *_IN_NAMES, ignore_case=True)
 IN_A_STRING = one_of("cuda", *CUDA_LIBRARIES, *_WORDS["in_a_string"], ignore_case=True)
 IN_A_TEST_NAME = one_of(*_WORDS["in_a_test_name"], ignore_case=True)
-OF_TRITON = one_of(*_WORDS["triton"], ignore_case=True)
+OF_AUTOTUNING = one_of(*_WORDS["autotuning"], ignore_case=True)
+OF_GENERATED_CODE = one_of(*_WORDS["reading_code"], ignore_case=True)
+OF_INDUCTOR = one_of("triton", *_WORDS["autotuning"], *_WORDS["reading_code"], ignore_case=True)
+TRITON_FLAGS = ("has_triton", "HAS_TRITON")
 # What a skip's reason, or other prose, may mention.
 IN_PROSE = f"{GATE_WORDS}|cudnn|triton"
 

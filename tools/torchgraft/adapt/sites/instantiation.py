@@ -4,9 +4,8 @@ import ast
 from bisect import bisect_left
 
 from torchgraft.adapt.sites.rule import Site
-from torchgraft.backends.accelerator import Accelerator
 from torchgraft.backends.torch_names import GPU_TYPE_VARIABLE
-from torchgraft.backends.vocabulary import CUDA, built_in_vocabulary
+from torchgraft.backends.vocabulary import CUDA, Vocabulary
 from torchgraft.source.outline import Outline
 from torchgraft.source.syntax import dotted, keyword, last_name, string
 from torchgraft.source.units import Unit
@@ -51,13 +50,16 @@ def is_for_listed_devices(unit: Unit) -> bool:
     return any(getattr(node, "arg", "") == "only_for" for node in unit.nodes)
 
 
-def unallowed_devices(call: ast.Call, site: Site) -> list[Accelerator]:
-    """Returns the devices that get a class only through an argument, which this call does not have."""
-    may_have_them = keyword(call, None) or len(call.args) != 2
-    if may_have_them or site.file.definitions.named(INSTANTIATE):
-        return []
-    # Another vendor's profile may name an argument that only that vendor's torch has.
-    known = {*built_in_vocabulary().target_types, site.backend}
-    devices = (each for each in site.vocabulary.targets if each.device_type in known)
-    missing = (d for d in devices if d.allow_argument and not keyword(call, d.allow_argument))
-    return sorted(missing, key=lambda device: device.device_type)
+def allowing_argument(vocabulary: Vocabulary, backend: str | None) -> str | None:
+    """Returns the argument without which torch makes no class for the backend, if there is one."""
+    device = vocabulary.accelerators.get(backend or "")
+    return f"{device.allow_argument}=True" if device and device.allow_argument else None
+
+
+def missing_argument(call: ast.Call, site: Site) -> str | None:
+    """Returns the argument that the call needs for the backend that was asked for, and lacks."""
+    may_have_it = keyword(call, None) or len(call.args) != 2
+    if may_have_it or site.file.definitions.named(INSTANTIATE):
+        return None
+    argument = allowing_argument(site.vocabulary, site.backend)
+    return None if not argument or keyword(call, argument.partition("=")[0]) else argument

@@ -103,7 +103,7 @@ class Site:
     version: "Version"
     needs_device: bool  # every test that reaches the unit is skipped, or fails, without CUDA
     drop_gates: bool = False
-    backend: str | None = None  # the device type of the workspace's backend. None with no workspace
+    backend: str | None = None  # the device type of the backend that was asked for
     in_helper: bool = False  # the file is one of torch's shared helpers, under `torch/`
     has_device: bool = False  # the unit is a test whose argument `device` is never the CPU
     spelling: str = NEUTRAL  # of a move
@@ -179,6 +179,7 @@ class Rewrites:
     before: str
     after: str
     release: str = "2.8"
+    backend: str | None = None
 
 
 @dataclass(frozen=True)

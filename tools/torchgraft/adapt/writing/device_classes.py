@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from enum import Enum, auto
 
 from torchgraft.adapt.settings.file_settings import FileSettings
-from torchgraft.adapt.sites.instantiation import INSTANTIATE
+from torchgraft.adapt.sites.instantiation import INSTANTIATE, allowing_argument
 from torchgraft.adapt.sites.rule import ONLY_ACCELERATOR, provided
 from torchgraft.adapt.writing.prelude import Prelude
 from torchgraft.backends.torch_names import DEVICE_TYPE_VARIABLES
@@ -139,8 +139,9 @@ class DeviceClasses:
         return insert(file.line_start(file.line_at(file.end(owner.node)) + 1), ending + text)
 
     def _instantiation(self, name: str) -> str:
-        allowed = sorted(filter(None, (t.allow_argument for t in self._file.vocabulary.targets)))
-        given = ", ".join([name, "globals()", *(f"{each}=True" for each in allowed)])
+        backend = self._settings.asked_backend or self._settings.backend
+        allowing = allowing_argument(self._file.vocabulary, backend)
+        given = ", ".join(filter(None, (name, "globals()", allowing)))
         return f"\n\n{provided(INSTANTIATE)}({given})\n".replace("\n", self._file.newline)
 
     def _in_place(self, owner: Class, members: Mapping[Unit, Form]) -> Iterator[Splice]:
@@ -208,5 +209,5 @@ class DeviceClasses:
         ]
         if not splices:
             return None
-        everything = Prelude(file, self._settings.version, splices).splices(self._settings.exported)
+        everything = Prelude(file, self._settings, splices).splices(self._settings.exported)
         return edited(file, everything)

@@ -5,7 +5,6 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 
-from torchgraft.adapt.sites.provided_names import home_of
 from torchgraft.source import edits
 from torchgraft.source.edits import Replaced, Splice, insert
 from torchgraft.source.outline import Outline
@@ -84,8 +83,10 @@ def _rewritten_import(
         if alone.strip() == f"{file.text(near)},":
             line = near.lineno + (later is None)
             yield insert(file.line_start(line), f"{file.indent(near.lineno)}{name},{file.newline}")
-        else:
+        elif later or near is not node.names[-1]:
             yield insert(file.start(near), f"{name}, ")
+        else:
+            yield insert(file.end(near), f", {name}")
     removals = sorted(
         (edits.remove_item(file, node.names, alias) for alias in gone), key=lambda s: s.start
     )
@@ -104,23 +105,22 @@ def _rewritten_import(
 
 
 def import_changes(
-    outline: Outline, splices: Sequence[Splice], helpers: list[str], kept: set[str], offset: int
+    outline: Outline,
+    splices: Sequence[Splice],
+    due: dict[str, list[str]],
+    kept: set[str],
+    opening: Sequence[Import],
 ) -> Iterator[Splice]:
-    file = outline.file
+    """Yields the changes of the imports that are there. A module that is `opening` leaves `due`."""
     dead = [] if "*" in kept else list(_dead_definitions(outline, _unused(outline, splices) - kept))
     starts = sorted(splice.start for splice in splices)
     dead = [s for s in dead if bisect_left(starts, s.start) == bisect_left(starts, s.end)]
     yield from dead
     unused = _unused(outline, [*splices, *dead]) - kept
-    due: dict[str, list[str]] = {}
-    for name in helpers:
-        due.setdefault(home_of(name), []).append(name)
-    for node in file.import_statements:
+    for node in outline.file.import_statements:
         module = getattr(node, "module", "")
-        is_home = module in due and node in file.tree.body and file.end(node) <= offset
-        new = due.pop(module) if is_home and node.names[0].name != "*" else []
+        is_home = due.get(module) and node in opening and node.names[0].name != "*"
+        new = sorted(due.pop(module), key=str.lower) if is_home else []
         gone = [alias for alias in node.names if bound_name(alias) in unused]
         if new or gone:
             yield from _rewritten_import(outline, node, gone, new)
-    for module, names in sorted(due.items()):
-        yield insert(offset, f"from {module} import {', '.join(names)}{file.newline}")

@@ -4,14 +4,19 @@ from collections.abc import Sequence
 
 from torchgraft.adapt.settings.file_settings import Preamble
 from torchgraft.source.logical_lines import Line, first_lead, first_statement, opening_lines
+from torchgraft.upstream.added_modules import USUAL_MODULES
 
 # Stands among the rules of a patch that holds such statements.
 PREAMBLE = "preamble"
 
 
 def end_of_imports(opening: list[Line]) -> int:
-    """Returns the number of the lines up to the last import at the margin."""
-    ends = (n + 1 for n, line in enumerate(opening) if line.is_import and not line.indent)
+    """Returns the number of the lines up to the last import at the margin.
+
+    That of the added module does not count: it asks for the device, which a preamble may bring.
+    """
+    imports = ((n, line) for n, line in enumerate(opening) if line.is_import and not line.indent)
+    ends = (n + 1 for n, line in imports if not USUAL_MODULES[0].is_imported_in(line.text))
     return max((first_statement(opening), *ends))
 
 

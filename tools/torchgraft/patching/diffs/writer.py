@@ -98,7 +98,7 @@ def change_diffs(changes: Sequence[Change]) -> list[bytes]:
     return [c.verbatim or _header(c, n in hunks) + hunks.get(n, b"") for n, c in enumerate(changes)]
 
 
-def make_diffs(contents: Mapping[str, tuple[bytes, bytes]]) -> dict[str, bytes]:
+def make_diffs(contents: Mapping[str, tuple[bytes | None, bytes]]) -> dict[str, bytes]:
     """Returns the diff of each path whose old and new content differ."""
     changes = [Change(path, path, old, new) for path, (old, new) in contents.items()]
     return {path: diff for path, diff in zip(contents, change_diffs(changes), strict=True) if diff}
