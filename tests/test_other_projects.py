@@ -108,6 +108,37 @@ def test_a_workspace_may_lie_in_the_project_itself(tmp_path, python):
     assert "+# by hand" in (tmp_path / "patches/0.3.0/tests/test_mean.py.patch").read_text()
 
 
+@pytest.mark.parametrize("folder", ["gauges", "src/gauges"])
+def test_a_gate_in_the_projects_package_is_read(tmp_path, folder):
+    cards = """
+        import torch
+        def has_card(): return torch.cuda.is_available()
+        def _level(): return torch.cuda.get_device_capability() if has_card() else (0, 0)
+        def is_new(): return _level() >= (9, 0)
+    """
+    test = """
+        import pytest, torch
+        from gauges import has_card, is_new
+        @pytest.mark.skipif(not has_card(), reason="")
+        def test_any(): assert torch.ones(1).cuda()
+        @pytest.mark.skipif(not torch.cuda.is_available(), reason="")
+        @pytest.mark.skipif(not is_new(), reason="")
+        def test_new(): assert torch.ones(1).cuda()
+        @pytest.mark.skipif(not torch.cuda.is_available() or is_new(), reason="")
+        def test_old(): assert torch.ones(1).cuda()
+    """
+    write(
+        tmp_path / "up" / folder,
+        {"__init__.py": "from .cards import has_card, is_new", "cards.py": cards},
+    )
+    write(tmp_path / "up", {"tests/test_a.py": test})
+    report = as_json("adapt", "--upstream", "up", "--patches", "patches", cwd=tmp_path)
+    assert [each["test"] for each in report["freed"]] == ["test_any", "test_old"]
+    reasons = {each["reason"] for each in report["left"]}
+    assert reasons == {"is_new asks for CUDA, and is defined outside the tests"}
+    assert snapshot(tmp_path / "patches").keys() == {"tests/test_a.py.patch"}
+
+
 def test_a_file_is_read_as_pytest_reads_it(tmp_path, python):
     test = """
         import colorsys

@@ -65,6 +65,8 @@ def _candidates(folder: PurePosixPath, module: str) -> Iterator[str]:
         folders = [PurePosixPath()]
     elif name.partition(".")[0] == "torch":
         return
+    else:
+        folders.append(PurePosixPath("src"))  # where many projects keep their package
     # Test files put their own folder, or one above it, on the path.
     for each in folders:
         place = each / name.replace(".", "/")

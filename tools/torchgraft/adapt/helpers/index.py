@@ -85,6 +85,22 @@ class HelperIndex:
         self.read |= read
         return gates
 
+    def asks_for_cuda(self, file: Importer, name: str, steps: int = 0) -> bool:
+        """Tells whether an imported name is of the project's own package, and asks if CUDA is there."""
+        splits = (each for full in _spellings(file, name) for each in module_splits(full))
+        for module, inside in splits if steps < _MOST_STEPS else ():
+            if not (path := self._tree.locate(file.path, module)):
+                continue
+            self.read.add(path)
+            if self._locate(file.path, module) or not (other := self._tree.file(path)):
+                return False
+            if inside.partition(".")[0] in other.imports:
+                return self.asks_for_cuda(other, inside, steps + 1)
+            units = other.outline.reach(other.outline.globals.get(inside, ()), None)
+            conditions, nodes = other.conditions, (node for unit in units for node in unit.nodes)
+            return any(conditions.devices_asked(n) or conditions.is_count(n) for n in nodes)
+        return False
+
     def conftests(self, path: str) -> list[Summary]:
         """Returns the files from which pytest gives a test file its fixtures, the nearest first."""
         paths = (str(folder / "conftest.py") for folder in PurePosixPath(path).parents)

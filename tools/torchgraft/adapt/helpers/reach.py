@@ -62,6 +62,10 @@ class OutsideReach:
         """Returns the definition of an imported name, if its file can be read."""
         return self._index.imported(self._outline.file, name) if self._index and name else None
 
+    def is_gate_of_the_package(self, name: str) -> bool:
+        """Tells whether the name asks for CUDA in the project's own package, which gets no patch."""
+        return bool(self._index and self._index.asks_for_cuda(self._outline.file, name))
+
     def bases(self, owner: Class | None) -> list[ClassSummary]:
         """Returns a class's ancestors in other files."""
         if not (owner and self._index):

@@ -81,8 +81,10 @@ def unknown_code(
     A test that `lacks_gate` would fail without CUDA, so any unknown decorator is likely its gate.
     """
     for unit, decorator in _decorators(case):
-        for node in _deciding_names(decorator):
-            if _may_gate(file, node, outside, lacks_gate) and dotted(node) not in answered(unit):
+        for node in (n for n in _deciding_names(decorator) if dotted(n) not in answered(unit)):
+            if outside.is_gate_of_the_package(dotted(node)):
+                return f"{dotted(node)} asks for CUDA, and is defined outside the tests"
+            if _may_gate(file, node, outside, lacks_gate):
                 return f"{dotted(node)} may be a gate, and its definition cannot be read"
     if case.is_gated and (module := next(_imported_behind_gate(file, case, outside), "")):
         return f"it imports {module} behind its gate, so that may be built for CUDA alone"
