@@ -260,6 +260,16 @@ def test_an_edit_goes_into_the_patch_that_is_named(queue, flags, changed):
     assert (queue / "quilted/aten/add.cpp").read_text() == "{\n  b + a;\n}\n"
 
 
+def test_in_a_whole_checkout_cpp_is_edited_like_a_test(queue):
+    write(queue, {"old/setup.py": "", "old/aten/mul.cpp": "a * b;\n", "p/series": "second.patch\n"})
+    torchgraft("edit", "aten/mul.cpp", "--no-editor", *FOLDERS, cwd=queue)
+    (queue / "tree/aten/mul.cpp").write_text("b * a;\n")
+    torchgraft("refresh", *FOLDERS, "--patch", "mul.patch", cwd=queue)
+    assert "-a * b;\n+b * a;\n" in (queue / "p/mul.patch").read_text()
+    refused = torchgraft("edit", "../p/series", "--no-editor", *FOLDERS, cwd=queue, status=2)
+    assert "name a file under" in refused.stderr
+
+
 def test_an_edit_that_a_later_patch_would_undo_is_refused(queue):
     changed, said = edited(queue, module(4), "--patch", "second.patch", status=1)
     assert not changed

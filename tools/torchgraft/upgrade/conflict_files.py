@@ -1,5 +1,7 @@
 """Keeps a new set's conflicts on disk: a file to resolve for each, and an untouched copy."""
 
+import contextlib
+import os
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
@@ -104,3 +106,5 @@ class ConflictFiles:
         for name in self._asked.keys() - {c.name for each in results for c in each.marked}:
             self._file(name).unlink(missing_ok=True)
             self._copy(name).unlink()
+            with contextlib.suppress(OSError):  # only folders that are empty now
+                os.removedirs(self._file(name).parent)

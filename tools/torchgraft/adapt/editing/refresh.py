@@ -38,7 +38,6 @@ from torchgraft.source.parsing import parses
 from torchgraft.source.soundness import edit_problem
 from torchgraft.upstream.lock import check_as_locked
 from torchgraft.workspace.atomic import write_file
-from torchgraft.workspace.extras import extra_files
 from torchgraft.workspace.locking import locked
 from torchgraft.workspace.places import Places
 from torchgraft.workspace.selectors import Selector
@@ -54,8 +53,11 @@ def _named_path(places: Places, name: str) -> str:
             return name.removesuffix(".patch") if root == places.patches else name
     path = Selector.parse(name, places.upstream).path
     folders = (*test_folders(places.upstream), "torch")
-    if not is_under(f"{path}/", folders) and path not in extra_files(places.upstream):
-        raise TorchgraftError(f"{name}: name a file under {'/ or '.join(folders)}/.")
+    is_held = (places.upstream / path).is_file() and not path.startswith(("../", "/"))
+    if not (is_held or is_under(f"{path}/", folders)):
+        raise TorchgraftError(
+            f"{name}: name a file under {'/ or '.join(folders)}/, or one that {places.upstream} holds."
+        )
     return path
 
 
