@@ -30,8 +30,12 @@ def _title(upgraded: Upgraded) -> list[str]:
 
 
 def _subject(patch: Carried) -> str:
-    """Returns a patch's file, or the patch if it has several. Then its notes name their files."""
-    return patch.path if len(patch.paths) == 1 else patch.patch
+    """Names a patch by its file, or by itself if it has several. Then its notes name their files."""
+    if len(patch.paths) != 1:
+        return patch.patch
+    # In a series, several patches may change one file.
+    is_named_after_it = patch.patch.startswith(patch.path.removesuffix(".py"))
+    return patch.path if is_named_after_it else f"{patch.path} in {patch.patch}"
 
 
 def upgrade_json(upgraded: Upgraded) -> dict[str, Any]:
