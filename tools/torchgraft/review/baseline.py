@@ -23,9 +23,8 @@ def write_baseline(path: Path, review: Review) -> None:
         for each in review.findings
     }
     ordered = dict(sorted(known.items(), key=lambda item: item[::-1]))
-    write_file(
-        path, json.dumps({"version": BASELINE_FORMAT.version, "findings": ordered}, indent=1) + "\n"
-    )
+    top = {"version": BASELINE_FORMAT.version, "findings": ordered}
+    write_file(path, json.dumps(top, indent=1) + "\n")
 
 
 def without_baseline(review: Review, path: Path) -> Review:

@@ -16,8 +16,9 @@ from torchgraft.source.edits import Splice
 class Message:
     """A text that a check may say: what is wrong, and when that shows, each in English and Chinese.
 
-    A text may hold `{name}` for a word that is given to `at`. It may also hold `{device.label}`,
-    `{device.device_type}` or `{device.package}`, which describe the accelerator under review.
+    A text may hold `{name}` for a word that is given to `at`, where a node stands for the start of
+    its text. `{code}` is the reported node, unless another is given. `{device.label}`,
+    `{device.device_type}` and `{device.package}` describe the accelerator under review.
     """
 
     severity: Severity
@@ -93,23 +94,12 @@ def remarks_on_events(
     subject: Subject, messages: Mapping[EventKind, Message], *, with_device_tensors: bool = False
 ) -> Iterator[Remark]:
     """Yields a remark for each event of these kinds that the change brings about."""
-    for each in subject.new_events:
-        event, seen = each.event, each.seen
+    for event, machine, seen in subject.new_events:
         if event.kind in messages and not (with_device_tensors and not (seen and seen.uses_device)):
-            shown = {"code": event.node, **event.words}
-            words = {
-                k: subject.file.excerpt(v) if isinstance(v, ast.AST) else v
-                for k, v in shown.items()
-            }
-            machine = f"the {each.machine.label}" if each.machine.accelerator else "no accelerator"
-            machine = "a CUDA build of torch and no GPU" if each.machine.built_for else machine
-            remark = Remark(
-                messages[event.kind],
-                event.node,
-                words=words | {"machine": machine},
-                machine=each.machine.device_type,
-            )
-            yield remark.about(seen.case.key) if seen else remark
+            words = event.words | {"machine": machine.description}
+            remark = Remark(messages[event.kind], event.node, words=words)
+            test = seen.case.key.dotted if seen else None
+            yield replace(remark, machine=machine.device_type, test=test)
 
 
 @dataclass(frozen=True)

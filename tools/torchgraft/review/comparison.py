@@ -64,6 +64,13 @@ class Comparison:
     def before(self, machine: Machine, key: Key) -> TracedTest | None:
         return self._seen(self.old, machine, key)
 
+    def runs(self, machine: Machine, key: Key) -> TracedTest | None:
+        """Does as `after`, but also returns None if the test is skipped."""
+        return seen if (seen := self.after(machine, key)) and seen.runs else None
+
+    def ran(self, machine: Machine, key: Key) -> TracedTest | None:
+        return seen if (seen := self.before(machine, key)) and seen.runs else None
+
     def names_the_target(self, text: str) -> bool:
         """Whether the text names the target accelerator, by its own name or as any accelerator."""
         return bool(self._mention.search(text) or _NEUTRAL.search(text))
@@ -77,12 +84,6 @@ class Comparison:
         lines = range(self.new.file.first_line(node), getattr(node, "end_lineno", 0) + 1)
         changed = self.new.changed
         return "".join(self.new.line_text(n) for n in lines if changed is None or n in changed)
-
-    def _own_lines(self, case: Case) -> Iterator[ast.AST]:
-        if case.function.scope.file is self.new.file:
-            yield case.function.node
-        yield from case.owner.node.decorator_list if case.owner else ()
-        yield from [case.generated_by.node] if case.generated_by else ()
 
     def is_adapted(self, case: Case) -> bool:
         """Whether the test's function is changed to name the target, in more than its dtypes."""
@@ -98,10 +99,8 @@ class Comparison:
 
     def is_opened(self, case: Case) -> bool:
         """Whether the test is adapted, or what decides where its class runs names the target."""
-        shared = [each for each in self._own_lines(case) if each is not case.function.node]
-        return self.is_adapted(case) or self.names_the_target(
-            "".join(map(self.changed_text, shared))
-        )
+        shared = "".join(map(self.changed_text, case.class_gates))
+        return self.is_adapted(case) or self.names_the_target(shared)
 
     @cached_property
     def _changed_names(self) -> set[str]:
@@ -116,7 +115,8 @@ class Comparison:
         return names
 
     def _is_touched(self, case: Case) -> bool:
-        if any(map(self.new.touches, self._own_lines(case))):
+        own = [case.function.node] if case.function.scope.file is self.new.file else []
+        if any(map(self.new.touches, [*own, *case.class_gates])):
             return True
         earlier = self.old.functions.get(case.key.dotted) if self.old else None
         return bool(self.old and earlier and self.old.touches(earlier))
@@ -124,9 +124,8 @@ class Comparison:
     def _is_affected(self, case: Case, users: set[ast.AST]) -> bool:
         lineage = case.owner.lineage if case.owner else []
         own = (each.node for each in lineage if each.scope.file is self.new.file)
-        is_set_up = self._changed_names & {"setUp", "setUpClass"} and any(
-            map(self.new.touches, own)
-        )
+        changed_set_ups = self._changed_names & {"setUp", "setUpClass"}
+        is_set_up = changed_set_ups and any(map(self.new.touches, own))
         call = case.generated_by
         is_chosen_by = call and self._changed_names & self.new.file.scopes.names_in(call.node).read
         return case.function.node in users or bool(is_set_up or is_chosen_by)
@@ -143,12 +142,10 @@ class Comparison:
         helpers = {name.rpartition(".")[2] for name in callers} - {name for _, name in every}
         callers += self.new.file.scopes.callers(helpers - {"forward", "__init__"})
         users: set[ast.AST] = {self.new.functions[name] for name in callers}
-        others = (
-            key
-            for key, case in every.items()
-            if key not in direct and self._is_affected(case, users)
-        )
-        return [*direct, *list(others)[:_MOST_INDIRECT]]
+        others = [
+            key for key in every if key not in direct and self._is_affected(every[key], users)
+        ]
+        return [*direct, *others[:_MOST_INDIRECT]]
 
     @cached_property
     def _may_hide_tests(self) -> bool:
@@ -173,8 +170,11 @@ class Comparison:
                 return True
         return False
 
-    def running(self, machine: Machine) -> Iterator[tuple[Key, TracedTest]]:
-        """Yields the touched tests that run on the machine after the change."""
-        for key in self.keys:
-            if (seen := self.after(machine, key)) and seen.runs:
-                yield key, seen
+    def had_a_gate(self, key: Key) -> bool:
+        """Whether the test was skipped without an accelerator, and the change touches its gate."""
+        before = self.before(self.cpu, key) if self.has_changed_gate(key) else None
+        return bool(before and not before.runs)
+
+    def running(self) -> Iterator[tuple[Key, TracedTest]]:
+        """Yields the touched tests that run on the target after the change."""
+        return ((key, seen) for key in self.keys if (seen := self.runs(self.target, key)))

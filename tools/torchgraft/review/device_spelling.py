@@ -5,9 +5,8 @@ import re
 from collections import Counter
 
 from torchgraft.backends.accelerator import Accelerator
-from torchgraft.backends.torch_names import DEVICE_TYPE_VARIABLES
 from torchgraft.backends.vocabulary import CUDA, Vocabulary
-from torchgraft.source.syntax import dotted, keyword, last_name, string
+from torchgraft.source.syntax import argument, argument_values, dotted, last_name, string
 
 _DEVICE_VARIABLE = re.compile(r"(self\.)?(device|\w+_type)")
 _ANY_ACCELERATOR = re.compile(r"(?i)accelerator|except_for")
@@ -17,9 +16,7 @@ _DTYPE_VARIABLE = re.compile(r"dtype|data_")
 
 def device_argument(call: ast.Call, *positional_in: str) -> ast.expr | None:
     """Returns the value of `device=`, or else the first argument if the call has one of the given names."""
-    if named := keyword(call, "device"):
-        return named.value
-    return call.args[0] if call.args and last_name(call) in positional_in else None
+    return argument(call, "device", 0 if last_name(call) in positional_in else None)
 
 
 def puts_on_cuda(node: ast.AST) -> bool:
@@ -27,11 +24,6 @@ def puts_on_cuda(node: ast.AST) -> bool:
     if not isinstance(node, ast.Call):
         return False
     return last_name(node) == CUDA or (string(device_argument(node, "to")) or "").startswith(CUDA)
-
-
-def is_any_accelerator(node: ast.AST) -> bool:
-    """Whether the node is a variable for whichever accelerator is present, such as `device_type`."""
-    return isinstance(node, ast.Name) and node.id in DEVICE_TYPE_VARIABLES
 
 
 def named_target(node: ast.AST, vocabulary: Vocabulary) -> Accelerator | None:
@@ -44,7 +36,7 @@ def is_plain_move(node: ast.AST | None, vocabulary: Vocabulary) -> bool:
     """Whether the node moves its receiver to an accelerator, and changes nothing else."""
     if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)):
         return False
-    arguments = [*node.args, *(each.value for each in node.keywords)]
+    arguments = argument_values(node)
     if node.func.attr in vocabulary.move_methods:
         return not arguments
     if node.func.attr != "to" or len(arguments) != 1:

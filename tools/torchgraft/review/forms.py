@@ -61,6 +61,12 @@ def summary_lines(review: Review, lang: str) -> Iterator[str]:
     )
 
 
+def first_few(names: list[str], most: int) -> str:
+    """Lists the first names, and says how many more there are."""
+    shown, rest = ", ".join(names[:most]), len(names) - most
+    return f"{shown} (+{rest})" if rest > 0 else shown
+
+
 def _other_places(finding: Finding) -> Iterator[tuple[str, int]]:
     for each in finding.also:
         line = each["patch_line"] if each["patch"] else each["line"]
@@ -75,9 +81,7 @@ def further_lines(finding: Finding, lang: str) -> Iterator[str]:
     elif finding.confirmed is not None and not finding.check.startswith("test-"):
         yield words["confirmed" if finding.confirmed else "unconfirmed"]
     if places := [f"`{file}:{line}`" for file, line in _other_places(finding)]:
-        rest = len(places) - _PLACES_SHOWN
-        shown = ", ".join(places[:_PLACES_SHOWN])
-        yield f"{words['also']}: {shown} (+{rest})" if rest > 0 else f"{words['also']}: {shown}"
+        yield f"{words['also']}: {first_few(places, _PLACES_SHOWN)}"
 
 
 def review_lines(review: Review, lang: str) -> Iterator[str]:
@@ -108,35 +112,28 @@ def annotation_lines(review: Review, lang: str) -> Iterator[str]:
     yield from summary_lines(review, lang)
 
 
+def _sarif_place(file: str, line: int) -> dict[str, Any]:
+    artifact = {"uri": quote(file, errors="replace")}
+    return {"artifactLocation": artifact, "region": {"startLine": line}}
+
+
 def _sarif_result(finding: Finding) -> dict[str, Any]:
-    artifact = {"uri": quote(finding.file, errors="replace")}
+    place = _sarif_place(finding.file, finding.file_line)
     result = {
         "ruleId": finding.check,
         "level": _SARIF_LEVELS[finding.severity],
         "message": {"text": f"{finding.message}\n{finding.trigger}"},
-        "locations": [
-            {
-                "physicalLocation": {
-                    "artifactLocation": artifact,
-                    "region": {"startLine": finding.file_line},
-                }
-            }
-        ],
+        "locations": [{"physicalLocation": place}],
         "partialFingerprints": {"torchgraft/v1": finding.fingerprint},
         "properties": {"severity": finding.severity},
     }
     if finding.also:
         result["relatedLocations"] = [
-            {
-                "id": number,
-                "physicalLocation": {
-                    "artifactLocation": {"uri": quote(file, errors="replace")},
-                    "region": {"startLine": line},
-                },
-            }
+            {"id": number, "physicalLocation": _sarif_place(file, line)}
             for number, (file, line) in enumerate(_other_places(finding))
         ]
     if finding.suggestion is not None:
+        artifact = place["artifactLocation"]
         change = {
             "deletedRegion": {"startLine": finding.file_line},
             "insertedContent": {"text": finding.suggestion},

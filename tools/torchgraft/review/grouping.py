@@ -23,9 +23,8 @@ def _by_cause(findings: Sequence[Finding]) -> list[list[Finding]]:
     for each in findings:
         is_pasted = files[each.message, each.code] >= _FILES_OF_A_PASTED_BLOCK
         place = () if is_pasted else (each.file, each.test)
-        groups.setdefault((each.check, each.message, each.confirmed, each.code, *place), []).append(
-            each
-        )
+        cause = (each.check, each.message, each.confirmed, each.code, *place)
+        groups.setdefault(cause, []).append(each)
     return list(groups.values())
 
 

@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from torchgraft.review.behaviour.loaded_file import Key
 from torchgraft.review.behaviour.trace import Event, EventKind, Machine
@@ -10,19 +10,19 @@ from torchgraft.review.comparison import Comparison, TracedTest
 
 # Each of these ends the test.
 RAISING = (
-    *(
-        EventKind.ABSENT_DEVICE,
-        EventKind.WRONG_FORM,
-        EventKind.NO_SUCH_FUNCTION,
-        EventKind.CPU_ONLY,
-    ),
-    *(EventKind.NO_ACCELERATOR, EventKind.NOT_GENERATED, EventKind.MIXED, EventKind.FAILS),
+    EventKind.ABSENT_DEVICE,
+    EventKind.WRONG_FORM,
+    EventKind.NO_SUCH_FUNCTION,
+    EventKind.CPU_ONLY,
+    EventKind.NO_ACCELERATOR,
+    EventKind.NOT_GENERATED,
+    EventKind.MIXED,
+    EventKind.FAILS,
 )
 _ASKS_THE_MACHINE = ("current_accelerator", "get_device_module()")
 
 
-@dataclass(frozen=True)
-class NewEvent:
+class NewEvent(NamedTuple):
     event: Event
     machine: Machine
     seen: TracedTest | None  # None if it happens as the file is imported
@@ -42,8 +42,8 @@ def _kinds(comparison: Comparison, machine: Machine, key: Key | None) -> set[Eve
     if key is None:
         events = comparison.loaded(comparison.old, machine).import_trace.events
         return {each.kind for each in events}
-    seen = comparison.before(machine, key)
-    return {each.kind for each in seen.trace.events} if seen and seen.runs else set()
+    seen = comparison.ran(machine, key)
+    return {each.kind for each in seen.trace.events} if seen else set()
 
 
 def _replaces_an_error(
@@ -94,18 +94,13 @@ def _on(comparison: Comparison, machine: Machine, keys: list[Key]) -> Iterator[N
 
 def _elsewhere(comparison: Comparison, keys: list[Key]) -> Iterator[NewEvent]:
     """Yields the new events on other machines than the target, where a test may have lost a gate."""
-
-    def was_skipped(key: Key) -> bool:
-        before = comparison.before(comparison.cpu, key)
-        return bool(before and not before.runs)
-
     asks_the_machine = any(each in comparison.new.changed_text for each in _ASKS_THE_MACHINE)
     gated = [key for key in keys if asks_the_machine or comparison.has_changed_gate(key)]
     if comparison.is_neutral:
         yield from _on(comparison, comparison.cpu, gated)
         yield from _on(comparison, comparison.cuda, gated)
     # A file that imports a vendor's redirect is for that vendor's machines alone.
-    opened = [key for key in gated if comparison.has_changed_gate(key) and was_skipped(key)]
+    opened = list(filter(comparison.had_a_gate, gated))
     if opened and not comparison.loaded(comparison.new, comparison.target).names.is_redirected:
         machine = comparison.cuda_wheel if comparison.is_neutral else comparison.cpu
         yield from (

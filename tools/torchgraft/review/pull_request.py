@@ -1,20 +1,25 @@
-"""Reads a pull request. Its address comes from the command line, and never from the checkout."""
+"""Reads and comments on a pull request. Its address comes from the command line, never the checkout."""
 
 import importlib
 import pkgutil
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
 from functools import cache
 from urllib.parse import urlsplit
 
 from torchgraft.errors import TorchgraftError
+from torchgraft.listener import Listener
+from torchgraft.report.findings import Review
 from torchgraft.review import forges
 from torchgraft.review.forges.base import ChangedFile, Forge, Refused
 from torchgraft.review.forges.contents import added_file, earlier_version
-from torchgraft.review.inputs import Input
+from torchgraft.review.inputs import Input, is_reviewable
+from torchgraft.review.posting import post_review
 
 _PULL = re.compile(r"/(\w[\w.-]*/[\w.-]*\w)/(?:-/)?(pulls?|merge_requests)/(\d{1,9})(?:/.*)?")
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
+# With these statuses a forge says that the token may read, but not comment.
+_MAY_NOT_POST = (401, 403, 404, 406)
 
 
 def _known_forges() -> dict[str, type[Forge]]:
@@ -44,28 +49,42 @@ def open_pull_request(url: str, forge: str | None = None, api: str | None = None
     return kind(api, pull[1], int(pull[3]))
 
 
-def _earlier(
-    forge: Forge, file: ChangedFile, content: bytes, start: Callable[[], str]
-) -> bytes | None:
-    if not file.old_path:
-        return None
-    if (undone := earlier_version(content, file.diff)) is not None:
-        return undone
-    try:
-        return forge.content(file.old_path, start())
-    except Refused as refusal:
-        if refusal.status != 404:
-            raise
-        return None
+class PullRequest:
+    """The files of a pull request that can be reviewed, and the way to comment on them."""
 
+    def __init__(self, url: str, forge: str | None, api: str | None) -> None:
+        self._forge = open_pull_request(url, forge, api)
+        self._files = [file for file in self._forge.changed_files() if is_reviewable(file.path)]
+        self._starting_commit = cache(self._forge.starting_commit)
+        self.branch: str = self._forge.branch
 
-def pull_inputs(forge: Forge, files: Sequence[ChangedFile]) -> list[Input]:
-    """Reads the changed files, from their diffs if it can: a token allows 1,000 requests an hour."""
-    added = {each.path: added_file(each.diff, each.sha) for each in files if not each.old_path}
-    known = {path: content for path, content in added.items() if content is not None}
-    known |= forge.many_contents([each for each in files if each.path not in known])
-    start, inputs = cache(forge.starting_commit), []
-    for file in files:
-        content = known[file.path] if file.path in known else forge.content(file.path, forge.head)
-        inputs.append(Input(file.path, content, _earlier(forge, file, content, start)))
-    return inputs
+    def _earlier(self, file: ChangedFile, content: bytes) -> bytes | None:
+        if not file.old_path:
+            return None
+        if (undone := earlier_version(content, file.diff)) is not None:
+            return undone
+        try:
+            return self._forge.content(file.old_path, self._starting_commit())
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+            return None
+
+    def inputs(self) -> Iterator[Input]:
+        """Reads the files, from their diffs if it can: a token allows 1,000 requests an hour."""
+        forge, files = self._forge, self._files
+        added = {each.path: added_file(each.diff, each.sha) for each in files if not each.old_path}
+        known = {path: content for path, content in added.items() if content is not None}
+        known |= forge.many_contents([each for each in files if each.path not in known])
+        for file in files:
+            if (content := known.get(file.path)) is None:
+                content = forge.content(file.path, forge.head)
+            yield Input(file.path, content, self._earlier(file, content))
+
+    def post(self, review: Review, lang: str, listener: Listener) -> None:
+        try:
+            post_review(self._forge, self._files, review, lang)
+        except Refused as refusal:
+            if refusal.status not in _MAY_NOT_POST:
+                raise
+            listener.warn([f"the review is not posted, and only printed. {refusal}"])

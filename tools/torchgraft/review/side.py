@@ -34,6 +34,10 @@ class Side:
         """The outer classes, by dotted name."""
         return self.file.definitions.classes
 
+    def function_around(self, node: ast.AST) -> Function | None:
+        """Returns the method or the outer function that holds a node."""
+        return self.functions.get(self.file.definitions.function_at(self.file.line_of(node)) or "")
+
     def nodes(self, root: ast.AST) -> list[ast.AST]:
         """Returns `root` and every node inside it."""
         return self.file.nodes(root)

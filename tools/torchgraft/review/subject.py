@@ -5,24 +5,21 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from torchgraft.backends.accelerator import Accelerator
+from torchgraft.backends.torch_names import DEVICE_TYPE_VARIABLES
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.patching.merging.definitions import functions
 from torchgraft.patching.merging.lineage import Lineage
 from torchgraft.review.behaviour.trace import Event, EventKind
 from torchgraft.review.comparison import Comparison
-from torchgraft.review.device_spelling import (
-    is_any_accelerator,
-    is_plain_move,
-    named_target,
-    targets_of_change,
-)
+from torchgraft.review.device_spelling import is_plain_move, named_target, targets_of_change
 from torchgraft.review.new_events import NewEvent, new_events
 from torchgraft.review.side import Side
 from torchgraft.source.cuda_conditions import Conditions
 from torchgraft.source.source_tree import SourceTree
-from torchgraft.source.syntax import Function
+from torchgraft.source.syntax import Function, is_test_name
 
 # These methods run without being named, so whoever uses their class is affected by them.
 _IMPLICIT_METHODS = ("__init__", "forward", "setUp")
@@ -41,8 +38,13 @@ class Pair:
         return is_test_name(self.name)
 
 
-def is_test_name(dotted_name: str) -> bool:
-    return dotted_name.rpartition(".")[2].startswith("test")
+class Edited(NamedTuple):
+    """A function that is there before the change and after it."""
+
+    pair: Pair
+    old: Side
+    before: Function
+    after: Function
 
 
 def _events(side: Side, name: str) -> list[Event]:
@@ -102,11 +104,11 @@ class Subject:
             if (pair.old and old.touches(pair.old)) or (pair.new and new.touches(pair.new))
         ]
 
-    def both(self) -> Iterator[tuple[Pair, Side, Function, Function]]:
-        """Yields each edited function: its pair, the old side, and its node before and after."""
+    def both(self) -> Iterator[Edited]:
+        """Yields each edited function, in both of its versions."""
         for pair in self.pairs:
             if self.old and pair.old and pair.new:
-                yield pair, self.old, pair.old, pair.new
+                yield Edited(pair, self.old, pair.old, pair.new)
 
     # The devices
 
@@ -132,7 +134,11 @@ class Subject:
 
     def names_accelerator(self, node: ast.AST) -> bool:
         """Whether the node names a target, or whichever accelerator is present."""
-        return is_any_accelerator(node) or named_target(node, self.vocabulary) in self.targets
+        is_any = isinstance(node, ast.Name) and node.id in DEVICE_TYPE_VARIABLES
+        return is_any or named_target(node, self.vocabulary) in self.targets
+
+    def is_about_devices(self, text: str) -> bool:
+        return "device" in text or self.vocabulary.names_a_device(text)
 
     def is_move(self, node: ast.AST | None) -> bool:
         """Whether the node moves a value to an accelerator, with no change of dtype."""
@@ -149,16 +155,12 @@ class Subject:
 
     # The device flow
 
-    def _names_a_device(self, function: Function) -> bool:
-        text = self.file.text(function)
-        return "device" in text or self.vocabulary.names_a_device(text)
-
     def _affected(self) -> list[str]:
         """Returns the functions to follow: those that changed, and those that use one of them."""
         changed = [
             pair.name
             for pair in self.pairs
-            if pair.new and (self.old or self._names_a_device(pair.new))
+            if pair.new and (self.old or self.is_about_devices(self.file.text(pair.new)))
         ]
         helpers, classes = set(), set()
         for *owners, name in (each.split(".") for each in changed if not is_test_name(each)):

@@ -68,9 +68,7 @@ def touched_files(
                     bool(before and before.uses_device),
                 )
             )
-        old = subject.old.file if subject.old else None
-        content = old.encoded(old.data) if old and old.data else None
-        after = subject.file.encoded(subject.file.data)
+        was, left_out = subject.old.file.content if subject.old else None, len(keys) - len(tests)
         yield TouchedFile(
-            file.path, content, after, behaviour.is_neutral, tests, len(keys) - len(tests)
+            file.path, was or None, subject.file.content, behaviour.is_neutral, tests, left_out
         )

@@ -1,6 +1,5 @@
 """`review`: finds device mistakes and weakened tests."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -8,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from torchgraft import flags
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.errors import TorchgraftError
-from torchgraft.listener import Listener
 from torchgraft.options import Argument, Flag
 from torchgraft.report.findings import Review
 from torchgraft.review import setting as reviewing
@@ -16,7 +14,7 @@ from torchgraft.review.baseline import without_baseline, write_baseline
 from torchgraft.review.engine import review_inputs
 from torchgraft.review.fixing import apply_fixes, rewrite_patches
 from torchgraft.review.grouping import grouped
-from torchgraft.review.inputs import Input, diff_inputs, is_reviewable, path_inputs
+from torchgraft.review.inputs import Input, diff_inputs, path_inputs
 from torchgraft.review.stacking import stacked
 from torchgraft.review.stored_review import read_review
 from torchgraft.workspace.context import Context
@@ -28,8 +26,6 @@ if TYPE_CHECKING:
 # Two fixes that undo each other must not go on for ever.
 _MOST_FIXES = 10_000
 _TEST_SECONDS, _CARDS = 180, 8
-# With these statuses a forge says that the token may read, but not comment.
-_MAY_NOT_POST = (401, 403, 404, 406)
 
 
 @dataclass(frozen=True)
@@ -41,45 +37,6 @@ class FinishedReview(Review):
     @property
     def ok(self) -> bool:
         return not any(finding.reaches(self.fail_on) for finding in self.findings)
-
-
-class LocalChange:
-    """Files on this machine, or what a range of commits changes in them."""
-
-    branch = ""
-
-    def __init__(self, paths: Sequence[Path], diff: str | None) -> None:
-        self._paths, self._diff = paths, diff
-
-    def inputs(self, upstream: Path | None) -> list[Input]:
-        if self._diff:
-            return list(diff_inputs(self._diff, self._paths))
-        return list(path_inputs(self._paths, upstream))
-
-
-class PullRequestChange:
-    def __init__(self, url: str, forge: str | None, api_url: str | None) -> None:
-        from torchgraft.review.pull_request import open_pull_request  # httpx is slow to import
-
-        self._pull = open_pull_request(url, forge, api_url)
-        self._files = [file for file in self._pull.changed_files() if is_reviewable(file.path)]
-        self.branch: str = self._pull.branch
-
-    def inputs(self, upstream: Path | None) -> list[Input]:
-        from torchgraft.review.pull_request import pull_inputs
-
-        return pull_inputs(self._pull, self._files)
-
-    def post(self, review: Review, lang: str, listener: Listener) -> None:
-        from torchgraft.review.forges.base import Refused
-        from torchgraft.review.posting import post_review
-
-        try:
-            post_review(self._pull, self._files, review, lang)
-        except Refused as refusal:
-            if refusal.status not in _MAY_NOT_POST:
-                raise
-            listener.warn([f"the review is not posted, and only printed. {refusal}"])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,16 +97,18 @@ class _ReviewJob:
         self._options, self._context = options, context
         # An upstream folder that is named outright need not be the workspace's release.
         self._workspace = None if options.upstream else context.workspace
-        paths = options.paths
-        if not (paths or options.diff or options.pr):
-            paths = (context.release(options.release, "a PATH").patches,)
-        self._change: LocalChange | PullRequestChange = LocalChange(paths, options.diff)
+        self._paths = options.paths
+        if not (options.paths or options.diff or options.pr):
+            self._paths = (context.release(options.release, "a PATH").patches,)
+        self._pull = None
         if options.pr:
-            self._change = PullRequestChange(options.pr, options.forge, options.api_url)
+            from torchgraft.review.pull_request import PullRequest  # httpx is slow to import
+
+            self._pull = PullRequest(options.pr, options.forge, options.api_url)
         self._release = (
             options.release
-            or reviewing.release_of_paths(self._workspace, paths)
-            or reviewing.release_of_branch(self._change.branch)
+            or reviewing.release_of_paths(self._workspace, self._paths)
+            or reviewing.release_of_branch(self._pull.branch if self._pull else "")
         )
         self._upstream, self._why_no_upstream = self._find_upstream()
         self._vocabulary = self._load_vocabulary()
@@ -172,7 +131,13 @@ class _ReviewJob:
             return reviewing.review_vocabulary(None, None, upstream, release)
 
     def _review(self) -> Review:
-        self._inputs = stacked(self._change.inputs(self._upstream), self._upstream)
+        if self._pull:
+            inputs = self._pull.inputs()
+        elif self._options.diff:
+            inputs = diff_inputs(self._options.diff, self._paths)
+        else:
+            inputs = path_inputs(self._paths, self._upstream)
+        self._inputs = stacked(list(inputs), self._upstream)
         return review_inputs(self._inputs, self._upstream, self._options.lang, self._vocabulary)
 
     def _fix(self, review: Review) -> Review:
@@ -190,7 +155,7 @@ class _ReviewJob:
             notes.append(f"Rewrote {count:,} {'patch' if count == 1 else 'patches'} as git would.")
         return replace(review, notes=notes)
 
-    def _bench(self) -> "TrialRunner":
+    def _simulator(self) -> "TrialRunner":
         """Returns the simulator, on which the code under review is executed."""
         from torchgraft.backends.profile import load_profile
         from torchgraft.run.preparing import choose_target
@@ -216,7 +181,7 @@ class _ReviewJob:
             return FinishedReview(**vars(read_review(options.findings)), fail_on=options.fail_on)
         review = self._review()
         # What may stop the command comes before it changes a file.
-        runner = self._bench() if options.run or options.confirm else None
+        runner = self._simulator() if options.run or options.confirm else None
         if options.fix:
             if options.baseline and not options.update_baseline:
                 without_baseline(review, options.baseline)
@@ -239,8 +204,8 @@ class _ReviewJob:
         return FinishedReview(**vars(review), fail_on=options.fail_on)
 
     def post(self, review: Review) -> None:
-        if isinstance(self._change, PullRequestChange):
-            self._change.post(review, self._options.lang, self._context.listener)
+        if self._pull:
+            self._pull.post(review, self._options.lang, self._context.listener)
 
 
 def review(options: ReviewOptions, context: Context) -> FinishedReview:

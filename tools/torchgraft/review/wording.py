@@ -44,7 +44,7 @@ def _line_of(remark: Remark, side: Side) -> int:
     file, node = side.file, remark.node
     if remark.fix:
         return file.line_at(remark.fix[0].start)
-    lines = range(file.line_at(file.start(node)), file.line_at(file.end(node) - 1) + 1)
+    lines = range(file.line_of(node), file.line_at(file.end(node) - 1) + 1)
     if side.changed and not isinstance(node, ast.FunctionDef | ast.ClassDef):
         return next((line for line in lines if line in side.changed), lines[0])
     return lines[0]
@@ -120,7 +120,8 @@ class FindingBuilder:
         line = _line_of(remark, side)
         to_patched_file = self._file.old_to_new if remark.old else self._file.true_lines or {}
         function = side.file.definitions.function_at(line)
-        words = {"device": subject.targets[0], **remark.words}
+        given = {"device": subject.targets[0], "code": remark.node, **remark.words}
+        words = {k: side.file.excerpt(v) if isinstance(v, ast.AST) else v for k, v in given.items()}
         suggestion = _fixed_line(remark, subject.new, line)
         if suggestion is not None and self._patch:
             suggestion = f"+{suggestion}"

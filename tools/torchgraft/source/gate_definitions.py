@@ -12,6 +12,7 @@ from torchgraft.source.parsed_file import ParsedFile
 from torchgraft.source.syntax import (
     DefinitionNode,
     Function,
+    argument_values,
     callee_of,
     dotted,
     is_assigned_to,
@@ -111,7 +112,6 @@ class GateDefinitions:
 
     def _imported(self, gates_of: ImportedGates) -> Iterator[tuple[str, Gate]]:
         file = self._file
-
         for module in reversed(file.star_imports):
             yield from gates_of(file.path, module).items()
         for name, full in file.imports.items():
@@ -202,11 +202,8 @@ class GateDefinitions:
             node = ast.Call(node.args[0], node.args[1:], [])
         if condition := skip_condition(node):
             return self._plain_count(*condition)
-        if (
-            isinstance(node, ast.Call)
-            and node.args
-            and isinstance(lazy := node.args[0], ast.Lambda)
-        ):
+        lazy = node.args[0] if isinstance(node, ast.Call) and node.args else None
+        if isinstance(lazy, ast.Lambda):
             return self._plain_count(lazy.body, False) if "skip" in last_name(node) else 0
         return 0 if self.count_argument(node) else self.gate_asks(node)
 
@@ -258,8 +255,7 @@ class GateDefinitions:
         gate = self.gate_at(decorator)
         if not (gate and gate.takes_count and isinstance(decorator, ast.Call)):
             return None
-        given = [*decorator.args, *(each.value for each in decorator.keywords)]
-        return given[0] if given else ast.Constant(gate.default)
+        return next(iter(argument_values(decorator)), ast.Constant(gate.default))
 
     def gate_asks(self, decorator: ast.AST) -> int:
         """Returns how many devices a decorator such as `requires_cuda` asks for. One, if that is unclear."""

@@ -3,7 +3,7 @@
 import ast
 from enum import Flag, auto
 
-from torchgraft.source.syntax import keyword, last_name
+from torchgraft.source.syntax import argument, last_name
 
 SKIP_IF = ("skipIf", "skipif", "skip_but_pass_in_sandcastle_if", "sandcastle_skip_if")
 _EXITS = ("skipTest", "skip", "exit")
@@ -36,16 +36,19 @@ def skips(statement: ast.stmt) -> bool:
 def skip_condition(decorator: ast.AST) -> tuple[ast.expr, bool] | None:
     """Returns the condition of a skip, and the value that lets the test run."""
     name = last_name(decorator)
-    if isinstance(decorator, ast.Call) and (name in SKIP_IF or name == "skipUnless"):
-        named = keyword(decorator, "condition")
-        if condition := decorator.args[0] if decorator.args else named.value if named else None:
-            return condition, name == "skipUnless"
-    return None
+    is_skip = name in SKIP_IF or name == "skipUnless"
+    condition = argument(decorator, "condition", 0) if is_skip else None
+    return (condition, name == "skipUnless") if condition else None
 
 
 def negated(node: ast.AST) -> ast.expr | None:
     """Returns `x` for `not x`."""
     return node.operand if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not) else None
+
+
+def alternatives(node: ast.expr) -> list[ast.expr]:
+    """Returns the parts of `a or b`. Any other condition is its own only part."""
+    return node.values if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.Or) else [node]
 
 
 def required_condition(decorator: ast.AST) -> ast.expr | None:

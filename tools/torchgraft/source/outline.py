@@ -4,11 +4,7 @@ import ast
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
-from torchgraft.source.fixtures import (
-    FIXTURES,
-    MODULE_FIXTURES,
-    is_autouse,
-)
+from torchgraft.source.fixtures import FIXTURES, MODULE_FIXTURES, is_autouse
 from torchgraft.source.parsed_file import ParsedFile
 from torchgraft.source.scopes import Scopes
 from torchgraft.source.syntax import (
@@ -50,7 +46,7 @@ class Outline(UnitIndex):
         self._used = {name for unit in self.units for name in unit.own_attributes}
         self._needs: dict[Unit, list[Unit]] = {}
         self._helpers: dict[Class, dict[str, list[Unit]]] = {}
-        self._implicit_units: dict[Class, list[Unit]] = {}
+        self._implicit_units: dict[Class | None, list[Unit]] = {}
 
     def _filled_by(self, unit: Unit, filling: Mapping[str, set[str]]) -> Iterator[str]:
         """Yields the names that a unit adds to. `filling` has the globals that each function changes."""
@@ -175,12 +171,9 @@ class Outline(UnitIndex):
         if not (isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Call)):
             return None
         holder, _, name = dotted(statement.targets[0]).rpartition(".")
-        is_data = name in self._used  # the tests read it
-        return (
-            (self.class_named.get(holder) or unit.owner)
-            if name.startswith("test") and not is_data
-            else None
-        )
+        if not name.startswith("test") or name in self._used:  # what the tests read is data
+            return None
+        return self.class_named.get(holder) or unit.owner
 
     @cached_property
     def inner_tests(self) -> list[Test]:
@@ -194,7 +187,7 @@ class Outline(UnitIndex):
         tests = [Test(unit, unit.owner, self.reach([unit], unit.owner)) for unit in found]
         for unit in statements:
             if owner := self._class_given_a_test(unit):
-                tests.append(Test(unit, owner, self.reach([unit, *self._shared(owner)], owner)))
+                tests.append(self._test(unit, owner))
         return tests
 
     @cached_property
@@ -202,22 +195,16 @@ class Outline(UnitIndex):
         hooks = [unit for name in MODULE_FIXTURES for unit in self.globals.get(name, ())]
         return [*hooks, *filter(_sets_default_device, self.units), *self._autouse(self)]
 
-    def _shared(self, owner: Class) -> list[Unit]:
+    def _test(self, unit: Unit, owner: Class | None) -> Test:
         if owner not in self._implicit_units:
-            self._implicit_units[owner] = [*self._implicit(owner), *self._module_fixtures]
-        return self._implicit_units[owner]
+            self._implicit_units[owner] = list(self._implicit(owner)) if owner else []
+        roots = [unit, *self._implicit_units[owner], *self._module_fixtures]
+        return Test(unit, owner, self.reach(roots, owner))
 
     @cached_property
     def tests(self) -> list[Test]:
-        tests = [
-            Test(unit, None, self.reach([unit, *self._module_fixtures], None))
-            for unit in self.units
-            if unit.is_test and not unit.owner
-        ]
+        tests = [self._test(unit, None) for unit in self.units if unit.is_test and not unit.owner]
         for owner in self.classes:
-            if owner.tests and not self._is_mixin(owner):
-                shared = self._shared(owner)
-                tests += [
-                    Test(unit, owner, self.reach([unit, *shared], owner)) for unit in owner.tests
-                ]
+            if not self._is_mixin(owner):
+                tests += [self._test(unit, owner) for unit in owner.tests]
         return tests

@@ -13,7 +13,15 @@ from typing import TYPE_CHECKING, Any
 
 from torchgraft.source.definitions import Definitions
 from torchgraft.source.parsing import parse
-from torchgraft.source.syntax import CHILD_FIELDS, Function, Import, bound_name, dotted, statements
+from torchgraft.source.syntax import (
+    CHILD_FIELDS,
+    Function,
+    Import,
+    bound_name,
+    dotted,
+    imported_name,
+    statements,
+)
 
 if TYPE_CHECKING:
     from torchgraft.backends.vocabulary import Vocabulary
@@ -109,8 +117,13 @@ class ParsedFile:
         text = self.between(self.line_start(line), self.line_start(line + 1))
         return text[: len(text) - len(text.lstrip(" \t"))]
 
-    def walk(self, root: ast.AST) -> list[ast.AST]:
-        """Returns all nodes under `root`, each after its parent, which it notes in `parents`."""
+    def nodes(self, root: ast.AST) -> list[ast.AST]:
+        """Returns all nodes under `root`, each after its parent, which it notes in `parents`.
+
+        Each root is walked only once, so do not change the list.
+        """
+        if root in self._nodes:
+            return self._nodes[root]
         nodes, parents = [root], self.parents
         for node in nodes:
             for name in CHILD_FIELDS[type(node)]:
@@ -123,13 +136,7 @@ class ParsedFile:
                 elif isinstance(value, ast.AST):
                     parents[value] = node
                     nodes.append(value)
-        return nodes
-
-    def nodes(self, root: ast.AST) -> list[ast.AST]:
-        """Returns what `walk` does, but walks each root only once. Do not change the list."""
-        if root not in self._nodes:
-            self._nodes[root] = self.walk(root)
-        return self._nodes[root]
+        return self._nodes.setdefault(root, nodes)
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
         while parent := self.parents.get(node):
@@ -161,15 +168,8 @@ class ParsedFile:
 
     @cached_property
     def imports(self) -> dict[str, str]:
-        names = {}
-        for node in self.import_statements:
-            for alias in node.names:
-                if isinstance(node, ast.ImportFrom):
-                    module = f"{node.module}." if node.module else ""
-                    names[bound_name(alias)] = f"{'.' * node.level}{module}{alias.name}"
-                else:
-                    names[bound_name(alias)] = alias.name if alias.asname else bound_name(alias)
-        return names
+        nodes = self.import_statements
+        return {bound_name(each): imported_name(n, each) for n in nodes for each in n.names}
 
     @cached_property
     def star_imports(self) -> list[str]:

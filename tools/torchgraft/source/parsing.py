@@ -24,24 +24,19 @@ def source_bytes(path: Path) -> bytes:
         return file.read(min(path.stat().st_size, LARGEST_SOURCE) + 1)
 
 
-def _check_encoding(data: bytes) -> None:
-    """Raises for a wrong encoding, as Python's own message names neither the line nor the cause."""
-    if problem := encoding_problem(data):
-        raise UnreadableSource(problem.message, problem.line)
-
-
 def parse(data: bytes) -> ast.Module:
     if len(data) > LARGEST_SOURCE:
         raise UnreadableSource(f"it is over the limit of {LARGEST_SOURCE // MB} MB")
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(data)
-    except SyntaxError as error:
-        _check_encoding(data)
-        line = error.lineno or 1
-        raise UnreadableSource(f"line {line}: {error.msg}", line, may_be_newer=True) from error
-    except (ValueError, RecursionError, MemoryError) as error:
-        _check_encoding(data)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        # For a wrong encoding, Python's own message names neither the line nor the cause.
+        if problem := encoding_problem(data):
+            raise UnreadableSource(problem.message, problem.line) from error
+        if isinstance(error, SyntaxError):
+            line = error.lineno or 1
+            raise UnreadableSource(f"line {line}: {error.msg}", line, may_be_newer=True) from error
         cause = str(error) if isinstance(error, ValueError) else TOO_DEEP
         raise UnreadableSource(cause) from error
 

@@ -75,12 +75,33 @@ def keyword(call: ast.Call, name: str | None) -> ast.keyword | None:
     return next((each for each in call.keywords if each.arg == name), None)
 
 
+def argument(call: ast.AST | None, name: str, position: int | None = None) -> ast.expr | None:
+    """Returns what a call is given under this name, or else at this position. Other nodes give None."""
+    if not isinstance(call, ast.Call):
+        return None
+    if named := keyword(call, name):
+        return named.value
+    return call.args[position] if position is not None and position < len(call.args) else None
+
+
+def argument_values(call: ast.Call) -> list[ast.expr]:
+    return [*call.args, *(each.value for each in call.keywords)]
+
+
 def string(node: ast.AST | None) -> str | None:
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
 
 
 def bound_name(alias: ast.alias) -> str:
     return alias.asname or alias.name.partition(".")[0]
+
+
+def imported_name(statement: Import, alias: ast.alias) -> str:
+    """Returns the full name of what an import binds to `bound_name(alias)`."""
+    if isinstance(statement, ast.Import):
+        return alias.name if alias.asname else bound_name(alias)
+    module = f"{statement.module}." if statement.module else ""
+    return f"{'.' * statement.level}{module}{alias.name}"
 
 
 def callee_of(node: ast.AST) -> ast.AST:

@@ -50,12 +50,6 @@ def is_cpu_constructor(file: SourceFile, function: ast.AST) -> bool:
     return names_cpu_constructor(file.qualified(function))
 
 
-def _derives_from_module(node: ast.ClassDef, outline: Outline, unit: Unit, depth: int) -> bool:
-    return depth < 20 and any(
-        is_module_class(base, outline, unit, depth + 1) for base in node.bases
-    )
-
-
 def class_of(name: ast.AST, outline: Outline, unit: Unit) -> ast.ClassDef | None:
     """Returns the class that a name stands for, if this file defines it."""
     written = dotted(name)
@@ -73,7 +67,7 @@ def class_of(name: ast.AST, outline: Outline, unit: Unit) -> ast.ClassDef | None
 
 def is_module_class(name: ast.AST, outline: Outline, unit: Unit, depth: int = 0) -> bool:
     if own := class_of(name, outline, unit):
-        return _derives_from_module(own, outline, unit, depth)
+        return depth < 20 and any(is_module_class(b, outline, unit, depth + 1) for b in own.bases)
     return bool(_MODULE.fullmatch(outline.file.qualified(name)))
 
 
@@ -91,7 +85,7 @@ def is_in_module_constructor(node: ast.AST, outline: Outline, unit: Unit) -> boo
     if not function or function.name != "__init__":
         return False
     holder = outline.file.definitions.class_of(function)
-    return holder is not None and _derives_from_module(holder, outline, unit, 0)
+    return holder is not None and any(is_module_class(base, outline, unit) for base in holder.bases)
 
 
 class TensorNames:

@@ -124,7 +124,7 @@ class UnitIndex:
         """What is assigned to the attributes of each name, in a class or on any object."""
         found: dict[str, list[ast.AST]] = {}
         for node in self._assigned_attributes():
-            statement = next(n for n in self.file.ancestors(node) if isinstance(n, ast.stmt))
+            statement = self.file.statement_of(node) or node
             found.setdefault(node.attr, []).append(getattr(statement, "value", None) or statement)
         for name, units in (pair for each in self.classes for pair in each.members.items()):
             found.setdefault(name, []).extend(

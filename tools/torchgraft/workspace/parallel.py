@@ -17,10 +17,6 @@ def _answer_in_child(number: int) -> Any:
     return _inherited[-1](number)
 
 
-def _inherit(answer: Callable[[int], Any]) -> None:
-    _inherited.append(answer)
-
-
 def on_all_cores(
     work: Callable[[Item], Answer], items: Sequence[Item], *, chunk: int = 4
 ) -> list[Answer]:
@@ -39,5 +35,5 @@ def on_all_cores(
     if children < 2:
         return list(map(answer, numbers))
     fork = multiprocessing.get_context("fork")
-    with ProcessPoolExecutor(children, fork, _inherit, (answer,)) as pool:
+    with ProcessPoolExecutor(children, fork, _inherited.append, (answer,)) as pool:
         return list(pool.map(_answer_in_child, numbers, chunksize=chunk))

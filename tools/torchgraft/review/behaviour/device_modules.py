@@ -7,7 +7,7 @@ from torchgraft.backends.torch_names import ACCELERATOR_NAME, CUDA_ONLY_CALL, LA
 from torchgraft.backends.vocabulary import CUDA
 from torchgraft.review.behaviour import devices
 from torchgraft.review.behaviour.calls import Call
-from torchgraft.review.behaviour.known_calls import is_in_group
+from torchgraft.review.behaviour.known_calls import KNOWN_CALLS, is_in_group
 from torchgraft.review.behaviour.state import State
 from torchgraft.review.behaviour.trace import EventKind
 from torchgraft.review.behaviour.values import UNKNOWN, Device, Imported, Tensor
@@ -15,22 +15,7 @@ from torchgraft.review.behaviour.values import UNKNOWN, Device, Imported, Tensor
 RANDOM_STATE, SEED = "the state of the random numbers", "the seed"
 PROPERTIES = "get_device_properties()"
 _CARDS = 8
-# Without the device these do nothing, or give nothing, and do not raise.
-_SILENT = {
-    r"manual_seed(_all)?|seed(_all)?": SEED,
-    r"amp\.(autocast|custom_[fb]wd)(\w*\.autocast)?": "autocast",
-    r"amp\.(grad_scaler\.)?GradScaler": "the gradient scaler",
-    r"(max_)?memory_(allocated|reserved)|memory_stats": "the count of memory",
-    r"empty_cache": "the memory cache",
-    r"get_rng_state_all|set_rng_state(_all)?": RANDOM_STATE,
-}
 _NEED_AN_ACCELERATOR = re.compile(r"synchronize|\w*_(index|idx|stream)")
-
-
-def forget_random_state(state: State) -> None:
-    """Withdraws the events about random numbers, as the test sees to them in another way too."""
-    events = state.trace.events
-    events[:] = [each for each in events if each.words.get("what") not in (RANDOM_STATE, SEED)]
 
 
 def _select(state: State, call: Call) -> None:
@@ -46,9 +31,8 @@ def _select(state: State, call: Call) -> None:
 
 def of_any_accelerator(state: State, name: str, call: Call) -> Any:
     own, built = state.names.machine.accelerator, state.names.machine.built_for
-    is_later = state.names.vocabulary.version[:2] != (2, 8) and LATER_ACCELERATOR_NAME.fullmatch(
-        name
-    )
+    version = state.names.vocabulary.version[:2]
+    is_later = version != (2, 8) and LATER_ACCELERATOR_NAME.fullmatch(name)
     if not (ACCELERATOR_NAME.fullmatch(name) or is_later):
         return state.note(EventKind.NO_SUCH_FUNCTION, call.node, name=f"torch.accelerator.{name}")
     checks = call.get(0, "check_available", default=False)
@@ -74,10 +58,9 @@ def of_any_accelerator(state: State, name: str, call: Call) -> Any:
 def _without_the_device(state: State, device_type: str, name: str, call: Call) -> Any:
     if name in ("is_available", "device_count", "is_initialized"):
         return 0 if name == "device_count" else False
-    for pattern, what in _SILENT.items():
+    for what, pattern in KNOWN_CALLS["silent_without_the_device"].items():
         if re.fullmatch(pattern, name):
-            devices.note_service(state, device_type, call.node, what)
-            return UNKNOWN
+            return devices.note_service(state, device_type, call.node, what)
     if not is_in_group(name, "needs_no_device"):
         state.note(EventKind.ABSENT_DEVICE, call.node, needs=device_type.upper())
     return UNKNOWN
@@ -102,7 +85,7 @@ def of_one_device(state: State, device_type: str, name: str, call: Call) -> Any:
     elif name == "device":  # until the end of its block
         state.current_index = UNKNOWN
     if "rng_state" in name:
-        forget_random_state(state)
+        state.withdraw(RANDOM_STATE, SEED)
     if name == "get_device_properties" and device_type != CUDA:
         return Imported(f"torch.{device_type}.{PROPERTIES}")
     if name.endswith("Tensor"):

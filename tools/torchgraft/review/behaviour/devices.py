@@ -121,13 +121,14 @@ def destination(state: State, method: str, call: Call) -> Any:
     return UNMOVED if is_named_dtype else placed(state, given, call.node)
 
 
+def _is_real(state: State, device_type: str) -> bool:
+    return device_type == "cpu" or device_type in state.names.vocabulary.accelerators
+
+
 def place_of(state: State, value: Any) -> Device | None:
     """Returns the device that a tensor or a module is on, or that a value names."""
     device = value.device if isinstance(value, Tensor | Object) else named_device(state, value)
-    is_real = device and (
-        device.type == "cpu" or device.type in state.names.vocabulary.accelerators
-    )
-    return device if is_real else None
+    return device if device and _is_real(state, device.type) else None
 
 
 def type_alone(state: State, value: Any, node: ast.AST) -> str | None:
@@ -138,11 +139,11 @@ def type_alone(state: State, value: Any, node: ast.AST) -> str | None:
     return value if form == TYPE else None
 
 
-def note_service(state: State, device_type: str | None, node: ast.AST, what: str) -> None:
+def note_service(state: State, device_type: str | None, node: ast.AST, what: str) -> Unsure:
     """Notes a service that acts on one type of device, if that is not the machine's."""
-    is_foreign = device_type in state.names.vocabulary.accelerators or device_type == "cpu"
-    if device_type and is_foreign and not state.names.has(device_type):
+    if device_type and _is_real(state, device_type) and not state.names.has(device_type):
         state.note(EventKind.OTHER_DEVICE, node, what=what, serves=device_type.upper())
+    return UNKNOWN
 
 
 def _never_equal(state: State, one: Any, other: Any) -> bool:

@@ -29,16 +29,14 @@ def _note_keys(state: State, texts: list[str], call: Call) -> None:
     own = state.names.machine.device_type
     is_for_all = any(state.names.plain_type(k) == own or k.startswith("composite") for k in keys)
     if is_for_all or call.get(2, "dispatch_key", "device_types") is UNKNOWN:
-        state.trace.events[:] = [e for e in state.trace.events if e.words.get("what") != _KERNEL]
+        state.withdraw(_KERNEL)
     elif CUDA in keys:
         devices.note_service(state, CUDA, call.node, _KERNEL)
 
 
 def note_two_devices(state: State, receiver: Any, call: Call) -> None:
     """Notes a call that gets values from the CPU and from a device. It most likely joins them."""
-    is_known = is_in_group(call.name, "may_mix_devices") or is_in_group(
-        call.name, "needs_one_device"
-    )
+    is_known = is_in_group(call.name, "may_mix_devices", "needs_one_device")
     if is_known or "check_device" in call.options:
         return
     values = [receiver, *call.values]
@@ -54,7 +52,7 @@ def note_two_devices(state: State, receiver: Any, call: Call) -> None:
 
 def note(state: State, name: str, call: Call) -> None:
     """Notes a script that the call runs, or the devices of a kernel that it registers."""
-    if not (is_in_group(name, "registers_a_kernel") or is_in_group(name, "runs_a_script")):
+    if not is_in_group(name, "registers_a_kernel", "runs_a_script"):
         return
     texts = [each for each in flattened(call.values) if isinstance(each, str)]
     if is_in_group(name, "registers_a_kernel"):

@@ -4,9 +4,9 @@ from functools import cache
 
 from torchgraft.source.name_lists import name_lists, one_of
 
-_GROUPS = name_lists(__file__)
+KNOWN_CALLS = name_lists(__file__)
 
 
 @cache
-def is_in_group(name: str, group: str) -> bool:
-    return one_of(*_GROUPS[group]).fullmatch(name) is not None
+def is_in_group(name: str, *groups: str) -> bool:
+    return any(one_of(*KNOWN_CALLS[group]).fullmatch(name) for group in groups)

@@ -9,8 +9,8 @@ from torchgraft.backends.accelerator import CPU_COLLECTIVES
 from torchgraft.backends.vocabulary import CUDA
 from torchgraft.review.behaviour import device_modules, devices, layers, tensor_calls
 from torchgraft.review.behaviour.calls import ABSENT, Call
-from torchgraft.review.behaviour.device_modules import RANDOM_STATE
-from torchgraft.review.behaviour.known_calls import is_in_group
+from torchgraft.review.behaviour.device_modules import RANDOM_STATE, SEED
+from torchgraft.review.behaviour.known_calls import KNOWN_CALLS, is_in_group
 from torchgraft.review.behaviour.state import State
 from torchgraft.review.behaviour.trace import EventKind
 from torchgraft.review.behaviour.values import (
@@ -36,19 +36,7 @@ _LAYER = re.compile(r"torch\.nn\.(?!\w*Parallel$|Parameter$|Buffer$)[A-Z]\w+")
 _VISION_MODEL = re.compile(r"torchvision\.models\.[a-z\d_.]+")
 # Where else than in `torch` the module of a device may be.
 _DEVICE_MODULE = re.compile(r"^torch_\w+\.|^torch\.backends\.(?=mps)")
-# They take a device type alone: where, what they are for, and the type that they mean without one.
-_FOR_A_TYPE: dict[str, tuple[int | None, str, str | None]] = {
-    "autocast": (0, "autocast", None),
-    "GradScaler": (0, "the gradient scaler", CUDA),
-    "is_autocast_enabled": (0, "autocast", CUDA),
-    "get_autocast_dtype": (0, "autocast", None),
-    "get_autocast_gpu_dtype": (None, "autocast", CUDA),
-    "custom_fwd": (None, "autocast", None),
-    "fork_rng": (4, RANDOM_STATE, CUDA),
-    "freeze_rng_state": (None, RANDOM_STATE, CUDA),
-    "init_device_mesh": (0, "the device mesh", None),
-    "DeviceMesh": (0, "the device mesh", None),
-}
+_FOR_A_TYPE = KNOWN_CALLS["takes_a_type_alone"]
 
 
 def _device(state: State, call: Call) -> Any:
@@ -114,13 +102,12 @@ def _default_device(state: State, call: Call) -> Any:
 
 def _seed(state: State, call: Call) -> Any:
     """Calls `torch.manual_seed`. It seeds every device, so the test needs no saved state."""
-    device_modules.forget_random_state(state)
+    state.withdraw(RANDOM_STATE, SEED)
     return UNKNOWN
 
 
 def _random_state(state: State, call: Call) -> Any:
-    devices.note_service(state, "cpu", call.node, RANDOM_STATE)
-    return UNKNOWN
+    return devices.note_service(state, "cpu", call.node, RANDOM_STATE)
 
 
 def _cuda_switch(state: State, call: Call) -> Any:
@@ -203,13 +190,13 @@ _BY_LAST_NAME: dict[str, Callable[[State, Call], Any]] = {
 
 
 def _for_a_type(state: State, name: str, call: Call) -> Any:
-    position, what, default = _FOR_A_TYPE[name]
-    given = call.get(position, "device_type", "device", default=default)
+    known = _FOR_A_TYPE[name]
+    given = call.get(known.get("position"), "device_type", "device", default=known.get("default"))
     device_type = devices.type_alone(state, given, call.node)
     # Autocast for the CPU is a subject of its own.
     is_off = call.get(None, "enabled") is False or call.get(0, "devices") == []
     if device_type != "cpu" and not is_off:
-        devices.note_service(state, device_type, call.node, what)
+        devices.note_service(state, device_type, call.node, known["what"])
     return UNKNOWN
 
 

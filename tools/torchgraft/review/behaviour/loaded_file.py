@@ -64,6 +64,12 @@ class Case:
     def key(self) -> Key:
         return Key(self.owner.node.name if self.owner else "", self.name)
 
+    @property
+    def class_gates(self) -> list[ast.AST]:
+        """What decides where its class runs: the decorators, and the call that generates it."""
+        decorators = self.owner.node.decorator_list if self.owner else []
+        return [*decorators, *([self.generated_by.node] if self.generated_by else [])]
+
 
 def _member(kind: Class, name: str) -> ast.AST:
     own = (node for each in kind.lineage if each.scope is kind.scope for node in each.node.body)
@@ -81,13 +87,12 @@ class LoadedFile:
     """A test file that has been imported on one machine."""
 
     def __init__(self, file: SourceFile, machine: Machine, tree: SourceTree | None = None) -> None:
-        self.file, self.machine, vocabulary = file, machine, file.vocabulary
-        self.names = KnownNames(machine, vocabulary)
+        self.file, self.machine = file, machine
+        self.names = KnownNames(machine, file.vocabulary)
         if machine.accelerator and machine.accelerator.package:
-            opened = frozenset(vocabulary.gates_opened_by(file.data))
-            self.names = KnownNames(
-                machine, vocabulary, vocabulary.redirects_cuda(file.data), opened
-            )
+            is_redirected = file.vocabulary.redirects_cuda(file.data)
+            opened = frozenset(file.vocabulary.gates_opened_by(file.data))
+            self.names = KnownNames(machine, file.vocabulary, is_redirected, opened)
         self.effects, self.scope = ImportEffects(), Scope(file, {"__name__": "__main__"})
         self._traces: dict[Case, Trace] = {}
         self._loader = Interpreter(file, tree, self.names, self.effects, {}, _STEPS_OF_A_TEST)

@@ -33,12 +33,8 @@ def of_string(text: str, name: str, call: Call) -> Any:
     given = [text_of(each) for each in call.arguments] if name == "format" else call.arguments
     is_sure = all(isinstance(each, str) or is_known(each) for each in given)
     is_simple = len(text) < _LONGEST and ":{" not in text.replace(":{}", "")
-    if (
-        is_in_group(name, "string_method")
-        and is_sure
-        and is_simple
-        and not (call.options or call.is_open)
-    ):
+    is_positional = not (call.options or call.is_open)
+    if is_in_group(name, "string_method") and is_sure and is_simple and is_positional:
         with contextlib.suppress(TypeError, ValueError, LookupError, AttributeError):
             return getattr(text, name)(*given) if name != "format" else _formatted(text, given)
     return UNKNOWN

@@ -52,9 +52,7 @@ class OutOfSteps(Exception):
 class ImportEffects:
     """What importing a file has done, beside defining its names."""
 
-    files: dict[str, Scope] = field(
-        default_factory=dict
-    )  # the globals of the files that it imports
+    files: dict[str, Scope] = field(default_factory=dict)  # the globals of each that it imports
     # The classes that `instantiate_device_type_tests` was given, each with that call.
     instantiated: dict[Class, Call] = field(default_factory=dict)
     handed_over: set[Class] = field(default_factory=set)  # to code that may make tests of them
@@ -98,6 +96,11 @@ class State(ABC):
         if not self.doubt:
             self.trace.events.append(Event(kind, self.caller or node, words))
         return UNKNOWN
+
+    def withdraw(self, *services: str) -> None:
+        """Drops the events about these services, as the test sees to them in another way too."""
+        events = self.trace.events
+        events[:] = [each for each in events if each.words.get("what") not in services]
 
     def note_for_flow(self, kind: EventKind, node: ast.AST, **words: object) -> None:
         """Adds an event that is a likely mistake, but does not make the test fail for sure."""

@@ -25,7 +25,7 @@ from torchgraft.review.behaviour.values import (
     Unsure,
     joined,
 )
-from torchgraft.source.syntax import bound_name, dotted, last_name, receiver
+from torchgraft.source.syntax import bound_name, dotted, imported_name, last_name, receiver
 
 _MOST_ROUNDS = 4
 _ABOUT_THE_DEVICE = re.compile(r"(?i)cpu|device|cuda")
@@ -89,9 +89,7 @@ def _class(state: State, node: ast.ClassDef, scope: Scope) -> None:
 
 def _import(state: State, node: ast.Import | ast.ImportFrom, scope: Scope) -> None:
     for alias in node.names:
-        full = alias.name if alias.asname else bound_name(alias)
-        if isinstance(node, ast.ImportFrom):
-            full = f"{'.' * node.level}{node.module + '.' if node.module else ''}{alias.name}"
+        full = imported_name(node, alias)
         scope.names[bound_name(alias)] = state.replaced.get(full, Imported(full))
 
 
@@ -194,11 +192,8 @@ def _with(state: State, node: ast.With, scope: Scope) -> None:
         manager = state.value(item.context_expr, scope)
         name = last_name(item.context_expr) or dotted(item.context_expr)
         is_excused |= is_in_group(name, excuses) and not re.search("grad|inference", name)
-        if (
-            isinstance(manager, Device)
-            or name == "device"
-            or (is_excused and state.takes_every_branch)
-        ):
+        sets_device = isinstance(manager, Device) or name == "device"
+        if sets_device or (is_excused and state.takes_every_branch):
             state.default_device, state.trace.may_use_any_device = None, True
             state.current_index = UNKNOWN
         if item.optional_vars:

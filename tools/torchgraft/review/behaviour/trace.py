@@ -24,6 +24,12 @@ class Machine:
     def label(self) -> str:
         return self.device_type.upper()
 
+    @property
+    def description(self) -> str:
+        if self.built_for:
+            return "a CUDA build of torch and no GPU"
+        return f"the {self.label}" if self.accelerator else "no accelerator"
+
 
 class EventKind(Enum):
     ABSENT_DEVICE = auto()  # it uses a device that the machine lacks

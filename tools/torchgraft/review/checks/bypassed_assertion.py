@@ -1,12 +1,11 @@
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from torchgraft.report.findings import Severity
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
-from torchgraft.review.side import Side
-from torchgraft.review.subject import Subject
+from torchgraft.review.subject import Edited, Subject
 from torchgraft.source.assertions import is_assertion
 from torchgraft.source.file import SourceFile
 from torchgraft.source.syntax import Function, Import, last_name, statements
@@ -52,12 +51,10 @@ def _can_fail_or_skip(body: list[ast.stmt]) -> bool:
     )
 
 
-def _added(
-    subject: Subject, old: Side, before: Function, after: Function, *kinds: type[Statement]
-) -> list[Statement]:
+def _added(subject: Subject, edited: Edited, *kinds: type[Statement]) -> list[Statement]:
     """Returns the statements of a kind that start on a changed line, if there are more than before."""
-    earlier = [node for node in old.nodes(before) if isinstance(node, kinds)]
-    present = [node for node in subject.new.nodes(after) if isinstance(node, kinds)]
+    earlier = [node for node in edited.old.nodes(edited.before) if isinstance(node, kinds)]
+    present = [node for node in subject.new.nodes(edited.after) if isinstance(node, kinds)]
     if len(present) <= len(earlier):
         return []
     return [node for node in present if node.lineno in (subject.new.changed or ())]
@@ -78,11 +75,9 @@ def _asks_for_a_device(subject: Subject, condition: str) -> bool:
     return any(f"not {flag}" in condition for each in accelerators for flag in each.gate_flags)
 
 
-def _early_exits(
-    subject: Subject, old: Side, before: Function, after: Function
-) -> Iterator[Remark]:
+def _early_exits(subject: Subject, edited: Edited) -> Iterator[Remark]:
     file = subject.file
-    for node in _added(subject, old, before, after, ast.Return, ast.Continue):
+    for node in _added(subject, edited, ast.Return, ast.Continue):
         assert isinstance(node, ast.Return | ast.Continue)
         if getattr(node, "value", None) or not _skips_an_assertion(file, node):
             continue
@@ -96,31 +91,22 @@ def _early_exits(
                 yield RETURNS.at(node, condition=condition)
 
 
-def _has_indented_assertion(body: list[ast.stmt], old_columns: dict[str, int]) -> bool:
-    """Whether the block has an assertion that was there before, and that was indented less."""
-    nodes = (node for statement in body for node in ast.walk(statement))
-    return any(
-        node.col_offset > old_columns.get(ast.dump(node), node.col_offset)
-        for node in nodes
-        if isinstance(node, ast.Call | ast.Assert) and is_assertion(node)
-    )
+def _assertion_columns(body: Sequence[ast.stmt]) -> Iterator[tuple[str, int]]:
+    for node in (node for statement in body for node in ast.walk(statement)):
+        if isinstance(node, ast.Call | ast.Assert) and is_assertion(node):
+            yield ast.dump(node), node.col_offset
 
 
-def _new_branches(
-    subject: Subject, old: Side, before: Function, after: Function
-) -> Iterator[Remark]:
-    for node in _added(subject, old, before, after, ast.If):
-        condition = subject.file.excerpt(node.test)
-        if _PRESENCE_CHECK.match(condition):
+def _new_branches(subject: Subject, edited: Edited) -> Iterator[Remark]:
+    for node in _added(subject, edited, ast.If):
+        if _PRESENCE_CHECK.match(subject.file.excerpt(node.test)):
             continue
-        old_columns = {
-            ast.dump(each): each.col_offset
-            for each in old.nodes(before)
-            if isinstance(each, ast.Call | ast.Assert) and is_assertion(each)
-        }
+        was = dict(_assertion_columns([edited.before]))
         for taken, other in ((node.body, node.orelse), (node.orelse, node.body)):
-            if _has_indented_assertion(taken, old_columns) and not _can_fail_or_skip(other):
-                yield BRANCH.at(node.test, condition=condition)
+            # An assertion that was there before, and that was indented less.
+            is_indented = any(now > was.get(code, now) for code, now in _assertion_columns(taken))
+            if is_indented and not _can_fail_or_skip(other):
+                yield BRANCH.at(node.test, condition=node.test)
 
 
 def _swallows(handler: ast.ExceptHandler) -> bool:
@@ -133,14 +119,12 @@ def _wraps_old_code(block: ast.Try, before: Function) -> bool:
     return any(ast.dump(each) in old_code for each in block.body if not isinstance(each, Import))
 
 
-def _new_handlers(
-    subject: Subject, old: Side, before: Function, after: Function
-) -> Iterator[Remark]:
-    for node in _added(subject, old, before, after, ast.Try):
+def _new_handlers(subject: Subject, edited: Edited) -> Iterator[Remark]:
+    for node in _added(subject, edited, ast.Try):
         handler = next(filter(_swallows, node.handlers), None)
-        if handler and (_wraps_old_code(node, before) or _can_fail_or_skip(node.body)):
+        if handler and (_wraps_old_code(node, edited.before) or _can_fail_or_skip(node.body)):
             yield SWALLOWED.at(handler)
-    for block in _added(subject, old, before, after, ast.With):
+    for block in _added(subject, edited, ast.With):
         if last_name(block.items[0].context_expr) == "suppress":
             yield SWALLOWED.at(block.items[0].context_expr)
 
@@ -148,13 +132,10 @@ def _new_handlers(
 @check("bypassed-assertion")
 def bypassed_assertion(subject: Subject) -> Iterator[Remark]:
     """A new branch, early return or `except` lets a test pass without its assertions."""
-    for pair, old, before, after in subject.both():
-        remarks = [
-            *_early_exits(subject, old, before, after),
-            *_new_branches(subject, old, before, after),
-        ]
-        if pair.is_test or any(map(is_assertion, old.nodes(before))):
-            remarks += _new_handlers(subject, old, before, after)
+    for edited in subject.both():
+        remarks = [*_early_exits(subject, edited), *_new_branches(subject, edited)]
+        if edited.pair.is_test or any(map(is_assertion, edited.old.nodes(edited.before))):
+            remarks += _new_handlers(subject, edited)
         yield from remarks[:1]
 
 

@@ -62,15 +62,11 @@ def _unmet_condition(subject: Subject, node: ast.AST) -> ast.expr | None:
 def _never_reached(subject: Subject) -> Iterator[Remark]:
     reported = set()
     for node in subject.new.changed_nodes:
-        is_named = isinstance(node, ast.Constant | ast.Call) and named_target(
-            node, subject.vocabulary
-        )
-        if is_named == subject.targets[0] and (unmet := _unmet_condition(subject, node)):
-            if unmet not in reported:
-                yield NEVER_REACHED.at(
-                    node, code=subject.file.excerpt(node), condition=subject.file.excerpt(unmet)
-                )
+        may_name = isinstance(node, ast.Constant | ast.Call)
+        is_named = may_name and named_target(node, subject.vocabulary) == subject.targets[0]
+        if is_named and (unmet := _unmet_condition(subject, node)) and unmet not in reported:
             reported.add(unmet)
+            yield NEVER_REACHED.at(node, condition=unmet)
 
 
 @check("constant-condition", yields_to=("device-comparison", "gate-mismatch"))

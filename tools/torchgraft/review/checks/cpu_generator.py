@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from torchgraft.report.findings import Severity
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.subject import Subject
-from torchgraft.source.syntax import dotted, keyword, last_name, receiver, string
+from torchgraft.source.syntax import argument_values, dotted, keyword, last_name, receiver, string
 
 MISMATCH = Message(
     Severity.HIGH,
@@ -22,8 +22,7 @@ def _is_cpu_generator(node: ast.AST, subject: Subject) -> bool:
         node = receiver(node) or node
     if not (isinstance(node, ast.Call) and subject.file.qualified(node.func) == "torch.Generator"):
         return False
-    arguments = (*node.args, *(each.value for each in node.keywords))
-    return all(string(each) == "cpu" for each in arguments)
+    return all(string(each) == "cpu" for each in argument_values(node))
 
 
 def _possible_values(node: ast.expr, subject: Subject) -> list[ast.expr]:

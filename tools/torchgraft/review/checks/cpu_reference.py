@@ -41,15 +41,9 @@ def _was_on_cpu(subject: Subject, old: Side, function: Function, value: ast.expr
     known = old.is_on_accelerator(function, value)
     if known is not None:
         return not known
-    calls = (node for node in ast.walk(value) if isinstance(node, ast.Call))
-    return not any(
-        puts_on_cuda(call) or subject.is_move(call) or _has_chosen_device(call) for call in calls
-    )
-
-
-def _has_chosen_device(call: ast.Call) -> bool:
-    device = device_argument(call)
-    return device is not None and string(device) != "cpu"
+    calls = [node for node in ast.walk(value) if isinstance(node, ast.Call)]
+    chosen = set(map(string, filter(None, map(device_argument, calls))))
+    return chosen <= {"cpu"} and not any(puts_on_cuda(c) or subject.is_move(c) for c in calls)
 
 
 @check("cpu-reference")

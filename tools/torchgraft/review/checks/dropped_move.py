@@ -22,9 +22,7 @@ _MEASURES_THE_COPY = re.compile("profil|[Ss]tream|[Ee]vent|memory")
 
 
 def _is_used_later(subject: Subject, move: ast.AST, name: str) -> bool:
-    file = subject.file
-    function_name = file.definitions.function_at(file.line_at(file.start(move)))
-    function = subject.new.functions.get(function_name or "")
+    file, function = subject.file, subject.new.function_around(move)
     if not function or _MEASURES_THE_COPY.search(file.text(function)):
         return False
     uses = (node for node in file.nodes(function) if dotted(node) == name)

@@ -7,8 +7,7 @@ from torchgraft.backends.torch_names import CALL_THAT_NEEDS_CUDA, CUDA_GATE_WORD
 from torchgraft.report.findings import Severity
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.device_spelling import named_target, puts_on_cuda
-from torchgraft.review.side import Side
-from torchgraft.review.subject import Subject
+from torchgraft.review.subject import Edited, Subject
 from torchgraft.source.assertions import expects_error
 from torchgraft.source.syntax import Function, bound_name, last_name
 
@@ -71,9 +70,8 @@ def _lets_target_pass(subject: Subject, test: Function, target: Accelerator) -> 
     return any(name in text for name in opened | _redefined_gates(subject, target))
 
 
-def _stayed_gate(
-    subject: Subject, old: Side, before: Function, after: Function
-) -> Iterator[Remark]:
+def _stayed_gate(subject: Subject, edited: Edited) -> Iterator[Remark]:
+    _, old, before, after = edited
     body = (n for n in subject.new.find_changed(ast.expr, after) if n.lineno > after.lineno)
     adapted = next(filter(subject.names_accelerator, body), None)
     if not adapted or any(map(subject.names_accelerator, old.nodes(before))):
@@ -95,7 +93,7 @@ def _stayed_body(subject: Subject, test: Function) -> Iterator[Remark]:
         if not (puts_on_cuda(node) or CALL_THAT_NEEDS_CUDA.match(file.qualified(node.func))):
             continue
         if not (subject.conditions(subject.new).guard(node) or expects_error(file, node)):
-            yield BODY_STAYED.at(node, code=file.excerpt(node))
+            yield BODY_STAYED.at(node)
             return
 
 
@@ -113,13 +111,13 @@ def gate_mismatch(subject: Subject) -> Iterator[Remark]:
     """
     if subject.may_redirect_cuda:
         return
-    for pair, old, before, after in subject.both():
-        if not (pair.is_test and _mentions_cuda(subject, after)):
+    for edited in subject.both():
+        if not (edited.pair.is_test and _mentions_cuda(subject, edited.after)):
             continue
-        if subject.conditions(subject.new).is_gated(after):
-            yield from _stayed_gate(subject, old, before, after)
-        elif subject.conditions(old).is_gated(before):
-            yield from _stayed_body(subject, after)
+        if subject.conditions(subject.new).is_gated(edited.after):
+            yield from _stayed_gate(subject, edited)
+        elif subject.conditions(edited.old).is_gated(edited.before):
+            yield from _stayed_body(subject, edited.after)
 
 
 EXAMPLES = [

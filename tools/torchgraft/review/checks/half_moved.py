@@ -6,9 +6,8 @@ from torchgraft.backends.vocabulary import CUDA
 from torchgraft.report.findings import Severity
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.device_spelling import puts_on_cuda
-from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
-from torchgraft.source.syntax import Function, keyword, last_name, string
+from torchgraft.source.syntax import Function, argument, last_name, string
 
 LEFT_BEHIND = Message(
     Severity.HIGH,
@@ -44,8 +43,7 @@ def _means_cuda(node: ast.AST, subject: Subject) -> bool:
     if last_name(node) == "assertTrue":
         return isinstance(first, ast.Attribute) and first.attr == cuda.tensor_attribute
     if last_name(node) == "autocast":
-        named = keyword(node, "device_type")
-        return CUDA in (string(named.value if named else first), *name.split("."))
+        return CUDA in (string(argument(node, "device_type", 0)), *name.split("."))
     return name == f"{cuda.module}.synchronize"
 
 
@@ -66,16 +64,13 @@ def _may_use_a_device(subject: Subject, test: Function) -> bool:
     return _sets_default_device(subject)
 
 
-def _left_behind(
-    subject: Subject, old: Side, before: Function, after: Function
-) -> Iterator[Remark]:
+def _left_behind(subject: Subject, after: Function, was_gated: bool) -> Iterator[Remark]:
     # Where a gate went too, gate-mismatch reports the calls that raise.
-    was_gated = subject.conditions(old).is_gated(before)
     for node in subject.new.nodes(after):
         if not _means_cuda(node, subject) or (was_gated and last_name(node) == "synchronize"):
             continue
         if not subject.conditions(subject.new).guard(node):
-            yield LEFT_BEHIND.at(node, code=subject.file.excerpt(node))
+            yield LEFT_BEHIND.at(node)
             return
 
 
@@ -94,7 +89,7 @@ def half_moved(subject: Subject) -> Iterator[Remark]:
         if not _may_use_a_device(subject, after):
             yield ON_THE_CPU.at(old_move, old=True)
         elif any(map(subject.names_accelerator, new.nodes(after))):
-            yield from _left_behind(subject, old, before, after)
+            yield from _left_behind(subject, after, subject.conditions(old).is_gated(before))
 
 
 EXAMPLES = [

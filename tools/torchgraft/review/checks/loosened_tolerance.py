@@ -6,7 +6,7 @@ from typing import NamedTuple
 from torchgraft.report.findings import Severity
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.side import Side
-from torchgraft.review.subject import Subject
+from torchgraft.review.subject import Edited, Subject
 from torchgraft.source.assertions import is_assertion
 from torchgraft.source.syntax import Function, last_name
 
@@ -83,23 +83,18 @@ def _changed_tolerances(side: Side, function: Function) -> dict[str, list[_Toler
     return found
 
 
-def _is_in_added_call(
-    subject: Subject, node: ast.AST, after: Function, old: Side, before: Function
-) -> bool:
+def _is_in_added_call(subject: Subject, node: ast.AST, edited: Edited) -> bool:
     """Whether the node is in an assertion that the change adds, which may have any tolerance."""
     file = subject.file
     call = next((each for each in file.ancestors(node) if isinstance(each, ast.Call)), None)
-    if not call or file.start(node) <= file.start(after):
+    if not call or file.start(node) <= file.start(edited.after):
         return False
-    replaced = (n for n in old.nodes(before) if isinstance(n, ast.Call) and old.touches(n))
-    return last_name(call) not in map(last_name, replaced)
+    return last_name(call) not in map(last_name, edited.old.find_changed(ast.Call, edited.before))
 
 
-def _loosenings(
-    subject: Subject, old: Side, before: Function, after: Function
-) -> Iterator[_Loosening]:
-    present = _changed_tolerances(subject.new, after)
-    old_tolerances = _changed_tolerances(old, before) if present else {}
+def _loosenings(subject: Subject, edited: Edited) -> Iterator[_Loosening]:
+    present = _changed_tolerances(subject.new, edited.after)
+    old_tolerances = _changed_tolerances(edited.old, edited.before) if present else {}
     for name, tolerances in present.items():
         earlier = [each.size for each in old_tolerances.get(name, [])]
         # If they do not pair up one by one, each is held against the widest of before.
@@ -112,16 +107,15 @@ def _loosenings(
                 continue
             if earlier:
                 yield _Loosening(ratio, name, f"{base:g}", now)
-            elif not _is_in_added_call(subject, now.node, after, old, before):
+            elif not _is_in_added_call(subject, now.node, edited):
                 yield _Loosening(ratio, name, "default", now)
 
 
 @check("loosened-tolerance")
 def loosened_tolerance(subject: Subject) -> Iterator[Remark]:
     """A tolerance grows, or an assertion gets a wide one. Ten times or more is high."""
-    for _, old, before, after in subject.both():
-        loosenings = _loosenings(subject, old, before, after)
-        if worst := max(loosenings, key=lambda each: each.ratio, default=None):
+    for edited in subject.both():
+        if worst := max(_loosenings(subject, edited), key=lambda each: each.ratio, default=None):
             message = FAR if worst.ratio >= _FAR_LOOSER else SLIGHTLY
             now = f"{worst.now.size:g}"
             yield message.at(worst.now.node, name=worst.name, was=worst.was, now=now)

@@ -58,7 +58,7 @@ def lost_leaf(subject: Subject) -> Iterator[Remark]:
     for move in dict.fromkeys(event.node for event in events):
         fix = _fix(move, subject)
         if move in read:
-            yield READ.at(move, *fix, safe=True, code=subject.file.excerpt(read[move]))
+            yield READ.at(move, *fix, safe=True, code=read[move])
         elif subject.old and fix and move not in retained:
             yield UNREAD.at(move, *fix, safe=True)
 

@@ -1,11 +1,12 @@
 import ast
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from torchgraft.backends.vocabulary import CUDA
 from torchgraft.report.findings import Severity
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
+from torchgraft.review.forms import first_few
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
 from torchgraft.source.syntax import Function, dotted, keyword, last_name, statements
@@ -80,11 +81,6 @@ _MOST_LISTED = 4
 _SUFFIX_LENGTH = 4
 
 
-def _listed(names: list[str]) -> str:
-    shown, rest = ", ".join(names[:_MOST_LISTED]), len(names) - _MOST_LISTED
-    return f"{shown} (+{rest})" if rest > 0 else shown
-
-
 def _definition_counts(side: Side) -> Counter[str]:
     return Counter(each.node.name for each in side.file.definitions.everything)
 
@@ -110,7 +106,7 @@ def _deleted(subject: Subject, old: Side) -> Iterator[Remark]:
         if test.name in fewer and not _is_replaced(subject, test):
             by_class.setdefault(name.rpartition(".")[0], []).append(test)
     for tests in by_class.values():
-        yield DELETED.at(tests[0], old=True, names=_listed([test.name for test in tests]))
+        yield DELETED.at(tests[0], old=True, names=first_few([t.name for t in tests], _MOST_LISTED))
 
 
 def _generating_calls(side: Side) -> dict[tuple[str, str], ast.Call]:
@@ -131,11 +127,6 @@ def _is_narrowed_to_cpu(subject: Subject, old: Side, before: ast.Call, after: as
     return had_device and _ONLY_FOR_CPU.fullmatch(subject.file.text(chosen)) is not None
 
 
-def _is_still_defined(subject: Subject, class_name: str) -> bool:
-    definitions = subject.file.definitions.everything
-    return any(each.is_class and each.node.name == class_name for each in definitions)
-
-
 def _not_generated(subject: Subject, old: Side) -> Iterator[Remark]:
     changed = (*old.changed_calls, *subject.new.changed_calls)
     if not any(_GENERATORS.fullmatch(last_name(call)) for call in changed):
@@ -143,15 +134,16 @@ def _not_generated(subject: Subject, old: Side) -> Iterator[Remark]:
     present = _generating_calls(subject.new)
     # `instantiate_device_type_tests` does the work of `instantiate_parametrized_tests` too.
     taken_over = {name for name, by in present if by == "instantiate_device_type_tests"}
+    classes = {each.node.name for each in subject.file.definitions.everything if each.is_class}
     lost: list[tuple[str, ast.Call]] = []
     for (name, generator), before in _generating_calls(old).items():
         after = present.get((name, generator))
         if after and _is_narrowed_to_cpu(subject, old, before, after):
             yield NO_DEVICE.at(keyword(after, "only_for") or after)
-        elif not (after or name in taken_over) and old.touches(before):
-            lost += [(name, before)] if _is_still_defined(subject, name) else []
+        elif not (after or name in taken_over) and old.touches(before) and name in classes:
+            lost.append((name, before))
     if lost:
-        yield NOT_MADE.at(lost[0][1], old=True, names=_listed([name for name, _ in lost]))
+        yield NOT_MADE.at(lost[0][1], old=True, names=first_few([n for n, _ in lost], _MOST_LISTED))
 
 
 def _not_inherited(subject: Subject, old: Side) -> Iterator[Remark]:
@@ -182,13 +174,7 @@ def _not_imported(subject: Subject, old: Side) -> Iterator[Remark]:
         if alias.name.startswith("Test") and old.file.data.count(alias.name.encode()) == 1
     ]
     if names:
-        yield NOT_IMPORTED.at(dropped[0], old=True, names=_listed(names))
-
-
-def _missing_allow_arguments(subject: Subject, options: Collection[str]) -> str:
-    """Lists the arguments such as `allow_xpu`, if the call has none of them."""
-    arguments = [each.allow_argument for each in subject.vocabulary.targets if each.allow_argument]
-    return "" if any(each in options for each in arguments) else "` or `".join(arguments)
+        yield NOT_IMPORTED.at(dropped[0], old=True, names=first_few(names, _MOST_LISTED))
 
 
 def _not_collected(subject: Subject, old: Side) -> Iterator[Remark]:
@@ -209,10 +195,11 @@ def _not_collected(subject: Subject, old: Side) -> Iterator[Remark]:
     for call in [*on_cpu.effects.instantiated.values()][:1] if now and not on_cpu.cases else ():
         if (without := keyword(call.node, "except_for")) and subject.new.touches(without):
             # Upstream itself writes `except_for`, so only a list that was given up for it is in doubt.
-            leave = "only_for" in old.changed_text and _missing_allow_arguments(
-                subject, call.options
-            )
-            yield NONE_AT_ALL.at(without, leave=leave) if leave else NONE_ON_THE_CPU.at(without)
+            needed = [t.allow_argument for t in subject.vocabulary.targets if t.allow_argument]
+            if "only_for" in old.changed_text and needed and call.options.keys().isdisjoint(needed):
+                yield NONE_AT_ALL.at(without, leave="` or `".join(needed))
+            else:
+                yield NONE_ON_THE_CPU.at(without)
 
 
 @check("lost-tests")

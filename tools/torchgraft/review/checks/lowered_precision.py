@@ -29,7 +29,7 @@ def _changed_dtypes(side: Side, function: Function, names: set[str]) -> list[ast
 
 def _is_for_reference(subject: Subject, node: ast.AST) -> bool:
     """Whether the statement's variable, or the function that it calls, is named like a reference."""
-    statement = next(each for each in subject.file.ancestors(node) if isinstance(each, ast.stmt))
+    statement = subject.file.statement_of(node)
     if isinstance(statement, ast.Assign):
         name = subject.file.text(statement.targets[0])
     else:

@@ -69,23 +69,22 @@ def _move_on_result(subject: Subject, move: ast.Call, result: ast.expr) -> Itera
     move_text = file.between(file.end(result), file.end(move))
     fix = [insert(file.end(each), move_text) for each in inputs]
     fix.append(Splice(file.end(result), file.end(move), ""))
-    yield ON_RESULT.at(move, *fix, what=file.excerpt(result.func))
+    yield ON_RESULT.at(move, *fix, what=result.func)
 
 
 @check("misplaced-move", fails_when_run=True)
 def misplaced_move(subject: Subject) -> Iterator[Remark]:
     """The move is on the wrong object: on what is no tensor, or on a result that the CPU computed."""
-    file = subject.file
     for move in filter(subject.is_move, subject.new.changed_calls):
         moved = receiver(move)
         assert moved
         if _is_no_tensor(moved):
-            yield NO_TENSOR.at(move, what=file.excerpt(moved))
+            yield NO_TENSOR.at(move, what=moved)
         else:
             yield from _move_on_result(subject, move, moved)
     for event in subject.events_of(EventKind.MOVED_CONTAINER):
         if moved := receiver(event.node):
-            yield NO_TENSOR.at(event.node, what=file.excerpt(moved))
+            yield NO_TENSOR.at(event.node, what=moved)
 
 
 EXAMPLES = [

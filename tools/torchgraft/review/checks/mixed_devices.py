@@ -48,7 +48,7 @@ def mixed_devices(subject: Subject) -> Iterator[Remark]:
                 origins = dict.fromkeys(f"`{subject.file.excerpt(each)}`" for each in event.origins)
                 yield message.at(
                     subject.cause_of(event),
-                    code=subject.file.excerpt(event.node),
+                    code=event.node,
                     places=event.words.get("places"),
                     origins=", ".join(origins),
                 )

@@ -62,14 +62,11 @@ NO_SCRIPT = Message(
 )
 
 
-def _gate_text(subject: Subject, gate: ast.AST) -> str:
-    return subject.file.excerpt(gate.test if isinstance(gate, ast.If) else gate)
-
-
 def _skipped(subject: Subject, key: Key, now: TracedTest) -> Iterator[Remark]:
     behaviour, gate = subject.behaviour, now.trace.skipped_by
     assert gate
-    text, mention = _gate_text(subject, gate), subject.targets[0].mention
+    condition = gate.test if isinstance(gate, ast.If) else gate
+    text, mention = subject.file.excerpt(condition), subject.targets[0].mention
     # A gate that skips on CUDA too, or that names the target, is there on purpose.
     on_cuda = behaviour.after(behaviour.cuda, key)
     is_named = mention.search(text) or "privateuse" in text.lower()
@@ -84,7 +81,7 @@ def _skipped(subject: Subject, key: Key, now: TracedTest) -> Iterator[Remark]:
     is_of_the_class = gate in of_class and any(map(subject.new.touches, of_class))
     is_for_target = subject.old or mention.search(subject.file.text(now.case.function.node))
     if (is_own or is_of_the_class) and is_for_target and "CPU" not in text:
-        yield SKIPPED.at(getattr(gate, "test", gate), gate=text).about(key)
+        yield SKIPPED.at(condition, gate=text).about(key)
 
 
 def _not_made(subject: Subject, key: Key) -> Iterator[Remark]:
@@ -102,19 +99,18 @@ def _not_made(subject: Subject, key: Key) -> Iterator[Remark]:
     elif call and (case.device_type != "cpu" or is_listed):
         lacks_argument = target.allow_argument and target.allow_argument not in call.options
         hint = f" It lacks `{target.allow_argument}=True`." if lacks_argument else ""
-        yield NOT_MADE.at(call.node, code=subject.file.excerpt(call.node), hint=hint).about(key)
+        yield NOT_MADE.at(call.node, hint=hint).about(key)
 
 
 def _device_before(behaviour: Comparison, key: Key, now: TracedTest) -> Machine | None:
     """Returns the machine whose device the test used before, if it should use the target."""
-    on_target = behaviour.before(behaviour.target, key)
-    if on_target and on_target.runs and on_target.uses_device:
+    on_target = behaviour.ran(behaviour.target, key)
+    if on_target and on_target.uses_device:
         return behaviour.target
-    was_kept_off = not (on_target and on_target.runs and not on_target.trace.events)
-    if behaviour.is_adapted(now.case) or was_kept_off:
-        on_cuda = behaviour.before(behaviour.cuda, key)
-        return behaviour.cuda if on_cuda and on_cuda.runs and on_cuda.uses_device else None
-    return None
+    was_kept_off = not on_target or on_target.trace.events
+    is_due = behaviour.is_adapted(now.case) or was_kept_off
+    on_cuda = behaviour.ran(behaviour.cuda, key) if is_due else None
+    return behaviour.cuda if on_cuda and on_cuda.uses_device else None
 
 
 def _on_the_cpu(subject: Subject, key: Key, now: TracedTest) -> Iterator[Remark]:
@@ -149,7 +145,7 @@ def _closed_file(subject: Subject) -> Iterator[Remark]:
     blocks = (each for each in statements(body) if isinstance(each, ast.If))
     for gate in (each.test for each in blocks if _makes_tests(subject, each)):
         if module.import_trace.is_never_met(gate) and on_cuda.import_trace.may_be_met(gate):
-            yield NO_SCRIPT.at(gate, gate=subject.file.excerpt(gate))
+            yield NO_SCRIPT.at(gate, gate=gate)
             return
 
 

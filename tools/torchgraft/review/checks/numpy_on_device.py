@@ -28,7 +28,7 @@ def numpy_on_device(subject: Subject) -> Iterator[Remark]:
         cause, fix = subject.cause_of(event), []
         if cause is event.node and method.attr == "numpy":
             fix.append(replace_attribute(subject.file, method, "cpu().numpy"))
-        yield ON_DEVICE.at(cause, *fix, safe=True, code=subject.file.excerpt(event.node))
+        yield ON_DEVICE.at(cause, *fix, safe=True, code=event.node)
 
 
 EXAMPLES = [

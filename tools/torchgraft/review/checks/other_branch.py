@@ -10,7 +10,7 @@ from torchgraft.review.check import Allows, Flags, Message, Remark, check, remar
 from torchgraft.review.comparison import TracedTest
 from torchgraft.review.subject import Subject
 from torchgraft.source.scopes import parameters
-from torchgraft.source.syntax import Function, last_name
+from torchgraft.source.syntax import Function, argument, last_name
 from torchgraft.source.tensors import MAKER_NAME
 
 LEFT = Message(
@@ -97,9 +97,7 @@ def _left_for_cuda(subject: Subject, key: Key, now: TracedTest) -> Iterator[Rema
         if _ASKS_FOR_CUDA.fullmatch(file.text(node.test)) and (first := next(due, None)):
             # A branch for the target may stand beside it.
             if not re.search(rf"if .*{subject.targets[0].device_type}", file.text(function)):
-                yield LEFT.at(
-                    node.test, condition=file.excerpt(node.test), code=file.excerpt(first)
-                ).about(key)
+                yield LEFT.at(node.test, condition=node.test, code=first).about(key)
             return
 
 
@@ -119,8 +117,7 @@ def _one_vendor(subject: Subject) -> Iterator[Remark]:
         asks_type = re.search(r"type\b.*(==| in )", file.text(node.test))
         is_last = not isinstance(rest, ast.IfExp | ast.If)
         if asks_type and is_last and (other := _vendor_in(subject, file.text(rest))):
-            condition, code = file.excerpt(node.test), file.excerpt(rest)
-            yield ONE_VENDOR.at(rest, condition=condition, code=code, other=other.label)
+            yield ONE_VENDOR.at(rest, condition=node.test, other=other.label)
 
 
 def _ignores_its_device(subject: Subject, key: Key, now: TracedTest) -> bool:
@@ -141,21 +138,19 @@ def _for_no_accelerator(subject: Subject) -> Iterator[Remark]:
         return
     for name, function in subject.new.functions.items():
         for gate in (each for each in function.decorator_list if last_name(each) == "skipIf"):
-            condition = file.text(gate.args[0]) if isinstance(gate, ast.Call) and gate.args else ""
-            if _ASKS_FOR_CUDA.fullmatch(condition) and _NO_DEVICE.search(
-                f"{name} {file.text(gate)}"
-            ):
-                yield WITHOUT_CUDA.at(gate, gate=file.excerpt(gate))
+            condition = argument(gate, "condition", 0)
+            asks_for_cuda = condition and _ASKS_FOR_CUDA.fullmatch(file.text(condition))
+            if asks_for_cuda and _NO_DEVICE.search(f"{name} {file.text(gate)}"):
+                yield WITHOUT_CUDA.at(gate, gate=gate)
 
 
 def _compares_cpu_with_itself(subject: Subject, key: Key, now: TracedTest) -> bool:
     behaviour, text = subject.behaviour, now.case.function.scope.file.text(now.case.function.node)
     compares = (_AGAINST_THE_CPU.search(text) and ".to(" in text) or _OF_A_DEVICE.search(text)
-    if not (compares and behaviour.is_neutral and behaviour.has_changed_gate(key)):
+    if not (compares and behaviour.is_neutral and behaviour.had_a_gate(key)):
         return False
-    was, alone = behaviour.before(behaviour.cpu, key), behaviour.after(behaviour.cpu, key)
-    is_run = alone and alone.runs and not (alone.trace.may_be_skipped or alone.trace.events)
-    return bool(was and not was.runs and is_run and alone and alone.trace.assertions)
+    trace = alone.trace if (alone := behaviour.runs(behaviour.cpu, key)) else None
+    return bool(trace and trace.assertions and not (trace.may_be_skipped or trace.events))
 
 
 @check(
@@ -172,17 +167,16 @@ def _compares_cpu_with_itself(subject: Subject, key: Key, now: TracedTest) -> bo
 def other_branch(subject: Subject) -> Iterator[Remark]:
     """In an adapted test, the accelerator takes a way that is meant for the CPU or for another device."""
     behaviour = subject.behaviour
-    for key, now in behaviour.running(behaviour.target):
+    for key, now in behaviour.running():
         if now.uses_device and subject.old and behaviour.is_adapted(now.case):
             yield from _left_for_cuda(subject, key, now)
             if _compares_cpu_with_itself(subject, key, now):
                 yield AGAINST_ITSELF.at(now.case.function.node).about(key)
         if _ignores_its_device(subject, key, now):
             yield UNUSED.at(now.case.function.node).about(key)
-    if behaviour.is_neutral:
-        yield from _one_vendor(subject)
     yield from _for_no_accelerator(subject)
     if behaviour.is_neutral:
+        yield from _one_vendor(subject)
         yield from remarks_on_events(subject, {EventKind.NOT_IN_EVERY_MODULE: NOT_PORTABLE})
 
 

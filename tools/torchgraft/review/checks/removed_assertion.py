@@ -8,6 +8,7 @@ from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
 from torchgraft.source.assertions import is_assertion
+from torchgraft.source.guards import alternatives
 from torchgraft.source.syntax import Function, dotted, last_name, receiver
 
 _WHEN = ("Always: a wrong result there now passes.", "总是发生：此处的错误结果现在也会通过。")
@@ -47,9 +48,7 @@ def _count_in_loops(side: Side, checks: list[ast.AST]) -> int:
 
 
 def _is_always_true(condition: ast.expr) -> bool:
-    is_or = isinstance(condition, ast.BoolOp) and isinstance(condition.op, ast.Or)
-    options = condition.values if isinstance(condition, ast.BoolOp) and is_or else [condition]
-    return any(isinstance(each, ast.Constant) and bool(each.value) for each in options)
+    return any(isinstance(each, ast.Constant) and each.value for each in alternatives(condition))
 
 
 def _cannot_fail(node: ast.AST) -> bool:

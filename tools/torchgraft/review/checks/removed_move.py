@@ -46,7 +46,7 @@ def removed_move(subject: Subject) -> Iterator[Remark]:
             is_by_default = b"set_default_device" in subject.file.data
             is_removed = (name, ast.dump(node.value)) in moved
             if is_removed and others and not (is_moved_later or is_by_default):
-                yield STAYS.at(node, name=name, other=subject.file.excerpt(others[0]))
+                yield STAYS.at(node, name=name, other=others[0])
 
 
 EXAMPLES = [

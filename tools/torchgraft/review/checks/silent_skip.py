@@ -65,16 +65,6 @@ def _is_gate(subject: Subject, skip: ast.expr) -> bool:
     return bool(_ASKS_TORCH.search(text) or subject.vocabulary.device_flag.search(text))
 
 
-def _edited_definitions(
-    subject: Subject, old: Side
-) -> Iterator[tuple[DefinitionNode, DefinitionNode]]:
-    for _, _, before, after in subject.both():
-        yield before, after
-    for name, node in subject.new.classes.items():
-        if name in old.classes:
-            yield old.classes[name], node
-
-
 def _skipping_fixtures(subject: Subject) -> Iterator[Remark]:
     for pair in subject.pairs:
         statements = pair.new.body if pair.new and pair.new.name.startswith("setUp") else []
@@ -89,7 +79,11 @@ def silent_skip(subject: Subject) -> Iterator[Remark]:
     if not (old := subject.old):
         return
     yield from _skipping_fixtures(subject)
-    for before, after in _edited_definitions(subject, old):
+    functions = [(each.before, each.after) for each in subject.both()]
+    classes = [
+        (old.classes[n], node) for n, node in subject.new.classes.items() if n in old.classes
+    ]
+    for before, after in (*functions, *classes):
         skips = _skips(subject.new, after)
         skip = next(filter(subject.new.touches, skips), None)
         if not skip or len(skips) <= len(_skips(old, before)):

@@ -33,10 +33,7 @@ NONE_LEFT = Message(
 
 def _guards(side: Side, assertion: ast.AST) -> Iterator[tuple[ast.If, bool]]:
     """Yields each `if` around an assertion, with the value of its condition that avoids it."""
-    function = side.functions.get(
-        side.file.definitions.function_at(getattr(assertion, "lineno", 0)) or ""
-    )
-    if function:
+    if function := side.function_around(assertion):
         side.nodes(function)  # which notes the parents
     for parent in side.file.ancestors(node := assertion):
         if isinstance(parent, ast.If) and node is not parent.test:
@@ -76,36 +73,31 @@ def _switched_off(
 ) -> Iterator[ast.AST]:
     """Yields the unchanged assertions that are avoided more often. Edited ones have other checks."""
     for was in sorted(before.trace.assertions, key=old.file.start):
-        name = old.file.definitions.function_at(getattr(was, "lineno", 0))
+        name = old.file.definitions.function_at(old.file.line_of(was))
         function = subject.new.functions.get(name or "") if any(_guards(old, was)) else None
         alike = subject.new.find(type(was), function) if function else []
         same = [each for each in alike if subject.file.text(each) == old.file.text(was)]
-        if len(same) == 1 and _passed_over(subject.new, now, same[0]) > _passed_over(
-            old, before, was
-        ):
-            guards = zip(_guards(subject.new, same[0]), _guards(old, was), strict=False)
-            if all(
-                _asked(now, new) == _asked(before, earlier) for (new, _), (earlier, _) in guards
-            ):
-                yield same[0]
+        if len(same) != 1:
+            continue
+        is_rarer = _passed_over(subject.new, now, same[0]) > _passed_over(old, before, was)
+        guards = zip(_guards(subject.new, same[0]), _guards(old, was), strict=False)
+        if is_rarer and all(_asked(now, a) == _asked(before, b) for (a, _), (b, _) in guards):
+            yield same[0]
 
 
 def _unreached(subject: Subject, key: Key, now: TracedTest) -> Iterator[Remark]:
     behaviour = subject.behaviour
-    before = behaviour.before(behaviour.target, key)
-    if subject.old and before and before.runs:
+    before = behaviour.ran(behaviour.target, key)
+    if subject.old and before:
         for node in _switched_off(subject, subject.old, before, now):
-            yield LOST.at(node, code=subject.file.excerpt(node)).about(key)
+            yield LOST.at(node).about(key)
             return
     if now.trace.assertions or not now.trace.is_complete:
         return
-    on_cuda = behaviour.after(behaviour.cuda, key)
-    is_opened = behaviour.is_adapted(now.case) or not (
-        now.trace.may_be_skipped or (before and before.runs)
-    )
-    if on_cuda and on_cuda.runs and on_cuda.trace.assertions and is_opened:
-        node = min(on_cuda.trace.assertions, key=subject.file.start)
-        yield NONE_LEFT.at(node, code=subject.file.excerpt(node)).about(key)
+    on_cuda = behaviour.runs(behaviour.cuda, key)
+    is_opened = behaviour.is_adapted(now.case) or not (now.trace.may_be_skipped or before)
+    if on_cuda and on_cuda.trace.assertions and is_opened:
+        yield NONE_LEFT.at(min(on_cuda.trace.assertions, key=subject.file.start)).about(key)
 
 
 @check(
@@ -121,7 +113,7 @@ def _unreached(subject: Subject, key: Key, now: TracedTest) -> Iterator[Remark]:
 )
 def unreached_assertion(subject: Subject) -> Iterator[Remark]:
     """An assertion is still written, but an argument or a condition keeps the test from it."""
-    for key, now in subject.behaviour.running(subject.behaviour.target):
+    for key, now in subject.behaviour.running():
         takes_a_branch = any(set(values) != {None} for values in now.trace.conditions.values())
         is_due = subject.old or subject.behaviour.is_adapted(now.case)
         if takes_a_branch and is_due and not now.trace.events:

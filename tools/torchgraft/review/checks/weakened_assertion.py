@@ -7,6 +7,7 @@ from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
 from torchgraft.source.assertions import is_assertion
+from torchgraft.source.guards import alternatives
 from torchgraft.source.syntax import Function, last_name, string
 
 _WHEN = ("A wrong result that the test caught now passes.", "原本能被发现的错误结果现在会通过。")
@@ -100,22 +101,18 @@ def _widened(subject: Subject, was: list[ast.Call], now: list[ast.Call]) -> Iter
     earlier = {ast.dump(call.args[0]) for call in was if call.args}
     for call in now:
         first = call.args[0] if call.args and last_name(call) == "assertTrue" else None
-        options = (
-            first.values if isinstance(first, ast.BoolOp) and isinstance(first.op, ast.Or) else []
-        )
+        options = alternatives(first) if first else []
         added = [each for each in options if ast.dump(each) not in earlier]
-        texts = map(subject.file.text, added)
-        if len(added) < len(options) and not any(
-            subject.vocabulary.names_a_device(t) or "device" in t for t in texts
-        ):
-            yield from (WIDENED.at(call, code=subject.file.excerpt(each)) for each in added[:1])
+        is_for_a_device = any(subject.is_about_devices(subject.file.text(e)) for e in added)
+        if 0 < len(added) < len(options) and not is_for_a_device:
+            yield WIDENED.at(call, code=added[0])
     patterns = list(map(_pattern, was))
     blank = [call for call in now if _pattern(call) == "" and not _accepts_any_error(call)]
     if len(was) == len(now) and len(blank) > patterns.count("") and any(patterns):
         yield ANY_TEXT.at(blank[0])
 
 
-def _turned_round(subject: Subject, was: list[ast.Call], now: list[ast.Call]) -> Iterator[Remark]:
+def _turned_round(was: list[ast.Call], now: list[ast.Call]) -> Iterator[Remark]:
     def claim(call: ast.Call) -> tuple[str, str]:
         return last_name(call), str(list(map(ast.dump, call.args)))
 
@@ -124,7 +121,7 @@ def _turned_round(subject: Subject, was: list[ast.Call], now: list[ast.Call]) ->
     for call in now:
         name, arguments = claim(call)
         if (opposites.get(name), arguments) in earlier and (name, arguments) not in earlier:
-            yield OPPOSITE.at(call, code=subject.file.excerpt(call))
+            yield OPPOSITE.at(call)
 
 
 @check("weakened-assertion", yields_to=("removed-assertion",))
@@ -138,7 +135,7 @@ def weakened_assertion(subject: Subject) -> Iterator[Remark]:
         if lost and len(was) == len(now) and len(shallow) > sum(map(_is_shallow, was)):
             yield NO_VALUES.at(shallow[0])
         yield from _widened(subject, was, now)
-        yield from _turned_round(subject, was, now)
+        yield from _turned_round(was, now)
         lenient = list(filter(_accepts_any_error, now))
         raised = any(last_name(each).startswith("assertRaises") for each in was)
         if raised and len(lenient) > sum(map(_accepts_any_error, was)):

@@ -43,15 +43,14 @@ def _gate(now: TracedTest) -> ast.AST | None:
 
 def _wider(subject: Subject, key: Key) -> Iterator[Remark]:
     behaviour = subject.behaviour
-    on_target, on_cuda = (behaviour.after(each, key) for each in (behaviour.target, behaviour.cuda))
+    on_cuda = behaviour.after(behaviour.cuda, key)
     gate = _gate(on_cuda) if on_cuda else None
-    was = behaviour.before(behaviour.cuda, key) if gate else None
-    if gate and was and was.runs:
-        text, on_cpu = subject.file.excerpt(gate), behaviour.after(behaviour.cpu, key)
+    if gate and behaviour.ran(behaviour.cuda, key):
+        text = subject.file.excerpt(gate)
         # A change for one vendor may give up CUDA, unless it names CUDA as one of its devices.
         is_for_all = behaviour.is_neutral and "privateuse" not in text.lower()
         is_meant_for_cuda = is_for_all or subject.vocabulary.cuda_word.search(text)
-        if not any(each and each.runs for each in (on_target, on_cpu)):
+        if not (behaviour.runs(behaviour.target, key) or behaviour.runs(behaviour.cpu, key)):
             yield NOWHERE.at(gate, gate=text).about(key)
         elif is_meant_for_cuda and "CPU" not in text and "skipCUDA" not in text:
             yield NOT_ON_CUDA.at(gate, gate=text).about(key)
@@ -62,9 +61,9 @@ def _cpu_copy(subject: Subject, key: Key) -> Iterator[Remark]:
     module = behaviour.loaded(subject.new, behaviour.target)
     for case in (each for each in module.cases.get(key, ()) if each.device_type == "cpu"):
         gate = module.trace(case).skipped_by
-        alone = behaviour.after(behaviour.cpu, key) if gate and subject.new.touches(gate) else None
-        if gate and alone and alone.runs and not isinstance(gate, ast.If):
-            yield CPU_COPY.at(gate, gate=subject.file.excerpt(gate)).about(key)
+        is_new = gate and subject.new.touches(gate) and not isinstance(gate, ast.If)
+        if gate and is_new and behaviour.runs(behaviour.cpu, key):
+            yield CPU_COPY.at(gate, gate=gate).about(key)
 
 
 @check("wider-skip", needs_whole_file=True)

@@ -55,11 +55,9 @@ def _wait(response: httpx.Response, attempt: int) -> float | None:
     if response.status_code in (403, 429):
         if headers.get("retry-after", "").isdecimal():
             return float(headers["retry-after"])
-        if (
-            headers.get("x-ratelimit-remaining") == "0"
-            and headers.get("x-ratelimit-reset", "").isdecimal()
-        ):
-            return max(1.0, float(headers["x-ratelimit-reset"]) - time.time())
+        reset = headers.get("x-ratelimit-reset", "")
+        if headers.get("x-ratelimit-remaining") == "0" and reset.isdecimal():
+            return max(1.0, float(reset) - time.time())
         is_rate_limit = response.status_code == 429 or "rate limit" in response.text.lower()
         return 60.0 if is_rate_limit else None
     # A write that failed with 5xx may have happened all the same, so only reads are repeated.
@@ -91,11 +89,8 @@ class Forge(ABC):
         )
         pull = self.request("GET", self.pull)
         try:
-            self.head, self.base, self.branch = (
-                pull["head"]["sha"],
-                pull["base"]["sha"],
-                pull["base"]["ref"],
-            )
+            self.head, self.base = pull["head"]["sha"], pull["base"]["sha"]
+            self.branch = pull["base"]["ref"]
         except (KeyError, TypeError) as error:
             raise TorchgraftError(f"{api}{self.pull} is no pull request of {self.name}.") from error
 

@@ -1,17 +1,11 @@
 """A file's two versions from its diff, which saves requests. Git's own hash shows if they are right."""
 
-import hashlib
-
 from torchgraft.patching.diffs.model import PatchError
 from torchgraft.patching.diffs.reader import parse_patch
+from torchgraft.patching.diffs.writer import blob_hash
 from torchgraft.patching.hunks import apply_hunks
 
 _REVERSED = bytes.maketrans(b"+-", b"-+")
-
-
-def has_hash(content: bytes, sha: str) -> bool:
-    blob = b"blob %d\0%s" % (len(content), content)
-    return hashlib.sha1(blob, usedforsecurity=False).hexdigest() == sha
 
 
 def _applied(content: bytes, hunks: bytes) -> bytes | None:
@@ -24,7 +18,7 @@ def _applied(content: bytes, hunks: bytes) -> bytes | None:
 
 def added_file(diff: str, sha: str) -> bytes | None:
     content = _applied(b"", diff.encode(errors="replace")) if diff else None
-    return content if content is not None and has_hash(content, sha) else None
+    return content if content is not None and blob_hash(content) == sha else None
 
 
 def earlier_version(content: bytes, diff: str) -> bytes | None:

@@ -2,8 +2,8 @@ import contextlib
 import re
 from collections.abc import Iterator, Sequence
 
+from torchgraft.patching.diffs.writer import blob_hash
 from torchgraft.review.forges.base import ChangedFile, Comment, Forge, Refused
-from torchgraft.review.forges.contents import has_hash
 
 _FEW_FILES, _IN_ONE_QUERY = 10, 50
 
@@ -49,7 +49,7 @@ class GitHub(Forge):
         with contextlib.suppress(Refused):
             for start in range(0, len(due) if len(due) > _FEW_FILES else 0, _IN_ONE_QUERY):
                 blobs = self._blobs(due[start : start + _IN_ONE_QUERY])
-                found |= {file.path: text for file, text in blobs if has_hash(text, file.sha)}
+                found |= {file.path: text for file, text in blobs if blob_hash(text) == file.sha}
         return found
 
     def comments(self) -> Iterator[Comment]:

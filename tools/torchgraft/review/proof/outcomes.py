@@ -66,7 +66,7 @@ class Versions:
         self._scratch, self._upstream, self._helpers = scratch, upstream, helpers
 
     def _tree(self, name: str, file: TouchedFile, files: Mapping[str, bytes]) -> tuple[Path, str]:
-        """The tree, and the file's path in it."""
+        """Writes a tree with these files. Returns it, and the path of `file` in it."""
         if self._upstream and file.path.startswith("test/"):
             AdaptedTree(self._scratch / name).write(self._upstream, files, {})
             return self._scratch / name, file.path
@@ -77,13 +77,13 @@ class Versions:
         self, tree: Path, path: str, names: Sequence[str], runner: TrialRunner
     ) -> list[Outcomes]:
         ids = [str(TestId.of_dotted(path, name)) for name in names]
-        selectors = [path] if not ids else [each for test in ids for each in selectors_of(test)]
+        selectors = [each for test in ids for each in selectors_of(test)]
         run = runner.run(tree, self._scratch / "results", selectors, [ASSERTIONS])
         found = by_function(run, tree, ids)
         return [Outcomes(without_cpu_copies(found[test])) for test in ids]
 
     def compared(self, file: TouchedFile, runner: TrialRunner) -> list[BeforeAndAfter]:
-        """For each of its tests."""
+        """Runs the file's touched tests in both of its versions."""
         tree, path = self._tree("after", file, {**self._helpers, file.path: file.after})
         after = self._run(tree, path, [test.name for test in file.tests], runner)
         before = [Outcomes()] * len(after)

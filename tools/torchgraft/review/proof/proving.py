@@ -42,7 +42,7 @@ def _new_finding(
 
 
 def _is_refuted(finding: Finding, sim: BeforeAndAfter, cpu: BeforeAndAfter | None) -> bool:
-    """It says that the test fails or misses the device, and the test passed there."""
+    """Whether the finding says that the test fails or misses the device, and it passed there."""
     foretelling = {each.name for each in all_checks() if each.fails_when_run} - set(_MAY_PASS)
     if finding.check not in foretelling or finding.machine == "cuda":
         return False
@@ -80,12 +80,8 @@ class _Proof:
                 )
         is_told = any(each.reaches("medium") and not _is_refuted(each, sim, cpu) for each in own)
         # A skip with its reason is noted already.
-        is_explained = (
-            verdict
-            and verdict.check == "test-is-skipped"
-            and any(f.check == "silent-skip" for f in own)
-        )
-        if verdict and not (is_told or is_explained):
+        has_reason = any(each.check == "silent-skip" for each in own)
+        if verdict and not (is_told or (has_reason and verdict.check == "test-is-skipped")):
             self.findings.append(_new_finding(given, file, test, verdict, self.lang))
 
 
@@ -97,7 +93,7 @@ def proven(
     runner: TrialRunner,
     lang: str,
 ) -> Review:
-    """This executes the code under review. `runner` is for the simulator."""
+    """Executes the touched tests on the simulator, and corrects the review by their outcomes."""
     files = [(each, file) for each in inputs for file in touched_files(each, upstream, vocabulary)]
     helpers = {file.path: file.after for _, file in files if not is_test_file(file.path)}
     due = [(given, file) for given, file in files if file.tests]

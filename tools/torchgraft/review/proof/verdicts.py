@@ -69,11 +69,8 @@ def _absence(test: TouchedTest, sim: BeforeAndAfter, cpu: BeforeAndAfter | None)
     was_collected = sim.before.results or (cpu and cpu.before.results)
     if not sim.after.results and (was_collected or test.is_adapted):
         return Verdict("test-vanishes")
-    if (
-        sim.after.is_skipped
-        and (sim.before.passes or test.is_adapted)
-        and not (has_cpu_copy and not test.used_cuda)
-    ):
+    was_meant_to_run = sim.before.passes or test.is_adapted
+    if sim.after.is_skipped and was_meant_to_run and (test.used_cuda or not has_cpu_copy):
         return Verdict("test-is-skipped", "sim", first_line(sim.after.results[0].message))
     return None
 
@@ -92,13 +89,7 @@ def _weakness(test: TouchedTest, sim: BeforeAndAfter) -> Verdict | None:
 def verdict_on(
     test: TouchedTest, sim: BeforeAndAfter, cpu: BeforeAndAfter | None
 ) -> Verdict | None:
-    """The worst that is wrong. `cpu` is None for a change that needs the vendor's package."""
-    on_cpu = (
-        cpu
-        and not cpu.before.failure
-        and (cpu.before.results or not sim.before.results)
-        and _failure("cpu", cpu)
-    )
-    return (
-        _failure("sim", sim) or _absence(test, sim, cpu) or on_cpu or _weakness(test, sim) or None
-    )
+    """Returns the worst that is wrong. `cpu` is None for a change that needs a vendor's package."""
+    was_sound = cpu and not cpu.before.failure and (cpu.before.results or not sim.before.results)
+    on_cpu = _failure("cpu", cpu) if cpu and was_sound else None
+    return _failure("sim", sim) or _absence(test, sim, cpu) or on_cpu or _weakness(test, sim)
