@@ -17,10 +17,12 @@ nav:
       - docs/jobs/next-release.md
       - docs/jobs/bring-your-series.md
       - docs/jobs/another-project.md
+      - docs/jobs/every-branch.md
       - docs/adapting.md
       - docs/rules.md
       - docs/patches.md
       - docs/upgrading.md
+      - docs/picking.md
       - docs/team.md
   - Running the suite:
       - docs/running.md

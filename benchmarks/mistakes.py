@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from timing import TORCHGRAFT, cost
+from timing import IDENTITY, TORCHGRAFT, cost
 from torchgraft import Project
 
 FILE = "test/nn/test_dropout.py"
@@ -56,6 +56,11 @@ upgrade --from <2.8.O> --to 2.8.0
 upgrade --to <2.8.O>
 upgrade --from upstream_tests/2.8.0 --to upstream_tests/2.8.0 --patches <missing> --out out
 upgrade --to 2.8.1 --expectations <missing.json>
+pick <HAED>
+pick HEAD --from <2.8.O>
+pick HEAD --to <2.8.O>
+pick HEAD --to 2.8.1 --patches <missing>
+pick HEAD --from-patches <missing>
 merge-driver <missing> missing missing patches/2.8.0/{FILE}.patch
 review <missing.patch>
 review --release <2.8.O>
@@ -146,8 +151,7 @@ IN_FILES = (
 def make_workspace(folder: Path, upstream: Path, python: Path) -> None:
     """Makes a workspace with patches, a run, a matrix and limits. Its source is a local git repository."""
     source = folder / "pytorch.git"
-    git = ["git", f"--git-dir={source}", f"--work-tree={upstream}"]
-    git += ["-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"]
+    git = ["git", f"--git-dir={source}", f"--work-tree={upstream}", *IDENTITY]
     subprocess.run(["git", "init", "--quiet", "--bare", source], check=True)
     for step in ("add --force test", "commit --quiet -m tests", "tag v2.8.0", "tag v2.8.1"):
         subprocess.run([*git, *step.split()], cwd=upstream, check=True)
@@ -162,6 +166,8 @@ def make_workspace(folder: Path, upstream: Path, python: Path) -> None:
     project = Project(folder)
     project.fetch("2.8.1")
     project.sync(triage_seconds=0)
+    for step in ("init --quiet", "add patches", "commit --quiet -m patches"):
+        subprocess.run(["git", *IDENTITY, *step.split()], cwd=folder, check=True)
     project.matrix("neg", dtypes="float32", samples=1, faults="neg=values")
     project.limits_infer(folder / "build/2.8.0/matrix")
     limits = (folder / "limits/sim.toml").read_text()

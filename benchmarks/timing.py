@@ -15,6 +15,7 @@ from statistics import median
 from typing import Any
 
 TORCHGRAFT = [sys.executable, "-m", "torchgraft"]
+IDENTITY = ("-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid")  # for git
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from timing import TORCHGRAFT, cost
+from timing import IDENTITY, TORCHGRAFT, cost
 from torchgraft import Project
 
 RELEASE = "new"
@@ -128,6 +128,13 @@ def copy_patches(patches: Path, count: int | None) -> None:
         shutil.copyfile(file, copy)
 
 
+def commit_patches() -> None:
+    """Makes a commit that adds all the patches, and an empty set to pick it into."""
+    for step in ("add ours", "commit --quiet -m patches"):
+        subprocess.run(["git", *IDENTITY, *step.split()], check=True)
+    Path("picked").mkdir()
+
+
 def calls(size: Size, old: Path, new: Path, python: Path) -> list[Call]:
     file, results = size.tests[0], f"build/{RELEASE}"
     capture = [python, "-c", CAPTURE, size.matrix_rows]
@@ -143,6 +150,7 @@ def calls(size: Size, old: Path, new: Path, python: Path) -> list[Call]:
         Call("merge-driver", options={"install": True}),
         Call("apply", None, {"upstream": old, "patches": "ours", "out": "tree"}, "of PATCHES"),
         Call("upgrade", None, {"from_": old, "to": new, "patches": "ours", "out": "next"}),
+        Call("pick", "HEAD", {"from_": old, "to": new, "patches": "picked"}, before=commit_patches),
         Call("review", "ours", {"upstream": old}, is_cold=True),
         Call("exec", ["pass.py"], before=Path("pass.py").touch),
         Call("sync"),

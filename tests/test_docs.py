@@ -137,6 +137,56 @@ def test_a_series_moves_to_the_next_release(tmp_path, python):
     assert (tmp_path / "adapted-2.8.0" / path).read_text() == wanted
 
 
+def sort_test(release, device='"cuda"', size=1000):
+    lines = f"    size = {size}\n    values = range(size)\n    assert sorted(values)\n"
+    return f"# {release}\nimport torch\n\n\ndef test_sort():\n{lines}    torch.ones(1, device={device})\n"
+
+
+def test_one_change_reaches_every_branch(tmp_path):
+    path, ours = "test/test_sort.py", write(tmp_path / "ours", {"README": ""})
+    for step in ("init --initial-branch=main", "add .", "commit -m start"):
+        git(ours, *step.split())
+    devices = {"2.7.1": '"npu"', "2.8.0": '"npu:0"', "2.9.0": '"npu"'}
+    for release, device in devices.items():
+        write(tmp_path, {f"pytorch-{release}/{path}": sort_test(release)})
+        sides = (sort_test(release).encode(), sort_test(release, device).encode())
+        git(ours, "switch", "--create", f"v{release}", "main")
+        write(ours, {f"patches/{path}.patch": make_diffs({path: sides})[path]})
+        git(ours, "add", ".")
+        git(ours, "commit", "-m", f"Patches for {release}")
+
+    def on_branches(script):
+        return script.partition("torchgraft edit")[0]
+
+    assert follow("every-branch.md", ours, on_branches) == [0] * 5
+    for release, device in devices.items():
+        git(ours, "switch", f"v{release}")
+        git(tmp_path / f"pytorch-{release}", "apply", ours / f"patches/{path}.patch")
+        wanted = sort_test(release, device, size=10)
+        assert (tmp_path / f"pytorch-{release}" / path).read_text() == wanted
+
+
+def test_one_change_reaches_every_release_of_a_workspace(tmp_path, python):
+    path, config = "test/test_sort.py", 'release = "2.7.1"\n'
+    for release in ("2.7.1", "2.8.0", "2.9.0"):
+        write(tmp_path, {f"pytorch-{release}/{path}": sort_test(release)})
+        config += f'[releases."{release}"]\nsource = "../pytorch-{release}"\n'
+    ours = write(tmp_path / "ours", {"torchgraft.toml": config, ".gitignore": "/build/\n"})
+    for release in ("2.7.1", "2.8.0", "2.9.0"):
+        torchgraft("fetch", release, "--python", python, cwd=ours)
+        torchgraft("adapt", "--release", release, cwd=ours)
+    for step in ("init", "add .", "commit -m start"):
+        git(ours, *step.split())
+
+    def in_workspace(script):
+        return script[script.index("torchgraft edit") :]
+
+    assert follow("every-branch.md", ours, in_workspace) == [0] * 3
+    for release in ("2.8.0", "2.9.0"):
+        edit = (ours / f"adapters/edits/{release}/{path}.edit").read_text()
+        assert "little memory" in edit and "+    size = 10\n" in edit
+
+
 def test_a_skip_list_leads_to_a_nightly_report(tmp_path, python):
     test = "import torch, unittest\nclass TestA(unittest.TestCase):\n"
     test += "".join(f"    def test_{n}(self):\n        torch.ones(1).cuda()\n" for n in "ab")

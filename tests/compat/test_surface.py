@@ -10,7 +10,7 @@ import shutil
 from pathlib import Path
 
 from reference_page import choices, commands, flags, page
-from support import ROOT, as_json, write
+from support import ROOT, as_json, git, write
 
 PINS = Path(__file__).with_name("surface.json")
 # Their keys are data.
@@ -45,6 +45,7 @@ VERBS = {
     "refresh": ("refresh", 0),
     "status": ("status", 0),
     "upgrade": ("upgrade --continue", 0),
+    "pick": ("pick HEAD --from sample-1 --to sample-2 --check", 0),
     "review": ("review", 1),
     "sync": ("sync", 0),
     "run": ("run test/test_by_hand.py", 0),
@@ -97,6 +98,8 @@ def test_json_keys(tmp_path, python):
     root = shutil.copytree(PINS.with_name("stored") / "v1", tmp_path / "v1")
     capture = {"call_param_args": [2], "call_param_kwargs": {}}
     write(root, {"up/test/test_a.py": SUBJECT, "case.pkl": pickle.dumps(capture)})
+    for step in ("init", "add patches/sample-1 adapters", "commit -m patches"):
+        git(root, *step.split())
     found = {}
     for verb, (command, status) in VERBS.items():
         words = [python if word == "PY" else word for word in command.split()]

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from torchgraft.sync.doctor import Checkup
     from torchgraft.sync.init import NewWorkspace
     from torchgraft.sync.verb import Synced
+    from torchgraft.upgrade.picking.verb import Picks
     from torchgraft.upgrade.verb import Upgrades
     from torchgraft.upstream.fetch import Fetched
 
@@ -82,6 +83,9 @@ class Project:
     )
     upgrade: Verb[Upgrades] = Verb(
         "upgrade.verb:upgrade", PATCHES, "Carry patches and hand edits to another release."
+    )
+    pick: Verb[Picks] = Verb(
+        "upgrade.picking.verb:pick", PATCHES, "Carry the changes of some commits to other releases."
     )
 
     sync: Verb[Synced] = Verb(
@@ -161,7 +165,7 @@ class Project:
         "Merge two versions of a patch or a hand edit, for git.",
     )
     install_merge_driver: Verb[list[Path]] = Verb(
-        "sync.git_setup:install_merge_driver",
+        "adapt.editing.git_setup:install_merge_driver",
         None,
         "Make git merge patches with torchgraft in this clone.",
     )

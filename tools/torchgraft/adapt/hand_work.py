@@ -62,6 +62,15 @@ def with_their_names(plan: Plan, path: str, history: History) -> History:
     return History([*history.states[:-1], content], history.reasons)
 
 
+def standing_history(plan: Plan, path: str, patched: bytes | None) -> History:
+    """Returns a file's hand edits, if possible without running the rules. Raises EditConflict."""
+    if not is_out_of_step(plan, path):
+        edits = stored_edits(plan.places.edits, path)
+        if recorded := hand_edits.recorded_history(edits, patched):
+            return recorded
+    return hand_work(plan, path, plan.standing_output(path)).history
+
+
 def conflict_advice(places: Places, path: str, conflict: EditConflict) -> str:
     if conflict.marked:
         return f"{conflict}. To resolve it: {places.command('edit', path)}"

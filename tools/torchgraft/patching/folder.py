@@ -48,6 +48,16 @@ def guessed_target(name: str) -> str:
     return stem if "." in stem.rpartition("/")[2] else f"{stem}.py"
 
 
+def patched_paths(name: str, patch: bytes) -> list[str]:
+    """Returns the files that a patch's headers name, or else the one that it is named after."""
+    try:
+        sides = list(merge_sides(from_markers(patch))) or [b""]
+        diffs = [diff for side in sides for diff in parse_patch(side).files]
+    except PatchError:
+        return [guessed_target(name)]
+    return list(dict.fromkeys(path for diff in diffs for path in (diff.old, diff.new) if path))
+
+
 @dataclass(frozen=True)
 class PatchSet:
     """The patches that a series lists, or else all those in a folder, which may be one patch."""
@@ -108,11 +118,9 @@ class PatchSet:
     def paths(self, name: str) -> list[str]:
         """Returns the files that a patch touches, by what its headers say."""
         try:
-            sides = list(merge_sides(from_markers(self.read(name)))) or [b""]
-            diffs = [diff for side in sides for diff in parse_patch(side).files]
+            return patched_paths(name, self.read(name))
         except PatchError:
             return [guessed_target(name)]
-        return list(dict.fromkeys(path for diff in diffs for path in (diff.old, diff.new) if path))
 
     def write(self, name: str, text: bytes) -> bool:
         """Stores a patch, or deletes it if `text` is empty, and keeps the series true.

@@ -94,6 +94,17 @@ class Series:
             place = instead_of if instead_of in self.levels and name not in self.levels else name
             self._replace(place, name if level == USUAL_LEVEL else f"{name} -p{level}")
 
+    def insert(self, name: str, level: int, before: str) -> None:
+        """Lists a new patch above another one and its comments. One that was turned off keeps its place."""
+        if before in self.levels and name not in self.mentioned:
+            lines = self.text.splitlines()
+            at = next(n for n, line in enumerate(lines) if _name(_COMMENT.sub("", line)) == before)
+            while at and lines[at - 1].startswith("#"):
+                at -= 1
+            lines.insert(at, f"# {name}{_TURNED_OFF}")
+            self.text = "".join(f"{each}\n" for each in lines)
+        self.put(name, level)
+
     def turn_off(self, name: str, why: str) -> None:
         if name in self.levels:
             self._replace(name, f"# {name}{_TURNED_OFF}{why}")

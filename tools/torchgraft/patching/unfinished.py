@@ -1,4 +1,4 @@
-"""Reads what an unfinished upgrade leaves in the new set: its record, and its conflicts."""
+"""Reads what an unfinished upgrade or pick leaves in the new set: its record, and its conflicts."""
 
 import os
 import re
@@ -16,6 +16,7 @@ from torchgraft.workspace.where import Where
 
 RECORD_FORMAT = FileFormat("upgrade")
 RECORD = ".upgrade/state.json"
+PICK_RECORD = ".upgrade/pick.json"
 ASKED_FOLDER = ".upgrade/asked"
 # It is there from the first change to the set until the last.
 WRITING_MARK = ".upgrade/writing"
@@ -79,8 +80,9 @@ def open_conflicts(folder: Path) -> list[str]:
 
 
 def unfinished_steps(folder: Path) -> dict[str, str]:
-    """Returns what an upgrade has left to do in this set, by the name of each conflict. Empty if nothing."""
-    go_on = shlex.join(["torchgraft", "upgrade", "--continue", "--out", os.path.relpath(folder)])
+    """Returns what an upgrade or pick has left to do in this set, by the name of each conflict. Empty if nothing."""
+    verb, flag = ("pick", "--patches") if (folder / PICK_RECORD).exists() else ("upgrade", "--out")
+    go_on = shlex.join(["torchgraft", verb, "--continue", flag, os.path.relpath(folder)])
     if (folder / WRITING_MARK).exists():
         return {"test": f"an upgrade was stopped while it wrote the patches. To finish it: {go_on}"}
     steps = {}
@@ -92,11 +94,20 @@ def unfinished_steps(folder: Path) -> dict[str, str]:
             else "its conflict file is gone. To get it back"
         )
         steps[name] = f"{step}: {go_on}"
-    return steps
+    return steps or (
+        {"test": f"a pick was stopped. To finish it: {go_on}"} if verb == "pick" else {}
+    )
+
+
+def check_no_pick(folder: Path) -> None:
+    """Raises if a pick is unfinished, as an upgrade would remove its conflict files."""
+    if (folder / PICK_RECORD).exists():
+        check_finished(folder)
 
 
 def check_finished(folder: Path) -> None:
     if steps := unfinished_steps(folder):
         name, step = next(iter(steps.items()))
         more = f" ({len(steps):,} conflicts are open)" if len(steps) > 1 else ""
-        raise TorchgraftError(f"{folder}: its upgrade is not finished{more}. {name}: {step}")
+        verb = "pick" if (folder / PICK_RECORD).exists() else "upgrade"
+        raise TorchgraftError(f"{folder}: its {verb} is not finished{more}. {name}: {step}")

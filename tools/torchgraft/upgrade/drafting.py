@@ -31,6 +31,12 @@ def new_name(carried: Carried) -> str:
     return carried.patch
 
 
+def forked_name(name: str, release: str) -> str:
+    """Returns the name for one release's own version of a patch that others share."""
+    stem = name.rpartition(".")[0] if name.lower().endswith(PATCH_SUFFIXES) else name
+    return f"{stem}-{folder_name(release)}{name.removeprefix(stem)}"
+
+
 class Draft:
     """The patches of the new set, before any is written."""
 
@@ -75,8 +81,7 @@ class Draft:
         name = new_name(carried)
         if not (self._is_shared and is_rewritten):
             return name
-        stem = name.rpartition(".")[0] if name.lower().endswith(PATCH_SUFFIXES) else name
-        carried.fork = f"{stem}-{folder_name(self._release)}{name.removeprefix(stem)}"
+        carried.fork = forked_name(name, self._release)
         return carried.fork
 
     def _try_to_add(self, carried: Carried, text: bytes, fitting: PatchedTree | None = None) -> str:

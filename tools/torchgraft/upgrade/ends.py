@@ -6,7 +6,7 @@ from typing import Any
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching.folder import PatchSet
-from torchgraft.patching.unfinished import unfinished_steps
+from torchgraft.patching.unfinished import check_no_pick, unfinished_steps
 from torchgraft.run.expectation_files import read_lists
 from torchgraft.upgrade.in_place import (
     check_old_set_not_restored,
@@ -26,6 +26,11 @@ from torchgraft.workspace.upstream_layout import test_folders
 
 def is_folder(name: str, start: Path | None) -> bool:
     return bool(test_folders(Path(name))) or (Path(name).is_dir() and not Workspace.find(start))
+
+
+def stored_name(name: str, start: Path | None) -> str:
+    """Returns a name for a release or folder that holds wherever `--continue` is run."""
+    return str(Path(name).absolute()) if is_folder(name, start) else name
 
 
 def release_or_folder(name: str, patches: Path | None, flag: str, start: Path | None) -> Places:
@@ -92,16 +97,23 @@ def _relocated(arguments: dict[str, Any], folder: Path) -> dict[str, Any]:
     return arguments | {"out": now(was), "patches": patches, "lists": lists, "series": series}
 
 
-def unfinished_upgrades(out: Path | None, start: Path | None) -> list[dict[str, Any]]:
-    """Returns the arguments of the unfinished upgrades in `out`, or else of the last one run here."""
+def unfinished_folders(out: Path | None, start: Path | None) -> list[Path]:
+    """Returns the sets that `--continue` may mean: those in `out`, or else the last ones here."""
     folders = [out, *sorted(out.glob("*/"))] if out else []
     if not out and (workspace := Workspace.find(start)):
         folders = list(filter(unfinished_steps, sorted((workspace.root / "patches").glob("*/"))))
     if not (out or folders) and _last_upgrade(start).is_file():
         folders = list(map(Path, _last_upgrade(start).read_text().split("\0")))
+    return folders
+
+
+def unfinished_upgrades(out: Path | None, start: Path | None) -> list[dict[str, Any]]:
+    """Returns the arguments of the unfinished upgrades in `out`, or else of the last one run here."""
+    folders = unfinished_folders(out, start)
     found = [_relocated(given, folder) for folder in folders if (given := stored_arguments(folder))]
     if not found:
         for folder in folders:
+            check_no_pick(folder)
             check_record_is_here(folder)
         raise TorchgraftError(
             "There is no upgrade to go on with. Run this where it was started, or name its folder with --out."

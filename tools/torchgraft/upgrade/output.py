@@ -30,6 +30,16 @@ def _link(file: Path, target: Path) -> None:
     file.symlink_to(os.path.relpath(target, file.parent.resolve()))
 
 
+def unshare(out: Path, name: str) -> None:
+    """Turns a linked folder above a patch into a folder of links, so that other sets do not change."""
+    for folder in (out / above for above in reversed(Path(name).parents[:-1])):
+        if folder.is_symlink():
+            shared = folder.resolve()
+            folder.unlink()
+            for entry in shared.iterdir():
+                _link(folder / entry.name, entry)
+
+
 class NewSet:
     """The folder of the new set. In an upgrade in place, `leaving` names the old set's files in it."""
 
@@ -86,24 +96,15 @@ class NewSet:
         }
         write_file(self.out / RECORD, json.dumps(record, indent=1, sort_keys=True) + "\n")
 
-    def _unshare(self, name: str) -> None:
-        """Turns a linked folder above a patch into a folder of links, so that other sets do not change."""
-        for folder in (self.out / above for above in reversed(Path(name).parents[:-1])):
-            if folder.is_symlink():
-                shared = folder.resolve()
-                folder.unlink()
-                for entry in shared.iterdir():
-                    _link(folder / entry.name, entry)
-
     def _remove(self, name: str) -> None:
-        self._unshare(name)
+        unshare(self.out, name)
         (self.out / name).unlink(missing_ok=True)
 
     def _put(self, name: str, content: bytes, links: Mapping[str, Path]) -> None:
         file = self.out / name
         if file.is_file() and file.read_bytes() == content:
             return
-        self._unshare(name)
+        unshare(self.out, name)
         if name in links or file.is_symlink():
             file.unlink(missing_ok=True)
         if name in links:

@@ -8,14 +8,18 @@ from typing import Any
 
 from torchgraft.adapt.batch import RuleOutput
 from torchgraft.adapt.editing.status import ruled_paths
-from torchgraft.adapt.hand_work import conflict_advice, hand_work, is_out_of_step, with_their_names
+from torchgraft.adapt.hand_work import (
+    conflict_advice,
+    is_out_of_step,
+    standing_history,
+    with_their_names,
+)
 from torchgraft.adapt.patches import patch_for, planned_patches
 from torchgraft.adapt.plan import Plan
 from torchgraft.adapt.settings.file_settings import FileSettings
 from torchgraft.adapt.settings.selection import renamed
 from torchgraft.adapt.sites.reasons import ReasonKind, kind_of
 from torchgraft.errors import TorchgraftError
-from torchgraft.ids import TestId
 from torchgraft.patching import hand_edits
 from torchgraft.patching.adapted_tree import AdaptedTree
 from torchgraft.patching.diffs.canonical import canonical_patches
@@ -27,7 +31,7 @@ from torchgraft.patching.merging.following import MovedEdit
 from torchgraft.patching.merging.lines import has_markers
 from torchgraft.patching.merging.merge import Merged, MergeMethod, merge_file
 from torchgraft.patching.patchset import Applied, PatchedTree, read_inside
-from torchgraft.patching.unfinished import check_finished
+from torchgraft.patching.unfinished import check_finished, check_no_pick
 from torchgraft.upgrade.carrying import Carried, Fate, RuleMade, carry_group, merged_or_resolved
 from torchgraft.upgrade.conflict_files import ConflictFiles
 from torchgraft.upgrade.drafting import Draft, new_name
@@ -101,10 +105,7 @@ class _Upgrade:
     def _new_settings(self, path: str, new_path: str) -> FileSettings:
         base, old = self.new_plan.base_settings(new_path), self.old_plan.standing_settings(path)
 
-        def followed(test: str) -> str:
-            there = self.renames.function(path, TestId.of(path, test).dotted) if test else None
-            return TestId.of_dotted(*there).name if there else test
-
+        followed = partial(self.renames.test, path)
         carried = replace(
             renamed(old, followed),
             version=base.version,
@@ -117,21 +118,12 @@ class _Upgrade:
         )
         return self.new_plan.adapter_settings(new_path, carried.asked) or carried
 
-    def _history(self, applied: Applied) -> History:
-        """Returns the hand edits of a rule-made patch in the old release. Raises EditConflict."""
-        plan, path = self.old_plan, applied.paths[0]
-        if not is_out_of_step(plan, path):
-            edits = stored_edits(self.old.edits, path)
-            if recorded := hand_edits.recorded_history(edits, applied.changes[0].after):
-                return recorded
-        return hand_work(plan, path, plan.standing_output(path)).history
-
     def _rule_made(self, applied: Applied, new_path: str | None) -> RuleMade | Carried:
         """Returns what there is to carry of a rule-made patch, or else its conflict."""
         path = applied.paths[0]
         result = Carried(applied.patch, {path: new_path}, Fate.CONFLICT)
         try:
-            history = self._history(applied)
+            history = standing_history(self.old_plan, path, applied.changes[0].after)
         except EditConflict as conflict:
             cause = f"in the old release, {conflict_advice(self.old, path, conflict)}"
             return replace(result, conflicts=[cause])
@@ -327,6 +319,7 @@ def upgrade_patches(
             f"{new.patches}: the new set needs a folder apart from the old one. Pass --out, or --in-place."
         )
     check_finished(old.patches)
+    check_no_pick(new.patches)
     for end in (old, new):
         check_as_locked(end)
         supply_patched_torch(end, PatchSet.of(old))

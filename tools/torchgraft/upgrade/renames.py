@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
+from torchgraft.ids import TestId
 from torchgraft.patching.merging.definitions import functions
 from torchgraft.patching.merging.items import Item
 from torchgraft.patching.merging.lineage import Heir, Lineage, code_lines
@@ -152,3 +153,8 @@ class Renames:
             self._lineages[path] = Lineage(old, new, partial(self.elsewhere, path))
         heir = self._lineages[path].successor(name) if name in old else None
         return (heir.path or new_path or "", heir.name) if heir else None
+
+    def test(self, path: str, name: str) -> str:
+        """Returns the new name of a selected test, such as `Class::test`. Any other name stays."""
+        there = self.function(path, TestId.of(path, name).dotted) if name else None
+        return TestId.of_dotted(*there).name if there else name

@@ -63,10 +63,6 @@ def _new_jobs(
     series: Path | None,
 ) -> list[Job]:
     """Returns one job for each target. Of several, each gets its own folder under `out`."""
-
-    def end(name: str) -> str:
-        return str(Path(name).absolute()) if ends.is_folder(name, start) else name
-
     names = [
         Path(name).absolute().name if ends.is_folder(name, start) else name.replace("/", "-")
         for name in targets
@@ -75,8 +71,8 @@ def _new_jobs(
         raise TorchgraftError("Two targets have one name, and would share a folder under --out.")
     return [
         {
-            "from": end(source),
-            "to": end(target),
+            "from": ends.stored_name(source, start),
+            "to": ends.stored_name(target, start),
             "patches": _absolute(patches),
             "out": _absolute(out / name if out and len(targets) > 1 else out),
             "series": _absolute(series),

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from torchgraft.adapt.settings.file_settings import WHOLE_FILE, FileSettings, Selection, covers
 from torchgraft.ids import join_name, split_name
+from torchgraft.patching.diffs.header import joined_items
 from torchgraft.source.units import Test
 
 
@@ -107,4 +108,32 @@ def renamed(settings: FileSettings, new_name: Callable[[str], str]) -> FileSetti
         with_selection(settings, _for_each_kind(followed, selection_of(settings))),
         excluded=followed(settings.excluded),
         asked=_for_each_kind(followed, settings.asked),
+    )
+
+
+def with_changes(
+    settings: FileSettings,
+    before: FileSettings,
+    after: FileSettings,
+    by_adapters: FileSettings | None,
+) -> FileSettings:
+    """Changes the settings as those of another release were changed. What adapters name stays."""
+
+    def joined(*sides: Sequence[str]) -> tuple[str, ...]:
+        return tuple(joined_items(*sides))
+
+    def selected(*sides: Sequence[str]) -> tuple[str, ...]:
+        return union_of(joined(*sides))
+
+    sides = (before, settings, after)
+    asked = _for_each_kind(selected, *(each.asked for each in sides))
+    if by_adapters:
+        added = beyond(selection_of(after), selection_of(before))
+        return with_asked(by_adapters, united(asked, beyond(added, selection_of(by_adapters))))
+    return replace(
+        with_selection(settings, _for_each_kind(selected, *map(selection_of, sides))),
+        excluded=joined(*(each.excluded for each in sides)),
+        rules_off=joined(*(each.rules_off for each in sides)),
+        drop_gates=(settings if before.drop_gates == after.drop_gates else after).drop_gates,
+        asked=asked,
     )

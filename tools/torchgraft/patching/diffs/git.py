@@ -13,7 +13,9 @@ _REPOSITORY_VARIABLES = (
 )
 
 
-def run_git(folder: Path, *arguments: str, user_config: bool) -> tuple[int, bytes, str]:
+def run_git(
+    folder: Path, *arguments: str, user_config: bool, stdin: bytes = b""
+) -> tuple[int, bytes, str]:
     """Returns git's status, its output and its errors.
 
     Fetching wants the user's config, for proxies and credentials. A diff must not vary by it.
@@ -33,7 +35,7 @@ def run_git(folder: Path, *arguments: str, user_config: bool) -> tuple[int, byte
         ["git", *arguments],
         cwd=folder,
         env=os.environ | variables,
-        stdin=subprocess.DEVNULL,
+        input=stdin,
         capture_output=True,
         check=False,
     )

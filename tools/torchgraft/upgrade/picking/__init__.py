@@ -1,0 +1,1 @@
+"""`pick`: carries what some commits changed in one release's patches to another release."""
