@@ -139,6 +139,15 @@ def test_a_gate_in_the_projects_package_is_read(tmp_path, folder):
     assert snapshot(tmp_path / "patches").keys() == {"tests/test_a.py.patch"}
 
 
+def test_a_helper_that_seeds_cuda_holds_no_test_back(tmp_path):
+    seeds = "\n\ndef seed_all():\n    torch.cuda.manual_seed_all(1)\n"
+    test = TEST.replace("import on_gpu", "import on_gpu, seed_all").replace(
+        "(on_gpu(values))", "(on_gpu(seed_all() or values))"
+    )
+    project(tmp_path / "up", **{"helpers.py": TESTS["helpers.py"] + seeds, "test_mean.py": test})
+    assert len(as_json("adapt", "--upstream", "up", "--patches", "p", cwd=tmp_path)["freed"]) == 1
+
+
 def test_a_file_is_read_as_pytest_reads_it(tmp_path, python):
     test = """
         import colorsys

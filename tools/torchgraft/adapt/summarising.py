@@ -51,7 +51,7 @@ def _is_silent(edit: RuleMatch) -> bool:
 
 def _obstacle(file: SourceFile, unit: Unit, findings: Findings) -> str:
     """Says why a unit that is not patched serves CUDA alone, or returns nothing."""
-    if blockers := hard_blockers(file, findings):
+    if blockers := [each for each in hard_blockers(file, findings) if not _is_silent(each)]:
         return blockers[0].reason
     conditions = file.conditions
     # A helper that only returns without CUDA skips no test.

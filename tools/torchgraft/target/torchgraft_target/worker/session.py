@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 _FLAGS = (
     "--assert=plain --capture=no --tb=native -qq --no-header --import-mode=prepend "
-    "-p no:faulthandler"
+    "--color=no -p no:faulthandler"
 )
 # As upstream runs its tests, which look at warnings and their filters themselves.
 _BARE = "--noconftest -p no:cacheprovider -p no:warnings -p no:unraisableexception"
