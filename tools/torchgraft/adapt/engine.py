@@ -52,6 +52,7 @@ class FileChanges:
     error: str = ""
     capabilities: dict[str, str] = field(default_factory=dict)  # of the freed tests that need one
     helpers: list[str] = field(default_factory=list)  # files whose patches its freed tests need
+    doubts: dict[str, str] = field(default_factory=dict)  # of the tests that were moved in doubt
 
 
 @dataclass(frozen=True)
@@ -91,14 +92,6 @@ def _reserved_names(outline: Outline, settings: FileSettings) -> set[str]:
     substitutes = " ".join(each.replace for each in settings.substitutions)
     names = {*settings.exported, *(name for unit in units for name in unit.names)}
     return names.difference(re.findall(r"\w+", substitutes))
-
-
-def _unmoved(stage: Stage, file: SourceFile) -> list[LeftSite]:
-    reasons = {case.test.function: case.reason for case in stage.cases if case.reason}
-    return [
-        LeftSite(file.line_of(unit.node), unit.name, Reason(ReasonKind.NOT_MOVED, reason))
-        for unit, reason in reasons.items()
-    ]
 
 
 def _names(units: Sequence[Unit]) -> list[str]:
@@ -145,12 +138,13 @@ def _adapt(
         moving = Moving(freeing, [each for each in judged if each.moves])
         stages.append(moving.stage())
         moved = [case for case in stages[1].cases if case.rewritten]
-        left += _unmoved(stages[1], file)
+        left += moving.left(stages[1])
     left.sort(key=lambda site: site.line)
     rewritten = [case for stage in stages for case in stage.cases if case.rewritten]
     adapted = Adapted(
         freed=_names(list(freed.tests)),
         moved=_names([c.test.function for c in moved if moving and moving.uses_what_moves(c.test)]),
+        doubts={case.test.function.name: case.doubt for case in moved if case.doubt},
         left=left,
         capabilities={unit.name: str(need) for unit, need in freed.tests.items() if need},
         helpers=sorted({path for case in rewritten for path in case.outside.patched_files}),

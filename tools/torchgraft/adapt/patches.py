@@ -13,10 +13,12 @@ from torchgraft.adapt.hand_work import conflict_advice, hand_work, holds_git_mar
 from torchgraft.adapt.helpers.users import users_of
 from torchgraft.adapt.plan import Plan, own_patch
 from torchgraft.adapt.settings.adapters import header_options
+from torchgraft.adapt.settings.decisions import Decision, DecisionKind
 from torchgraft.adapt.settings.file_settings import FileSettings
-from torchgraft.adapt.sites.reasons import UNPARSED, kind_of
+from torchgraft.adapt.sites.reasons import UNPARSED, advice_for, kind_of
 from torchgraft.adapt.writing.formatting import formatted_as_before
 from torchgraft.errors import TorchgraftError
+from torchgraft.ids import TestId
 from torchgraft.patching import hand_edits
 from torchgraft.patching.diffs.header import (
     HAND_EDIT,
@@ -80,6 +82,7 @@ class AdaptResult:
         return [
             {"path": f.path, "test": test}
             | ({"capability": needs} if (needs := f.output.capabilities.get(test)) else {})
+            | ({"doubt": doubt} if (doubt := f.output.doubts.get(test)) else {})
             for f in self.files
             for test in getattr(f.output, kind)
         ]
@@ -93,7 +96,13 @@ class AdaptResult:
             "freed": self.tests("freed"),
             "moved": self.tests("moved"),
             "left": (
-                {"path": file.path, "line": line, "test": test, "reason": reason}
+                {
+                    "path": file.path,
+                    "line": line,
+                    "test": test,
+                    "reason": reason,
+                    "advice": advice_for(reason),
+                }
                 for file in self.files
                 for line, test, reason in file.output.left
             ),
@@ -171,7 +180,10 @@ def _outcome(
             advice = f"To merge its sides: {plan.places.command('refresh', path)}"
             return _failed(path, f"its patch holds git's conflict markers. {advice}")
         reason = "its patch is hand-made, and stays. --merge adds what the rules would do"
-        return FileOutcome(path, AdaptStatus.UNCHANGED, reason=reason if output.diff else "")
+        unmade = RuleOutput(left=output.left)
+        return FileOutcome(
+            path, AdaptStatus.UNCHANGED, unmade, reason=reason if output.diff else ""
+        )
     return _rule_made(plan, path, settings, output)
 
 
@@ -183,6 +195,7 @@ def _rule_made(plan: Plan, path: str, settings: FileSettings, output: RuleOutput
         return FileOutcome(
             path,
             AdaptStatus.UNCHANGED,
+            RuleOutput(left=output.left),
             reason=f"its patch was edited directly, and stays. {advice}",
         )
     work = None
@@ -252,6 +265,14 @@ def added_module_outcomes(
         yield _outcome(plan, path, settings, plan.outputs({path: settings})[path], merge=False)
 
 
+def unchecked_moves(files: Sequence[FileOutcome], decisions: Sequence[Decision]) -> dict[str, str]:
+    """Returns the ids of the tests that were moved in doubt and never run, each with its doubt."""
+    decided = {each.test for each in decisions if each.decision == DecisionKind.HELD}
+    doubts = ((f.path, test, why) for f in files for test, why in f.output.doubts.items())
+    by_id = {str(TestId.of_dotted(path, test)): why for path, test, why in doubts}
+    return {test: why for test, why in by_id.items() if test not in decided}
+
+
 def planned_patches(
     plan: Plan,
     selectors: Sequence[str],
@@ -261,8 +282,11 @@ def planned_patches(
     keep_cpu: bool = False,
     undo: Sequence[str] = (),
     spelling: str | None = None,
+    insist: bool = False,
 ) -> AdaptResult:
-    files = plan.selected(selectors, move, keep_cpu=keep_cpu) if selectors or not undo else {}
+    files = {}
+    if selectors or not undo:
+        files = plan.selected(selectors, move, keep_cpu=keep_cpu, insist=insist)
     if spelling:
         files = {path: plan.spelt(path, settings, spelling) for path, settings in files.items()}
     if undo:
@@ -271,6 +295,10 @@ def planned_patches(
     outcomes = [_outcome(plan, path, files[path], outputs[path], merge) for path in files]
     warnings = [*plan.idle_settings(), *plan.warnings, *_effects_elsewhere(plan, outcomes)]
     outcomes += list(added_module_outcomes(plan, outcomes, selectors))
+    warnings += [
+        f"{test} was moved in doubt, and no run has checked that: {doubt}. Try --verify."
+        for test, doubt in unchecked_moves(outcomes, plan.decisions).items()
+    ]
     warnings += [
         f"the upgrade is not finished. {name}: {step}"
         for name, step in unfinished_steps(plan.places.patches).items()
@@ -288,6 +316,7 @@ def adapt_patches(
     keep_cpu: bool = False,
     undo: Sequence[str] = (),
     spelling: str | None = None,
+    insist: bool = False,
 ) -> AdaptResult:
     """Brings the patches of the selected files up to date. No hand-made change is ever lost.
 
@@ -301,7 +330,14 @@ def adapt_patches(
         plan = Plan(places)
         plan.check([*selectors, *undo])
         result = planned_patches(
-            plan, selectors, move=move, merge=merge, keep_cpu=keep_cpu, undo=undo, spelling=spelling
+            plan,
+            selectors,
+            move=move,
+            merge=merge,
+            keep_cpu=keep_cpu,
+            undo=undo,
+            spelling=spelling,
+            insist=insist,
         )
         if write:
             places.patches.mkdir(parents=True, exist_ok=True)

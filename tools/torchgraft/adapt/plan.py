@@ -34,6 +34,7 @@ from torchgraft.adapt.settings.selection import (
     beyond,
     readmitted,
     selection_of,
+    single_tests,
     undone,
     union_of,
     united,
@@ -211,10 +212,18 @@ class Plan:
         for adapter in self.adapters:
             yield from idle_parts(adapter, self.places.upstream, self.files)
 
-    def _added(self, path: str, names: tuple[str, ...], move: bool, keep_cpu: bool) -> FileSettings:
+    def _added(
+        self,
+        path: str,
+        names: tuple[str, ...],
+        move: bool,
+        keep_cpu: bool,
+        named: Sequence[str] = (),
+    ) -> FileSettings:
         """Returns the file's standing settings, with these tests added."""
         standing, moves = self.standing_settings(path), move and not is_shared_helper(path)
-        wanted = Selection(names, names if moves else (), names if moves and keep_cpu else ())
+        moved = names if moves else ()
+        wanted = Selection(names, moved, moved if keep_cpu else (), single_tests(named))
         if own := self.adapter_settings(path):
             return with_asked(own, united(standing.asked, beyond(wanted, selection_of(own))))
         settings = with_selection(standing, united(selection_of(standing), wanted))
@@ -244,7 +253,7 @@ class Plan:
         found = {}
         for path, own in select(parsed, [*self.files, *self.shared_helpers], upstream).items():
             due = (s for s in own if s.path == path or names_a_test(s, upstream, path))
-            if names := union_of([join_name(each.names) for each in due]):
+            if names := tuple(join_name(each.names) for each in due):
                 found[path] = names
         return found
 
@@ -273,12 +282,13 @@ class Plan:
         )
 
     def selected(
-        self, selectors: Sequence[str], move: bool, *, keep_cpu: bool = False
+        self, selectors: Sequence[str], move: bool, *, keep_cpu: bool = False, insist: bool = False
     ) -> dict[str, FileSettings]:
         """Returns the settings of each selected file.
 
         With no selector, those are what adapters name and what has a patch, or else all tests.
-        What is selected adds to what each file's patch was made for.
+        What is selected adds to what each file's patch was made for. With `insist`, a test that is
+        selected by its own name is moved even where reading is unsure.
         """
         if not selectors and self.adapters:
             return self._standing_selection(move, keep_cpu)
@@ -294,9 +304,10 @@ class Plan:
             return found | {path: self.standing_settings(path) for path in helpers}
         found = {}
         for path, names in self._names_by_file(selectors).items():
-            settings = found[path] = self._added(path, names, move, keep_cpu)
+            named = names if move and insist else ()
+            settings = found[path] = self._added(path, union_of(names), move, keep_cpu, named)
             if settings.excluded and not self.adapter_settings(path):
-                found[path] = readmitted(settings, names, self._tests(path))
+                found[path] = readmitted(settings, union_of(names), self._tests(path))
         return found
 
     def with_undone(

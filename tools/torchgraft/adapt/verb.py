@@ -1,19 +1,24 @@
 """`adapt`: writes patches by rule."""
 
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from torchgraft import flags
-from torchgraft.adapt.patches import AdaptResult, adapt_patches
+from torchgraft.adapt.left import left_of_selected
+from torchgraft.adapt.patches import AdaptResult, adapt_patches, unchecked_moves
 from torchgraft.adapt.settings.adapters import own_rule_files
-from torchgraft.adapt.settings.decisions import Decision
-from torchgraft.adapt.settings.spelling import NEUTRAL, checked_spelling
+from torchgraft.adapt.settings.decisions import Decision, read_decisions
+from torchgraft.adapt.sites.spelling import NEUTRAL, checked_spelling
 from torchgraft.errors import TorchgraftError
+from torchgraft.ids import TestId
 from torchgraft.options import Flag
 from torchgraft.workspace.context import Context
 from torchgraft.workspace.files import toml_files
 from torchgraft.workspace.layout import Workspace
 from torchgraft.workspace.places import PlaceOptions, Places
+
+if TYPE_CHECKING:
+    from torchgraft.adapt.verify import Wishes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,8 +49,8 @@ class AdaptOptions(PlaceOptions):
     timeout: flags.Timeout = None
 
     def __post_init__(self) -> None:
-        if self.verify and (self.check or self.diff or self.merge):
-            raise TorchgraftError("--verify does not go with --check, --diff or --merge.")
+        if self.verify and (self.check or self.diff):
+            raise TorchgraftError("--verify does not go with --check or --diff.")
         if self.keep_cpu and self.spelling not in (None, NEUTRAL):
             raise TorchgraftError(
                 "--keep-cpu gives each test its device, so it takes no --spelling."
@@ -110,47 +115,67 @@ def _unused_settings(workspace: Workspace) -> list[str]:
     return []
 
 
-def _verified(options: AdaptOptions, context: Context, places: Places) -> Adaptation:
-    # These are slow to import, and only --verify runs tests.
+def _wishes(options: AdaptOptions) -> "Wishes":
+    return {
+        "move": options.moves,
+        "keep_cpu": options.keep_cpu,
+        "merge": options.merge,
+        "undo": options.undo,
+        "spelling": options.spelling,
+        "insist": True,
+    }
+
+
+def _verified(
+    options: AdaptOptions, context: Context, places: Places
+) -> tuple[AdaptResult, Verification]:
+    # These are slow to import, and most commands run no test.
     from torchgraft.adapt.verify import verify_patches
     from torchgraft.run.preparing import choose_runner, choose_target
+    from torchgraft.upstream.interpreters import present_python
 
     workspace = context.workspace
+    is_unasked = not (options.verify or options.python)  # so it must not start a long download
+    if workspace and is_unasked and not present_python(workspace.release(options.release)):
+        raise TorchgraftError("The release's interpreter is not built yet.")
     target = choose_target(workspace, options.release, options.python)
     with context.listener.testing() as progress:
         runner = choose_runner(
             workspace, target, options.backend, options.timeout, options.jobs, progress=progress
         )
         verified = verify_patches(
-            places,
-            options.selectors,
-            runner,
-            move=options.moves,
-            keep_cpu=options.keep_cpu,
-            spelling=options.spelling,
+            places, options.selectors, runner, doubts_only=not options.verify, **_wishes(options)
         )
-    verification = Verification(verified.held, verified.decisions, runner.is_simulated)
-    return Adaptation(**vars(verified.adapted), verification=verification)
+    return verified.adapted, Verification(verified.held, verified.decisions, runner.is_simulated)
+
+
+def _adapted(
+    options: AdaptOptions, context: Context, places: Places
+) -> tuple[AdaptResult, Verification | None]:
+    """Adapts by reading. If the command names a test that is moved in doubt, a run decides."""
+
+    def by_reading(write: bool) -> AdaptResult:
+        with context.listener.working("adapting"):
+            return adapt_patches(places, options.selectors, write=write, **_wishes(options))
+
+    writes = not (options.check or options.diff)
+    names_tests = options.moves and any(TestId.parse(each).names for each in options.selectors)
+    decisions = read_decisions(places.decisions)
+    if writes and names_tests and unchecked_moves(by_reading(write=False).files, decisions):
+        try:
+            return _verified(options, context, places)
+        except TorchgraftError as error:
+            if options.python or options.backend:
+                raise
+            context.listener.warn([f"no test could be run. {error}"])
+    return by_reading(writes), None
 
 
 def adapt(options: AdaptOptions, context: Context) -> Adaptation:
     places = replace(options.places(context), backend=options.backend)
     if options.upstream and not options.patches:
         context.listener.warn(_unused_settings(context.required_workspace()))
-    if options.verify:
-        result = _verified(options, context, places)
-    else:
-        with context.listener.working("adapting"):
-            adapted = adapt_patches(
-                places,
-                options.selectors,
-                move=options.moves,
-                merge=options.merge,
-                write=not (options.check or options.diff),
-                keep_cpu=options.keep_cpu,
-                undo=options.undo,
-                spelling=options.spelling,
-            )
-        result = Adaptation(**vars(adapted), is_check=options.check)
-    context.listener.warn(result.warnings)
-    return result
+    adapted, verification = (_verified if options.verify else _adapted)(options, context, places)
+    adapted = left_of_selected(adapted, options.selectors, places.upstream)
+    context.listener.warn(adapted.warnings)
+    return Adaptation(**vars(adapted), verification=verification, is_check=options.check)

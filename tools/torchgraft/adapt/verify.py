@@ -1,13 +1,15 @@
 """`adapt --verify`: keeps the rewrites that hold when they are run, and takes back the rest."""
 
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypedDict, Unpack
 
 from torchgraft.adapt.patches import AdaptResult, FileOutcome, adapt_patches, planned_patches
 from torchgraft.adapt.plan import Plan
 from torchgraft.adapt.settings.decisions import Decision, DecisionKind, write_decisions
+from torchgraft.adapt.sites.spelling import NEUTRAL
 from torchgraft.ids import TestId, file_of
 from torchgraft.report.causes import first_line
 from torchgraft.report.results import FAILURES, PASSES, Outcome, Result
@@ -16,6 +18,28 @@ from torchgraft.workspace.places import Places
 
 # A file, and a test function in it as `Class.test`.
 Key = tuple[str, str]
+
+
+class Wishes(TypedDict):
+    """What a command asks of `adapt_patches`."""
+
+    move: bool
+    keep_cpu: bool
+    merge: bool
+    undo: Sequence[str]
+    spelling: str | None
+    insist: bool
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The results of one changed test."""
+
+    before: Sequence[Result]  # on the CPU
+    cpu: Sequence[Result]
+    device: Sequence[Result]
+    is_moved: bool
+    doubt: str
 
 
 @dataclass(frozen=True)
@@ -29,7 +53,9 @@ def changed_results(
     tree: ScratchTree, files: Sequence[FileOutcome], runner: TrialRunner, adapted: bool
 ) -> dict[Key, list[Result]]:
     """Runs the changed tests of some files."""
-    tree.write({file.path: file.patch if adapted else b"" for file in files})
+    # Before, a file that is taken over has its hand-made patch.
+    written = (file for file in files if adapted or not file.replaces)
+    tree.write({file.path: file.patch if adapted else b"" for file in written})
     ids = {
         (file.path, test): [str(TestId.of(file.path, name)) for name in names]
         for file in files
@@ -46,10 +72,7 @@ def _short_message(result: Result) -> str:
     return first_line(result.message) or result.outcome
 
 
-def decide(
-    before: Sequence[Result], cpu: Sequence[Result], device: Sequence[Result], backend: str
-) -> tuple[DecisionKind, str] | None:
-    """Returns a decision with its reason, or None if the rewrite holds."""
+def _lost_on_cpu(before: Sequence[Result], cpu: Sequence[Result]) -> str:
     after = {result.id: result for result in cpu}
     # A test that is now made for each device has another id.
     is_renamed = not any(result.id in after for result in before)
@@ -57,39 +80,64 @@ def decide(
     for old in (result for result in before if result.outcome == Outcome.PASSED):
         new = after.get(old.id) or after.get(old.path) or renamed
         if new is None or new.outcome != Outcome.PASSED:
-            return (
-                DecisionKind.TAKEN_BACK,
-                f"it passed on the CPU, and no longer does: {_short_message(new) if new else 'gone'}",
-            )
-    broken = {result.id: result for result in before if result.outcome in FAILURES}
-    failures = [result for result in device if result.outcome in FAILURES]
-    # A file that could not be imported before says nothing about its rewrite.
-    unusable = [r for r in failures if r.id == r.path and r.id in broken]
+            return _short_message(new) if new else "gone"
+    return ""
+
+
+def decide(trial: Trial, backend: str) -> tuple[DecisionKind, str] | None:
+    """Returns a decision with its reason, or None if the rewrite holds and was never in doubt."""
+    if lost := _lost_on_cpu(trial.before, trial.cpu):
+        return DecisionKind.TAKEN_BACK, f"it passed on the CPU, and no longer does: {lost}"
+    broken = {result.id for result in trial.before if result.outcome in FAILURES}
+    failures = [result for result in trial.device if result.outcome in FAILURES]
+    # What failed before says nothing about its rewrite, unless it failed for lack of CUDA.
+    unusable = [r for r in failures if r.id in broken and (r.id == r.path or trial.is_moved)]
     if own := [r for r in failures if not r.simulator_limit and r not in unusable]:
         return DecisionKind.TAKEN_BACK, f"it fails on {backend}: {_short_message(own[0])}"
     if failures:
         return DecisionKind.UNVERIFIED, _short_message(failures[0])
-    if not any(result.outcome in (*PASSES, Outcome.XFAILED) for result in device):
-        return (
-            DecisionKind.UNVERIFIED,
-            f"it does not run here: {_short_message(device[0]) if device else 'not collected'}",
-        )
-    return None
+    if not (passes := [r for r in trial.device if r.outcome in (*PASSES, Outcome.XFAILED)]):
+        cause = _short_message(trial.device[0]) if trial.device else "not collected"
+        return DecisionKind.UNVERIFIED, f"it does not run here: {cause}"
+    if not trial.doubt:
+        return None
+    if backend == "cpu":
+        return DecisionKind.UNVERIFIED, "it ran on the CPU only"
+    if all(result.used_device is False for result in passes):
+        return DecisionKind.TAKEN_BACK, f"it passes on {backend}, but never uses the device"
+    return DecisionKind.HELD, f"it passes on {backend}, although {trial.doubt}"
 
 
-def _untried(result: AdaptResult, tried: set[Key]) -> Iterable[FileOutcome]:
-    """Yields the changed tests that have not been run yet."""
-    for file in result.files:
-        changed = {t: ids for t, ids in file.output.changed.items() if (file.path, t) not in tried}
-        if (file.patch or file.output.helpers) and changed:
-            yield replace(file, output=replace(file.output, changed=changed))
+def _with_tests(file: FileOutcome, tests: Collection[str]) -> FileOutcome:
+    changed = {test: ids for test, ids in file.output.changed.items() if test in tests}
+    return replace(file, output=replace(file.output, changed=changed))
 
 
 def with_their_helpers(files: Sequence[FileOutcome], result: AdaptResult) -> list[FileOutcome]:
     """Adds the helpers that the files need, whose patches are applied but whose tests are not run."""
     needed = {path for file in files for path in file.output.helpers} - {f.path for f in files}
-    helpers = (each for each in result.files if each.path in needed)
-    return [*files, *(replace(each, output=replace(each.output, changed={})) for each in helpers)]
+    return [*files, *(_with_tests(each, ()) for each in result.files if each.path in needed)]
+
+
+def _trials(
+    plan: Plan, tree: ScratchTree, files: Sequence[FileOutcome], runner: TrialRunner
+) -> Iterator[tuple[Key, Trial]]:
+    cpu = runner.on_cpu()
+    before, after = (changed_results(tree, files, cpu, adapted) for adapted in (False, True))
+    on_cpu = runner.profile.name == cpu.profile.name
+    device = after if on_cpu else changed_results(tree, files, runner, adapted=True)
+    for file in files:
+        # In a vendor's spelling, a moved test is not meant to run without the device.
+        is_neutral = plan.recorded_settings(file.path, file.patch).spelling == NEUTRAL
+        for test in file.output.changed:
+            key, is_moved = (file.path, test), test not in file.output.freed
+            on_the_cpu = before[key] if is_moved and not is_neutral else after[key]
+            doubt = file.output.doubts.get(test, "")
+            yield key, Trial(before[key], on_the_cpu, device[key], is_moved, doubt)
+
+
+def _id_of(key: Key) -> str:
+    return str(TestId.of_dotted(*key))
 
 
 def verify_patches(
@@ -97,46 +145,47 @@ def verify_patches(
     selectors: Sequence[str],
     runner: TrialRunner,
     *,
-    move: bool = False,
-    keep_cpu: bool = False,
-    spelling: str | None = None,
+    doubts_only: bool = False,
+    **wishes: Unpack[Wishes],
 ) -> Verified:
     """Runs each changed test on the CPU before, and on the CPU and the device after.
 
     The decisions about the selected files are made afresh, and stored beside the adapters.
+    With `doubts_only`, just the tests are run that were moved in doubt and have not held yet.
     """
-    cpu, plan = runner.on_cpu(), Plan(places)
+    plan = Plan(places)
     plan.check(selectors)
-    chosen = plan.selected(selectors, move)
-    others = [each for each in plan.decisions if file_of(each.test) not in chosen]
-    decisions: dict[Key, Decision] = {}
-    tried: set[Key] = set()
+    afresh = () if doubts_only else plan.selected(selectors, wishes["move"])
+    standing = {each.test: each for each in plan.decisions if file_of(each.test) not in afresh}
+    settled = {test for test, each in standing.items() if each.decision == DecisionKind.HELD}
+    tried: dict[str, Decision | None] = {}
     with tempfile.TemporaryDirectory() as scratch:
         tree = ScratchTree(places, Path(scratch, "tree"))
         while True:
-            result = planned_patches(
-                Plan(places, [*others, *decisions.values()]),
-                selectors,
-                move=move,
-                keep_cpu=keep_cpu,
-                spelling=spelling,
-            )
-            if not (files := list(_untried(result, tried))):
+            decisions = list(filter(None, (standing | tried).values()))
+            result = planned_patches(Plan(places, decisions), selectors, **wishes)
+            files = []
+            for file in (each for each in result.files if each.patch or each.output.helpers):
+                tests = file.output.doubts if doubts_only else file.output.changed
+                if due := {test for test in tests if _id_of((file.path, test)) not in settled}:
+                    files.append(_with_tests(file, due))
+            if not files:
                 break
-            files = with_their_helpers(files, result)
-            before, after = (
-                changed_results(tree, files, cpu, adapted) for adapted in (False, True)
+            refuted = set()
+            for key, trial in _trials(plan, tree, with_their_helpers(files, result), runner):
+                test, decided = _id_of(key), decide(trial, runner.profile.name)
+                tried[test] = Decision(test, decided[0], reason=decided[1]) if decided else None
+                settled.add(test)
+                if decided and decided[0] == DecisionKind.TAKEN_BACK:
+                    refuted.add(key[0])
+            # A test in doubt stays moved if a helper of it is taken back, and is then another test.
+            doubted = (
+                (f.path, t) for f in result.files if f.path in refuted for t in f.output.doubts
             )
-            on_cpu = runner.profile.name == cpu.profile.name
-            device = after if on_cpu else changed_results(tree, files, runner, adapted=True)
-            for key in ((file.path, test) for file in files for test in file.output.changed):
-                tried.add(key)
-                old, new, there = (each.get(key, []) for each in (before, after, device))
-                if decided := decide(old, new, there, runner.profile.name):
-                    kind, reason = decided
-                    decisions[key] = Decision(str(TestId.of_dotted(*key)), kind, reason=reason)
-    write_decisions(places.decisions, [*others, *decisions.values()])
-    adapted = adapt_patches(places, selectors, move=move, keep_cpu=keep_cpu, spelling=spelling)
-    kept = [(file.path, test) for file in adapted.files for test in file.output.changed]
-    held = [key for key in kept if key not in decisions]
-    return Verified(adapted, len(held), sorted(decisions.values()))
+            settled.difference_update(map(_id_of, doubted))
+    write_decisions(places.decisions, decisions)
+    adapted = adapt_patches(places, selectors, **wishes)
+    kept = {_id_of((file.path, test)) for file in adapted.files for test in file.output.changed}
+    held = [t for t, d in tried.items() if t in kept and (not d or d.decision == DecisionKind.HELD)]
+    shown = (d for t, d in tried.items() if d and (t in kept or d.decision != DecisionKind.HELD))
+    return Verified(adapted, len(held), sorted(shown))

@@ -7,6 +7,7 @@ import click
 
 from torchgraft.adapt.census import census
 from torchgraft.adapt.patches import AdaptResult, AdaptStatus
+from torchgraft.adapt.sites.reasons import advice_for
 from torchgraft.adapt.verb import AdaptOptions, Verification, adapt
 from torchgraft.cli.command import command, format_flag
 from torchgraft.cli.output import counted, finish, warn
@@ -52,7 +53,7 @@ def _verification_lines(verified: Verification) -> Iterator[str]:
 
 
 @command(AdaptOptions)
-@click.option("--left", is_flag=True, help="List each site left, and why.")
+@click.option("--left", is_flag=True, help="List each site left, why, and what you can do.")
 @format_flag()
 def main(options: AdaptOptions, left: bool, form: str) -> None:
     result = adapt(options, terminal_context())
@@ -67,7 +68,11 @@ def main(options: AdaptOptions, left: bool, form: str) -> None:
     if result.verification:
         lines += _verification_lines(result.verification)
     if left:
-        lines += [f"{f.path}:{n}: {why}" for f in result.files for n, _, why in f.output.left]
+        lines += [
+            f"{file.path}:{line}: {why.rstrip('.')}. {advice_for(why)}"
+            for file in result.files
+            for line, _, why in file.output.left
+        ]
     if options.check:
         lines += [f"out of date: {path}" for path in result.outdated]
     lines += adapt_lines(result, "out of date" if options.check else "written")

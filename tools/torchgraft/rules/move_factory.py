@@ -1,7 +1,7 @@
 import ast
 from collections.abc import Iterator
 
-from torchgraft.adapt.settings.spelling import is_method
+from torchgraft.adapt.sites.spelling import is_method
 from torchgraft.rules import (
     Edit,
     Finding,

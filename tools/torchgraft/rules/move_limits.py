@@ -13,13 +13,25 @@ from torchgraft.adapt.judging.cpu_signs import (
 from torchgraft.adapt.sites.reasons import Reason, ReasonKind
 from torchgraft.backends.torch_names import HOST_DEVICE_TYPES, LAZY_DEVICE_TYPES
 from torchgraft.backends.vocabulary import any_of
-from torchgraft.rules import Finding, Keeps, Left, Site, dotted, keyword, last_name, rule, string
+from torchgraft.rules import (
+    Finding,
+    Keeps,
+    Left,
+    Site,
+    dotted,
+    keyword,
+    last_name,
+    negated,
+    rule,
+    string,
+)
 from torchgraft.source.name_lists import name_lists, one_of
 from torchgraft.source.tensors import (
     follows_a_tensor,
     is_cpu_constructor,
     is_factory,
     is_module_class,
+    is_required_device,
     is_stateless,
     names_factory,
 )
@@ -32,6 +44,7 @@ _OWN_METHODS = one_of(*_NAMES["test_case_methods"])
 _TENSOR_MAKERS = tuple(_NAMES["tensor_makers"])
 _TENSOR_IN_TEXT = r"\btensor\(|(Float|Long|Double|Int)Tensor"
 _TYPE_CHECKS = re.compile(r"(?i)instance|subclass|super|assert")
+_TAKES_A_TYPE = re.compile(r"is(instance|subclass)|assert(Not)?IsInstance|assertRaises\w*|raises")
 _ONLY_NAMES_IT = ast.Attribute | ast.ClassDef | ast.Compare | ast.arg
 
 
@@ -66,6 +79,27 @@ def _passed_around(node: ast.AST, site: Site) -> bool:
         return is_cpu_constructor(file, node)
     taker = next((each for each in file.ancestors(node) if not isinstance(each, ast.Tuple)), None)
     return not (isinstance(taker, ast.Call) and _TYPE_CHECKS.search(last_name(taker)))
+
+
+def _gives_no_tensor(node: ast.AST, site: Site) -> bool:
+    """Tells from how an unknown name is used that the test gets no tensor from it.
+
+    It is an enum's member, decides a branch, is a type to check for, or is a context manager that
+    is given nothing.
+    """
+    file = site.file
+    if isinstance(node, ast.Attribute) and node.attr.isupper() and not file.call_of(node):
+        return last_name(node.value).strip("_")[:1].isupper()
+    call = file.call_of(node)
+    if call and (call.args or call.keywords):
+        return False
+    value = call or node
+    while (parent := file.parents.get(value)) and (type(parent) is ast.Tuple or negated(parent)):
+        value = parent
+    if isinstance(parent, ast.Call) and not call:
+        return bool(_TAKES_A_TYPE.fullmatch(last_name(parent)))
+    is_condition = getattr(parent, "test", None) is value
+    return is_condition or isinstance(parent, ast.withitem | ast.ExceptHandler)
 
 
 def _whole_name(node: ast.AST, site: Site) -> ast.AST:
@@ -103,7 +137,8 @@ def _named(node: ast.Name | ast.Attribute, site: Site) -> str | None:
         return f"it uses {name}, so the CPU may be its point"
     if _COMPARES_TEXT.fullmatch(name):
         return "it compares a text that may name the device"
-    if whole is node and full and _is_foreign(full) and not KNOWN_HELPERS.fullmatch(name):
+    is_unknown = whole is node and full and _is_foreign(full) and not KNOWN_HELPERS.fullmatch(name)
+    if is_unknown and not _gives_no_tensor(node, site):
         return Reason(ReasonKind.DEFINED_ELSEWHERE, name)
     if _passed_around(node, site):
         return f"it passes {name} around, so it is not known where that is called"
@@ -200,7 +235,8 @@ def move_limits(node: ast.AST, site: Site) -> Iterator[Finding]:
         if node.name == "__hash__" and isinstance(node.body[-1], ast.Raise):
             reason = "`.to()` hashes each module, and one here refuses that"
     elif isinstance(node, ast.keyword):
-        if node.arg in ("device", "map_location") and not follows_a_tensor(node):
+        is_choice = not (follows_a_tensor(node) or is_required_device(site.file, node))
+        if node.arg in ("device", "map_location") and is_choice:
             reason = "it chooses a device itself"
     elif isinstance(node, ast.JoinedStr):
         reason = (
@@ -218,5 +254,6 @@ EXAMPLES = [
     ),
     Keeps("x = torch.ones(2)\nself.assertEqual(x.device, torch.device('cpu'))"),
     Keeps("for make in (torch.ones, torch.zeros):\n    x = make(2) + torch.rand(2)"),
+    Keeps("def test_a():\n    from helpers import data\n    data() + torch.ones(2)"),
     Keeps("x = torch.ones(2)\nself.helper_of_the_base_class(x)"),
 ]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from torchgraft.source.file import SourceFile
 from torchgraft.source.name_lists import name_lists, one_of
 from torchgraft.source.outline import Outline
-from torchgraft.source.syntax import dotted, last_name
+from torchgraft.source.syntax import dotted, last_name, string
 from torchgraft.source.units import Unit
 
 _NAMES = name_lists(__file__)
@@ -44,6 +44,13 @@ def follows_a_tensor(argument: ast.AST | None) -> bool:
     value = argument.value
     is_a_device = isinstance(value, ast.Attribute) and value.attr == "device"
     return is_a_device and dotted(value) != "self.device"
+
+
+def is_required_device(file: SourceFile, argument: ast.AST | None) -> bool:
+    """Tells whether the argument is the `device="cpu"` of `make_tensor`, which has no default."""
+    if not (isinstance(argument, ast.keyword) and argument.arg == "device"):
+        return False
+    return string(argument.value) == "cpu" and last_name(file.parents[argument]) == "make_tensor"
 
 
 def is_cpu_constructor(file: SourceFile, function: ast.AST) -> bool:

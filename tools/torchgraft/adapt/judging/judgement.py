@@ -7,6 +7,7 @@ from torchgraft.adapt.helpers.reach import Outside
 from torchgraft.adapt.judging.gates import SharedGate
 from torchgraft.adapt.sites.findings import Findings
 from torchgraft.adapt.sites.reasons import Reason, ReasonKind
+from torchgraft.adapt.sites.rule import Role
 from torchgraft.source.units import Test, Unit
 
 
@@ -22,6 +23,8 @@ class Case:
     reason: str = ""  # why it stays
     outside: Outside = field(default_factory=Outside)
     gate_definitions: list[Unit] = field(default_factory=list)  # the code that its gates call
+    is_insisted: bool = False  # it is rewritten as far as can be, whatever stands in the way
+    doubt: str = ""  # what stands in the way
 
     @property
     def is_gated(self) -> bool:
@@ -61,9 +64,17 @@ class _StayingTests:
         self.held[unit] = reason
         if unit in self.findings and self.findings[unit].needed_edits():
             for case in self.users.get(unit, ()):
-                if case.rewritten:
-                    case.reason = reason
+                if case.is_insisted and self._has_other_use(case):
+                    case.doubt = case.doubt or reason
+                elif case.rewritten:
+                    case.reason = (
+                        Reason(ReasonKind.UNMOVABLE, reason) if case.is_insisted else reason
+                    )
                     self.staying.append(case)
+
+    def _has_other_use(self, case: Case) -> bool:
+        free = (unit for unit in case.units if unit not in self.held)
+        return any(self.findings[unit].has(Role.USE) for unit in free)
 
     def can_take_gate(self, case: Case) -> bool:
         """Tells whether a gate can go on the function: in each class that has it, it must stay gated."""
@@ -111,7 +122,7 @@ def judge(
     """
     for case in cases:
         blockers = (each for unit in case.units for each in findings[unit].blockers)
-        if not case.reason and (first := next(blockers, None)):
+        if not (case.reason or case.is_insisted) and (first := next(blockers, None)):
             case.reason = first.reason
     classifier = _StayingTests(cases, findings)
     for unit, reason in held.items():

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 from torchgraft.adapt.judging.judgement import Case, Judgement
 from torchgraft.adapt.sites.findings import Findings, RuleMatch
+from torchgraft.adapt.sites.reasons import Reason, ReasonKind, kind_of
 from torchgraft.source.edits import Splice
 from torchgraft.source.file import SourceFile
 from torchgraft.source.units import Unit
 
-_UNUSED = "no test here uses it"
+_UNUSED = Reason(ReasonKind.NEEDLESS, "no test here uses it")
+_RUNS = Reason(ReasonKind.NEEDLESS, "it runs as it is without CUDA")
 
 
 class LeftSite(NamedTuple):
@@ -32,7 +34,7 @@ class Stage:
     def left_sites(self, file: SourceFile) -> Iterator[LeftSite]:
         """Yields each line that still has a site, with the nearest reason."""
         reasons: dict[Unit, str] = {}
-        for case in self.cases:
+        for case in sorted(self.cases, key=lambda c: kind_of(c.reason) == ReasonKind.NOT_SELECTED):
             for unit in case.units if case.reason else ():
                 reasons.setdefault(unit, case.reason)
         reached = {unit for case in self.cases for unit in case.units}
@@ -44,9 +46,7 @@ class Stage:
             if unit not in done:
                 sites += findings.needed_edits()
             own = findings.blockers[0].reason if findings.blockers else ""
-            general = (
-                "it runs as it is without CUDA" if unit in reached else unused.get(unit, _UNUSED)
-            )
+            general = _RUNS if unit in reached else unused.get(unit, _UNUSED)
             why = own or reasons.get(unit) or general
             # In reverse, so that the first site of each line has the last word.
             lines = {file.line_of(s.node): s.reason or why for s in reversed(sites)}

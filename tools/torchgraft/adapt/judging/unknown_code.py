@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from torchgraft.adapt.helpers.reach import OutsideReach
 from torchgraft.adapt.judging.cpu_signs import KNOWN_PACKAGES
 from torchgraft.adapt.judging.judgement import Case
+from torchgraft.adapt.sites.reasons import Reason, ReasonKind
 from torchgraft.backends.torch_names import CUDA_GATE_WORD
 from torchgraft.source.file import SourceFile
 from torchgraft.source.fixtures import MARKS_VARIABLE, marks_in
@@ -85,7 +86,7 @@ def unknown_code(
             if outside.is_gate_of_the_package(dotted(node)):
                 return f"{dotted(node)} asks for CUDA, and is defined outside the tests"
             if _may_gate(file, node, outside, lacks_gate):
-                return f"{dotted(node)} may be a gate, and its definition cannot be read"
+                return Reason(ReasonKind.UNKNOWN_GATE, dotted(node))
     if case.is_gated and (module := next(_imported_behind_gate(file, case, outside), "")):
         return f"it imports {module} behind its gate, so that may be built for CUDA alone"
     cuda = file.vocabulary.cuda

@@ -10,37 +10,27 @@ from torchgraft.adapt.freeing.freer import Freeing
 from torchgraft.adapt.helpers.reach import OutsideReach
 from torchgraft.adapt.judging.cpu_signs import KNOWN_HELPERS
 from torchgraft.adapt.judging.judgement import Case, judge, staying_cases
-from torchgraft.adapt.judging.stage import Stage
-from torchgraft.adapt.judging.torchscript import compiled_edits, torchscript_obstacle
-from torchgraft.adapt.moving.shared_memory import relies_on_shared_memory
+from torchgraft.adapt.judging.stage import LeftSite, Stage
+from torchgraft.adapt.judging.torchscript import torchscript_obstacle
+from torchgraft.adapt.moving.obstacles import obstacle_outside, reliance_on_the_cpu
 from torchgraft.adapt.settings.file_settings import covers
-from torchgraft.adapt.settings.spelling import NEUTRAL, device_of
 from torchgraft.adapt.sites.findings import Finder, Findings, RuleMatch
-from torchgraft.adapt.sites.reasons import ReasonKind, kind_of
+from torchgraft.adapt.sites.reasons import Reason, ReasonKind, kind_of
 from torchgraft.adapt.sites.rule import Role, Rule
+from torchgraft.adapt.sites.spelling import NEUTRAL, device_of
 from torchgraft.adapt.writing.device_classes import CLASSIFICATION, per_device_obstacle
 from torchgraft.source.syntax import callee_of, dotted, last_name
 from torchgraft.source.tensors import MAKER_NAME
 from torchgraft.source.units import Test, Unit
 
 _KNOWS_DEVICES = re.compile(r"(?i)accelerator|device_type|^device$|^devices$|gpu")
-_TRACING = re.compile(
-    r"compile|optimize\w*|export\w*|\w*trace\w*|make_fx|aot_\w+|CompileCounter\w*|standard_test"
-)
-_READS_GRAPH = re.compile(r"graphs?|nodes|code|standard_test|\w*guard\w*")
-_COUNTS_OPS = re.compile(r"\w*op_count|num_\w*|expected_ops\w*")
 _HOLDS_TENSORS = re.compile(
     rf"{MAKER_NAME.pattern}|Parameter|\w*(RNN|Cell|Attention|Transformer)\w*"
 )
-_THREADS = {"Thread", "threading", "ThreadPoolExecutor"}
-_STARTS_RANKS = re.compile(r"_spawn_(processes|threads)")
 _NAMES_A_DEVICE = {"accelerator", "ACCELERATOR", "CPU", "MPS", "XPU"}  # as classifications do
+_MAKING_RULES = ("move-factory", "move-module")
+_HELPER_KNOWS = "code that it reaches names a device"
 _is_known_helper = cache(KNOWN_HELPERS.fullmatch)
-_SEEDING = {"manual_seed", "set_rng_seed"}
-_PLAIN_BASES = re.compile(r"object|(NN|Jit|JitCommon|Inductor|NestedTensor)?TestCase|\w*Logging\w*")
-_RECORDED_VALUE = re.compile(
-    r"\d\.\d{4}|approx\(-?\d\.\d{3}|(randperm|randint|multinomial).*\[\d+, \d+, \d"
-)
 
 
 def _known_helpers(unit: Unit) -> set[str]:
@@ -57,6 +47,9 @@ class Moving:
         self.findings: dict[Unit, Findings] = {}
         self.outside = OutsideReach(self.outline, freeing.index, _known_helpers)
         self._knowing: dict[Unit, bool] = {}
+        named = self.settings.named
+        self._named = {t.function for t in self.outline.tests if named and covers(named, t)}
+        self._for_cuda = {case.test.function for case in freeing.cases if case.wanted}
         # A test that keeps its run on the CPU is given its device.
         self.spelling = NEUTRAL if self.settings.keeps_cpu else self.settings.spelling
         methods = {*self.file.vocabulary.target_types, device_of(self.spelling)}
@@ -74,17 +67,21 @@ class Moving:
             self._knowing[unit] = has_sites or is_named or any(map(self._names_a_device, words))
         return self._knowing[unit]
 
-    def _is_cpu_test(self, test: Test) -> bool:
+    def _has_own_device(self, test: Test) -> bool:
+        """Tells whether the test is given a device, asks for one, or names one itself."""
         gates = self.freeing.gates
         takes_device = any(self._names_a_device(each.arg) for each in test.node.args.args)
         gate_units = (gate.unit for gate in gates.over(test))
-        around = [*test.reach, *gate_units, *gates.for_any_accelerator]
-        return not (
+        around = [test.function, *gate_units, *gates.for_any_accelerator]
+        return (
             self.freeing.outside.has_choosing_base(test.owner)
             or takes_device
             or gates.is_device_generic(test)
             or any(map(self._knows_devices, around))
         )
+
+    def _is_cpu_test(self, test: Test) -> bool:
+        return not (any(map(self._knows_devices, test.reach)) or self._has_own_device(test))
 
     def _is_followed(self, blocker: RuleMatch, unit: Unit) -> bool:
         """Tells whether the blocker is about code in another file that can be read and judged."""
@@ -94,23 +91,15 @@ class Moving:
         is_elsewhere = kind_of(blocker.reason) == ReasonKind.DEFINED_ELSEWHERE
         return is_elsewhere and bool(outside.find(dotted(callee_of(node))))
 
-    def _reason_outside(self, test: Test) -> str:
-        for base in (b for c in test.classes for b in c.node.bases):
-            is_own = dotted(base) in self.outline.class_named
-            is_known = is_own or _PLAIN_BASES.fullmatch(last_name(base))
-            if not (is_known or self.outside.find(dotted(base))):
-                return f"its base class {last_name(base)} may make CPU tensors"
-        for piece in self.outside.of(test).pieces:
-            if _STARTS_RANKS.fullmatch(piece.name.rpartition(".")[2]):
-                return "it starts ranks, whose collectives may be for the CPU"
-            if piece.traits.is_for_the_cpu and not _PLAIN_BASES.fullmatch(piece.owner or ""):
-                return f"{piece.name} in {piece.path} makes CPU tensors, or needs them"
-        return ""
-
     def _find(self, unit: Unit) -> Findings:
         if unit not in self.findings:
             # A moved test still runs on the CPU if there is no accelerator, and has no gate.
-            site = replace(self.freeing.site(unit), drop_gates=False, spelling=self.spelling)
+            site = replace(
+                self.freeing.site(unit),
+                drop_gates=False,
+                spelling=self.spelling,
+                is_named=unit in self._named,
+            )
             findings = self.findings[unit] = self.finder.find(site)
             findings.blockers = [b for b in findings.blockers if not self._is_followed(b, unit)]
         return self.findings[unit]
@@ -138,58 +127,93 @@ class Moving:
             return "its decorator makes tensors, and cannot know the test's device"
         return per_device_obstacle(self.outline, test, self.settings)
 
-    def _would_see_another_graph(self, test: Test) -> bool:
-        """Tells whether the test inspects a compiled graph that the edits would change.
-
-        `device=` changes the text of a graph. `.to()` also adds an op to it.
-        """
-        words = test.words
-        if not any(map(_TRACING.fullmatch, words)):
-            return False
-        edits = compiled_edits(self.file, test, self.findings)
-        if any(map(_READS_GRAPH.fullmatch, words)):
-            return any(edits)
-        added = (splice.text for edit in edits for splice in edit.splices)
-        return any(map(_COUNTS_OPS.fullmatch, words)) and any("(" in text for text in added)
-
-    def _relies_on_the_cpu(self, test: Test) -> str:
-        words = test.words
+    def _doubt(self, test: Test) -> str:
+        """Says why reading is unsure that the test can move, or returns nothing."""
+        file, findings = self.file, self.findings
         if not self.freeing.gates.generated.isdisjoint(test.classes):
             return "its class is a template for tests that are made elsewhere"
-        bound = (name for unit in test.reach for name in sorted(unit.bound))
-        if name := next((each for each in bound if "cpu" in each.lower()), None):
-            return f"it has a name {name}, so the CPU may be its point"
-        if words & _SEEDING and _RECORDED_VALUE.search(self.file.text(test.function.node)):
-            return "it expects the CPU's random numbers"
-        if self._would_see_another_graph(test):
-            return "code that it compiles makes tensors, and a device would change the graph"
-        if words & _THREADS and words & {"backward", "grad"}:
-            return "it runs backward in threads of its own, but a device has one thread for that"
-        if relies_on_shared_memory(self.file, test):
-            return "an array may share its memory with a tensor, as only the CPU's can"
-        return ""
-
-    def _own_reason(self, test: Test) -> str:
-        if reason := self._relies_on_the_cpu(test):
-            return reason
-        if self.keeps_cpu(test) and (reason := self.device_class_obstacle(test)):
-            return reason
-        reason = self.settings.reason_to_stay(test) or torchscript_obstacle(
-            self.file, test, self.findings
+        blockers = (each.reason for unit in test.reach for each in findings[unit].blockers)
+        return (
+            next(blockers, "")
+            or reliance_on_the_cpu(file, test, findings)
+            or torchscript_obstacle(file, test, findings)
+            or obstacle_outside(file, test, self.outside)
         )
-        has_blocker = any(self.findings[unit].blockers for unit in test.reach)
-        return reason or ("" if has_blocker else self._reason_outside(test))
+
+    def _veto(self, test: Test) -> str:
+        """Says why the test stays even if the user names it."""
+        if reason := self.settings.veto(test):
+            return reason
+        obstacle = self.device_class_obstacle(test) if self.keeps_cpu(test) else ""
+        return Reason(ReasonKind.UNMOVABLE, obstacle) if obstacle else ""
+
+    def _has_use(self, test: Test) -> bool:
+        found = [self._find(unit) for unit in test.reach]
+        return any(each.has(Role.USE) for each in found)
+
+    def _makes_tensors(self, test: Test) -> bool:
+        blockers = (each for unit in test.reach for each in self._find(unit).blockers)
+        return self._has_use(test) or any(each.rule in _MAKING_RULES for each in blockers)
 
     def _case(self, test: Test) -> Case:
         case = Case(test, test.reach, wanted=False)
-        if covers(self.settings.moved, test) and self._is_cpu_test(test):
-            found = [self._find(unit) for unit in test.reach]
-            case.wanted = any(each.has(Role.USE) for each in found)
-            case.reason = self._own_reason(test) if case.wanted else ""
+        if (
+            covers(self.settings.moved, test)
+            and self._is_cpu_test(test)
+            and self._makes_tensors(test)
+        ):
+            case.wanted = True
+            case.reason = (
+                self._veto(test) or self.settings.reason_to_stay(test) or self._doubt(test)
+            )
         return case
+
+    def _may_come_along(self, test: Test) -> bool:
+        return self._is_cpu_test(test) and self._has_use(test) and not self._veto(test)
+
+    def _companions(self, named: Case, cases: Sequence[Case]) -> list[Case]:
+        """Returns the tests that must move with a named one, as they share what makes its tensors.
+
+        If one of them cannot, none does, and the shared code stays.
+        """
+        group, shared = {named: None}, set[Unit]()
+        while due := {
+            unit
+            for case in group
+            for unit in self._used_units(case.test)
+            if unit not in shared and self._find(unit).needed_edits()
+        }:
+            shared |= due
+            for case in (c for c in cases if c not in group and not due.isdisjoint(c.units)):
+                if not self._may_come_along(case.test):
+                    return []
+                group[case] = None
+        return list(group)[1:]
+
+    def _insist(self, named: Case, cases: Sequence[Case]) -> None:
+        """Moves a test that the user named, and notes why reading alone would have left it."""
+        test = named.test
+        if test.function in self._for_cuda:
+            return
+        named.wanted = True
+        if self._has_own_device(test):
+            named.reason = Reason(ReasonKind.NEEDLESS, "it chooses its devices itself")
+        elif not self._has_use(test):
+            named.reason = Reason(ReasonKind.UNMOVABLE, "no rule sees where it makes a tensor")
+        elif reason := self._veto(test):
+            named.reason = reason
+        else:
+            named.is_insisted, named.reason = True, ""
+            named.doubt = self._doubt(test) or ("" if self._is_cpu_test(test) else _HELPER_KNOWS)
+            for case in (c for c in self._companions(named, cases) if not c.rewritten):
+                case.wanted, case.is_insisted, case.reason = True, True, ""
+                case.doubt = self._doubt(case.test) or f"it came along with {test.function.name}"
 
     def stage(self) -> Stage:
         cases = [self._case(test) for test in self.outline.tests]
+        for case in cases if self._named else ():
+            if covers(self.settings.named, case.test):
+                self._insist(case, cases)
         self.findings = {u: f for u, f in self.findings.items() if f.edits or f.blockers}
         for case in cases:
             case.units = [unit for unit in case.units if unit in self.findings]
@@ -204,14 +228,29 @@ class Moving:
         verdict = judge([*cases, *inner], self.findings, held)
         return Stage(self.findings, verdict, [case for case in cases if case.wanted])
 
-    def uses_what_moves(self, test: Test) -> bool:
-        """Tells whether the test uses something that moves: a fixture's tensors, or a module with some."""
+    def left(self, stage: Stage) -> list[LeftSite]:
+        """Returns a site for each test that is not moved."""
+        reasons = {case.test.function: case.reason for case in stage.cases if case.reason}
+        return [
+            LeftSite(self.file.line_of(unit.node), unit.name, Reason(ReasonKind.NOT_MOVED, reason))
+            for unit, reason in reasons.items()
+        ]
+
+    def _used_units(self, test: Test) -> list[Unit]:
+        """Returns what the test reaches, without the set-ups whose attributes it never reads."""
         units = self.outline.reach([test.function], test.owner)
         read = {name for unit in units for name in unit.own_attributes}
         for unit in test.reach:
             assigned = self.file.scopes.names_in(unit.node).assigned_attributes
             if any(each.attr in read for each in assigned):
                 units += self.outline.reach([unit], test.owner)
+        return units
+
+    def uses_what_moves(self, test: Test) -> bool:
+        """Tells whether the test uses something that moves: a fixture's tensors, or a module with some."""
+        if test.function in self._named:
+            return True
+        units = self._used_units(test)
         edits = (e for unit in units if unit in self.findings for e in self.findings[unit].edits)
         made = [getattr(edit.node, "func", None) for edit in edits if edit.role == Role.USE]
         words = (word for unit in units for word in (*unit.names, *unit.attributes))

@@ -14,8 +14,8 @@ from torchgraft.adapt.settings.file_settings import (
     Selection,
     Substitution,
 )
-from torchgraft.adapt.settings.selection import union_of
-from torchgraft.adapt.settings.spelling import NEUTRAL, checked_spelling, device_of
+from torchgraft.adapt.settings.selection import single_tests, union_of
+from torchgraft.adapt.sites.spelling import NEUTRAL, checked_spelling, device_of
 from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.ids import join_name
 from torchgraft.source.parsing import UnreadableSource, parse
@@ -36,7 +36,7 @@ from torchgraft.workspace.where import Where
 
 ADAPTER_FORMAT = FileFormat("adapter")
 _Spelling = Annotated[str, Parsed(str, checked_spelling)]
-_ASKED_KEYS = ("asked_tests", "asked_move", "asked_keep_cpu")
+_ASKED_KEYS = ("asked_tests", "asked_move", "asked_keep_cpu", "asked_named")
 
 
 def _selectors(texts: Sequence[str]) -> tuple[Selector, ...]:
@@ -164,10 +164,12 @@ def file_settings(
     if not covering:
         return None
     excluded = [s for each, _ in covering for s in each.excluded if s.covers_file(path)]
+    moved = [test for each, tests in covering if each.move for test in tests]
     return replace(
         base,
         tests=union_of([test for _, tests in covering for test in tests]),
-        moved=union_of([test for each, tests in covering if each.move for test in tests]),
+        moved=union_of(moved),
+        named=single_tests(moved),
         excluded=union_of([join_name(each.names) for each in excluded]),
         drop_gates=any(each.gates == "drop" for each, _ in covering),
         keeps_cpu=any(each.keep_cpu for each, _ in covering),
@@ -198,6 +200,7 @@ class _HeaderOptions:
     tests: tuple[str, ...] = ()
     move: _NamesOrAll = ()
     keep_cpu: _NamesOrAll = ()
+    named: tuple[str, ...] = ()
     spelling: _Spelling = NEUTRAL
     exclude: tuple[str, ...] = ()
     drop_gates: bool = False
@@ -206,22 +209,32 @@ class _HeaderOptions:
     asked_tests: _NamesOrAll = ()
     asked_move: _NamesOrAll = ()
     asked_keep_cpu: _NamesOrAll = ()
+    asked_named: tuple[str, ...] = ()
 
 
 def header_options(settings: FileSettings) -> dict[str, Any]:
     """Returns the settings that differ from a plain `adapt`, for the top of a patch."""
     if not settings.tests:
         return {"rules": False}
+    # Another release has none of this one's decisions, and must not move what a run has refuted.
+    refuted = {name for name, _ in settings.taken_back}
+    named, asked = (
+        tuple(name for name in each if name not in refuted)
+        for each in (settings.named, settings.asked.named)
+    )
     options = {
         "tests": () if settings.tests == ("",) else settings.tests,
         "move": _all_or_names(settings.moved),
         "keep_cpu": settings.keeps_cpu and _all_or_names(settings.keeps_cpu_for),
+        "named": named,
         "spelling": settings.moved and device_of(settings.spelling) and settings.spelling,
         "exclude": settings.excluded,
         "drop_gates": settings.drop_gates,
         "without_rules": settings.rules_off,
         "backend": settings.asked_backend,
-        **dict(zip(_ASKED_KEYS, map(_all_or_names, settings.asked), strict=True)),
+        **dict(
+            zip(_ASKED_KEYS, map(_all_or_names, settings.asked._replace(named=asked)), strict=True)
+        ),
     }
     return {name: value for name, value in options.items() if value}
 
@@ -233,12 +246,15 @@ def settings_from_header(line: str, where: str, base: FileSettings) -> FileSetti
         base,
         tests=(options.tests or WHOLE_FILE) if options.rules else (),
         moved=options.move,
+        named=options.named,
         spelling=options.spelling,
         excluded=options.exclude,
         drop_gates=options.drop_gates,
         keeps_cpu=bool(options.keep_cpu),
         keeps_cpu_for=options.keep_cpu or WHOLE_FILE,
-        asked=Selection(options.asked_tests, options.asked_move, options.asked_keep_cpu),
+        asked=Selection(
+            options.asked_tests, options.asked_move, options.asked_keep_cpu, options.asked_named
+        ),
         rules_off=options.without_rules,
         asked_backend=options.backend,
     )

@@ -17,6 +17,7 @@ DECISIONS_FORMAT = FileFormat("decisions")
 class DecisionKind(StrEnum):
     TAKEN_BACK = "taken back"  # the test failed after its rewrite, so it stays as it was
     UNVERIFIED = "unverified"  # it could not be tried here, and its rewrite is kept
+    HELD = "held"  # it was moved in doubt, and passed
 
 
 @dataclass(frozen=True, order=True)
@@ -43,5 +44,5 @@ def taken_back(decisions: Iterable[Decision]) -> dict[str, tuple[tuple[str, str]
     for each in sorted(decisions):
         if each.decision == DecisionKind.TAKEN_BACK:
             test = TestId.parse(each.test)
-            by_file.setdefault(test.file, []).append((test.name, f"taken back: {each.reason}"))
+            by_file.setdefault(test.file, []).append((test.name, each.reason))
     return {path: tuple(tests) for path, tests in by_file.items()}

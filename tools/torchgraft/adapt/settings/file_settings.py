@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from torchgraft.adapt.settings.spelling import NEUTRAL
+from torchgraft.adapt.sites.reasons import Reason, ReasonKind
+from torchgraft.adapt.sites.spelling import NEUTRAL
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.ids import TestId, join_name
 from torchgraft.source.units import Test
@@ -35,11 +36,12 @@ NO_PREAMBLE = Preamble()
 
 
 class Selection(NamedTuple):
-    """The tests of one file that are to be freed, to be moved, and to keep their run on the CPU."""
+    """The tests of one file that are to be freed, moved, also kept on the CPU, and moved in doubt."""
 
     tests: tuple[str, ...] = ()
     moved: tuple[str, ...] = ()
     keeping_cpu: tuple[str, ...] = ()
+    named: tuple[str, ...] = ()
 
 
 NOTHING = Selection()
@@ -65,6 +67,7 @@ class FileSettings:
     added_modules: tuple[AddedModule, ...] = USUAL_MODULES
     keeps_cpu: bool = False  # a moved test runs on the device beside the CPU, and not in its place
     keeps_cpu_for: tuple[str, ...] = WHOLE_FILE  # the moved tests of which that is true
+    named: tuple[str, ...] = ()  # these are moved even where reading is unsure
     spelling: str = NEUTRAL  # of a move
     asked: Selection = NOTHING  # the part that commands asked for, which no adapter takes back
 
@@ -73,10 +76,16 @@ class FileSettings:
         return self.added_modules[path.startswith("torch/")]
 
     def reason_to_stay(self, test: Test) -> str:
-        if not covers(self.tests, test) or covers(self.excluded, test):
-            return "it is not selected"
+        is_selected = covers(self.tests, test)
+        return self.veto(test) or ("" if is_selected else Reason(ReasonKind.NOT_SELECTED, ""))
+
+    def veto(self, test: Test) -> str:
+        """Says why the test must stay, even if another test needs it to change."""
+        if covers(self.excluded, test):
+            return Reason(ReasonKind.EXCLUDED, "")
         own = join_name(test.function.name.split("."))
-        return next((reason for name, reason in self.taken_back if name == own), "")
+        reasons = (reason for name, reason in self.taken_back if name == own)
+        return next((Reason(ReasonKind.TAKEN_BACK, reason) for reason in reasons), "")
 
 
 @lru_cache(maxsize=16)

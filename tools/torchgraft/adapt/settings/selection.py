@@ -6,6 +6,7 @@ from dataclasses import replace
 from torchgraft.adapt.settings.file_settings import WHOLE_FILE, FileSettings, Selection, covers
 from torchgraft.ids import join_name, split_name
 from torchgraft.patching.diffs.header import joined_items
+from torchgraft.source.syntax import is_test_name
 from torchgraft.source.units import Test
 
 
@@ -17,6 +18,12 @@ def _includes(wider: str, name: str) -> bool:
 def union_of(*groups: Sequence[str]) -> tuple[str, ...]:
     names = {name for group in groups for name in group}
     return WHOLE_FILE if "" in names else tuple(sorted(names))
+
+
+def single_tests(names: Sequence[str]) -> tuple[str, ...]:
+    """Returns the names that spell out one test each: no file, no class and no pattern."""
+    plain = (name for name in names if name.replace("::", "").isidentifier())
+    return union_of([name for name in plain if is_test_name(split_name(name)[-1])])
 
 
 def _beyond(names: Sequence[str], given: Sequence[str]) -> tuple[str, ...]:
@@ -40,9 +47,8 @@ def _without(names: Sequence[str], gone: tuple[str, ...], tests: Sequence[Test])
 
 def selection_of(settings: FileSettings) -> Selection:
     keeping = settings.keeps_cpu_for if settings.keeps_cpu else ()
-    return Selection(
-        settings.tests, settings.moved, settings.moved if keeping == WHOLE_FILE else keeping
-    )
+    keeping = settings.moved if keeping == WHOLE_FILE else keeping
+    return Selection(settings.tests, settings.moved, keeping, settings.named)
 
 
 def _for_each_kind(change: Callable[..., tuple[str, ...]], *selections: Selection) -> Selection:
@@ -63,11 +69,12 @@ def without(selection: Selection, gone: tuple[str, ...], tests: Sequence[Test]) 
 
 
 def with_selection(settings: FileSettings, selection: Selection) -> FileSettings:
-    tests, moved, keeping = selection
+    tests, moved, keeping, named = selection
     return replace(
         settings,
         tests=tests,
         moved=moved,
+        named=named,
         keeps_cpu=bool(keeping),
         keeps_cpu_for=keeping if keeping and _beyond(moved, keeping) else WHOLE_FILE,
     )

@@ -1,10 +1,16 @@
-"""The engine's reasons for leaving a site. A rule gives its own, as plain text."""
+"""The engine's reasons for leaving a site, and what a user can do. A rule gives its own, as text."""
 
 from enum import Enum, auto
 
 
 class ReasonKind(Enum):
     OTHER = auto()
+    NOT_SELECTED = auto()
+    EXCLUDED = auto()
+    TAKEN_BACK = auto()
+    NEEDLESS = auto()
+    UNMOVABLE = auto()
+    UNKNOWN_GATE = auto()
     SHARES_CODE = auto()
     SHARES_GATE = auto()
     NOT_FREED = auto()
@@ -16,6 +22,12 @@ class ReasonKind(Enum):
 
 
 _TEXTS = {
+    ReasonKind.NOT_SELECTED: "it is not selected",
+    ReasonKind.EXCLUDED: "it is excluded",
+    ReasonKind.TAKEN_BACK: "taken back: {}",
+    ReasonKind.NEEDLESS: "{}",
+    ReasonKind.UNMOVABLE: "{}",
+    ReasonKind.UNKNOWN_GATE: "{} may be a gate, and its definition cannot be read",
     ReasonKind.SHARES_CODE: "it shares code with {}, which stays",
     ReasonKind.SHARES_GATE: "it shares a gate with {}, which stays",
     ReasonKind.NOT_FREED: "rewritten, but not freed: {}",
@@ -30,6 +42,25 @@ _SUMMARIES = {
     ReasonKind.SHARES_CODE: "it shares code with a test that stays",
     ReasonKind.SHARES_GATE: "it shares a gate with a test that stays",
 }
+_BY_HAND = "Change it by hand with `torchgraft edit`"
+_WITH_THE_OTHER = "Select that test too, or see why it stays."
+_ADVICE = {
+    ReasonKind.OTHER: f"{_BY_HAND}, or write a rule.",
+    ReasonKind.NOT_SELECTED: "Select it.",
+    ReasonKind.EXCLUDED: "Select it again, or take it out of the adapter's exclude.",
+    ReasonKind.TAKEN_BACK: f"{_BY_HAND}, or try again with --verify.",
+    ReasonKind.NEEDLESS: "There is nothing to do.",
+    ReasonKind.UNMOVABLE: f"{_BY_HAND}.",
+    ReasonKind.UNKNOWN_GATE: "If it only asks for devices, add it to a profile's gates.",
+    ReasonKind.SHARES_CODE: _WITH_THE_OTHER,
+    ReasonKind.SHARES_GATE: _WITH_THE_OTHER,
+    ReasonKind.NOT_FREED: f"{_BY_HAND}.",
+    ReasonKind.NOT_MOVED: "Name the test with --move, and a run decides.",
+    ReasonKind.NOT_PARSED: "Correct the file, or exclude it in an adapter.",
+    ReasonKind.NEWER_SYNTAX: "Install torchgraft in a newer Python.",
+}
+# Naming a test overrules every other reason not to move it.
+_FINAL = (ReasonKind.EXCLUDED, ReasonKind.TAKEN_BACK, ReasonKind.NEEDLESS, ReasonKind.UNMOVABLE)
 UNPARSED = (ReasonKind.NOT_PARSED, ReasonKind.NEWER_SYNTAX)
 
 
@@ -50,6 +81,13 @@ class Reason(str):
 
 def kind_of(reason: str) -> ReasonKind:
     return reason.kind if isinstance(reason, Reason) else ReasonKind.OTHER
+
+
+def advice_for(reason: str) -> str:
+    """Returns a sentence that says what the user can do about a site that is left."""
+    if isinstance(reason, Reason) and kind_of(reason.detail) in _FINAL:
+        reason = reason.detail
+    return _ADVICE.get(kind_of(reason), _ADVICE[ReasonKind.OTHER])
 
 
 def general_form(reason: str) -> str:

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from torchgraft.adapt.settings.spelling import NEUTRAL, device_of, is_method
+from torchgraft.adapt.sites.spelling import NEUTRAL, device_of, is_method
 from torchgraft.backends.capabilities import Capability
 from torchgraft.source.edits import Splice
 from torchgraft.source.file import SourceFile
@@ -107,6 +107,7 @@ class Site:
     in_helper: bool = False  # the file is one of torch's shared helpers, under `torch/`
     has_device: bool = False  # the unit is a test whose argument `device` is never the CPU
     spelling: str = NEUTRAL  # of a move
+    is_named: bool = False  # the unit is a test that the user named, to move it even in doubt
 
     @property
     def outline(self) -> "Outline":
