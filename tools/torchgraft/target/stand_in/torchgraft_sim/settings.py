@@ -10,10 +10,6 @@ class SettingError(ValueError):
     """A variable or a fault that the user has to correct."""
 
 
-def _listed(variable: str) -> list[str]:
-    return [item.strip() for item in os.environ.get(variable, "").split(",") if item.strip()]
-
-
 def library_path() -> str:
     return os.environ["TORCHGRAFT_SIM_LIBRARY"]
 
@@ -35,4 +31,5 @@ def collective_library() -> str:
 
 
 def faults() -> list[str]:
-    return _listed("TORCHGRAFT_SIM_FAULTS")
+    listed = os.environ.get("TORCHGRAFT_SIM_FAULTS", "").split(",")
+    return list(filter(None, map(str.strip, listed)))

@@ -74,10 +74,9 @@ class Excuser:
         self, settings: Settings, job: Job, restart_timeout: Callable[[Report], None]
     ) -> None:
         self._limits = job.limits
-        self._crashing = self._of_kind("crash")
         self._library = settings.interceptor
         self._replayer = Replayer.of(settings, job)
-        self._trials = CrashTrials(self._replayer, job.proven_crashes)
+        self._trials = CrashTrials(self._of_kind("crash"), self._replayer, job.proven_crashes)
         unsupported = self._of_kind("unsupported")
         self._judge = RefusalJudge(unsupported, settings.wording, self._replayer)
         self._restart_timeout = restart_timeout
@@ -96,8 +95,8 @@ class Excuser:
         return [each for each in on_dtypes if any(map(self._replayer.narrows, each.dtypes))]
 
     def _attempt(self, change: Change, refusals: bool, tears_down: bool = False) -> Attempt:
-        router = Router(self._crashing, change, self._replayer, self._trials, self._judge)
-        ops = set(change.warnings).union(*map(_ops_to_route, (*self._crashing, *change.moved)))
+        router = Router(change, self._replayer, self._trials, self._judge)
+        ops = set(change.warnings).union(*map(_ops_to_route, (*self._trials.limits, *change.moved)))
         if ops or refusals:
             with load_interceptor(self._library).active(router, ops, refusals=refusals):
                 result, errors = self._run_test(tears_down)

@@ -1,7 +1,7 @@
 """Sends the calls that limits speak of to the CPU, during one run of a test."""
 
 import warnings
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,8 +23,8 @@ class CrashTrials:
     A crash in one op and dtype proves nothing about the others that its limit names.
     """
 
-    def __init__(self, replayer: Replayer, proven: Iterable[str]) -> None:
-        self._replayer = replayer
+    def __init__(self, limits: list[LimitScope], replayer: Replayer, proven: list[str]) -> None:
+        self.limits, self._replayer = limits, replayer
         self.proven = set(proven)  # each as `tril float32`
         self._tried: set[tuple[str, Any, str]] = set()
 
@@ -56,14 +56,9 @@ class Router(OpObserver):
     """
 
     def __init__(
-        self,
-        crashing: Collection[LimitScope],
-        change: Change,
-        replayer: Replayer,
-        trials: CrashTrials,
-        judge: RefusalJudge,
+        self, change: Change, replayer: Replayer, trials: CrashTrials, judge: RefusalJudge
     ) -> None:
-        self._limits, self._change = [*crashing, *change.moved], change
+        self._limits, self._change = [*trials.limits, *change.moved], change
         self._replayer, self._trials, self._judge = replayer, trials, judge
         self._warnings = dict(change.warnings)
         self._elements: dict[LimitScope, int] = {}

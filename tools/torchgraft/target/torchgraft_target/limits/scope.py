@@ -12,7 +12,7 @@ from ..ops.calls import (
     Op,
     as_python,
     dtype_name,
-    is_plain_array,
+    has_gaps,
     leaves,
     main_dtype,
     only_kernels,
@@ -75,7 +75,7 @@ class LiveCall:
     @property
     def strided_tensors(self) -> list[torch.Tensor]:
         """Returns its tensors that are not contiguous."""
-        return [each for each in self.tensors if is_plain_array(each) and not each.is_contiguous()]
+        return list(filter(has_gaps, self.tensors))
 
     def has_format(self, name: str) -> bool:
         wanted = getattr(torch, name)

@@ -18,10 +18,6 @@ Examine = Callable[[Callable[[], Report]], Finding]
 _MOST_RANDOM_SAMPLES = 3
 
 
-def _as_result(mismatch: Mismatch | None) -> Report:
-    return Report("failed", mismatch.message) if mismatch else Report("passed")
-
-
 def _is_no_fault(mismatch: Mismatch, finding: Finding) -> bool:
     """Returns whether a mismatch for which no op is blamed is harmless."""
     if mismatch.sign is Sign.ERROR:
@@ -67,8 +63,15 @@ class CellTrial:
         # The first is plain, and the last has gaps in memory.
         return checks + self._with_references(writing[:1] + writing[1:][-1:], [])
 
-    def _examined(self, check: SampleCheck) -> Finding:
-        return self.examine(lambda: _as_result(check.mismatch()))
+    def _examined(self, checks: list[SampleCheck]) -> Finding:
+        def attempt() -> Report:
+            mismatches = [check.mismatch() for check in checks]  # any of them may be the one
+            first = next(filter(None, mismatches), None)
+            return Report("failed", first.message) if first else Report("passed")
+
+        finding = self.examine(attempt)
+        self.errors.extend(finding.errors)
+        return finding
 
     def run(self, checks: list[SampleCheck]) -> CellReport:
         """Tries the samples on the device, up to the first that is bad."""
@@ -79,8 +82,7 @@ class CellTrial:
             tried += 1
             if not (mismatch := check.mismatch()):
                 continue
-            finding = self._examined(check)
-            self.errors.extend(finding.errors)
+            finding = self._examined([check])
             if finding.blames or not _is_no_fault(mismatch, finding):
                 status, sample = _status(mismatch, finding.blames), str(check.sample)
                 return CellReport(
@@ -98,11 +100,4 @@ class CellTrial:
 
     def after_crash(self, checks: list[SampleCheck]) -> CellReport:
         """Finds the call that crashed. Its ops run on the CPU, and are tried in other processes."""
-
-        def attempt() -> Report:
-            mismatches = [check.mismatch() for check in checks]  # any of them may be the one
-            return _as_result(next(filter(None, mismatches), None))
-
-        finding = self.examine(attempt)
-        self.errors.extend(finding.errors)
-        return CellReport("crash", blames=finding.blames)
+        return CellReport("crash", blames=self._examined(checks).blames)

@@ -7,11 +7,12 @@ from enum import Enum, auto
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from ..errors import described, error_line
 from ..ops.calls import dtype_name, leaves, tensors_in
 from ..ops.differences import are_close, as_tensor, same_bytes, tolerance
-from .samples import OpSample, changed
+from .samples import OpSample
 
 _DRIFT = 5  # times the tolerance of one op
 
@@ -36,7 +37,7 @@ def _refusal(error: Exception, in_backward: bool) -> Mismatch:
 
 
 def _to_cpu(value: Any) -> Any:
-    return value.cpu() if isinstance(value, torch.Tensor) else value
+    return tree_map_only(torch.Tensor, lambda tensor: tensor.cpu(), value)
 
 
 def _weights(output: torch.Tensor) -> torch.Tensor:
@@ -58,14 +59,14 @@ class SampleRun:
         arguments, keywords, inputs = sample.on(device)
         outputs = sample.function(*arguments, **keywords)
         left_on_cpu = any(each.is_cpu for each in tensors_in(outputs))
-        return cls(sample.settle(changed(outputs, _to_cpu)), inputs, left_on_cpu)
+        return cls(sample.settle(_to_cpu(outputs)), inputs, left_on_cpu)
 
     def backward(self) -> None:
         roots = [each.to_dense() for each in tensors_in(self.outputs) if each.requires_grad]
         if roots and self.inputs:
             weights = [_weights(each) for each in roots]
             found = torch.autograd.grad(roots, self.inputs, weights, allow_unused=True)
-            self.gradients = [_to_cpu(each) for each in found]
+            self.gradients = _to_cpu(list(found))
 
 
 def reference(sample: OpSample, gaps: list[str]) -> SampleRun | None:

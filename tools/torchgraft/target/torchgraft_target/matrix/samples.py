@@ -6,24 +6,14 @@ from itertools import islice
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map, tree_map_only
 
 from ..errors import described
 from ..messages import CellSettings
-from ..ops.calls import dtype_name, is_plain_array
+from ..ops.calls import dtype_name, has_gaps, is_plain_array
 
 # How many of an entry's samples are tried again with gaps in memory.
 _WITH_GAPS = 3
-
-
-def changed(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Returns `value` with `change` applied to all that its lists, tuples and dicts hold."""
-    if type(value) in (list, tuple):
-        return type(value)(changed(item, change) for item in value)
-    if isinstance(value, tuple) and not isinstance(value, torch.Size):  # a named one
-        return type(value)([changed(item, change) for item in value])
-    if isinstance(value, dict):
-        return {key: changed(item, change) for key, item in value.items()}
-    return change(value)
 
 
 def _copy(tensor: torch.Tensor, device: str) -> torch.Tensor:
@@ -61,37 +51,31 @@ class OpSample:
                 copies[id(value)] = _copy(value, device).requires_grad_(wanted)
             return copies[id(value)]
 
-        arguments, keywords = changed((self.arguments, self.keywords), place)
+        arguments, keywords = tree_map(place, (self.arguments, self.keywords))
         return arguments, keywords, [each for each in copies.values() if each.requires_grad]
 
     def __str__(self) -> str:
-        def brief(value: Any) -> Any:
-            if not isinstance(value, torch.Tensor):
-                return value
-            gaps = " not contiguous" if is_plain_array(value) and not value.is_contiguous() else ""
-            return f"{dtype_name(value.dtype)}{list(value.shape)}{gaps}"
+        def brief(tensor: torch.Tensor) -> str:
+            gaps = " not contiguous" if has_gaps(tensor) else ""
+            return f"{dtype_name(tensor.dtype)}{list(tensor.shape)}{gaps}"
 
-        words = [str(changed(each, brief)) for each in self.arguments]
-        words += [f"{key}={changed(each, brief)}" for key, each in self.keywords.items()]
+        arguments, keywords = tree_map_only(torch.Tensor, brief, (self.arguments, self.keywords))
+        words = [*map(str, arguments), *(f"{key}={each}" for key, each in keywords.items())]
         return f"({', '.join(words)})"[:300] + (", in place" if self.is_in_place else "")
-
-
-def _can_have_gaps(value: Any) -> bool:
-    is_tensor = isinstance(value, torch.Tensor)
-    return is_tensor and is_plain_array(value) and value.numel() > 1 and value.is_contiguous()
 
 
 def _with_gaps(sample: OpSample) -> OpSample | None:
     spread = []
 
-    def spread_out(value: Any) -> Any:
-        if not _can_have_gaps(value):
-            return value
-        spread.append(value)
-        doubled = torch.stack([value.detach()] * 2, dim=-1)
-        return doubled[..., 0].requires_grad_(value.requires_grad)
+    def spread_out(tensor: torch.Tensor) -> torch.Tensor:
+        if not (is_plain_array(tensor) and tensor.numel() > 1 and tensor.is_contiguous()):
+            return tensor
+        spread.append(tensor)
+        doubled = torch.stack([tensor.detach()] * 2, dim=-1)
+        return doubled[..., 0].requires_grad_(tensor.requires_grad)
 
-    arguments, keywords = changed((sample.arguments, sample.keywords), spread_out)
+    given = sample.arguments, sample.keywords
+    arguments, keywords = tree_map_only(torch.Tensor, spread_out, given)
     return replace(sample, arguments=arguments, keywords=keywords) if spread else None
 
 

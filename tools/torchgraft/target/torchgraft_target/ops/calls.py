@@ -58,19 +58,21 @@ class Op:
     def returns(self) -> list[Any]:
         return list(self.function._schema.returns)
 
+    def paired(self, arguments: Sequence[Any]) -> list[tuple[OpParameter, Any]]:
+        return list(zip(self.parameters, arguments, strict=True))
+
     def __call__(self, arguments: Sequence[Any]) -> Any:
-        pairs = list(zip(self.parameters, arguments, strict=True))
+        pairs = self.paired(arguments)
         positional = [value for parameter, value in pairs if not parameter.is_keyword]
         keywords = {parameter.name: value for parameter, value in pairs if parameter.is_keyword}
         return self.function(*positional, **keywords)
 
     def argument(self, name: str, arguments: Sequence[Any]) -> Any:
-        pairs = zip(self.parameters, arguments, strict=True)
-        return next((value for parameter, value in pairs if parameter.name == name), None)
+        return next((value for each, value in self.paired(arguments) if each.name == name), None)
 
     def inputs(self, arguments: Sequence[Any]) -> list[Any]:
         """Returns the arguments without those that are only outputs, as `out=` is."""
-        pairs = zip(self.parameters, arguments, strict=True)
+        pairs = self.paired(arguments)
         return [value for each, value in pairs if not (each.is_keyword and each.is_written)]
 
     def returns_on_cpu(self, place: int) -> bool:
@@ -172,6 +174,17 @@ def is_plain_array(tensor: torch.Tensor) -> bool:
     return bool(tensor.layout == torch.strided and not tensor.is_quantized)
 
 
+def has_gaps(tensor: torch.Tensor) -> bool:
+    return is_plain_array(tensor) and not tensor.is_contiguous()
+
+
+def write_values(tensor: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """Does what `copy_` does, also to an expanded tensor, which takes no writes as a whole."""
+    distinct = tuple(slice(0, 1) if step == 0 else slice(None) for step in tensor.stride())
+    tensor[distinct].copy_(values[distinct])
+    return tensor
+
+
 def blank_on_cpu(tensor: torch.Tensor) -> torch.Tensor:
     """Returns a CPU tensor with the same strides and offset, but no values."""
     length = tensor.untyped_storage().nbytes() // tensor.element_size()
@@ -189,17 +202,13 @@ def copy_to_cpu(tensor: torch.Tensor) -> torch.Tensor:
     copy, size, stride = blank_on_cpu(tensor), tensor.shape, tensor.stride()
     if 0 not in stride and copy.is_contiguous() and not (copy.is_conj() or copy.is_neg()):
         return copy.copy_(tensor)
-    values = torch.empty(size, dtype=tensor.dtype, device="cpu").copy_(tensor)
-    # An expanded tensor takes no writes.
-    distinct = tuple(slice(0, 1) if step == 0 else slice(None) for step in stride)
-    copy[distinct].copy_(values[distinct])
-    return copy
+    return write_values(copy, torch.empty(size, dtype=tensor.dtype, device="cpu").copy_(tensor))
 
 
-def _unwrapped(tensor: torch.Tensor) -> tuple[torch.Tensor, bool]:
-    """Returns the values inside the wrappers of `torch.func`, and whether any wants a gradient."""
+def _operand(tensor: torch.Tensor) -> Operand:
+    """Copies the values inside the wrappers of `torch.func`, any of which may want a gradient."""
     functorch, requires_grad = torch._C._functorch, tensor.requires_grad
-    batch_dims = []
+    on_device, batch_dims = not tensor.is_cpu, []
     while functorch.is_functorch_wrapped_tensor(tensor):
         if functorch.is_batchedtensor(tensor):
             batch_dims.append(functorch.maybe_get_bdim(tensor))
@@ -208,18 +217,13 @@ def _unwrapped(tensor: torch.Tensor) -> tuple[torch.Tensor, bool]:
     values = copy_to_cpu(tensor)
     for dim in reversed(batch_dims):
         values = values.select(dim, 0)
-    return values, requires_grad
-
-
-def _operand(tensor: torch.Tensor) -> Operand:
-    values, requires_grad = _unwrapped(tensor)
-    return Operand(values, not tensor.is_cpu, requires_grad)
+    return Operand(values, on_device, requires_grad)
 
 
 def as_python(op: Op, arguments: Sequence[Any]) -> list[Any]:
     """Returns what the dispatcher passed, as Python would pass it."""
     converted = []
-    for parameter, value in zip(op.parameters, arguments, strict=True):
+    for parameter, value in op.paired(arguments):
         if parameter.type_kind in _FROM_NUMBER and isinstance(value, int):
             value = _FROM_NUMBER[parameter.type_kind](value)
         elif parameter.type_kind == "TensorType" and isinstance(value, int | float | complex):
@@ -303,7 +307,7 @@ class Call:
 
     def run_on_cpu(self) -> Any:
         arguments = []
-        for parameter, value in zip(self.op.parameters, self.arguments, strict=True):
+        for parameter, value in self.op.paired(self.arguments):
             value = mapped(value, Operand, lambda operand: operand.values)
             if parameter.is_written:
                 value = mapped(value, torch.Tensor, copy_to_cpu)

@@ -38,23 +38,19 @@ class OpObserver:
 
 def _unseen(function: Callable[..., Any]) -> Callable[..., Any]:
     """Hides a function from Dynamo, and from the test's own overrides of torch's functions."""
-    set_frame_hook = torch._C._dynamo.eval_frame.set_eval_frame
+    frames = torch._C._dynamo.eval_frame
 
     def call(*arguments: Any) -> Any:
-        hook = set_frame_hook(None)
+        hook = frames.set_eval_frame(None)
         try:
             with torch._C.DisableTorchFunction():
                 return function(*arguments)
         finally:
-            set_frame_hook(hook)
+            frames.set_eval_frame(hook)
 
-    torch._C._dynamo.eval_frame.set_code_exec_strategy(call.__code__, _never_compile())
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(call.__code__, frames._FrameExecStrategy(skip, skip))
     return call
-
-
-def _never_compile() -> Any:
-    frames = torch._C._dynamo.eval_frame
-    return frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
 
 
 def _let_higher_order_ops_pass() -> None:
@@ -72,14 +68,9 @@ class Interceptor:
         self._native.interceptor_lost_error.restype = ctypes.c_char_p
         self._listener: OpObserver
         self._ops = torch.library.Library("torchgraft", "DEF")
-        kernels: dict[str, Callable[..., Any]] = {
-            "before": self._before,
-            "after": self._after,
-            "on_cpu": self._on_cpu,
-        }
-        for name, kernel in kernels.items():
-            self._ops.define(name + _SCHEMAS[name])
-            self._ops.impl(name, _unseen(kernel), "CPU")
+        for name, schema in _SCHEMAS.items():
+            self._ops.define(name + schema)
+            self._ops.impl(name, _unseen(getattr(self, f"_{name}")), "CPU")
         with contextlib.suppress(AttributeError, RuntimeError):  # only tests of those need it
             _let_higher_order_ops_pass()
 

@@ -16,7 +16,7 @@ def _mixes_devices(op: Op, arguments: Sequence[Any]) -> bool:
     # The device refuses such a call, and a test may count on that.
     devices = {
         tensor.device
-        for parameter, value in zip(op.parameters, arguments, strict=True)
+        for parameter, value in op.paired(arguments)
         for tensor in tensors_in(value)
         if tensor.dim() or not tensor.is_cpu or parameter.is_written
     }
@@ -102,7 +102,7 @@ class _Detour:
         return not self.plain or has_tangent or (tensor.requires_grad and torch.is_grad_enabled())
 
     def _has_sparse_gradient(self) -> bool:
-        pairs = zip(self.op.parameters, self.arguments, strict=True)
+        pairs = self.op.paired(self.arguments)
         return any(each.name.startswith("sparse") and value is True for each, value in pairs)
 
     def _download(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -186,37 +186,27 @@ class _Detour:
     def _placed(self, place: int, result: Any) -> Any:
         def place_one(tensor: torch.Tensor) -> torch.Tensor:
             original = self.originals.get(id(tensor))
-            if original is not None and (self._is_written(tensor) or not self._moves(original)):
+            is_written = any(tensor is copy for _, copy in self._written())
+            if original is not None and (is_written or original.device.type == self.device.type):
                 return original
             return tensor if self.op.returns_on_cpu(place) else self._upload(tensor)
 
         return mapped(result, torch.Tensor, place_one)
 
-    def _moves(self, tensor: torch.Tensor) -> bool:
-        return bool(tensor.device.type != self.device.type)
-
-    def _written(self) -> list[torch.Tensor]:
-        pairs = zip(self.op.parameters, self.copies, strict=True)
-        return tensors_in([value for parameter, value in pairs if parameter.is_written])
-
-    def _is_written(self, tensor: torch.Tensor) -> bool:
-        return any(tensor is each for each in self._written())
-
-    def _write_all_back(self) -> None:
-        for parameter, value in zip(self.op.parameters, self.copies, strict=True):
-            for copy in tensors_in(value) if parameter.is_written else ():
-                if parameter.name.startswith(
-                    "running_"
-                ):  # autograd must not notice, as with the op
-                    self.originals[id(copy)].data.copy_(copy.detach())
-                else:
-                    self._write_back(copy)
+    def _written(self) -> list[tuple[str, torch.Tensor]]:
+        """Returns the copies that the op writes to, each with the name of its parameter."""
+        written = (pair for pair in self.op.paired(self.copies) if pair[0].is_written)
+        return [(each.name, copy) for each, value in written for copy in tensors_in(value)]
 
     def results(self) -> list[Any]:
         if (views := self._as_views()) is not None:
             return [views]
         result = self.op(self.copies)
-        self._write_all_back()
+        for name, copy in self._written():
+            if name.startswith("running_"):  # autograd must not notice, as with the op
+                self.originals[id(copy)].data.copy_(copy.detach())
+            else:
+                self._write_back(copy)
         count = len(self.op.returns)
         results = [result] if count == 1 else list(result or ())
         return [self._placed(place, each) for place, each in enumerate(results)]

@@ -51,7 +51,7 @@ def _marking_new_memory() -> Iterator[None]:
         torch._C._set_deterministic_algorithms(was_on, warn_only=warned)
 
 
-def _unspecified(call: Call, function: Function, expected: Any) -> set[Path]:
+def _unspecified(function: Function, expected: Any) -> set[Path]:
     """Returns the outputs in which the CPU does not even agree with itself."""
     with _marking_new_memory():
         again = dict(leaves(function("cpu")))
@@ -85,7 +85,8 @@ def _of_distribution(function: Function, device: str) -> Difference | None:
     return None
 
 
-def _defined(source: CallSource) -> Function:
+def _defined(call: Call, gradient: bool) -> Function:
+    source = CallSource(call, gradient)
     names = {"torch": torch, "data": source.data, "inf": math.inf, "nan": math.nan}
     exec(source.text, names)
     function: Function = names["call"]
@@ -97,7 +98,7 @@ def _is_only_rounding(call: Call, difference: Difference, gradient: bool) -> boo
         return False
     precise = call.changed(lambda each: replace(each, values=in_double_precision(each.values)))
     try:
-        exact = dict(leaves(_defined(CallSource(precise, gradient))("cpu")))[difference.path]
+        exact = dict(leaves(_defined(precise, gradient)("cpu")))[difference.path]
         return is_rounding(difference, plain(exact))
     except (RuntimeError, TypeError):  # the op has no such form
         return False
@@ -178,7 +179,7 @@ class Replayer:
         return None
 
     def _compare(self, call: Call, gradient: bool, exactly: bool) -> Difference | None:
-        function = _defined(CallSource(call, gradient))
+        function = _defined(call, gradient)
         try:
             with random_draws() as drew:
                 expected = function("cpu")
@@ -197,9 +198,7 @@ class Replayer:
             )
         if not find_difference(call, expected, got, exactly=exactly):
             return None
-        found = find_difference(
-            call, expected, got, _unspecified(call, function, expected), exactly
-        )
+        found = find_difference(call, expected, got, _unspecified(function, expected), exactly)
         if found and _is_only_rounding(call, found, gradient):
             self.rounded.add(call.op.name)
             return None
@@ -235,7 +234,7 @@ class Replayer:
                 continue
             if not isinstance(found.expected, torch.Tensor):  # it is no matter of numbers
                 return False
-            function = _defined(CallSource(call, gradient))
+            function = _defined(call, gradient)
             with torch.set_grad_enabled(gradient):
                 pair = function(self.device), function("cpu")
             try:
@@ -279,7 +278,7 @@ class Replayer:
         return TrialSettings(self.device, self.probes, seconds, repeats)
 
     def _ending_apart(self, call: Call, expected: CpuEnding) -> TrialEnd:
-        function, terms = _defined(CallSource(call, gradient=False)), self.terms(may_hang=True)
+        function, terms = _defined(call, gradient=False), self.terms(may_hang=True)
 
         def prepare() -> Callable[[], object]:
             if not expected.error:

@@ -1,7 +1,5 @@
 """Writes a call as plain torch. The same text is what confirms a fault and what shows it."""
 
-from __future__ import annotations
-
 import keyword
 import math
 import textwrap
@@ -44,6 +42,9 @@ class UnwritableCall(Exception):
 
 
 def _number(value: Any, digits: int = 17) -> str:
+    """Writes a number, or nested lists of them."""
+    if isinstance(value, list):
+        return f"[{', '.join(_number(item, digits) for item in value)}]"
     if isinstance(value, complex):
         return f"complex({_number(value.real, digits)}, {_number(value.imag, digits)})"
     if isinstance(value, float) and math.isfinite(value):
@@ -51,18 +52,12 @@ def _number(value: Any, digits: int = 17) -> str:
     return repr(value)
 
 
-def _nested(value: Any, digits: int) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(_nested(item, digits) for item in value)}]"
-    return _number(value, digits)
-
-
 def _literal(values: torch.Tensor) -> str:
     if not values.numel():
         return f"torch.empty({tuple(values.shape)}, dtype={values.dtype})"
     numbers = values.tolist()
     for digits in (3, 9, 17):  # as few as give the same numbers
-        text = _nested(numbers, digits)
+        text = _number(numbers, digits)
         again = torch.tensor(eval(text, {"inf": math.inf, "nan": math.nan}), dtype=values.dtype)
         if repr(again.tolist()) == repr(numbers):
             break
@@ -148,7 +143,7 @@ class CallSource:
         op = self._call.op
         self._arguments: list[str] = []
         positional, keywords, needed = [], [], 0
-        for parameter, value in zip(op.parameters, self._call.arguments, strict=True):
+        for parameter, value in op.paired(self._call.arguments):
             text = self._argument(parameter.name, value)
             self._arguments.append(text)
             if self._gradient and parameter.is_written and isinstance(value, Operand):
@@ -182,11 +177,8 @@ def _check_of_ending(difference: Difference, device: str) -> str:
         can_wait = hasattr(torch.get_device_module(device), "synchronize")
         return f'call("cpu")\ncall("{device}")\n{wait if can_wait else ""}'
     lines = _ERRORS.format(device=device)
-    return (
-        lines
-        if difference.kind is Kind.CRASH
-        else f"{lines}assert errors[0] == errors[1], errors\n"
-    )
+    comparison = "" if difference.kind is Kind.CRASH else "assert errors[0] == errors[1], errors\n"
+    return lines + comparison
 
 
 def _check(difference: Difference, device: str) -> str:

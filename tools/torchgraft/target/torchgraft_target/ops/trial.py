@@ -1,7 +1,5 @@
 """Runs code in a child process, which may crash or spoil its device, and says how that ended."""
 
-from __future__ import annotations
-
 import faulthandler
 import functools
 import importlib
@@ -133,8 +131,7 @@ def in_new_process(script: str, on_cpu_first: bool, terms: TrialSettings) -> Tri
     if _server().poll() is not None:
         _server.cache_clear()
     server = _server()
-    assert server.stdin
-    assert server.stdout
+    assert server.stdin and server.stdout
     print(encode([script, on_cpu_first, terms]), file=server.stdin, flush=True)
     ending: TrialEnd | None = decode(server.stdout.readline())
     return ending or TrialEnd(obstacle=f"a new interpreter ended with status {server.wait()}")

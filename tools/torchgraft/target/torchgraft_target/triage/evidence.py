@@ -8,6 +8,7 @@ import torch
 
 from ..errors import described, quotes
 from ..messages import Evidence
+from ..ops.calls import has_gaps
 from ..ops.differences import CpuEnding, Difference, Kind
 from ..ops.replay import HANGS, Replayer
 from ..ops.scripts import CallSource, UnwritableCall, dtype_script, with_repeats
@@ -86,15 +87,12 @@ def evidence(blame: Blame, suspects: Suspects) -> Evidence | None:
         return None
     if not (script := _failing(script, difference, blame.op, replayer)):
         return None
-    has_gaps = (
-        is_dense(call)
-        and not difference.cpu_refuses
-        and not all(each.values.is_contiguous() for each in call.operands)
-    )
+    is_strided = is_dense(call) and any(has_gaps(each.values) for each in call.operands)
+    tries_contiguous = is_strided and not difference.cpu_refuses
     return Evidence(
         script,
         brief(difference.expected),
         brief(difference.got),
         call=CallSource(call, gradient=False).invocation,
-        needs_strides=has_gaps and not suspects.replay(contiguous(call), difference.kind),
+        needs_strides=tries_contiguous and not suspects.replay(contiguous(call), difference.kind),
     )

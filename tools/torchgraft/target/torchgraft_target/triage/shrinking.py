@@ -1,14 +1,12 @@
 """Makes a call's inputs smaller and simpler, for as long as its fault remains."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
-from ..ops.calls import Call, Operand, is_inexact, is_plain_array
+from ..ops.calls import Call, Operand, is_inexact, is_plain_array, mapped, write_values
 from ..ops.differences import Difference
 
 _LONGEST_LITERAL = 48
@@ -28,16 +26,11 @@ def _narrowed(operand: Operand, size: int, start: int, length: int) -> Operand:
 def _with_values(operand: Operand, values: torch.Tensor, recipe: str = "") -> Operand:
     """Returns the operand with other values, at the same strides."""
     like = operand.values
-    span = (
-        like.storage_offset()
-        + 1
-        + sum((n - 1) * s for n, s in zip(like.shape, like.stride(), strict=True))
-    )
+    steps = zip(like.shape, like.stride(), strict=True)
+    span = like.storage_offset() + 1 + sum((size - 1) * step for size, step in steps)
     memory = torch.zeros(max(span, 0), dtype=like.dtype)
     new = memory.as_strided(like.shape, like.stride(), like.storage_offset())
-    distinct = tuple(slice(0, 1) if step == 0 else slice(None) for step in like.stride())
-    new[distinct].copy_(values[distinct])
-    return replace(operand, values=new, recipe=recipe)
+    return replace(operand, values=write_values(new, values), recipe=recipe)
 
 
 def _is_index(call: Call, operand: Operand) -> bool:
@@ -75,10 +68,8 @@ def _within(call: Call, length: int) -> Call:
     return call.changed(change)
 
 
-def _with_number(value: Any, old: int, new: int) -> Any:
-    if isinstance(value, list):
-        return [_with_number(item, old, new) for item in value]
-    return new if type(value) is int and value == old else value
+def _renumbered(call: Call, old: int, new: int) -> Any:
+    return mapped(call.arguments, int, lambda n: new if type(n) is int and n == old else n)
 
 
 def _smaller_sizes(call: Call) -> Iterator[Call]:
@@ -93,7 +84,7 @@ def _smaller_sizes(call: Call) -> Iterator[Call]:
             cut = _cut(call, size, start, length)
             if call.operands:
                 yield cut
-            renumbered = [_with_number(value, size, length) for value in cut.arguments]
+            renumbered = _renumbered(cut, size, length)
             if renumbered != cut.arguments:
                 yield replace(cut, arguments=renumbered)
 
@@ -142,22 +133,18 @@ def contiguous(call: Call) -> Call:
     return call.changed(lambda operand: replace(operand, values=operand.values.contiguous()))
 
 
+@dataclass
 class Shrinker:
-    def __init__(
-        self,
-        call: Call,
-        difference: Difference,
-        try_call: Callable[[Call], Difference | None],
-        tries: int,
-    ) -> None:
-        self.call, self.difference = call, difference
-        self._try_call, self._tries = try_call, tries
+    call: Call
+    difference: Difference
+    try_call: Callable[[Call], Difference | None]
+    tries: int
 
     def _accepts(self, call: Call) -> bool:
-        if self._tries <= 0:
+        if self.tries <= 0:
             return False
-        self._tries -= 1
-        found = self._try_call(call)
+        self.tries -= 1
+        found = self.try_call(call)
         if not found or found.kind != self.difference.kind or found.cpu_refuses:
             return False
         # Another error is another fault, or a call that shrinking has made invalid.

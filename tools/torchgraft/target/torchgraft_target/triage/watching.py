@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from ..errors import described, same_words
-from ..ops.calls import Call, Op, is_plain_array, only_kernels, random_draws, tensors_in
+from ..ops.calls import Call, Op, has_gaps, only_kernels, random_draws, tensors_in
 from ..ops.differences import find_difference, has_several_answers, is_other_error
 from ..ops.interception import OpObserver
 from ..ops.on_cpu import run_on_cpu, stays_on_device
@@ -73,9 +73,9 @@ class Watcher(OpObserver):
         is_unproven = doubt in (Doubt.UNCOMPARED, Doubt.GRADIENT)
         if is_unproven and not all(0 < each.numel() <= _LARGEST_SAMPLE for each in tensors):
             return
-        has_gaps = any(is_plain_array(each) and not each.is_contiguous() for each in tensors)
+        strided = any(map(has_gaps, tensors))
         wanted = tuple(each.requires_grad for each in call.operands if doubt is Doubt.GRADIENT)
-        kept = self._kept.setdefault((call.op.function, call.dtype, doubt, has_gaps, wanted), set())
+        kept = self._kept.setdefault((call.op.function, call.dtype, doubt, strided, wanted), set())
         numbers = (value for value in call.arguments if isinstance(value, float))
         particulars: tuple[Any, ...] = (*(each.shape for each in tensors), *numbers)
         if doubt is Doubt.DEPARTED:

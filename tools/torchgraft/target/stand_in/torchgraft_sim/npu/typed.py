@@ -24,12 +24,8 @@ class _Typed(type):
         return cls.on_cpu(*args, **kwargs).to(device=place)
 
     def __instancecheck__(cls, instance: Any) -> bool:
-        found: Any = instance
-        return (
-            isinstance(instance, cls.instances)
-            and found.device.type == DEVICE_TYPE
-            and found.dtype == cls.dtype
-        )
+        is_of_the_kind = isinstance(instance, cls.instances)
+        return is_of_the_kind and (instance.device.type, instance.dtype) == (DEVICE_TYPE, cls.dtype)
 
 
 def _typed_class(kind: str, suffix: str, instances: type) -> _Typed:

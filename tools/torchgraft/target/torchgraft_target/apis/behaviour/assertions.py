@@ -31,21 +31,13 @@ def facts_to_assert(facts: Facts, usual: Facts, most: int, changed: bool = False
     def rank(key: str) -> tuple[bool, bool, bool, int]:
         text = expression_of(key)
         is_new = bool(usual) and usual.get(key) != facts[key]
-        return (
-            "._" in text,
-            not is_new,
-            is_dull(key),
-            len(re.findall(r"[.\[]", text.replace(".tolist", ""))),
-        )
+        depth = len(re.findall(r"[.\[]", text.replace(".tolist", "")))
+        return "._" in text, not is_new, is_dull(key), depth
 
     def is_dull(key: str) -> bool:
         is_common = facts[key] in _DULL_VALUES or _DULL_TEXTS.search(key)
-        return (
-            bool(is_common)
-            and not changed
-            and key != "result"
-            and usual.get(key, facts[key]) == facts[key]
-        )
+        is_as_usual = not changed and usual.get(key, facts[key]) == facts[key]
+        return bool(is_common) and is_as_usual and key != "result"
 
     keys = sorted((key for key in facts if not _is_said_already(key, facts)), key=rank)
     public = [key for key in keys if "._" not in key] or keys[:2]

@@ -77,8 +77,7 @@ def _length(tests: Sequence[WrittenTest]) -> int:
 
 
 class _Choice:
-    def __init__(self, subject: InspectedApi) -> None:
-        self.subject = subject
+    def __init__(self) -> None:
         self.trials: list[Trial] = []
         self.tests: list[WrittenTest] = []
         self.known: set[tuple[str, object]] = set()
@@ -110,14 +109,10 @@ class _Choice:
 
     def take(self, trial: Trial, *, even_if_alike: bool = False) -> None:
         usual = next((each.seen for each in self.trials if not each.seen.error), None)
-        is_sound = (
-            trial.seen.is_deliberate if trial.seen.error else trial.seen.result or trial.seen.after
-        )
-        if (
-            is_sound
-            and (even_if_alike or self.is_wanted(trial))
-            and (tests := tests_of(trial, usual))
-        ):
+        seen = trial.seen
+        is_sound = seen.is_deliberate if seen.error else seen.result or seen.after
+        is_due = is_sound and (even_if_alike or self.is_wanted(trial))
+        if is_due and (tests := tests_of(trial, usual)):
             self._counts[self._kind(trial)[0]] += 1
             self.trials.append(trial)
             self.tests += tests
@@ -128,7 +123,7 @@ def chosen_tests(
     subject: InspectedApi, trials: Sequence[Trial], lines: int, most: int
 ) -> list[WrittenTest]:
     """Picks tests of about `lines` lines, `most` at most. Those of errors come last."""
-    choice, due = _Choice(subject), list(filter(_is_usable, trials))
+    choice, due = _Choice(), list(filter(_is_usable, trials))
     for _ in range(_MOST_CHECKED):
         is_full = len(choice.tests) >= most or (
             len(choice.tests) > 2 and _length(choice.tests) > lines
@@ -138,9 +133,8 @@ def chosen_tests(
         due.remove(best := max(wanted, key=choice.merit))
         for trial in portable(best, subject):
             choice.take(trial)
-        choice.known |= (
-            _traits(best) if best.seen.error and not _may_work_on_a_device(best) else set()
-        )
+        if best.seen.error and not _may_work_on_a_device(best):
+            choice.known |= _traits(best)
     if len(choice.tests) == 1 < most:
         alike = (each for each in due if each.seen.is_telling or each.seen.error)
         for other in [each for each in alike if not each.scenario.is_doubtful][:1]:

@@ -1,7 +1,5 @@
 """What a test can say of a value: expressions, each with the literal that it equals."""
 
-from __future__ import annotations
-
 import collections.abc
 import contextlib
 import dataclasses
@@ -13,6 +11,7 @@ import types
 import typing
 import zipfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -88,8 +87,8 @@ class Description:
         elif depth > 0 and id(value) not in self._seen and not isinstance(value, _PLAIN):
             self._seen.add(id(value))
             self._alive.append(value)
-            for part, read in self._parts(text, value):
-                self._try(part, read, depth - 1)
+            for form in _forms(value, self._private):
+                self._try(form.replace("{}", text), partial(_read, form, value), depth - 1)
 
     def _opaque(self, text: str, value: Any) -> None:
         if inspect.ismethod(value):  # one that an object keeps, to call it later
@@ -147,56 +146,48 @@ class Description:
         self._try(f"torch.load({text})", lambda: torch.load(source(), weights_only=True), 2)
         self._try(f"torch.jit.load({text}).code", lambda: torch.jit.load(source()).code)
 
-    def _parts(self, text: str, value: Any) -> Iterator[tuple[str, Callable[[], Any]]]:
-        special = next((parts for kind, parts in _SPECIAL if isinstance(value, kind)), ())
-        for form in special:
-            yield form.replace("{}", text), _reader(form, value)
-        if isinstance(value, _CLOSED):
-            return
-        if type(value).__module__.startswith("sympy"):
-            yield f"str({text})", lambda: str(value)
-            return
-        yield from self._items(text, value)
-        for name in _attributes(value, self._private):
-            yield f"{text}.{name}", _reader(f"{{}}.{name}", value)
-        if isinstance(value, torch.nn.Module):
-            for name in [*value._parameters.keys(), *value._buffers.keys()]:
-                yield f"{text}.{name}", _reader(f"{{}}.{name}", value)
-        has_own_text = any("__repr__" in vars(base) for base in type(value).__mro__[:-1])
-        if has_own_text and not (_attributes(value, False) or hasattr(value, "__len__")):
-            yield f"str({text})", lambda: str(value)
 
-    def _items(self, text: str, value: Any) -> Iterator[tuple[str, Callable[[], Any]]]:
-        forms: list[str] = []
-        if isinstance(value, collections.abc.Mapping):
-            keys = [key for each in list(value)[-_MOST_ITEMS:] if (key := literal_or_none(each))]
-            forms = ["list({})", "len({})", *(f"{{}}[{key}]" for key in keys)]
-        elif isinstance(value, collections.abc.MappingView):
-            forms = ["list({})", "len({})"]
-        elif hasattr(type(value), "__len__") and not hasattr(value, "_fields"):
-            is_indexed = hasattr(type(value), "__getitem__")
-            places = range(min(len(value), _MOST_ITEMS)) if is_indexed else ()
-            forms = ["len({})", *(f"{{}}[{place}]" for place in places)]
-        for form in forms:
-            yield form.replace("{}", text), _reader(form, value)
+def _item_forms(value: Any) -> list[str]:
+    if isinstance(value, collections.abc.Mapping):
+        keys = [key for each in list(value)[-_MOST_ITEMS:] if (key := literal_or_none(each))]
+        return ["list({})", "len({})", *(f"{{}}[{key}]" for key in keys)]
+    if isinstance(value, collections.abc.MappingView):
+        return ["list({})", "len({})"]
+    if hasattr(type(value), "__len__") and not hasattr(value, "_fields"):
+        is_indexed = hasattr(type(value), "__getitem__")
+        places = range(min(len(value), _MOST_ITEMS)) if is_indexed else ()
+        return ["len({})", *(f"{{}}[{place}]" for place in places)]
+    return []
 
 
-def _reader(form: str, value: Any) -> Callable[[], Any]:
-    def read() -> Any:
-        if (
-            "tolist" in form
-            and len(value.flatten() if torch.is_tensor(value) else value) > _MOST_LISTED
-        ):
-            raise ValueError("too long to read")
-        found = eval(form.replace("{}", "value"), {"value": value, "torch": torch, "os": os})
-        is_list_of_keys = form == "list({})" and literal_or_none(found) is None
-        is_kept = form.removeprefix("{}.") in getattr(value, "__dict__", ())
-        is_of_the_cpu = form == "{}.is_shared()" and not found  # a device's memory counts as shared
-        if is_list_of_keys or is_of_the_cpu or (inspect.ismethod(found) and not is_kept):
-            raise ValueError("it says nothing")
-        return found
+def _forms(value: Any, private: bool) -> Iterator[str]:
+    """Yields expressions for the parts of a value, with `{}` in its place."""
+    yield from next((forms for kind, forms in _SPECIAL if isinstance(value, kind)), ())
+    if isinstance(value, _CLOSED):
+        return
+    if type(value).__module__.startswith("sympy"):
+        yield "str({})"
+        return
+    yield from _item_forms(value)
+    yield from (f"{{}}.{name}" for name in _attributes(value, private))
+    if isinstance(value, torch.nn.Module):
+        yield from (f"{{}}.{name}" for name in [*value._parameters.keys(), *value._buffers.keys()])
+    has_own_text = any("__repr__" in vars(base) for base in type(value).__mro__[:-1])
+    if has_own_text and not (_attributes(value, False) or hasattr(value, "__len__")):
+        yield "str({})"
 
-    return read
+
+def _read(form: str, value: Any) -> Any:
+    is_listed = "tolist" in form
+    if is_listed and len(value.flatten() if torch.is_tensor(value) else value) > _MOST_LISTED:
+        raise ValueError("too long to read")
+    found = eval(form.replace("{}", "value"), {"value": value, "torch": torch, "os": os})
+    is_list_of_keys = form == "list({})" and literal_or_none(found) is None
+    is_kept = form.removeprefix("{}.") in getattr(value, "__dict__", ())
+    is_of_the_cpu = form == "{}.is_shared()" and not found  # a device's memory counts as shared
+    if is_list_of_keys or is_of_the_cpu or (inspect.ismethod(found) and not is_kept):
+        raise ValueError("it says nothing")
+    return found
 
 
 def described(text: str, value: Any, known: dict[str, Any], private: bool = False) -> Facts:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ..inspection.subject import Unwritable
 from .names import name_of
 
 _LONGEST_TEXT = 70
@@ -17,10 +18,6 @@ _VARYING = re.compile(
     r"|scenario|eval_with_key|\.py\b|\.cpp\b|\d\.\d+\.\d"
 )
 _CONSTANTS = (torch.dtype, torch.layout, torch.memory_format, torch.qscheme)
-
-
-class Unwritable(Exception):
-    pass
 
 
 def is_stable(text: str) -> bool:

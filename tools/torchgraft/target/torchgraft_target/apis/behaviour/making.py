@@ -165,9 +165,8 @@ def candidates(parameter: Parameter, position: int = 0, depth: int = 0) -> list[
         likely = interleaved([hinted, tested, constants])
         others = [*recipes.tensors(position)[:2], *recipes.BY_USE["anything"]]
         return distinct([*likely, *(replace(v, is_doubtful=bool(likely)) for v in others), *typed])
-    if (
-        recipes.BY_USE["paths"][0] in hinted
-    ):  # any other text would make a file where the test is run
+    # Any other text would make a file where the test is run.
+    if recipes.BY_USE["paths"][0] in hinted:
         typed = [each for each in typed if each not in recipes.BY_BUILTIN["str"]]
     if is_vague and not _TENSOR_NAME.search(name):
         return distinct([*constants, *interleaved([hinted, typed]), *tested])

@@ -1,8 +1,5 @@
 """Runs one scenario, and notes its result, what it changes, and its errors."""
 
-from __future__ import annotations
-
-import collections.abc
 import contextlib
 import inspect
 import io
@@ -168,7 +165,7 @@ def _call(statements: str, names: dict[str, Any], subject: InspectedApi, seen: O
         warnings.simplefilter("always")
         with _tracing_lines(subject, seen.lines), _noting_logs(subject, seen):
             execute(statements, names)
-        if inspect.isgenerator(names["result"]) or _is_iterator(names["result"]):
+        if isinstance(names["result"], Iterator) and not isinstance(names["result"], io.IOBase):
             seen.shape = "iterator"
             execute("result = [each for each, _ in zip(result, range(50))]", names)
     own = function_of(subject.value)
@@ -183,10 +180,6 @@ def _call(statements: str, names: dict[str, Any], subject: InspectedApi, seen: O
 def _is_manager(value: Any) -> bool:
     is_incidental = isinstance(value, io.IOBase | torch.device) or hasattr(type(value), "remove")
     return hasattr(type(value), "__enter__") and not is_incidental
-
-
-def _is_iterator(value: Any) -> bool:
-    return isinstance(value, collections.abc.Iterator) and not isinstance(value, io.IOBase)
 
 
 def _result(names: dict[str, Any], known: dict[str, Any], takes_function: bool) -> Facts:

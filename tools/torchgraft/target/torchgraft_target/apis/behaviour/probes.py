@@ -72,10 +72,6 @@ def _getters(owner: Any, prefix: str, subject: InspectedApi, receiver: str) -> I
             yield Probe(f"{receiver if is_method else prefix}.{name}()")
 
 
-def _refilling(text: str, fill: str) -> str:
-    return f"self.addCleanup({text}.{fill}, {text}.copy())\nself.addCleanup({text}.clear)"
-
-
 def _assigned_globals(function: Any) -> set[str]:
     return {each.argval for each in dis.get_instructions(function) if each.opname == "STORE_GLOBAL"}
 
@@ -87,12 +83,10 @@ def _globals(subject: InspectedApi) -> Iterator[Probe]:
         module = function.__globals__["__name__"]
         for name in function.__code__.co_names:
             value, text = function.__globals__.get(name, sys), f"{module}.{name}"
-            if isinstance(value, dict):
-                yield Probe(text, _refilling(text, "update"))
-            elif isinstance(value, list | set):
-                yield Probe(
-                    text, _refilling(text, "extend" if isinstance(value, list) else "update")
-                )
+            if isinstance(value, dict | list | set):
+                fill = "extend" if isinstance(value, list) else "update"
+                refill = f"self.addCleanup({text}.{fill}, {text}.copy())"
+                yield Probe(text, f"{refill}\nself.addCleanup({text}.clear)")
             elif isinstance(value, threading.local):
                 yield Probe(text)
             elif isinstance(value, bool | int | str | None) or name in _assigned_globals(function):
@@ -109,18 +103,14 @@ def _loggers(subject: InspectedApi) -> Iterator[Probe]:
 def probes_of(subject: InspectedApi, receiver: str) -> list[Probe]:
     """Returns all probes for an API. For a method, `receiver` is the variable of its object."""
     prefix = subject.name.rpartition(".")[0]
-    found = (
-        []
-        if subject.name.startswith("torch.Tensor.")
-        else [*_getters(subject.owner, prefix, subject, receiver)]
-    )
+    is_of_tensors = subject.name.startswith("torch.Tensor.")
+    found = [] if is_of_tensors else list(_getters(subject.owner, prefix, subject, receiver))
     if getter := counterpart(subject, "getter"):
         text = f"{receiver or prefix}.{getter}()"
         restore = "" if receiver else f"self.addCleanup({subject.name}, {text})"
         found.insert(0, Probe(text, restore, is_counterpart=True))
-    for name, value in (
-        sorted(vars(subject.owner).items()) if inspect.ismodule(subject.owner) else ()
-    ):
+    neighbours = vars(subject.owner) if inspect.ismodule(subject.owner) else {}
+    for name, value in sorted(neighbours.items()):
         is_own = isinstance(value, type) and value.__module__ == subject.owner.__name__
         if is_own and subject_words(name) & subject_words(subject.last) and name_of(value):
             found += _getters(value, name_of(value), subject, "")

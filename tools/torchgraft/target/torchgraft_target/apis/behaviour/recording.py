@@ -2,14 +2,14 @@
 
 import ast
 import contextlib
-import functools
 import importlib
 import inspect
 import re
 import sys
 import unittest
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,9 @@ _MOST_SEEN = 300
 _MOST_KEPT = 10
 _MOST_STEPS = 3  # that a receiver took before the call
 
+# The receiver, the arguments, and the names of their types. None is a value that cannot be written.
+_SeenCall = tuple[Value | None, dict[str, Value | None], list[str]]
+
 
 @dataclass
 class Recorded:
@@ -50,7 +53,7 @@ def _written_or_none(value: Any) -> Value | None:
 class _Recorder:
     def __init__(self, subject: InspectedApi, parameters: Sequence[Parameter]) -> None:
         self.subject, self.parameters = subject, parameters
-        self.calls: list[dict[str, Any]] = []
+        self.calls: list[_SeenCall] = []
         self._is_writing = False
         self._receivers: dict[int, tuple[Any, Value | None, int]] = {}
         self._busy: set[int] = set()
@@ -81,16 +84,10 @@ class _Recorder:
         usual = {each.key: each.default for each in self.parameters}
         given = {k: v for k, v in given.items() if not (k.endswith("=") and usual.get(k, ...) is v)}
         arguments = {key: _written_or_none(value) for key, value in given.items()}
-        self.calls.append(
-            {
-                "receiver": receiver and asdict(receiver),
-                "arguments": {key: value and asdict(value) for key, value in arguments.items()},
-                "kinds": [type(value).__name__ for value in given.values()],
-            }
-        )
+        self.calls.append((receiver, arguments, [type(each).__name__ for each in given.values()]))
 
     def _wrapped(self, function: Any, name: str) -> Any:
-        @functools.wraps(function)
+        @wraps(function)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if not self._is_writing and len(self.calls) < _MOST_SEEN:
                 self._is_writing = True
@@ -162,7 +159,7 @@ def _run_tests(root: str, path: str, tests: Sequence[str]) -> None:
             kind(variant).run(unittest.TestResult())
 
 
-def _record(recorder: _Recorder, run: Callable[[], None]) -> list[dict[str, Any]]:
+def _record(recorder: _Recorder, run: Callable[[], None]) -> list[_SeenCall]:
     torch.default_generator.manual_seed(0)
     recorder.install()
     run()
@@ -171,16 +168,12 @@ def _record(recorder: _Recorder, run: Callable[[], None]) -> list[dict[str, Any]
 
 def _sources(subject: InspectedApi, question: LearnBehaviour) -> Iterator[tuple[str, Any]]:
     if _examples(subject):
-        yield "docstring", functools.partial(_run_examples, subject)
+        yield "docstring", partial(_run_examples, subject)
     for pattern, program in recipes.DATA["workloads"]["programs"].items():
         if re.search(pattern, subject.name):
-            yield "torch's own calls", functools.partial(_run_workload, program)
+            yield "torch's own calls", partial(_run_workload, program)
     for path, tests in question.upstream_tests.items():
-        yield "upstream's tests", functools.partial(_run_tests, question.upstream, path, tests)
-
-
-def _value(fields: dict[str, Any]) -> Value:
-    return Value(fields["text"], tuple(fields["setup"]), fields["label"], fields["is_doubtful"])
+        yield "upstream's tests", partial(_run_tests, question.upstream, path, tests)
 
 
 def _topic(keys: Sequence[str], kinds: Sequence[str]) -> str:
@@ -205,24 +198,18 @@ def recorded_calls(
     recorded, whole = Recorded(), []
     for origin, run in _sources(subject, question):
         try:
-            calls = isolated(
-                functools.partial(_record, _Recorder(subject, parameters), run), _SECONDS
-            )
+            calls = isolated(partial(_record, _Recorder(subject, parameters), run), _SECONDS)
         except Died:
             continue
-        for call in calls:
-            arguments = {key: _value(v) for key, v in call["arguments"].items() if v}
+        for receiver, given, kinds in calls:
+            arguments = {key: value for key, value in given.items() if value}
             for key, value in arguments.items():
                 recorded.by_parameter.setdefault(key.rstrip("="), []).append(value)
-            receiver = call["receiver"] and _value(call["receiver"])
-            if (
-                len(arguments) == len(call["arguments"])
-                and bool(receiver) == subject.takes_receiver
-            ):
-                topic = _topic(list(arguments), call["kinds"])
+            if len(arguments) == len(given) and bool(receiver) == subject.takes_receiver:
+                topic = _topic(list(arguments), kinds)
                 scenario = replace(
                     start, receiver=receiver, arguments=arguments, origin=origin, topic=topic
                 )
-                whole.append(((*arguments, *call["kinds"]), scenario))
+                whole.append(((*arguments, *kinds), scenario))
     recorded.scenarios = _smallest_and_most_varied([each for each in whole if is_coherent(each[1])])
     return recorded

@@ -1,7 +1,5 @@
 """Executes a scenario's statements as the body of a test would be."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import linecache

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+from ...encoding import Message
 from .names import STANDARD
 
 PLAIN_FRAME = "result = CALL"
@@ -17,13 +18,16 @@ _RESERVED = {"self", "result", "torch", "device_type", *STANDARD, *dir(builtins)
 
 
 @dataclass(frozen=True)
-class Value:
+class Value(Message):
     """An expression, and the statements that it needs before it."""
 
     text: str
     setup: tuple[str, ...] = ()
     label: str = ""  # for the name of a test, as in "transposed"
     is_doubtful: bool = False  # that an API takes it does not show that it is meant to
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "setup", tuple(self.setup))  # a message comes back with a list
 
     @property
     def words(self) -> str:

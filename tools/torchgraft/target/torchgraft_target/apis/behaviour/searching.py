@@ -55,7 +55,10 @@ def _first_in(sources: Sequence[str]) -> int | None:
     return None
 
 
-def first_of(scenarios: Sequence[Scenario]) -> Scenario | None:
+def first_that_works(
+    start: Scenario, options: Mapping[str, Sequence[Value]], most: int
+) -> Scenario | None:
+    scenarios = list(filter(is_coherent, islice(_combinations(start, options), most)))
     deaths = 0
     due = [scenarios[n : n + _IN_ONE_CHILD] for n in range(0, len(scenarios), _IN_ONE_CHILD)]
     while due and deaths < _MOST_DEATHS:
@@ -69,9 +72,3 @@ def first_of(scenarios: Sequence[Scenario]) -> Scenario | None:
             deaths += 1
             due[:0] = [[each] for each in group] if len(group) > 1 else []
     return None
-
-
-def first_that_works(
-    start: Scenario, options: Mapping[str, Sequence[Value]], most: int
-) -> Scenario | None:
-    return first_of(list(filter(is_coherent, islice(_combinations(start, options), most))))

@@ -1,7 +1,5 @@
 """An API's parameters, from its signature, its docstring or its schema."""
 
-from __future__ import annotations
-
 import ast
 import builtins
 import contextlib

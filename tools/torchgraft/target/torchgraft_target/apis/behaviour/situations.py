@@ -1,7 +1,5 @@
 """States to put a call in: of the process, of its receiver, or with a hook that fires."""
 
-from __future__ import annotations
-
 import inspect
 import re
 from collections.abc import Iterator
@@ -27,14 +25,13 @@ def _within(manager: str) -> str:
     return f"with {manager}:\n    result = CALL"
 
 
-def _during(run: str) -> str:
-    return f"seen = []\ndef function(x):\n    seen.append(CALL)\n    return x.sum()\n{run}\nresult = seen[0]"
-
-
 def _frame(state: dict[str, str]) -> str:
     if "within" in state:
         return _within(state["within"])
-    return _during(state["during"]) if "during" in state else PLAIN_FRAME
+    if "during" in state:
+        function = "def function(x):\n    seen.append(CALL)\n    return x.sum()"
+        return f"seen = []\n{function}\n{state['during']}\nresult = seen[0]"
+    return PLAIN_FRAME
 
 
 def _managers(subject: InspectedApi) -> Iterator[tuple[str, Scenario]]:

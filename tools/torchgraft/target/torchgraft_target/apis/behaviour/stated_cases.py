@@ -1,7 +1,5 @@
 """Writes tests for a spec's calls and cases. Where it states no result, one is observed."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

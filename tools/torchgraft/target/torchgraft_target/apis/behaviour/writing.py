@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
+from ..inspection.subject import Unwritable
 from . import recipes
-from .literals import Unwritable, literal, literal_or_none
+from .literals import literal, literal_or_none
 from .names import name_of
 from .scenario import Value, combined
 from .signatures import signatures_of
@@ -46,10 +47,6 @@ def _tensor(value: torch.Tensor) -> Value:
     return Value(text + ".requires_grad_()" * value.requires_grad + ".conj()" * value.is_conj())
 
 
-def _keyword(name: str, value: Value) -> Value:
-    return Value(f"{name}={value.text}", value.setup)
-
-
 def _container(value: Any, depth: int) -> Value:
     if len(value) > _MOST_ITEMS:
         raise Unwritable
@@ -73,7 +70,8 @@ def _rebuilt(value: Any, depth: int) -> Value:
             raise Unwritable
         is_field = dataclasses.is_dataclass(value) and held and held[0] is not each.default
         if each.is_required or (is_field and literal_or_none(held[0]) != repr(each.default)):
-            given.append(_keyword(each.name, written(held[0], depth)))
+            argument = written(held[0], depth)
+            given.append(Value(f"{each.name}={argument.text}", argument.setup))
     return combined(name + "({})", given)
 
 

@@ -13,21 +13,17 @@ from unittest import mock
 import torch
 from torch.utils._pytree import tree_map_only
 
-from .subject import Call, InspectedApi, examples_of
+from .subject import Call, InspectedApi, Unwritable, examples_of
 
 _MOST_LISTED = 32
 _SMALL = 1000
 _LARGEST = 500_000
 
 
-class _Unwritable(Exception):
-    pass
-
-
 def _tensor_text(tensor: torch.Tensor, listed: bool) -> str:
     shape = ", ".join(map(str, tensor.shape)) or "()"
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.numel() > _LARGEST:
-        raise _Unwritable
+        raise Unwritable
     is_small = 0 < tensor.numel() <= _MOST_LISTED
     if tensor.is_floating_point():
         if listed and is_small:
@@ -52,7 +48,7 @@ def _text(value: Any, listed: bool = False) -> str:
         return repr(value)
     if isinstance(value, torch.nn.Module) and (written := getattr(value, "_written_as", None)):
         return str(written)
-    raise _Unwritable
+    raise Unwritable
 
 
 def _arguments_text(call: Call, listed: bool = False) -> str:
@@ -76,7 +72,7 @@ def _recording(subject: InspectedApi, calls: list[Call]) -> Iterator[None]:
         def note(module: Any, *args: Any, **kwargs: Any) -> None:
             create(module, *args, **kwargs)
             name = subject.name if kind is subject.value else f"torch.nn.{kind.__name__}"
-            with contextlib.suppress(_Unwritable):
+            with contextlib.suppress(Unwritable):
                 if type(module) is kind:
                     module._written_as = f"{name}({_arguments_text((args, kwargs), True)})"
 
@@ -121,7 +117,7 @@ def from_docstring(subject: InspectedApi) -> list[str]:
     for args, kwargs in calls:
         takes_tensor = any(torch.is_tensor(each) for each in (*args, *kwargs.values()))
         placements = [{}] if takes_tensor or subject.is_module else [{}, {"device": "cpu"}]
-        with contextlib.suppress(_Unwritable):
+        with contextlib.suppress(Unwritable):
             # Random values cover more, but the example's own may be the only valid ones.
             texts = (
                 _arguments_text(call, listed)

@@ -74,14 +74,12 @@ def _options(parameter: Parameter, rank: int, is_first: bool) -> list[str]:
 
 def _required(function: Any) -> list[Parameter]:
     found: list[Parameter] = []
+    starred = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
     for each in inspect.signature(function).parameters.values():
         kind = "" if each.annotation is each.empty else str(each.annotation)
         if each.kind == each.VAR_POSITIONAL and not found:
             found += [Parameter("tensor", "Tensor")] * 2
-        elif each.default is each.empty and each.kind not in (
-            each.VAR_POSITIONAL,
-            each.VAR_KEYWORD,
-        ):
+        elif each.default is each.empty and each.kind not in starred:
             found.append(Parameter(each.name, kind, each.kind == each.KEYWORD_ONLY))
     return found
 

@@ -23,6 +23,10 @@ class Absent(Exception):
     """The API is not there. The arguments are the names that stand where it would."""
 
 
+class Unwritable(Exception):
+    """A value cannot be written as source."""
+
+
 def examples_of(value: Any) -> list[str]:
     """Returns the statements of the examples in its docstring."""
     try:
@@ -44,11 +48,8 @@ def _is_set_on_instances(owner: Any, name: str) -> bool:
     bases = owner.__mro__ if isinstance(owner, type) else ()
     codes = (getattr(vars(base).get("__init__"), "__code__", None) for base in bases)
     is_declared = any(name in vars(base).get("__annotations__", ()) for base in bases)
-    return is_declared or any(_stores(code, name) for code in codes if code)
-
-
-def _stores(code: Any, name: str) -> bool:
-    return any((i.opname, i.argval) == ("STORE_ATTR", name) for i in dis.get_instructions(code))
+    steps = (each for code in codes if code for each in dis.get_instructions(code))
+    return is_declared or any((each.opname, each.argval) == ("STORE_ATTR", name) for each in steps)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Runs a suite with the CPU as its device, to learn which of its tests apply to the API."""
 
-import importlib.util
 import linecache
 import sys
 import unittest
@@ -60,12 +59,9 @@ def _loaded(source: str, **names: Any) -> ModuleType:
     path = Path("tried_suite.py").absolute()
     path.write_text(source, encoding="utf-8")
     linecache.checkcache(str(path))
-    sys.dont_write_bytecode = True
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    assert spec and spec.loader
-    module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
-    vars(module).update(names)
-    spec.loader.exec_module(module)
+    module = sys.modules[path.stem] = ModuleType(path.stem)
+    vars(module).update(names, __file__=str(path))
+    exec(compile(source, path, "exec"), vars(module))
     return module
 
 
