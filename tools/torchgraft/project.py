@@ -143,10 +143,12 @@ class Project:
         "diagnose.matrix.stored:compare", None, "Say what differs between two matrices."
     )
     limits_infer: Verb[InferredLimits] = Verb(
-        "diagnose.limits.verbs:infer", TRIAGE, "Propose the fewest limits that explain what failed."
+        "diagnose.limits.inferring:infer",
+        TRIAGE,
+        "Propose the fewest limits that explain what failed.",
     )
     limits_export: Verb[ExportedLimits] = Verb(
-        "diagnose.limits.verbs:export",
+        "diagnose.limits.exporting:export",
         TRIAGE,
         "Write limits in a form that PyTorch reads without torchgraft.",
     )

@@ -3,7 +3,7 @@
 from torchgraft.cli.command import command, format_flag
 from torchgraft.cli.output import counted, finish, shown
 from torchgraft.cli.terminal import terminal_context
-from torchgraft.diagnose.limits.verbs import ExportOptions, export
+from torchgraft.diagnose.limits.exporting import ExportOptions, export
 
 
 @command(ExportOptions)

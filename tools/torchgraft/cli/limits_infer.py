@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from torchgraft.cli.command import command, format_flag
 from torchgraft.cli.output import counted, finish, shown
 from torchgraft.cli.terminal import terminal_context
-from torchgraft.diagnose.limits.inferring import InferredLimits
-from torchgraft.diagnose.limits.verbs import InferOptions, infer
+from torchgraft.diagnose.limits.inferring import InferOptions, InferredLimits, infer
 from torchgraft.report.terminal import first_few
 
 

@@ -66,10 +66,6 @@ class Diagnosis:
     detail: str
     fix: str = ""
 
-    @property
-    def is_missing(self) -> bool:
-        return self.status == Health.MISSING
-
 
 @dataclass(frozen=True)
 class Checkup:
@@ -77,7 +73,7 @@ class Checkup:
 
     @property
     def ok(self) -> bool:
-        return not any(each.is_missing for each in self.checks)
+        return all(each.status != Health.MISSING for each in self.checks)
 
     def as_json(self) -> dict[str, Any]:
         return {"ok": self.ok, "checks": [vars(each) for each in self.checks]}
@@ -158,65 +154,53 @@ def _packages(target: Target) -> Iterator[Diagnosis]:
             )
 
 
-def _simulator(name: str, target: Target, profile: Profile) -> Diagnosis:
+def _simulator(found: Callable[..., Diagnosis], target: Target, profile: Profile) -> Diagnosis:
     if target.has_torch_npu:
         detail = f"{target.python} has a real torch_npu, which the simulator never replaces"
-        return Diagnosis(
-            name, Health.MISSING, detail, "Use --backend npu, or a --python without it."
-        )
+        return found(Health.MISSING, detail, "Use --backend npu, or a --python without it.")
     try:
         count = load_simulator(target, backend_variables(target, profile))
     except TorchgraftError as error:
-        return Diagnosis(name, Health.MISSING, str(error))
-    return Diagnosis(name, Health.OK, f"the simulator builds and loads; simulated devices: {count}")
+        return found(Health.MISSING, str(error))
+    return found(Health.OK, f"the simulator builds and loads; simulated devices: {count}")
 
 
 def _device(target: Target, profile: Profile) -> Diagnosis:
-    name = f"backend {profile.name}"
+    found = partial(Diagnosis, f"backend {profile.name}")
     if profile.simulated:
-        return _simulator(name, target, profile)
+        return _simulator(found, target, profile)
     vendor = [profile.vendor_import] if profile.vendor_import else []
     if not profile.is_hardware:
         if vendor and ask(target.python, _LACKING, *vendor)["lacking"]:
-            return Diagnosis(
-                name, Health.MISSING, f"{target.python} has no {vendor[0]}", "Install it there."
-            )
-        return Diagnosis(name, Health.OK, "it needs no hardware")
-    found = ask(target.python, _ACCELERATOR, *vendor, env=backend_variables(target, profile))
-    if found["type"] == profile.device_type:
+            return found(Health.MISSING, f"{target.python} has no {vendor[0]}", "Install it there.")
+        return found(Health.OK, "it needs no hardware")
+    present = ask(target.python, _ACCELERATOR, *vendor, env=backend_variables(target, profile))
+    if present["type"] == profile.device_type:
         kind = f"{'simulated ' if is_simulated(target, profile) else ''}{profile.device_type}"
-        return Diagnosis(name, Health.OK, f"{kind} devices: {found['count']}")
+        return found(Health.OK, f"{kind} devices: {present['count']}")
     fix = f"Install {profile.vendor_import or 'a torch for it'} there, and the driver; or pass another --python."
-    return Diagnosis(
-        name, Health.MISSING, f"{target.python} has {found['type'] or 'no accelerator'}", fix
-    )
+    return found(Health.MISSING, f"{target.python} has {present['type'] or 'no accelerator'}", fix)
 
 
 def _interpreter(
     release: Release | None, python: str | None, profile: Profile
 ) -> Iterator[Diagnosis]:
+    found = partial(Diagnosis, "interpreter")
     path = find_python(python) if python else present_python(release) if release else None
     if not path and profile.is_hardware:
         detail = f"none is named, and one that torchgraft builds has no {profile.device_type}"
-        yield Diagnosis(
-            "interpreter", Health.MISSING, detail, "Pass --python, or set `python` for the release."
-        )
+        yield found(Health.MISSING, detail, "Pass --python, or set `python` for the release.")
     elif not path and release:
-        yield Diagnosis(
-            "interpreter",
-            Health.NOTE,
-            "not built, which takes the network",
-            f"torchgraft fetch {release.name}",
+        yield found(
+            Health.NOTE, "not built, which takes the network", f"torchgraft fetch {release.name}"
         )
     elif not path:
-        yield Diagnosis("interpreter", Health.NOTE, "none is named", "Pass --python to check one.")
+        yield found(Health.NOTE, "none is named", "Pass --python to check one.")
     else:
         target = inspect_target(path)
-        yield Diagnosis("interpreter", Health.OK, f"{path} has torch {target.torch_version}")
+        yield found(Health.OK, f"{path} has torch {target.torch_version}")
         for warning in mismatch_warnings(tests_version(release) if release else None, target):
-            yield Diagnosis(
-                "interpreter", Health.NOTE, warning, "Pass --python with the tests' own torch."
-            )
+            yield found(Health.NOTE, warning, "Pass --python with the tests' own torch.")
         yield from _packages(target)
         yield _device(target, profile)
 

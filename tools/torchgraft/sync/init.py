@@ -1,6 +1,7 @@
 """`init`: makes a new workspace."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,6 +20,7 @@ from torchgraft.workspace.releases import release_name
 
 _IGNORED = ("/build/", "/upstream_tests/*/")
 DEFAULT_RELEASE = "2.8.0"
+_WORKFLOWS = Path(__file__).parent / "ci"
 _STARTER = ("test/nn/test_lazy_modules.py", "test/test_scatter_gather_ops.py")
 
 
@@ -48,12 +50,12 @@ def _starter_tests(source: Path | None) -> list[str]:
     return list(_STARTER)
 
 
-def _write_workflows(folder: Path) -> list[Path]:
-    """Writes the workflows for GitHub Actions. One that is there may be edited, so it stays."""
+def _copied(files: Iterable[Path], folder: Path) -> list[Path]:
+    """Returns the copies that it makes. A file that is there may be edited, so it stays."""
     written = []
-    for workflow in sorted((Path(__file__).parent / "ci").glob("*.yml")):
-        if not (copy := folder / ".github/workflows" / workflow.name).exists():
-            write_file(copy, workflow.read_bytes())
+    for file in files:
+        if not (copy := folder / file.name).exists():
+            write_file(copy, file.read_bytes())
             written.append(copy)
     return written
 
@@ -84,10 +86,7 @@ def init_workspace(
         table = tomli_w.dumps({"tests": tests})
         write_file(adapter, f"# What to adapt, and how.\nversion = 1\n\n[[adapt]]\n{table}")
         written.append(adapter)
-    for spec in toml_files(shipped_specs()):
-        if not (copy := folder / "adapters/apis" / spec.name).exists():
-            write_file(copy, spec.read_bytes())
-            written.append(copy)
+    written += _copied(toml_files(shipped_specs()), folder / "adapters/apis")
     written += [*add_lines(ignore, _IGNORED), *write_attributes(folder)]
     settings = {
         "version": CONFIG_FORMAT.version,
@@ -104,5 +103,6 @@ def init(options: InitOptions, context: Context) -> NewWorkspace:
     folder = context.folder
     only_workflows = options.ci and (folder / CONFIG_NAME).exists()
     written = [] if only_workflows else init_workspace(folder, options.release, options.source)
-    written += _write_workflows(folder) if options.ci else []
+    if options.ci:
+        written += _copied(sorted(_WORKFLOWS.glob("*.yml")), folder / ".github/workflows")
     return NewWorkspace(folder, written, enable_merge_driver(folder))

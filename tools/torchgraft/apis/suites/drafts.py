@@ -66,7 +66,7 @@ def _context(spec: Spec, values: Values, facts: ApiFacts) -> dict[str, Any]:
     last, family = spec.api.rpartition(".")[2], spec.family
     usual = _FLOATS if facts.is_module or family in ("transform", "vendor-op") else _ALL
     magnitudes = bool(_SIGNED_FREELY.fullmatch(last))
-    return {
+    return vars(facts) | {
         "imports": [module for module in facts.imports if module not in _LOADED_WITH_TORCH],
         "calls": [*values.calls, *facts.calls],
         "dtypes": values.dtypes or list(dict.fromkeys([facts.main_dtype, *usual])),
@@ -78,11 +78,6 @@ def _context(spec: Spec, values: Values, facts: ApiFacts) -> dict[str, Any]:
         "values_unspecified": bool(_UNINITIALISED.search(last)),
         "is_tried": family != "vendor-op",
         "program": _programs().get(canonical(spec.api)),
-        **{key: getattr(facts, key) for key in ("op_entries", "module_entry", "cpu_arguments")},
-        **{
-            key: getattr(facts, key)
-            for key in ("is_factory", "is_module", "is_random", "is_shallow")
-        },
     }
 
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from torchgraft.apis.validate.wording import words_in
 from torchgraft.report.causes import first_line
 from torchgraft.report.findings import Finding
 from torchgraft.report.markdown import bullets, code, plain
 from torchgraft.report.results import FAILURES, Outcome, Result, Setting
+from torchgraft.source.translations import translated
 
 _SHOWN = 40
 
@@ -21,7 +21,7 @@ class Verdict(StrEnum):
     UNVALIDATED = "unvalidated"  # nothing failed, but no pass reached the device
 
 
-@dataclass(frozen=True)
+@dataclass
 class Evidence:
     api: str
     release: str
@@ -40,6 +40,10 @@ class Evidence:
     # For each way in which the API was gutted, whether its suite failed.
     gutted: dict[str, bool] = field(default_factory=dict)
     device_independent: bool = False  # the API takes no tensor and no device
+
+    @property
+    def named_versions(self) -> str:
+        return ", ".join(f"{name} {version}" for name, version in self.versions.items())
 
     @property
     def is_on_cpu(self) -> bool:
@@ -72,6 +76,10 @@ class Evidence:
         }
 
 
+def words_in(lang: str, page: str = "evidence") -> dict[str, str]:
+    return translated(__file__, page, lang)
+
+
 def _cell(text: str) -> str:
     return code(text).replace("|", "\\|")
 
@@ -82,11 +90,8 @@ def summary(evidence: Evidence, lang: str = "en") -> str:
         return words[evidence.verdict]
     tally = words["cpu tally" if evidence.is_on_cpu else "tally"]
     tally = words["plain tally"] if evidence.device_independent else tally
-    text = (
-        words[evidence.verdict]
-        + words[": "]
-        + tally.format(evidence.device_passes, len(evidence.tests))
-    )
+    counts = tally.format(evidence.device_passes, len(evidence.tests))
+    text = words[evidence.verdict] + words[": "] + counts
     return f"{text} ({words['simulated']})" if evidence.setting.simulated else text
 
 
@@ -99,13 +104,11 @@ def gutting_score(evidence: Evidence, lang: str = "en") -> str:
 
 def _facts(evidence: Evidence, lang: str) -> Iterator[tuple[str, str]]:
     words = words_in(lang)
-    yield "versions", plain(", ".join(f"{name} {v}" for name, v in evidence.versions.items()))
+    yield "versions", plain(evidence.named_versions)
     if setting := evidence.setting:
         kind = words["simulated" if setting.simulated else "real"]
-        yield (
-            "device",
-            f"{plain(setting.device or 'CPU' * evidence.is_on_cpu)} ({code(setting.backend)}, {kind})",
-        )
+        device = plain(setting.device or "CPU" * evidence.is_on_cpu)
+        yield "device", f"{device} ({code(setting.backend)}, {kind})"
         stood_in = words["stood in"].format(", ".join(map(code, evidence.stand_ins)))
         yield "stand-in", stood_in if evidence.stand_ins else words["False"]
         yield "faults", ", ".join(map(code, evidence.faults))

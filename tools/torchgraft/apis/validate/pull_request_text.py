@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from torchgraft.apis.validate.evidence import Evidence, Verdict, gutting_score, summary
-from torchgraft.apis.validate.wording import words_in
+from torchgraft.apis.validate.evidence import Evidence, Verdict, gutting_score, summary, words_in
 from torchgraft.report.markdown import code, plain
 
 _NAMED_IN_TITLE = 3
@@ -33,20 +32,11 @@ def pull_request_text(found: Sequence[Evidence], lang: str = "en") -> Iterator[s
         yield from (f"**{words['notice']}**", "")
     yield from (words["head"], "|---|---|---|---|")
     for each in found:
-        cells = (
-            code(each.api),
-            plain(each.release),
-            summary(each, lang),
-            gutting_score(each, lang),
-        )
-        yield f"| {' | '.join(cells)} |"
+        verdict, score = summary(each, lang), gutting_score(each, lang)
+        yield f"| {code(each.api)} | {plain(each.release)} | {verdict} | {score} |"
     yield ""
     setups = (
-        ", ".join(
-            [*(f"{name} {v}" for name, v in each.versions.items()), each.setting.device or "CPU"]
-        )
-        for each in found
-        if each.setting
+        f"{each.named_versions}, {each.setting.device or 'CPU'}" for each in found if each.setting
     )
     yield from (f"- {plain(text)}" for text in dict.fromkeys(setups))
     yield ""

@@ -4,17 +4,12 @@ import contextlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from torchgraft.adapt.patches import AdaptStatus, adapt_patches
 from torchgraft.adapt.plan import Plan, own_patch
-from torchgraft.apis.confirming import (
-    Observed,
-    given_device_tensors,
-    observe,
-)
+from torchgraft.apis.confirming import Observed, given_device_tensors, observe
 from torchgraft.apis.find import Hit, find_tests
 from torchgraft.apis.specs import Spec, plain_spec
 from torchgraft.apis.suites.generate import (
@@ -38,7 +33,7 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.ids import TestId, file_of
 from torchgraft.patching.adapted_tree import AdaptedTree
 from torchgraft.report.findings import Finding
-from torchgraft.report.results import FAILURES
+from torchgraft.report.results import FAILURES, Result, Run
 from torchgraft.review.engine import review_inputs
 from torchgraft.review.inputs import Input
 from torchgraft.run.current_tree import check_whole
@@ -98,19 +93,24 @@ class _Validation:
         inputs = [Input(self._shown(file), file.read_bytes()) for file in files]
         return review_inputs(inputs, upstream, self.lang, self.vocabulary).findings
 
-    def _stand_ins(self, sources: Iterable[str]) -> list[str]:
-        texts = [self.api, *sources]
-        named = [n for n, sign in STAND_INS.items() if any(re.search(sign, t) for t in texts)]
-        known = [*self.evidence.stand_ins, *named] if self.runner.is_simulated else []
-        return list(dict.fromkeys(known))
+    def _add_run(self, run: Run, tests: Iterable[Result], sources: Iterable[str]) -> None:
+        """Adds tests to the evidence, and the stand-ins that their `sources` name."""
+        evidence, texts = self.evidence, [self.api, *sources]
+        evidence.setting = run.setting
+        evidence.tests += tests
+        for name, sign in STAND_INS.items() if self.runner.is_simulated else ():
+            if name not in evidence.stand_ins and any(re.search(sign, text) for text in texts):
+                evidence.stand_ins.append(name)
 
-    def _refuse_edits(self, places: Places, tests: Sequence[str]) -> None:
+    def _refusal(self, cause: str) -> TorchgraftError:
+        return TorchgraftError(f"{self.api} cannot be validated on {self.site.name}: {cause}")
+
+    def _refuse_edits(self, tests: Sequence[str]) -> None:
         tree = AdaptedTree(self.site.tree)
         for path in dict.fromkeys(map(file_of, tests)):
             if path in tree.written and tree.is_edited(path):
-                raise TorchgraftError(
-                    f"{self.api} cannot be validated on {places.name}: {path} has an edit that "
-                    "no patch holds. Try: torchgraft refresh"
+                raise self._refusal(
+                    f"{path} has an edit that no patch holds. Try: torchgraft refresh"
                 )
 
     def _chosen(self, places: Places, count: int) -> list[str]:
@@ -121,15 +121,14 @@ class _Validation:
                 f"Its upstream tests are those that {self._shown(adapter)} names."
             )
             self.is_stored = True
-            self._refuse_edits(places, chosen := stored_choice(adapter))
+            self._refuse_edits(chosen := stored_choice(adapter))
             return chosen
         hits = find_tests(
             self.api, places.upstream, vocabulary=self.vocabulary, suggests=False
         ).tests
-        chosen, set_aside = choose_tests(self.api, hits, places, self.runner, count)
-        self.evidence = replace(self.evidence, set_aside=set_aside)
+        chosen, self.evidence.set_aside = choose_tests(self.api, hits, places, self.runner, count)
         if chosen:
-            self._refuse_edits(places, chosen)  # before the workspace gets a file
+            self._refuse_edits(chosen)  # before the workspace gets a file
             store_choice(adapter, self.api, chosen, places)
         return chosen
 
@@ -149,11 +148,8 @@ class _Validation:
         adapted = adapt_patches(places, chosen, move=True)
         applied = apply_places(places)
         paths = [file.path for file in adapted.files]
-        problems = [
-            f"{f.path}: {f.reason}" for f in adapted.files if f.status == AdaptStatus.FAILED
-        ]
-        if problems:
-            raise TorchgraftError(f"{self.api} cannot be validated on {places.name}: {problems[0]}")
+        if failed := next((f for f in adapted.files if f.status == AdaptStatus.FAILED), None):
+            raise self._refusal(f"{failed.path}: {failed.reason}")
         check_whole(applied)
         plan = Plan(places)
         patches = [own_patch(places, path) for path in paths if path in plan.ours]
@@ -163,15 +159,10 @@ class _Validation:
         seen = self._reaching_the_device(seen) if self.is_stored else seen
         tests = {t.id: t for each in seen for t in without_cpu_copies(each.results)}
         names = {None, *(TestId.parse(test).dotted for test in chosen)}
-        self.evidence = replace(
-            self.evidence,
-            setting=run.setting,
-            tests=list(tests.values()),
-            patches=[self._shown(patch) for patch in patches],
-            stand_ins=self._stand_ins(_reached_sources(self.site.tree, chosen)),
-            findings=[f for f in self._findings(patches, places.upstream) if f.test in names],
-        )
-
+        self._add_run(run, tests.values(), _reached_sources(self.site.tree, chosen))
+        self.evidence.patches = [self._shown(patch) for patch in patches]
+        findings = self._findings(patches, places.upstream)
+        self.evidence.findings = [each for each in findings if each.test in names]
         if self.evidence.verdict == Verdict.PASSED and not self.spec.file.exists():
             self.doubt = doubt_about(
                 self.api, chosen, self.site.tree, self.results / "faulty", self.runner
@@ -185,27 +176,18 @@ class _Validation:
             [self.spec], runner.target, runner.profile, site.suites, upstream=upstream
         )
         if not suite.path:
-            self.evidence = replace(
-                evidence,
-                notes=[*evidence.notes, f"No suite, as {suite.reason}."],
-                spec=self._shown(suite.spec) if suite.spec else "",
-            )
+            evidence.notes.append(f"No suite, as {suite.reason}.")
+            evidence.spec = self._shown(suite.spec) if suite.spec else ""
             return
         if suite.status == SuiteStatus.KEPT:
             evidence.notes.append("The suite was changed by hand.")
         run = runner.run(
             site.tree, self.results / "suite", [suite.path.relative_to(site.tree).as_posix()]
         )
-        self.evidence = replace(
-            evidence,
-            setting=run.setting,
-            tests=[*evidence.tests, *run.tests],
-            suite=self._shown(suite.path),
-            gutted=suite.gutted,
-            device_independent=not (suite.uses_device or evidence.tests),
-            stand_ins=self._stand_ins([suite.path.read_text(errors="replace")]),
-            findings=[*evidence.findings, *self._findings([suite.path], None)],
-        )
+        evidence.suite, evidence.gutted = self._shown(suite.path), suite.gutted
+        evidence.device_independent = not (suite.uses_device or evidence.tests)
+        evidence.findings += self._findings([suite.path], None)
+        self._add_run(run, run.tests, [suite.path.read_text(errors="replace")])
 
 
 def validate_api(
@@ -225,29 +207,19 @@ def validate_api(
     """
     (spec,) = chosen_specs([api], site.specs)
     spec = with_compile_backends(spec, compile_with)
-    versions = _versions(site.target, runner.profile.vendor_import)
-    start = Evidence(
-        api,
-        site.name,
-        versions | {"torchgraft": __version__},
-        faults=runner.simulation.faults,
-        notes=list(site.notes),
-    )
+    versions = _versions(site.target, runner.profile.vendor_import) | {"torchgraft": __version__}
+    evidence = Evidence(api, site.name, versions, faults=runner.simulation.faults)
     if absence := look_up([api], site.target, runner.profile)[1].get(api):
-        return replace(
-            start, absent=not absence.is_unknown, notes=[f"{absence.reason}.{absence.hint}"]
-        )
-    validation = _Validation(spec, site, runner, lang, start)
+        evidence.absent = not absence.is_unknown
+        evidence.notes.append(f"{absence.reason}.{absence.hint}")
+        return evidence
+    evidence.notes += site.notes
+    validation = _Validation(spec, site, runner, lang, evidence)
     if site.places:
         validation.run_upstream_tests(site.places, tests)
-    if (
-        spec.file.exists()
-        or compile_with
-        or validation.doubt
-        or not validation.evidence.device_passes
-    ):
+    if spec.file.exists() or compile_with or validation.doubt or not evidence.device_passes:
         validation.run_suite()
-    return validation.evidence
+    return evidence
 
 
 def keep_specs(

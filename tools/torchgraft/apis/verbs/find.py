@@ -39,15 +39,6 @@ class ApiTests:
     unconfirmed: "list[Observed] | None" = None  # with `confirm`, the others that were run
     not_run: int = 0
 
-    def confirmed_by(self, observed: "list[Observed]") -> "ApiTests":
-        return ApiTests(
-            self.api,
-            [each.hit for each in observed if each.calls],
-            self.warnings,
-            [each for each in observed if not each.calls],
-            len(self.tests) - len(observed),
-        )
-
     def as_json(self) -> dict[str, Any]:
         top: dict[str, Any] = {"api": self.api, "warnings": self.warnings}
         if self.unconfirmed is not None:
@@ -73,17 +64,19 @@ def find(options: FindOptions, context: Context) -> ApiTests:
         torch_folder = target.torch_folder if target else None
         hits = find_tests(options.name, places.upstream, torch_folder, vocabulary)
     listener.warn(hits.warnings)
-    found = ApiTests(options.name, hits.tests, hits.warnings)
     if not options.confirm:
-        return found
+        return ApiTests(options.name, hits.tests, hits.warnings)
     # These are slow to import, and only --confirm runs tests.
     from torchgraft.apis.confirming import confirm_hits
     from torchgraft.run.preparing import choose_runner, choose_target
 
-    workspace, best = context.workspace, found.tests if options.all else found.tests[:BEST_HITS]
+    workspace, best = context.workspace, hits.tests if options.all else hits.tests[:BEST_HITS]
     target = target or choose_target(workspace, options.release, None)
     with listener.testing() as progress:
         runner = choose_runner(
             workspace, target, options.backend, options.timeout, options.jobs, progress=progress
         )
-        return found.confirmed_by(confirm_hits(options.name, best, places, runner))
+        observed = confirm_hits(options.name, best, places, runner)
+    called = [each.hit for each in observed if each.calls]
+    others = [each for each in observed if not each.calls]
+    return ApiTests(options.name, called, hits.warnings, others, len(hits.tests) - len(observed))

@@ -58,13 +58,8 @@ class ApiValidation:
         return all(each.verdict in settled and each.api in present for each in self.apis)
 
     def as_json(self) -> dict[str, Any]:
-        apis = [each.as_json() for each in self.apis]
-        return {
-            "evidence": self.evidence,
-            "pull_request": self.pull_request,
-            "specs": self.specs,
-            "apis": apis,
-        }
+        files = {"evidence": self.evidence, "pull_request": self.pull_request, "specs": self.specs}
+        return files | {"apis": [each.as_json() for each in self.apis]}
 
 
 def _sites(

@@ -36,11 +36,11 @@ class Sighting:
 class DeviceEvidence:
     """The faults and the working ops that the inputs show. An id is a test's or a cell's."""
 
+    settings: list[Setting]
     sightings: dict[Sighting, set[str]] = field(default_factory=dict)
     works: dict[str, set[str]] = field(default_factory=dict)  # by op, the dtypes that passed
     excused: dict[str, set[str]] = field(default_factory=dict)  # by the name of the limit
     unexplained: set[str] = field(default_factory=set)
-    settings: list[Setting] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     def _see(self, sighting: Sighting, ids: Iterable[str]) -> None:
@@ -53,7 +53,6 @@ class DeviceEvidence:
             self._see(Sighting(kind, blame.op, dtype, blame.kind, strides), ids)
 
     def add_matrix(self, matrix: Matrix) -> None:
-        self.settings.append(matrix.setting)
         if matrix.incomplete:
             self.warnings.append(f"{matrix.stored} is incomplete: {matrix.incomplete}.")
         for op, dtypes in matrix.works.items():
@@ -69,7 +68,6 @@ class DeviceEvidence:
                 self.unexplained.add(cell.id)
 
     def add_run(self, run: Run, results: Path) -> None:
-        self.settings.append(run.setting)
         for test in run.tests:
             for name in test.limits:
                 self.excused.setdefault(name, set()).add(test.id)

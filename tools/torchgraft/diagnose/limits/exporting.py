@@ -1,17 +1,19 @@
 """`limits export`: limits in the forms that PyTorch reads by itself."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, StrictUndefined
 
+from torchgraft import flags
 from torchgraft.backends.profile import Profile
 from torchgraft.diagnose.limits.inputs import LimitInputs
 from torchgraft.diagnose.matrix.model import BAD, Matrix
 from torchgraft.errors import TorchgraftError
 from torchgraft.ids import TestId
+from torchgraft.options import Argument, Flag
 from torchgraft.report.disabled_tests import disabled_tests
 from torchgraft.report.ids import generic_names
 from torchgraft.report.json_text import json_lines
@@ -19,8 +21,25 @@ from torchgraft.report.results import Outcome, Run, Setting
 from torchgraft.report.shards import refuse_to_overwrite
 from torchgraft.run.limits.model import Limit, LimitKind
 from torchgraft.run.limits.reading import read_limits
+from torchgraft.run.preparing import choose_profile
 from torchgraft.workspace.atomic import write_file
+from torchgraft.workspace.context import Context
 from torchgraft.workspace.releases import version_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportOptions:
+    file: Annotated[Path | None, Argument("By default, limits/BACKEND.toml.", "LIMITS")] = None
+    out: Annotated[
+        Path, Flag("A .py for TORCH_TEST_DEVICES, or a .json of disabled tests.", "FILE")
+    ]
+    using: Annotated[
+        tuple[Path, ...], Flag("A matrix, or a run with these limits, that names the tests.", "DIR")
+    ] = ()
+    backend: flags.Backend = None
+    chip: Annotated[str, Flag("Take the limits of this chip too.", "NAME")] = ""
+    torch: Annotated[str, Flag("Take those of this torch too.", "VERSION")] = ""
+    force: Annotated[bool, Flag("Replace a file that is there.")] = False
 
 
 @dataclass(frozen=True)
@@ -103,14 +122,10 @@ def _test_devices(
     exclusions, used = _exclusions(
         (run for run, _ in inputs.runs if _has_whole_files(run)), skipping
     )
-    environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
-        undefined=StrictUndefined,
-        keep_trailing_newline=True,
-    )
+    environment = Environment(undefined=StrictUndefined, keep_trailing_newline=True)
     environment.filters["literal"] = ascii
     rows = [row for each in overrides.values() for row in each]
-    template = environment.get_template("devices.py.j2")
+    template = environment.from_string(Path(__file__).with_name("devices.py.j2").read_text("utf-8"))
     text = template.render(device_type=profile.device_type, limits=rows, exclusions=exclusions)
     exported = [name for name, each in overrides.items() if each or name in used]
     warnings = [
@@ -146,49 +161,45 @@ def _disabled_list(
     return text, ExportedLimits(out, [name for name in reasons if name in used], len(entries), [])
 
 
-def export_limits(
-    file: Path,
-    out: Path,
-    using: Sequence[Path],
-    profile: Profile,
-    chip: str,
-    torch: str,
-    force: bool,
-) -> ExportedLimits:
+def export(options: ExportOptions, context: Context) -> ExportedLimits:
     """Writes the limits in the form that the suffix of `out` chooses.
 
     `using` are matrices, and runs with these limits. A limit for some chips or versions is exported
     only if it holds for `chip` and `torch`, or else for those of the inputs.
     """
+    profile, out, torch = (
+        choose_profile(context.workspace, options.backend),
+        options.out,
+        options.torch,
+    )
+    file = options.file or context.required_workspace("a limits file").limits(profile.name)
     if out.suffix.lower() not in (".py", ".json"):
         raise TorchgraftError(
             f"{out}: end it in .py for a TORCH_TEST_DEVICES file, or in .json for a disabled-tests list."
         )
     if torch and not version_of(torch):
         raise TorchgraftError(f"--torch {torch}: write a version, as 2.13.0.")
-    inputs = LimitInputs.read(using, profile)
+    inputs = LimitInputs.read(options.using, profile)
     if inputs.lists.entries or inputs.lone_triages:
         raise TorchgraftError("--using takes what `matrix` or `run` wrote.")
     refuse_to_overwrite(out, [path for _, path in inputs.runs])
-    settings = [*(m.setting for m in inputs.matrices), *(run.setting for run, _ in inputs.runs)]
-    first = settings[0] if settings else Setting(profile.name, profile.simulated)
-    facts = chip or first.device, torch or first.torch, first.vendor
+    first = inputs.settings[0] if inputs.settings else Setting(profile.name, profile.simulated)
+    facts = options.chip or first.device, torch or first.torch, first.vendor
     every = read_limits([file], profile=profile).limits
     limits = [limit for limit in every if limit.holds_on(profile, *facts)]
     out = out.absolute()
-    is_list = out.suffix.lower() == ".json"
-    text, done = (
-        _disabled_list(limits, inputs, out)
-        if is_list
-        else _test_devices(limits, inputs, profile, out)
-    )
-    if out.exists() and out.read_bytes() != text.encode() and not force:
+    if out.suffix.lower() == ".json":
+        text, done = _disabled_list(limits, inputs, out)
+    else:
+        text, done = _test_devices(limits, inputs, profile, out)
+    if out.exists() and out.read_bytes() != text.encode() and not options.force:
         raise TorchgraftError(f"{out} exists. Give another name, or replace it with --force.")
     write_file(out, text)
     left = [
         f"{limit.name} is not exported, as it holds only for some chips or versions. "
         "Say yours with --chip and --torch, or with --using."
         for limit in every
-        if limit not in limits and not settings
+        if limit not in limits and not inputs.settings
     ]
-    return replace(done, warnings=[*left, *done.warnings])
+    context.listener.warn(warnings := [*left, *done.warnings])
+    return replace(done, warnings=warnings)

@@ -1,23 +1,42 @@
 """`limits infer`: adds the limits that explain a matrix, a triage or a skip list to a file."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+from torchgraft import flags
 from torchgraft.backends.profile import Profile
 from torchgraft.diagnose.limits.evidence import DeviceEvidence
 from torchgraft.diagnose.limits.guessing import ListedTest, ListGuesser
 from torchgraft.diagnose.limits.inputs import LimitInputs
 from torchgraft.diagnose.limits.proposing import propose_limits, seen_on
 from torchgraft.diagnose.limits.writing import update_limits
+from torchgraft.errors import TorchgraftError
+from torchgraft.options import Argument, Flag
 from torchgraft.report.results import FAILURES
 from torchgraft.run.limits.known_ops import aten_ops
 from torchgraft.run.limits.model import Limit, LimitKind
 from torchgraft.run.limits.reading import read_limits
+from torchgraft.run.preparing import choose_profile, choose_target
 from torchgraft.upstream.target import Target
+from torchgraft.workspace.context import Context
+from torchgraft.workspace.layout import Workspace
 from torchgraft.workspace.locking import locked
+
+
+@dataclass(frozen=True, kw_only=True)
+class InferOptions:
+    inputs: Annotated[
+        tuple[Path, ...],
+        Argument("A folder of `matrix`, `triage` or `run`, or a skip list.", "INPUT"),
+    ]
+    out: Annotated[Path | None, Flag("Add to it; by default, limits/BACKEND.toml.", "FILE")] = None
+    release: flags.Release = None
+    python: flags.Python = None
+    backend: flags.Backend = None
 
 
 @dataclass(frozen=True)
@@ -59,7 +78,7 @@ class InferredLimits:
 
 
 def _evidence(inputs: LimitInputs) -> DeviceEvidence:
-    evidence = DeviceEvidence()
+    evidence = DeviceEvidence(inputs.settings)
     for matrix in inputs.matrices:
         evidence.add_matrix(matrix)
     for triage in inputs.lone_triages:
@@ -100,11 +119,8 @@ class _Inference:
 
     def _add(self, limit: Limit) -> Limit:
         taken = {each.name for each in (*self.present, *self.new)}
-        numbered = (f"{limit.name}-{number}" for number in count(2))
-        name = (
-            limit.name if limit.name not in taken else next(n for n in numbered if n not in taken)
-        )
-        self.new.append(replace(limit, name=name))
+        names = chain([limit.name], (f"{limit.name}-{number}" for number in count(2)))
+        self.new.append(replace(limit, name=next(name for name in names if name not in taken)))
         return self.new[-1]
 
     def explain_evidence(self) -> None:
@@ -180,3 +196,54 @@ def infer_limits(
         stale=[limit.name for limit in inference.holding if inference.is_disproven(limit)],
         warnings=warnings,
     )
+
+
+def _backend_of(
+    inputs: LimitInputs, workspace: Workspace | None, named: str | None, has_out: bool
+) -> Profile:
+    """Returns the backend whose limits the inputs show. They say nothing of another backend."""
+    chosen = choose_profile(workspace, named)
+    if len(inputs.backends) > 1:
+        names = (
+            f"{name}{' (simulated)' * simulated}" for name, simulated in sorted(inputs.backends)
+        )
+        raise TorchgraftError(
+            f"The inputs were made on {' and on '.join(names)}. Infer each backend's limits apart."
+        )
+    made_on, simulated = next(iter(inputs.backends), (chosen.name, chosen.simulated))
+    if made_on != chosen.name and named and not has_out:
+        raise TorchgraftError(
+            f"The inputs were made on {made_on}, not on {chosen.name}. "
+            "Leave --backend out, or name the file with --out."
+        )
+    if made_on != chosen.name and not named:
+        try:
+            chosen = choose_profile(workspace, made_on)
+        except TorchgraftError as error:
+            if not has_out:
+                raise TorchgraftError(f"The inputs were made on {made_on}. {error}") from error
+    if simulated and not chosen.simulated and not has_out:
+        raise TorchgraftError(
+            f"The inputs were made on the simulator, so they show no limit of {chosen.name}. "
+            "Name another file with --out."
+        )
+    return chosen
+
+
+def _target_at_hand(workspace: Workspace | None, options: InferOptions) -> Target | None:
+    if options.python or options.release:
+        return choose_target(workspace, options.release, options.python)
+    with contextlib.suppress(TorchgraftError):
+        return choose_target(workspace, None, None)
+    return None
+
+
+def infer(options: InferOptions, context: Context) -> InferredLimits:
+    workspace = context.workspace
+    with context.listener.working("inferring"):
+        inputs = LimitInputs.read(options.inputs, choose_profile(workspace, options.backend))
+        profile = _backend_of(inputs, workspace, options.backend, has_out=bool(options.out))
+        file = options.out or context.required_workspace("--out").limits(profile.name)
+        found = infer_limits(inputs, file, profile, lambda: _target_at_hand(workspace, options))
+    context.listener.warn(found.warnings)
+    return found

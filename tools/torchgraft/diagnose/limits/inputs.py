@@ -7,7 +7,7 @@ from pathlib import Path
 from torchgraft.backends.profile import Profile
 from torchgraft.diagnose.matrix.model import Matrix, load_matrix, matrix_files
 from torchgraft.errors import TorchgraftError
-from torchgraft.report.results import Run
+from torchgraft.report.results import Run, Setting
 from torchgraft.report.shards import load_run, with_stored_triage
 from torchgraft.report.triage import TRIAGE_NAME, Triage, read_triage
 from torchgraft.run.expectation_files import read_lists
@@ -26,10 +26,13 @@ class LimitInputs:
     lists: Lists = field(default_factory=Lists)
 
     @property
+    def settings(self) -> list[Setting]:
+        return [*(each.setting for each in self.matrices), *(run.setting for run, _ in self.runs)]
+
+    @property
     def backends(self) -> set[tuple[str, bool]]:
         """The backends on which the inputs were made, each with whether it was simulated."""
-        settings = [*(m.setting for m in self.matrices), *(run.setting for run, _ in self.runs)]
-        made = {(each.backend, each.simulated) for each in settings}
+        made = {(each.backend, each.simulated) for each in self.settings}
         return made | {(each.backend, each.simulated) for each in self.lone_triages if each.backend}
 
     def _add_run(self, path: Path) -> None:

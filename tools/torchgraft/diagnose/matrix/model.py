@@ -10,7 +10,7 @@ from typing import Any
 from torchgraft.backends.dtypes import in_order
 from torchgraft.errors import TorchgraftError
 from torchgraft.report.results import BadDevice, Setting
-from torchgraft.report.shards import missing_shards, newest_shards, shard_suffix
+from torchgraft.report.shards import missing_shards, newest_shards
 from torchgraft.report.triage import BlamedOp, file_stem
 from torchgraft.workspace.limits import LARGEST_RESULTS
 from torchgraft.workspace.records import FileFormat, Text, convert, plain, read_json
@@ -123,10 +123,6 @@ class Matrix:
             "causes": plain(self.causes),
             "works": self.works,
         }
-
-
-def matrix_name(shard: str) -> str:
-    return f"matrix{shard_suffix(shard)}.json"
 
 
 def read_matrix(path: Path) -> Matrix:

@@ -1,7 +1,7 @@
 """Joins the verdicts into causes, and writes each cause's script and bug report."""
 
-from collections.abc import Collection, Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from torchgraft.diagnose.triage.bug_report import bug_report
@@ -11,62 +11,42 @@ from torchgraft.report.json_text import json_lines
 from torchgraft.report.render import render_run, write_pieces
 from torchgraft.report.results import Run
 from torchgraft.report.shards import shard_suffix
-from torchgraft.report.triage import (
-    TRIAGE_NAME,
-    BlamedOp,
-    Reproduction,
-    RootCause,
-    Triage,
-    file_stem,
-)
+from torchgraft.report.triage import TRIAGE_NAME, RootCause, Triage, file_stem
 from torchgraft.workspace.generated import replace_generated
 
 
-@dataclass
-class _Tally:
-    cause: RootCause  # with its tests, which grow
-    dtypes: set[str] = field(default_factory=set)
-    examined: int = 0
-    unblocks: int = 0
-    reproduction: Reproduction | None = None
+def _causes_of(test: str, verdict: FailureVerdict) -> Iterator[tuple[Hashable, RootCause]]:
+    """Yields the causes of one failure, each with a key that is the same in other failures."""
+    unblocks = int(len(verdict.blames) <= 1)
+    for blame in verdict.blames:
+        key = blame.key if blame.op else blame.dtypes  # each missing dtype is a cause
+        yield key, RootCause(**vars(blame), tests=[test], unblocks=unblocks)
+    if reason := verdict.reason:
+        cause = RootCause(reason.kind, tests=[test], unblocks=1, reason=reason)
+        yield verdict.conclusion, replace(cause, suspects=verdict.suspects)
 
-    def add(self, test: str, blame: BlamedOp | None, is_examined: bool, is_alone: bool) -> None:
-        self.cause.tests.append(test)
-        if is_examined:
-            self.examined += 1
-        if is_alone:
-            self.unblocks += 1
-        if blame:
-            self.dtypes.update(blame.dtypes)
-            self.reproduction = self.reproduction or blame.reproduction
 
-    def total(self) -> RootCause:
-        return replace(
-            self.cause,
-            dtypes=tuple(sorted(self.dtypes)),
-            examined=self.examined,
-            unblocks=self.unblocks,
-            reproduction=self.reproduction,
-        )
+def _joined(alike: list[RootCause], examined: Collection[str]) -> RootCause:
+    tests = [test for each in alike for test in each.tests]
+    return replace(
+        alike[0],
+        tests=tests,
+        dtypes=tuple(sorted({dtype for each in alike for dtype in each.dtypes})),
+        examined=sum(test in examined for test in tests),
+        unblocks=sum(each.unblocks for each in alike),
+        reproduction=next((each.reproduction for each in alike if each.reproduction), None),
+    )
 
 
 def root_causes(
     verdicts: Mapping[str, FailureVerdict], examined: Collection[str]
 ) -> list[RootCause]:
     """Joins the verdicts into causes, those with most tests first."""
-    tallies: dict[Hashable, _Tally] = {}
+    by_key: dict[Hashable, list[RootCause]] = {}
     for test, verdict in verdicts.items():
-        is_alone = len(verdict.blames) <= 1
-        for blame in verdict.blames:
-            key = blame.key if blame.op else blame.dtypes  # each missing dtype is a cause
-            tally = tallies.setdefault(key, _Tally(RootCause(blame.kind, blame.op, (), [])))
-            tally.add(test, blame, test in examined, is_alone)
-        if reason := verdict.reason:
-            cause = RootCause(reason.kind, None, (), [], reason=reason, suspects=verdict.suspects)
-            tallies.setdefault(verdict.conclusion, _Tally(cause)).add(
-                test, None, test in examined, True
-            )
-    causes = (tally.total() for tally in tallies.values())
+        for key, cause in _causes_of(test, verdict):
+            by_key.setdefault(key, []).append(cause)
+    causes = (_joined(alike, examined) for alike in by_key.values())
     return sorted(
         causes, key=lambda each: (-len(each.tests), bool(each.reason), -each.unblocks, each.summary)
     )

@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from torchgraft.diagnose.blames import blamed_ops
 from torchgraft.diagnose.triage.groups import FailureGroups
@@ -13,7 +13,7 @@ from torchgraft.ids import TestId
 from torchgraft.listener import Progress
 from torchgraft.report.causes import first_line
 from torchgraft.report.ids import canonical
-from torchgraft.report.results import Outcome, Result
+from torchgraft.report.results import Outcome, Result, by_file
 from torchgraft.report.triage import BlamedOp, CauseKind, NoBlame
 from torchgraft.run.controller import DEATHS, Controller, EventListener, News, Stop
 from torchgraft.run.import_effects import ImportSurvey
@@ -38,17 +38,14 @@ class Rerun(EventListener, ABC):
     compares_ops = False
 
     def __init__(self, failures: Iterable[Result], conclude: Conclude) -> None:
-        self.by_file: dict[str, list[Result]] = {}
-        for failure in failures:
-            self.by_file.setdefault(failure.path, []).append(failure)
-        self._conclude = conclude
+        self.by_file, self._conclude = by_file(failures), conclude
         # By the id that the test has in this rerun, which may name another device.
         self._running: dict[str, Result] = {}
         self._file_faults: dict[str, Result] = {}
 
-    @abstractmethod
     def comparable_name(self, name: str) -> str:
         """Returns a form of a test's name that is the same in the run and in this rerun."""
+        return name
 
     @abstractmethod
     def is_undecided(self, failure: Result) -> bool: ...
@@ -193,31 +190,27 @@ class Comparing(Rerun):
         return False
 
 
-@dataclass(frozen=True)
-class Workers:
-    request: RunRequest
-    deadline: float  # by the monotonic clock
-    progress: Progress | None
+def run_again(
+    rerun: Rerun, request: RunRequest, deadline: float, progress: Progress | None
+) -> Stop | None:
+    """Raises `OutOfTime` at the deadline, which is by the monotonic clock."""
+    survey = ImportSurvey(request.tree, list(rerun.by_file))
+    tasks = [
+        file_task(request, survey, path, sum(failure.seconds for failure in failures) + 1)
+        for path, failures in rerun.by_file.items()
+        if rerun.is_wanted(path, "")
+    ]
+    if not tasks:
+        return None
+    scheduler = Scheduler(tasks, rerun, _MOST_DEATHS, rerun.is_wanted)
 
-    def run(self, rerun: Rerun) -> Stop | None:
-        """Raises `OutOfTime` at the deadline."""
-        request, survey = self.request, ImportSurvey(self.request.tree, list(rerun.by_file))
-        tasks = [
-            file_task(request, survey, path, sum(failure.seconds for failure in failures) + 1)
-            for path, failures in rerun.by_file.items()
-            if rerun.is_wanted(path, "")
-        ]
-        if not tasks:
-            return None
-        scheduler = Scheduler(tasks, rerun, _MOST_DEATHS, rerun.is_wanted)
+    def tick() -> None:
+        if time.monotonic() > deadline:
+            raise OutOfTime
+        if progress:
+            progress(scheduler.share_done(), {})
 
-        def tick() -> None:
-            if time.monotonic() > self.deadline:
-                raise OutOfTime
-            if self.progress:
-                self.progress(scheduler.share_done(), {})
-
-        tick()
-        spec = slot_spec(request, rerun.compares_ops)
-        with open_slots(request, spec, tasks, preloader_for(request, tasks, survey)) as slots:
-            return Controller(lambda device: scheduler, request.jobs, rerun).run(slots, tick)
+    tick()
+    spec = slot_spec(request, rerun.compares_ops)
+    with open_slots(request, spec, tasks, preloader_for(request, tasks, survey)) as slots:
+        return Controller(lambda device: scheduler, request.jobs, rerun).run(slots, tick)

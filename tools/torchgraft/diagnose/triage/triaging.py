@@ -13,7 +13,7 @@ from torchgraft import flags
 from torchgraft.backends.profile import load_profile
 from torchgraft.diagnose.triage.groups import FailureGroups
 from torchgraft.diagnose.triage.output import root_causes, write_triage
-from torchgraft.diagnose.triage.reruns import Comparing, OutOfTime, Workers
+from torchgraft.diagnose.triage.reruns import Comparing, OutOfTime, run_again
 from torchgraft.diagnose.triage.unblamed import TIME_FACTOR, OnTheCpu, WithMoreTime
 from torchgraft.diagnose.triage.verdicts import FailureVerdict, KnownVerdicts
 from torchgraft.errors import TorchgraftError
@@ -189,15 +189,14 @@ class _TriageRun:
         longer = replace(request, timeout=TIME_FACTOR * request.timeout)
         verdicts = self.known.verdicts
         try:
-            stopped = Workers(request, deadline, progress).run(comparing)
-            stopped = stopped or Workers(on_cpu, deadline, progress).run(
-                OnTheCpu(
-                    self._for_the_cpu(), conclude, verdicts, self.device_type, self._sent_no_op
-                )
-            )
-            stopped = stopped or Workers(longer, deadline, progress).run(
-                WithMoreTime(self._for_more_time(), conclude, verdicts)
-            )
+            stopped = run_again(comparing, request, deadline, progress)
+            if not stopped:
+                tests = self._for_the_cpu()
+                rerun = OnTheCpu(tests, conclude, verdicts, self.device_type, self._sent_no_op)
+                stopped = run_again(rerun, on_cpu, deadline, progress)
+            if not stopped:
+                slow = WithMoreTime(self._for_more_time(), conclude, verdicts)
+                stopped = run_again(slow, longer, deadline, progress)
         except OutOfTime:
             return "its time was up"
         return str(stopped or "")

@@ -85,9 +85,6 @@ class WithMoreTime(Rerun):
         super().__init__(failures, conclude)
         self._verdicts, self._hangs = verdicts, 0
 
-    def comparable_name(self, name: str) -> str:
-        return name
-
     def is_undecided(self, failure: Result) -> bool:
         return self._hangs < _MOST_HANGS_IN_A_ROW and not self._verdicts[failure.id].tried_longer
 
