@@ -7,12 +7,11 @@ from enum import Enum, auto
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from ..errors import described, error_line
 from ..ops.calls import dtype_name, leaves, tensors_in
 from ..ops.differences import are_close, as_tensor, same_bytes, tolerance
-from .samples import OpSample
+from .samples import OpSample, changed
 
 _DRIFT = 5  # times the tolerance of one op
 
@@ -37,7 +36,7 @@ def _refusal(error: Exception, in_backward: bool) -> Mismatch:
 
 
 def _to_cpu(value: Any) -> Any:
-    return tree_map_only(torch.Tensor, lambda tensor: tensor.cpu(), value)
+    return changed(value, lambda tensor: tensor.cpu())
 
 
 def _weights(output: torch.Tensor) -> torch.Tensor:

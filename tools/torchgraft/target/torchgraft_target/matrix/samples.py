@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from ..errors import described
 from ..messages import CellSettings
@@ -14,6 +14,11 @@ from ..ops.calls import dtype_name, has_gaps, is_plain_array
 
 # How many of an entry's samples are tried again with gaps in memory.
 _WITH_GAPS = 3
+
+
+def changed(value: Any, change: Callable[[Any], Any], kind: type = torch.Tensor) -> Any:
+    """Returns `value` with each instance of `kind` in it changed. A size stays a size."""
+    return tree_map_only(kind, change, value, is_leaf=lambda each: isinstance(each, torch.Size))
 
 
 def _copy(tensor: torch.Tensor, device: str) -> torch.Tensor:
@@ -51,7 +56,7 @@ class OpSample:
                 copies[id(value)] = _copy(value, device).requires_grad_(wanted)
             return copies[id(value)]
 
-        arguments, keywords = tree_map(place, (self.arguments, self.keywords))
+        arguments, keywords = changed((self.arguments, self.keywords), place, object)
         return arguments, keywords, [each for each in copies.values() if each.requires_grad]
 
     def __str__(self) -> str:
@@ -59,7 +64,7 @@ class OpSample:
             gaps = " not contiguous" if has_gaps(tensor) else ""
             return f"{dtype_name(tensor.dtype)}{list(tensor.shape)}{gaps}"
 
-        arguments, keywords = tree_map_only(torch.Tensor, brief, (self.arguments, self.keywords))
+        arguments, keywords = changed((self.arguments, self.keywords), brief)
         words = [*map(str, arguments), *(f"{key}={each}" for key, each in keywords.items())]
         return f"({', '.join(words)})"[:300] + (", in place" if self.is_in_place else "")
 
@@ -74,8 +79,7 @@ def _with_gaps(sample: OpSample) -> OpSample | None:
         doubled = torch.stack([tensor.detach()] * 2, dim=-1)
         return doubled[..., 0].requires_grad_(tensor.requires_grad)
 
-    given = sample.arguments, sample.keywords
-    arguments, keywords = tree_map_only(torch.Tensor, spread_out, given)
+    arguments, keywords = changed((sample.arguments, sample.keywords), spread_out)
     return replace(sample, arguments=arguments, keywords=keywords) if spread else None
 
 
