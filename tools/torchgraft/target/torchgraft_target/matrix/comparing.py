@@ -36,7 +36,7 @@ def _refusal(error: Exception, in_backward: bool) -> Mismatch:
 
 
 def _to_cpu(value: Any) -> Any:
-    return value.cpu() if isinstance(value, torch.Tensor) else value
+    return changed(value, lambda tensor: tensor.cpu())
 
 
 def _weights(output: torch.Tensor) -> torch.Tensor:
@@ -58,14 +58,14 @@ class SampleRun:
         arguments, keywords, inputs = sample.on(device)
         outputs = sample.function(*arguments, **keywords)
         left_on_cpu = any(each.is_cpu for each in tensors_in(outputs))
-        return cls(sample.settle(changed(outputs, _to_cpu)), inputs, left_on_cpu)
+        return cls(sample.settle(_to_cpu(outputs)), inputs, left_on_cpu)
 
     def backward(self) -> None:
         roots = [each.to_dense() for each in tensors_in(self.outputs) if each.requires_grad]
         if roots and self.inputs:
             weights = [_weights(each) for each in roots]
             found = torch.autograd.grad(roots, self.inputs, weights, allow_unused=True)
-            self.gradients = [_to_cpu(each) for each in found]
+            self.gradients = _to_cpu(list(found))
 
 
 def reference(sample: OpSample, gaps: list[str]) -> SampleRun | None:
