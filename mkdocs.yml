@@ -14,6 +14,7 @@ validation:
 nav:
   - Start: README.md
   - Patches for each release:
+      - docs/jobs/replace-hand-patches.md
       - docs/jobs/next-release.md
       - docs/jobs/bring-your-series.md
       - docs/jobs/another-project.md
@@ -21,6 +22,7 @@ nav:
       - docs/adapting.md
       - docs/rules.md
       - docs/patches.md
+      - docs/migrating.md
       - docs/upgrading.md
       - docs/picking.md
       - docs/team.md

@@ -61,6 +61,11 @@ pick HEAD --from <2.8.O>
 pick HEAD --to <2.8.O>
 pick HEAD --to 2.8.1 --patches <missing>
 pick HEAD --from-patches <missing>
+migrate <missing> --upstream upstream_tests/2.8.0 --out out
+migrate patches/2.8.0 --upstream <missing> --out out
+migrate patches/2.8.0 --upstream upstream_tests/2.8.0 --out out --series <missing>
+migrate patches/2.8.0 --upstream upstream_tests/2.8.0 --out out --backend <smi>
+migrate patches/2.8.0 --upstream upstream_tests/2.8.0 --out out --python <missing/python>
 merge-driver <missing> missing missing patches/2.8.0/{FILE}.patch
 review <missing.patch>
 review --release <2.8.O>

@@ -4,7 +4,7 @@ python benchmarks/verbs.py OLD NEW PATCHES PYTHON [--size small|large] [--only V
 
 OLD and NEW hold the tests of two releases, PATCHES is a set for OLD, and PYTHON has NEW's torch.
 Each way starts in a new workspace. `Project` is called in this process, as a script would call it.
-`adapt`, `review`, `api find` and `api generate` get an empty cache. The others use yours, so that
+`adapt`, `migrate`, `review`, `api find` and `api generate` get an empty cache. The others use yours, so that
 nothing is compiled again. Some verbs need what earlier ones leave: `--only run --only triage`.
 """
 
@@ -151,6 +151,7 @@ def calls(size: Size, old: Path, new: Path, python: Path) -> list[Call]:
         Call("apply", None, {"upstream": old, "patches": "ours", "out": "tree"}, "of PATCHES"),
         Call("upgrade", None, {"from_": old, "to": new, "patches": "ours", "out": "next"}),
         Call("pick", "HEAD", {"from_": old, "to": new, "patches": "picked"}, before=commit_patches),
+        Call("migrate", "ours", {"upstream": old, "out": "migrated", "move": True}, is_cold=True),
         Call("review", "ours", {"upstream": old}, is_cold=True),
         Call("exec", ["pass.py"], before=Path("pass.py").touch),
         Call("sync"),

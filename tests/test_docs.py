@@ -6,9 +6,11 @@ import re
 import shlex
 import subprocess
 import sys
+from textwrap import indent
 
 import pytest
 
+from hand_patches import diff, in_a_class
 from support import COMMAND, ROOT, git, outcomes, posing_as_hardware, torchgraft, write
 from torchgraft.backends.profile import load_profile
 from torchgraft.patching.diffs.writer import make_diffs
@@ -120,9 +122,6 @@ def test_a_series_moves_to_the_next_release(tmp_path, python):
     path, kernel = "test/test_sort.py", "aten/src/ATen/native/Sorting.cpp"
     page = (ROOT / "docs/jobs/bring-your-series.md").read_text()
 
-    def diff(path, old, new):
-        return make_diffs({path: (old.encode(), new.encode())})[path]
-
     timeout = diff(path, fixed, fixed.replace("TIMEOUT = 1", "TIMEOUT = 2"))
     files = {
         f"pytorch-2.7.1/{path}": plain,
@@ -185,6 +184,32 @@ def test_one_change_reaches_every_release_of_a_workspace(tmp_path, python):
     for release in ("2.8.0", "2.9.0"):
         edit = (ours / f"adapters/edits/{release}/{path}.edit").read_text()
         assert "little memory" in edit and "+    size = 10\n" in edit
+
+
+def test_hand_patches_become_a_pull_request(tmp_path, python):
+    shim = "import torch_npu\nfrom torch_npu.contrib import transfer_to_npu\n"
+    summing = "def test_a(self):\n    self.assertEqual(torch.ones(2).sum(), 2, atol=1e-6, rtol=0)"
+    old, _ = in_a_class(indent(summing, " "))
+    moved = old.replace("ones(2)", "ones(2).npu()")
+    sides = {"a": shim + old, "b": moved, "c": shim + moved.replace("1e-6", "1e-1")}
+    for name, new in sides.items():
+        path = f"test/test_{name}.py"
+        write(
+            tmp_path,
+            {f"pytorch/{path}": old, f"ours/test_upstream/{path}.patch": diff(path, old, new)},
+        )
+    write(tmp_path, {"pytorch/version.txt": "2.8.0"})
+    for step in ("init", "add .", "commit -m patches"):
+        git(tmp_path / "ours", *step.split())
+
+    assert set(follow("replace-hand-patches.md", tmp_path / "ours", PYTHON=str(python))) == {0}
+    text = git(tmp_path / "ours", "log", "-1", "--format=%B").decode()
+    assert "Hand patches deleted: 2 of 3." in text and "2 before, and 3 now" in text
+    assert "## Hand edits that weaken a test (1)" in text
+    committed = git(tmp_path / "ours", "ls-files").decode().split()
+    assert "graft/adapters/edits/2.8.0/test/test_c.py.edit" in committed
+    assert all(name.startswith("graft/") and not name.endswith(".py") for name in committed)
+    assert not git(tmp_path / "ours", "status", "--porcelain")
 
 
 def test_a_skip_list_leads_to_a_nightly_report(tmp_path, python):

@@ -9,6 +9,7 @@ import pickle
 import shutil
 from pathlib import Path
 
+from hand_patches import diff
 from reference_page import choices, commands, flags, page
 from support import ROOT, as_json, git, write
 
@@ -46,6 +47,7 @@ VERBS = {
     "status": ("status", 0),
     "upgrade": ("upgrade --continue", 0),
     "pick": ("pick HEAD --from sample-1 --to sample-2 --check", 0),
+    "migrate": ("migrate hand --upstream up --out migrated --move --python PY", 0),
     "review": ("review", 1),
     "sync": ("sync", 0),
     "run": ("run test/test_by_hand.py", 0),
@@ -100,6 +102,9 @@ def test_json_keys(tmp_path, python):
     write(root, {"up/test/test_a.py": SUBJECT, "case.pkl": pickle.dumps(capture)})
     for step in ("init", "add patches/sample-1 adapters", "commit -m patches"):
         git(root, *step.split())
+    weaker = "import torch_npu.testing\n" + SUBJECT.replace("self.assertTrue(torch.ones)", "pass")
+    for path in ("test/test_a.py", "test/test_b.py"):
+        write(root, {f"up/{path}": SUBJECT, f"hand/{path}.patch": diff(path, SUBJECT[1:], weaker)})
     found = {}
     for verb, (command, status) in VERBS.items():
         words = [python if word == "PY" else word for word in command.split()]

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from torchgraft.sync.doctor import Checkup
     from torchgraft.sync.init import NewWorkspace
     from torchgraft.sync.verb import Synced
+    from torchgraft.upgrade.migrating.results import Migration
     from torchgraft.upgrade.picking.verb import Picks
     from torchgraft.upgrade.verb import Upgrades
     from torchgraft.upstream.fetch import Fetched
@@ -80,6 +81,9 @@ class Project:
         "adapt.editing.verbs:status",
         PATCHES,
         "Show hand edits, open conflicts, broken patches and a stale tree.",
+    )
+    migrate: Verb[Migration] = Verb(
+        "upgrade.migrating.verb:migrate", PATCHES, "Turn hand patches into rules and a few edits."
     )
     upgrade: Verb[Upgrades] = Verb(
         "upgrade.verb:upgrade", PATCHES, "Carry patches and hand edits to another release."

@@ -81,13 +81,15 @@ def read_input(given: Input, upstream: Path | None, vocabulary: Vocabulary) -> l
         return [ReviewedFile(given.name, problem=NESTED_TOO_DEEPLY, new_to_patch={1: 1})]
 
 
-def _remarks(file: ReviewedFile, is_patch: bool) -> Iterator[tuple[str, Remark]]:
+def _remarks(
+    file: ReviewedFile, is_patch: bool, only: Collection[str] = ()
+) -> Iterator[tuple[str, Remark]]:
     """Yields each remark with its check's name. A check that cannot finish sets `file.problem`."""
     if not (subject := file.subject):
         return
     # A patch to torch itself can break, but has no tests to weaken.
     is_library = is_patch and _LIBRARY_CODE.match(file.path)
-    for each in all_checks():
+    for each in (each for each in all_checks() if not only or each.name in only):
         if (is_library and not each.for_any_code) or (each.needs_whole_file and not subject.whole):
             continue
         try:
@@ -124,6 +126,7 @@ def _review_content(
     lang: str,
     vocabulary: Vocabulary,
     changed: Collection[str] = (),
+    only: Collection[str] = (),
 ) -> Review:
     files, preamble = read_input(given, upstream, vocabulary), _preamble(given)
     findings: dict[tuple[object, ...], Finding] = {}
@@ -132,7 +135,7 @@ def _review_content(
         builder = FindingBuilder(file, given.name if given.is_patch else None, lang)
         if file.subject and upstream:
             file.subject.tree = SourceTree(upstream, without=changed)
-        remarks = list(_remarks(file, given.is_patch))
+        remarks = list(_remarks(file, given.is_patch, only))
         findings |= {
             (broken.path, broken.check, broken.safe): broken for broken in builder.problem()
         }
@@ -157,10 +160,11 @@ def review_input(
     lang: str = "en",
     vocabulary: Vocabulary | None = None,
     changed: Collection[str] = (),
+    only: Collection[str] = (),
 ) -> Review:
     """Reviews one input. Upstream's files that other inputs have `changed` are not followed."""
     vocabulary = vocabulary or built_in_vocabulary()
-    review = _review_content(given, upstream, lang, vocabulary, changed)
+    review = _review_content(given, upstream, lang, vocabulary, changed, only)
     if not given.is_patch or given.before is None:
         return review
     earlier = _review_content(
@@ -176,17 +180,24 @@ def review_inputs(
     upstream: Path | None = None,
     lang: str = "en",
     vocabulary: Vocabulary | None = None,
+    only: Collection[str] = (),
 ) -> Review:
     """Reviews inputs on all cores. Without `upstream`, each patch is judged by its hunks alone.
 
-    Without `vocabulary`, the built-in backends are known and no others.
+    Without `vocabulary`, the built-in backends are known and no others. `only` names the
+    checks to make, in place of all.
     """
     all_checks()  # imported once, before the forks
     vocabulary = vocabulary or built_in_vocabulary()
     named = (path for each in inputs for path in _PATCHED_PATH.findall(each.content))
     changed = {*map(os.fsdecode, named), *(each.name for each in inputs)}
     review_one = partial(
-        review_input, upstream=upstream, lang=lang, vocabulary=vocabulary, changed=changed
+        review_input,
+        upstream=upstream,
+        lang=lang,
+        vocabulary=vocabulary,
+        changed=changed,
+        only=only,
     )
     reviews = on_all_cores(review_one, inputs)
     return Review(

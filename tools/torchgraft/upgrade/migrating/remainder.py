@@ -1,0 +1,197 @@
+"""Writes the hand edits that remain into the rules' output, with the imports that they need."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import takewhile
+
+from torchgraft.source.logical_lines import Line
+from torchgraft.upgrade.migrating.alignment import Alignment
+from torchgraft.upgrade.migrating.imports import (
+    Code,
+    Imported,
+    import_lines,
+    imported_by,
+    imports_of,
+    is_top_import,
+)
+
+
+@dataclass
+class Remainder:
+    """The hand edits that remain, by the numbers of upstream's lines."""
+
+    old: list[Line]
+    mine: Alignment  # what the hand patch did
+    theirs: Alignment  # what the rules did
+    added: dict[int, list[Line]]
+    changed: dict[int, Line | None] = field(default_factory=dict)
+    reopened: set[tuple[int, Line]] = field(default_factory=set)  # gates of the rules to leave out
+
+    def lines(self) -> Iterator[Line]:
+        yield from filter(None, self.changed.values())
+        yield from (line for lines in self.added.values() for line in lines)
+
+    @cached_property
+    def _replaced_rows(self) -> set[bytes]:
+        lines = (self.old[number] for number in self.mine.changed)
+        return {row.strip() for line in lines for row in line.code.splitlines()}
+
+    def _lead(self, line: Line, number: int) -> bytes:
+        """Returns the comments above a line of the patch, without old code that it turned into one."""
+        known = self.old[number].lead.splitlines(keepends=True)
+        rows = line.lead.removeprefix(b"\xef\xbb\xbf").splitlines(keepends=True)
+        is_elsewhere = not self._keeps_lead(number)
+        return b"".join(
+            row
+            for row in rows
+            if not row.strip()
+            or (
+                not is_elsewhere
+                if row in known
+                else row.strip(b"# \t\r\n") not in self._replaced_rows
+            )
+        )
+
+    def _keeps_lead(self, number: int) -> bool:
+        theirs = self.theirs.now[number]
+        return not theirs or theirs.lead == self.old[number].lead
+
+    def _is_deleted(self, number: int) -> bool:
+        return number in self.changed and not self.changed[number]
+
+    def _slot(self, number: int) -> Iterator[tuple[Line, bool]]:
+        """Yields a line of upstream with those added above it, each with whether it is written."""
+        mine = [line._replace(lead=self._lead(line, number)) for line in self.added.get(number, ())]
+        theirs = self.theirs.added.get(number, [])
+        if self._is_deleted(number) and (self._is_deleted(number - 1) or self.old[number].defines):
+            theirs = []
+        # A decorator stays with its function, and the end of a block with that block.
+        first = list(takewhile(lambda line: not line.is_decorator, theirs))
+        if any(line.defines for line in theirs) and not theirs[-1].is_decorator:
+            first = theirs
+        if mine and first and len(mine[0].indent) > len(first[0].indent):
+            first = []
+        for line in (*first, *mine, *theirs[len(first) :]):
+            yield line, (number, line) not in self.reopened
+        now, by_hand = self.theirs.now[number], self.mine.now[number]
+        if kept := self.changed.get(number, now):
+            is_near = mine or number in self.changed or self._is_deleted(number - 1)
+            has_own_lead = is_near and by_hand and self._keeps_lead(number)
+            lead = self._lead(by_hand, number) if by_hand and has_own_lead else (now or kept).lead
+            yield kept._replace(lead=lead), True
+
+    def content(self) -> bytes:
+        touched = {*self.added, *self.theirs.added, *self.changed, *(n + 1 for n in self.changed)}
+        pieces, waiting = [], b""
+        for number, now in enumerate(self.theirs.now):
+            if number not in touched:
+                pieces.append(now.text if now else b"")
+                continue
+            for line, is_written in self._slot(number):
+                if is_written:
+                    pieces.append((line.lead or waiting) + line.indent + line.code)
+                waiting = b"" if is_written else line.lead or waiting
+        # The line that ended either version may lack a line end.
+        *above, last = filter(None, pieces) if any(pieces) else [b""]
+        return b"".join(each if each.endswith(b"\n") else each + b"\n" for each in above) + last
+
+
+class _ImportEdits:
+    def __init__(
+        self,
+        rest: Remainder,
+        by_hand: Code,
+        present: Sequence[Imported],
+        bound_late: Collection[str],
+        package: str | None,
+    ) -> None:
+        self._rest, self._by_hand, self._present = rest, by_hand, set(present)
+        self._bound_late, self._package = bound_late, package
+        self._remaining, self._upstream = Code(rest.lines()), Code(rest.old)
+        self._mine = [
+            (number, each)
+            for number, now in enumerate(rest.mine.now)
+            for each in imports_of([*rest.mine.added.get(number, ()), now])
+        ]
+        self._old = {each: n for n, line in enumerate(rest.old) for each in imports_of([line])}
+
+    def _is_read_early(self, name: Imported) -> bool:
+        """Tells whether a remaining line reads a name above the place where upstream imports it."""
+        above = (lines for n, lines in self._rest.added.items() if n <= self._old.get(name, -1))
+        return Code(line for lines in above for line in lines).reads(name.name)
+
+    def _is_needed(self, name: Imported, *, is_moved: bool) -> bool:
+        if name in self._present:
+            return is_moved and (name.is_test or self._is_read_early(name))
+        if self._remaining.reads(name.name):
+            return True
+        if name in self._old:  # the rules have removed it, as nothing reads it
+            return False
+        if self._upstream.reads(name.name) or name.is_test:
+            return True
+        is_for_its_name = name.is_plain or name.statement == f"import {self._package}"
+        return not (is_for_its_name or self._by_hand.reads(name.name))
+
+    def _must_go(self, name: Imported, number: int, *, is_whole: bool) -> bool:
+        """Tells whether it matters that the patch removed an import."""
+        if name not in self._present:
+            return False
+        if any(each == name for _, each in self._mine):  # it is only moved
+            return name.is_test
+        if name.is_test or (is_whole and not name.is_plain):
+            return True
+        later = (each.name for place, each in self._mine if place > number)
+        if name.name in (*self._bound_late, *later):
+            return False
+        return self._by_hand.reads(name.name) and name.statement != "import torch"
+
+    def _added(self, line: Line) -> list[Line]:
+        if not is_top_import(line):
+            return [line]
+        names = imported_by(line.code)
+        needed = [each for each in names if self._is_needed(each, is_moved=True)]
+        return [line] if len(needed) == len(names) else import_lines(needed, line)
+
+    def _change(self, number: int) -> list[Line]:
+        """Notes what becomes of one of upstream's imports. Returns the lines to add below it."""
+        rest, line = self._rest, self._rest.old[number]
+        mine, theirs = rest.mine.now[number], rest.theirs.now[number]
+        before, after = imported_by(line.code), imports_of([mine])
+        needed = [each for each in after if self._is_needed(each, is_moved=False)]
+        removed = [each for each in before if each not in after]
+        gone = [each for each in removed if self._must_go(each, number, is_whole=not mine)]
+        wanted = {*imports_of([theirs]), *needed}.difference(gone)
+        if (needed or gone) and wanted == set(after):
+            rest.changed[number] = mine
+            return []
+        if gone:
+            rest.changed[number] = None
+            needed = sorted(wanted)
+        return import_lines(needed, line)
+
+    def make(self) -> None:
+        rest = self._rest
+        added = {
+            n: [new for line in lines for new in self._added(line)]
+            for n, lines in rest.added.items()
+        }
+        for number in sorted(rest.mine.changed | rest.theirs.changed):
+            if is_top_import(rest.old[number]):
+                added[number + 1] = [*self._change(number), *added.get(number + 1, ())]
+        rest.added = {number: lines for number, lines in added.items() if lines}
+
+
+def with_import_edits(
+    rest: Remainder,
+    by_hand: Code,
+    present: Sequence[Imported],
+    bound_late: Collection[str],
+    package: str | None,
+) -> None:
+    """Keeps the patch's changes to imports that still matter, and brings back those that it needs.
+
+    `present` are the imports of the rules' output, and `bound_late` the names that the preamble
+    binds below them.
+    """
+    _ImportEdits(rest, by_hand, present, bound_late, package).make()
