@@ -13,8 +13,9 @@ from pathlib import Path
 
 from torchgraft.report.history.judging import with_night
 from torchgraft.report.history.store import open_history
-from torchgraft.report.results import Outcome, Result, Run, Setting, read_results, write_results
+from torchgraft.report.results import Outcome, Result, Run, Setting, read_results
 from torchgraft.report.results_folder import HISTORY_NAME
+from torchgraft.report.storing import write_results
 
 OUTCOMES = (Outcome.PASSED, Outcome.SKIPPED, Outcome.FAILED)
 

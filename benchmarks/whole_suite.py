@@ -12,7 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 from timing import answer
-from torchgraft.report.areas import areas
+from torchgraft.report.account import Account
 from torchgraft.report.results import FAILURES, Run, read_results
 from torchgraft.report.shards import load_run, results_name
 from torchgraft.report.triage import CauseKind, RootCause, read_triage
@@ -45,8 +45,8 @@ def run_shard(options: argparse.Namespace, number: int) -> list[RootCause]:
 
 
 def print_areas(run: Run) -> None:
-    for area in areas(run):
-        print(f"{area.name:>20}: {area.passed:>5,} of {area.tests:>5,} pass ({area.share:.0%})")
+    for folder, share in Account(run).by_folder().items():
+        print(f"{folder:>25}: {share.passed:>5,} of {share.tests:>5,} pass ({share})")
 
 
 def print_causes(run: Run, causes: list[RootCause]) -> None:

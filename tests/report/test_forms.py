@@ -2,14 +2,14 @@ import shlex
 from xml.etree import ElementTree
 
 import pytest
-from selenium.webdriver.common.by import By
 
 from support import as_json, torchgraft
 from torchgraft.errors import TorchgraftError
 from torchgraft.report.causes import causes
-from torchgraft.report.render import render_run, write_pieces
-from torchgraft.report.results import Result, Run, Setting, read_results, write_results
+from torchgraft.report.render import render_run
+from torchgraft.report.results import Result, Run, Setting, read_results
 from torchgraft.report.shards import load_run
+from torchgraft.report.storing import write_results
 
 HOSTILE = "</script><img src=x onerror=\"document.title='taken'\"> `` @all \x1b\x00 \udc80"
 TESTS = [
@@ -95,33 +95,3 @@ def test_shards_of_different_plans_are_not_merged(tmp_path):
         write_results(tmp_path / f"results-shard-{index}-of-2.json", Run(setting, []))
     with pytest.raises(TorchgraftError, match="not shards of one run"):
         load_run([tmp_path])
-
-
-def test_the_page_in_a_browser(tmp_path, browser):
-    filler = [Result(f"test/fx/test_d.py::D::test_{n}", "passed", 0, True) for n in range(250)]
-    write_pieces(tmp_path / "report.html", render_run(Run(RUN.setting, TESTS + filler), "html"))
-    browser.get((tmp_path / "report.html").as_uri())
-
-    def find(selector):
-        return browser.find_elements(By.CSS_SELECTOR, selector)
-
-    def shown():
-        return int(find("#status")[0].text.split()[0])
-
-    assert (shown(), len(find("#tests details"))) == (257, 100)
-    assert not find("img")
-    assert [row.text.split()[0] for row in find("#chart button")] == ["test", "test/fx", "test/nn"]
-    for selector, count in (
-        ("#chart button:last-child", 2),
-        ("#causes button", 2),
-        ("input[value=passed]", 6),
-    ):
-        find(selector)[0].click()
-        assert shown() == count
-        find(selector)[0].click()
-    find("#next")[0].click()
-    assert find("#page")[0].text == "page 2 of 3"
-    find("#search")[0].send_keys("OFF 17")
-    assert shown() == 1
-    find("#tests summary")[0].click()
-    assert shlex.split(find("#tests pre")[-1].text)[-1] == TESTS[3].id

@@ -10,7 +10,6 @@ from dataclasses import replace
 import pytest
 
 from support import ROOT, as_json, torchgraft
-from torchgraft.report.areas import Area, areas
 from torchgraft.report.compare import compare
 from torchgraft.report.history.judging import with_night
 from torchgraft.report.history.store import open_history
@@ -22,8 +21,8 @@ from torchgraft.report.results import (
     Run,
     Setting,
     read_results,
-    write_results,
 )
+from torchgraft.report.storing import write_results
 from torchgraft.report.triage import CauseKind, RootCause, Triage
 
 A, B, C = (f"test/test_{each}.py::TestX::test_it" for each in "abc")
@@ -41,6 +40,10 @@ def judged(folder, *runs):
     return [with_night(run, folder, add=True) for run in runs][-1]
 
 
+def below_the_share(run):
+    return "".join(render_run(run, "text")).partition("\n")[2]
+
+
 def told(groups):
     return [(each.op, each.tests, each.changed) for each in groups]
 
@@ -54,7 +57,7 @@ def test_a_new_failure_has_its_cause_and_what_changed(tmp_path):
         (None, [A], ("test", "backend")),
     ]
     assert run.night.vanished == [C]
-    assert "".join(render_run(run, "text")).startswith(
+    assert below_the_share(run).startswith(
         "Tests that have vanished since run 1 of 2026-01-01: 1.\n\n"
         "New failures since run 1 of 2026-01-01:\n"
         "  1 x add gives wrong values, in float32 (changed: the backend)\n"
@@ -106,7 +109,7 @@ def test_a_night_that_tests_less_is_red_in_every_form(tmp_path, loss):
     tests = [*LOSSES[loss], Result(B, Outcome.PASSED)]
     run = judged(tmp_path, first, replace(night(2, {}), tests=tests, stored=tmp_path / "r.json"))
     assert (getattr(run.night, loss), run.ok) == ([A], False)
-    assert "".join(render_run(run, "text")).startswith("Tests that ")
+    assert below_the_share(run).startswith("Tests that ")
     assert 'errors="1"' in "".join(render_run(run, "junit"))
     assert not read_results(tmp_path / "r.json").ok
     assert not compare(first, run).ok
@@ -122,7 +125,7 @@ def test_a_failure_that_the_user_puts_on_a_skip_list_is_no_bad_night(tmp_path):
 def test_a_bad_card_leads_the_report_and_fails_the_run():
     run = replace(night(1, {A: "passed"}), bad_devices=[BadDevice("host", "2", "a wrong sum")])
     assert not run.ok
-    assert "".join(render_run(run, "text")).startswith("Device 2 on host failed")
+    assert below_the_share(run).startswith("Device 2 on host failed")
 
 
 def test_nights_are_in_the_order_in_which_they_were_kept(tmp_path):
@@ -211,15 +214,3 @@ def test_the_relay_gets_counts_alone():
     run = night(1, {A: "xpassed", B: "timeout", C: "xfailed"})
     counts = json.loads("".join(render_run(run, "relay")))
     assert counts == {"passed": 1, "failed": 1, "skipped": 1, "total": 3}
-
-
-def test_areas_count_what_upstream_would_run_on_cuda():
-    tests = [
-        Result("test/nn/test_a.py::TestAPRIVATEUSE1::test_a_npu", Outcome.PASSED, used_device=True),
-        Result("test/nn/test_a.py::TestAPRIVATEUSE1::test_b_npu_bool", Outcome.CRASHED),
-        Result("test/nn/test_a.py::TestACPU::test_a_cpu", Outcome.PASSED, used_device=False),
-        Result(A, Outcome.SKIPPED, message="requires CUDA"),
-        Result(B, Outcome.SKIPPED, message="too slow"),
-    ]
-    run = Run(Setting("npu", False, device_type="npu"), tests)
-    assert areas(run) == [Area("nn", 1, 2), Area("core", 0, 1)]

@@ -5,6 +5,7 @@ import shlex
 from dataclasses import dataclass
 
 from torchgraft.report.results import FAILURES, Result, Run
+from torchgraft.report.sameness import distinct
 
 # What differs between two failures of one cause: addresses, temporary files and figures.
 _PARTICULARS = re.compile(r"0x[0-9a-f]+|/tmp/\S+|(?<![\w.])-?\d+(?:\.\d+)?(?:e[+-]?\d+)?")
@@ -38,8 +39,9 @@ def causes(run: Run) -> list[Cause]:
     """
     explained = run.triage.explained if run.triage else set()
     groups: dict[tuple[bool, str, str], list[Result]] = {}
-    for test in run.tests:
-        if test.outcome in FAILURES and test.id not in explained:
+    failures = (test for test in run.tests if test.outcome in FAILURES)
+    for test in distinct(failures, run.setting.device_type).values():
+        if test.id not in explained:
             kind = without_particulars(first_line(test.message))
             groups.setdefault((test.simulator_limit, test.category, kind), []).append(test)
     found = [

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from torchgraft.report.account import Account, Share
 from torchgraft.report.results import FAILURES, PASSES, Outcome, Result, Run
 from torchgraft.report.sameness import paired
 
@@ -24,6 +25,10 @@ class Comparison:
     left_device: list[OutcomeChange]  # they still pass, but no longer touch the device
     vanished: list[OutcomeChange]
     added: list[OutcomeChange]
+    shares: tuple[Share, Share]  # before and after
+
+    def lists(self) -> dict[str, list[OutcomeChange]]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, list)}
 
     @property
     def ok(self) -> bool:
@@ -46,7 +51,7 @@ def _kind(old: Result | None, new: Result) -> str | None:
 
 
 def compare(before: Run, after: Run) -> Comparison:
-    comparison = Comparison([], [], [], [], [], [])
+    comparison = Comparison([], [], [], [], [], [], (Account(before).share, Account(after).share))
     # A file that could not be imported, and now can, has not vanished.
     files = {test.path for test in after.tests}
     for old, new in paired(before, after):

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from torchgraft.backends.torch_names import LAZY_DEVICE_TYPES
 from torchgraft.backends.vocabulary import built_in_vocabulary
-from torchgraft.ids import TestId
 
 
 @cache
@@ -21,12 +20,17 @@ def canonical(test_id: str, device_type: str = "npu") -> str:
     return test_id.replace("PRIVATEUSE1", device_type.upper())
 
 
+@lru_cache(maxsize=1024)  # the tests of a class come one after another
+def class_device(owner: str, device_type: str = "npu") -> str:
+    """Returns the device whose name ends that of a class, or nothing."""
+    return next((each for each in _class_suffixes(device_type) if owner.endswith(each)), "").lower()
+
+
 def variant_device(test_id: str, device_type: str = "npu") -> str | None:
     """Returns the device that `instantiate_device_type_tests` made the test for, if it made it."""
-    parsed = TestId.parse(canonical(test_id, device_type))
-    owner, test = parsed.owner, parsed.test
-    suffix = next((each for each in _class_suffixes(device_type) if owner.endswith(each)), "")
-    return suffix.lower() if suffix and f"_{suffix.lower()}_" in f"{test}_" else None
+    owner, _, test = canonical(test_id, device_type).partition("[")[0].rpartition("::")
+    device = class_device(owner, device_type)
+    return device if device and f"_{device}_" in f"{test}_" else None
 
 
 def variant_for(test_id: str, made_for: str, device_type: str) -> str | None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence, Sized
 
+from torchgraft.report.account import Account
 from torchgraft.report.causes import first_line
 from torchgraft.report.compare import Comparison
 from torchgraft.report.history.wording import sections
@@ -12,10 +13,14 @@ from torchgraft.report.summary import (
     attention_lists,
     cause_lists,
     change_lists,
+    comparison_line,
     count_rows,
     notices,
     root_cause_line,
     setting_line,
+    share_line,
+    skip_line,
+    skip_lists,
 )
 from torchgraft.report.triage import Triage
 
@@ -83,15 +88,34 @@ def _night(run: Run) -> Iterator[str]:
         yield from _more_causes(section.groups)
 
 
+def _skips(account: Account) -> Iterator[str]:
+    for title, groups in skip_lists(account):
+        items = [f"{code(skip_line(group))} {_with_code(group.lift)}" for group in groups]
+        yield from (f"## {title}", "", *bullets(items))
+
+
+def _with_code(text: str) -> str:
+    """Keeps the code spans of our own sentence, in which a file's name may hold anything."""
+    pieces = text.split("`")
+    return (
+        " ".join((code if n % 2 else plain)(each) for n, each in enumerate(pieces))
+        .replace("` .", "`.")
+        .strip()
+    )
+
+
 def run_markdown(run: Run) -> Iterator[str]:
-    yield from ("# Test results", "", f"{plain(setting_line(run.setting))}.", "")
-    for notice in notices(run):
+    account = Account(run)
+    yield from ("# Test results", "", f"**{plain(share_line(run, account))}**", "")
+    yield from (f"{plain(setting_line(run.setting))}.", "")
+    for notice in notices(run, account):
         yield from (f"**{plain(notice)}**", "")
+    yield from ("| outcome | tests | of them, upstream runs on CUDA |", "|---|--:|--:|")
+    for kind, count, on_cuda in count_rows(account):
+        yield f"| {kind.label} | {count:,} | {on_cuda:,} |"
+    yield from (f"| all | {len(account.entries):,} | {account.share.tests:,} |", "")
     yield from _night(run)
     yield from _root_causes(run.triage)
-    yield from ("| outcome | tests |", "|---|--:|")
-    yield from (f"| {label} | {count:,} |" for label, count in count_rows(run))
-    yield ""
     for title, group in cause_lists(run):
         yield from (f"## {title}", "")
         for cause in group[:_SHOWN]:
@@ -99,13 +123,15 @@ def run_markdown(run: Run) -> Iterator[str]:
             yield from ("", f"Reproduce: {code(cause.command)}", "")
             yield from bullets([code(test.id) for test in cause.tests], 5)
         yield from _more_causes(group)
-    for title, items in attention_lists(run):
+    yield from _skips(account)
+    for title, items in attention_lists(run, account):
         yield from (f"## {title}", "", *bullets([code(item) for item in items]))
 
 
 def comparison_markdown(comparison: Comparison) -> Iterator[str]:
     lists = change_lists(comparison)
-    yield from ("# What changed", "", "| change | tests |", "|---|--:|")
+    yield from ("# What changed", "", f"**{comparison_line(comparison)}**", "")
+    yield from ("| change | tests |", "|---|--:|")
     yield from (f"| {title} | {len(changes):,} |" for title, changes in lists)
     yield ""
     for title, changes in lists:

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError
+from torchgraft.report.account import Account
 from torchgraft.report.causes import causes
 from torchgraft.report.compare import Comparison
 from torchgraft.report.disabled_tests import disabled_tests
@@ -13,6 +14,7 @@ from torchgraft.report.json_text import json_lines
 from torchgraft.report.junit import junit_lines
 from torchgraft.report.markdown import comparison_markdown, run_markdown
 from torchgraft.report.results import FAILURES, PASSES, Run
+from torchgraft.report.skips import skip_groups
 from torchgraft.report.terminal import comparison_lines, run_lines
 from torchgraft.workspace.atomic import replacing
 from torchgraft.workspace.records import plain
@@ -47,7 +49,9 @@ def render_run(run: Run, form: str) -> Iterator[str]:
         grouped = ({**vars(c), "tests": [test.id for test in c.tests]} for c in by_message)
         triage = {"triage": run.triage.as_json()} if run.triage else {}
         night = {"night": plain(run.night)} if run.night else {}
-        return json_lines({**run.as_json(), "causes": grouped, **triage, **night})
+        account = Account(run)
+        groups = {"causes": grouped, "skips": (each.as_json() for each in skip_groups(account))}
+        return json_lines({**account.as_json(), **run.as_json(), **groups, **triage, **night})
     if form == "relay":
         return _ended([json.dumps(_relay_counts(run))])
     if form == "disabled-tests":
@@ -57,7 +61,7 @@ def render_run(run: Run, form: str) -> Iterator[str]:
 
 def render_comparison(comparison: Comparison, form: str) -> Iterator[str]:
     if form == "json":
-        return json_lines({key: map(asdict, changes) for key, changes in vars(comparison).items()})
+        return json_lines({key: map(asdict, each) for key, each in comparison.lists().items()})
     if form not in ("text", "markdown"):
         raise TorchgraftError(f"A comparison comes as text, json or markdown, not as {form}.")
     return _ended((comparison_lines if form == "text" else comparison_markdown)(comparison))

@@ -14,11 +14,9 @@ from typing import Any
 from torchgraft.errors import TorchgraftError
 from torchgraft.ids import TestId, file_of
 from torchgraft.report.ids import variant_device
-from torchgraft.report.json_text import json_lines
 from torchgraft.report.night import Night
 from torchgraft.report.recipe import Recipe
 from torchgraft.report.triage import Triage, run_fingerprint
-from torchgraft.workspace.atomic import replacing
 from torchgraft.workspace.limits import LARGEST_RESULTS
 from torchgraft.workspace.records import FileFormat, Text, convert, convert_row, plain
 from torchgraft.workspace.text import read_text
@@ -68,6 +66,7 @@ class Result:
     fell_back: tuple[str, ...] = ()  # the ops that the backend ran on the CPU
     in_subprocess: bool = False  # it started another process, whose ops are not recorded
     left_out: int = 0  # of a file: how many of its tests were not in the sample
+    on_cuda: bool | None = None  # upstream runs it on CUDA. Results of older releases do not say
 
     @property
     def test_id(self) -> TestId:
@@ -91,6 +90,7 @@ class Result:
             "used_device": self.used_device,
             "limit": self.limit or None,
             "fell_back": self.fell_back,
+            **({} if self.on_cuda is None else {"on_cuda": self.on_cuda}),
         } | dict(compress(zip(_RESULT_KEYS, values, strict=True), values))
 
 
@@ -103,6 +103,15 @@ def read_result(row: dict[str, Any], where: Where) -> Result:
         if type(text := row.get(key)) is str:
             row[key] = sys.intern(text)
     return convert_row(row, Result, where)
+
+
+@dataclass(frozen=True)
+class Uncollected:
+    """A selected test that has no result, as its file never yielded it or the run never came to it."""
+
+    id: str
+    reason: str = ""
+    on_cuda: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -177,6 +186,7 @@ class Run:
     needless: list[str] = field(default_factory=list)  # entries that `--recheck` found to pass
     night: Night | None = field(default=None, compare=False)
     doubts: list[str] = field(default_factory=list)  # why it is not green, even with no failure
+    uncollected: list[Uncollected] | None = None  # None if nobody has looked for them
 
     @property
     def fingerprint(self) -> str:
@@ -254,13 +264,9 @@ class Run:
             "fallbacks": [{"op": op, "tests": count} for op, count in self.fallbacks()],
             "needless": self.needless,
             "sources": self.sources,
+            "uncollected": plain(self.uncollected),
             "tests": (test.as_json() for test in self.tests),
         }
-
-
-def write_results(path: Path, run: Run) -> None:
-    with replacing(path) as file:
-        file.writelines(line.encode() for line in json_lines(run.as_json()))
 
 
 def by_file(tests: Iterable[Result]) -> dict[str, list[Result]]:

@@ -47,9 +47,7 @@ def distinct(tests: Iterable[Result], device_type: str) -> dict[str, Result]:
     return found
 
 
-def _renamed(
-    gone: Iterable[str], new: Iterable[str], device_types: Iterable[str]
-) -> dict[str, str]:
+def renamed(gone: Iterable[str], new: Iterable[str], device_types: Iterable[str]) -> dict[str, str]:
     """Maps new ids to gone ones that differ only in a device's name, where there is one of each."""
     words = any_of([*torch_names.CUDA_SYNONYMS, *torch_names.NEUTRAL_WORDS, *device_types])
     device = re.compile(rf"(?<![a-z]){words}(?![a-z])|{words.upper()}")
@@ -74,6 +72,6 @@ def paired(before: Run, after: Run) -> list[Pair]:
         for run in (before, after)
     )
     accelerators = {"npu", *device_types} - {"cpu"}
-    renamed = _renamed(old.keys() - new.keys(), new.keys() - old.keys(), accelerators)
-    pairs: list[Pair] = [(old.pop(renamed.get(key, key), None), test) for key, test in new.items()]
+    earlier = renamed(old.keys() - new.keys(), new.keys() - old.keys(), accelerators)
+    pairs: list[Pair] = [(old.pop(earlier.get(key, key), None), test) for key, test in new.items()]
     return [*pairs, *((test, None) for test in old.values())]

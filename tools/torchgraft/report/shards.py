@@ -134,6 +134,8 @@ def _joined(runs: dict[Path, Run]) -> Run:
                 tests[test.id] = test
     gaps = [f"shard {', '.join(missing)} is missing"] if missing else []
     gaps += [f"shard {r.setting.shard}: {r.incomplete}" for r in runs.values() if r.incomplete]
+    lists = [run.uncollected for run in runs.values()]
+    uncollected = {test.id: test for each in lists for test in each or ()}
     recipe = replace(first.setting.recipe, shard="") if first.setting.recipe else None
     whole = Run(
         setting=replace(first.setting, shard="", recipe=recipe),
@@ -146,6 +148,7 @@ def _joined(runs: dict[Path, Run]) -> Run:
         limits=_joined_limits(runs.values()),
         sources={path: each for run in runs.values() for path, each in run.sources.items()},
         doubts=sorted({doubt for run in runs.values() for doubt in run.doubts}),
+        uncollected=None if None in lists else list(uncollected.values()),
     )
     return (
         whole if gaps else whole.with_doubts([*whole.idle_device_doubts(), *_outdated_shards(runs)])

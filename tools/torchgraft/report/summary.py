@@ -1,14 +1,17 @@
 """The sentences that every form of a report opens with."""
 
-from collections import Counter
+from collections.abc import Iterator
 
+from torchgraft.report.account import Account, Kind
 from torchgraft.report.causes import Cause, causes, first_line
 from torchgraft.report.compare import Comparison, OutcomeChange
-from torchgraft.report.results import BadDevice, LimitUse, Outcome, Run, Setting
+from torchgraft.report.results import DEVICE_ONLY, BadDevice, LimitUse, Outcome, Run, Setting
+from torchgraft.report.skips import SkipGroup, skip_groups
 from torchgraft.report.triage import RootCause, Triage
 
 SIMULATED_NOTICE = "The device is simulated: a pass here is no pass on hardware."
 ROOT_CAUSES_TITLE = "Causes, by the tests that each blocks"
+_SKIP_TITLES = {Kind.SKIPPED: "Skipped, by reason", Kind.NOT_COLLECTED: "Not collected, by reason"}
 _CHANGE_TITLES = {
     "newly_failing": "Newly failing",
     "newly_passing": "Newly passing",
@@ -30,30 +33,63 @@ def setting_line(setting: Setting) -> str:
     return ", ".join(part for part in parts if part)
 
 
-def count_rows(run: Run) -> list[tuple[str, int]]:
-    """Returns the rows of the table of outcomes. Each test counts in exactly one."""
-    counts = run.counts()
-    on_device, without = counts["passed_on_device"], counts["passed_without_device"]
-    unmeasured = "passed" if run.setting.backend == "cpu" else "passed, device use not known"
-    own = Counter(test.outcome for test in run.tests if not test.simulator_limit)
-    excused = len([test for test in run.tests if test.limit])
-    sampled = len([test for test in run.tests if test.left_out])
-    rows = {
-        "passed on the device": on_device,
-        "passed without touching the device": without,
-        unmeasured: counts["passed"] - on_device - without,
-        "failed": own[Outcome.FAILED],
-        "errors": own[Outcome.ERROR],
-        "crashed": counts["crashed"],
-        "timed out": counts["timeout"],
-        "stopped by a limit of the simulator": counts["simulator_limits"],
-        "excused by a limit": excused,
-        "failed as expected": counts["xfailed"] - excused,
-        "passed, though expected to fail": counts["xpassed"],
-        "skipped": counts["skipped"] - sampled,
-        "files of which only a sample ran": sampled,
+def _scope(run: Run) -> str:
+    """Says if the share is of a part of the tests that was not chosen by name."""
+    selection = run.setting.selection
+    flags = [word for word in selection if word.startswith("--") and word != "--seed"]
+    limits = [
+        run.incomplete and "the run is incomplete",
+        run.setting.shard and f"this is shard {run.setting.shard}",
+        flags and f"only the tests that {' and '.join(dict.fromkeys(flags))} chose are counted",
+    ]
+    said = ", and ".join(each for each in limits if isinstance(each, str) and each)
+    return f" But {said}." if said else ""
+
+
+def share_line(run: Run, account: Account) -> str:
+    """Returns the sentence that begins every report."""
+    share = account.share
+    if "cpu" in (run.setting.device_type, run.setting.backend):
+        return "No test passes on a device, as the backend is the CPU."
+    if not share.tests:
+        none = "is known to be" if account.unknown else "is"
+        return f"None of these tests {none} one that upstream runs on CUDA.{_scope(run)}"
+    device = "simulated device" if run.setting.simulated else "device"
+    passes = "passes" if share.passed == 1 else "pass"
+    line = (
+        f"Of {_tests(share.tests)} that upstream runs on CUDA, "
+        f"{share.passed:,} {passes} on this {device} ({share})."
+    )
+    if unknown := account.count(Kind.UNKNOWN, on_cuda=True):
+        line += f" Another {unknown:,} passed, and it is not known whether they used it."
+    return line + _scope(run)
+
+
+def comparison_line(comparison: Comparison) -> str:
+    before, after = (f"{s.passed:,} of {s.tests:,} ({s})" for s in comparison.shares)
+    return f"Upstream's CUDA tests that pass on the device: {after}. Before: {before}."
+
+
+def count_rows(account: Account) -> list[tuple[Kind, int, int]]:
+    """Returns each row of the account, with its tests and those of them that upstream runs on CUDA."""
+    rows = ((kind, account.count(kind), account.count(kind, on_cuda=True)) for kind in Kind)
+    return [row for row in rows if row[1]]
+
+
+def skip_lists(account: Account) -> list[tuple[str, list[SkipGroup]]]:
+    groups = skip_groups(account)
+    lists = {
+        title: [group for group in groups if group.kind == kind]
+        for kind, title in _SKIP_TITLES.items()
     }
-    return [(label, count) for label, count in rows.items() if count]
+    return [(title, found) for title, found in lists.items() if found]
+
+
+def skip_line(group: SkipGroup) -> str:
+    count, on_cuda = len(group.tests), group.on_cuda
+    among = f" ({on_cuda:,} of upstream's CUDA tests)" if 0 < on_cuda < count else ""
+    is_none = not on_cuda and all(test.on_cuda is False for test in group.tests)
+    return f"{count:,} x {group.reason}{' (no CUDA test)' if is_none else among}"
 
 
 def bad_device_line(bad: BadDevice, device_type: str) -> str:
@@ -89,7 +125,7 @@ def triage_notices(triage: Triage | None) -> list[str]:
 
 
 def alarms(run: Run) -> list[str]:
-    """Returns why the run is not green, apart from its failures. They lead every report."""
+    """Returns why the run is not green, apart from its failures. They follow the share."""
     found = [
         run.incomplete and f"The results are incomplete: {run.incomplete}.",
         "No test ran." if run.nothing_ran else "",
@@ -99,10 +135,28 @@ def alarms(run: Run) -> list[str]:
     return [alarm for alarm in found if alarm]
 
 
-def remarks(run: Run) -> list[str]:
-    left_out = sum(test.left_out for test in run.tests)
+def _of_the_account(run: Run, account: Account) -> Iterator[str]:
+    if left_out := sum(test.left_out for test in run.tests):
+        yield (
+            f"This is a sample, which leaves out {_tests(left_out)}. Skips take no time, so it "
+            "holds more than their part, and its share may be too low."
+        )
+    if DEVICE_ONLY in run.setting.selection:
+        yield "Tests that passed without the device are left out, so the share may be too high."
+    if account.merged:
+        yield f"{_tests(account.merged)} ran again under another name. Each counts once."
+    if account.is_estimated:
+        yield (
+            "These results do not say which tests upstream runs on CUDA, nor which were never "
+            "collected. The share is an estimate. Run the tests again for a true one."
+        )
+    elif account.unknown:
+        yield f"Of {_tests(account.unknown)} it is not known whether upstream runs them on CUDA."
+
+
+def remarks(run: Run, account: Account) -> list[str]:
     found = [
-        f"This is a sample, which leaves out {_tests(left_out)}." if left_out else "",
+        *_of_the_account(run, account),
         *run.warnings,
         *triage_notices(run.triage),
         SIMULATED_NOTICE if run.setting.simulated else "",
@@ -110,8 +164,8 @@ def remarks(run: Run) -> list[str]:
     return [remark for remark in found if remark]
 
 
-def notices(run: Run) -> list[str]:
-    return [*alarms(run), *remarks(run)]
+def notices(run: Run, account: Account) -> list[str]:
+    return [*alarms(run), *remarks(run, account)]
 
 
 def _tests(count: int) -> str:
@@ -140,7 +194,12 @@ def _limit_lists(run: Run) -> dict[str, list[str]]:
     }
 
 
-def attention_lists(run: Run) -> list[tuple[str, list[str]]]:
+def attention_lists(run: Run, account: Account) -> list[tuple[str, list[str]]]:
+    explained = {
+        each.result.id
+        for each in account.entries
+        if each.kind == Kind.NOT_COLLECTED and each.result
+    }
     lists = {
         "Entries to delete, as their tests now pass": run.needless,
         **_limit_lists(run),
@@ -152,7 +211,7 @@ def attention_lists(run: Run) -> list[tuple[str, list[str]]]:
             f"{test.id}: {first_line(test.message)}"
             for test in run.tests
             if test.id == test.path and test.outcome == Outcome.SKIPPED
-            if not (test.expected or test.left_out)
+            if not (test.expected or test.left_out or test.id in explained)
         ],
         "Expectations that match no test": run.stale_expectations,
     }

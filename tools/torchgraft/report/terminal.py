@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence, Sized
 from pathlib import Path
 
+from torchgraft.report.account import Account
 from torchgraft.report.causes import first_line
 from torchgraft.report.compare import Comparison
 from torchgraft.report.history.wording import sections
@@ -13,15 +14,20 @@ from torchgraft.report.summary import (
     attention_lists,
     cause_lists,
     change_lists,
+    comparison_line,
     count_rows,
     remarks,
     root_cause_line,
     setting_line,
+    share_line,
+    skip_line,
+    skip_lists,
     triage_notices,
 )
 from torchgraft.report.triage import Triage
 
 _CAUSES_SHOWN = 20
+_REASONS_SHOWN = 8
 _TESTS_SHOWN = 3
 
 
@@ -74,9 +80,27 @@ def _night_lines(run: Run) -> Iterator[str]:
         yield from _end_of_causes(section.groups)
 
 
+def _skip_lines(account: Account) -> Iterator[str]:
+    for title, groups in skip_lists(account):
+        yield f"{title}:"
+        for group in groups[:_REASONS_SHOWN]:
+            yield from (f"  {skip_line(group)}", f"      {group.lift}")
+        if rest := groups[_REASONS_SHOWN:]:
+            yield f"  and {len(rest):,} more reasons, which the HTML report lists"
+        yield ""
+
+
+def _table(account: Account) -> Iterator[str]:
+    rows = count_rows(account)
+    width = max((len(kind.label) for kind, _, _ in rows), default=0)
+    for kind, count, on_cuda in rows:
+        among = f"  {on_cuda:>7,} of the CUDA tests" if on_cuda else ""
+        yield f"{count:>9,} {kind.label:<{width}}{among}".rstrip()
+
+
 def run_lines(run: Run, shown: Callable[[Path], str] = str) -> Iterator[str]:
-    if leading := alarms(run):
-        yield from (*leading, "")
+    account = Account(run)
+    yield from (share_line(run, account), *alarms(run), "")
     yield from _night_lines(run)
     yield from _root_cause_lines(run.triage, shown)
     found = cause_lists(run)
@@ -90,15 +114,18 @@ def run_lines(run: Run, shown: Callable[[Path], str] = str) -> Iterator[str]:
     # Whoever runs one test wants to see its traceback.
     if len(run.tests) == 1 and found:
         yield from (*run.tests[0].details.splitlines(), "")
-    for title, items in attention_lists(run):
+    yield from _skip_lines(account)
+    for title, items in attention_lists(run, account):
         yield from (f"{title}:", *first_few(items, 10), "")
-    tests = "1 test" if len(run.tests) == 1 else f"{len(run.tests):,} tests"
+    count = len(account.entries)
+    tests = "1 test" if count == 1 else f"{count:,} tests"
     yield f"{tests} in {run.seconds:.1f} s: {setting_line(run.setting)}"
-    yield from (f"{count:>9,} {label}" for label, count in count_rows(run))
-    yield from remarks(run)
+    yield from _table(account)
+    yield from remarks(run, account)
 
 
 def comparison_lines(comparison: Comparison) -> Iterator[str]:
+    yield comparison_line(comparison)
     for title, changes in change_lists(comparison):
         yield f"{title}: {len(changes):,}"
         lines = [

@@ -84,6 +84,9 @@ class EventListener:
         """Returns a plan if a worker is to examine the test for triage."""
         return None
 
+    def collected(self, path: str, names: list[str]) -> None:
+        """Receives the names of all tests that a file has yielded, also of those that are deselected."""
+
     def hear(self, test_id: TestId, event: News) -> None:
         """Receives news of a test. A report comes here before the scheduler has it."""
 
@@ -143,6 +146,7 @@ class Controller:
             case messages.Report():
                 self._take_result(number, job, event)
             case messages.Collected():
+                self._listener.collected(job.task.path, [*event.names, *event.deselected])
                 self._scheduler.collected(number, event.names, time.monotonic() - began)
             case messages.BadArguments():
                 raise TorchgraftError(f"pytest refuses its arguments: {event.message}")

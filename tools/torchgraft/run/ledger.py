@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from torchgraft.backends.profile import Profile
@@ -10,7 +10,8 @@ from torchgraft.errors import did_you_mean
 from torchgraft.ids import TestId, join_name
 from torchgraft.report.begun_run import BegunRun
 from torchgraft.report.journal import Journal
-from torchgraft.report.results import FAILURES, RAISED, Outcome, Result
+from torchgraft.report.results import FAILURES, RAISED, Outcome, Result, Uncollected
+from torchgraft.run.accounting.accountant import Accountant
 from torchgraft.run.expectations import Expectations
 from torchgraft.run.limits.judging import LimitJudge
 from torchgraft.run.lists.model import Expected
@@ -28,7 +29,10 @@ class RunLedger:
         profile: Profile,
         limits: LimitJudge,
         narrowing: Narrowing,
+        accountant: Accountant | None,
     ) -> None:
+        self._begun, self._accountant = begun, accountant
+        self._due: dict[str, list[str]] = {}  # the ids to run, of each file that is not finished
         self.limits, self._narrowing = limits, narrowing
         recipe = begun.setting.recipe
         # The worker leaves such tests out before it names any.
@@ -68,9 +72,36 @@ class RunLedger:
             self.expectations.find(str(TestId.of(path, name)))  # its entry is not stale
         ids = {str(TestId.of(path, name)): name for name in chosen}
         wanted = (test for test in ids if self._narrowing.wants(test, self.expectations))
-        return [ids[test] for test in wanted if not self._skips(test) and test not in self.tests]
+        due = self._due[path] = [t for t in wanted if not self._skips(t) and t not in self.tests]
+        return [ids[test] for test in due]
+
+    def _wanted(self, tests: Iterable[Uncollected]) -> list[Uncollected]:
+        return [test for test in tests if self._narrowing.wants(test.id, self.expectations)]
+
+    def note_yielded(self, path: str, names: list[str]) -> None:
+        """Keeps the tests that the file's source has, and that are not among these."""
+        if self._accountant and path not in self.collected:
+            self._begun.uncollected[path] = self._wanted(self._accountant.beside(path, names))
+
+    def uncollected(self) -> list[Uncollected] | None:
+        """Returns all selected tests that have no result. Call it when the run has ended."""
+        if not (accountant := self._accountant):
+            return None
+        begun, found = self._begun, list[Uncollected]()
+        has_results = {test.path for test in self.tests.values()}
+        for path in sorted(accountant.choices):
+            result = self.tests.get(path)
+            if path in self.collected or path in begun.finished_files:
+                found += begun.uncollected.get(path, ())
+                found += accountant.unrun(t for t in self._due.get(path, ()) if t not in self.tests)
+            elif result:
+                found += self._wanted(accountant.behind(result))
+            elif path not in has_results and self._narrowing.wants_file(path, self.expectations):
+                found += self._wanted(accountant.unreached(path))
+        return found
 
     def _store(self, result: Result) -> None:
+        result = self._accountant.marked(result) if self._accountant else result
         if earlier := self.tests.get(result.id):
             self.outcomes[earlier.outcome] -= 1
         self._journal.add(result.as_json())
@@ -106,7 +137,11 @@ class RunLedger:
             self._store(Result(path, Outcome.SKIPPED, message=message, left_out=count))
 
     def finish_file(self, path: str, seconds: float) -> None:
-        self._journal.add({"finished": path})
+        self._due.pop(path, None)
+        if self._accountant and path not in self.collected and path in self.tests:
+            self._begun.uncollected[path] = self._wanted(self._accountant.behind(self.tests[path]))
+        self._begun.finished_files.add(path)
+        self._journal.add(self._begun.end_of(path))
         choice = self._choices[path]
         is_narrowed = not (self._narrowing.takes_every_test and self._sees_all)
         if choice.is_whole and not (is_narrowed or choice.share or path in self._partial_files):

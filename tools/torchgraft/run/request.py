@@ -37,6 +37,7 @@ class RunRequest(RunOptions):
     backends: tuple[str, ...] = ()  # the names that expectations may use
     profile_file: Path | None = None  # where the profile is from, unless it is built in
     records_ops: bool = True
+    keeps_account: bool = True  # which costs a reading of each file's source
     commit: str = ""  # of the tests
     doubts: tuple[str, ...] = ()  # why a pass of these tests is no pass of those they stand for
     confinement: Confinement | None = None  # for tests that are not the user's own

@@ -11,10 +11,12 @@ from torchgraft.listener import Progress
 from torchgraft.report.begun_run import BegunRun, journal_of
 from torchgraft.report.fingerprint import whole_fingerprint
 from torchgraft.report.recorded_ops import OpsWriter, ops_file, read_ops
-from torchgraft.report.results import BadDevice, Outcome, Result, Run, Setting, write_results
+from torchgraft.report.results import BadDevice, Outcome, Result, Run, Setting
 from torchgraft.report.shards import parse_shard
+from torchgraft.report.storing import write_results
 from torchgraft.report.summary import bad_device_line
 from torchgraft.run import executors, sharding
+from torchgraft.run.accounting.accountant import Accountant
 from torchgraft.run.controller import Controller, EventListener, News, Stop
 from torchgraft.run.dependencies import Dependencies
 from torchgraft.run.earlier_runs import RunPlacement, place_run
@@ -135,11 +137,11 @@ class _Execution(EventListener):
         self.limits = _limits_of(request)
         selected = choose_files(request.tree, request.selectors, self.files)
         self.choices = {path: selected[path] for path in listed_files(self.lists, selected)}
-        self.unlisted = [
-            path
+        self.unlisted = {
+            path: choice
             for path, choice in selected.items()
             if path not in self.choices and any(each.path == path for each in choice.selectors)
-        ]
+        }
         self.survey = ImportSurvey(request.tree, list(self.choices))
         self.run_through: dict[str, set[str]] = {}  # by file, those that run all of its classes
         whole = [path for path, choice in self.choices.items() if choice.is_whole]
@@ -207,6 +209,7 @@ class _Execution(EventListener):
         begun.tests.update((i, test) for i, test in earlier.tests.items() if test.path in same)
         if (earlier.selectors, earlier.keyword) == (begun.selectors, begun.keyword):
             begun.finished_files.update(earlier.finished_files.intersection(same))
+            begun.uncollected.update((p, earlier.uncollected[p]) for p in begun.finished_files)
 
     def on_device(self, device: Device) -> Scheduler:
         request, profile = self.request, self.request.profile
@@ -225,8 +228,18 @@ class _Execution(EventListener):
                     if limit.vendor
                 ]
             judge = LimitJudge(self.limits.limits, holding, request.no_fallback)
+            accountant = (
+                Accountant(request, self.choices | self.unlisted) if request.keeps_account else None
+            )
             ledger = self.ledger = RunLedger(
-                self.journal, self.begun, self.choices, expectations, profile, judge, self.narrowing
+                self.journal,
+                self.begun,
+                self.choices,
+                expectations,
+                profile,
+                judge,
+                self.narrowing,
+                accountant,
             )
             due = [task for task in self.tasks if task.path not in self.begun.finished_files]
             due = [task for task in due if not ledger.skips_file(task.path)]
@@ -235,6 +248,10 @@ class _Execution(EventListener):
                 sampling = Sampling(request.sample, request.seed, ledger.leave_out)
             self.scheduler = Scheduler(due, ledger, request.retries, sampling=sampling)
         return self.scheduler
+
+    def collected(self, path: str, names: list[str]) -> None:
+        if self.ledger:
+            self.ledger.note_yielded(path, names)
 
     def hear(self, test_id: TestId, event: News) -> None:
         if not isinstance(event, Report) or event.ops is None:
@@ -293,6 +310,7 @@ class _Execution(EventListener):
             needless=self.narrowing.needless(ledger.tests, ledger.expectations),
             limits=ledger.limits.uses(ledger.tests, read_ops(ops_file(self.placement.results))),
             doubts=list(request.doubts),
+            uncollected=ledger.uncollected(),
         )
         # A part of a run may well hold none of the tests for the device.
         if self.placement.results == request.results and not (request.shard or stopped):

@@ -61,6 +61,7 @@ class TrialRunner:
             **vars(self.simulation),
             watch=tuple(watch),
             always_replaces=True,
+            keeps_account=False,
             confinement=self.confinement,
         )
         run = run_tests(request, self.progress)

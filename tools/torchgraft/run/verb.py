@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from torchgraft.errors import TorchgraftError
+from torchgraft.report.account import Account
 from torchgraft.report.history.judging import with_night
 from torchgraft.report.results import Run
 from torchgraft.run.expectation_files import add_expectations
@@ -32,8 +33,14 @@ class FinishedRun(Run):
         """Whether all is well. Failures that were just recorded as expected are no problem."""
         return self.is_trustworthy if self.recorded_in else super().ok
 
+    @property
+    def account(self) -> dict[str, int]:
+        """How many tests are in each part of the account. Every selected test is in exactly one."""
+        return Account(self).parts()
+
     def as_json(self) -> dict[str, Any]:
         return {
+            **Account(self).as_json(),
             "results": self.stored,
             "night": plain(self.night),
             **super().as_json(),

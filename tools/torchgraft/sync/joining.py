@@ -8,8 +8,9 @@ from pathlib import Path
 from torchgraft.errors import TorchgraftError
 from torchgraft.report.fingerprint import BACKEND, EXPECTATIONS, LIMITS, TESTS, differing, named
 from torchgraft.report.recorded_ops import OpsWriter, ops_file, read_ops
-from torchgraft.report.results import Run, read_results, write_results
+from torchgraft.report.results import Run, read_results
 from torchgraft.report.shards import load_run, results_files
+from torchgraft.report.storing import write_results
 from torchgraft.run.earlier_runs import RunPlacement
 from torchgraft.run.fingerprint import OPTIONAL_FLAGS, shard_fingerprint
 from torchgraft.run.request import RunRequest

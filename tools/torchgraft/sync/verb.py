@@ -16,6 +16,7 @@ from torchgraft.listener import Progress
 from torchgraft.options import Flag
 from torchgraft.patching.adapted_tree import digest
 from torchgraft.patching.apply import ApplyResult
+from torchgraft.report.account import Account
 from torchgraft.report.history.judging import with_night
 from torchgraft.report.html import HTML_NAME
 from torchgraft.report.render import render_run, write_pieces
@@ -79,6 +80,7 @@ class Synced:
     def as_json(self) -> dict[str, Any]:
         triage, night = self.tested.run.triage, self.tested.run.night
         return {
+            **Account(self.tested.run).as_json(),
             "fetch": self.prepared.fetched.as_json(),
             "adapt": self.prepared.adapted.as_json(),
             "apply": self.prepared.applied.as_json(),

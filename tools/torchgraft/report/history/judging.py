@@ -30,10 +30,10 @@ from torchgraft.report.results import (
     Outcome,
     Result,
     Run,
-    write_results,
 )
 from torchgraft.report.results_folder import HISTORY_NAME
 from torchgraft.report.sameness import distinct
+from torchgraft.report.storing import write_results
 from torchgraft.upstream.builds import OWN_CODE, TORCH, VENDOR
 
 _RUNS_IN_A_TREND = 30

@@ -224,6 +224,7 @@ class Forked(Event):
 @dataclass
 class Collected(Event):
     names: list[str]
+    deselected: list[str] = field(default_factory=list)  # by `-k` and the like
 
 
 class WantsBatch(Event):

@@ -5,7 +5,7 @@ import os
 import signal
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from .. import messages, processes
 from ..device.fallbacks import Fallbacks
@@ -106,8 +106,8 @@ class Conversation:
             self.channel.send(messages.Probed(problem))
         return not (problem or report.last)
 
-    def serve(self, names: list[str]) -> None:
-        self.channel.send(messages.Collected(names))
+    def serve(self, names: list[str], deselected: Iterable[str] = ()) -> None:
+        self.channel.send(messages.Collected(names, list(deselected)))
         for name, following in self._requested():
             self._clear_log()
             self._running = name

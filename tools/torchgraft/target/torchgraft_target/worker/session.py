@@ -67,6 +67,10 @@ def _is_helper_of_torch(item: Any) -> bool:
     return module.startswith("torch.") and is_found_there
 
 
+def _name_of(item: Any) -> str:
+    return str(item.nodeid.partition("::")[2])
+
+
 def _is_ignored(file: Path, tree: Path, session: Any) -> bool:
     # As by `collect_ignore` in a conftest.py, or by `--ignore` in a config file.
     paths = [path for path in (file, *file.parents) if path.parent.is_relative_to(tree)]
@@ -88,7 +92,7 @@ class Session(Conversation):
         self.uncollected: dict[str, Report] = {}
         self.skip_reason = ""
         self.answered = False
-        self.deselected = 0
+        self.deselected: list[Any] = []
         self.has_failures = False
 
     def end_file(self, outcome: str, message: str, details: str = "") -> None:
@@ -206,11 +210,13 @@ class Session(Conversation):
         if wanted := self.settings.hw_classification:
             kinds = (getattr(item.cls, "hw_classification", None) for item in items)
             names = [getattr(kind, "name", None) for kind in kinds]
-            self.deselected += len([name for name in names if name not in wanted])
+            self.deselected += [
+                item for item, name in zip(items, names, strict=True) if name not in wanted
+            ]
             items[:] = [item for item, name in zip(items, names, strict=True) if name in wanted]
 
     def pytest_deselected(self, items: list[Any]) -> None:
-        self.deselected += len(items)
+        self.deselected += items
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         self.has_failures |= report.failed
@@ -302,12 +308,12 @@ class Session(Conversation):
         if self.answered:
             return True
         self.answered = True
-        items = self.items = {item.nodeid.partition("::")[2]: item for item in session.items}
+        items = self.items = {_name_of(item): item for item in session.items}
         if not (items or self.uncollected or self.deselected):
             reason = self.skip_reason or why_no_test(self.path, self.settings.device_type)
             self.end_file("skipped", f"it yields no test: {reason}")
             return True
-        self.serve([*items, *self.uncollected])
+        self.serve([*items, *self.uncollected], map(_name_of, self.deselected))
         return True
 
 
