@@ -59,9 +59,9 @@ def test_cards_charts_and_filters_agree(find, browser):
     find("#only-cuda")[0].click()
     assert shown(find) == 8
     assert [row.text.split("\n")[:2] for row in find("#chart button")] == [
-        ["test", "1 of 6 CUDA tests pass"],
+        ["test", "1 of 6 CUDA tests pass (16%)"],
         ["test/fx", "no CUDA test"],
-        ["test/nn", "1 of 2 CUDA tests pass"],
+        ["test/nn", "1 of 2 CUDA tests pass (50%)"],
     ]
     find("#chart button")[2].click()
     assert shown(find) == 2

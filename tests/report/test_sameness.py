@@ -65,4 +65,5 @@ def test_the_history_counts_a_test_once(tmp_path, monkeypatch, is_of_an_earlier_
             earlier.setattr(store, "common_id", lambda name, _: name.replace("PRIVATEUSE1", "NPU"))
         with_night(run_of(TWICE, began="2026-01-01"), tmp_path, add=True)
     night = with_night(run_of(ONCE, began="2026-01-02"), tmp_path, add=True).night
+    assert night.trend[-1].passes == "1 of 1 CUDA tests pass"
     assert night.vanished == ["f.py::TNPU::test_b_npu"]

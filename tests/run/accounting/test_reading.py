@@ -49,6 +49,7 @@ def missing(account, *names):
         (one_test(after="both = ('cpu', 'cuda')\n" + PER_DEVICE % ", only_for=both"), True),
         (one_test(after=PER_DEVICE % ", except_for=['cuda']"), False),
         (one_test(above="@onlyCPU", after=PER_DEVICE % ""), False),
+        ("if HAS_GPU:\n  class T(TestCase):\n    test_a = Template.check_a\n", True),
         ("class T(TestCase):\n    def test_a(self):\n        no python\n", None),
     ],
 )

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from torchgraft.backends.vocabulary import CUDA
 from torchgraft.ids import file_of
 from torchgraft.report.ids import variant_device
-from torchgraft.report.results import FAILURES, PASSES, Outcome, Result, Run
+from torchgraft.report.results import FAILURES, PASSES, Outcome, Result, Run, Uncollected, by_file
 from torchgraft.report.sameness import common_id, distinct
 from torchgraft.workspace.layout import SUITES_FOLDER
 
@@ -112,9 +112,15 @@ class Account:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._device_type = run.setting.device_type or run.setting.backend.replace("sim", "npu")
-        self._tests = distinct(run.tests, self._device_type)
-        self.merged = len(run.tests) - len(self._tests)  # further names of tests that have two
-        self.entries = list(self._entries())
+        self.merged = 0  # further names of tests that have two
+        self.entries: list[Entry] = []
+        tests, uncollected = by_file(run.tests), dict[str, list[Uncollected]]()
+        for each in run.uncollected or ():
+            uncollected.setdefault(file_of(each.id), []).append(each)
+        for path in tests | uncollected:
+            results = distinct(tests.get(path, ()), self._device_type)
+            self.merged += len(tests.get(path, ())) - len(results)
+            self.entries += self._of_file(path, results, uncollected.get(path, []))
         self.counts = Counter((entry.kind, entry.on_cuda) for entry in self.entries)
 
     @property
@@ -130,22 +136,22 @@ class Account:
             test.id, kind, on_cuda, test, skip_reason(test) if kind == Kind.SKIPPED else ""
         )
 
-    def _entries(self) -> Iterator[Entry]:
-        of_files = {test.id: test for test in self._tests.values() if "::" not in test.id}
-        yield from (self._entry(test) for test in self._tests.values() if test.id not in of_files)
-        explained = set()
-        for each in self._run.uncollected or ():
-            path = file_of(each.id)
-            if path == each.id or common_id(each.id, self._device_type) not in self._tests:
-                explained.add(path)
-                yield Entry(
-                    each.id, Kind.NOT_COLLECTED, each.on_cuda, of_files.get(path), each.reason
-                )
-        for path, result in of_files.items():
-            if path not in explained and result.outcome in (*FAILURES, Outcome.XFAILED):
-                yield self._entry(result)  # as when it crashes after its last test
-            elif self.is_estimated and not result.left_out:
-                yield Entry(path, Kind.NOT_COLLECTED, None, result, skip_reason(result))
+    def _of_file(
+        self, path: str, results: dict[str, Result], uncollected: list[Uncollected]
+    ) -> Iterator[Entry]:
+        """Yields a file's tests. Its own result counts only if no test stands in its place."""
+        own = results.pop(path, None)
+        yield from map(self._entry, results.values())
+        cause = None if results else own
+        for each in uncollected:
+            if common_id(each.id, self._device_type) not in results:
+                yield Entry(each.id, Kind.NOT_COLLECTED, each.on_cuda, cause, each.reason)
+        if not own or own.left_out:
+            return
+        if self.is_estimated and not (results and own.outcome in FAILURES):
+            yield Entry(path, Kind.NOT_COLLECTED, None, own, skip_reason(own))
+        elif own.outcome != Outcome.SKIPPED and (results or not uncollected):
+            yield self._entry(own)  # as when it crashes after its last test
 
     def count(self, kind: Kind, *, on_cuda: bool = False) -> int:
         """Counts the tests of a kind, or only those that upstream runs on CUDA."""

@@ -22,10 +22,18 @@ class KeptRun:
     counts: dict[str, int]
     fingerprint: dict[str, str] = field(default_factory=dict)
     simulated: bool = False
+    # `passed` and `tests`, of those that upstream runs on CUDA. Runs of older releases have none.
+    share: dict[str, int] = field(default_factory=dict)
 
     @property
     def failures(self) -> int:
         return sum(self.counts[each] for each in ("failed", "error", "crashed", "timeout"))
+
+    @property
+    def passes(self) -> str:
+        if self.share.get("tests"):
+            return f"{self.share.get('passed', 0):,} of {self.share['tests']:,} CUDA tests pass"
+        return f"{self.counts['passed']:,} passed"
 
     @property
     def label(self) -> str:

@@ -138,8 +138,8 @@ def alarms(run: Run) -> list[str]:
 def _of_the_account(run: Run, account: Account) -> Iterator[str]:
     if left_out := sum(test.left_out for test in run.tests):
         yield (
-            f"This is a sample, which leaves out {_tests(left_out)}. Skips take no time, so it "
-            "holds more than their part, and its share may be too low."
+            f"This is a sample, which leaves out {_tests(left_out)}. Tests that do not run take no "
+            "time, so it holds more of them than the suite does, and its share may be too low."
         )
     if DEVICE_ONLY in run.setting.selection:
         yield "Tests that passed without the device are left out, so the share may be too high."

@@ -6,7 +6,7 @@ import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import count
@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from torchgraft.errors import TorchgraftError
+from torchgraft.report.account import Account
 from torchgraft.report.night import KeptRun
 from torchgraft.report.results import Outcome, Result, Run
 from torchgraft.report.results_folder import HISTORY_NAME
@@ -77,6 +78,7 @@ def _kind(run: Run) -> str:
 
 
 def _facts(run: Run) -> dict[str, Any]:
+    """Returns what a row says of a run. `run` has each test once."""
     setting = run.setting
     same = ("backend", "simulated", "selection", "fingerprint")
     versions = ("release", "commit", "torch", "torch_commit", "vendor")
@@ -85,6 +87,7 @@ def _facts(run: Run) -> dict[str, Any]:
         "faults": setting.recipe.faults if setting.recipe else (),
         "limits": sorted(use.name for use in run.limits),
         "counts": run.counts(),
+        "share": vars(Account(run).share) if setting.device_type != "cpu" else {},
     }
 
 
@@ -203,12 +206,13 @@ class History:
         """Stores a run, or only its triage if it is stored already. `time` dates an undated run."""
         when = run.setting.began or (time or datetime.now(UTC)).isoformat(timespec="seconds")
         identity = _identity(run)
+        tests = distinct(run.tests, run.setting.device_type)
+        facts = _facts(replace(run, tests=list(tests.values())))
         with self._database:
             # The tests' numbers are read under the lock, as another run may be adding some.
             self._database.execute("BEGIN IMMEDIATE")
             for cached in ("ids", "numbers"):
                 vars(self).pop(cached, None)
-            tests = distinct(run.tests, run.setting.device_type)
             numbers = self._numbered([stored_id(test, run) for test in tests])
             outcomes = bytearray(len(self.ids))
             for number, test in zip(numbers, tests.values(), strict=True):
@@ -219,7 +223,7 @@ class History:
                 f"""INSERT INTO runs VALUES (
                     (SELECT number FROM runs WHERE identity = ?1), ?1, ?, ?, ?, ?, ?, ?
                 ) ON CONFLICT DO {on_conflict}""",
-                (identity, _kind(run), when, json.dumps(_facts(run)), *packed),
+                (identity, _kind(run), when, json.dumps(facts), *packed),
             )
 
     def restore(self, ids: Mapping[int, str], runs: Sequence[Any]) -> None:

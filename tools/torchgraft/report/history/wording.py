@@ -44,6 +44,6 @@ def run_line(run: KeptRun) -> str:
     commit = f" at {run.commit[:10]}" if run.commit else ""
     device = "simulated " * run.simulated + (run.chip or run.backend)
     return (
-        f"{run.number:>4}  {run.time[:16]}  {run.counts['passed']:>7,} passed {run.failures:>6,} failed"
+        f"{run.number:>4}  {run.time[:16]}  {run.passes:>14} {run.failures:>6,} failed"
         f"  {run.release or 'tests'}{commit}, torch {run.torch}, {device}{selection}"
     )

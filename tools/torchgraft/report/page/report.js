@@ -128,9 +128,10 @@ fillPane("chart", [...byFolder.keys()].sort(), (folder) => {
   const pieces = present.map(([kind, , count]) => element("span", { kind, style: `flex: ${count}` }));
   const bar = element("span", { className: "bar", title, role: "img", ariaLabel: title }, ...pieces);
   const [passed, tests, share] = Object.hasOwn(shares, folder) ? shares[folder] : [0, 0, ""];
-  const remark = tests ? `${figure(passed)} of ${figure(tests)} CUDA tests pass` : "no CUDA test";
+  const remark =
+    tests ? `${figure(passed)} of ${figure(tests)} CUDA tests pass (${share})` : "no CUDA test";
   return choice("folder", folder, (row) => folders[row[FILE]] === folder,
-    named(folder, remark), bar, span("number", share));
+    named(folder, remark), bar, span("number", figure(counts.reduce((a, b) => a + b))));
 });
 
 fillPane("causes", causes, (summary, index) =>

@@ -84,7 +84,7 @@ class Accountant:
         # The source says more than the worker could.
         is_empty = result.message.startswith("it yields no test:")
         written = list(account.uncollected((), "" if is_empty else reason))
-        if not (written or is_empty):
+        if not written and (not is_empty or b"run_tests" in content_of(self._request.tree / path)):
             return [Uncollected(path, reason)]  # its tests are made as it is imported
         found = self._selected(path, account, written)
         names = [TestId.parse(each.id).name for each in written]

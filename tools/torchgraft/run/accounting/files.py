@@ -14,6 +14,7 @@ from torchgraft.run.accounting.reading import Cuda, WrittenClass
 from torchgraft.run.accounting.written import Classes
 
 Place = tuple[str, str]  # a class, which may be empty, and a function
+_REPLACED = "its class is no test class after the import, as when a decorator replaces it"
 _FOR_THE_CPU = re.compile(r"(?<![a-z])cpu(?![a-z])")
 
 
@@ -119,7 +120,7 @@ class FileAccount:
             return f"instantiate_device_type_tests makes no copy of {what} for {self._device_type}"
         if written.cuda == Cuda.YES:
             return "its file turns its class off without CUDA"
-        return "its class is written, but is no test class on this machine"
+        return ""
 
     def _lacking_copies(self, place: Place, for_cpu: list[str], reason: str) -> list[Uncollected]:
         """Returns the copies for the device that are missing, going by the CPU's if there are any."""
@@ -150,7 +151,9 @@ class FileAccount:
             is_replaced = place[0] in classes or place[1] in loosely
             if is_conditional or not is_replaced or place in made:
                 why = reason or self._why_not_collected(place, place[0] in classes)
-                yield from self._lacking_copies(place, made.get(place, {}).get("cpu", []), why)
+                for_cpu = made.get(place, {}).get("cpu", [])
+                unexplained = [Uncollected(self._id(place), _REPLACED)]  # with CUDA too, perhaps
+                yield from self._lacking_copies(place, for_cpu, why) if why else unexplained
         kept = {*_places(self._own), *self._counterparts.values()}
         for place in (each for each in _places(self._upstream) if each not in kept):
             yield Uncollected(self._id(place), "a patch removes it", self._is_on_cuda(place))

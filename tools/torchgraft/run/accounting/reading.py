@@ -215,14 +215,23 @@ class _Reader:
         reaches = [test.reach for test in self._outline.tests if test.owner is owner]
         if owner and not reaches:  # a mixin
             reaches = [self._outline.reach([unit], owner) for unit in owner.tests]
+        named = {reach[0].name.rpartition(".")[2]: reach for reach in reaches}
         return {
-            reach[0].name.rpartition(".")[2]: WrittenTest(
+            name: WrittenTest(
                 self._of_test(reach, owner, of_class),
                 sum(map(self._digest, reach)),
                 self._condition(reach[0].conditions),
             )
-            for reach in reaches
+            for name, reach in (dict(self._assigned_tests(owner) if owner else ()) | named).items()
         }
+
+    def _assigned_tests(self, owner: Class) -> Iterator[tuple[str, list[Unit]]]:
+        """Yields tests such as `test_a = Template.check_a`, each with what it reaches."""
+        for name, (*_, unit) in owner.members.items():
+            value = getattr(unit.node, "value", None)
+            if is_test_name(name) and isinstance(value, ast.Attribute | ast.Call):
+                is_data = any(name in each.own_attributes for each in self._outline.units)
+                yield from () if is_data else [(name, self._outline.reach([unit], owner))]
 
     def _class(self, owner: Class, deleted: set[str]) -> WrittenClass:
         name = owner.node.name
