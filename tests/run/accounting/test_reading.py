@@ -24,7 +24,8 @@ def one_test(body="pass", above="", before="", after="", name="test_a"):
 
 
 def missing(account, *names):
-    return {each.id.partition("::")[2]: each.on_cuda for each in account.uncollected(names)}
+    found = account.uncollected(names, "" if names else "its file exits")
+    return {each.id.partition("::")[2]: each.on_cuda for each in found}
 
 
 @pytest.mark.parametrize(
@@ -134,3 +135,10 @@ def test_a_test_that_a_patch_removes_still_counts(tmp_path):
     upstream = one_test() + dedent("def test_b():\n    x.cuda()\n")
     (lost,) = account_of(tmp_path, one_test(), upstream).uncollected(["T::test_a"])
     assert (lost.id, lost.reason, lost.on_cuda) == (f"{PATH}::test_b", "a patch removes it", True)
+
+
+def test_a_class_that_is_lost_for_no_visible_reason_may_be_lost_on_cuda_too(tmp_path):
+    account = account_of(
+        tmp_path, one_test("x.cuda()", before="def test_b(): ...\n@makes_a_function")
+    )
+    assert missing(account, "test_b") == {"T::test_a": None}
