@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from support import as_json, git, outcomes, snapshot, torchgraft, write
+from support import as_json, git, outcomes, sandbox_flags, snapshot, torchgraft, write
 from torchgraft.upstream.fetch import fetch_tree
 from torchgraft.upstream.trees import files_hash
 
@@ -56,6 +56,11 @@ def test_plain_folders_go_through_every_verb(tmp_path, python):
     patches = {"tests/helpers.py.patch", "tests/test_mean.py.patch"}
     assert snapshot(tmp_path / "patches").keys() == patches
     assert as_json("review", "patches", "--upstream", "old", cwd=tmp_path)["findings"] == []
+
+    # One patch is run with the helper that its set has patched.
+    flags = ("--upstream", "old", "--run", "--python", python, *sandbox_flags())
+    alone = torchgraft("review", "patches/tests/test_mean.py.patch", *flags, cwd=tmp_path)
+    assert "Touched tests that were run: 1." in alone.stdout and "No findings" in alone.stdout
 
     new = project(tmp_path / "new")
     (new / "tests/test_mean.py").rename(new / "tests/test_average.py")

@@ -63,13 +63,21 @@ def write_loose_file(file: Path, content: bytes, tree: Path) -> str:
 class Versions:
     """Two trees. `helpers` are the other files that the change gives new contents."""
 
-    def __init__(self, scratch: Path, upstream: Path | None, helpers: Mapping[str, bytes]) -> None:
+    def __init__(
+        self,
+        scratch: Path,
+        upstream: Path | None,
+        helpers: Mapping[str, bytes],
+        standing: Mapping[str, bytes],
+    ) -> None:
+        """`standing` has the files that patches outside the change give to both trees."""
         self._scratch, self._upstream, self._helpers = scratch, upstream, helpers
+        self._standing = standing
 
     def _tree(self, name: str, file: TouchedFile, files: Mapping[str, bytes]) -> tuple[Path, str]:
         """Writes a tree with these files. Returns it, and the path of `file` in it."""
         if self._upstream and is_under(file.path, test_folders(self._upstream)):
-            AdaptedTree(self._scratch / name).write(self._upstream, files, {})
+            AdaptedTree(self._scratch / name).write(self._upstream, {**self._standing, **files}, {})
             return self._scratch / name, file.path
         tree = self._scratch / f"{name}-{len(list(self._scratch.iterdir()))}"
         return tree, write_loose_file(Path(file.path), files[file.path], tree)

@@ -4,9 +4,12 @@ import hashlib
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 
 from torchgraft.backends.vocabulary import Vocabulary
+from torchgraft.patching.folder import PatchSet
+from torchgraft.patching.patchset import PatchedTree
 from torchgraft.report.findings import Finding, Review
 from torchgraft.review.engine import all_checks
 from torchgraft.review.inputs import Input
@@ -85,6 +88,22 @@ class _Proof:
             self.findings.append(_new_finding(given, file, test, verdict, self.lang))
 
 
+def _set_around(given: Input, file: TouchedFile) -> PatchSet | None:
+    """Returns the set of a patch. One that is named after its file lies at that path in its folder."""
+    folder = given.name.removesuffix(f"{file.path}.patch")
+    return given.patches or (PatchSet(Path(folder)) if folder != given.name else None)
+
+
+def _patched_helpers(due: Sequence[tuple[Input, TouchedFile]], upstream: Path) -> dict[str, bytes]:
+    """Returns the helpers as the sets around these patches leave them, since the tests rely on that."""
+    tree = PatchedTree(upstream)
+    for patches in dict.fromkeys(filter(None, starmap(_set_around, due))):
+        for name in patches.names():
+            if not all(map(is_test_file, patches.paths(name))):
+                tree.apply_named(patches, name)
+    return {path: text for path, text in tree.files.items() if text and not is_test_file(path)}
+
+
 def proven(
     review: Review,
     inputs: Sequence[Input],
@@ -97,9 +116,11 @@ def proven(
     files = [(each, file) for each in inputs for file in touched_files(each, upstream, vocabulary)]
     helpers = {file.path: file.after for _, file in files if not is_test_file(file.path)}
     due = [(given, file) for given, file in files if file.tests]
+    patched = _patched_helpers(due, upstream) if upstream else {}
+    standing = {path: text for path, text in patched.items() if path not in helpers}
     proof = _Proof(review, lang)
     with tempfile.TemporaryDirectory() as scratch:
-        versions = Versions(Path(scratch), upstream, helpers if upstream else {})
+        versions = Versions(Path(scratch), upstream, helpers if upstream else {}, standing)
         for given, file in due:
             on_sim = versions.compared(file, runner)
             on_cpu = (
