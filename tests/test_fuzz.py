@@ -114,7 +114,7 @@ def matrix(path):
 
 def cells(path):
     known = KnownCells(path, resume=True)
-    known.start(known.earlier)
+    known.start(known.resumed_header)
 
 
 READERS = [

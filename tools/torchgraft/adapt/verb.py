@@ -50,10 +50,10 @@ class AdaptOptions(PlaceOptions):
 
 @dataclass(frozen=True)
 class Verification:
-    """What `verify` found by running the changed tests."""
+    """What `--verify` found by running the changed tests."""
 
-    held: int
-    decisions: list[Decision]
+    held: int  # how many rewrites it confirmed
+    decisions: list[Decision]  # the others: taken back, or kept though they could not be tried
     simulated: bool
 
 
@@ -97,7 +97,7 @@ def _unused_settings(workspace: Workspace) -> list[str]:
     return []
 
 
-def _verified(options: AdaptOptions, context: Context, places: Places) -> Adaptation:
+def _adapt_and_verify(options: AdaptOptions, context: Context, places: Places) -> Adaptation:
     # These are slow to import, and only --verify runs tests.
     from torchgraft.adapt.verify import verify_patches
     from torchgraft.run.preparing import choose_runner, choose_target
@@ -120,7 +120,7 @@ def adapt(options: AdaptOptions, context: Context) -> Adaptation:
     if options.upstream and not options.patches:
         context.listener.warn(_unused_settings(context.required_workspace()))
     if options.verify:
-        result = _verified(options, context, places)
+        result = _adapt_and_verify(options, context, places)
     else:
         with context.listener.working("adapting"):
             adapted = adapt_patches(

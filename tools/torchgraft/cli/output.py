@@ -43,6 +43,7 @@ def print_json(top: Mapping[str, Any]) -> None:
 
 
 def finish(form: str, top: Mapping[str, Any], lines: Iterable[str], ok: bool = True) -> NoReturn:
+    """Prints `top` as JSON or `lines` as text, as `form` says, and exits with 0 if `ok`, else 1."""
     if form == "json":
         print_json(top)
     else:

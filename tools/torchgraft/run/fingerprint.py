@@ -24,7 +24,7 @@ from torchgraft.workspace.cache import cache_key
 _VARIABLE = re.compile(r"PYTORCH_TEST|TORCH_TEST_|(DISABLED|SLOW)_TESTS_FILE|TORCHGRAFT_SIM_FAULTS")
 _NO_FALLBACK, _RETRIES, _TIMEOUT, _MEMORY = "--no-fallback", "--retries", "--timeout", "--memory-gb"
 _CHIP, _DEVICES = "--chip", "--devices"
-# The parts of these flags are empty unless they are given.
+# Their parts are empty unless they are given. `sync --join` compares only those that are given.
 OPTIONAL_FLAGS = (FAULTS, _CHIP, _DEVICES, _NO_FALLBACK)
 # These change how a test ends, but not which ops it reaches, or whether it uses the device.
 JUDGING = (FAULTS, LIMITS, EXPECTATIONS, _NO_FALLBACK, _RETRIES, _TIMEOUT, _MEMORY)
@@ -52,6 +52,7 @@ def device_fingerprint(
 
 
 def run_fingerprint(request: RunRequest) -> dict[str, str]:
+    """Returns all that decides how a test ends, by the name that a message gives it."""
     tree = request.tree
     patched = sorted(AdaptedTree(tree).patched_torch_files())
     return {

@@ -19,6 +19,8 @@ from torchgraft.run.selection import FileChoice
 
 
 class RunLedger:
+    """Chooses the tests of each file that are to run, and gives each result its final outcome."""
+
     def __init__(
         self,
         journal: Journal,

@@ -17,6 +17,7 @@ from torchgraft.run.request import RunRequest
 from torchgraft.simulator.launch import Simulation
 from torchgraft.workspace.layout import Workspace
 
+# The options of a stopped run that `--resume` takes over, so that the user need not repeat them.
 _KEPT_ON_RESUME = ("timeout", "memory_gb", "retries", "limits", "no_fallback", "durations")
 
 

@@ -1,8 +1,8 @@
-"""Makes one of torch's shared helpers serve any accelerator.
+"""Rewrites a helper module in `torch/testing/_internal` so that it serves any accelerator.
 
-Its callers are not all known, so it changes for none of those that it served: in a helper, the
-accelerator is CUDA where there is none. Gates stay closed, as tests that stay rely on them. A freed
-test gets another gate in its own file.
+Not all of its callers are known, so it must do the same as before on CUDA, and on a machine with
+no accelerator. Its gates are not opened, as tests that stay rely on them. A freed test gets
+another gate in its own file.
 """
 
 import ast
@@ -28,21 +28,22 @@ _SERVES_PLUGINS = re.compile(r"(?i)privateuse1|DISTRIBUTED_ACCELERATOR|accelerat
 
 
 def is_gate(unit: Unit) -> bool:
+    """Tells whether a top-level name looks like a gate, as `skip_if_no_gpu` or `TEST_CUDA` do."""
     names = [unit.node.name] if isinstance(unit.node, Function) else unit.bound
     return not unit.owner and any(map(_GATE_NAME.search, names))
 
 
 def hard_blockers(file: SourceFile, findings: Findings) -> list[RuleMatch]:
-    """Returns the blockers that fail without CUDA.
+    """Returns the blockers that would fail without CUDA: names that are used under no guard.
 
-    A helper's texts and options are mostly tables and messages.
+    Strings and keyword arguments do not count, as in a helper they are mostly tables and messages.
     """
     named = (each for each in findings.blockers if isinstance(each.node, ast.Name | ast.Attribute))
     used = (each for each in named if not last_name(each.node).endswith("_available"))
     return [each for each in used if not file.conditions.guard(each.node)]
 
 
-def _chain(file: SourceFile, node: ast.If) -> list[ast.If]:
+def _if_chain(file: SourceFile, node: ast.If) -> list[ast.If]:
     """Returns all branches of the `if`, `elif`, ... that the node is one of."""
     while file.text(node).startswith("elif") and isinstance(above := file.parents[node], ast.If):
         node = above
@@ -63,7 +64,7 @@ class SharedHelperEdits:
         self.findings = {unit: finder.find(self._site(unit)) for unit in outline.units}
         self.edits = {unit: self._edits(unit) for unit in outline.units if self._may_change(unit)}
         if not any(edit.rule == VENDOR_BRANCH for edits in self.edits.values() for edit in edits):
-            # It is no base that picks a vendor, so its callers may count on getting the CPU.
+            # The file never picks among vendors, so its callers may count on the CPU without CUDA.
             self.edits = {
                 unit: edits
                 for unit, edits in self.edits.items()
@@ -81,15 +82,17 @@ class SharedHelperEdits:
         is_plain_gate = unit.node in self.file.conditions.own.values()
         if is_gate(unit) or is_plain_gate or is_provided_definition(self.file.text(unit.node)):
             return False
-        # Whole suites live among the helpers too.
-        is_of_tests = unit.is_test or (unit.owner and unit.owner.tests)
-        return not (is_of_tests or hard_blockers(self.file, findings))
+        # Some helper modules hold whole test classes, which stay as they are.
+        is_in_test_class = unit.is_test or (unit.owner and unit.owner.tests)
+        return not (is_in_test_class or hard_blockers(self.file, findings))
 
-    def _within(self, matches: Sequence[RuleMatch], branch: ast.If) -> list[RuleMatch]:
+    def _matches_in_branch(self, matches: Sequence[RuleMatch], branch: ast.If) -> list[RuleMatch]:
         start, end = self.file.start(branch), self.file.end(branch.body[-1])
         return [each for each in matches if start <= self.file.start(each.node) < end]
 
-    def _further_branch(self, branch: ast.If, last: ast.If, edits: list[RuleMatch]) -> RuleMatch:
+    def _branch_for_other_accelerators(
+        self, branch: ast.If, last: ast.If, edits: list[RuleMatch]
+    ) -> RuleMatch:
         """Returns a copy of CUDA's branch for every other accelerator, after those of all vendors."""
         file = self.file
         start = file.start(branch.test)
@@ -101,20 +104,25 @@ class SharedHelperEdits:
         is_choice = any(edit.role == Role.GATE for edit in edits)
         return RuleMatch(branch, VENDOR_BRANCH, (added,), Role.GATE if is_choice else Role.USE)
 
-    def _branch(self, node: ast.If, findings: Findings) -> list[RuleMatch] | None:
-        """Returns what takes the place of the edits in a branch. None if they are right as they are."""
+    def _edits_for_branch(self, node: ast.If, findings: Findings) -> list[RuleMatch] | None:
+        """Returns the edits to make in place of the rules' edits in one branch of an `if`.
+
+        None keeps the rules' edits, and an empty list leaves the branch as it is.
+        """
         file = self.file
-        chain, inside = _chain(file, node), self._within(findings.edits, node)
+        chain, inside = _if_chain(file, node), self._matches_in_branch(findings.edits, node)
         others = [file.text(each.test) for each in chain if each is not node]
-        is_cudas = file.conditions.implied(node.test, True) & (Guard.AVAILABLE | Guard.ON_CUDA)
-        is_served = any(_SERVES_PLUGINS.search(file.text(each.test)) for each in chain)
-        if "ROCM" in file.text(node.test) or (is_cudas and is_served):
+        is_cuda_branch = file.conditions.implied(node.test, True) & (
+            Guard.AVAILABLE | Guard.ON_CUDA
+        )
+        serves_plugins = any(_SERVES_PLUGINS.search(file.text(each.test)) for each in chain)
+        if "ROCM" in file.text(node.test) or (is_cuda_branch and serves_plugins):
             return []
         named = (each for each in findings.blockers if not isinstance(each.node, ast.Constant))
-        if is_cudas and self._within(list(named), node):
+        if is_cuda_branch and self._matches_in_branch(list(named), node):
             return []
-        if is_cudas and any(map(_OTHER_VENDOR.search, others)):
-            return [self._further_branch(node, chain[-1], inside)]
+        if is_cuda_branch and any(map(_OTHER_VENDOR.search, others)):
+            return [self._branch_for_other_accelerators(node, chain[-1], inside)]
         return None
 
     def _is_special_case(self, edit: RuleMatch) -> bool:
@@ -127,8 +135,8 @@ class SharedHelperEdits:
         findings = self.findings[unit]
         further: list[RuleMatch] = []
         for node in (each for each in unit.nodes if isinstance(each, ast.If)):
-            inside = self._within(findings.edits, node)
-            if inside and (instead := self._branch(node, findings)) is not None:
+            inside = self._matches_in_branch(findings.edits, node)
+            if inside and (instead := self._edits_for_branch(node, findings)) is not None:
                 further += instead
                 findings = replace(findings, edits=[e for e in findings.edits if e not in inside])
         edits = [*further, *(each for each in findings.edits if not self._is_special_case(each))]

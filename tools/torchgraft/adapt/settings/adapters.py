@@ -1,4 +1,7 @@
-"""Reads `adapters/*.toml`, which say which files and tests to adapt, and how."""
+"""Reads `adapters/*.toml`, which say which files and tests to adapt, and how.
+
+It also writes and reads the options line at the top of a patch, which records those settings.
+"""
 
 import re
 from collections.abc import Collection, Sequence
@@ -76,6 +79,7 @@ class Adapter:
         return not self.releases or release.lower() in map(str.lower, self.releases)
 
     def excludes(self, path: str) -> bool:
+        """Tells whether it excludes the whole file, and not only some of its tests."""
         return any(each.covers_file(path) and not each.names for each in self.excluded)
 
     def tests_in(self, path: str) -> list[str]:
@@ -98,6 +102,7 @@ def _resolved(adapter: Adapter, known: Collection[str]) -> Adapter:
 
 
 def all_adapters(folder: Path | None, rules: Collection[str]) -> list[Adapter]:
+    """Reads the adapters for every release. `rules` are the names of the rules that exist."""
     return [
         _resolved(adapter, rules)
         for path in (toml_files(folder) if folder else ())
@@ -111,6 +116,7 @@ def read_adapters(folder: Path | None, release: str, rules: Collection[str]) -> 
 
 
 def own_rule_files(folder: Path | None) -> tuple[Path, ...]:
+    """Returns the files of the workspace's own rules, in `adapters/rules/`."""
     found = (folder / "rules").glob("*.py") if folder else ()
     return tuple(sorted(path for path in found if not path.name.startswith(("_", "."))))
 
@@ -135,20 +141,23 @@ def file_settings(
     )
 
 
-def _all_or_names(names: tuple[str, ...]) -> bool | tuple[str, ...]:
+def _to_header(names: tuple[str, ...]) -> bool | tuple[str, ...]:
+    """Returns the names of tests as the options line has them: `true` for the whole file."""
     return True if names == WHOLE_FILE else names
 
 
-def _names(stated: bool | tuple[str, ...]) -> tuple[str, ...]:
+def _from_header(stated: bool | tuple[str, ...]) -> tuple[str, ...]:
     return WHOLE_FILE if stated is True else stated or ()
 
 
-_NamesOrAll = Annotated[tuple[str, ...], Parsed(tuple[str, ...] | bool, _names)]
+_NamesOrAll = Annotated[tuple[str, ...], Parsed(tuple[str, ...] | bool, _from_header)]
 
 
 @dataclass(frozen=True)
 class _HeaderOptions:
-    rules: bool = True
+    """The keys of a patch's options line. The `asked_` ones hold `FileSettings.asked`."""
+
+    rules: bool = True  # False if no test is selected, as in a patch of hand edits alone
     tests: tuple[str, ...] = ()
     move: _NamesOrAll = ()
     keep_cpu: _NamesOrAll = ()
@@ -166,12 +175,12 @@ def header_options(settings: FileSettings) -> dict[str, Any]:
         return {"rules": False}
     options = {
         "tests": () if settings.tests == ("",) else settings.tests,
-        "move": _all_or_names(settings.moved),
-        "keep_cpu": settings.keeps_cpu and _all_or_names(settings.keeps_cpu_for),
+        "move": _to_header(settings.moved),
+        "keep_cpu": settings.keeps_cpu and _to_header(settings.keeps_cpu_for),
         "exclude": settings.excluded,
         "drop_gates": settings.drop_gates,
         "without_rules": settings.rules_off,
-        **dict(zip(_ASKED_KEYS, map(_all_or_names, settings.asked), strict=True)),
+        **dict(zip(_ASKED_KEYS, map(_to_header, settings.asked), strict=True)),
     }
     return {name: value for name, value in options.items() if value}
 

@@ -12,11 +12,13 @@ from torchgraft.workspace.records import Text
 from torchgraft.workspace.releases import OLDEST, Version
 from torchgraft.workspace.selectors import Selector
 
-WHOLE_FILE = ("",)
+WHOLE_FILE = ("",)  # as the name of a test, "" stands for every test
 
 
 @dataclass(frozen=True)
 class Substitution:
+    """A replacement of text that an adapter asks for."""
+
     find: Text
     replace: str
     regex: bool = False
@@ -38,21 +40,22 @@ class FileSettings:
     """All that decides how one file is adapted. A test is named as `Class::test`."""
 
     version: Version = OLDEST
-    tests: tuple[str, ...] = ("",)  # "" is every test
-    moved: tuple[str, ...] = ()
+    tests: tuple[str, ...] = ("",)  # those to free; "" is every test
+    moved: tuple[str, ...] = ()  # CPU tests to put on the device
     excluded: tuple[str, ...] = ()
     drop_gates: bool = False
     rules_off: tuple[str, ...] = ()
     substitutions: tuple[Substitution, ...] = ()
-    taken_back: tuple[tuple[str, str], ...] = ()  # a test, and why
+    taken_back: tuple[tuple[str, str], ...] = ()  # tests that failed `--verify`, and why
     exported: tuple[str, ...] = ()  # names that other files import from it
     vocabulary: Vocabulary | None = None  # None stands for the built-in backends
     backend: str | None = None  # the device type of the workspace's backend
     keeps_cpu: bool = False  # a moved test runs on the device beside the CPU, and not in its place
     keeps_cpu_for: tuple[str, ...] = WHOLE_FILE  # the moved tests of which that is true
-    asked: Selection = NOTHING  # the part that commands asked for, which no adapter takes back
+    asked: Selection = NOTHING  # selected on the command line, so it holds beside the adapters
 
     def reason_to_stay(self, test: Test) -> str:
+        """Says why the settings keep the test as it is, or returns "" if it may be rewritten."""
         if not covers(self.tests, test) or covers(self.excluded, test):
             return "it is not selected"
         own = join_name(test.function.name.split("."))

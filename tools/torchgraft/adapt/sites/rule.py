@@ -1,4 +1,7 @@
-"""Defines a rule, what it is given, and what it may answer. Rules import `torchgraft.rules`."""
+"""Defines a rule, what it is given, and what it may answer.
+
+`findings.py` calls the rules. A rule's own file imports these names from `torchgraft.rules`.
+"""
 
 import ast
 import inspect
@@ -95,13 +98,13 @@ Finding = Edit | Left | Harmless | Needs
 
 @dataclass(frozen=True)
 class Site:
-    """What a rule knows besides its node."""
+    """The surroundings of the node that a rule is shown: its file, its unit and the settings."""
 
     file: SourceFile
     unit: "Unit"  # the function, method or other statement that holds the node
-    version: "Version"
+    version: "Version"  # of torch
     needs_device: bool  # every test that reaches the unit is skipped, or fails, without CUDA
-    drop_gates: bool = False
+    drop_gates: bool = False  # an adapter says `gates = "drop"`, so tests run on the CPU too
     backend: str | None = None  # the device type of the workspace's backend. None with no workspace
     in_helper: bool = False  # the file is one of torch's shared helpers, under `torch/`
     has_device: bool = False  # the unit is a test whose argument `device` is never the CPU
@@ -139,7 +142,7 @@ class Site:
         return file.between(file.line_start(file.first_line(node)), file.end(node))
 
     def gate_around(self, node: ast.AST) -> Guard:
-        """Returns what the skipping decorator that holds the node makes sure of."""
+        """Returns what is certain about CUDA, given the skip decorator that holds the node."""
         skips = (each for each in self.file.ancestors(node) if skip_condition(each))
         return next(map(self.conditions.decorator_guard, skips), Guard.NONE)
 
@@ -161,7 +164,7 @@ class Site:
 
 @dataclass(frozen=True)
 class Rewrites:
-    """An example: a test's body, or whole definitions."""
+    """An example of code before and after the rule: a test's body, or whole definitions."""
 
     before: str
     after: str
@@ -177,11 +180,13 @@ class Keeps:
 
 @dataclass(frozen=True)
 class Rule:
+    """A rule's function, with the arguments of `@rule`."""
+
     name: str
     nodes: tuple[type[ast.AST], ...]
     words: str | None
     moves: bool
-    look: Callable[[Any, Site], Iterable[Finding]]
+    look: Callable[[Any, Site], Iterable[Finding]]  # the decorated function
     standalone: bool = False
 
     @property

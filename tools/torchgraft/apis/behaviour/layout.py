@@ -1,4 +1,4 @@
-"""Lays learnt tests out as one file."""
+"""Writes the tests that were learnt by trying an API out, as the source of one file."""
 
 import ast
 from collections import Counter
@@ -8,10 +8,10 @@ from typing import Any
 
 from torchgraft.apis.behaviour.tidying import (
     Body,
-    Shortening,
-    take_functions,
-    take_shared_start,
-    without_idle_variables,
+    NameShortener,
+    extract_functions,
+    extract_set_up,
+    without_unused_variables,
 )
 from torchgraft.apis.pruning import formatted
 from torchgraft.apis.render import render
@@ -48,14 +48,14 @@ def _listed(words: Sequence[str]) -> str:
 
 
 def _class(learnt: Learnt, bodies: list[Body]) -> dict[str, Any]:
-    lengths = [
+    set_up_lengths = [
         len(b) - len(ast.parse("\n".join(t.body)).body)
         for t, b in zip(learnt.tests, bodies, strict=True)
     ]
-    set_up = take_shared_start(bodies, lengths)
+    set_up = extract_set_up(bodies, set_up_lengths)
 
     tests = [
-        vars(test) | {"body": _text(without_idle_variables(body))}
+        vars(test) | {"body": _text(without_unused_variables(body))}
         for test, body in zip(learnt.tests, bodies, strict=True)
     ]
 
@@ -76,17 +76,17 @@ def suite_source(apis: Sequence[Learnt]) -> str:
         for each in apis
     ]
     every = [body for of_api in bodies for body in of_api]
-    shortening = Shortening({k: v for each in apis for k, v in each.modules.items()}, every)
+    shortener = NameShortener({k: v for each in apis for k, v in each.modules.items()}, every)
     for body in every:
-        body[:] = map(shortening.visit, body)
-    functions = take_functions(every)
+        body[:] = map(shortener.visit, body)
+    functions = extract_functions(every)
     classes = [_class(each, own) for each, own in zip(apis, bodies, strict=True)]
     names = Counter(each["name"] for each in classes)
     for each, learnt in zip(classes, apis, strict=True):
         each["name"] = learnt.spec.class_name if names[each["name"]] > 1 else each["name"]
     tests = [test for each in apis for test in each.tests]
     context = {
-        "imports": sorted(shortening.imports - {"import torch"}),
+        "imports": sorted(shortener.imports - {"import torch"}),
         "uses_device": any(test.uses_device or test.needs_accelerator for test in tests),
         "functions": functions,
         "classes": classes,

@@ -1,4 +1,7 @@
-"""Makes learnt tests read well: short names, shared set-up, and no variable that is not used."""
+"""Makes generated tests read well: short names, a shared `setUp`, and no unused variables.
+
+`layout.py` calls these steps on the tests of a suite of behaviour, before it writes the file.
+"""
 
 import ast
 from collections import Counter
@@ -12,20 +15,26 @@ _LOADED_WITH_TORCH = {
     *("torch", "torch._C", "torch.nn", "torch.nn.functional", "torch.autograd", "torch.jit"),
     *("torch.optim", "torch.futures", "torch.ops", "torch.distributions", "torch._utils"),
 }
+_LONGEST_INLINED = 60  # characters of `result = ...`
+_FEWEST_SAVED_STATEMENTS = 5  # a `setUp` that saves fewer makes the tests no easier to read
 
 
-def _names(body: Sequence[ast.AST], context: type[ast.expr_context]) -> Counter[str]:
+def _count_names(body: Sequence[ast.AST], context: type[ast.expr_context]) -> Counter[str]:
     nodes = (node for statement in body for node in ast.walk(statement))
     return Counter(n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, context))
 
 
-class Shortening(ast.NodeTransformer):
-    """Shortens dotted names, and collects the `imports` for that. `modules` has the module of each."""
+class NameShortener(ast.NodeTransformer):
+    """Turns `torch.a.b.Name` into `Name`, and collects the `imports` that the tests need.
+
+    `modules` maps each dotted name to the module that holds it.
+    """
 
     def __init__(self, modules: Mapping[str, str], bodies: Sequence[Body]) -> None:
         self._modules, self.imports = modules, set[str]()
-        variables = _names([each for body in bodies for each in body], ast.Store)
-        self._holders = dict.fromkeys([*variables, "TestCase", "run_tests"], "")
+        variables = _count_names([each for body in bodies for each in body], ast.Store)
+        # The names of the file itself count as taken, so that no import hides one.
+        self._module_of_name = dict.fromkeys([*variables, "TestCase", "run_tests"], "")
         self._called: set[ast.AST] = set()
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
@@ -45,7 +54,7 @@ class Shortening(ast.NodeTransformer):
         if (
             module.count(".") < 2
             or not is_constant
-            or self._holders.setdefault(own, module) != module
+            or self._module_of_name.setdefault(own, module) != module
         ):
             self.imports.add(f"import {module}")
             return node
@@ -53,7 +62,7 @@ class Shortening(ast.NodeTransformer):
         return ast.parse(name.removeprefix(f"{module}."), mode="eval").body
 
 
-class _Replacing(ast.NodeTransformer):
+class _NameReplacer(ast.NodeTransformer):
     def __init__(self, replacements: Mapping[str, ast.expr]) -> None:
         self._replacements = replacements
 
@@ -61,7 +70,7 @@ class _Replacing(ast.NodeTransformer):
         return self._replacements.get(node.id, node)
 
 
-class _Unbinding(ast.NodeTransformer):
+class _UnusedVariableRemover(ast.NodeTransformer):
     def __init__(self, read: Collection[str]) -> None:
         self._read = read
 
@@ -75,49 +84,59 @@ class _Unbinding(ast.NodeTransformer):
         return node
 
 
-def without_idle_variables(body: Body) -> Body:
-    read = _names(body, ast.Load)
+def without_unused_variables(body: Body) -> Body:
+    """Drops the variables that nothing reads, and inlines a short `result` that is read once."""
+    read = _count_names(body, ast.Load)
     *earlier, last = body
     if (
         read["result"] == 1
         and earlier
-        and _names([last], ast.Load)["result"]
+        and _count_names([last], ast.Load)["result"]
         and isinstance(last, ast.Expr)
     ):
         binding = earlier[-1]
         is_result = isinstance(binding, ast.Assign) and dotted(binding.targets[0]) == "result"
-        if is_result and isinstance(binding, ast.Assign) and len(ast.unparse(binding)) < 60:
-            body = [*earlier[:-1], _Replacing({"result": binding.value}).visit(last)]
-    return [_Unbinding(read).visit(each) for each in body]
+        if (
+            is_result
+            and isinstance(binding, ast.Assign)
+            and len(ast.unparse(binding)) < _LONGEST_INLINED
+        ):
+            body = [*earlier[:-1], _NameReplacer({"result": binding.value}).visit(last)]
+    return [_UnusedVariableRemover(read).visit(each) for each in body]
 
 
-def take_functions(bodies: Sequence[Body]) -> list[str]:
-    """Takes out the inner functions that need nothing of their test, for the top of the file."""
+def extract_functions(bodies: Sequence[Body]) -> list[str]:
+    """Removes the inner functions that use no variable of their test, and returns their source."""
     found: dict[str, str] = {}
     for body in bodies:
-        variables = {"self", *_names(body, ast.Store)}
+        variables = {"self", *_count_names(body, ast.Store)}
         for each in [each for each in body if isinstance(each, ast.FunctionDef)]:
-            outer = set(_names([each], ast.Load)) - {a.arg for a in each.args.args}
+            outer = set(_count_names([each], ast.Load)) - {a.arg for a in each.args.args}
             text = ast.unparse(each)
             if variables.isdisjoint(outer) and found.setdefault(each.name, text) == text:
                 body.remove(each)
     return list(found.values())
 
 
-def take_shared_start(bodies: Sequence[Body], lengths: Sequence[int]) -> Body:
-    """Takes out the statements that all tests start with, for `setUp`. `lengths` are of their set-ups."""
-    rows = zip(*(body[:length] for body, length in zip(bodies, lengths, strict=True)), strict=False)
+def extract_set_up(bodies: Sequence[Body], set_up_lengths: Sequence[int]) -> Body:
+    """Removes the statements that all tests start with, and returns them as the body of `setUp`.
+
+    `set_up_lengths` says how many statements of each test only prepare it. No later one is moved.
+    """
+    rows = zip(
+        *(body[:length] for body, length in zip(bodies, set_up_lengths, strict=True)), strict=False
+    )
     alike = takewhile(lambda row: len({ast.dump(each) for each in row}) == 1, rows)
     shared = list(
         takewhile(lambda s: isinstance(s, ast.Assign | ast.Expr), (row[0] for row in alike))
     )
-    if len(bodies) < 2 or len(shared) * (len(bodies) - 1) < 5:
+    if len(bodies) < 2 or len(shared) * (len(bodies) - 1) < _FEWEST_SAVED_STATEMENTS:
         return []
     for body in bodies:
         del body[: len(shared)]
-    later = _names([each for body in bodies for each in body], ast.Load)
-    kept = [name for name in _names(shared, ast.Store) if name in later]
-    owned = _Replacing({name: ast.parse(f"self.{name}", mode="eval").body for name in kept})
+    later = _count_names([each for body in bodies for each in body], ast.Load)
+    kept = [name for name in _count_names(shared, ast.Store) if name in later]
+    owned = _NameReplacer({name: ast.parse(f"self.{name}", mode="eval").body for name in kept})
     for body in (shared, *bodies):
         body[:] = map(owned.visit, body)
-    return without_idle_variables(shared)
+    return without_unused_variables(shared)

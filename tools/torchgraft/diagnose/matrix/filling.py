@@ -74,7 +74,8 @@ class _Filling:
         journal = request.out / f"cells{shard_suffix(options.shard)}.jsonl"
         self.known = KnownCells(journal, options.resume)
         if not (options.ops or options.dtypes):
-            options = replace(options, ops=self.known.earlier.ops, dtypes=self.known.earlier.dtypes)
+            resumed = self.known.resumed_header
+            options = replace(options, ops=resumed.ops, dtypes=resumed.dtypes)
         self.options, self.request = options, request
         self.dtypes = in_order(options.dtypes or COMMON_DTYPES)
         weight = _SHORT_COLUMN if options.ops else _WHOLE_COLUMN
@@ -111,7 +112,7 @@ class _Filling:
 
     def _works(self) -> dict[str, tuple[str, ...]]:
         works: dict[str, list[str]] = {}
-        for op, dtype in sorted(self.known.works):
+        for op, dtype in sorted(self.known.working_ops):
             works.setdefault(op, []).append(dtype)
         return {op: in_order(dtypes) for op, dtypes in works.items()}
 
