@@ -68,10 +68,10 @@ class AdaptOptions(PlaceOptions):
 
 @dataclass(frozen=True)
 class Verification:
-    """What `verify` found by running the changed tests."""
+    """What `--verify` found by running the changed tests."""
 
-    held: int
-    decisions: list[Decision]
+    held: int  # how many rewrites it confirmed
+    decisions: list[Decision]  # the others: taken back, or kept though they could not be tried
     simulated: bool
 
 

@@ -1,4 +1,7 @@
-"""Reads `adapters/*.toml`, which say which files and tests to adapt, and how."""
+"""Reads `adapters/*.toml`, which say which files and tests to adapt, and how.
+
+It also writes and reads the options line at the top of a patch, which records those settings.
+"""
 
 import re
 from collections.abc import Collection, Sequence
@@ -104,6 +107,7 @@ class Adapter:
         return not self.releases or release.lower() in map(str.lower, self.releases)
 
     def excludes(self, path: str) -> bool:
+        """Tells whether it excludes the whole file, and not only some of its tests."""
         return any(each.covers_file(path) and not each.names for each in self.excluded)
 
     def tests_in(self, path: str) -> list[str]:
@@ -129,6 +133,7 @@ def _resolved(adapter: Adapter, known: Collection[str]) -> Adapter:
 
 
 def all_adapters(folder: Path | None, rules: Collection[str]) -> list[Adapter]:
+    """Reads the adapters for every release. `rules` are the names of the rules that exist."""
     return [
         _resolved(adapter, rules)
         for path in (toml_files(folder) if folder else ())
@@ -142,6 +147,7 @@ def read_adapters(folder: Path | None, release: str, rules: Collection[str]) -> 
 
 
 def own_rule_files(folder: Path | None) -> tuple[Path, ...]:
+    """Returns the files of the workspace's own rules, in `adapters/rules/`."""
     found = (folder / "rules").glob("*.py") if folder else ()
     return tuple(sorted(path for path in found if not path.name.startswith(("_", "."))))
 
@@ -183,20 +189,23 @@ def file_settings(
     )
 
 
-def _all_or_names(names: tuple[str, ...]) -> bool | tuple[str, ...]:
+def _to_header(names: tuple[str, ...]) -> bool | tuple[str, ...]:
+    """Returns the names of tests as the options line has them: `true` for the whole file."""
     return True if names == WHOLE_FILE else names
 
 
-def _names(stated: bool | tuple[str, ...]) -> tuple[str, ...]:
+def _from_header(stated: bool | tuple[str, ...]) -> tuple[str, ...]:
     return WHOLE_FILE if stated is True else stated or ()
 
 
-_NamesOrAll = Annotated[tuple[str, ...], Parsed(tuple[str, ...] | bool, _names)]
+_NamesOrAll = Annotated[tuple[str, ...], Parsed(tuple[str, ...] | bool, _from_header)]
 
 
 @dataclass(frozen=True)
 class _HeaderOptions:
-    rules: bool = True
+    """The keys of a patch's options line. The `asked_` ones hold `FileSettings.asked`."""
+
+    rules: bool = True  # False if no test is selected, as in a patch of hand edits alone
     tests: tuple[str, ...] = ()
     move: _NamesOrAll = ()
     keep_cpu: _NamesOrAll = ()
@@ -224,8 +233,8 @@ def header_options(settings: FileSettings) -> dict[str, Any]:
     )
     options = {
         "tests": () if settings.tests == ("",) else settings.tests,
-        "move": _all_or_names(settings.moved),
-        "keep_cpu": settings.keeps_cpu and _all_or_names(settings.keeps_cpu_for),
+        "move": _to_header(settings.moved),
+        "keep_cpu": settings.keeps_cpu and _to_header(settings.keeps_cpu_for),
         "named": named,
         "spelling": settings.moved and device_of(settings.spelling) and settings.spelling,
         "exclude": settings.excluded,
@@ -233,7 +242,7 @@ def header_options(settings: FileSettings) -> dict[str, Any]:
         "without_rules": settings.rules_off,
         "backend": settings.asked_backend,
         **dict(
-            zip(_ASKED_KEYS, map(_all_or_names, settings.asked._replace(named=asked)), strict=True)
+            zip(_ASKED_KEYS, map(_to_header, settings.asked._replace(named=asked)), strict=True)
         ),
     }
     return {name: value for name, value in options.items() if value}

@@ -15,11 +15,13 @@ from torchgraft.workspace.records import Text
 from torchgraft.workspace.releases import OLDEST, Version
 from torchgraft.workspace.selectors import Selector
 
-WHOLE_FILE = ("",)
+WHOLE_FILE = ("",)  # as the name of a test, "" stands for every test
 
 
 @dataclass(frozen=True)
 class Substitution:
+    """A replacement of text that an adapter asks for."""
+
     find: Text
     replace: str
     regex: bool = False
@@ -52,8 +54,8 @@ class FileSettings:
     """All that decides how one file is adapted. A test is named as `Class::test`."""
 
     version: Version = OLDEST
-    tests: tuple[str, ...] = ("",)  # "" is every test
-    moved: tuple[str, ...] = ()
+    tests: tuple[str, ...] = ("",)  # those to free; "" is every test
+    moved: tuple[str, ...] = ()  # CPU tests to put on the device
     excluded: tuple[str, ...] = ()
     drop_gates: bool = False
     rules_off: tuple[str, ...] = ()
