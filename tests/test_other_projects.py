@@ -161,6 +161,7 @@ def test_a_file_is_read_as_pytest_reads_it(tmp_path, python):
         def test_lacks_a_fixture(mocker): pass
     """
     project(tmp_path, **{"colorsys.py": "", "test_mean.py": test})
+    write(tmp_path, {"tests/loose/test_loose.py": "def test_finds_its_project(): import gauges"})
     flags = ("--out", "out", "--python", python, "--backend", "cpu", "-j", "1")
     report = as_json("run", "--tree", ".", *flags, cwd=tmp_path, status=1)
     said = {
@@ -168,6 +169,7 @@ def test_a_file_is_read_as_pytest_reads_it(tmp_path, python):
     }
     assert said == {
         "test_no_neighbour_hides_a_module": "",
+        "test_finds_its_project": "",
         "test_values": "AssertionError: assert 2 == 3",
         "test_lacks_a_fixture": "FixtureLookupError: fixture 'mocker' not found",
     }

@@ -132,6 +132,7 @@ class Session(Conversation):
         if self.job.needs_import:
             importlib.import_module(self.settings.vendor_import)
         if self.project.has_settings:
+            sys.path.append(str(self.project.top))  # many projects are run by `python -m pytest`
             with tempfile.TemporaryDirectory() as cache:
                 self.run_pytest(["-o", f"cache_dir={cache}"])
         else:
