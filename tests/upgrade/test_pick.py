@@ -234,6 +234,19 @@ def test_a_skipped_change_is_not_lacking(clashing):
     assert clashing.pick("old", "--check") == ["skipped", "present"]
 
 
+def test_what_git_has_put_back_meanwhile_is_picked_again(clashing):
+    clashing.pick("old", status=1)
+    git(clashing.repo, "clean", "--force", "set/b.patch")
+    write(clashing.set, {f"{A}.conflict": new(t1=6)})
+    assert clashing.pick("--continue") == ["carried"] * 2 and clashing.file(B) == new("b", t1=1)
+
+
+def test_a_patch_that_was_listed_before_it_was_committed_is_picked(team):
+    team.commit({"series": "a.patch\n"})
+    team.commit({"a.patch": diff(old(), old(t1=1))})
+    assert team.pick("new..old") == ["carried"] and "a.patch" in team.report["warnings"][0]
+
+
 def test_skip_takes_what_is_resolved(clashing):
     clashing.pick("old", status=1)
     write(clashing.set, {f"{A}.conflict": new(t1=6)})

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from support import snapshot
-from team import BY_HAND, RULED, founder, isolate
+from support import snapshot, write
+from team import BY_HAND, NEW, RULED, founder, isolate
 
 OTHERS = ("two", "three")
 
@@ -59,6 +59,15 @@ def test_the_source_is_the_release_that_the_commit_changed(person):
     assert all("total >= 8" in adapted(person, release) for release in ("one", "two"))
 
 
+def test_a_release_with_patches_is_reached_though_the_config_does_not_name_it(person):
+    for folder in ("upstream_tests", "patches"):
+        shutil.copytree(person.root / folder / "two", person.root / folder / "2.9.0")
+    person.commit()
+    edit(person, "one", "total == 2", "total >= 2")
+    person.does("pick", "HEAD")
+    assert "total >= 2" in adapted(person, "2.9.0")
+
+
 def test_a_withdrawn_edit_is_withdrawn_everywhere(person):
     before = snapshot(person.root / "patches/two")
     for old, new in (("total == 2", "total >= 2"), ("total >= 2", "total == 2")):
@@ -100,3 +109,31 @@ def test_one_resolution_settles_the_conflict_in_every_release(person):
     person.does("pick", "--continue")
     assert all("mean == 3.0, c" in adapted(person, release) for release in OTHERS)
     person.does("pick", "HEAD", "--check")
+
+
+def test_the_module_that_the_rules_add_comes_and_goes_with_its_users(person):
+    gated = """
+        import torch
+        from torch.testing._internal.inductor_utils import HAS_CUDA
+        import unittest
+
+        @unittest.skipIf(not HAS_CUDA, "needs Triton")
+        def test_gated():
+            torch.compile(torch.neg)(torch.ones(1).cuda())
+    """
+    write(person.root / "upstream_tests", {f"{name}/{NEW}": gated for name in ("one", *OTHERS)})
+    person.commit()
+    before = snapshot(person.root / "patches/two")
+    person.does("adapt", NEW)
+    person.commit()
+    person.does("pick", "HEAD")
+    assert "accelerator_utils" in adapted(person, "two", NEW)
+    assert (
+        snapshot(person.root / "patches/two").keys()
+        == snapshot(person.root / "patches/one").keys() | before.keys()
+    )
+    person.commit()
+    person.does("adapt", "--undo", NEW)
+    person.commit()
+    person.does("pick", "HEAD")
+    assert snapshot(person.root / "patches/two") == before

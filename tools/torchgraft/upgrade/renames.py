@@ -62,22 +62,19 @@ class Renames:
         self._paths: dict[str, str | None] = {}
 
     @cached_property
-    def _newcomers(self) -> dict[str, Counter[bytes]]:
-        return {
-            path: _lines(self.new / path) for path in sorted(_files(self.new) - _files(self.old))
-        }
+    def _newcomers(self) -> dict[str, tuple[Counter[bytes], int]]:
+        """The lines of each new file, and their number."""
+        paths = sorted(_files(self.new) - _files(self.old))
+        return {path: (lines := _lines(self.new / path), lines.total()) for path in paths}
 
     def _most_similar(self, path: str) -> str | None:
-        own = _lines(self.old / path)
-        scores = [
-            (
-                (own & lines).total() / max(own.total(), lines.total(), 1),
-                Path(name).name == Path(path).name,
-                name,
-            )
-            for name, lines in self._newcomers.items()
-            if Path(name).suffix == Path(path).suffix
-        ]
+        own, file = _lines(self.old / path), Path(path)
+        size, scores = own.total(), []
+        for name, (lines, other) in self._newcomers.items():
+            # A file of a very different size cannot be alike, and most are.
+            if min(size, other) >= _ALIKE * max(size, other) and Path(name).suffix == file.suffix:
+                shared = sum(min(own[line], lines[line]) for line in own.keys() & lines.keys())
+                scores.append((shared / max(size, other, 1), Path(name).name == file.name, name))
         ranked = sorted(scores, reverse=True)
         is_clear = len(ranked) < 2 or ranked[0][:2] > ranked[1][:2]
         return ranked[0][2] if ranked and ranked[0][0] >= _ALIKE and is_clear else None

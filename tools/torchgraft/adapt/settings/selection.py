@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from torchgraft.adapt.settings.file_settings import WHOLE_FILE, FileSettings, Selection, covers
 from torchgraft.ids import join_name, split_name
@@ -132,6 +133,10 @@ def with_changes(
     def selected(*sides: Sequence[str]) -> tuple[str, ...]:
         return union_of(joined(*sides))
 
+    def chosen(name: str) -> Any:
+        is_changed = getattr(before, name) != getattr(after, name)
+        return getattr(after if is_changed else settings, name)
+
     sides = (before, settings, after)
     asked = _for_each_kind(selected, *(each.asked for each in sides))
     if by_adapters:
@@ -141,6 +146,8 @@ def with_changes(
         with_selection(settings, _for_each_kind(selected, *map(selection_of, sides))),
         excluded=joined(*(each.excluded for each in sides)),
         rules_off=joined(*(each.rules_off for each in sides)),
-        drop_gates=(settings if before.drop_gates == after.drop_gates else after).drop_gates,
+        drop_gates=chosen("drop_gates"),
+        spelling=chosen("spelling"),
+        asked_backend=chosen("asked_backend"),
         asked=asked,
     )

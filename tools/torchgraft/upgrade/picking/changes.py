@@ -133,7 +133,10 @@ class _Comparison:
         if new.reasons and old.states[0] != new.states[0]:
             with suppress(EditConflict):
                 edit = (rebased(path, old, new.states[0], over_rules).final, new.final)
-        rules = RuleChange((before.settings(path), after.settings(path)), edit, not new.reasons)
+        settings = (before.settings(path), after.settings(path))
+        if path in after.plan.modules:  # it comes and goes with the patches that import it
+            settings = (FileSettings(), FileSettings())
+        rules = RuleChange(settings, edit, not new.reasons)
         reason = "; ".join(each for each in new.reasons if each not in old.reasons) or change.reason
         return replace(change, before=old.final, after=new.final, rules=rules, reason=reason)
 
@@ -198,7 +201,7 @@ class _Comparison:
             yield from self._outside()
         elif was_broken:
             yield change
-        elif all(by_rules) and original is not None:
+        elif all(by_rules) and self._after.plan.is_ruled(path):
             yield self._with_hand_work(change)
         elif change.before != change.after or change.executable is not None:
             yield from self._steps(change, reworked)

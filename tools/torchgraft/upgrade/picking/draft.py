@@ -7,7 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from torchgraft.adapt.hand_work import hand_work
-from torchgraft.adapt.patches import patch_for, planned_patches
+from torchgraft.adapt.patches import (
+    AdaptStatus,
+    FileOutcome,
+    added_module_outcomes,
+    patch_for,
+    planned_patches,
+)
 from torchgraft.adapt.settings.file_settings import FileSettings
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching.diffs.canonical import canonical_patch
@@ -25,6 +31,7 @@ from torchgraft.upgrade.drafting import forked_name, new_name
 from torchgraft.upgrade.picking.changes import Content, FileChange, effect
 from torchgraft.upgrade.picking.record import EDITS, PATCHES, SERIES
 from torchgraft.upgrade.picking.versions import SetVersion, outside_diff
+from torchgraft.upstream.added_modules import USUAL_MODULES
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.places import Places
 from torchgraft.workspace.releases import folder_name
@@ -79,7 +86,7 @@ class SetDraft(SetVersion):
         """Tells whether a change of this file belongs in its hand edits."""
         holders = self.holders(path)
         by_rules = all(map(self.is_rule_made, holders)) and bool(holders or change.rules)
-        return by_rules and (self.places.upstream / path).is_file()
+        return by_rules and self.plan.is_ruled(path)
 
     def applied(self, *paths: str, before: str = "") -> tuple[PatchedTree, dict[str, Applied]]:
         """Does what `apply` does, and raises PatchError if one of the patches fails."""
@@ -111,10 +118,28 @@ class SetDraft(SetVersion):
         if lacking := [each for each in output.helpers if not self.holders(each)]:
             helpers = planned_patches(plan, lacking, move=False).files
             patches = {each.path: each.patch for each in helpers if each.patch} | patches
-        for each, text in patches.items():
-            self._add(f"{each}.patch")
-            self.texts[f"{each}.patch"] = text
-        plan.ours = {each: text for each, text in (plan.ours | patches).items() if text}
+        self._put_rule_made(patches)
+        self._supply_modules(path, b"".join(patches.values()))
+
+    def _put_rule_made(self, patches: dict[str, bytes]) -> None:
+        for path, text in patches.items():
+            self._add(f"{path}.patch")
+            self.texts[f"{path}.patch"] = text
+        self.plan.ours = {path: text for path, text in (self.plan.ours | patches).items() if text}
+        self.export()
+
+    def _supply_modules(self, path: str, content: bytes) -> None:
+        """Adds the rules' modules that a file now imports, and removes those that none does."""
+        outcome = FileOutcome(path, AdaptStatus.ADAPTED, patch=content)
+        modules = added_module_outcomes(self.plan, [outcome])
+        self._put_rule_made(
+            {
+                each.path: each.patch
+                for each in modules
+                if each.status != AdaptStatus.FAILED
+                and not (each.patch and self.holders(each.path))
+            }
+        )
 
     def namesake(self, path: str, change: FileChange) -> str:
         """Returns this set's name for the patch in which the commit made a change."""
@@ -212,6 +237,8 @@ class SetDraft(SetVersion):
             try:
                 self._put_into(name, path, wanted, change)
                 if self.applied(path)[0].read(path) == wanted:
+                    if any(each.is_imported_in(wanted or b"") for each in USUAL_MODULES):
+                        self._supply_modules(path, wanted or b"")
                     return
             except PatchError as error:
                 cause = str(error)

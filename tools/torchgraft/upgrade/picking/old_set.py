@@ -112,9 +112,9 @@ class OldSet:
         if "" in listing:
             text = git.contents(listing)[""].decode("utf-8-sig", errors="replace")
             levels = Series(Path(f"{revision}:{series}"), text).levels
-        if missing := [name for name in levels if name not in files]:
-            raise TorchgraftError(f"{revision}:{series} lists {missing[0]}, which is not there.")
-        texts = git.contents({name: files[name] for name in levels})
+        texts = git.contents({name: files[name] for name in levels if name in files})
+        for name in sorted(levels.keys() - files.keys()):
+            self.warnings.append(f"{series} lists {name}, which some of the commits lack")
         return SetVersion(
             self._old,
             scratch,

@@ -99,10 +99,17 @@ class PickStore:
         self._save(replace(self.record, done=done, files=files, unwritten=list(contents)))
 
     def write(self) -> None:
-        for key in self.record.unwritten:
-            self._write(key, self.record.files[key].after)
+        for key, each in self.record.files.items():
+            if key in self.record.unwritten:
+                self._write(key, each.after)
         if self.record.unwritten:
             self._save(replace(self.record, unwritten=[]))
+
+    def done(self) -> dict[str, str]:
+        """Returns the statuses so far. None holds if a file is as before, as after `git restore`."""
+        files = self.record.files.items()
+        is_undone = any(each.after != each.before == self._read(key) for key, each in files)
+        return {} if is_undone else self.record.done
 
     def undo(self) -> list[Path]:
         """Puts back what the pick wrote. Returns the files that stay, as someone has changed them since."""

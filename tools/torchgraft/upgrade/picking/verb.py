@@ -26,8 +26,10 @@ from torchgraft.upgrade.renames import Renames
 from torchgraft.upgrade.resolutions import Resolutions
 from torchgraft.upstream.lock import check_as_locked
 from torchgraft.workspace.context import Context
+from torchgraft.workspace.layout import Release, Workspace
 from torchgraft.workspace.locking import locked
 from torchgraft.workspace.places import Places
+from torchgraft.workspace.releases import version_of
 from torchgraft.workspace.state import state_folder
 from torchgraft.workspace.text import read_text
 
@@ -42,7 +44,7 @@ class PickOptions:
         str | None, Flag("By default, the release whose patches the commits change.", "R|DIR")
     ] = None
     to: Annotated[
-        tuple[str, ...], Flag("By default, every other release of the config.", "R|DIR")
+        tuple[str, ...], Flag("By default, every other release of the workspace.", "R|DIR")
     ] = ()
     patches: Annotated[Path | None, Flag("The set that takes the changes.", "DIR")] = None
     series: flags.Series = None
@@ -158,7 +160,8 @@ class _Pick:
             check_as_locked(end)
         old_set = OldSet(git, git.listed(record.job.commits), self._old, self._new)
         changes = old_set.changes(record.job)
-        settled = self._settled() | {k: s for k, s in record.done.items() if s not in OPEN}
+        closed = {*PickStatus} - {*OPEN}
+        settled = self._settled() | {k: s for k, s in self._store.done().items() if s in closed}
         if self._options.skip:
             stuck = (PickStatus.CONFLICT, PickStatus.FAILED)
             if self._options.commits:
@@ -193,6 +196,18 @@ class _Pick:
             self._store.close()
 
 
+def _releases(workspace: Workspace) -> list[Release]:
+    """Returns the releases that the config names, and any other that has patches."""
+    named = filter(None, (workspace.config.release, *workspace.config.releases))
+    folders = sorted(each.name for each in (workspace.root / "patches").glob("[!.]*/"))
+    found: dict[Path, Release] = {}
+    for release in map(workspace.release, named):
+        found.setdefault(release.patches, release)
+    for release in map(workspace.release, filter(version_of, folders)):
+        found.setdefault(release.patches, release)
+    return list(found.values())
+
+
 def _changed_release(commits: Sequence[str], context: Context) -> str:
     """Returns the one release whose patches the commits change, or else the config's."""
     workspace = context.required_workspace("--from")
@@ -202,7 +217,7 @@ def _changed_release(commits: Sequence[str], context: Context) -> str:
     ]
     changed = [
         release.name
-        for release in map(workspace.release, workspace.config.releases)
+        for release in _releases(workspace)
         if any(file.is_relative_to(release.patches.resolve()) for file in files)
     ]
     return changed[0] if len(changed) == 1 else context.release(None, "--from").name
@@ -212,10 +227,8 @@ def _targets(options: PickOptions, source: str, context: Context) -> list[str]:
     targets = list(dict.fromkeys(options.to))
     if not (targets or options.patches):
         workspace = context.required_workspace("--to")
-        own = workspace.release(source).name
-        targets = [
-            name for name in workspace.config.releases if workspace.release(name).name != own
-        ]
+        own = workspace.release(source).patches
+        targets = [each.name for each in _releases(workspace) if each.patches != own]
     if not targets:
         raise TorchgraftError("Pass --to with the release that takes the changes.")
     if targets[1:] and (options.patches or options.series):

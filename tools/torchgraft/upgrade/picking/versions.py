@@ -12,7 +12,6 @@ from torchgraft.patching.diffs.header import Origin, header_value, origin_of
 from torchgraft.patching.diffs.writer import change_diffs
 from torchgraft.patching.folder import PatchSet, patched_paths
 from torchgraft.patching.patchset import Applied, PatchedTree
-from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.places import Places
 
 _paths = lru_cache(maxsize=4096)(patched_paths)  # most patches are the same in every version
@@ -38,12 +37,23 @@ class SetVersion:
         self.texts = dict(texts)  # in the order in which they apply, as `patch -p1` takes them
         self.edits = dict(edits)  # the files of hand edits, by their names
         self.unlisted = unlisted  # the patches that its series leaves out
+        self._exported: dict[Path, bytes] = {}
+
+    def export(self) -> None:
+        """Makes the scratch folder hold the set."""
+        for folder, files in ((self.places.patches, self.texts), (self.places.edits, self.edits)):
+            for name, text in files.items():
+                if self._exported.get(file := folder / name, b"") != text:
+                    self._exported[file] = text
+                    file.parent.mkdir(parents=True, exist_ok=True)
+                    if text:
+                        file.write_bytes(text)
+                    else:
+                        file.unlink(missing_ok=True)
 
     @cached_property
     def plan(self) -> Plan:
-        for folder, files in ((self.places.patches, self.texts), (self.places.edits, self.edits)):
-            for name in filter(files.get, files):
-                write_file(folder / name, files[name])
+        self.export()
         return Plan(self.places)
 
     def paths(self, name: str) -> list[str]:
