@@ -32,6 +32,8 @@ SLOW = (
     "adapt_speed NEW --tenfold",
     "verbs OLD NEW PATCHES PYTHON --size large",
     "review_speed OLD PATCHES",
+    "migrate_set OLD PATCHES NEW PYTHON",
+    "migrate_set OLD PATCHES --prove OLD_PYTHON",
     "run_speed NEW PYTHON",
     "history_scale",
     "shortcut_histories PYTHON",

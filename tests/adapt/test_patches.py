@@ -46,11 +46,15 @@ def test_a_patch_goes_when_upstream_no_longer_needs_it(folder):
 
 
 def test_a_hand_made_patch_stays_unless_a_merge_is_asked_for(folder):
-    own = "--- a/test/test_a.py\n+++ b/test/test_a.py\n@@ -1,2 +1,3 @@\n import torch\n+import torch_npu\n \n"
+    own = "Ours.\n--- a/test/test_a.py\n+++ b/test/test_a.py\n@@ -1,2 +1,3 @@\n import torch\n+import torch_npu\n \n"
     write(folder, {"patches/mine.diff": own.encode()})
     torchgraft("adapt", *FOLDERS, cwd=folder)
     assert snapshot(folder / "patches") == {"mine.diff": own.encode()}
     torchgraft("adapt", "--merge", *FOLDERS, cwd=folder)
+    merged = snapshot(folder / "patches")
+    assert merged["mine.diff"].startswith(b"Ours.\n")
+    assert not [name for name in merged if "test_a" in name]
+    torchgraft("adapt", "--merge", "--check", *FOLDERS, cwd=folder)
     torchgraft("adapt", "--check", *FOLDERS, cwd=folder)
     torchgraft("apply", *FOLDERS, "--out", "out", cwd=folder)
     text = (folder / "out/test/test_a.py").read_text()

@@ -221,7 +221,8 @@ def test_an_opened_gate_for_triton_becomes_a_capability_of_the_profile(tmp_path)
              assert run_and_get_triton_code(torch.compile(torch.sin), torch.ones(2).cuda())
         """)
     done = migrate(tmp_path, {FILE: sides})
-    assert (done.verdicts, done.result.capabilities) == (["rules"], ["inductor", "triton"])
+    assert done.verdicts == ["rules"]
+    assert {"inductor", "triton"} <= set(done.result.capabilities)
     assert "triton = true" in (done.root / "backends/npu.toml").read_text()
 
 

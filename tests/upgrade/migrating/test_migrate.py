@@ -38,18 +38,26 @@ def test_the_preamble_is_found_in_the_patches_and_keeps_its_order_and_side(tmp_p
     assert done.text("test/test_b.py").startswith("# Licence\nimport acme.testing\n")
 
 
-def test_a_shared_line_stays_by_hand_where_its_place_matters(tmp_path):
-    between = PLAIN.replace("TEST_CUDA\n", "TEST_CUDA\nimport acme\n")
-    saving = with_lines("import torch\nsaved = torch.jit.script\nimport acme\n")
-    files = {"test/test_a.py": (PLAIN, between), "test/test_b.py": saving}
-    done = migrate(tmp_path, files | {"test/test_c.py": with_lines("import acme\n")})
-    assert done.verdicts == ["remainder", "remainder", "preamble"]
-    assert done.text() == between
-    assert done.edits("test/test_b.py") == [
-        "+import torch",
-        "+saved = torch.jit.script",
-        "+import acme",
-    ]
+def test_a_shared_line_passes_no_helper_and_no_other_code(tmp_path):
+    old = PLAIN.replace("TestCase\n", "TestCase\nFIRST = 1\nLAST = 2\n")
+    above = ("import torch\n", "TEST_CUDA\n", "TestCase\n", "FIRST = 1\n", "LAST = 2\n")
+    new = [old.replace(line, f"{line}import acme\n") for line in above]
+    files = {f"test/test_{number}.py": (old, text) for number, text in enumerate(new)}
+    files["test/test_a.py"] = with_lines("import torch\nsaved = torch.jit.script\nimport acme\n")
+    done = migrate(tmp_path, files)
+    assert done.verdicts == [*["preamble"] * 3, "remainder", "preamble", "remainder"]
+    assert [done.text(f"test/test_{number}.py") for number in range(1, 5)] == new[1:]
+    assert done.text().index("saved") < done.text().index("import acme")
+
+
+def test_an_edit_that_several_files_share_is_stated_once(tmp_path):
+    old = PLAIN + '\n\nif __name__ == "__main__":\n    if is_big():\n        run_tests()\n'
+    new = old.replace("if is_big():\n        ", "")
+    files = {f"test/test_{name}.py": (old, new) for name in "ab"}
+    done = migrate(tmp_path, files | {"test/test_c.py": (old, old.replace("big", "small"))})
+    assert done.verdicts == ["preamble", "preamble", "remainder"]
+    assert list(done.result.substitutions.values()) == [2]
+    assert done.text() == new
 
 
 def test_the_workspace_upgrades(tmp_path, python):
@@ -195,6 +203,9 @@ def test_the_proof_keeps_hand_work_where_a_test_would_be_lost(tmp_path, python):
         +    self.assertEqual(torch.ones(2).npu().sum(), 2)
          def test_gained(self):
              self.assertEqual(torch.ones(3).sum(), 3)
+         def test_in_doubt(self):
+        -    self.assertEqual(torch.ones(2).untyped_storage().size(), 8)
+        +    self.assertEqual(torch.ones(2).npu().untyped_storage().size(), 8)
          def test_half_moved(self):
         -    self.assertRaises(RuntimeError, torch.add, torch.ones(2), torch.ones(2))
         +    self.assertRaises(RuntimeError, torch.add, torch.ones(2), torch.ones(2).npu())
@@ -225,6 +236,8 @@ def test_the_proof_keeps_hand_work_where_a_test_would_be_lost(tmp_path, python):
     assert a["gained"] == ["test/test_a.py::TestA::test_gained"]
     assert a["kept_for"] == ["test/test_a.py::TestA::test_half_moved"]
     assert (a["verdict"], a["lines_left"], b["gained"]) == ("remainder", 2, [])
+    assert 'decision = "held"' in (tmp_path / f"new/adapters/verified/{RELEASE}.toml").read_text()
+    assert not torchgraft("adapt", "--check", cwd=tmp_path / "new").stderr
     assert (c["verdict"], c["kept_for"]) == ("remainder", ["test/test_c.py::test_b"])
     assert (tmp_path / "new/patches" / RELEASE / "test/test_c.py.patch").read_bytes() == (
         tmp_path / "old/test/test_c.py.patch"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from torchgraft.adapt.engine import substituted
@@ -42,13 +43,18 @@ def _may_define(content: bytes, selector: Selector) -> bool:
     return all(f" {start}".encode(errors="replace") in content for start in starts)
 
 
+@lru_cache(maxsize=1)  # an adapter may name hundreds of one file's tests
+def _parsed(path: str, content: bytes) -> SourceFile:
+    return SourceFile(path, content)
+
+
 def _test_names(upstream: Path, path: str, selector: Selector) -> list[str] | None:
     """Returns test names to suggest for a selector. None if the selector names a test there, or may do so."""
     content = source_bytes(upstream / path)
     if path != selector.path and not _may_define(content, selector):
         return []  # not worth parsing
     try:
-        file = SourceFile(path, content)
+        file = _parsed(path, content)
         tests = file.outline.tests
     except (UnreadableSource, RecursionError):
         return None

@@ -1,14 +1,14 @@
 """`adapt`: turns what the rules make of each file, and its hand edits, into its patch."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from typing import Any
 
 from torchgraft.adapt.batch import RuleOutput
 from torchgraft.adapt.catalogue import all_rules
 from torchgraft.adapt.census import census
-from torchgraft.adapt.engine import adapt_source
+from torchgraft.adapt.engine import FileChanges, adapt_source
 from torchgraft.adapt.hand_work import conflict_advice, hand_work, holds_git_markers
 from torchgraft.adapt.helpers.users import users_of
 from torchgraft.adapt.plan import Plan, own_patch
@@ -20,6 +20,7 @@ from torchgraft.adapt.writing.formatting import formatted_as_before
 from torchgraft.errors import TorchgraftError
 from torchgraft.ids import TestId
 from torchgraft.patching import hand_edits
+from torchgraft.patching.diffs.canonical import canonical_patch
 from torchgraft.patching.diffs.header import (
     HAND_EDIT,
     Origin,
@@ -31,8 +32,6 @@ from torchgraft.patching.diffs.writer import make_diffs, short_hash
 from torchgraft.patching.folder import PatchSet
 from torchgraft.patching.git_conflicts import has_git_markers
 from torchgraft.patching.hand_edits import EditConflict, History
-from torchgraft.patching.merging.joining import first_clash, join_versions
-from torchgraft.patching.merging.lines import has_markers
 from torchgraft.patching.patchset import PatchedTree, read_inside
 from torchgraft.patching.reconciling import in_step
 from torchgraft.patching.unfinished import unfinished_steps
@@ -60,7 +59,9 @@ class FileOutcome:
     outdated: bool = False  # the patch on disk is, or was, another
     reason: str = ""
     history: History | None = None
-    replaces: tuple[str, ...] = ()  # hand-made patches that it takes the place of
+    merged: tuple[str, bytes] | None = (
+        None  # a hand-made patch, and its text with the rules' changes
+    )
 
     def as_json(self) -> dict[str, Any]:
         row = {"path": self.path, "status": self.status, "outdated": self.outdated}
@@ -125,47 +126,31 @@ def _failed(path: str, reason: str) -> FileOutcome:
     return FileOutcome(path, AdaptStatus.FAILED, reason=reason)
 
 
-def _taken_over(plan: Plan, path: str, settings: FileSettings, output: RuleOutput) -> FileOutcome:
-    """Runs the rules over a hand-patched file. What is not their work becomes a hand edit."""
-    places, files = plan.places, plan.foreign[path]
-    patches = {*files, f"{path}.patch"} if path in plan.ours else set(files)
+def _merged(plan: Plan, path: str, settings: FileSettings, output: RuleOutput) -> FileOutcome:
+    """Runs the rules over a hand-patched file, and adds their changes to its last patch."""
+    places = plan.places
+    patches = {*plan.foreign[path], *([f"{path}.patch"] if path in plan.ours else [])}
     tree = PatchedTree(places.upstream)
     applied = [tree.apply_named(plan.patches, n) for n in plan.patches.names() if n in patches]
-    problem = next((each.error for each in applied if each.error), "")
-    touched = {*tree.files, *(name for each in applied for name in each.outside)}
-    if problem or touched != {path} or tree.executable or tree.files[path] is None:
-        reason = problem or "its hand-made patch does more than edit it. Try: torchgraft refresh"
-        return _failed(path, reason)
-    by_hand = tree.files[path] or b""
+    if problem := next((each.error for each in applied if each.error), ""):
+        return _failed(path, problem)
+    last, by_hand = applied[-1], tree.files.get(path)
+    if not by_hand or last.paths != [path] or last.patch not in plan.foreign[path]:
+        cause = f"{last.patch} is no hand-made patch of this file alone. Try: torchgraft migrate"
+        return _failed(path, cause)
     adapted = adapt_source(path, by_hand, settings, all_rules(plan.own_rules), plan.index)
     if adapted.error:
         return _failed(path, adapted.error)
-    ruled = formatted_as_before(places.upstream, {path: (by_hand, adapted.content or by_hand)})
-    base = plan.by_rules(path, output)
-    reason = f"taken over from {', '.join(each.patch for each in applied)}"
-    try:
-        # Edits may be stored already, if git brought them without their patch.
-        stored = hand_work(plan, path, output).history
-    except EditConflict as conflict:
-        return _failed(path, str(conflict))
-    content = join_versions(path, base, stored.final, ruled[path][1])
-    if has_markers(content):
-        cause = f"its stored hand edits and its hand-made patch differ: {first_clash(content)}"
-        return _failed(path, cause)
-    if problem := damage(path, by_hand, content):
-        return _failed(path, f"with its hand-made patch, {problem}")
-    history = stored.then(content, reason)
-    patch = patch_for(places, path, settings, output, history)
     report = replace(
-        output,
-        freed=adapted.freed,
-        moved=adapted.moved,
-        left=adapted.left,
-        capabilities=adapted.capabilities,
+        output, **{each.name: getattr(adapted, each.name) for each in fields(FileChanges)}
     )
-    return FileOutcome(
-        path, AdaptStatus.ADAPTED, report, patch, True, history=history, replaces=tuple(files)
-    )
+    if not adapted.content:
+        return FileOutcome(path, AdaptStatus.UNCHANGED, report)
+    content = formatted_as_before(places.upstream, {path: (by_hand, adapted.content)})[path][1]
+    changes = [*last.changes[:-1], replace(last.changes[-1], after=content)]
+    whole = make_diffs({path: (plan.original(path), content)})[path]
+    merged = last.patch, canonical_patch(last.messages, changes)
+    return FileOutcome(path, AdaptStatus.ADAPTED, report, whole, outdated=True, merged=merged)
 
 
 def _outcome(
@@ -175,7 +160,7 @@ def _outcome(
         return _failed(path, output.error)
     if path in plan.foreign:
         if merge and output.diff:
-            return _taken_over(plan, path, settings, output)
+            return _merged(plan, path, settings, output)
         if any(has_git_markers(plan.patches.read(name)) for name in plan.foreign[path]):
             advice = f"To merge its sides: {plan.places.command('refresh', path)}"
             return _failed(path, f"its patch holds git's conflict markers. {advice}")
@@ -226,10 +211,7 @@ def store_outcome(places: Places, file: FileOutcome) -> bool:
     Returns whether the stored edits changed.
     """
     changed = bool(file.history and hand_edits.write_edits(places.edits, file.path, file.history))
-    patches, own = PatchSet.of(places), f"{file.path}.patch"
-    patches.write(own, file.patch)
-    for replaced in set(file.replaces) - {own}:
-        patches.write(replaced, b"")
+    PatchSet.of(places).write(*file.merged or (f"{file.path}.patch", file.patch))
     return changed
 
 

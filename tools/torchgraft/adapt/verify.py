@@ -53,8 +53,8 @@ def changed_results(
     tree: ScratchTree, files: Sequence[FileOutcome], runner: TrialRunner, adapted: bool
 ) -> dict[Key, list[Result]]:
     """Runs the changed tests of some files."""
-    # Before, a file that is taken over has its hand-made patch.
-    written = (file for file in files if adapted or not file.replaces)
+    # Before, a hand-made patch is there without the rules' changes.
+    written = (file for file in files if adapted or not file.merged)
     tree.write({file.path: file.patch if adapted else b"" for file in written})
     ids = {
         (file.path, test): [str(TestId.of(file.path, name)) for name in names]

@@ -162,7 +162,10 @@ def review_input(
     changed: Collection[str] = (),
     only: Collection[str] = (),
 ) -> Review:
-    """Reviews one input. Upstream's files that other inputs have `changed` are not followed."""
+    """Reviews one input. Upstream's files that other inputs have `changed` are not followed.
+
+    `only` names the checks to make, in place of all.
+    """
     vocabulary = vocabulary or built_in_vocabulary()
     review = _review_content(given, upstream, lang, vocabulary, changed, only)
     if not given.is_patch or given.before is None:
@@ -180,24 +183,17 @@ def review_inputs(
     upstream: Path | None = None,
     lang: str = "en",
     vocabulary: Vocabulary | None = None,
-    only: Collection[str] = (),
 ) -> Review:
     """Reviews inputs on all cores. Without `upstream`, each patch is judged by its hunks alone.
 
-    Without `vocabulary`, the built-in backends are known and no others. `only` names the
-    checks to make, in place of all.
+    Without `vocabulary`, the built-in backends are known and no others.
     """
     all_checks()  # imported once, before the forks
     vocabulary = vocabulary or built_in_vocabulary()
     named = (path for each in inputs for path in _PATCHED_PATH.findall(each.content))
     changed = {*map(os.fsdecode, named), *(each.name for each in inputs)}
     review_one = partial(
-        review_input,
-        upstream=upstream,
-        lang=lang,
-        vocabulary=vocabulary,
-        changed=changed,
-        only=only,
+        review_input, upstream=upstream, lang=lang, vocabulary=vocabulary, changed=changed
     )
     reviews = on_all_cores(review_one, inputs)
     return Review(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -89,7 +89,9 @@ class Adapter:
         Annotated[Substitution, Parsed(Substitution, _checked_substitution)], ...
     ] = ()
     preamble: _Statements = ()
+    after_import_of: dict[str, _Statements] = field(default_factory=dict)
     after_imports: _Statements = ()
+    before_definitions: _Statements = ()
 
     @cached_property
     def _by_file(self) -> dict[str, list[Selector]]:
@@ -156,6 +158,16 @@ def _spelling(path: str, adapters: Sequence[Adapter]) -> str | None:
     return stating[0].spelling if stating else None
 
 
+def _preamble(adapters: Sequence[Adapter]) -> Preamble:
+    by_module = (item for each in adapters for item in each.after_import_of.items())
+    return Preamble(
+        tuple(dict.fromkeys(text for each in adapters for text in each.preamble)),
+        tuple(dict.fromkeys((module, text) for module, texts in by_module for text in texts)),
+        tuple(dict.fromkeys(text for each in adapters for text in each.after_imports)),
+        tuple(dict.fromkeys(text for each in adapters for text in each.before_definitions)),
+    )
+
+
 def file_settings(
     path: str, adapters: Sequence[Adapter], base: FileSettings
 ) -> FileSettings | None:
@@ -176,10 +188,7 @@ def file_settings(
         spelling=_spelling(path, [each for each, _ in covering]) or base.spelling,
         rules_off=tuple(sorted({name for each, _ in covering for name in each.rules_off})),
         substitutions=tuple(s for each, _ in covering for s in each.substitutions),
-        preamble=Preamble(
-            tuple(dict.fromkeys(line for each, _ in covering for line in each.preamble)),
-            tuple(dict.fromkeys(line for each, _ in covering for line in each.after_imports)),
-        ),
+        preamble=_preamble([each for each, _ in covering]),
     )
 
 

@@ -29,7 +29,9 @@ class Preamble(NamedTuple):
     """The statements that adapters add to a file."""
 
     top: tuple[str, ...] = ()  # above its imports
+    after_import_of: tuple[tuple[str, str], ...] = ()  # a module, and a statement
     after_imports: tuple[str, ...] = ()
+    before_definitions: tuple[str, ...] = ()
 
 
 NO_PREAMBLE = Preamble()

@@ -1,15 +1,29 @@
 """Writes the adapters of a migrated workspace."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from glob import escape
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 
 import tomli_w
 
 from torchgraft.adapt.settings.adapters import ADAPTER_FORMAT
-from torchgraft.adapt.settings.file_settings import Preamble
+from torchgraft.adapt.settings.file_settings import Preamble, Substitution
+
+Value = TypeVar("Value")
+
+
+def _preamble_keys(preamble: Preamble) -> dict[str, Any]:
+    by_module: dict[str, list[str]] = {}
+    for module, text in preamble.after_import_of:
+        by_module.setdefault(module, []).append(text)
+    keys = preamble._asdict() | {"after_import_of": by_module}
+    return {"preamble" if key == "top" else key: value for key, value in keys.items() if value}
+
+
+def _substitution_keys(substitutions: tuple[Substitution, ...]) -> dict[str, Any]:
+    return {"substitutions": [{"find": s.find, "replace": s.replace} for s in substitutions]}
 
 
 def _folder_sizes(paths: Iterable[str]) -> Counter[PurePosixPath]:
@@ -31,36 +45,49 @@ class AdapterFiles:
 
     @staticmethod
     def _text(remark: str, tables: Iterable[dict[str, Any]]) -> bytes:
-        parts = [f"\n[[adapt]]\n{tomli_w.dumps(table, multiline_strings=True)}" for table in tables]
-        top = f"# {remark}\nversion = {ADAPTER_FORMAT.version}\n"
-        return (top + "".join(parts)).encode(errors="replace") if parts else b""
+        whole = {"version": ADAPTER_FORMAT.version, "adapt": list(tables)}
+        text = f"# {remark}\n{tomli_w.dumps(whole)}" if whole["adapt"] else ""
+        return text.encode(errors="replace")
 
-    def tests(self, ruled: Collection[str], unruled: Collection[str], *, move: bool) -> bytes:
-        """Returns the adapter that says in which files the rules work."""
-        tables: list[dict[str, Any]] = []
-        if ruled:
-            tables.append(({"move": True} if move else {}) | {"tests": self._selectors(ruled)})
-        if unruled:
-            tables.append({"rules": [], "tests": self._selectors(unruled)})
-        return self._text(
-            "The files that had hand patches. With `rules = []`, the rules would undo their work.",
-            tables,
+    def tests(
+        self,
+        ruled: Collection[str],
+        unruled: Collection[str],
+        named: Collection[str],
+        *,
+        move: bool,
+    ) -> bytes:
+        """Returns the adapter that says in which files the rules work, and which tests must move."""
+        tables: list[dict[str, Any]] = [
+            ({"move": True} if move else {}) | {"tests": self._selectors(ruled)},
+            {"move": True, "tests": sorted(named)},
+            {"rules": [], "tests": self._selectors(unruled)},
+        ]
+        remark = (
+            "The files that had hand patches. With `rules = []`, the rules would undo their work."
         )
+        return self._text(remark, (table for table in tables if table["tests"]))
 
-    def preambles(self, preambles: Mapping[str, Preamble]) -> bytes:
+    def _grouped(
+        self, values: Mapping[str, Value], keys: Callable[[Value], dict[str, Any]]
+    ) -> Iterator[dict[str, Any]]:
+        """Yields one table for all files that have the same value, the largest first."""
+        files: dict[Value, list[str]] = {}
+        for path, value in sorted(values.items()):
+            files.setdefault(value, []).append(path)
+        for value in sorted(files, key=lambda each: -len(files[each])):
+            yield keys(value) | {"tests": self._selectors(files[value])}
+
+    def shared(
+        self,
+        preambles: Mapping[str, Preamble],
+        substitutions: Mapping[str, tuple[Substitution, ...]],
+    ) -> bytes:
         """Returns the adapter with the shared statements: one table for each order that they come in."""
-        files: dict[Preamble, list[str]] = {}
-        for path, preamble in sorted(preambles.items()):
-            files.setdefault(preamble, []).append(path)
         tables = (
-            {
-                key: lines
-                for key, lines in zip(("preamble", "after_imports"), preamble, strict=True)
-                if lines
-            }
-            | {"tests": self._selectors(files[preamble])}
-            for preamble in sorted(files, key=lambda each: -len(files[each]))
+            *self._grouped(preambles, _preamble_keys),
+            *self._grouped(substitutions, _substitution_keys),
         )
         return self._text(
-            "The statements that several hand patches added. Their order matters.", tables
+            "What several hand patches had in common. The order of statements matters.", tables
         )

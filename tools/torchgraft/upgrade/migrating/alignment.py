@@ -103,7 +103,8 @@ class _Aligner:
         ):
             options = [best.get((row - 1, column), nothing), best.get((row, column - 1), nothing)]
             likeness = len(words & other[2]) / max(1, len(words | other[2]))
-            is_due = kind == b"@" or likeness >= _LEAST_LIKENESS or len(old) == len(new) == 1
+            is_in_step = len(old) == len(new) and row == column
+            is_due = kind == b"@" or likeness >= _LEAST_LIKENESS or is_in_step
             if kind == other[0] and is_due and (indent == other[1] or likeness == 1):
                 score, pairs = best.get((row - 1, column - 1), nothing)
                 options.append((score + likeness + 0.01, (*pairs, (old[row], new[column]))))

@@ -19,6 +19,7 @@ from torchgraft.upgrade.migrating.spelling import (
     Difference,
     Spelling,
     bare,
+    decoded,
     meaning,
     statement_of,
 )
@@ -31,6 +32,10 @@ _SKIP = re.compile(rb"return\s|self\.skipTest\(|raise (?:unittest\.)?SkipTest\("
 
 class Clash(Exception):
     """A hand edit cannot be made on top of what the rules did."""
+
+    def __init__(self, cause: str, function: str = "") -> None:
+        super().__init__(cause)
+        self.function = function
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ class Ruled:
 class Cut:
     content: bytes
     opened: set[str]  # the tests and classes whose gates the patch opened. "" is the whole file
+    moved_by_hand: set[str]  # the functions in which a move stays
     reopened: bool  # it takes out gates that the rules put in
 
 
@@ -221,6 +227,11 @@ class _Cutter:
             kept |= more
         return kept, indented
 
+    def _clash(self, verb: str, number: int) -> Clash:
+        line = decoded(self._old[number].code).splitlines()[0]
+        cause = f"the rules would {verb} a line that was changed by hand: {line}"
+        return Clash(cause, self._owners[number])
+
     def _merged(self, number: int, mine: Line) -> bytes:
         """Returns the code of a line whose change by hand stays, with the rules' change if that fits."""
         old, theirs = self._old[number].code, self._theirs.now[number]
@@ -231,7 +242,7 @@ class _Cutter:
             and self._hand.differences[number] == Difference.OTHER
             and not mine.is_decorator
         ):
-            raise Clash(f"the rules replace a line that it changes: {bare(old)}")
+            raise self._clash("replace", number)
         is_moved = self._rules_move(number)
         if (
             theirs
@@ -248,7 +259,7 @@ class _Cutter:
             and _MAKES_TENSORS.search(bare(mine.code))
             and not self._spelling.vendor_words(bare(mine.code))
         ):
-            raise Clash(f"the rules move a line that it changes: {bare(old)}")
+            raise self._clash("move", number)
         return mine.code
 
     def _kept_additions(self) -> Iterator[tuple[int, list[Line]]]:
@@ -278,6 +289,8 @@ class _Cutter:
         rest = Remainder(self._old, self._mine, self._theirs, added=dict(self._kept_additions()))
         for number in kept | indented:
             mine, theirs = self._mine.now[number], self._theirs.now[number]
+            if not (mine or theirs or self._old[number].is_decorator):
+                raise self._clash("replace", number)
             if not mine:
                 rest.changed[number] = None
             elif number in kept:
@@ -295,7 +308,8 @@ class _Cutter:
         )
         named = (n for n, kind in self._hand.differences.items() if kind == Difference.NAME)
         opened = self._opened | {self._owners[n] for n in named if self._old[n].is_decorator}
-        return Cut(rest.content(), opened, bool(rest.reopened))
+        moves = (n for n in kept if self._hand.differences.get(n) == Difference.MOVE)
+        return Cut(rest.content(), opened, {self._owners[n] for n in moves}, bool(rest.reopened))
 
 
 def _is_valid(code: bytes) -> bool:

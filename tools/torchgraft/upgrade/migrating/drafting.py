@@ -1,14 +1,15 @@
 """Drafts the workspace: what the rules make of each hand-patched file, and the edits that remain."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from torchgraft.adapt.batch import RuleOutput
+from torchgraft.adapt.engine import substituted
 from torchgraft.adapt.plan import Plan
 from torchgraft.adapt.settings.decisions import Decision
 from torchgraft.adapt.settings.file_settings import FileSettings
-from torchgraft.adapt.writing.preamble import with_preamble
+from torchgraft.adapt.writing.preamble import PREAMBLE, with_preamble
 from torchgraft.backends.capabilities import Capability
 from torchgraft.ids import TestId, file_of
 from torchgraft.patching.folder import PatchSet
@@ -16,12 +17,14 @@ from torchgraft.patching.hand_edits import History
 from torchgraft.patching.merging.joining import line_distance
 from torchgraft.source.parsing import UnreadableSource
 from torchgraft.source.scopes import undefined_names
+from torchgraft.source.syntax import is_test_name
 from torchgraft.upgrade.migrating.adapter_files import AdapterFiles
 from torchgraft.upgrade.migrating.cutting import Clash, Cut, HandEdits, Ruled, cut_down
 from torchgraft.upgrade.migrating.hand_patches import HandPatches, reason_of
 from torchgraft.upgrade.migrating.imports import imported_by
 from torchgraft.upgrade.migrating.preambles import find_preambles, without_preamble
 from torchgraft.upgrade.migrating.spelling import Spelling
+from torchgraft.upgrade.migrating.substitutions import find_substitutions
 from torchgraft.upgrade.migrating.vendor import Vendor
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.parallel import on_all_cores
@@ -36,8 +39,10 @@ class Edited:
 
     by_rules: bytes
     after: dict[str, bytes] = field(default_factory=dict)  # by the name of the patch
-    opened: frozenset[str] = frozenset()  # as in `Cut`
+    opened: Collection[str] = ()  # these two are as in `Cut`
+    moved_by_hand: Collection[str] = ()
     problem: str = ""  # why it cannot be made so
+    function: str = ""  # that has the problem
 
     @property
     def final(self) -> bytes:
@@ -54,6 +59,11 @@ def _new_undefined(content: bytes, by_hand: bytes) -> str:
     return f"{', '.join(sorted(names))} would be undefined" if names else ""
 
 
+def _test_ids(path: str, functions: Iterable[str]) -> set[str]:
+    tests = (name for name in functions if is_test_name(name.rpartition(".")[2]))
+    return {str(TestId.of_dotted(path, name)) for name in tests}
+
+
 class Draft:
     """The workspace as it would be written now. A file falls back step by step to its hand patch.
 
@@ -67,6 +77,7 @@ class Draft:
         self.held: dict[str, str] = {}
         self.unruled: dict[str, str] = {}
         self.by_hand: dict[str, str] = {}
+        self.named: set[str] = set()  # tests that the rules move even in doubt
         self.settings: dict[str, FileSettings] = {}
         self.outputs: dict[str, RuleOutput] = {}
         self.edited: dict[str, Edited] = {}
@@ -80,54 +91,76 @@ class Draft:
         }
         modules = {part.removesuffix(".py") for path in plan.files for part in path.split("/")}
         self.shared = find_preambles(tests, modules, vendor.package)
-        self._edits = dict(self._hand_edits(Spelling(plan.vocabulary)))
-        for path, edits in self._edits.items() if move else ():
-            for name in (name for each in edits.values() for name in each.with_new_tensors()):
-                if name.rpartition(".")[2].startswith("test"):
-                    self.held[str(TestId.of_dotted(path, name))] = _NEW_TENSORS
+        self._spelling = Spelling(plan.vocabulary)
+        self._edits = {path: self._hand_edits(path) for path in self.versions}
+        alone = {p: next(iter(self._edits[p].values())) for p in tests if len(self._edits[p]) == 1}
+        self.substitutions = find_substitutions(alone)
+        for path, substitutions in self.substitutions.items():
+            self._upstream[path] = substituted(self._upstream[path], substitutions)
+            self._edits[path] = self._hand_edits(path)
         self._stale = set(self.versions)
+        for path, edits in self._edits.items() if move else ():
+            functions = (name for each in edits.values() for name in each.with_new_tensors())
+            self.hold(_test_ids(path, functions), _NEW_TENSORS)
 
-    def _hand_edits(self, spelling: Spelling) -> Iterator[tuple[str, dict[str, HandEdits]]]:
-        for path, versions in self.versions.items():
-            keys = self.shared[path].keys if path in self.shared else ()
-            try:
-                rests = {
-                    n: without_preamble(text, keys) if keys else text
-                    for n, text in versions.items()
-                }
-                yield (
-                    path,
-                    {
-                        n: HandEdits(self._upstream[path], rest, spelling)
-                        for n, rest in rests.items()
-                    },
+    def _hand_edits(self, path: str) -> dict[str, HandEdits]:
+        """Returns what the file's patches have done after each of them, by their names."""
+        keys = self.shared[path].keys if path in self.shared else ()
+        try:
+            return {
+                name: HandEdits(
+                    self._upstream[path],
+                    without_preamble(text, keys) if keys else text,
+                    self._spelling,
                 )
-            except (UnreadableSource, RecursionError) as error:
-                self.by_hand[path] = f"it cannot be read: {error}"
+                for name, text in self.versions[path].items()
+            }
+        except (UnreadableSource, RecursionError) as error:
+            self.by_hand[path] = f"it cannot be read: {error}"
+            return {}
 
     @property
     def taken(self) -> list[str]:
         """The files whose hand patches it replaces."""
         return [path for path in self.versions if path not in self.by_hand]
 
+    def _is_ruled(self, path: str) -> bool:
+        return path not in self.unruled and path not in self.by_hand
+
+    def in_doubt(self) -> set[str]:
+        """Returns the tests that are moved although reading is unsure of them."""
+        return {
+            test for path, each in self.outputs.items() for test in _test_ids(path, each.doubts)
+        }
+
     @property
     def decisions(self) -> list[Decision]:
-        left = {*self.unruled, *self.by_hand}
         return [
-            Decision(test, reason=why)
-            for test, why in self.held.items()
-            if file_of(test) not in left
+            Decision(t, reason=why) for t, why in self.held.items() if self._is_ruled(file_of(t))
         ]
 
     def adapters(self) -> dict[str, bytes]:
         """Returns the files of `adapters/`, by their names."""
-        ruled = [path for path in self.taken if path not in self.unruled]
-        unruled = {*self.unruled, *self.by_hand}
-        preambles = {path: self.shared[path].preamble for path in self.taken if path in self.shared}
+        files, taken = self._adapter_files, self.taken
+        ruled, unruled = list(filter(self._is_ruled, taken)), {*self.unruled, *self.by_hand}
+        named = [test for test in self.named if self._is_ruled(file_of(test))]
+        preambles = {path: self.shared[path].preamble for path in taken if path in self.shared}
+        substitutions = {p: self.substitutions[p] for p in taken if p in self.substitutions}
         return {
-            "tests.toml": self._adapter_files.tests(ruled, unruled, move=self._move),
-            "preamble.toml": self._adapter_files.preambles(preambles),
+            "tests.toml": files.tests(ruled, unruled, named, move=self._move),
+            "preamble.toml": files.shared(preambles, substitutions),
         }
+
+    def insist_on_moves(self, paths: Iterable[str]) -> None:
+        """Names the tests of these files that only the patches move. A run must then decide."""
+        for path in (path for path in paths if self._move and path in self.edited):
+            if tests := _test_ids(path, self.edited[path].moved_by_hand) - self.held.keys():
+                self.named |= tests
+                self._stale.add(path)
+
+    def give_up_moves(self, tests: Collection[str]) -> None:
+        self.named.difference_update(tests)
+        self._stale.update(map(file_of, tests))
 
     def hold(self, tests: Iterable[str], why: str) -> None:
         for test in tests:
@@ -138,7 +171,10 @@ class Draft:
         """Turns the rules off for a file, or else keeps its hand patch. Returns False if both are done."""
         if path in self.by_hand or path not in self.outputs:
             return False
-        is_ruled = path not in self.unruled and set(self.outputs[path].rules) - {"preamble"}
+        is_ruled = path not in self.unruled and set(self.outputs[path].rules) - {
+            PREAMBLE,
+            "substitution",
+        }
         if not (is_ruled or path in self.versions):
             return False
         (self.unruled if is_ruled else self.by_hand)[path] = why
@@ -158,6 +194,7 @@ class Draft:
         )
         due = {*self._stale, *users}
         named = {*self.taken, *self.unruled.keys() - self.by_hand.keys()}
+        due -= plan.modules.keys()
         for path in due:
             for known in (self.settings, self.outputs, self.edited):
                 known.pop(path, None)
@@ -169,12 +206,26 @@ class Draft:
         )
         self.settings, self.outputs = settings | self.settings, outputs | self.outputs
         needed = named.union(*(each.helpers for each in self.outputs.values()))
+        needed = needed - plan.modules.keys() | self._add_modules(needed)
         self.outputs = {path: each for path, each in self.outputs.items() if path in needed}
         self.edited = {path: each for path, each in self.edited.items() if path in needed}
         self._stale = set()
 
+    def _add_modules(self, files: Collection[str]) -> set[str]:
+        """Adds the modules of the rules' own that these files import, and returns their paths."""
+        plan = self.plan
+        diffs = [each.diff for path, each in self.outputs.items() if path in files]
+        used = {
+            path: plan.standing_settings(path)
+            for path, module in plan.modules.items()
+            if path not in plan.foreign and any(map(module.is_imported_in, diffs))
+        }
+        self.settings |= used
+        self.outputs |= plan.outputs(used)
+        return set(used)
+
     def _ruled(self, path: str, content: bytes, output: RuleOutput) -> Ruled:
-        late = self.settings[path].preamble.after_imports
+        late = self.shared[path].below_imports if path in self.shared else ()
         bound = {each.name for text in late for each in imported_by(text.encode())}
         return Ruled(content, output.freed, output.moved, self.vendor.lacking, bound)
 
@@ -200,13 +251,13 @@ class Draft:
             if last.reopened and self._is_better_unruled(path, by_rules, last):
                 raise Clash("the rules would give its tests gates, which the patch has opened")
         except (Clash, UnreadableSource, RecursionError) as error:
-            return Edited(by_rules, problem=str(error))
+            return Edited(by_rules, problem=str(error), function=getattr(error, "function", ""))
         by_hand = self.hand.tree.read(path) or b""
         problem = (
             "" if last.content in (by_rules, by_hand) else _new_undefined(last.content, by_hand)
         )
         after = {name: cut.content for name, cut in cuts.items()}
-        return Edited(by_rules, after, frozenset(last.opened), problem)
+        return Edited(by_rules, after, last.opened, last.moved_by_hand, problem)
 
     def settle(self) -> None:
         """Brings the draft up to date with what was held or stepped back."""
@@ -215,7 +266,11 @@ class Draft:
             due = [path for path in self.outputs if path not in self.edited]
             self.edited |= dict(zip(due, on_all_cores(self._edit, due), strict=True))
             for path in (path for path in due if self.edited[path].problem):
-                self.step_back(path, self.edited[path].problem)
+                edited = self.edited[path]
+                if tests := _test_ids(path, [edited.function]) - self.held.keys():
+                    self.hold(tests, edited.problem)
+                else:
+                    self.step_back(path, edited.problem)
 
     def history(self, path: str) -> History:
         edited = self.edited[path]
@@ -237,10 +292,10 @@ class Draft:
                 n in vocabulary.cuda_flags or vocabulary.is_cuda_feature(n) for n in assigned
             )
             for test, capability in self.outputs[path].capabilities.items():
-                if fakes_a_gate or not edited.opened.isdisjoint(
-                    ("", test, test.rpartition(".")[0])
-                ):
+                if fakes_a_gate or {"", test, test.rpartition(".")[0]}.intersection(edited.opened):
                     claimed.add(capability)
         claimed &= self.vendor.open_capabilities
-        # The others are reached through Inductor, and a test counts only under its rarest.
-        return claimed and claimed | ({Capability.INDUCTOR} & self.vendor.open_capabilities)
+        # A test counts only under its rarest capability. The others of these build on Triton.
+        basis = {Capability.TRITON} if claimed - {Capability.INDUCTOR} else set()
+        basis |= {Capability.INDUCTOR} if claimed else set()
+        return claimed | (basis & self.vendor.open_capabilities)

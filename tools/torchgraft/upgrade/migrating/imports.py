@@ -63,6 +63,11 @@ def import_lines(names: Sequence[Imported], like: Line) -> list[Line]:
     return [Line(b"", b"", each.statement.encode() + newline) for each in names]
 
 
+def reads(code: bytes, name: str) -> bool:
+    word = re.escape(name.encode())
+    return bool(re.search(rb"%b(?<![\w.]%b)(?!\w)" % (word, word), code))
+
+
 class Code:
     """Some lines without their imports, in which names can be looked up."""
 
@@ -70,5 +75,4 @@ class Code:
         self._text = b"".join(line.code for line in lines if line.indent or not line.is_import)
 
     def reads(self, name: str) -> bool:
-        word = re.escape(name.encode())
-        return bool(re.search(rb"%b(?<![\w.]%b)(?!\w)" % (word, word), self._text))
+        return reads(self._text, name)

@@ -7,13 +7,15 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any, NamedTuple
 
 from torchgraft.adapt.settings.file_settings import Preamble
-from torchgraft.source.logical_lines import Line, first_statement, logical_lines, opening_lines
+from torchgraft.adapt.writing.preamble import imported_module
+from torchgraft.source.logical_lines import Line, first_statement, opening_lines
 from torchgraft.source.parsing import UnreadableSource, parse
-from torchgraft.upgrade.migrating.imports import Code, Imported, imported_by
+from torchgraft.upgrade.migrating.imports import Imported, imported_by, reads
 
-_FEWEST_FILES = 2
+FEWEST_FILES = 2
 _CONTINUATIONS = (b"else", b"elif", b"except", b"finally")
 
 
@@ -75,6 +77,19 @@ class Shared:
     keys: frozenset[str]  # of the statements that its patch need no longer add
     assigned: frozenset[str]  # the variables that they set
 
+    @property
+    def below_imports(self) -> list[str]:
+        after_one = (text for _, text in self.preamble.after_import_of)
+        return [*after_one, *self.preamble.after_imports, *self.preamble.before_definitions]
+
+
+class _Place(NamedTuple):
+    """Where an adapter can put a statement."""
+
+    number: int  # of the statements above it
+    key: int  # the number of its field in `Preamble`
+    module: str = ""
+
 
 class _Opening:
     """The opening of one hand-patched file."""
@@ -85,6 +100,7 @@ class _Opening:
         self._all = [statement for _, statement in _opening(by_hand)]
         self._old_keys = {each.key for each in self._old}
         self._old_imports = {name for each in self._old for name in each.imports}
+        self._places = self._possible_places()
         self._old_names = {name for each in self._old for name in each.binds}
         assigned = {name for each in self._old if not each.imports for name in each.binds}
         # What changes one of upstream's statements is no addition.
@@ -99,16 +115,28 @@ class _Opening:
             statement.imports
         )
 
+    def _possible_places(self) -> list[_Place]:
+        """Returns the places, those first that are least likely to change in another release."""
+        upstreams = [(n + 1, each) for n, each in enumerate(self._all) if self._is_upstreams(each)]
+        ends = {imported_module(each.text.encode()): n for n, each in upstreams if each.imports}
+        old = {imported_module(each.text.encode()): n + 1 for n, each in enumerate(self._old)}
+        # An import that the patch has moved up is not where the adapter would look for it.
+        steady = [
+            m for m, end in ends.items() if sum(n <= end for n, _ in upstreams) >= old.get(m, 0) > 0
+        ]
+        return [
+            _Place(0, 0),
+            _Place(max(ends.values(), default=0), 2),
+            _Place(upstreams[-1][0] if upstreams else 0, 3),
+            *(_Place(ends[module], 1, module) for module in reversed(steady)),
+        ]
+
     def added_for_effect(self) -> Iterator[_Statement]:
         """Yields the added statements, but for imports that only serve other lines of the patch."""
-        code = (
-            Code(logical_lines(self._by_hand)[len(opening_lines(self._by_hand)) :])
-            if self.added
-            else None
-        )
+        below = self._by_hand[sum(len(line.text) for line in opening_lines(self._by_hand)) :]
         for each in self.added:
             new = [name for name in each.imports if name.name not in self._old_names]
-            if not any(name.is_plain or (code and code.reads(name.name)) for name in new):
+            if not any(name.is_plain or reads(below, name.name) for name in new):
                 yield each
 
     def _is_barrier(self, other: _Statement, moved: _Statement) -> bool:
@@ -116,8 +144,10 @@ class _Opening:
 
         torch's test helpers, and the project's own, ask for the devices while they are imported.
         """
-        if not other.imports or (other.binds & moved.binds) - {"torch"}:
-            return not (other.imports and other.imports[0].statement.startswith("import "))
+        if not other.imports:
+            return True
+        if other.binds & moved.binds and other.imports[0].statement.startswith("from "):
+            return True
         module = other.imports[0].module
         is_helper = module.startswith(("torch.testing", ".")) or (
             module.partition(".")[0] in self._local_modules and not other.imports[0].is_plain
@@ -135,41 +165,36 @@ class _Opening:
             needed += [each for each in source.imports if each.name == name]
         return needed
 
+    def _place(self, number: int, sharing: Collection[str], least: _Place) -> _Place | None:
+        """Returns a place for a statement that does what its own does, and is not above `least`."""
+        for place in (each for each in self._places if each[:2] >= least[:2]):
+            first, last = sorted((place.number, number))
+            passed = (each for each in self._all[first:last] if each.key not in sharing)
+            if not any(self._is_barrier(each, self._all[number]) for each in passed):
+                return place
+        return None
+
     def shared(self, texts: Mapping[str, str]) -> Shared:
-        """Gives each shared statement the place that does what its own place did, if one does."""
-        upstreams = (
-            n for n, each in enumerate(self._all) if each.imports and self._is_upstreams(each)
-        )
-        end = max(upstreams, default=-1) + 1
+        """Gives each shared statement a place. One that can have none stays a hand edit."""
         sharing = {each.key for each in self.added if each.key in texts}
-        top: list[str] = []
-        late: list[str] = []
-        taken: list[_Statement] = []
+        placed: dict[str, _Statement] = {}
+        fields: tuple[list[Any], ...] = ([], [], [], [])
         known: set[str] = set()
+        last = self._places[0]
         for number, each in enumerate(self._all):
-            if each.key not in sharing or each in taken:
+            if each.key not in sharing or (each.imports and each.key in placed):
                 continue
-            above = [other for other in self._all[:number] if other not in taken]
-            between = self._all[end:number] if number >= end else self._all[number + 1 : end]
-            between = [
-                other for other in between if other not in taken and other.key not in sharing
-            ]
-            is_top = not (late or any(self._is_barrier(other, each) for other in above))
-            if not is_top and any(self._is_barrier(other, each) for other in between):
-                sharing.remove(each.key)
-                continue
-            needed = self._imports_for(number, known if is_top else known | self._old_names)
-            if needed is None:
-                sharing.remove(each.key)
-                continue
-            (top if is_top else late).extend(
-                [*(name.statement for name in needed), texts[each.key]]
-            )
+            place = None if each.key in placed else self._place(number, sharing, last)
+            above = self._all[: place.number] if place else []
+            known.update(*(other.binds for other in above if other.key in self._old_keys))
+            if not place or (needed := self._imports_for(number, known)) is None:
+                return self.shared({key: texts[key] for key in sharing - {each.key}})
+            for text in (*(name.statement for name in needed), texts[each.key]):
+                fields[place.key].append((place.module, text) if place.module else text)
             known |= {*each.binds, *(name.name for name in needed)}
-            taken.append(each)
-        assigned = (name for each in taken if not each.imports for name in each.binds)
-        keys = frozenset(each.key for each in taken)
-        return Shared(Preamble(tuple(top), tuple(late)), keys, frozenset(assigned))
+            placed[each.key], last = each, place
+        assigned = (name for each in placed.values() if not each.imports for name in each.binds)
+        return Shared(Preamble._make(map(tuple, fields)), frozenset(placed), frozenset(assigned))
 
 
 def find_preambles(
@@ -187,6 +212,6 @@ def find_preambles(
     added = [each for opening in openings.values() for each in {*opening.added_for_effect()}]
     counts, spellings = Counter(each.key for each in added), Counter(added)
     by_use = sorted(spellings, key=lambda each: (spellings[each], each.text))
-    texts = {each.key: each.text for each in by_use if counts[each.key] >= _FEWEST_FILES}
+    texts = {each.key: each.text for each in by_use if counts[each.key] >= FEWEST_FILES}
     found = {path: opening.shared(texts) for path, opening in openings.items()}
     return {path: each for path, each in found.items() if each.keys - {f"import {package}"}}

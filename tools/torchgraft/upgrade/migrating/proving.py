@@ -10,7 +10,7 @@ from pathlib import Path
 
 from torchgraft.backends.vocabulary import CUDA
 from torchgraft.errors import TorchgraftError
-from torchgraft.ids import TestId, split_name
+from torchgraft.ids import TestId, file_of, split_name
 from torchgraft.listener import Listener, Progress, counting
 from torchgraft.patching.adapted_tree import AdaptedTree, digest
 from torchgraft.report.ids import canonical, generic_names, variant_device, variant_for
@@ -209,23 +209,32 @@ class Prover:
                 self._run(tree, {path: stored[path] for path in some}, of_all)
         return {p: read_json(file, _StoredRun, _RUN_FORMAT).tests for p, file in stored.items()}
 
-    def _changed_tests(self, path: str, lost: Sequence[str]) -> set[str]:
+    def _functions(self, path: str, tests: Iterable[str]) -> set[str]:
         """Returns the functions that the rules changed and that gave these tests, as decisions name them."""
-        output = self._draft.outputs.get(path)
-        wanted = set()
-        for test_id in lost:
-            names = TestId.parse(test_id.partition("[")[0]).names
-            owners = {*names[:-1], *(generic_names(names, self._device_type) or ())[:1]} or {""}
-            words = self._spelling.neutral(names[-1] if names else "").split("_")
-            wanted |= {
-                (owner, "_".join(words[:n])) for owner in owners for n in range(1, len(words) + 1)
-            }
+        output, neutral = self._draft.outputs.get(path), self._spelling.neutral
+        by_name = {
+            (owner, neutral(name)): str(TestId.of_dotted(path, function))
+            for function, ids in (output.changed.items() if output else ())
+            for owner, name in (("", *split_name(each))[-2:] for each in ids)
+        }
         found = set()
-        for function, ids in output.changed.items() if output else ():
-            pairs = (("", *split_name(each))[-2:] for each in ids)
-            if any((owner, self._spelling.neutral(name)) in wanted for owner, name in pairs):
-                found.add(str(TestId.of_dotted(path, function)))
-        return found - self._draft.held.keys()
+        for names in filter(None, (TestId.parse(test.partition("[")[0]).names for test in tests)):
+            owners = {*names[:-1], *(generic_names(names, self._device_type) or ())[:1]} or {""}
+            # A generated test adds to its function's name, so the longest name that fits is the one.
+            words = neutral(names[-1]).split("_")
+            keys = (
+                (each, "_".join(words[:n])) for n in range(len(words), 0, -1) for each in owners
+            )
+            found.update([by_name[key] for key in keys if key in by_name][:1])
+        return found
+
+    def _unchecked_moves(self, after: Mapping[str, Endings]) -> set[str]:
+        """Returns the named tests that did not move, or did not pass on the device."""
+        draft, shown = self._draft, set()
+        for path in set(map(file_of, draft.named)) & after.keys():
+            passed = (test for test, ending in after[path].items() if ending == Ending.ON_DEVICE)
+            shown |= self._functions(path, passed)
+        return draft.named - shown
 
     def _step_back(
         self, path: str, lost: Sequence[str], tree: _Tree, others: Collection[str]
@@ -235,7 +244,7 @@ class Prover:
         `others` are the files that have just taken one. If this file uses any, that may be enough.
         """
         draft, needs = self._draft, [each for each in tree.needs(path) if each != path]
-        if tests := self._changed_tests(path, lost):
+        if tests := self._functions(path, lost) - draft.held.keys():
             draft.hold(
                 tests,
                 f"it passed on {self._runner.profile.name} with the hand patch, and not with the rules",
@@ -258,23 +267,26 @@ class Prover:
         )
         before = self._endings(by_hand, paths)
         once_lost: dict[str, dict[str, None]] = {path: {} for path in paths}
+        draft.insist_on_moves(paths)
         while True:
+            with self._listener.working("cutting the hand edits down"):
+                draft.settle()
             tree = _Tree(scratch / "migrated/tree", draft, draft.contents())
             after = self._endings(tree, paths)
             proofs = {
                 p: compared(before[p], after[p], self._device_type, self._spelling) for p in paths
             }
             losing = {path: proof.lost for path, proof in proofs.items() if proof.lost}
+            unchecked = self._unchecked_moves(after)
+            draft.give_up_moves(unchecked)
             stepped: list[str] = []
             # A file that others use comes before them.
             for path in sorted(losing, key=lambda each: len(tree.needs(each))):
                 once_lost[path] |= dict.fromkeys(losing[path])
                 if self._step_back(path, losing[path], tree, stepped):
                     stepped.append(path)
-            if not stepped:
+            if not (stepped or unchecked):
                 break
-            with self._listener.working("going back to hand edits where a test was lost"):
-                draft.settle()
         return {
             path: replace(
                 proof, kept_for=[test for test in once_lost[path] if test not in proof.lost]

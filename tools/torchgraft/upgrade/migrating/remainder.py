@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
 
+from torchgraft.source.landmarks import long_strings
 from torchgraft.source.logical_lines import Line
 from torchgraft.upgrade.migrating.alignment import Alignment
 from torchgraft.upgrade.migrating.imports import (
@@ -37,21 +38,22 @@ class Remainder:
         lines = (self.old[number] for number in self.mine.changed)
         return {row.strip() for line in lines for row in line.code.splitlines()}
 
-    def _lead(self, line: Line, number: int) -> bytes:
-        """Returns the comments above a line of the patch, without old code that it turned into one."""
+    def _is_old_code(self, row: bytes) -> bool:
+        """Tells whether a line is a comment that the patch has made of a line of code."""
+        return row.lstrip().startswith(b"#") and row.strip(b"# \t\r\n") in self._replaced_rows
+
+    def _tidied(self, line: Line, number: int) -> Line:
+        """Returns a line of the patch without old code in comments, and without comments that are elsewhere."""
         known = self.old[number].lead.splitlines(keepends=True)
-        rows = line.lead.removeprefix(b"\xef\xbb\xbf").splitlines(keepends=True)
         is_elsewhere = not self._keeps_lead(number)
-        return b"".join(
+        lead = (
             row
-            for row in rows
-            if not row.strip()
-            or (
-                not is_elsewhere
-                if row in known
-                else row.strip(b"# \t\r\n") not in self._replaced_rows
-            )
+            for row in line.lead.removeprefix(b"\xef\xbb\xbf").splitlines(keepends=True)
+            if not (row.strip() and is_elsewhere if row in known else self._is_old_code(row))
         )
+        rows = line.code.splitlines(keepends=True)
+        code = rows if long_strings(line.code) else (x for x in rows if not self._is_old_code(x))
+        return Line(b"".join(lead), line.indent, b"".join(code))
 
     def _keeps_lead(self, number: int) -> bool:
         theirs = self.theirs.now[number]
@@ -62,7 +64,8 @@ class Remainder:
 
     def _slot(self, number: int) -> Iterator[tuple[Line, bool]]:
         """Yields a line of upstream with those added above it, each with whether it is written."""
-        mine = [line._replace(lead=self._lead(line, number)) for line in self.added.get(number, ())]
+        mine = [self._tidied(line, number) for line in self.added.get(number, ())]
+        mine = [x._replace(lead=x.lead.lstrip(b"\r\n")) if is_top_import(x) else x for x in mine]
         theirs = self.theirs.added.get(number, [])
         if self._is_deleted(number) and (self._is_deleted(number - 1) or self.old[number].defines):
             theirs = []
@@ -75,11 +78,23 @@ class Remainder:
         for line in (*first, *mine, *theirs[len(first) :]):
             yield line, (number, line) not in self.reopened
         now, by_hand = self.theirs.now[number], self.mine.now[number]
-        if kept := self.changed.get(number, now):
-            is_near = mine or number in self.changed or self._is_deleted(number - 1)
-            has_own_lead = is_near and by_hand and self._keeps_lead(number)
-            lead = self._lead(by_hand, number) if by_hand and has_own_lead else (now or kept).lead
-            yield kept._replace(lead=lead), True
+        if not (kept := self.changed.get(number, now)):
+            # The blank lines above a deleted line stay, if the next has none.
+            lead = now.lead if now and not mine else b""
+            yield Line(lead[: len(lead) - len(lead.lstrip(b"\r\n"))], b"", b""), False
+            return
+        lead = (now or kept).lead
+        if (
+            by_hand
+            and self._keeps_lead(number)
+            and (mine or number in self.changed or self._is_deleted(number - 1))
+        ):
+            # The patch's blank lines count only where a new line takes those of this one.
+            own = self._tidied(by_hand, number).lead
+            is_handed_up = not own and any(line.lead for line in mine)
+            lead = own if is_handed_up or own.split() != lead.split() else lead
+        code = self._tidied(kept, number).code if number in self.changed else kept.code
+        yield Line(lead, kept.indent, code), True
 
     def content(self) -> bytes:
         touched = {*self.added, *self.theirs.added, *self.changed, *(n + 1 for n in self.changed)}

@@ -6,6 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from torchgraft.adapt.settings.file_settings import Substitution
 from torchgraft.report.findings import Finding
 
 
@@ -64,6 +65,7 @@ class Migration:
     release: str
     files: list[MigratedPatch]
     preamble: dict[str, int]  # each shared statement, and the number of its files
+    substitutions: dict[Substitution, int]
     freed: int
     moved: int
     capabilities: list[str]  # that the workspace's profile now states
@@ -84,6 +86,10 @@ class Migration:
             "counts": self.counts(),
             "files": [vars(file) for file in self.files],
             "preamble": [{"statement": text, "files": n} for text, n in self.preamble.items()],
+            "substitutions": [
+                {"find": each.find, "replace": each.replace, "files": n}
+                for each, n in self.substitutions.items()
+            ],
             "weakened": [
                 {key: getattr(each, key) for key in ("path", "line", "test", "check", "message")}
                 for each in self.weakened

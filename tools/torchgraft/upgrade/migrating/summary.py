@@ -52,6 +52,10 @@ def _sections(done: Migration) -> dict[str, list[str]]:
         "The shared preamble": [
             f"{code(text)} in {count:,} files" for text, count in done.preamble.items()
         ],
+        "Edits that several files share, now stated once": [
+            f"{code(each.find)} becomes {code(each.replace)} in {count:,} files"
+            for each, count in done.substitutions.items()
+        ],
         "Capabilities that the profile now states, as the patches let their tests run": [
             code(name) for name in done.capabilities
         ],

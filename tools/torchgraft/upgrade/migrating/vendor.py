@@ -12,8 +12,8 @@ from torchgraft.backends.vocabulary import built_in_vocabulary
 from torchgraft.review.device_spelling import targets_of_change
 from torchgraft.workspace.config import DEFAULT_BACKEND
 
-# Unless a profile says otherwise, adapted tests take it that an accelerator has none of these.
-_DOUBTFUL = frozenset({Capability.TRITON, Capability.FLEX_ATTENTION, Capability.INDUCTOR})
+# Unless a profile says otherwise, adapted tests take it that an accelerator has only these.
+_USUAL = frozenset({Capability.COLLECTIVES, Capability.BFLOAT16, Capability.FLOAT64})
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,13 @@ class Vendor:
         """Those that a new profile may state. A user's own profile is not rewritten."""
         if not self.profile or self.own_file:
             return frozenset()
-        return _DOUBTFUL.difference(self.profile.capabilities)
+        return frozenset(Capability).difference(_USUAL, self.profile.capabilities)
 
     @property
     def lacking(self) -> frozenset[Capability]:
         """The capabilities whose tests are skipped on the device, whatever the patches show."""
         stated = self.profile.capabilities if self.profile else {}
-        absent = {each for each in Capability if not stated.get(each, each not in _DOUBTFUL)}
+        absent = {each for each in Capability if not stated.get(each, each in _USUAL)}
         return frozenset(absent - self.open_capabilities)
 
     def profiles(self, claimed: Iterable[str]) -> dict[str, bytes]:

@@ -1,4 +1,4 @@
-"""Says what became of each hand patch, and which of the edits that remain weaken a test."""
+"""Says what became of each hand patch."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -6,46 +6,11 @@ from itertools import pairwise
 
 from torchgraft.patching.diffs.writer import edits_of
 from torchgraft.patching.patchset import Applied
-from torchgraft.report.findings import Finding
-from torchgraft.review.engine import review_inputs
-from torchgraft.review.inputs import Input
 from torchgraft.upgrade.migrating.drafting import Draft
 from torchgraft.upgrade.migrating.hand_patches import changed_lines
 from torchgraft.upgrade.migrating.results import MigratedPatch, Migration, Proof, Runs, Verdict
+from torchgraft.upgrade.migrating.weakening import weakened_tests
 from torchgraft.upgrade.migrating.workspace_files import WorkspaceFiles
-
-_WEAKENING = (
-    *("removed-assertion", "weakened-assertion", "bypassed-assertion", "unreached-assertion"),
-    *(
-        "loosened-tolerance",
-        "lowered-precision",
-        "fewer-dtypes",
-        "lost-tests",
-        "silent-skip",
-        "wider-skip",
-    ),
-)
-
-
-def _weakened(draft: Draft) -> list[Finding]:
-    """Reviews what stays by hand, in each file as the workspace has it."""
-    upstream = draft.places.upstream
-    inputs = [
-        Input(p, each.final, each.by_rules)
-        for p, each in draft.edited.items()
-        if each.final != each.by_rules
-    ]
-    for path, content in draft.hand.tree.files.items():
-        is_a_test = path.endswith(".py") and not (
-            path.startswith("torch/") and "/testing/" not in path
-        )
-        if content and is_a_test and path not in draft.edited and (upstream / path).is_file():
-            inputs.append(Input(path, content, (upstream / path).read_bytes()))
-    inputs.sort(key=lambda each: -len(each.content))
-    findings = review_inputs(
-        inputs, upstream, vocabulary=draft.plan.vocabulary, only=_WEAKENING
-    ).findings
-    return sorted(findings, key=lambda each: (each.path, each.file_line))
 
 
 def _lines_in_edits(draft: Draft) -> Counter[str]:
@@ -66,7 +31,7 @@ def _lines_in_edits(draft: Draft) -> Counter[str]:
 def _verdict(applied: Applied, draft: Draft, *, stays: bool) -> Verdict:
     if stays:
         return Verdict.REMAINDER
-    if any(path in draft.shared for path in applied.paths):
+    if any(path in draft.shared or path in draft.substitutions for path in applied.paths):
         return Verdict.PREAMBLE
     is_ruled = any(draft.outputs[path].diff for path in applied.paths if path in draft.outputs)
     return Verdict.RULES if is_ruled else Verdict.NEEDLESS
@@ -106,18 +71,20 @@ def _patches(
 def migration_of(
     draft: Draft, files: WorkspaceFiles, proofs: Mapping[str, Proof], runs: Runs | None
 ) -> Migration:
-    shared = (draft.shared[path].preamble for path in draft.taken if path in draft.shared)
+    shared = (draft.shared[path] for path in draft.taken if path in draft.shared)
     statements = Counter(
-        text for each in shared for text in dict.fromkeys(each.top + each.after_imports)
+        text for each in shared for text in dict.fromkeys((*each.preamble.top, *each.below_imports))
     )
+    replaced = Counter(each for path in draft.taken for each in draft.substitutions.get(path, ()))
     return Migration(
         files.release.workspace.root,
         files.release.name,
         list(_patches(draft, files, proofs)),
         preamble=dict(statements.most_common()),
+        substitutions=dict(replaced.most_common()),
         freed=sum(len(each.freed) for each in draft.outputs.values()),
         moved=sum(len(each.moved) for each in draft.outputs.values()),
         capabilities=files.capabilities,
-        weakened=_weakened(draft),
+        weakened=weakened_tests(draft),
         runs=runs,
     )

@@ -6,7 +6,7 @@ from typing import Any
 import tomli_w
 
 from torchgraft.adapt.patches import patch_for
-from torchgraft.adapt.settings.decisions import write_decisions
+from torchgraft.adapt.settings.decisions import Decision, DecisionKind, write_decisions
 from torchgraft.patching import hand_edits
 from torchgraft.patching.series import SERIES_NAME
 from torchgraft.upgrade.migrating.drafting import Draft
@@ -14,6 +14,8 @@ from torchgraft.upgrade.migrating.summary import SET_ASIDE
 from torchgraft.workspace.config import CONFIG_FORMAT, CONFIG_NAME
 from torchgraft.workspace.layout import Release
 from torchgraft.workspace.parallel import on_all_cores
+
+_CHECKED = "it was moved by hand, and passes on the device as the rules move it"
 
 
 class WorkspaceFiles:
@@ -30,7 +32,11 @@ class WorkspaceFiles:
         self._add(release.workspace.root / CONFIG_NAME, self._config(timeout))
         for name, text in draft.adapters().items():
             self._add(release.workspace.adapters / name, text)
-        write_decisions(decisions := scratch / "decisions.toml", draft.decisions)
+        checked = (
+            Decision(test, DecisionKind.HELD, reason=_CHECKED)
+            for test in draft.in_doubt() & draft.named
+        )
+        write_decisions(decisions := scratch / "decisions.toml", [*draft.decisions, *checked])
         self._add(release.decisions, decisions.read_bytes() if decisions.exists() else b"")
         self._add_patches()
 
