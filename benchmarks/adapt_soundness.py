@@ -44,7 +44,10 @@ def facts(path: Path) -> tuple[Counter[str], list[str]]:
 
 def problems(old: Path, new: Path) -> list[str]:
     gc.freeze()
-    (faults, names), (new_faults, new_names) = facts(old), facts(new)
+    (faults, names), (new_faults, new_names) = (
+        facts(old) if old.exists() else (Counter(), []),
+        facts(new),
+    )
     return [*(new_faults - faults), *(["it defines other tests"] if names != new_names else [])]
 
 

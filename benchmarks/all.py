@@ -20,6 +20,7 @@ HERE = Path(__file__).absolute().parent
 QUICK = (
     "start_speed",
     "adapt_speed NEW",
+    "adapt_size NEW 2.8.0",
     "patch_set OLD NEW PATCHES",
     "run_speed NEW PYTHON --hardware",
     "mistakes NEW PYTHON",

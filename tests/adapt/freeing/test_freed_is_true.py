@@ -156,7 +156,9 @@ def test_left_lists_no_line_that_the_patch_deletes():
 
 def test_an_opened_gate_gives_a_true_reason():
     _, text = adapted(one_test('@unittest.skipIf(not TEST_MULTIGPU, "NCCL needs 2 GPUs")'))
-    assert '"collectives needs 2 accelerators"' in text
+    assert '< 2, "requires 2 devices")' in text
+    _, text = adapted(one_test('@unittest.skipIf(not TEST_MULTIGPU, "2 GPUs")'))
+    assert '< 2, "2 accelerators")' in text
 
 
 def test_a_profile_states_capabilities(tmp_path):

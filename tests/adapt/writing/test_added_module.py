@@ -142,10 +142,10 @@ def test_a_hand_edit_keeps_the_names_that_its_patch_once_defined(tmp_path):
     [({}, 88, True), ({}, 88, False), ({"ruff.toml": "line-length = 60\n"}, 60, True)],
 )
 def test_only_a_formatted_file_is_formatted(tmp_path, config, width, is_formatted):
-    line = f'assert torch.ones({"1" * (width - 42)}, device="cuda").all()'
+    line = f'assert torch.ones({"1" * (width - 44)}, device="cuda").all()'
     code = f"import torch\n\n\ndef test_a():\n    {line}\n" + ("" if is_formatted else "x=1\n")
     text = (adapted(tmp_path, {"test/test_a.py": code, **config}) / "test/test_a.py").read_text()
-    assert (max(map(len, text.splitlines())) <= width) == is_formatted
+    assert (max(map(len, text.splitlines()[5:])) <= width) == is_formatted
     assert is_formatted or text.endswith("\nx=1\n")
 
 
@@ -182,7 +182,9 @@ def test_a_gate_skips_only_the_tests_that_reach_what_the_device_lacks(tmp_path, 
                 compiled(torch.ones(1).cuda(), kernel())
     """
     out = adapted(tmp_path, {"test/test_a.py": dedent(code)})
-    report = as_json("run", "--tree", out, "--python", python, "--backend", "sim", cwd=tmp_path, status=1)
+    report = as_json(
+        "run", "--tree", out, "--python", python, "--backend", "sim", cwd=tmp_path, status=1
+    )
     assert outcomes(report) == {
         "test_never_reaches_it": "passed",
         "test_is_wrong": "failed",

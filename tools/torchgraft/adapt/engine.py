@@ -26,11 +26,10 @@ from torchgraft.adapt.writing.preamble import PREAMBLE, with_preamble
 from torchgraft.adapt.writing.prelude import Prelude
 from torchgraft.backends.vocabulary import Vocabulary, built_in_vocabulary
 from torchgraft.ids import join_name
-from torchgraft.source.edits import Splice, edited
+from torchgraft.source.edits import Splice, edited, spans_of
 from torchgraft.source.file import SourceFile
 from torchgraft.source.outline import Outline
 from torchgraft.source.parsing import TOO_DEEP, UnreadableSource
-from torchgraft.source.scopes import undefined_names
 from torchgraft.source.soundness import compile_failure, damage
 from torchgraft.source.units import Unit
 from torchgraft.upstream.shared_helpers import HELPER_IMPORT, is_shared_helper
@@ -120,7 +119,8 @@ def _adapt_helper(file: SourceFile, settings: FileSettings, rules: Sequence[Rule
     kept = [*file.imports, "*"]
     everything = Prelude(file, settings, splices).splices(kept)
     content = edited(file, everything)
-    return Adapted(sorted({edit.rule for edit in edits}), content=content)
+    adapted = Adapted(sorted({edit.rule for edit in edits}), content=content)
+    return _checked(file, adapted, everything)
 
 
 def _adapt(
@@ -183,12 +183,13 @@ def _edited(
         return adapted
     prelude = Prelude(file, settings, splices, reserved=_reserved_names(outline, settings))
     everything = prelude.splices(settings.exported)
-    return replace(
+    adapted = replace(
         adapted,
         content=edited(file, everything),
         rules=sorted({edit.rule for edit in edits}),
         left=_still_there(file, adapted.left, everything),
     )
+    return _checked(file, adapted, everything)
 
 
 def _freed_form(freeing: Freeing, case: Case) -> Form:
@@ -209,7 +210,6 @@ def _in_device_classes(
 ) -> Adapted:
     if not (adapted.content and forms):
         return adapted
-    _check_sound(file, adapted)
     classes = DeviceClasses(
         SourceFile(file.path, adapted.content, file.vocabulary), settings, forms
     )
@@ -217,7 +217,8 @@ def _in_device_classes(
         return adapted
     renamed = {t: [join_name((c, t.rpartition(".")[2]))] for t, c in classes.renamed.items()}
     rules = sorted([*adapted.rules, "device-class"])
-    return replace(adapted, content=content, rules=rules, changed=adapted.changed | renamed)
+    adapted = replace(adapted, content=content, rules=rules, changed=adapted.changed | renamed)
+    return _checked(file, adapted)
 
 
 def vocabulary_of(settings: FileSettings) -> Vocabulary:
@@ -242,24 +243,26 @@ def _has_choosing_helper(path: str, content: bytes, index: HelperIndex | None) -
     return any(each and each.chooses_device for each in summaries)
 
 
-def with_lost_names(path: str, content: bytes, settings: FileSettings) -> bytes:
-    """Gives a file the names that its hand edits read, and that the rules no longer bring for it."""
+def with_names_for(code: bytes, path: str, content: bytes, settings: FileSettings) -> bytes:
+    """Returns the file with an import of each name of the added module that `code` needs."""
+    words = {word.decode() for word in re.findall(rb"(?<![.\w])\w+\b(?!=)", code)}
     try:
-        lost = undefined_names(content)
-        file = SourceFile(path, content, vocabulary_of(settings)) if lost else None
-    except (SyntaxError, ValueError, UnreadableSource):
+        file = SourceFile(path, content, vocabulary_of(settings))
+    except UnreadableSource:
         return content
-    if not file or file.star_imports:  # these may bring any name
-        return content
-    return edited(file, Prelude(file, settings, ()).supplying(lost))
+    lacking = words - {*file.imports, *file.outline.globals}
+    return edited(file, Prelude(file, settings, ()).supplying(lacking))
 
 
-def _check_sound(file: SourceFile, adapted: Adapted) -> None:
-    if adapted.content and (problem := damage(file.path, file.content, adapted.content)):
+def _checked(file: SourceFile, adapted: Adapted, splices: Sequence[Splice] = ()) -> Adapted:
+    """Raises if the new content is damaged. With the splices that made it, less must be compiled."""
+    spans = spans_of(splices) if splices and file.data == file.content else None
+    if adapted.content and (problem := damage(file.path, file.content, adapted.content, spans)):
         line = getattr(compile_failure(adapted.content), "lineno", None) or 0
         text = b"".join(adapted.content.splitlines()[line - 1 : line]).decode(errors="replace")
         cause = ": ".join(filter(None, (problem, text.strip())))
         raise RuleFailed(f"the rules ({', '.join(adapted.rules)}) wrote invalid Python: {cause}")
+    return adapted
 
 
 def _by_rules(
@@ -282,7 +285,6 @@ def _by_rules(
         return Adapted(left=[LeftSite(error.line, None, Reason(kind, str(error)))])
     try:
         adapted = _adapt(file, settings, rules, index)
-        _check_sound(file, adapted)
     except RuleFailed as error:
         return Adapted(error=str(error))
     except RecursionError:

@@ -20,11 +20,11 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.testing._internal.common_cuda import SM80OrLater, TEST_CUDA, TEST_MULTIGPU
+from torch.testing._internal.common_cuda import PLATFORM_SUPPORTS_FP8, SM80OrLater, TEST_CUDA, TEST_MULTIGPU
 from torch.testing._internal.common_device_type import get_all_device_types, onlyCUDA, skipCUDAIfRocm
 from torch.testing._internal.common_distributed import at_least_x_gpu
 from torch.testing._internal.common_utils import requires_cuda
-from torch.testing._internal.inductor_utils import HAS_GPU, requires_gpu
+from torch.testing._internal.inductor_utils import GPU_TYPE, HAS_GPU, requires_gpu
 """
 _TESTS_START = "# The tests.\n"
 _TEST = "class TestA(TestCase):\n    def test_a(self):\n"

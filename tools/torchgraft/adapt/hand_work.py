@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from torchgraft.adapt.batch import RuleOutput
-from torchgraft.adapt.engine import with_lost_names
+from torchgraft.adapt.engine import with_names_for
 from torchgraft.adapt.plan import Plan, own_patch
 from torchgraft.patching import hand_edits
 from torchgraft.patching.diffs.model import PatchError
@@ -50,16 +50,20 @@ def hand_work(plan: Plan, path: str, output: RuleOutput) -> HandWork:
         raise EditConflict(f"its patch cannot be read: {error}") from error
     edits = stored_edits(places.edits, path)
     by_rules = patched_by(original, output.diff)
-    work = PatchAndEdits(path, original, by_rules, patch, edits, by_recorded_rules).hand_work()
-    return replace(work, history=with_their_names(plan, path, work.history))
-
-
-def with_their_names(plan: Plan, path: str, history: History) -> History:
-    """Lets the hand edits keep a name that they took from the rules' output, if that has it no more."""
-    if not (history.reasons and path.endswith(".py")) or path in plan.modules:
-        return history
-    content = with_lost_names(path, history.final, plan.base_settings(path))
-    return History([*history.states[:-1], content], history.reasons)
+    gathering = PatchAndEdits(path, original, by_rules, patch, edits, by_recorded_rules)
+    try:
+        return gathering.hand_work()
+    except EditConflict:
+        # An edit may read a name that the rules once brought into the file, and no longer do.
+        lines = (line for _, diff in edits for hunk in diff.hunks for line in hunk.lines)
+        added = b"".join(line.text for line in lines if line.mark == b"+")
+        wider = with_names_for(added, path, by_rules, plan.base_settings(path))
+        if wider == by_rules:
+            raise
+    work = replace(gathering, by_rules=wider).hand_work()
+    return replace(
+        work, history=History([by_rules, *work.history.states[1:]], work.history.reasons)
+    )
 
 
 def standing_history(plan: Plan, path: str, patched: bytes | None) -> History:

@@ -12,6 +12,10 @@ class Capability(StrEnum):
     FLEX_ATTENTION = "flex_attention"
     GENERATED_CODE = "generated_code"  # Inductor's code for the device is like that for CUDA
     INDUCTOR = "inductor"  # `torch.compile` has a backend that generates code for the device
+    FLASH_ATTENTION = "flash_attention"
+    EFFICIENT_ATTENTION = "efficient_attention"
+    FUSED_ATTENTION = "fused_attention"  # a kernel of either kind
+    FLOAT8 = "float8"
     COLLECTIVES = "collectives"
     BFLOAT16 = "bfloat16"
     FLOAT64 = "float64"

@@ -14,6 +14,7 @@ from pathlib import Path
 from types import ModuleType
 
 from torchgraft.backends.vocabulary import Vocabulary, built_in_vocabulary
+from torchgraft.patching.diffs.header import is_rules_alone
 from torchgraft.report.findings import SEVERITIES, Finding, Review
 from torchgraft.review import checks
 from torchgraft.review.check import Check, Remark
@@ -133,8 +134,9 @@ def _review_content(
     suppressed = 0
     for file in files:
         builder = FindingBuilder(file, given.name if given.is_patch else None, lang)
-        if file.subject and upstream:
-            file.subject.tree = SourceTree(upstream, without=changed)
+        if file.subject:
+            file.subject.is_by_rules = given.is_patch and is_rules_alone(given.content)
+            file.subject.tree = SourceTree(upstream, without=changed) if upstream else None
         remarks = list(_remarks(file, given.is_patch, only))
         findings |= {
             (broken.path, broken.check, broken.safe): broken for broken in builder.problem()

@@ -64,6 +64,7 @@ class Subject:
         self.whole = whole
         self.file = new.file
         self.vocabulary: Vocabulary = new.file.vocabulary
+        self.is_by_rules = False  # `adapt` wrote all of the change
         self.tree: SourceTree | None = None  # the files beside it, if they are at hand
         self._conditions: dict[Side, Conditions] = {}
 

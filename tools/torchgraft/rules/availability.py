@@ -3,10 +3,10 @@ from collections.abc import Iterator
 
 from torchgraft.adapt.sites import cuda_names
 from torchgraft.adapt.sites.asked_capability import asked_capability
+from torchgraft.adapt.sites.gate_text import accelerator_condition
 from torchgraft.adapt.sites.rule import provided
 from torchgraft.rules import (
     DEVICE_TYPE,
-    TORCH,
     Edit,
     Finding,
     Function,
@@ -27,12 +27,6 @@ from torchgraft.rules import (
     string,
 )
 from torchgraft.source.syntax import decorators_of
-
-
-def accelerator_condition(count: int, present: bool = True) -> str:
-    if count > 1:
-        return f"{TORCH}.accelerator.device_count() {'>=' if present else '<'} {count}"
-    return f"{'' if present else 'not '}{TORCH}.accelerator.is_available()"
 
 
 def _spelling(asked: ast.AST, count: int, present: bool, site: Site) -> str:

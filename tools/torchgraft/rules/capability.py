@@ -62,12 +62,11 @@ def _wider_flag(node: ast.expr, site: Site) -> Iterator[Finding]:
         yield _widened(node, Capability.BFLOAT16, role, site)
 
 
-def _inductors_flag(node: ast.expr, site: Site) -> Iterator[Finding]:
-    """Replaces a question for Triton, or for a GPU that is large enough for autotuning."""
+def _capability_flag(node: ast.expr, site: Site) -> Iterator[Finding]:
+    """Replaces a question for a capability, or for a GPU that is large enough for autotuning."""
     name, is_gate = last_name(node), Guard.AVAILABLE in site.gate_around(node)
-    if name in cuda_names.TRITON_FLAGS and is_gate:
-        flag = capability_flag(Capability.TRITON)
-        yield Edit(replace(site.file, node, flag), Role.GATE, Capability.TRITON)
+    if (asked := cuda_names.CAPABILITY_FLAGS.get(name)) and is_gate:
+        yield Edit(replace(site.file, node, capability_flag(asked)), Role.GATE, asked)
     elif name.lower() == "is_big_gpu":
         splice = replace(site.file, node, f"{provided('is_big_accelerator')}()")
         yield Edit(splice, Role.GATE, Capability.AUTOTUNING if is_gate else None)
@@ -89,13 +88,13 @@ def _needs(node: ast.AST, site: Site) -> list[Capability]:
 @rule(
     "capability",
     *(ast.FunctionDef, ast.Call, ast.Name, ast.Attribute, ast.keyword, ast.Constant, ast.JoinedStr),
-    words=f"{cuda_names.OF_INDUCTOR.pattern}|sm70orlater|sm80orlater|platform_supports_bf16",
+    words=f"{cuda_names.OF_INDUCTOR.pattern}|sm70orlater|sm80orlater|platform_supports_",
 )
 def capability(node: ast.AST, site: Site) -> Iterator[Finding]:
     """Triton, autotuning and bfloat16 are not CUDA's alone. A test that needs one asks the device for it."""
     is_imported = site.file.is_imported(callee_of(node))
     if isinstance(node, ast.expr) and is_imported:
-        answers = [*_inductors_flag(node, site)]
+        answers = [*_capability_flag(node, site)]
         if not isinstance(node, ast.Call):
             answers += _wider_flag(node, site)
         if answers:

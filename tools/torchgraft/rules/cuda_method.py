@@ -5,6 +5,7 @@ from torchgraft.rules import (
     DEVICE_TYPE,
     Edit,
     Finding,
+    Function,
     Keeps,
     Left,
     Rewrites,
@@ -19,9 +20,12 @@ from torchgraft.rules import (
 )
 
 
-def _given_values(name: str, site: Site) -> Iterator[ast.AST]:
+def _given_values(variable: ast.Name, site: Site) -> Iterator[ast.AST]:
     """Yields the code from which a variable may get its value."""
-    for each in site.unit.nodes:
+    name, file = variable.id, site.file
+    # A unit may be a class with a whole suite in it.
+    functions = [each for each in file.ancestors(variable) if isinstance(each, Function)]
+    for each in file.nodes(functions[-1] if functions else site.unit.node):
         if isinstance(each, ast.arguments):
             pairs = zip(each.args[::-1], each.defaults[::-1], strict=False)
             yield from (default for argument, default in pairs if argument.arg == name)
@@ -29,12 +33,12 @@ def _given_values(name: str, site: Site) -> Iterator[ast.AST]:
             yield each.value
         elif isinstance(each, ast.For) and dotted(each.target) == name:
             yield each.iter
-        elif last_name(each) == "parametrize" and isinstance(each, ast.Call) and each.args:
+        elif isinstance(each, ast.Call) and last_name(each) == "parametrize" and each.args:
             yield from each.args[1:2] if name in site.file.text(each.args[0]) else ()
 
 
 def _may_be_none(node: ast.expr, site: Site) -> bool:
-    values = _given_values(node.id, site) if isinstance(node, ast.Name) else [node]
+    values = _given_values(node, site) if isinstance(node, ast.Name) else [node]
     parts = (part for value in values for part in ast.walk(value) if part is not node)
     return isinstance(node, ast.Starred) or any(getattr(p, "value", 0) is None for p in parts)
 

@@ -37,7 +37,13 @@ def _is_saved_or_set(node: ast.AST, site: Site) -> bool:
         # With `enabled` true or variable, the test is about that library.
         values = [*call.args, *(each.value for each in call.keywords if each.arg == "enabled")]
         return all(getattr(value, "value", True) is False for value in values)
-    return isinstance(parent, ast.Assign)
+    # That a switch is off holds on every device.
+    is_off = (
+        parent is not None
+        and negated(parent)
+        and isinstance(site.file.parents.get(parent), ast.Assert)
+    )
+    return bool(is_off) or isinstance(parent, ast.Assign)
 
 
 @rule("cuda-settings", ast.Name, ast.Attribute, words=cuda_names.IN_A_NAME.pattern)
@@ -60,6 +66,10 @@ EXAMPLES = [
     Rewrites(
         '@unittest.skipIf(SM80OrLater, "too new")\ndef test_a():\n    x.cuda()',
         '@unittest.skipIf(SM80OrLater, "too new")\ndef test_a():\n    x.to(device_type)',
+    ),
+    Rewrites(
+        "assert not torch.backends.cuda.matmul.allow_tf32\nx.cuda()",
+        "assert not torch.backends.cuda.matmul.allow_tf32\nx.to(device_type)",
     ),
     Keeps("x = x.cuda()\nself.assertTrue(torch.backends.cuda.matmul.allow_tf32)"),
 ]

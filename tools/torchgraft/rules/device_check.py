@@ -73,7 +73,8 @@ def _against_cpu(node: ast.Compare | ast.Call, positive: bool, site: Site) -> li
         if removal := _without_not(node, site):
             flip = [removal]
     else:
-        literal = node.left if site.conditions.names_cuda(node.left) else node.comparators[0]
+        named = filter(site.conditions.names_cuda, (node.left, node.comparators[0]))
+        literal = min(named, key=lambda each: not string(each))
         is_equality = isinstance(node.ops[0], ast.Eq | ast.NotEq)
         holds, fails = ("==", "!=") if is_equality else ("in", "not in")
         old, new = (holds, fails) if positive else (fails, holds)
@@ -134,6 +135,10 @@ def device_check(node: ast.Attribute | ast.Compare | ast.Call, site: Site) -> It
 
 
 EXAMPLES = [
+    Rewrites(
+        '@requires_cuda\n@unittest.skipIf(GPU_TYPE == "mps", "no")\ndef test_a(): ...',
+        '@requires_accelerator\n@unittest.skipIf(device_type == "mps", "no")\ndef test_a(): ...',
+    ),
     Rewrites(
         "x = x.cuda()\nself.assertTrue(x.is_cuda)",
         "x = x.to(device_type)\nself.assertTrue(x.device.type == device_type)",

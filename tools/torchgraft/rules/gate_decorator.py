@@ -22,15 +22,19 @@ from torchgraft.rules import (
     rule,
     skip_condition,
 )
-from torchgraft.source.syntax import decorators_of, is_assigned_to
+from torchgraft.source.syntax import callee_of, decorators_of, is_assigned_to
 
 
 def _asks_for_more(node: ast.expr, site: Site) -> str | None:
     """Returns the number of devices in a `skipIf` that asks for them and a capability, and no more."""
     if not ((condition := required_condition(node)) and asked_capability(condition, site)):
         return None
-    is_tritons = last_name(condition) in cuda_names.TRITON_FLAGS
-    count = 1 if is_tritons else site.conditions.decorator_count(node)
+    is_flag = last_name(condition) in cuda_names.CAPABILITY_FLAGS
+    count = (
+        1
+        if is_flag and site.file.is_imported(callee_of(condition))
+        else site.conditions.decorator_count(node)
+    )
     return str(count) if count else None
 
 
@@ -48,7 +52,13 @@ def _only_asks_for_one(node: ast.AST, site: Site) -> bool:
     return site.conditions.devices_asked(condition) == 1
 
 
-@rule("gate-decorator", ast.Name, ast.Attribute, ast.Call, words=f"{cuda_names.GATE_WORDS}|triton")
+@rule(
+    "gate-decorator",
+    ast.Name,
+    ast.Attribute,
+    ast.Call,
+    words=f"{cuda_names.GATE_WORDS}|triton|platform_supports",
+)
 def gate_decorator(node: ast.expr, site: Site) -> Iterator[Finding]:
     """`requires_cuda`, `onlyCUDA` and their kin skip on every other accelerator.
 
@@ -77,7 +87,7 @@ def gate_decorator(node: ast.expr, site: Site) -> Iterator[Finding]:
     elif neutral:
         others = (each for each in decorators if each is not node and _neutral(each, site))
         is_implied = neutral == REQUIRES_ACCELERATOR and any(
-            asked_capability(e, site) for e in others
+            decorator_capability(e, site) for e in others
         )
         splice = removal if neutral in earlier or is_implied else replace(file, node, neutral)
         yield Edit(splice, Role.GATE, decorator_capability(node, site))
@@ -102,6 +112,10 @@ EXAMPLES = [
     Rewrites(
         '@onlyOn(["cuda", "xpu"])\ndef test_a(device): ...',
         "@onlyAccelerator\ndef test_a(device): ...",
+    ),
+    Rewrites(
+        '@unittest.skipIf(not PLATFORM_SUPPORTS_FP8, "old")\ndef test_a():\n    x.cuda()',
+        "@requires_accelerator_and_float8\ndef test_a():\n    x.to(device_type)",
     ),
     Keeps("@requires_cuda\ndef test_a():\n    torch.cuda.CUDAGraph()"),
     Keeps('@requires_cuda\ndef test_a():\n    run(["python", "setup.py", "build"])'),

@@ -3,6 +3,7 @@ import re
 from collections.abc import Iterator
 
 from torchgraft.adapt.sites import cuda_names
+from torchgraft.adapt.sites.gate_text import accelerator_condition, usual_reason
 from torchgraft.rules import (
     Edit,
     Finding,
@@ -18,6 +19,7 @@ from torchgraft.rules import (
     skip_condition,
     string,
 )
+from torchgraft.source.edits import LONGEST_LINE
 
 _PROSE_TAKERS = re.compile(
     r"(?i).*skip.*|.*xfail.*|print|fail|warn(ing)?|info|debug|subTest|parametrize|.*Error|Exception"
@@ -31,6 +33,19 @@ def _reworded(reason: str) -> str:
         r"(?i)\b(?<!torch\.)(cuda gpu|cuda|gpu)(s?)\b(?![.-]\w)", r"accelerator\2", reason
     )
     return re.sub(r"(?i)\bnccl\b(?![.-]\w)", "collectives", reason)
+
+
+def _fitting(reason: str, gate: ast.Call, site: Site) -> str:
+    """Returns the reason, or the usual short one if a gate that only asks for devices would wrap."""
+    if not (count := site.conditions.decorator_count(gate)):
+        return reason
+    head = f"{site.file.indent(gate.lineno)}@{site.file.text(gate.func)}"
+    line = f"{head}({accelerator_condition(count, present=False)}, {reason})"
+    return (
+        reason
+        if len(line.replace("\0", "")) <= LONGEST_LINE
+        else site.quoted(usual_reason(str(count)))
+    )
 
 
 def _explains_a_gate(call: ast.AST | None, site: Site) -> bool:
@@ -55,7 +70,7 @@ def wording(node: ast.Constant | ast.JoinedStr, site: Site) -> Iterator[Finding]
     is_message = named in ("msg", "reason") or getattr(parent, "msg", None) is inner
     if isinstance(call, ast.Call) and _explains_a_gate(call, site) and string(node):
         text = site.file.text(node)
-        reworded = _reworded(text)
+        reworded = _fitting(_reworded(text), call, site)
         if reworded == text:
             yield Harmless()
         else:

@@ -53,7 +53,11 @@ class Conditions(GateDefinitions):
             return True if self.names_cuda(node.args[0]) else None
         if isinstance(node, ast.Compare) and len(node.ops) == 1:
             equality = isinstance(node.ops[0], ast.Eq | ast.NotEq)
-            if self.names_cuda(node.left) or (equality and self.names_cuda(node.comparators[0])):
+            # Beside a text, Inductor's name for the GPU is the device that is asked about.
+            is_asked = not string(node.left) and string(node.comparators[0])
+            if (self.names_cuda(node.left) and not is_asked) or (
+                equality and self.names_cuda(node.comparators[0])
+            ):
                 return isinstance(node.ops[0], ast.Eq | ast.In)
         return None
 

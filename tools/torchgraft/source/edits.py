@@ -50,6 +50,16 @@ def spliced(data: bytes, splices: Iterable[Splice]) -> bytes:
     return b"".join([*pieces, data[done:]])
 
 
+def spans_of(splices: Iterable[Splice]) -> list[tuple[int, int]]:
+    """Returns where the text of each splice stands once all are applied."""
+    spans, shift = [], 0
+    for splice in sorted(splices, key=lambda each: (each.start, each.end)):
+        length = len(splice.text.encode(errors="surrogateescape"))
+        spans.append((splice.start + shift, splice.start + shift + length))
+        shift += length - (splice.end - splice.start)
+    return spans
+
+
 def edited(file: ParsedFile, splices: Iterable[Splice]) -> bytes:
     """Returns the file's content with the splices made, in the file's own encoding."""
     return file.encoded(spliced(file.data, splices))

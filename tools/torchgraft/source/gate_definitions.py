@@ -72,7 +72,7 @@ def _only_runs(body: Sequence[ast.stmt], test: str) -> bool:
     return value is not None and dotted(callee_of(value)) == test
 
 
-def _inner_function(body: Sequence[ast.stmt]) -> Function | None:
+def inner_function(body: Sequence[ast.stmt]) -> Function | None:
     """Returns the function that a body only defines and returns."""
     inner = body[0] if body else None
     return (
@@ -175,7 +175,7 @@ class GateDefinitions:
         self._argument = spec.args[0].arg if spec.args else ""
         body = without_docstring(function.body)
         kind, count = self._value(value) if (value := _returned(body)) else (GateKind.OTHER, 0)
-        if inner := _inner_function(body):
+        if inner := inner_function(body):
             kind, count = GateKind.DECORATOR, self._wrapping_count(inner)
         self._argument = ""
         takes_count = kind == GateKind.DECORATOR and count == _ARGUMENT
@@ -189,7 +189,7 @@ class GateDefinitions:
         value = _returned(body)
         if isinstance(value, ast.Call) and list(map(dotted, value.args)) == [test]:
             return self.decorator_count(value.func)
-        wrapper = _inner_function(body)
+        wrapper = inner_function(body)
         if not (choice := _choice(without_docstring(wrapper.body) if wrapper else body)):
             return 0
         condition, then, otherwise = choice

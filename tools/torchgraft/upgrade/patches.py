@@ -8,12 +8,7 @@ from typing import Any
 
 from torchgraft.adapt.batch import RuleOutput
 from torchgraft.adapt.editing.status import ruled_paths
-from torchgraft.adapt.hand_work import (
-    conflict_advice,
-    is_out_of_step,
-    standing_history,
-    with_their_names,
-)
+from torchgraft.adapt.hand_work import conflict_advice, is_out_of_step, standing_history
 from torchgraft.adapt.patches import patch_for, planned_patches
 from torchgraft.adapt.plan import Plan
 from torchgraft.adapt.settings.file_settings import FileSettings
@@ -244,7 +239,6 @@ class _Upgrade:
         for each in (each for each in carried if each.history):
             path = each.new_path or ""
             output = self.outputs[path]
-            each.history = each.history and with_their_names(self.new_plan, path, each.history)
             texts[each.patch] = patch_for(self.new, path, self.settings[path], output, each.history)
             each.new_sites = self._newly_left(each, output)
         return texts

@@ -56,8 +56,8 @@ class AddedModule:
         return added_text(self.name).encode()
 
     def offers(self, name: str) -> bool:
-        is_flag = name.startswith("HAS_ACCELERATOR_AND_") and not self.is_torchs
-        return is_flag or name in _DEFINITION.findall(added_text(self.name))
+        is_of_capability = "_accelerator_and_" in name.lower() and not self.is_torchs
+        return is_of_capability or name in _DEFINITION.findall(added_text(self.name))
 
     def is_imported_in(self, content: bytes) -> bool:
         """Tells whether a file, or a patch, imports it."""

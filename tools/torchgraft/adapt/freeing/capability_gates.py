@@ -36,6 +36,10 @@ def _places_doubles(file: SourceFile, unit: Unit, findings: Findings | None) -> 
     return False
 
 
+def has_recorded_text(case: Case) -> bool:
+    return any(word.startswith("assertExpected") for word in case.test.words)
+
+
 def asked_capabilities(
     case: Case, findings: Mapping[Unit, Findings], *, gates_only: bool = False
 ) -> set[Capability]:
@@ -55,6 +59,8 @@ def needed_capabilities(
     found = {*filter(None, needs), *case.outside.needs}
     if test.words & _FLEX_ATTENTION:
         found.add(Capability.FLEX_ATTENTION)
+    if case.is_gated and has_recorded_text(case):
+        found.add(Capability.GENERATED_CODE)
     if case.is_gated and isinstance(function := test.function.node, Function):
         places = (_places_doubles(file, unit, findings.get(unit)) for unit in test.reach)
         if _is_given_doubles_only(function) or any(places):

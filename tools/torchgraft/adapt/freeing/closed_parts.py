@@ -87,6 +87,4 @@ def closed_part(file: SourceFile, test: Test, outside: OutsideReach) -> str:
     decorators = decorators_of(test.function.node)
     if not {"expectedFailure", "xfail"}.isdisjoint(map(last_name, decorators)):
         return "it records a failure that was seen on CUDA"
-    if any(word.startswith("assertExpected") for word in words):
-        return "it compares with a text that was recorded on CUDA"
     return ""

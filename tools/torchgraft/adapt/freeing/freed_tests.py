@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 
 from torchgraft.adapt.freeing.capability_gates import asked_capabilities, needed_capabilities
 from torchgraft.adapt.freeing.freer import Freeing
-from torchgraft.adapt.freeing.idle_tests import has_fake_tensors_only, skipped_anyway
+from torchgraft.adapt.freeing.idle_tests import closed_gate, has_fake_tensors_only, skipped_anyway
 from torchgraft.adapt.judging.judgement import Case
 from torchgraft.adapt.judging.stage import LeftSite, Stage
 from torchgraft.adapt.sites.reasons import Reason, ReasonKind
 from torchgraft.backends.capabilities import Capability
-from torchgraft.source.guards import Guard
 from torchgraft.source.syntax import decorators_of, last_name
 from torchgraft.source.units import Unit
 
@@ -37,13 +36,7 @@ def _idle_reasons(freeing: Freeing, opened: set[Unit], case: Case) -> Iterator[s
         if gate.unit not in opened:
             yield "the gate of its class or file stays"
     for unit in (test.function, *(gate.unit for gate in case.shared_gates)):
-        edits = freeing.findings[unit].edits if unit in freeing.findings else []
-        starts = [freeing.file.start(each.node) for each in edits]
-        for each in decorators_of(unit.node):
-            start, end = freeing.file.start(each), freeing.file.end(each)
-            is_gate = Guard.AVAILABLE in freeing.conditions.decorator_guard(each)
-            if is_gate and not any(start <= place < end for place in starts):
-                yield f"@{freeing.file.excerpt(each)} still skips it"
+        yield closed_gate(freeing.file, unit, freeing.findings)
     edited = [unit for unit in case.units if freeing.findings[unit].needed_edits()]
     has_other_way = case.is_gated or case.outside.uses_device or case.outside.chooses_device
     if not has_other_way and all(_is_unread_property(unit, case) for unit in edited):

@@ -6,11 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from torchgraft.adapt.freeing.capability_gates import asked_capabilities, needed_capabilities
+from torchgraft.adapt.freeing.capability_gates import (
+    asked_capabilities,
+    has_recorded_text,
+    needed_capabilities,
+)
 from torchgraft.adapt.freeing.closed_parts import closed_part
 from torchgraft.adapt.freeing.cuda_branches import can_stay, expects_two_results
-from torchgraft.adapt.freeing.idle_tests import asserts_on_cuda_only
-from torchgraft.adapt.freeing.own_gates import fit_gate
+from torchgraft.adapt.freeing.idle_tests import asserts_on_cuda_only, closed_gate, skipped_anyway
+from torchgraft.adapt.freeing.own_gates import closing_gates, fit_gate, gated_wrappers
 from torchgraft.adapt.helpers.index import HelperIndex
 from torchgraft.adapt.helpers.reach import OutsideReach
 from torchgraft.adapt.judging.gates import SharedGates, gates_tests
@@ -23,10 +27,11 @@ from torchgraft.adapt.sites.findings import Finder, Findings, RuleMatch, answere
 from torchgraft.adapt.sites.instantiation import is_for_listed_devices
 from torchgraft.adapt.sites.provided_names import is_provided_definition
 from torchgraft.adapt.sites.rule import Role, Rule, Site
+from torchgraft.backends.capabilities import Capability
 from torchgraft.backends.torch_names import GPU_TYPE_VARIABLE
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.source.assertions import expects_error, expects_warning, survives_error
-from torchgraft.source.edits import Splice, insert_above
+from torchgraft.source.edits import Splice
 from torchgraft.source.file import SourceFile
 from torchgraft.source.gate_definitions import Gate, GateKind
 from torchgraft.source.guards import Guard
@@ -103,8 +108,10 @@ class Freeing:
     def _case(self, test: Test) -> Case:
         shared = self.gates.over(test)
         units = [*test.reach, *(gate.unit for gate in shared), *self.gates.instantiations(test)]
-        own_gate = self.conditions.is_gated(test.node)
+        wrappers = list(gated_wrappers(self.file, test))
+        own_gate = self.conditions.is_gated(test.node) or bool(wrappers)
         behind = self.gates.definitions_behind(test, shared) if own_gate or shared else []
+        behind += wrappers
         return Case(test, [*dict.fromkeys(units)], False, own_gate, shared, gate_definitions=behind)
 
     def _edits(self, case: Case) -> list[RuleMatch]:
@@ -257,9 +264,21 @@ class Freeing:
         )
         return any(_GIVEN_ELSEWHERE.search(name) for name in lacking)
 
+    def _stays_skipped(self, case: Case) -> str:
+        """Says what would skip the test even with its own gate open, so that a change gains nothing."""
+        test = case.test
+        skip = skipped_anyway(self.file, test, self.gates.instantiations(test))
+        return skip or closed_gate(self.file, test.function, self.findings)
+
     def _cuda_only_reason(self, case: Case) -> str:
         test = case.test
         if reason := closed_part(self.file, test, self.outside) or case.outside.obstacle:
+            return reason
+        # Behind Inductor's gate it is mostly of the code generated, and running shows if it holds.
+        compiles = case.is_gated and Capability.INDUCTOR in asked_capabilities(case, self.findings)
+        if has_recorded_text(case) and not compiles:
+            return "it compares with a text that was recorded on CUDA"
+        if case.own_gate and (reason := self._stays_skipped(case)):
             return reason
         edits = self._edits(case)
         asks = case.is_gated or any(edit.role == Role.GATE for edit in edits)
@@ -377,10 +396,8 @@ class Freeing:
         )
         stage = Stage(self.findings, verdict, [c for c in self.cases if c.units or c.wanted])
         needy = {case.test.function for case in self.cases if not self._runs_without_cuda(case)}
-        for unit, gate in ((u, gate) for u, gate in verdict.new_gates.items() if u in needy):
-            stage.extra.append(
-                insert_above(self.file, unit.node, gate.as_decorator(self.file, unit))
-            )
+        due = {unit: gate for unit, gate in verdict.new_gates.items() if unit in needy}
+        stage.extra += closing_gates(self.file, due, self.gates)
         stage.extra += self._fitted_gates(stage, needy)
         return stage
 

@@ -70,6 +70,17 @@ def skipped_anyway(file: SourceFile, test: Test, instantiations: list[Unit]) -> 
     return ""
 
 
+def closed_gate(file: SourceFile, unit: Unit, findings: dict[Unit, Findings]) -> str:
+    """Names a decorator of the unit that asks for CUDA, and that no rule has an answer for."""
+    found = findings.get(unit) or Findings()
+    starts = [file.start(each.node) for each in (*found.edits, *found.blockers)]
+    for each in decorators_of(unit.node):
+        is_gate = Guard.AVAILABLE in file.conditions.decorator_guard(each)
+        if is_gate and not any(file.start(each) <= place < file.end(each) for place in starts):
+            return f"@{file.excerpt(each)} still skips it"
+    return ""
+
+
 def has_fake_tensors_only(file: SourceFile, test: Test, findings: dict[Unit, Findings]) -> bool:
     """Tells whether the test makes a fake mode, and names the device only inside `with` blocks."""
     if "FakeTensorMode" not in test.function.names | test.function.attributes:

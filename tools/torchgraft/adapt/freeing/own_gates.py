@@ -1,17 +1,21 @@
-"""Makes a freed test's gate ask for just what the test needs. One gate takes the place of one."""
+"""Gives each test the gate that it needs. In a freed test, one gate takes the place of one."""
 
 import ast
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from torchgraft.adapt.judging.gates import SharedGate, SharedGates
 from torchgraft.adapt.judging.judgement import Case
 from torchgraft.adapt.sites.findings import Findings, RuleMatch, answered_names
 from torchgraft.adapt.sites.gate_text import devices_needed, gate_for, plain_gate
 from torchgraft.adapt.sites.rule import Role, Site
 from torchgraft.backends.capabilities import Capability, without_implied
 from torchgraft.source.edits import Splice, insert_above
-from torchgraft.source.syntax import decorators_of
+from torchgraft.source.file import SourceFile
+from torchgraft.source.gate_definitions import inner_function
+from torchgraft.source.syntax import Function, decorators_of, dotted
+from torchgraft.source.units import Class, Test, Unit
 
 _MAY_COMPILE = re.compile(
     r"(?i)compil|inductor|triton|dynamo|optimize|aot|export|kernel|flex|bench"
@@ -26,6 +30,36 @@ def _may_compile(case: Case, findings: Findings, site: Site) -> bool:
     full = (file.imports.get(word, word) for word in words)
     bases = (file.qualified(base) for each in case.test.classes for base in each.node.bases)
     return any(map(_MAY_COMPILE.search, (*full, *bases, *file.star_imports)))
+
+
+def gated_wrappers(file: SourceFile, test: Test) -> Iterator[Unit]:
+    """Yields the file's own decorators of a test that put a gated function in its place."""
+    for name in map(dotted, test.node.decorator_list):
+        for unit in file.outline.globals.get(name, ()):
+            inner = inner_function(unit.node.body) if isinstance(unit.node, Function) else None
+            if inner and file.conditions.is_gated(inner, top=True):
+                yield unit
+
+
+def closing_gates(
+    file: SourceFile, due: Mapping[Unit, SharedGate], gates: SharedGates
+) -> Iterator[Splice]:
+    """Yields a gate for each test that stays behind one that opens, or one for its whole class."""
+    texts = {unit: gate.as_decorator(file, unit) for unit, gate in due.items()}
+    by_class: dict[Class | None, list[Test]] = {}
+    for test in file.outline.tests:
+        by_class.setdefault(test.owner, []).append(test)
+    for owner, tests in by_class.items():
+        if not owner or owner.subclasses or owner in gates.generated or not tests[1:]:
+            continue
+        own = {texts.get(test.function) for test in tests}
+        is_alike = all(test.function.owner is owner for test in tests) and len(own) == 1
+        # Only unittest's and pytest's own skips take a class.
+        if is_alike and (text := own.pop()) and ".skip" in text and "\n" not in text:
+            yield insert_above(file, owner.node, text)
+            for test in tests:
+                del texts[test.function]
+    yield from (insert_above(file, unit.node, text) for unit, text in texts.items())
 
 
 def _replaceable(findings: Findings, site: Site) -> Iterator[tuple[ast.expr, str, list[RuleMatch]]]:

@@ -3,10 +3,11 @@
 import ast
 import re
 
+from torchgraft.adapt.sites import cuda_names
 from torchgraft.adapt.sites.rule import Site
 from torchgraft.backends.capabilities import Capability
 from torchgraft.source.guards import required_condition
-from torchgraft.source.syntax import Import, decorators_of, own_statements
+from torchgraft.source.syntax import Import, decorators_of, last_name, own_statements
 
 # Matched against a gate's full name, in this order.
 _GATES = {
@@ -44,6 +45,8 @@ def decorator_capability(gate: ast.AST, site: Site) -> Capability | None:
 
 def asked_capability(gate: ast.AST, site: Site) -> Capability | None:
     """Returns the capability that a flag, a condition or a decorator asks for, if any."""
+    if capability := cuda_names.CAPABILITY_FLAGS.get(last_name(gate)):
+        return capability
     names = site.conditions.names_in(gate)
     found = {each for each, sign in _GATES.items() if any(map(sign.fullmatch, names))}
     if Capability.INDUCTOR in found and _guards_triton(gate, site):

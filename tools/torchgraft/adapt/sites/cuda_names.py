@@ -1,5 +1,6 @@
 """The names by which the rules know CUDA's own features. `cuda_names.toml` lists and explains them."""
 
+from torchgraft.backends.capabilities import Capability
 from torchgraft.backends.torch_names import CUDA_LIBRARIES, CUDA_SYNONYMS
 from torchgraft.source.name_lists import name_lists, one_of
 
@@ -23,7 +24,7 @@ IN_A_TEST_NAME = one_of(*_WORDS["in_a_test_name"], ignore_case=True)
 OF_AUTOTUNING = one_of(*_WORDS["autotuning"], ignore_case=True)
 OF_GENERATED_CODE = one_of(*_WORDS["reading_code"], ignore_case=True)
 OF_INDUCTOR = one_of("triton", *_WORDS["autotuning"], *_WORDS["reading_code"], ignore_case=True)
-TRITON_FLAGS = ("has_triton", "HAS_TRITON")
+CAPABILITY_FLAGS = {flag: Capability(name) for flag, name in _NAMES["capability_flags"].items()}
 # What a skip's reason, or other prose, may mention.
 IN_PROSE = f"{GATE_WORDS}|cudnn|triton"
 

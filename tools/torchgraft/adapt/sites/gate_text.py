@@ -21,6 +21,18 @@ from torchgraft.source.guards import skip_condition
 from torchgraft.source.syntax import last_name
 
 
+def accelerator_condition(count: int, present: bool = True) -> str:
+    if count > 1:
+        return f"{TORCH}.accelerator.device_count() {'>=' if present else '<'} {count}"
+    return f"{'' if present else 'not '}{TORCH}.accelerator.is_available()"
+
+
+def usual_reason(count: str) -> str:
+    if count == "1":
+        return "requires an accelerator"
+    return f"requires {count} devices" if count.isdecimal() else "too few devices"
+
+
 def is_mark(node: ast.AST, site: Site) -> bool:
     """Tells whether the gate is a mark of pytest's, which skips before fixtures and serves any class."""
     gate = site.conditions.gate_at(node)
@@ -53,14 +65,10 @@ def devices_needed(node: ast.expr, site: Site) -> str | None:
 
 
 def _spelt_out(node: ast.AST, count: str, capabilities: Collection[Capability], site: Site) -> str:
-    if count == "1":
-        lacks, reason = [f"not {TORCH}.accelerator.is_available()"], "requires an accelerator"
-    else:
-        lacks = [f"{TORCH}.accelerator.device_count() < {count}"]
-        reason = f"requires {count} devices" if count.isdecimal() else "too few devices"
-    if capabilities:
-        lacks = lacks[count == "1" :] + [f"not {capability_flag(each)}" for each in capabilities]
-        reason += f" with {' and '.join(capabilities)}"
+    lacks = [] if count == "1" else [f"{TORCH}.accelerator.device_count() < {count}"]
+    lacks += [f"not {capability_flag(each)}" for each in capabilities]
+    lacks = lacks or [accelerator_condition(1, present=False)]
+    reason = " with ".join(filter(None, (usual_reason(count), " and ".join(capabilities))))
     head, named = f"@{UNITTEST}.skipIf", ""
     if is_mark(node, site):
         head, named = f"@{PYTEST}.mark.skipif", "reason="

@@ -179,11 +179,9 @@ class Prelude:
         return [*self._additions(edits, exported), *edits]
 
     def supplying(self, names: Collection[str]) -> list[Splice]:
-        """Returns splices that give the file those of these names that a patch can provide."""
+        """Returns splices that give the file those of these names that the added module has."""
         kinds = IN_HELPERS if self._module.is_torchs else {b: a for a, b in _OTHER_NAMES.items()}
         for name in sorted(names):
             if self._module.offers(kind := kinds.get(name, name)):
                 self._import(kind, name)
-            elif name in MODULES:
-                self._spell(name)
         return self._additions((), ())

@@ -5,12 +5,28 @@ from typing import Any
 from torchgraft.review.behaviour.functions import run_definitions
 from torchgraft.review.behaviour.state import State
 from torchgraft.review.behaviour.values import Imported, Scope
+from torchgraft.source.file import SourceFile
 from torchgraft.source.source_tree import module_splits
+from torchgraft.source.syntax import Function
+from torchgraft.upstream.added_modules import added_text
 
 _LARGEST = 150_000  # to parse a larger file for one name takes longer than the rest of a review
 
 
+def _added_globals(state: State, module: str) -> Scope:
+    """Returns the variables of a module that `adapt` adds. Its decorators are known by their names."""
+    loaded = state.effects.files
+    if module not in loaded:
+        file = SourceFile(f"{module}.py", added_text(module).encode(), state.file.vocabulary)
+        loaded[module] = Scope(file, {"__name__": module})
+        plain = [each for each in file.tree.body if not isinstance(each, Function)]
+        run_definitions(state, plain, loaded[module])
+    return loaded[module]
+
+
 def _globals_of(state: State, module: str) -> Scope | None:
+    if added_text(module):
+        return _added_globals(state, module)
     tree, loaded = state.tree, state.effects.files
     path = tree.locate(state.file.path, module) if tree else None
     if not (tree and path) or path.startswith("torch/") or path == state.file.path:

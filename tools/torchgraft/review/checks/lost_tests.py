@@ -196,7 +196,9 @@ def _not_collected(subject: Subject, old: Side) -> Iterator[Remark]:
         if (without := keyword(call.node, "except_for")) and subject.new.touches(without):
             # Upstream itself writes `except_for`, so only a list that was given up for it is in doubt.
             needed = [t.allow_argument for t in subject.vocabulary.targets if t.allow_argument]
-            if "only_for" in old.changed_text and needed and call.options.keys().isdisjoint(needed):
+            # The rules allow the backend that was asked for, and leave the others out on purpose.
+            is_in_doubt = "only_for" in old.changed_text and not subject.is_by_rules
+            if is_in_doubt and needed and call.options.keys().isdisjoint(needed):
                 yield NONE_AT_ALL.at(without, leave="` or `".join(needed))
             else:
                 yield NONE_ON_THE_CPU.at(without)
