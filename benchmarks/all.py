@@ -20,6 +20,7 @@ HERE = Path(__file__).absolute().parent
 QUICK = (
     "start_speed",
     "adapt_speed NEW",
+    "adapt_size NEW 2.8.0",
     "patch_set OLD NEW PATCHES",
     "run_speed NEW PYTHON --hardware",
     "mistakes NEW PYTHON",
@@ -32,6 +33,8 @@ SLOW = (
     "adapt_speed NEW --tenfold",
     "verbs OLD NEW PATCHES PYTHON --size large",
     "review_speed OLD PATCHES",
+    "migrate_set OLD PATCHES NEW PYTHON",
+    "migrate_set OLD PATCHES --prove OLD_PYTHON",
     "run_speed NEW PYTHON",
     "history_scale",
     "shortcut_histories PYTHON",

@@ -14,6 +14,7 @@ from pathlib import Path
 from types import ModuleType
 
 from torchgraft.backends.vocabulary import Vocabulary, built_in_vocabulary
+from torchgraft.patching.diffs.header import is_rules_alone
 from torchgraft.report.findings import SEVERITIES, Finding, Review
 from torchgraft.review import checks
 from torchgraft.review.check import Check, Remark
@@ -133,8 +134,9 @@ def _review_content(
     suppressed = 0
     for file in files:
         builder = FindingBuilder(file, given.name if given.is_patch else None, lang)
-        if file.subject and upstream:
-            file.subject.tree = SourceTree(upstream, without=changed)
+        if file.subject:
+            file.subject.is_by_rules = given.is_patch and is_rules_alone(given.content)
+            file.subject.tree = SourceTree(upstream, without=changed) if upstream else None
         remarks = list(_remarks(file, given.is_patch, only))
         findings |= {
             (broken.path, broken.check, broken.safe): broken for broken in builder.problem()
@@ -162,7 +164,10 @@ def review_input(
     changed: Collection[str] = (),
     only: Collection[str] = (),
 ) -> Review:
-    """Reviews one input. Upstream's files that other inputs have `changed` are not followed."""
+    """Reviews one input. Upstream's files that other inputs have `changed` are not followed.
+
+    `only` names the checks to make, in place of all.
+    """
     vocabulary = vocabulary or built_in_vocabulary()
     review = _review_content(given, upstream, lang, vocabulary, changed, only)
     if not given.is_patch or given.before is None:
@@ -180,24 +185,17 @@ def review_inputs(
     upstream: Path | None = None,
     lang: str = "en",
     vocabulary: Vocabulary | None = None,
-    only: Collection[str] = (),
 ) -> Review:
     """Reviews inputs on all cores. Without `upstream`, each patch is judged by its hunks alone.
 
-    Without `vocabulary`, the built-in backends are known and no others. `only` names the
-    checks to make, in place of all.
+    Without `vocabulary`, the built-in backends are known and no others.
     """
     all_checks()  # imported once, before the forks
     vocabulary = vocabulary or built_in_vocabulary()
     named = (path for each in inputs for path in _PATCHED_PATH.findall(each.content))
     changed = {*map(os.fsdecode, named), *(each.name for each in inputs)}
     review_one = partial(
-        review_input,
-        upstream=upstream,
-        lang=lang,
-        vocabulary=vocabulary,
-        changed=changed,
-        only=only,
+        review_input, upstream=upstream, lang=lang, vocabulary=vocabulary, changed=changed
     )
     reviews = on_all_cores(review_one, inputs)
     return Review(
