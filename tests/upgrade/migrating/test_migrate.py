@@ -39,21 +39,22 @@ def test_the_preamble_is_found_in_the_patches_and_keeps_its_order_and_side(tmp_p
 
 
 def test_a_shared_line_passes_no_helper_and_no_other_code(tmp_path):
-    old = PLAIN.replace("TestCase\n", "TestCase\nFIRST = 1\nLAST = 2\n")
-    above = ("import torch\n", "TEST_CUDA\n", "TestCase\n", "FIRST = 1\n", "LAST = 2\n")
+    trying = "try:\n    import extra\nfinally:\n    pass\n"
+    old = PLAIN.replace("TestCase\n", f"TestCase\n{trying}FIRST = 1\nLAST = 2\n")
+    above = ("import torch\n", "TEST_CUDA\n", "TestCase\n", "pass\n", "FIRST = 1\n", "LAST = 2\n")
     new = [old.replace(line, f"{line}import acme\n") for line in above]
     files = {f"test/test_{number}.py": (old, text) for number, text in enumerate(new)}
     files["test/test_a.py"] = with_lines("import torch\nsaved = torch.jit.script\nimport acme\n")
     done = migrate(tmp_path, files)
-    assert done.verdicts == [*["preamble"] * 3, "remainder", "preamble", "remainder"]
-    assert [done.text(f"test/test_{number}.py") for number in range(1, 5)] == new[1:]
+    assert done.verdicts == [*["preamble"] * 4, "remainder", "preamble", "remainder"]
+    assert [done.text(f"test/test_{number}.py") for number in range(1, 6)] == new[1:]
     assert done.text().index("saved") < done.text().index("import acme")
 
 
 def test_an_edit_that_several_files_share_is_stated_once(tmp_path):
     old = PLAIN + '\n\nif __name__ == "__main__":\n    if is_big():\n        run_tests()\n'
     new = old.replace("if is_big():\n        ", "")
-    files = {f"test/test_{name}.py": (old, new) for name in "ab"}
+    files = {"test/test_a.py": (old, new), "test/test_b.py": (old.replace("big", "fast"), new)}
     done = migrate(tmp_path, files | {"test/test_c.py": (old, old.replace("big", "small"))})
     assert done.verdicts == ["preamble", "preamble", "remainder"]
     assert list(done.result.substitutions.values()) == [2]
@@ -116,7 +117,7 @@ def test_a_series_with_several_files_in_a_patch_and_changes_outside_the_tests(tm
     )
     summary = torchgraft(*COMMAND, cwd=tmp_path, status=1).stdout
     assert "Hand patches deleted: 1 of 4." in summary and "nothing is proved" in summary
-    assert "`TestA.test_a`" in summary.partition("Hand edits that weaken a test (1)")[2]
+    assert " TestA.test_a`" in summary.partition("Hand edits that weaken a test (1)")[2]
 
 
 def test_a_vendors_own_profile_names_the_device(tmp_path):

@@ -33,6 +33,7 @@ _LINE = re.compile(
 )
 _IMPORT = re.compile(rb"(?:import|from)\s")
 _DEFINITION = re.compile(rb"(?:async\s+)?(def|class)\s+(\w+)")
+_CONTINUATION = re.compile(rb"(?:else|elif|except|finally)\b")
 _DOCSTRING = re.compile(rb"""[rRuU]?["']""")
 
 
@@ -98,6 +99,17 @@ def first_statement(lines: list[Line]) -> int:
     while lines[number:] and lines[number].code.split()[:2] == [b"from", b"__future__"]:
         number += 1
     return number
+
+
+def top_statements(lines: list[Line]) -> list[list[Line]]:
+    """Groups lines into the statements at the margin, each with its blocks."""
+    groups: list[list[Line]] = []
+    for line in lines:
+        if groups and (line.indent or _CONTINUATION.match(line.code)):
+            groups[-1].append(line)
+        else:
+            groups.append([line])
+    return groups
 
 
 def owners(lines: list[Line]) -> list[str]:

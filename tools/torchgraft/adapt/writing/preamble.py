@@ -3,30 +3,36 @@
 import re
 
 from torchgraft.adapt.settings.file_settings import Preamble
-from torchgraft.source.logical_lines import Line, first_lead, first_statement, opening_lines
+from torchgraft.source.logical_lines import (
+    Line,
+    first_lead,
+    first_statement,
+    opening_lines,
+    top_statements,
+)
 
 # Stands among the rules of a patch that holds such statements.
 PREAMBLE = "preamble"
-_MODULE = re.compile(rb"(?:import|from)\s+([\w.]+)")
+_MODULE = re.compile(r"(?m)^[ \t]*(?:import|from)\s+([\w.]+)")
 
 
-def imported_module(code: bytes) -> str:
-    """Returns the module that an import names first, or nothing for any other line."""
-    return found[1].decode() if (found := _MODULE.match(code)) else ""
+def imported_modules(code: str) -> list[str]:
+    """Returns the module that each import in some code names first."""
+    return _MODULE.findall(code)
 
 
 def _places(opening: list[Line], preamble: Preamble) -> list[tuple[int, str]]:
     """Returns the statements in order, each with the number of the lines that stay above it."""
-    first = first_statement(opening)
-    ends = {
-        imported_module(x.code): n + 1
-        for n, x in enumerate(opening)
-        if x.is_import and not x.indent
-    }
-    last = max((first, *ends.values()))
+    first = last = end = first_statement(opening)
+    ends: dict[str, int] = {}
+    for lines in top_statements(opening[first:]):
+        end += len(lines)
+        last = end if lines[0].is_import else last
+        imports = (line.code.decode(errors="replace") for line in lines if line.is_import)
+        ends |= dict.fromkeys(imported_modules("".join(imports)), end)
     places = [
         *((first, text) for text in preamble.top),
-        *((max(first, ends.get(module, last)), text) for module, text in preamble.after_import_of),
+        *((ends.get(module, last), text) for module, text in preamble.after_import_of),
         *((last, text) for text in preamble.after_imports),
         *((len(opening), text) for text in preamble.before_definitions),
     ]

@@ -23,7 +23,12 @@ def _preamble_keys(preamble: Preamble) -> dict[str, Any]:
 
 
 def _substitution_keys(substitutions: tuple[Substitution, ...]) -> dict[str, Any]:
-    return {"substitutions": [{"find": s.find, "replace": s.replace} for s in substitutions]}
+    return {
+        "substitutions": [
+            {key: value for key, value in vars(each).items() if value is not False}
+            for each in substitutions
+        ]
+    }
 
 
 def _folder_sizes(paths: Iterable[str]) -> Counter[PurePosixPath]:

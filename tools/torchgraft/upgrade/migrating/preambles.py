@@ -10,13 +10,12 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from torchgraft.adapt.settings.file_settings import Preamble
-from torchgraft.adapt.writing.preamble import imported_module
-from torchgraft.source.logical_lines import Line, first_statement, opening_lines
+from torchgraft.adapt.writing.preamble import imported_modules
+from torchgraft.source.logical_lines import Line, first_statement, opening_lines, top_statements
 from torchgraft.source.parsing import UnreadableSource, parse
 from torchgraft.upgrade.migrating.imports import Imported, imported_by, reads
 
 FEWEST_FILES = 2
-_CONTINUATIONS = (b"else", b"elif", b"except", b"finally")
 
 
 @dataclass(frozen=True)
@@ -47,16 +46,9 @@ def _statement(code: bytes) -> _Statement:
 def _opening(content: bytes) -> list[tuple[list[Line], _Statement]]:
     """Returns the statements above the first function or class, each with its lines."""
     lines = opening_lines(content)
-    groups: list[list[Line]] = []
-    for line in lines[first_statement(lines) :]:
-        word = line.code.split(b":")[0].split(b" ")[0]
-        if groups and (line.indent or word in _CONTINUATIONS):
-            groups[-1].append(line)
-        else:
-            groups.append([line])
     return [
         (group, _statement(b"".join([group[0].code, *(line.text for line in group[1:])])))
-        for group in groups
+        for group in top_statements(lines[first_statement(lines) :])
     ]
 
 
@@ -118,15 +110,15 @@ class _Opening:
     def _possible_places(self) -> list[_Place]:
         """Returns the places, those first that are least likely to change in another release."""
         upstreams = [(n + 1, each) for n, each in enumerate(self._all) if self._is_upstreams(each)]
-        ends = {imported_module(each.text.encode()): n for n, each in upstreams if each.imports}
-        old = {imported_module(each.text.encode()): n + 1 for n, each in enumerate(self._old)}
+        ends = {module: n for n, each in upstreams for module in imported_modules(each.text)}
+        old = {m: n + 1 for n, each in enumerate(self._old) for m in imported_modules(each.text)}
         # An import that the patch has moved up is not where the adapter would look for it.
         steady = [
             m for m, end in ends.items() if sum(n <= end for n, _ in upstreams) >= old.get(m, 0) > 0
         ]
         return [
             _Place(0, 0),
-            _Place(max(ends.values(), default=0), 2),
+            _Place(max((n for n, each in upstreams if each.imports), default=0), 2),
             _Place(upstreams[-1][0] if upstreams else 0, 3),
             *(_Place(ends[module], 1, module) for module in reversed(steady)),
         ]

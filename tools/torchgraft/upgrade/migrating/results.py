@@ -86,10 +86,7 @@ class Migration:
             "counts": self.counts(),
             "files": [vars(file) for file in self.files],
             "preamble": [{"statement": text, "files": n} for text, n in self.preamble.items()],
-            "substitutions": [
-                {"find": each.find, "replace": each.replace, "files": n}
-                for each, n in self.substitutions.items()
-            ],
+            "substitutions": [{**vars(each), "files": n} for each, n in self.substitutions.items()],
             "weakened": [
                 {key: getattr(each, key) for key in ("path", "line", "test", "check", "message")}
                 for each in self.weakened

@@ -1,5 +1,6 @@
 """Finds the edits that several hand patches make alike, outside any function or class."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
@@ -10,6 +11,9 @@ from torchgraft.upgrade.migrating.cutting import HandEdits
 from torchgraft.upgrade.migrating.preambles import FEWEST_FILES
 from torchgraft.upgrade.migrating.spelling import Difference
 
+_ONE_LINE_IF = re.compile(rb"if .*:\n")
+_SPECIAL = re.compile(r"[][(){}.*+?^$|\\]")
+
 
 def _text(lines: Sequence[Line]) -> str:
     """Returns lines without the comments above the first, and without the end of the last."""
@@ -17,12 +21,25 @@ def _text(lines: Sequence[Line]) -> str:
     return whole.decode(errors="replace").replace("\r\n", "\n").rstrip()
 
 
+def _substitution(old: Sequence[Line], new: Sequence[Line]) -> Substitution:
+    """Returns the edit as a substitution. If it takes out an `if`, the condition may be any."""
+    header = _ONE_LINE_IF.fullmatch(old[0].code)
+    if not (
+        header and old[1:] and [x.code.strip() for x in old[1:]] == [x.code.strip() for x in new]
+    ):
+        return Substitution(_text(old), _text(new))
+    # Conditions differ from file to file, and upstream changes them often.
+    body = _SPECIAL.sub(r"\\\g<0>", _text(old[1:])).replace("\n", "\\n")
+    find = rf"^{old[0].indent.decode()}if .*:\n{body}$"
+    return Substitution(find, _text(new).replace("\\", "\\\\"), regex=True)
+
+
 def _replacements(edits: HandEdits) -> Iterator[Substitution]:
     """Yields each stretch of lines below the first definition that the patch replaces with others."""
     old, lines, owners = edits.old.lines, edits.lines, edits.old.owners
     first = next((number for number, owner in enumerate(owners) if owner), len(old))
     changed = sorted(number for number in lines.changed if number > first and not owners[number])
-    whole = "\n".join(_text([line]) for line in old[first:]) if changed else ""
+    whole = _text(old) if changed else ""
     for _, run in groupby(enumerate(changed), key=lambda pair: pair[1] - pair[0]):
         numbers = [number for _, number in run]
         new = [x for n in numbers for x in (*lines.added.get(n, ()), lines.now[n]) if x]
@@ -31,8 +48,10 @@ def _replacements(edits: HandEdits) -> Iterator[Substitution]:
             edits.differences.get(n, Difference.OTHER) == Difference.OTHER for n in numbers
         )
         if new and is_own and numbers[-1] + 1 not in lines.added:
-            found = Substitution(_text([old[number] for number in numbers]), _text(new))
-            if whole.count(found.find) == 1 and "\ufffd" not in found.find + found.replace:
+            found = _substitution([old[number] for number in numbers], new)
+            pattern = found.find if found.regex else re.escape(found.find)
+            is_alone = len(re.findall(pattern, whole, re.MULTILINE)) == 1
+            if is_alone and "\ufffd" not in found.find + found.replace:
                 yield found
 
 

@@ -43,7 +43,7 @@ def _sections(done: Migration) -> dict[str, list[str]]:
         ],
         "Tests that are lost": list(dict.fromkeys(code(test) for f in files for test in f.lost)),
         "Hand edits that weaken a test": [
-            f"{code(f'{each.path}:{each.line}')} {code(each.test or '')}: {plain(each.message)}"
+            code(f"{each.path}:{each.file_line} {each.test or ''}") + f": {plain(each.message)}"
             for each in done.weakened
         ],
         "Tests that the rules would have lost, and so stay as they were": list(

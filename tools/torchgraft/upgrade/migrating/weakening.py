@@ -92,4 +92,5 @@ def weakened_tests(draft: Draft) -> list[Finding]:
         return review_input(given, vocabulary=vocabulary, only=_CHECKS).findings
 
     found = (each for own in on_all_cores(findings, _versions(draft)) for each in own)
-    return sorted(found, key=lambda each: (each.path, each.file_line))
+    one_each = {(each.path, each.file_line, each.test): each for each in found}
+    return sorted(one_each.values(), key=lambda each: (each.path, each.file_line))
