@@ -87,7 +87,10 @@ def test_a_series_with_several_files_in_a_patch_and_changes_outside_the_tests(tm
         -    self.assertEqual(torch.ones(2).cuda().sum(), 2, atol=1e-6, rtol=0)
         +    self.assertEqual(torch.ones(2).npu().sum(), 2, atol=1e-6, rtol=0)
         """)
-    kernel, library = diff("aten/a.cpp", "a;\n", "b;\n"), diff("torch/a.py", "a = 1\n", "a = 2\n")
+    kernel, library = (
+        diff("torch/csrc/a.cpp", "a;\n", "b;\n"),
+        diff("torch/a.py", "a = 1\n", "a = 2\n"),
+    )
     loosened = diff("test/test_a.py", named, named.replace("1e-6", "1e-1"))
     write(tmp_path / "up", {"test/test_a.py": old, "torch/a.py": "a = 1\n"})
     patches = {
@@ -111,6 +114,8 @@ def test_a_series_with_several_files_in_a_patch_and_changes_outside_the_tests(tm
     )
     assert new["loosen.patch"].endswith(library) and b"test_a.py" not in new["loosen.patch"]
     assert done.text("torch/a.py") == "a = 2\n"
+    # It needs no interpreter, and there would be none to download.
+    torchgraft("apply", cwd=done.root, env={"TORCHGRAFT_CACHE": str(tmp_path / "cache")})
     assert (
         "edited: test/test_a.py: from loosen.patch: The chip rounds\n"
         in torchgraft("status", cwd=done.root).stdout

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from torchgraft.errors import TorchgraftError
 from torchgraft.patching.folder import PatchSet
+from torchgraft.upstream.added_modules import is_added_path
 from torchgraft.upstream.interpreters import present_python, release_target
 from torchgraft.upstream.shared_helpers import HELPER_FOLDER, HELPER_IMPORT, is_shared_helper
 from torchgraft.upstream.target import Target, inspect_target
@@ -35,7 +36,9 @@ def supply_torch_files(
     wanted = [
         p for p in {*named, *also} if p.startswith("torch/") and not (release.upstream / p).exists()
     ]
-    if not wanted:
+    # The tests run without the others, so those are not worth building an interpreter for.
+    is_needed = any(path.endswith(".py") and not is_added_path(path) for path in wanted)
+    if not (wanted and (is_needed or target or present_python(release))):
         return
     installed = (target or release_target(release)).torch_folder.parent
     for path in wanted:
