@@ -20,7 +20,8 @@ def test_the_sample_from_start_to_report(sample):
     assert "Nothing changed" in again
     assert "The device is simulated" in again
     write(sample, {"upstream_tests/sample-1/test/test_new.py": "def test_new(): assert False"})
-    assert outcomes(as_json("sync", cwd=sample, status=1))["test_new"] == "failed"
+    last = as_json("sync", "--timeout", 123, cwd=sample, status=1)
+    assert (outcomes(last)["test_new"], last["recipe"]["timeout"]) == ("failed", 123)
 
 
 def test_without_a_compiler_the_cpu_still_works(sample, tmp_path):
