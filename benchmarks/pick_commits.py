@@ -132,8 +132,8 @@ class Replay:
             again = subprocess.run(command, capture_output=True, check=False)
             if again.returncode or read_set(folder) != first:
                 verdict = "a second pick does something"
-        if verdict != RIGHT:
-            print(f"{verdict}: {done.stdout or commit.short}{done.stderr}", flush=True)
+        details = commit.short if verdict == RIGHT else done.stdout + done.stderr
+        print(f"{verdict}: {details}", flush=True)
         return verdict, seconds
 
     def cherry_pick(self, sides: list[Patches], start: Patches, wanted: Patches | None) -> str:
@@ -174,7 +174,8 @@ def main(given: argparse.Namespace, clone: Path) -> int:
             continue
         verdict, seconds = replay.pick(commit, start, wanted)
         ours[verdict] += 1
-        peer[replay.cherry_pick(sides, start, wanted)] += 1
+        peer[verdict := replay.cherry_pick(sides, start, wanted)] += 1
+        print(f"  git cherry-pick: {verdict}", flush=True)
         times.append(seconds)
     print(f"{len(drawn)} of {len(commits)} commits, seed {given.seed}, from number {given.start}")
     print(f"pick: {dict(ours)}\ngit cherry-pick: {dict(peer)}")

@@ -207,6 +207,22 @@ def test_a_broken_patch_fails_unless_its_repair_is_picked_too(team):
     assert team.pick("begun..old") == ["carried"] and team.file() == new(t2=2, t4=4)
 
 
+def test_a_repair_mends_the_same_broken_patch_in_the_new_set(team):
+    broken = {"a.patch": diff(old(t2=7), old(t2=2))}
+    team.begin(broken, broken)
+    team.commit({"a.patch": diff(old(), old(t2=2))})
+    assert team.pick("old") == ["carried"] and team.file() == new(t2=2)
+    assert team.pick("old") == ["present"]
+
+
+def test_a_blank_line_in_what_upstream_has_taken_over_starts_no_patch(team):
+    main = 'if __name__ == "__main__":\n    print()\n'
+    write(team.root / "new", {A: new() + main})
+    team.begin({"a.patch": diff(old(), old() + main)}, {})
+    team.commit({"a.patch": diff(old(), old()[:-1] + main)})
+    assert team.pick("old") in (["present"], ["obsolete"]) and not team.changed()
+
+
 def test_a_conflict_waits_and_its_resolution_counts_as_present(clashing):
     team, conflict = clashing, clashing.set / f"{A}.conflict"
     team.commit({"a.patch": diff(old(), old(t1=2, t4=4))})

@@ -31,6 +31,7 @@ class OldPatch:
     mail: int = 0  # which of those stands above the file's diff
     followers: Sequence[str] = ()  # the patches that are applied after it
     former_name: str = ""  # empty if the commit has added it
+    former_text: bytes = b""
     is_retired: bool = False  # the commit took it out of the series, and kept its file
 
 
@@ -106,7 +107,8 @@ class _Comparison:
     def _patch(self, name: str) -> OldPatch:
         before, after, new = self._before, self._after, self._new.get(name)
         if not new or after.is_rule_made(name):
-            return OldPatch(name, former_name=name, is_retired=name in after.unlisted)
+            was, is_retired = before.texts.get(name, b""), name in after.unlisted
+            return OldPatch(name, former_name=name, former_text=was, is_retired=is_retired)
         former = name if name in before.texts else self._former_names.get(name, "")
         old, names = self._old.get(former), list(after.texts)
         return OldPatch(
@@ -116,6 +118,7 @@ class _Comparison:
             next((each.message for each in new.changes if each.path == self._path), 0),
             names[names.index(name) + 1 :],
             former,
+            before.texts.get(former, b""),
         )
 
     def _change(self, name: str, before: Content, after: Content) -> FileChange:

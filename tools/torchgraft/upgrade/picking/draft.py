@@ -148,6 +148,13 @@ class SetDraft(SetVersion):
         spelt = (each for name in names for each in (forked_name(name, self._real.label), name))
         return next((each for each in spelt if each in self.texts), names[0])
 
+    def drop_broken(self, change: FileChange) -> None:
+        """Empties the patch that a commit mends, if this set has the very same, and it fails here too."""
+        name = self.namesake(change.path, change)
+        applied = self.apply(change.path)[1].get(name)
+        if applied and applied.error and self.texts[name] == change.patch.former_text:
+            self.texts[name] = b""
+
     def _homes(self, path: str, wanted: Content, change: FileChange) -> list[str]:
         """Returns the patches that may take a change, the best first. The last one always can."""
         name, (tree, holders) = self.namesake(path, change), self.applied(path)

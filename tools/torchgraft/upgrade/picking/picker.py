@@ -167,6 +167,8 @@ class Picker:
     def _carry_edit(self, result: Carried, change: FileChange, later: Sequence[FileChange]) -> None:
         undeletes = change.before is None and (self._renames.old / change.path).is_file()
         trial = self._result(change.path)
+        if change.was_broken:
+            self._draft.drop_broken(change)
         if change.was_broken or undeletes:
             files = self._whole(trial, change)
         else:
@@ -241,6 +243,8 @@ class Picker:
             return PickedChange(change, PickStatus.FAILED, replace(result, conflicts=[str(error)]))
         patches = [name for name, text in draft.texts.items() if text != earlier.get(name, b"")]
         if result.conflicts:
+            if change.was_broken:
+                draft.texts, patches = earlier, []
             status = PickStatus.CONFLICT
         elif patches:
             status = PickStatus.OUTSIDE if change.is_outside else PickStatus.CARRIED
