@@ -251,7 +251,7 @@ def _new_stores(options: PickOptions, context: Context) -> Iterator[PickStore]:
         old_set = OldSet(git, commits, old, new)
         for given in filter(None, (options.from_patches, options.from_series)):
             if commits and not git.has(commits, git.name(given)):
-                raise TorchgraftError(f"These commits have no {given}.")
+                raise TorchgraftError(f"{given}: none of the commits has this path.")
         job = Job(
             [each.id for each in commits],
             ends.stored_name(source, start),
