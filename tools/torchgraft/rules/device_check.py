@@ -123,7 +123,9 @@ def device_check(node: ast.Attribute | ast.Compare | ast.Call, site: Site) -> It
     role = _role(node, site)
     exact = role != Role.GATE and (_runs_on_device_only(node, site) or site.on_accelerator(node))
     if isinstance(node, ast.Attribute):
-        if site.file.receivers.may_be_no_tensor(node, site.unit):
+        if site.unit.is_test and site.unit.name.endswith(f"test_{node.attr}"):
+            yield Left(f"its name says that it is about {node.attr}")
+        elif site.file.receivers.may_be_no_tensor(node, site.unit):
             yield Left("what it asks for `.is_cuda` may be no tensor")
         elif last_name(node.value) != "self":
             yield Edit(_is_cuda(node, site, exact), role)
@@ -135,6 +137,7 @@ def device_check(node: ast.Attribute | ast.Compare | ast.Call, site: Site) -> It
 
 
 EXAMPLES = [
+    Keeps("@requires_cuda\ndef test_is_cuda():\n    assert torch.ones(1).cuda().is_cuda"),
     Rewrites(
         '@requires_cuda\n@unittest.skipIf(GPU_TYPE == "mps", "no")\ndef test_a(): ...',
         '@requires_accelerator\n@unittest.skipIf(device_type == "mps", "no")\ndef test_a(): ...',

@@ -30,7 +30,9 @@ _VALUES = {"assertTrue": 1, "assertFalse": 1, "assertEqual": 2, "assertLess": 2,
 
 def _reworded(reason: str) -> str:
     reason = re.sub(
-        r"(?i)\b(?<!torch\.)(cuda gpu|cuda|gpu)(s?)\b(?![.-]\w)", r"accelerator\2", reason
+        r"(?i)\b(?<!torch\.)(cuda gpu|cuda device|cuda|gpu)(s?)\b(?![.-]\w)",
+        r"accelerator\2",
+        reason,
     )
     return re.sub(r"(?i)\bnccl\b(?![.-]\w)", "collectives", reason)
 
@@ -53,7 +55,11 @@ def _explains_a_gate(call: ast.AST | None, site: Site) -> bool:
         return False
     if skip_condition(call):
         return Guard.AVAILABLE in site.conditions.decorator_guard(call)
-    return "skip" in last_name(call).lower() and Guard.ABSENT in site.conditions.guard(call)
+    if "skip" not in last_name(call).lower():
+        return False
+    branch = next((each for each in site.file.ancestors(call) if isinstance(each, ast.If)), None)
+    counts = branch and any(map(site.conditions.is_count, ast.walk(branch.test)))
+    return bool(counts) or Guard.ABSENT in site.conditions.guard(call)
 
 
 @rule("wording", ast.Constant, ast.JoinedStr, words=cuda_names.IN_PROSE)
@@ -85,6 +91,11 @@ def wording(node: ast.Constant | ast.JoinedStr, site: Site) -> Iterator[Finding]
 
 
 EXAMPLES = [
+    Rewrites(
+        'if torch.cuda.device_count() < size:\n    self.skipTest("too few CUDA devices")\nx.cuda()',
+        'if torch.accelerator.device_count() < size:\n    self.skipTest("too few accelerators")\n'
+        "x.to(device_type)",
+    ),
     Rewrites(
         '@unittest.skipIf(not TEST_CUDA, "CUDA not available")\ndef test_a(): ...',
         '@unittest.skipIf(not torch.accelerator.is_available(), "accelerator not available")\n'

@@ -1,6 +1,7 @@
 """Finds the capabilities that a freed test needs, and those that its gates ask for."""
 
 import ast
+import re
 from collections.abc import Mapping
 
 from torchgraft.adapt.judging.judgement import Case
@@ -8,11 +9,15 @@ from torchgraft.adapt.sites.findings import Findings
 from torchgraft.adapt.sites.rule import Role
 from torchgraft.backends.capabilities import Capability
 from torchgraft.source.file import SourceFile
-from torchgraft.source.syntax import Function, last_name
+from torchgraft.source.syntax import Function, last_name, string
 from torchgraft.source.units import Unit
 
 _DOUBLES = {"float64", "double", "complex128", "cdouble", "DoubleTensor"}
 _FLEX_ATTENTION = {"flex_attention", "create_block_mask"}
+_COMPARING = "assertExpected"
+_GRAPH = re.compile(r"\s*(def forward|class \w+\(torch.nn.Module)")
+# These are traced into other ops on CUDA.
+_BY_DEVICE = re.compile("device|cpu|dropout|batch_norm|attention|rng|autocast")
 
 
 def _is_given_doubles_only(function: Function) -> bool:
@@ -36,8 +41,18 @@ def _places_doubles(file: SourceFile, unit: Unit, findings: Findings | None) -> 
     return False
 
 
+def _is_plain_graph(call: ast.Call) -> bool:
+    """Tells whether the expected text is a traced graph that names no device."""
+    text = string(call.args[1]) if call.args[1:] else None
+    return bool(text and _GRAPH.match(text) and not _BY_DEVICE.search(text))
+
+
 def has_recorded_text(case: Case) -> bool:
-    return any(word.startswith("assertExpected") for word in case.test.words)
+    """Tells whether the test compares with a text that may differ from device to device."""
+    if not any(word.startswith(_COMPARING) for word in case.test.words):
+        return False
+    calls = (n for unit in case.test.reach for n in unit.nodes if isinstance(n, ast.Call))
+    return not all(_is_plain_graph(c) for c in calls if last_name(c).startswith(_COMPARING))
 
 
 def asked_capabilities(

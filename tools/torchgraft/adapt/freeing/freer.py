@@ -289,7 +289,9 @@ class Freeing:
             return "its class is a template, whose device is chosen where it is used"
         if case.is_gated and asserts_on_cuda_only(self.file, test, self.findings):
             return "its assertions run on CUDA only"
-        needs = () if case.is_gated else needed_capabilities(self.file, case, self.findings)
+        # A helper's needs go to the gates of the tests that call it.
+        can_ask = case.is_gated or not test.function.is_test
+        needs = () if can_ask else needed_capabilities(self.file, case, self.findings)
         return f"it needs {min(needs)}, and has no gate that could ask for that" if needs else ""
 
     def _own_reason(self, case: Case) -> str:
