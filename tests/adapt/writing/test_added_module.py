@@ -25,12 +25,13 @@ requires_cuda = unittest.skipUnless(torch.cuda.is_available(), "needs CUDA")
 class TestA(unittest.TestCase):
     @requires_cuda
     def test_a(self):
-        self.assertEqual(torch.ones(2).cuda().sum(), 2)
+        self.assertEqual(torch.ones(2).cuda().double().sum(), 2)
 
 
 if __name__ == "__main__":
     unittest.main()
 """
+PLAIN = GATED.replace(".double()", "")
 
 
 def patches(folder):
@@ -80,8 +81,10 @@ def test_a_file_that_has_the_folder_on_its_path_gets_no_second_line(tmp_path):
 
 def test_a_patch_that_needs_only_the_device_stands_alone(tmp_path):
     gate = '@unittest.skipUnless(torch.cuda.is_available(), "no")'
-    adapted(tmp_path, {"test/test_a.py": GATED.replace("@requires_cuda", gate)})
-    assert patches(tmp_path) == ["test/test_a.py.patch"]
+    files = {"test/test_a.py": PLAIN.replace("@requires_cuda", gate), "test/nn/test_b.py": PLAIN}
+    out = adapted(tmp_path, files)
+    assert patches(tmp_path) == ["test/nn/test_b.py.patch", "test/test_a.py.patch"]
+    assert "skipIf(not torch.accelerator.is_available()" in (out / "test/nn/test_b.py").read_text()
 
 
 def test_it_comes_with_the_first_patch_and_goes_with_the_last(tmp_path):
@@ -116,7 +119,7 @@ def test_a_hand_edit_of_it_is_kept_and_carried_to_the_next_release(tmp_path):
 def test_a_hand_edit_keeps_the_names_that_its_patch_once_defined(tmp_path):
     """The stored patch is as the rules wrote it while each file had its own definitions."""
     path, gate = "test/test_a.py", '@unittest.skipUnless(torch.cuda.is_available(), "no")'
-    original = GATED.replace("@requires_cuda", gate)
+    original = PLAIN.replace("@requires_cuda", gate)
     out = adapted(tmp_path, {path: original})
     pasted = 'def device_has(name):\n    return os.getenv(name) == "1"\n\n\nclass TestA'
     then = (out / path).read_text().replace("class TestA", pasted)

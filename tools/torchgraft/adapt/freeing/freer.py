@@ -13,7 +13,12 @@ from torchgraft.adapt.freeing.capability_gates import (
 )
 from torchgraft.adapt.freeing.closed_parts import closed_part
 from torchgraft.adapt.freeing.cuda_branches import can_stay, expects_two_results
-from torchgraft.adapt.freeing.idle_tests import asserts_on_cuda_only, closed_gate, skipped_anyway
+from torchgraft.adapt.freeing.idle_tests import (
+    asserts_on_cuda_only,
+    closed_gate,
+    finds_a_device,
+    skipped_anyway,
+)
 from torchgraft.adapt.freeing.own_gates import closing_gates, fit_gate, gated_wrappers
 from torchgraft.adapt.helpers.index import HelperIndex
 from torchgraft.adapt.helpers.reach import OutsideReach
@@ -48,9 +53,6 @@ _GIVEN_ELSEWHERE = re.compile(r"device|common|process_group|backend|_pg\b|world_
 _NAMING_RULES = ("device-string", "mixed-precision")
 _SCHEDULING_DECORATORS = ("serialTest", "slowTestIf")
 _NO_GATE = Gate(GateKind.OTHER)
-_FINDS_THE_DEVICE = re.compile(
-    r"(?i)device(?!_count)|accelerator|^rank$|pin(ned|_memory)|fully_shard|FSDP|flex_attention|block_mask"
-)
 _GIVEN = ("device", "devices")  # the arguments of a test that is made for each device
 
 
@@ -413,8 +415,7 @@ class Freeing:
         edits = (edit for unit in units for edit in self.findings[unit].needed_edits())
         if any(e.role != Role.GATE or e.splices[0].text.endswith("_type\0") for e in edits):
             return True
-        # It may ask torch for the accelerator itself, or name it by its number.
-        return any(map(_FINDS_THE_DEVICE.search, case.test.words))
+        return finds_a_device(case.test)
 
     def _runs_without_cuda(self, case: Case) -> bool:
         """Tells whether the test is for the CPU, and gated only under `__main__`.

@@ -10,7 +10,7 @@ from torchgraft.adapt.sites.rule import Role
 from torchgraft.backends.torch_names import PLUGIN_DEVICE_TYPES
 from torchgraft.source.file import SourceFile
 from torchgraft.source.guards import Guard, negated, skip_condition
-from torchgraft.source.syntax import Function, decorators_of, last_name, string
+from torchgraft.source.syntax import Function, decorators_of, dotted, last_name, string
 from torchgraft.source.units import Test, Unit
 
 _ALWAYS_SKIPS = re.compile(
@@ -18,6 +18,9 @@ _ALWAYS_SKIPS = re.compile(
 )
 # True only on machines that none of these tests is adapted for.
 _ELSEWHERE = re.compile(r"IS_FBCODE|IS_SANDCASTLE|is_fbcode|TEST_WITH_ROCM|hip")
+_FINDS_THE_DEVICE = re.compile(
+    r"(?i)device(?!_count)|accelerator|^rank$|pin(ned|_memory)|fully_shard|FSDP|flex_attention|block_mask"
+)
 
 
 def _never_holds(file: SourceFile, node: ast.AST, truth: bool) -> bool:
@@ -79,6 +82,24 @@ def closed_gate(file: SourceFile, unit: Unit, findings: dict[Unit, Findings]) ->
         if is_gate and not any(file.start(each) <= place < file.end(each) for place in starts):
             return f"@{file.excerpt(each)} still skips it"
     return ""
+
+
+def _names_a_device(node: ast.AST) -> bool:
+    """Tells whether the node is a `device` that may be the accelerator. That of a tensor is no new one."""
+    if isinstance(node, ast.Attribute):
+        return node.attr == "device" and dotted(node.value) in ("self", "cls", "torch")
+    if isinstance(node, ast.keyword):
+        is_known = string(node.value) or last_name(node.value) == "device"
+        return node.arg == "device" and not is_known
+    return getattr(node, "id", "") == "device"
+
+
+def finds_a_device(test: Test) -> bool:
+    """Tells whether the test may ask torch for the accelerator itself, or name it by its number."""
+    found = set(filter(_FINDS_THE_DEVICE.search, test.words))
+    if found == {"device"}:
+        return any(_names_a_device(node) for unit in test.reach for node in unit.nodes)
+    return bool(found)
 
 
 def has_fake_tensors_only(file: SourceFile, test: Test, findings: dict[Unit, Findings]) -> bool:

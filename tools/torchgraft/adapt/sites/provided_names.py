@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from torchgraft.adapt.sites.rule import TORCH
+from torchgraft.adapt.sites.rule import DEVICE_TYPE, TORCH, UNITTEST
 from torchgraft.backends.capabilities import VARIABLE_PREFIX
 
 MODULES = ("os", "pytest", "sys", "torch", "unittest")
@@ -17,6 +17,13 @@ IN_HELPERS = {
 DEVICE_TYPE_DEFINITION = (
     f'getattr(\n    {TORCH}.accelerator.current_accelerator(check_available=True), "type", "cpu"\n)'
 )
+# What a patch may write in place of a name, so that it stands alone.
+SPELT_OUT = {
+    "device_module": f"{TORCH}.get_device_module({DEVICE_TYPE})",
+    "requires_accelerator": (
+        f'{UNITTEST}.skipIf(not {TORCH}.accelerator.is_available(), "requires an accelerator")'
+    ),
+}
 
 _MARKED = re.compile("\0(\\w+)\0")
 _IN_COMMON_UTILS = ("TEST_ACCELERATOR", "TEST_MULTIACCELERATOR", "HardwareClassification")

@@ -3,6 +3,7 @@
 import ast
 import posixpath
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -11,7 +12,9 @@ from torchgraft.adapt.sites.provided_names import (
     DEVICE_TYPE_DEFINITION,
     IN_HELPERS,
     MODULES,
+    SPELT_OUT,
     home_of,
+    marked_names,
     means_the_same,
     spelt,
 )
@@ -31,6 +34,7 @@ from torchgraft.source.units import Unit
 # Each variable's usual name, and the name that it gets where the file has that one already.
 _OTHER_NAMES = dict([DEVICE_TYPE_VARIABLES, DEVICE_MODULE_VARIABLES])
 _DEVICE_TYPE = DEVICE_TYPE_VARIABLES[0]
+_MOST_SPELT_OUT = 3  # uses of the device's module, whose long spelling makes lines wrap
 
 
 def _captures(unit: Unit, name: str) -> bool:
@@ -139,6 +143,24 @@ class Prelude:
             self._spelling[kind] = name
         return self._spelling[kind]
 
+    def _spell_out(self, kind: str) -> str:
+        if kind not in SPELT_OUT:
+            return self._spell(kind)
+        return spelt(SPELT_OUT[kind].replace('"', self._file.quote), self._spell)
+
+    def _is_beside_module(self) -> bool:
+        folders = map(posixpath.dirname, (self._file.path, self._module.path))
+        return self._module.is_on_path and len(set(folders)) == 1
+
+    def _can_stand_alone(self) -> bool:
+        """Tells whether torch's own spellings take fewer lines than a way to the added module."""
+        module = self._module
+        if module.is_torchs or self._is_beside_module() or module.is_imported_in(self._file.data):
+            return False
+        used = Counter(name for each in self._splices for name in marked_names(each.text))
+        needs_module = any(map(module.offers, used.keys() - {_DEVICE_TYPE, *SPELT_OUT}))
+        return not needs_module and used[DEVICE_MODULE_VARIABLES[0]] <= _MOST_SPELT_OUT
+
     def _below_the_imports(self) -> str:
         """Returns the lines that bring the added module's names, if no plain import will do."""
         file, layout, module = self._file, self._layout, self._module
@@ -151,7 +173,7 @@ class Prelude:
             return f"{self._due.pop(module.name)[0].split()[-1]} = {definition}\n"
         folder = posixpath.dirname(module.path)
         adding = search_path.adding_statement(file, folder, layout.above)
-        if not (adding or (module.is_on_path and posixpath.dirname(file.path) == folder)):
+        if not (adding or self._is_beside_module()):
             path_line = search_path.new_statement(file, folder)
             return path_line + layout.import_text(module.name, self._due.pop(module.name))
         if adding:
@@ -174,7 +196,8 @@ class Prelude:
 
     def splices(self, exported: Collection[str]) -> list[Splice]:
         """Returns the edits as they are spelt, and all that they need."""
-        edits = [replace(each, text=spelt(each.text, self._spell)) for each in self._splices]
+        spell = self._spell_out if self._can_stand_alone() else self._spell
+        edits = [replace(each, text=spelt(each.text, spell)) for each in self._splices]
         # Insertions at one offset keep this order, and the definitions must come first.
         return [*self._additions(edits, exported), *edits]
 
