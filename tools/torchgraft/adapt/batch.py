@@ -61,7 +61,9 @@ def helper_index(
             file = SourceFile(path, content, vocabulary_of(own), index.gates)
             if is_added_module(content):
                 return summarise(file, dict.fromkeys(file.outline.units, Traits()))
-            return summary_of(file, all_rules(own_rules), own, index)
+            found = summary_of(file, all_rules(own_rules), own, index)
+            file.discard()
+            return found
         except (OSError, UnreadableSource, RecursionError, RuleFailed):
             return Summary(path)  # adapting that file reports it
 

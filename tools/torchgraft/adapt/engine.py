@@ -291,6 +291,7 @@ def _by_rules(
         return Adapted(error=f"{TOO_DEEP}. Exclude the file in an adapter")
     except Exception as error:  # as when two rules edit the same bytes
         return Adapted(error=f"the rules failed on it: {type(error).__name__}: {error}")
+    file.discard()
     if (module := settings.module_for(path)).is_imported_in(adapted.content or b""):
         adapted = replace(adapted, helpers=[*adapted.helpers, module.path])
     if start == content:

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from torchgraft.source.receivers import Receivers
     from torchgraft.source.scopes import Scopes
 
+_ANALYSES = ("scopes", "outline", "conditions", "receivers")
+
 
 class SourceFile(ParsedFile):
     """A parsed file with its analyses. Each is imported, and worked out, on first use."""
@@ -26,6 +28,17 @@ class SourceFile(ParsedFile):
     ) -> None:
         super().__init__(path, content, vocabulary)
         self.imported_gates = imported_gates
+
+    def discard(self) -> None:
+        """Frees the tree now. Nothing of the file may be used afterwards.
+
+        The analyses refer to each other, and the collector takes thrice as long to free them.
+        """
+        parts = [vars(self)[name] for name in _ANALYSES if name in vars(self)]
+        if outline := vars(self).get("outline"):
+            parts += [*outline.units, *outline.classes]
+        for part in (*parts, self):
+            vars(part).clear()
 
     @cached_property
     def scopes(self) -> "Scopes":
