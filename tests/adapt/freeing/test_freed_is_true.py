@@ -131,6 +131,54 @@ def test_one_gate_asks_for_what_the_test_needs(gate, body, capability, new_gate)
     assert [line.strip() for line in text.splitlines() if "@" in line] == [new_gate]
 
 
+def test_a_gate_inside_a_decorator_is_its_tests_gate():
+    result, text = adapted("""
+        def made(function):
+            @requires_gpu
+            def test(self):
+                function()
+            return test
+
+        class TestA(TestCase):
+            @made
+            def test_a():
+                run(torch.ones(1).cuda(), "triton_poi")
+    """)
+    assert result.capabilities == {"TestA.test_a": "triton"}
+    assert "@requires_accelerator_and_triton\n    @made" in text
+
+
+def test_a_class_whose_tests_all_stay_gets_one_gate():
+    _, text = adapted("""
+        if TEST_CUDA:
+            class TestA(TestCase):
+                def test_a(self):
+                    torch.ones(1).cuda()
+
+            class TestB(TestCase):
+                def test_b(self):
+                    torch.cuda._sleep(1)
+
+                def test_c(self):
+                    torch.cuda._sleep(2)
+    """)
+    assert text.count("requires CUDA") == 1
+    assert '"requires CUDA")\n    class TestB' in text
+
+
+@pytest.mark.parametrize(
+    ("gate", "text", "capability"),
+    [
+        ("@requires_gpu", "20", "generated_code"),
+        ("@requires_cuda", "def forward(self, x): sin", None),
+    ],
+)
+def test_a_recorded_text_that_may_hold_anywhere_is_tried(gate, text, capability):
+    result, _ = adapted(one_test(gate, f'self.assertExpectedInline(f(x.cuda()), "{text}")'))
+    assert result.freed == ["TestA.test_a"]
+    assert result.capabilities.get("TestA.test_a") == capability
+
+
 def test_triton_is_imported_only_where_there_is_triton():
     _, text = adapted("""
         if HAS_GPU:

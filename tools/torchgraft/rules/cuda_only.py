@@ -1,5 +1,6 @@
 import ast
 from collections.abc import Iterator
+from itertools import pairwise
 
 from torchgraft.adapt.sites import cuda_names
 from torchgraft.rules import (
@@ -28,11 +29,14 @@ def _is_the_files_own(node: ast.Name | ast.Attribute, site: Site) -> bool:
     return node.attr in site.outline.attribute_names
 
 
-def _is_turned_off(key: ast.AST, options: ast.Dict) -> bool:
-    values = (
-        value for each, value in zip(options.keys, options.values, strict=True) if each is key
-    )
-    return getattr(next(values, None), "value", None) is False
+def _is_turned_off(name: ast.AST, parent: ast.AST | None) -> bool:
+    """Tells whether the node names an option, as in `{name: False}` or `patch(name, False)`."""
+    pairs: list[tuple[ast.AST | None, ast.AST]] = []
+    if isinstance(parent, ast.Dict):
+        pairs += zip(parent.keys, parent.values, strict=True)
+    elif isinstance(parent, ast.Call) and last_name(parent) in ("patch", "object"):
+        pairs += pairwise(parent.args)
+    return any(key is name and getattr(value, "value", None) is False for key, value in pairs)
 
 
 def _named(node: ast.Name | ast.Attribute, site: Site) -> Iterator[Finding]:
@@ -72,7 +76,7 @@ def cuda_only(node: ast.AST, site: Site) -> Iterator[Finding]:
         callee = site.file.qualified(getattr(parent, "func", None))
         if callee.startswith("torch.") and getattr(node.value, "value", True) is not False:
             yield Left(f"the option {node.arg} is CUDA's alone")
-    elif isinstance(parent, ast.Dict) and _is_turned_off(node, parent):
+    elif _is_turned_off(node, parent):
         yield Harmless()
     elif isinstance(node, ast.JoinedStr | ast.MatchClass) or string(node):
         found = cuda_names.IN_A_STRING.search(site.file.text(node))
@@ -81,6 +85,10 @@ def cuda_only(node: ast.AST, site: Site) -> Iterator[Finding]:
 
 
 EXAMPLES = [
+    Rewrites(
+        'with config.patch("triton.cudagraphs", False):\n    x.cuda()',
+        'with config.patch("triton.cudagraphs", False):\n    x.to(device_type)',
+    ),
     Keeps("x = x.cuda()\nwith torch.backends.cudnn.flags(enabled=True):\n    run(x)"),
     Keeps('@unittest.skipIf(not SM80OrLater, "old")\ndef test_a():\n    x.cuda()'),
     Keeps("x = x.cuda()\nself.assertExpectedInline(str(x), \"tensor(1, device='cuda:0')\")"),

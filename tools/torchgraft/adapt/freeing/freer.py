@@ -110,8 +110,9 @@ class Freeing:
     def _case(self, test: Test) -> Case:
         shared = self.gates.over(test)
         units = [*test.reach, *(gate.unit for gate in shared), *self.gates.instantiations(test)]
-        wrappers = list(gated_wrappers(self.file, test))
-        own_gate = self.conditions.is_gated(test.node) or bool(wrappers)
+        is_gated = self.conditions.is_gated(test.node)
+        wrappers = [] if is_gated else list(gated_wrappers(self.file, test))
+        own_gate = is_gated or bool(wrappers)
         behind = self.gates.definitions_behind(test, shared) if own_gate or shared else []
         behind += wrappers
         return Case(test, [*dict.fromkeys(units)], False, own_gate, shared, gate_definitions=behind)
@@ -293,7 +294,9 @@ class Freeing:
             return "its assertions run on CUDA only"
         # A helper's needs go to the gates of the tests that call it.
         can_ask = case.is_gated or not test.function.is_test
-        needs = () if can_ask else needed_capabilities(self.file, case, self.findings)
+        needs = set() if can_ask else needed_capabilities(self.file, case, self.findings)
+        if Capability.INDUCTOR in asked_capabilities(case, self.findings):
+            needs.discard(Capability.GENERATED_CODE)  # it also passes with the code for the CPU
         return f"it needs {min(needs)}, and has no gate that could ask for that" if needs else ""
 
     def _own_reason(self, case: Case) -> str:

@@ -60,7 +60,7 @@ class Findings:
 
 def answered_names(findings: Findings) -> frozenset[str]:
     """Returns the names that rules have dealt with, so that their definitions need not be judged."""
-    gates = (each.node for each in findings.edits if each.role == Role.GATE)
+    gates = (each.node for each in findings.edits if each.role == Role.GATE or each.capability)
     inner = [node for gate in gates for node in ast.walk(gate)]
     nodes = [*inner, *(each.node for each in findings.matches)]
     return frozenset(dotted(callee_of(node)) for node in nodes)
