@@ -151,3 +151,17 @@ def test_a_broken_profile_is_an_error_and_nothing_is_written(folder):
     write(folder, {"backends/gates.toml": 'extends = "cuda"\n[gate_flags]\nHAVE_GPU = "one"\n'})
     assert "gates.toml" in torchgraft("adapt", cwd=folder, status=2).stderr
     assert changed(folder) == set()
+
+
+@pytest.mark.parametrize(
+    ("selector", "hint"),
+    [
+        (f"{FILE}::TestB::test_thre", "Did you mean TestB::test_three?"),
+        (f"{FILE}::test_fuor", "Did you mean TestB::test_four?"),
+        (f"{FILE}::TestA.test_two", "Did you mean TestA::test_two?"),
+        (f"{FILE}::TestA::test_unlike_any", "names no test.\n"),
+        ("test_four", f"FILE::CLASS::test_four. It is in {FILE}."),
+    ],
+)
+def test_a_misspelt_test_gets_a_hint_or_none(folder, selector, hint):
+    assert hint in torchgraft("adapt", selector, cwd=folder, status=2).stderr

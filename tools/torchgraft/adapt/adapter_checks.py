@@ -9,11 +9,11 @@ from torchgraft.adapt.engine import substituted
 from torchgraft.adapt.settings.adapters import Adapter
 from torchgraft.adapt.settings.file_settings import covers
 from torchgraft.errors import did_you_mean
-from torchgraft.ids import join_name, split_name
+from torchgraft.ids import join_name
 from torchgraft.source.file import SourceFile
 from torchgraft.source.parsing import UnreadableSource, source_bytes
 from torchgraft.workspace.layout import Release
-from torchgraft.workspace.selectors import Selector
+from torchgraft.workspace.selectors import Selector, did_you_mean_test
 
 _OWN_FOLDERS = ("apis", "edits", "resolutions", "rules", "templates", "verified")
 _NEARLY_TOML = re.compile(r"(?i)\.(toml[. ].*|tml|tom|toml\w+|tmol|ya?ml)$")
@@ -64,20 +64,11 @@ def _test_names(upstream: Path, path: str, selector: Selector) -> list[str] | No
     defined = file.definitions.tests if tests else file.definitions.outer
     if any(selector.covers_test(each.name.split(".")) for each in defined):
         return None
-    as_deep = [join_name(test.names[: len(selector.names)]) for test in tests]
-    return as_deep + [join_name(test.names) for test in tests]
+    return [join_name(test.names) for test in tests]
 
 
 def names_a_test(selector: Selector, upstream: Path, path: str) -> bool:
     return not selector.names or _test_names(upstream, path, selector) is None
-
-
-def _hint(wanted: tuple[str, ...], known: Sequence[str]) -> str:
-    """Suggests a test. One of just that name comes first, as its class may be missing or wrong."""
-    alike = [name for name in dict.fromkeys(known) if split_name(name)[-1] == wanted[-1]]
-    if alike:
-        return f" Did you mean {' or '.join(alike[:3])}?"
-    return did_you_mean(join_name(wanted), known)
 
 
 def selector_problem(selector: Selector, upstream: Path, files: Sequence[str]) -> str:
@@ -94,7 +85,7 @@ def selector_problem(selector: Selector, upstream: Path, files: Sequence[str]) -
         if (names := _test_names(upstream, path, selector)) is None:
             return ""
         known += names
-    return f"{selector} names no test.{_hint(selector.names, known)}"
+    return f"{selector} names no test.{did_you_mean_test(selector.names, known)}"
 
 
 def _unused_substitutions(adapter: Adapter, upstream: Path, files: Sequence[str]) -> list[str]:

@@ -14,7 +14,7 @@ def _is_a_device(node: ast.AST, site: Site) -> bool:
     return isinstance(parent, ast.keyword) and parent.arg == "device"
 
 
-@rule("move-cpu-device", ast.Constant, moves=True)
+@rule("move-cpu-device", ast.Constant, words="cpu", moves=True)
 def move_cpu_device(node: ast.Constant, site: Site) -> Iterator[Finding]:
     """`make_tensor` must be given a device, so there `"cpu"` is no choice of the test's.
 

@@ -66,7 +66,7 @@ def move_factory(call: ast.Call, site: Site) -> Iterator[Finding]:
         return
     if keyword(call, "device") or keyword(call, None):
         yield Left("it chooses a tensor's device itself")
-    elif keyword(call, "pin_memory") or keyword(call, "generator") or keyword(call, "names"):
+    elif keyword(call, "pin_memory") or keyword(call, "generator"):
         yield Left("one of its tensors is made in a way that needs the CPU")
     elif is_method(site.spelling) and _may_be_copied(call, site):
         yield Edit(insert(file.end(call), site.move_call), _role(call, site))

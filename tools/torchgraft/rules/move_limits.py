@@ -26,6 +26,7 @@ from torchgraft.rules import (
     string,
 )
 from torchgraft.source.name_lists import name_lists, one_of
+from torchgraft.source.outline import defines_ops
 from torchgraft.source.tensors import (
     follows_a_tensor,
     is_cpu_constructor,
@@ -85,7 +86,7 @@ def _gives_no_tensor(node: ast.AST, site: Site) -> bool:
     """Tells from how an unknown name is used that the test gets no tensor from it.
 
     It is an enum's member, decides a branch, is a type to check for, or is a context manager that
-    is given nothing.
+    is given nothing. Or it is called with nothing, and its result is dropped.
     """
     file = site.file
     if isinstance(node, ast.Attribute) and node.attr.isupper() and not file.call_of(node):
@@ -99,7 +100,7 @@ def _gives_no_tensor(node: ast.AST, site: Site) -> bool:
     if isinstance(parent, ast.Call) and not call:
         return bool(_TAKES_A_TYPE.fullmatch(last_name(parent)))
     is_condition = getattr(parent, "test", None) is value
-    return is_condition or isinstance(parent, ast.withitem | ast.ExceptHandler)
+    return is_condition or isinstance(parent, ast.withitem | ast.ExceptHandler | ast.Expr)
 
 
 def _whole_name(node: ast.AST, site: Site) -> ast.AST:
@@ -109,8 +110,26 @@ def _whole_name(node: ast.AST, site: Site) -> ast.AST:
     return node
 
 
+def _choice_of_device(call: ast.Call, site: Site) -> str | None:
+    name = last_name(call)
+    if name == "device" and site.file.qualified(call.func) == "torch.device":
+        return "it chooses a device itself"
+    if name == "_make_wrapper_subclass" and not (keyword(call, "device") or keyword(call, None)):
+        return "it makes a wrapper that claims to be on the CPU"
+    return None
+
+
+def _is_own_op(full: str, site: Site) -> bool:
+    """Tells whether the file itself defines the namespace of an op, so that its kernels are read."""
+    if not full.startswith("torch.ops."):
+        return False
+    namespace = full.split(".")[2]
+    is_local = defines_ops(site.unit) and re.search(rf"[\"']{namespace}\b", site.unit_text)
+    return bool(is_local) or site.outline.registers_ops(namespace)
+
+
 def _unfollowed_package(full: str, site: Site) -> str:
-    if package := CPU_PACKAGES.match(full):
+    if (package := CPU_PACKAGES.match(full)) and not _is_own_op(full, site):
         return package[0].rstrip(".")
     modules = (target.module for target in site.vocabulary.targets)
     return next((module for module in modules if full.startswith(module)), "")
@@ -121,8 +140,9 @@ def _named(node: ast.Name | ast.Attribute, site: Site) -> str | None:
     is_variable = type(node) is ast.Name and name in unit.bound and name not in unit.classes
     if is_variable and name not in file.imports:
         return None  # most names are
-    if follows_a_tensor(file.parents.get(node)):
-        return None
+    is_start = type(node) is ast.Name and type(file.parents.get(node)) is ast.Attribute
+    if is_start and file.imports.get(name) == "torch":
+        return None  # the whole name was seen first
     is_imported = file.is_imported(node)
     full, whole = file.qualified(node) if is_imported else "", _whole_name(node, site)
     if is_imported:
@@ -132,13 +152,13 @@ def _named(node: ast.Name | ast.Attribute, site: Site) -> str | None:
         if package := _unfollowed_package(longest, site):
             return f"it uses {package}, which the move does not follow"
     may_be_torchs = is_imported or isinstance(node, ast.Attribute)
-    is_plain_type = name == "type" and not file.call_of(node)  # unlike `x.type()`
-    if may_be_torchs and not is_plain_type and _is_about_the_cpu(name):
+    if may_be_torchs and _is_about_the_cpu(name):
         return f"it uses {name}, so the CPU may be its point"
     if _COMPARES_TEXT.fullmatch(name):
         return "it compares a text that may name the device"
     is_unknown = whole is node and full and _is_foreign(full) and not KNOWN_HELPERS.fullmatch(name)
-    if is_unknown and not _gives_no_tensor(node, site):
+    is_model = is_unknown and file.call_of(node) and is_module_class(node, site.outline, unit)
+    if is_unknown and not (is_model or _gives_no_tensor(node, site)):
         return Reason(ReasonKind.DEFINED_ELSEWHERE, name)
     if _passed_around(node, site):
         return f"it passes {name} around, so it is not known where that is called"
@@ -185,6 +205,15 @@ def _hides_a_site(text: ast.JoinedStr, site: Site) -> bool:
     return any(last_name(each) == "numpy" or is_factory(site.file, each.func) for each in calls)
 
 
+def _may_run_torch(call: ast.Call, site: Site) -> bool:
+    """Tells whether the source that `eval` is given may name torch, or comes from elsewhere."""
+    texts = filter(None, map(string, site.unit.nodes))
+    is_spelt = site.unit.is_test and call.args and not isinstance(call.args[0], ast.Call)
+    return not is_spelt or any(
+        map(site.file.imports.__contains__, re.findall(r"\w+", " ".join(texts)))
+    )
+
+
 def _unknown_call(call: ast.Call, site: Site) -> str | None:
     function, unit = call.func, site.unit
     name = last_name(function)
@@ -196,7 +225,8 @@ def _unknown_call(call: ast.Call, site: Site) -> str | None:
     if _shows_a_tensor(call, site):
         return "a text in it names a device, or shows a tensor"
     if isinstance(function, ast.Name):
-        if name in ("exec", "eval") or not _is_defined(name, site):
+        is_opaque = name in ("exec", "eval") and _may_run_torch(call, site)
+        if is_opaque or not _is_defined(name, site):
             return Reason(ReasonKind.DEFINED_ELSEWHERE, name)
     elif dotted(function) == f"self.{name}" and _is_of_test_class(call, site):
         is_own = name in site.outline.member_names or name in unit.bound
@@ -207,9 +237,22 @@ def _unknown_call(call: ast.Call, site: Site) -> str | None:
 
 def _text_names_a_device(node: ast.AST, site: Site) -> bool:
     text = string(node)
-    if not text or isinstance(site.file.parents.get(node), ast.Expr):
+    if not (text and _device_in_text(site.vocabulary.target_types).search(text)):
         return False
-    return bool(_device_in_text(site.vocabulary.target_types).search(text))
+    parent = site.file.parents.get(node)
+    is_key = text == "device" and isinstance(parent, ast.Subscript)
+    is_message = isinstance(parent, ast.Expr | ast.Assert) or "skip" in last_name(parent).lower()
+    return not (is_key or is_message)
+
+
+def _only_prepares(node: ast.AST, site: Site) -> bool:
+    """Tells whether the node cleans up after a test, or is in a class that a set-up only registers."""
+    name = site.unit.name.rpartition(".")[2]
+    if not name.startswith("setUp"):
+        return name.startswith("tearDown")
+    classes = (each for each in site.file.ancestors(node) if isinstance(each, ast.ClassDef))
+    read = {each.id for each in site.unit.nodes if isinstance(each, ast.Name)}
+    return any(each.name not in read for each in classes)
 
 
 @rule(
@@ -230,7 +273,7 @@ def move_limits(node: ast.AST, site: Site) -> Iterator[Finding]:
     if isinstance(node, ast.Name | ast.Attribute):
         reason = _named(node, site) if isinstance(node.ctx, ast.Load) else None
     elif isinstance(node, ast.Call):
-        reason = _unknown_call(node, site)
+        reason = _choice_of_device(node, site) or _unknown_call(node, site)
     elif isinstance(node, ast.FunctionDef):
         if node.name == "__hash__" and isinstance(node.body[-1], ast.Raise):
             reason = "`.to()` hashes each module, and one here refuses that"
@@ -244,7 +287,7 @@ def move_limits(node: ast.AST, site: Site) -> Iterator[Finding]:
         )
     elif _text_names_a_device(node, site):
         reason = "a text in it names a device, or shows a tensor"
-    if reason:
+    if reason and not _only_prepares(node, site):
         yield Left(reason)
 
 

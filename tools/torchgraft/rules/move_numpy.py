@@ -59,6 +59,7 @@ def _gives_numpy_a_tensor(node: ast.AST, site: Site) -> bool:
 @rule(
     "move-numpy",
     *(ast.Call, ast.Attribute, ast.BinOp, ast.Compare, ast.Subscript, ast.Assign),
+    words="numpy|scipy|approx",
     moves=True,
 )
 def move_numpy(node: ast.AST, site: Site) -> Iterator[Finding]:

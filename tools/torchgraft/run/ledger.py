@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from torchgraft.backends.profile import Profile
-from torchgraft.errors import did_you_mean
-from torchgraft.ids import TestId, join_name
+from torchgraft.ids import TestId
 from torchgraft.report.begun_run import BegunRun
 from torchgraft.report.journal import Journal
 from torchgraft.report.results import FAILURES, RAISED, Outcome, Result, Uncollected
@@ -17,6 +16,7 @@ from torchgraft.run.limits.judging import LimitJudge
 from torchgraft.run.lists.model import Expected
 from torchgraft.run.narrowing import Narrowing
 from torchgraft.run.selection import FileChoice
+from torchgraft.workspace.selectors import did_you_mean_test
 
 
 class RunLedger:
@@ -63,7 +63,7 @@ class RunLedger:
         self.collected.add(path)
         chosen, unmatched = self._choices[path].pick(names, self._profile.device_type)
         for selector in unmatched if self._sees_all else ():
-            hint = did_you_mean(join_name(selector.names), names[:5000])
+            hint = did_you_mean_test(selector.names, names)
             self._store(
                 Result(str(selector), Outcome.ERROR, message=f"there is no such test.{hint}")
             )

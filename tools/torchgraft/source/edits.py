@@ -29,9 +29,12 @@ class Replaced:
         self.add(splices)
 
     def add(self, splices: Iterable[Splice]) -> None:
-        for splice in splices:
+        for splice in (each for each in splices if each.start < each.end):
             for line in range(self._file.line_at(splice.start), self._file.line_at(splice.end) + 1):
                 self._by_line.setdefault(line, []).append(splice)
+
+    def __bool__(self) -> bool:
+        return bool(self._by_line)
 
     def covers(self, start: int, end: int) -> bool:
         """Tells whether one splice replaces all from `start` to `end`."""

@@ -22,6 +22,7 @@ from torchgraft.source.units import Class, Test, Unit
 
 _OPS = "torch.ops."
 _REGISTERS_OPS = {"Library", "custom_op"}
+_DEFINES_OPS = {*_REGISTERS_OPS, "_scoped_library", "define"}
 _SETTINGS = ("property", "classmethod")
 
 
@@ -30,6 +31,10 @@ def _is_class_setting(unit: Unit) -> bool:
     if isinstance(unit.node, DefinitionNode):
         return any(last_name(each) in _SETTINGS for each in unit.node.decorator_list)
     return True
+
+
+def defines_ops(unit: Unit) -> bool:
+    return any(not _DEFINES_OPS.isdisjoint(words) for words in (unit.names, unit.attributes))
 
 
 def _sets_default_device(unit: Unit) -> bool:
@@ -77,6 +82,10 @@ class Outline(UnitIndex):
             for name in set(self._filled_by(unit, filling)) - self.file.imports.keys():
                 found.setdefault(name, []).append(unit)
         return found
+
+    def registers_ops(self, namespace: str) -> bool:
+        """Tells whether the file defines `torch.ops` of this namespace on import."""
+        return any(map(defines_ops, self._fillers.get(_OPS + namespace, ())))
 
     def _kernels(self, unit: Unit) -> Iterator[Unit]:
         """Yields what the file registers on import for the `torch.ops` that the unit calls."""

@@ -45,6 +45,7 @@ class ParsedFile:
         self._line_starts = [0, 0, *accumulate(map(len, self.data.splitlines(keepends=True)))]
         self.parents: dict[ast.AST, ast.AST] = {}
         self._searched: dict[str, bool] = {}
+        self._qualified: dict[ast.AST | None, str] = {}
         self._nodes: dict[ast.AST, list[ast.AST]] = {}
 
     @cached_property
@@ -186,5 +187,7 @@ class ParsedFile:
 
     def qualified(self, node: ast.AST | None) -> str:
         """Returns `torch.nn.Linear` for `nn.Linear`, after `from torch import nn`."""
-        head, dot, rest = dotted(node).partition(".")
-        return self.imports.get(head, head) + dot + rest
+        if (full := self._qualified.get(node)) is None:
+            head, dot, rest = dotted(node).partition(".")
+            full = self._qualified[node] = self.imports.get(head, head) + dot + rest
+        return full

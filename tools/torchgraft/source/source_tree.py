@@ -19,7 +19,7 @@ class SourceTree:
         """The paths in `without` count as missing."""
         self._root, self._without = root, without
         self._files: dict[str, SourceFile | None] = {}
-        self._located: dict[tuple[PurePosixPath, str], str | None] = {}
+        self._located: dict[tuple[str, str], str | None] = {}
 
     def _on_disk(self, path: str) -> Path | None:
         file = self._root / path
@@ -40,9 +40,11 @@ class SourceTree:
 
     def locate(self, importer: str, module: str) -> str | None:
         """Returns the path of a module, as the file `importer` writes it. No file is read."""
-        key = (PurePosixPath(importer).parent, module)
-        if key not in self._located:
-            self._located[key] = next(filter(self._on_disk, _candidates(*key)), None)
+        is_torchs = module.partition(".")[0] == "torch"  # the same for every importer
+        folder = "" if is_torchs else importer.rpartition("/")[0]
+        if (key := (folder, module)) not in self._located:
+            candidates = _candidates(PurePosixPath(folder), module)
+            self._located[key] = next(filter(self._on_disk, candidates), None)
         return self._located[key]
 
 

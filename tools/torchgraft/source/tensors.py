@@ -22,6 +22,7 @@ _STATELESS = one_of(*_NAMES["stateless_modules"])
 _LEAVES_THE_DEVICE = set(_NAMES["plain_values"])
 _MODULE = re.compile(
     r"torch\.(ao\.nn\.qat\.|nn\.(modules\.(\w+\.)?)?)(?!\w*Parameter$|\w*Buffer$)[A-Z]\w*"
+    r"|torchvision\.models\.(\w+\.)?(?!get_|list_)[a-z]\w*"
 )
 
 

@@ -5,11 +5,12 @@ import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from torchgraft.errors import TorchgraftError, did_you_mean
-from torchgraft.ids import TestId
+from torchgraft.ids import TestId, split_name
 
 
 def _as_module(name: str) -> tuple[str, str]:
@@ -67,6 +68,37 @@ def python_files(root: Path, folder: str = "") -> list[str]:
     return sorted(found)
 
 
+def _stem(name: str) -> str:
+    """Returns a name without the "test" that all of them share, and that makes any two look alike."""
+    return name.casefold().removeprefix("test").strip("_*")
+
+
+def did_you_mean_test(wanted: Sequence[str], known: Iterable[str]) -> str:
+    """Suggests tests or classes from `known`, by their own names. The class given may be wrong."""
+    *classes, name = [part for each in wanted for part in each.split(".")]
+    is_class = not classes and name[:1].isupper()
+    by_stem: dict[str, list[str]] = {}
+    for each in dict.fromkeys(split_name(full)[0] if is_class else full for full in known):
+        by_stem.setdefault(_stem(split_name(each)[-1]), []).append(each)
+    stem = _stem(name)
+    near = [stem] if stem in by_stem else get_close_matches(stem, by_stem, n=3)
+    near = near or [each for each in by_stem if stem in each]
+    found = [full for each in near for full in by_stem[each]]
+    found = [full for full in found if list(split_name(full)[:-1]) == classes] or found
+    return f" Did you mean {' or '.join(found[:3])}?" if found else ""
+
+
+def _file_hint(path: str, files: Sequence[str], root: Path) -> str:
+    """Suggests a file or a folder. A test's bare name is looked for in the files."""
+    if path.isidentifier():
+        definition = f"def {path}(".encode()
+        present = (each for each in files if (root / each).is_file())
+        if found := [each for each in present if definition in (root / each).read_bytes()]:
+            return f" A test is named as FILE::CLASS::{path}. It is in {' and '.join(found[:3])}."
+    folders = () if path.endswith(".py") else {posixpath.dirname(each) for each in files}
+    return did_you_mean(path, [*files, *sorted(each for each in folders if "/" in each)])
+
+
 def select(
     selectors: Iterable[Selector], files: Sequence[str], root: Path
 ) -> dict[str, list[Selector]]:
@@ -77,7 +109,7 @@ def select(
         exact = selector.path in known
         covered = [selector.path] if exact else [f for f in files if selector.covers_file(f)]
         if not covered:
-            hint = did_you_mean(selector.path, files)
+            hint = _file_hint(selector.path, files, root)
             raise TorchgraftError(f"{selector.path}: matches no Python file in {root}.{hint}")
         for path in covered:
             chosen.setdefault(path, []).append(selector)

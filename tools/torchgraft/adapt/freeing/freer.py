@@ -157,9 +157,10 @@ class Freeing:
         function, cases = unit.node, self.users.get(unit, [])
         if self.settings.drop_gates or not (unit.is_test and isinstance(function, Function)):
             return False
+        if "device" not in (each.arg for each in function.args.args):
+            return False
         bindings = [n for n in unit.nodes if getattr(n, "arg", getattr(n, "id", "")) == "device"]
-        rebinds = any(is_assigned_to(n) for n in bindings)
-        if rebinds or "device" not in (each.arg for each in function.args.args):
+        if any(is_assigned_to(n) for n in bindings):
             return False
         is_only_cuda = any(map(self.conditions.is_only_for_cuda, function.decorator_list))
         return is_only_cuda or all(

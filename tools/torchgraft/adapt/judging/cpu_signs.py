@@ -1,5 +1,6 @@
 """Knows the names that tie code to the CPU. `cpu_signs.toml` lists and explains them."""
 
+import ast
 import re
 import sys
 from functools import cache
@@ -24,15 +25,20 @@ KNOWN_PACKAGES = {*sys.stdlib_module_names, *_NAMES["known_packages"]["names"]}
 
 @cache
 def _is_cpu_word(word: str) -> bool:
-    if word in ("type", "device"):  # helpers mostly read these from what they are given
-        return False
     return word == "numpy" or bool(MAKER_NAME.fullmatch(word) or ABOUT_THE_CPU.fullmatch(word))
+
+
+def _computes_with_numpy(file: SourceFile, unit: Unit) -> bool:
+    if not any(file.imports.get(name, "").startswith("numpy") for name in unit.names):
+        return False
+    called = (file.qualified(node.func) for node in unit.nodes if isinstance(node, ast.Call))
+    return any(name.startswith("numpy") and name != "numpy.random.seed" for name in called)
 
 
 def is_for_the_cpu(file: SourceFile, unit: Unit) -> bool:
     """Tells from its names alone whether a helper may make CPU tensors, or need them."""
     imported = (file.imports[name] for name in unit.names & file.imports.keys())
-    if any(CPU_PACKAGES.match(full) or full.startswith(("numpy", "onnx")) for full in imported):
+    if any(map(CPU_PACKAGES.match, imported)) or _computes_with_numpy(file, unit):
         return True
     packages = (f"torch.{name}" for name in unit.attributes if "torch" in unit.names)
     return any(map(CPU_PACKAGES.match, packages)) or any(map(_is_cpu_word, unit.attributes))

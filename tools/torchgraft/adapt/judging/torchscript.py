@@ -1,26 +1,51 @@
 """Finds the edits that lie in code which a test hands to TorchScript or to another compiler."""
 
 import ast
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from torchgraft.adapt.sites.findings import Findings, RuleMatch
 from torchgraft.source.file import SourceFile
-from torchgraft.source.syntax import Function, decorators_of, last_name
+from torchgraft.source.syntax import Function, decorators_of, last_name, string
 from torchgraft.source.units import Test, Unit
 
-_SCRIPTING = re.compile(r"script(_method)?|checkScript\w*|checkModule|CompilationUnit|ScriptModule")
-_REASON = "TorchScript cannot read a module-level name"
+_SCRIPTING = {
+    *("script", "script_method", "CompilationUnit", "ScriptModule"),
+    *("checkScript", "checkScriptRaisesRegex", "checkScriptable", "checkModule"),
+}
+CANNOT_READ_NAMES = "TorchScript cannot read a module-level name"
 
 
-def _uses_torchscript(unit: Unit) -> bool:
-    return any(map(_SCRIPTING.fullmatch, unit.attributes | unit.names))
+def is_scripting(words: Iterable[str]) -> bool:
+    """Tells whether code with these names and attributes may hand something to TorchScript."""
+    return not _SCRIPTING.isdisjoint(words)
+
+
+def functions_around(file: SourceFile, node: ast.AST) -> Iterator[Function | ast.Lambda]:
+    """Yields the functions whose bodies hold the node. Decorators and defaults run outside theirs."""
+    for each in file.ancestors(node):
+        if isinstance(each, Function | ast.Lambda):
+            first = each.body if isinstance(each, ast.Lambda) else each.body[0]
+            if file.start(node) >= min(map(file.start, (first, *decorators_of(first)))):
+                yield each
+
+
+def _is_only_called(file: SourceFile, function: ast.AST, unit: Unit) -> bool:
+    """Tells whether only the unit's own body calls an inner function, and nothing is given it."""
+    if not isinstance(function, Function) or function.decorator_list:
+        return False
+    if isinstance(file.parents.get(function), ast.ClassDef):
+        return False
+    uses = (n for n in unit.nodes if isinstance(n, ast.Name) and n.id == function.name)
+    is_in_text = any(function.name in (string(node) or "") for node in unit.nodes)
+    return not is_in_text and all(
+        file.call_of(each) and list(functions_around(file, each)) == [unit.node] for each in uses
+    )
 
 
 def _in_inner_function(file: SourceFile, node: ast.AST, unit: Unit) -> bool:
-    inner = (each for each in file.ancestors(node) if isinstance(each, Function | ast.Lambda))
-    return any(
-        each is not unit.node and not _constructs_module(each, file.parents.get(each))
+    inner = (each for each in functions_around(file, node) if each is not unit.node)
+    return not all(
+        _constructs_module(each, file.parents.get(each)) or _is_only_called(file, each, unit)
         for each in inner
     )
 
@@ -60,6 +85,7 @@ def compiled_edits(
 
 
 def torchscript_obstacle(file: SourceFile, test: Test, findings: Mapping[Unit, Findings]) -> str:
-    if any(map(_uses_torchscript, test.reach)) and any(compiled_edits(file, test, findings)):
-        return _REASON
+    is_scripted = any(is_scripting(u.names) or is_scripting(u.attributes) for u in test.reach)
+    if is_scripted and any(compiled_edits(file, test, findings)):
+        return CANNOT_READ_NAMES
     return ""

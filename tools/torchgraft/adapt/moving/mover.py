@@ -8,33 +8,42 @@ from functools import cache
 
 from torchgraft.adapt.freeing.freer import Freeing
 from torchgraft.adapt.helpers.reach import OutsideReach
+from torchgraft.adapt.helpers.summary import Piece
 from torchgraft.adapt.judging.cpu_signs import KNOWN_HELPERS
 from torchgraft.adapt.judging.judgement import Case, judge, staying_cases
 from torchgraft.adapt.judging.stage import LeftSite, Stage
-from torchgraft.adapt.judging.torchscript import torchscript_obstacle
+from torchgraft.adapt.judging.torchscript import CANNOT_READ_NAMES, is_scripting
 from torchgraft.adapt.moving.obstacles import obstacle_outside, reliance_on_the_cpu
+from torchgraft.adapt.moving.scripted import unscriptable_edits
 from torchgraft.adapt.settings.file_settings import covers
-from torchgraft.adapt.sites.findings import Finder, Findings, RuleMatch
+from torchgraft.adapt.sites.findings import Finder, Findings, RuleMatch, mentions
 from torchgraft.adapt.sites.reasons import Reason, ReasonKind, kind_of
 from torchgraft.adapt.sites.rule import Role, Rule
 from torchgraft.adapt.sites.spelling import NEUTRAL, device_of
 from torchgraft.adapt.writing.device_classes import CLASSIFICATION, per_device_obstacle
+from torchgraft.source.fixtures import FIXTURES
 from torchgraft.source.syntax import callee_of, dotted, last_name
 from torchgraft.source.tensors import MAKER_NAME
 from torchgraft.source.units import Test, Unit
+from torchgraft.upstream.shared_helpers import is_shared_helper
 
 _KNOWS_DEVICES = re.compile(r"(?i)accelerator|device_type|^device$|^devices$|gpu")
 _HOLDS_TENSORS = re.compile(
     rf"{MAKER_NAME.pattern}|Parameter|\w*(RNN|Cell|Attention|Transformer)\w*"
 )
 _NAMES_A_DEVICE = {"accelerator", "ACCELERATOR", "CPU", "MPS", "XPU"}  # as classifications do
+_GIVES_A_DEVICE = re.compile(r"(?i)cpu|cuda|gpu|device")
 _MAKING_RULES = ("move-factory", "move-module")
 _HELPER_KNOWS = "code that it reaches names a device"
 _is_known_helper = cache(KNOWN_HELPERS.fullmatch)
 
 
 def _known_helpers(unit: Unit) -> set[str]:
-    return set(filter(_is_known_helper, unit.names))
+    """Returns the names that need not be followed. What a set-up calls for its effect is one."""
+    is_set_up = unit.name.rpartition(".")[2] in FIXTURES
+    calls = (n.value for n in (unit.nodes if is_set_up else ()) if isinstance(n, ast.Expr))
+    bare = (c for c in calls if isinstance(c, ast.Call) and not (c.args or c.keywords))
+    return {*filter(_is_known_helper, unit.names), *(dotted(call.func) for call in bare)}
 
 
 class Moving:
@@ -43,10 +52,13 @@ class Moving:
     def __init__(self, freeing: Freeing, rules: Sequence[Rule]) -> None:
         self.freeing, self.outline, self.settings = freeing, freeing.outline, freeing.settings
         self.file = freeing.file
-        self.finder = Finder(self.file, rules, self.settings.rules_off, ())
+        # Most files hold none of the words of a rule that has some.
+        due = [each for each in rules if mentions(self.file.data, [each], ())]
+        self.finder = Finder(self.file, due, self.settings.rules_off, ())
         self.findings: dict[Unit, Findings] = {}
         self.outside = OutsideReach(self.outline, freeing.index, _known_helpers)
         self._knowing: dict[Unit, bool] = {}
+        self._reached_outside: dict[Test, list[Piece]] = {}
         named = self.settings.named
         self._named = {t.function for t in self.outline.tests if named and covers(named, t)}
         self._for_cuda = {case.test.function for case in freeing.cases if case.wanted}
@@ -127,17 +139,41 @@ class Moving:
             return "its decorator makes tensors, and cannot know the test's device"
         return per_device_obstacle(self.outline, test, self.settings)
 
+    def _is_template(self, test: Test) -> bool:
+        """Tells whether other code makes tests of the test's class, and may give them a device.
+
+        A test case that runs as it is, and is only copied with other settings, is no template.
+        """
+        if not test.owner or self.freeing.gates.generated.isdisjoint(test.classes):
+            return False
+        users = (u for c in test.classes for u in self.outline.readers.get(c.node.name, ()))
+        texts = (self.file.text(unit.node) for unit in users if unit.runs_on_import)
+        return self.outline.is_plain(test.owner) or any(map(_GIVES_A_DEVICE.search, texts))
+
+    def _pieces(self, test: Test) -> list[Piece]:
+        if test not in self._reached_outside:
+            self._reached_outside[test] = self.outside.of(test).pieces
+        return self._reached_outside[test]
+
+    def _unscriptable(self, test: Test) -> list[RuleMatch]:
+        # torch's helpers for the JIT script code of their own. A test file's script the test's.
+        pieces = (each for each in self._pieces(test) if not is_shared_helper(each.path))
+        users: list[Unit | Piece] = [*test.reach, *pieces]
+        if not any(is_scripting(each.attributes) or is_scripting(each.names) for each in users):
+            return []
+        return unscriptable_edits(self.file, test, self.findings)
+
     def _doubt(self, test: Test) -> str:
         """Says why reading is unsure that the test can move, or returns nothing."""
         file, findings = self.file, self.findings
-        if not self.freeing.gates.generated.isdisjoint(test.classes):
+        if self._is_template(test):
             return "its class is a template for tests that are made elsewhere"
         blockers = (each.reason for unit in test.reach for each in findings[unit].blockers)
         return (
             next(blockers, "")
+            or (CANNOT_READ_NAMES if self._unscriptable(test) else "")
             or reliance_on_the_cpu(file, test, findings)
-            or torchscript_obstacle(file, test, findings)
-            or obstacle_outside(file, test, self.outside)
+            or obstacle_outside(file, test, self._pieces(test), self.outside)
         )
 
     def _veto(self, test: Test) -> str:
@@ -205,9 +241,26 @@ class Moving:
         else:
             named.is_insisted, named.reason = True, ""
             named.doubt = self._doubt(test) or ("" if self._is_cpu_test(test) else _HELPER_KNOWS)
+            # These would fail for certain, and the rest of the test may do without them.
+            own, stuck = self.findings[test.function], self._unscriptable(test)
+            own.edits = [edit for edit in own.edits if edit not in stuck]
+            if not self._has_use(test):
+                named.reason = Reason(ReasonKind.UNMOVABLE, CANNOT_READ_NAMES)
+                return
             for case in (c for c in self._companions(named, cases) if not c.rewritten):
                 case.wanted, case.is_insisted, case.reason = True, True, ""
                 case.doubt = self._doubt(case.test) or f"it came along with {test.function.name}"
+
+    def _inner_tests(self) -> list[Test]:
+        """Returns the tests of inner classes, and the methods of their heirs that those may call."""
+        every = self.outline.inner_tests
+        statements = (each.function for each in every if each.function.runs_on_import)
+        called = {name for unit in statements for name in unit.attributes}.union(FIXTURES)
+        return [
+            each
+            for each in every
+            if each.function.runs_on_import or each.function.name.rpartition(".")[2] in called
+        ]
 
     def stage(self) -> Stage:
         cases = [self._case(test) for test in self.outline.tests]
@@ -224,7 +277,7 @@ class Moving:
             if (name := self._global_name(unit)) in self.settings.exported
             and not self._is_of_tests(unit)
         }
-        inner = staying_cases(self.outline.inner_tests, self.findings)
+        inner = staying_cases(self._inner_tests(), self.findings)
         verdict = judge([*cases, *inner], self.findings, held)
         return Stage(self.findings, verdict, [case for case in cases if case.wanted])
 

@@ -128,24 +128,26 @@ class Finder:
             return result
         closed: set[ast.AST] = set()  # nothing under these is looked at
         taken = Replaced(file)
+        parents, by_type = file.parents, self._by_type
         for node in site.unit.nodes:
-            parent = file.parents.get(node)
-            # The positions inside an f-string are unreliable.
-            if parent in closed or type(parent) is ast.JoinedStr:
-                closed.add(node)
-                continue
-            if type(node) in self._by_type and not self._visit(node, site, result, taken):
+            kind = type(node)
+            if (
+                (closed and parents.get(node) in closed)
+                or (kind in by_type and not self._visit(node, site, result, taken))
+                or kind is ast.JoinedStr  # the positions inside an f-string are unreliable
+            ):
                 closed.add(node)
         return result
 
     def _visit(self, node: ast.AST, site: Site, result: Findings, taken: Replaced) -> bool:
         """Gives the node to the first rule with an answer. Returns whether to look inside it."""
-        start, end = self._file.start(node), self._file.end(node)
-        if not self._has_word(start, end):
-            return isinstance(node, ast.stmt)  # its decorators stand above its start
-        # An attribute's own word is at its end.
-        if taken.covers(end - 1 if isinstance(node, ast.Attribute) else start, end):
-            return True
+        if self._offsets is not None or taken:
+            start, end = self._file.start(node), self._file.end(node)
+            if not self._has_word(start, end):
+                return isinstance(node, ast.stmt)  # its decorators stand above its start
+            # An attribute's own word is at its end.
+            if taken.covers(end - 1 if isinstance(node, ast.Attribute) else start, end):
+                return True
         for each in self._by_type[type(node)]:
             if findings := _answers(each, node, site):
                 if each.name in self._off:
