@@ -91,10 +91,13 @@ def draw_moved(files: list[FileOutcome], options: argparse.Namespace) -> dict[Ke
         print(f"{file.path}: {len(file.output.moved)} of {making_tensors(file)} moved")
         keys = [(file.path, test) for test in file.output.moved]
         drawn |= dict.fromkeys(some(keys, options.moved, chance), "moved")
-    if chosen:
-        share = sum(len(f.output.moved) for f in chosen) / sum(map(making_tensors, chosen))
-        print(f"--move moves {share:.1%} of their tests that make tensors")
     return drawn
+
+
+def print_share_moved(files: list[FileOutcome]) -> None:
+    """Every CPU test in which a rule sees a tensor made counts, also one that is about the CPU."""
+    moved, making = sum(len(file.output.moved) for file in files), sum(map(making_tensors, files))
+    print(f"--move moves {moved:,} of {making:,} CPU tests that make tensors: {moved / making:.1%}")
 
 
 def narrowed(result: AdaptResult, drawn: dict[Key, str]) -> list[FileOutcome]:
@@ -133,6 +136,8 @@ def main() -> None:
         places = find_places(options.release, options.upstream, Path(scratch, "patches"))
         moves = options.moved_files > 0
         result = adapt_patches(places, options.selectors, move=moves, write=False)
+        if moves:
+            print_share_moved(result.files)
         usable = [f for f in result.files if not f.path.startswith(tuple(options.skip))]
         drawn = draw_freed(usable, options) | draw_moved(usable, options)
         files = narrowed(result, drawn)

@@ -18,6 +18,7 @@ def in_a_test(body):
     return f"{imported}def test_a(self):\n    x = torch.ones(2)\n{indent(dedent(body), '    ')}"
 
 
+SUBCLASS = "class Sub(torch.Tensor): ...\n"
 OWN_OP = 'torch.library.custom_op("mine::f", f, mutates_args=())\ntorch.ops.mine.f(x)'
 
 
@@ -31,6 +32,7 @@ OWN_OP = 'torch.library.custom_op("mine::f", f, mutates_args=())\ntorch.ops.mine
         ("assert x.device == x.sum().device", 'assert x.device.type == "cpu"'),
         ("x.untyped_storage().nbytes()", "x.set_(torch.FloatStorage(2))"),
         ("torch.utils.data.TensorDataset(x)", "torch.utils.data.DataLoader([x], num_workers=2)"),
+        (SUBCLASS + "Sub(x)", SUBCLASS + "Sub([1, 2]) + x"),
         (OWN_OP, "torch.ops.theirs.f(x)"),
         ('assert x.all(), "wrong device"', 'assert "device" not in str(x + 1)'),
         ('eval("x + 1")', 'eval("x + torch.ones(2)")'),

@@ -28,6 +28,7 @@ from torchgraft.rules import (
 from torchgraft.source.name_lists import name_lists, one_of
 from torchgraft.source.outline import defines_ops
 from torchgraft.source.tensors import (
+    class_of,
     follows_a_tensor,
     is_cpu_constructor,
     is_factory,
@@ -178,12 +179,20 @@ def _is_of_test_class(node: ast.AST, site: Site) -> bool:
     return bool(owner and owner.tests) and not any(isinstance(n, ast.ClassDef) for n in around)
 
 
+def _is_plain_subclass(name: ast.AST, site: Site) -> bool:
+    """Tells whether the name is a subclass of Tensor that is made as `torch.Tensor` is."""
+    own = class_of(name, site.outline, site.unit) if type(name) is ast.Name else None
+    if not own or "torch.Tensor" not in map(site.file.qualified, own.bases):
+        return False
+    return all(getattr(member, "name", "") != "__new__" for member in own.body)
+
+
 def _makes_cpu_tensors(call: ast.Call, site: Site) -> bool:
     """Tells whether the call makes a tensor from plain numbers, and no rule gives it a device."""
     full = site.file.qualified(call.func)
     if full.startswith("torch.ops.aten."):
         return names_factory(f"torch.{full.split('.')[3]}") and not keyword(call, "device")
-    if not _FROM_NUMBERS.fullmatch(full):
+    if not (_FROM_NUMBERS.fullmatch(full) or _is_plain_subclass(call.func, site)):
         return False
     given = (node for each in (*call.args, *call.keywords) for node in ast.walk(each))
     return not any(isinstance(node, ast.Name) for node in given)
@@ -279,7 +288,7 @@ def move_limits(node: ast.AST, site: Site) -> Iterator[Finding]:
             reason = "`.to()` hashes each module, and one here refuses that"
     elif isinstance(node, ast.keyword):
         is_choice = not (follows_a_tensor(node) or is_required_device(site.file, node))
-        if node.arg in ("device", "map_location") and is_choice:
+        if node.arg in ("device", "map_location", "mmap") and is_choice:
             reason = "it chooses a device itself"
     elif isinstance(node, ast.JoinedStr):
         reason = (

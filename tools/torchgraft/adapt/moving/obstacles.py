@@ -16,10 +16,10 @@ from torchgraft.source.tensors import MAKER_NAME, class_of
 from torchgraft.source.units import Test, Unit
 
 _TRACING = re.compile(
-    r"compile|optimize\w*|export\w*|\w*trace\w*|make_fx|aot_\w+|CompileCounter\w*|standard_test"
+    r"compile|optimize\w*|export\w*|\w*trace\w*|make_fx|aot_\w+|CompileCounter\w*"
 )
 _READS_TEXT = re.compile(r"assertExpected\w*|code|print_readable|\w*guard\w*|\w*WithHighlight")
-_READS_GRAPH = re.compile(r"graphs?|nodes|standard_test|FileCheck")
+_READS_GRAPH = re.compile(r"graphs?|nodes|FileCheck")
 _COUNTS_OPS = re.compile(r"\w*op_count|num_\w*|expected_ops\w*")
 _THREADS = {"Thread", "threading", "ThreadPoolExecutor"}
 _STARTS_RANKS = re.compile(r"_spawn_(processes|threads)")

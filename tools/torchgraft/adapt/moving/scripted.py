@@ -23,7 +23,9 @@ def _is_scripted(function: Function, test: Test) -> bool:
 def _tensor_input(file: SourceFile, node: ast.AST, test: Test) -> str:
     """Returns a parameter that is a tensor at the node. For TorchScript, one with no type is."""
     function = next(functions_around(file, node), None)
-    if not isinstance(function, Function):
+    # With a device that is no constant, a table of numbers is none either, and cannot be exported.
+    rows = (row for each in ast.walk(node) if isinstance(each, ast.List) for row in each.elts)
+    if not isinstance(function, Function) or any(isinstance(row, ast.List) for row in rows):
         return ""
     is_untyped = "# type:" not in file.text(function) and _is_scripted(function, test)
     names = [each for each in ast.walk(function) if isinstance(each, ast.Name)]
