@@ -388,6 +388,13 @@ def test_the_old_set_is_found_in_another_folder(team):
     assert team.pick("new~2..new", "--from-patches", "ours") == ["present"]
 
 
+def test_a_patch_that_is_moved_into_the_set_is_picked(team):
+    text = diff(old(), old(t1=1))
+    team.commit({"a.patch": text}, folder="misspelt")
+    team.commit({"misspelt/a.patch": None, "set/a.patch": text}, folder=".")
+    assert team.pick("old") == ["carried"] and team.file() == new(t1=1)
+
+
 @pytest.mark.parametrize("step_back", [False, True])
 def test_a_kill_at_any_write_loses_nothing(team, step_back):
     def patches(release, *steps):

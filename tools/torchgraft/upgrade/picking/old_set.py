@@ -77,6 +77,10 @@ class OldSet:
                     roots.add(own)
                 elif _is_patch(name) and not _is_under(name, *roots):
                     roots |= {root} if (root := self._root(commit, name)) else set()
+        if len(roots) > 1:  # one that is gone has only given its patches to another
+            roots = {
+                each for each in roots if self._git.listing(self._commits[-1].id, each)
+            } or roots
         if len(roots) > 1:
             raise TorchgraftError(
                 f"These commits change patches in {' and in '.join(sorted(roots))}. "
