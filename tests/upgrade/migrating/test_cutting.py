@@ -226,6 +226,27 @@ def test_an_opened_gate_for_triton_becomes_a_capability_of_the_profile(tmp_path)
     assert "triton = true" in (done.root / "backends/npu.toml").read_text()
 
 
+def test_a_new_name_stays_if_another_patch_uses_it(tmp_path):
+    helper = marked("""
+         import torch
+        -HAS_CUDA = torch.cuda.is_available()
+        +HAS_NPU = torch.npu.is_available()
+         def test_a():
+        -    if HAS_CUDA:
+        +    if HAS_NPU:
+                 torch.ones(2).cuda()
+        """)
+    user = marked("""
+         import helper
+         def test_b():
+        +    assert helper.HAS_NPU
+             pass
+        """)
+    assert "HAS_NPU" not in migrate(tmp_path, {"test/helper.py": helper}).text("test/helper.py")
+    done = migrate(tmp_path, {"test/helper.py": helper, FILE: user})
+    assert "\nHAS_NPU = " in done.text("test/helper.py")
+
+
 def test_line_ends_stay(tmp_path):
     sides = in_a_class(KEPT["a skip, with its comment"][0])
     done = migrate(tmp_path, {FILE: tuple(side.replace("\n", "\r\n") for side in sides)})

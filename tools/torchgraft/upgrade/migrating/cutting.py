@@ -8,6 +8,7 @@ import ast
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from torchgraft.patching.merging.tokens import merge_tokens
 from torchgraft.source.guards import negated
@@ -47,6 +48,7 @@ class Ruled:
     moved: Collection[str] = ()
     lacking: Collection[str] = ()  # the capabilities that the vendor's device is not known to have
     after_imports: Collection[str] = ()  # the names that the preamble binds there
+    exported: Collection[str] = ()  # the words in the hand edits of the files that import it
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,12 @@ class HandEdits:
     @property
     def is_empty(self) -> bool:
         return not (self.lines.changed or self.lines.added)
+
+    def words(self) -> set[str]:
+        """Returns the words of the lines that the patch has written."""
+        changed = (self.lines.now[number] for number in self.differences)
+        lines = chain(filter(None, changed), *self.lines.added.values())
+        return set(re.findall(r"\w+", decoded(b" ".join(line.code for line in lines))))
 
     def owner_of_added(self, number: int, line: Line) -> str:
         """Returns the function that a line was added to, which may end above the line of this number."""
@@ -220,6 +228,7 @@ class _Cutter:
         # A name that one remaining line has, every line needs.
         added = (line for lines in self._mine.added.values() for line in lines)
         names = {name for line in added for name in self._new_names_in(line)}
+        names |= self._renamed.keys() & self._ruled.exported
         using = {n: self._new_names_in(self._mine.now[n]) for n in changed} if self._renamed else {}
         while more := {
             n for n in using.keys() - kept if using[n] & names.union(*(using[k] for k in kept))

@@ -21,7 +21,7 @@ from torchgraft.source.syntax import is_test_name
 from torchgraft.upgrade.migrating.adapter_files import AdapterFiles
 from torchgraft.upgrade.migrating.cutting import Clash, Cut, HandEdits, Ruled, cut_down
 from torchgraft.upgrade.migrating.hand_patches import HandPatches, reason_of
-from torchgraft.upgrade.migrating.imports import imported_by
+from torchgraft.upgrade.migrating.imports import imported_by, imports_of
 from torchgraft.upgrade.migrating.preambles import find_preambles, without_preamble
 from torchgraft.upgrade.migrating.spelling import Spelling
 from torchgraft.upgrade.migrating.substitutions import find_substitutions
@@ -98,6 +98,7 @@ class Draft:
         for path, substitutions in self.substitutions.items():
             self._upstream[path] = substituted(self._upstream[path], substitutions)
             self._edits[path] = self._hand_edits(path)
+        self._exported = self._words_of_importers()
         self._stale = set(self.versions)
         for path, edits in self._edits.items() if move else ():
             functions = (name for each in edits.values() for name in each.with_new_tensors())
@@ -118,6 +119,16 @@ class Draft:
         except (UnreadableSource, RecursionError) as error:
             self.by_hand[path] = f"it cannot be read: {error}"
             return {}
+
+    def _words_of_importers(self) -> dict[str, set[str]]:
+        """Returns, by the last name of a module, the words in the hand edits of files that import it."""
+        found: dict[str, set[str]] = {}
+        for edits in (each for own in self._edits.values() for each in own.values()):
+            if words := edits.words():
+                for each in imports_of(edits.new.lines):
+                    for module in (each.name, each.module.rpartition(".")[2]):
+                        found.setdefault(module, set()).update(words)
+        return found
 
     @property
     def taken(self) -> list[str]:
@@ -227,7 +238,14 @@ class Draft:
     def _ruled(self, path: str, content: bytes, output: RuleOutput) -> Ruled:
         late = self.shared[path].below_imports if path in self.shared else ()
         bound = {each.name for text in late for each in imported_by(text.encode())}
-        return Ruled(content, output.freed, output.moved, self.vendor.lacking, bound)
+        return Ruled(
+            content,
+            output.freed,
+            output.moved,
+            self.vendor.lacking,
+            bound,
+            self._exported.get(Path(path).stem, ()),
+        )
 
     def _is_better_unruled(self, path: str, by_rules: bytes, cut: Cut) -> bool:
         """Tells whether the edit would be smaller with no rules, as it takes out the gates of theirs."""
