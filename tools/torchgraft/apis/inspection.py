@@ -11,7 +11,13 @@ from typing import Any
 from torchgraft.backends.profile import load_profile
 from torchgraft.simulator.launch import backend_variables, with_python_path
 from torchgraft.target.torchgraft_target.encoding import decode, encode
-from torchgraft.target.torchgraft_target.questions import Answer, LearnBehaviour, LookUp, Question
+from torchgraft.target.torchgraft_target.questions import (
+    Answer,
+    LearnBehaviour,
+    LookUp,
+    ProveSuite,
+    Question,
+)
 from torchgraft.upstream.builds import build_fingerprint
 from torchgraft.upstream.confinement import Confinement
 from torchgraft.upstream.target import TARGET_CODE, Target, ask
@@ -39,7 +45,8 @@ def _asked(
         file.flush()
         env = with_python_path({"PYTHONHASHSEED": "0", **variables}, [TARGET_CODE])
         roots = [q.upstream for q in batch if isinstance(q, LearnBehaviour) and q.upstream]
-        readable = (Path(file.name), *(Path(root, "test") for root in roots))
+        folders = [Path(q.folder) for q in batch if isinstance(q, ProveSuite) and q.folder]
+        readable = (Path(file.name), *(Path(root, "test") for root in roots), *folders)
         # Looking a name up tries no call, and a vendor's module may need its driver.
         tries_calls = not all(isinstance(question, LookUp) for question in batch)
         confinement = replace(Confinement.where_possible(), readable=readable)
@@ -69,7 +76,8 @@ def answers(
         batch = [questions[number] for number in numbers]
         for number, answer in zip(numbers, _asked(target, variables, batch), strict=True):
             found[number] = answer
-            if questions[number].api.startswith(("torch.", "torch_")):
+            is_closed = not getattr(questions[number], "folder", "")  # its files may change
+            if is_closed and questions[number].api.startswith(("torch.", "torch_")):
                 write_file(files[number], answer)
 
     with ThreadPoolExecutor(cores()) as pool:

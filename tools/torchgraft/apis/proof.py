@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from torchgraft.target.torchgraft_target.questions import CONSTANT, NO_EFFECT, OPPOSITE
+from torchgraft.target.torchgraft_target.questions import CONSTANT, NO_EFFECT, OPPOSITE, Grade
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,7 @@ class Attempt:
     left_out: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     gutted: dict[str, bool] = field(default_factory=dict)
+    grade: Grade = field(default_factory=Grade)
     uses_device: bool = True
     # It compares the device with the CPU, although the API runs no kernel.
     is_shallow: bool = False

@@ -5,10 +5,22 @@ from collections.abc import Iterator, Sequence
 import click
 
 from torchgraft.apis.suites.generate import Suite, SuiteStatus
+from torchgraft.apis.validate.evidence import grade_score
 from torchgraft.apis.verbs.generate import GenerateOptions, generate
 from torchgraft.cli.command import command, format_flag
 from torchgraft.cli.output import counted, finish, shown
 from torchgraft.cli.terminal import terminal_context
+from torchgraft.target.torchgraft_target.questions import Grade
+
+
+def grade_lines(grade: Grade) -> Iterator[str]:
+    """Yields a suite's grade, and the branches and arguments that it misses."""
+    missed = grade.missed()
+    if grade.branches:
+        yield f"  {grade_score(grade)}"
+    yield from (f"  Not reached: line {branch}" for branch in missed["branches"])
+    if missed["arguments"]:
+        yield f"  Not shown to matter: {', '.join(missed['arguments'])}"
 
 
 def suite_lines(suites: Sequence[Suite]) -> Iterator[str]:
@@ -19,6 +31,7 @@ def suite_lines(suites: Sequence[Suite]) -> Iterator[str]:
             if suite.gutted:
                 noticed = f"{sum(suite.gutted.values())} of {counted(len(suite.gutted), 'way')}"
                 yield f"  It fails if the API is gutted, in {noticed} tried."
+            yield from grade_lines(suite.grade)
         elif suite.spec:
             yield f"{suite.api}: no suite, as {suite.reason}. Fill in {shown(suite.spec)}"
         else:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from torchgraft.apis.validate.evidence import summary
 from torchgraft.apis.verbs.validate import ApiValidation, ValidateOptions, validate
+from torchgraft.cli.api_generate import grade_lines
 from torchgraft.cli.command import command, format_flag
 from torchgraft.cli.output import finish, shown
 from torchgraft.cli.terminal import terminal_context
@@ -16,6 +17,7 @@ def _lines(done: ApiValidation) -> Iterator[str]:
         yield f"{each.api} on {each.release}: {summary(each)}"
         yield from (f"  {note}" for note in each.notes if note not in done.site.notes)
         yield from (f"  {shown(root / path)}" for path in (*each.patches, each.suite) if path)
+        yield from grade_lines(each.grade)
         if each.spec:
             yield f"  Fill in {shown(root / each.spec)}"
     yield from (f"Wrote {shown(spec)}, from which its suite is made again" for spec in done.specs)

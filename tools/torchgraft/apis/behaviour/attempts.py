@@ -14,6 +14,7 @@ from torchgraft.apis.values import left_out, read_values, unmatched_patterns
 from torchgraft.ids import TestId
 from torchgraft.target.torchgraft_target.questions import (
     Behaviour,
+    Grade,
     LearnBehaviour,
     Proof,
     ProveSuite,
@@ -51,7 +52,7 @@ def _single_specs(spec: Spec) -> list[Spec]:
 def _proven(learnt: Learnt, proof: Proof) -> tuple[Learnt, Attempt]:
     failures = proof.failures
     wrong = [test.name for test in learnt.tests if test.origin == "spec" and test.name in failures]
-    reason = weakness(proof.noticed)
+    reason = proof.reason or weakness(proof.noticed)
     if failures and not proof.noticed:
         reason = f"its tests do not hold in a new process: {next(iter(failures.values()))}"
     if wrong:
@@ -62,6 +63,7 @@ def _proven(learnt: Learnt, proof: Proof) -> tuple[Learnt, Attempt]:
         inputs=" and ".join(sorted({test.origin for test in tests})),
         left_out=failures,
         gutted=proof.noticed,
+        grade=proof.grade,
         uses_device=any(test.uses_device for test in tests),
     )
     return replace(learnt, tests=tests), attempt
@@ -71,6 +73,15 @@ def _learnt(spec: Spec, answer: Behaviour) -> Learnt:
     tests = named_tests(answer.tests)
     unwanted = left_out(spec, [test.name for test in tests])
     return Learnt(spec, [test for test in tests if test.name not in unwanted], answer.modules)
+
+
+def _joined(grades: dict[str, Grade]) -> Grade:
+    joined = Grade()
+    for api, grade in grades.items():
+        prefix = f"{api} " * (len(grades) > 1)
+        for kind, found in vars(grade).items():
+            vars(joined)[kind] |= {prefix + name: is_met for name, is_met in found.items()}
+    return joined
 
 
 def _in_one_file(parts: Sequence[tuple[Learnt, Attempt]]) -> Attempt:
@@ -84,6 +95,7 @@ def _in_one_file(parts: Sequence[tuple[Learnt, Attempt]]) -> Attempt:
         left_out={name: why for _, each in good for name, why in each.left_out.items()},
         warnings=[f"{of.spec.api} is left out, as {a.reason}" for of, a in parts if a.reason],
         gutted={way: all(each.gutted.get(way, True) for _, each in good) for way in ways},
+        grade=_joined({learnt.spec.api: each.grade for learnt, each in good}),
         uses_device=any(each.uses_device for _, each in good),
     )
 
@@ -96,7 +108,7 @@ def behaviour_attempts(
     found = answers_on_cpu(target, {api: _question(s, upstream) for api, s in single.items()})
     learnt = {api: _learnt(spec, found[api]) for api, spec in single.items()}
     questions = {
-        api: ProveSuite(api, suite_source([each]), drops_tests=True, raises=found[api].raises)
+        api: ProveSuite(api, suite_source([each]), raises=found[api].raises)
         for api, each in learnt.items()
         if each.tests
     }

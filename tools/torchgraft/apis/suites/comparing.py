@@ -35,7 +35,7 @@ def _own_tests(draft: Draft, source: str) -> set[str]:
 
 
 def _attempt(draft: Draft, source: str, proof: Proof) -> Attempt:
-    spec, warnings, failures = draft.spec, [], proof.failures
+    spec, warnings, failures = draft.spec, [], proof.failures if draft.is_tried else {}
     if draft.context:
         names = test_names(source)
         warnings = unmatched_patterns(spec, names)
@@ -49,12 +49,13 @@ def _attempt(draft: Draft, source: str, proof: Proof) -> Attempt:
     noticed = proof.noticed
     return Attempt(
         pruned(source, failures) if draft.is_inferred else source,
-        weakness(noticed) if noticed else "",
+        weakness(noticed) if noticed else proof.reason,
         spec.family,
         draft.inputs,
         failures,
         warnings,
         noticed,
+        proof.grade,
         is_shallow=bool(draft.context.get("is_shallow")),
     )
 
@@ -64,7 +65,7 @@ def _proof_question(draft: Draft, source: str) -> ProveSuite | None:
     if not (draft.is_tried or draft.spec.family in _OTHER_FAMILIES):
         return None
     suite = pruned(source, ()) if draft.is_tried else source
-    return ProveSuite(draft.spec.api, suite, drops_tests=draft.is_tried)
+    return ProveSuite(draft.spec.api, suite)
 
 
 def template_attempts(

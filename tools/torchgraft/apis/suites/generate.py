@@ -23,7 +23,7 @@ from torchgraft.apis.values import read_values
 from torchgraft.backends.profile import Profile, load_profile
 from torchgraft.errors import did_you_mean
 from torchgraft.simulator.launch import backend_variables, is_simulated
-from torchgraft.target.torchgraft_target.questions import ApiFacts, LookUp
+from torchgraft.target.torchgraft_target.questions import ApiFacts, Grade, LookUp
 from torchgraft.upstream.target import Target
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.layout import shipped_specs
@@ -52,7 +52,11 @@ class Suite:
     warnings: list[str] = field(default_factory=list)  # parts of its spec that have no effect
     # For each way in which the API was gutted, whether the suite failed.
     gutted: dict[str, bool] = field(default_factory=dict)
+    grade: Grade = field(default_factory=Grade)
     uses_device: bool = True  # False if the API takes no tensor and no device
+
+    def as_json(self) -> dict[str, object]:
+        return {k: v for k, v in vars(self).items() if k != "grade"} | self.grade.as_json()
 
 
 def chosen_specs(names: Sequence[str], folder: Path | None) -> list[Spec]:
@@ -173,6 +177,7 @@ def _suite(spec: Spec, attempt: Attempt, path: Path, header: str) -> Suite:
         left_out=attempt.left_out,
         warnings=attempt.warnings,
         gutted=attempt.gutted,
+        grade=attempt.grade,
         uses_device=attempt.uses_device,
     )
 

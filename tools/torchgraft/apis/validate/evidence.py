@@ -10,6 +10,7 @@ from torchgraft.report.findings import Finding
 from torchgraft.report.markdown import bullets, code, plain
 from torchgraft.report.results import FAILURES, Outcome, Result, Setting
 from torchgraft.source.translations import translated
+from torchgraft.target.torchgraft_target.questions import Grade
 
 _SHOWN = 40
 
@@ -39,6 +40,7 @@ class Evidence:
     notes: list[str] = field(default_factory=list)
     # For each way in which the API was gutted, whether its suite failed.
     gutted: dict[str, bool] = field(default_factory=dict)
+    grade: Grade = field(default_factory=Grade)  # of its suite
     device_independent: bool = False  # the API takes no tensor and no device
 
     @property
@@ -69,7 +71,12 @@ class Evidence:
         setting = vars(self.setting) if self.setting else {}
         return {
             "verdict": self.verdict,
-            **{name: value for name, value in vars(self).items() if name != "setting"},
+            **{
+                name: value
+                for name, value in vars(self).items()
+                if name not in ("setting", "grade")
+            },
+            **self.grade.as_json(),
             **{name: setting.get(name) for name in ("backend", "simulated", "device")},
             "tests": [test.as_json() for test in self.tests],
             "findings": [vars(finding) for finding in self.findings],
@@ -102,6 +109,11 @@ def gutting_score(evidence: Evidence, lang: str = "en") -> str:
     return words["missed"].format(score, missed) if missed else score
 
 
+def grade_score(grade: Grade, lang: str = "en") -> str:
+    words, kinds = words_in(lang), vars(grade).items()
+    return words[", "].join(words[k].format(sum(v.values()), len(v)) for k, v in kinds if v)
+
+
 def _facts(evidence: Evidence, lang: str) -> Iterator[tuple[str, str]]:
     words = words_in(lang)
     yield "versions", plain(evidence.named_versions)
@@ -115,6 +127,15 @@ def _facts(evidence: Evidence, lang: str) -> Iterator[tuple[str, str]]:
         yield "patches", ", ".join(map(code, evidence.patches))
         yield "suite", code(evidence.suite)
         yield "gutted", gutting_score(evidence, lang)
+        yield "grade", grade_score(evidence.grade, lang)
+        for kind, names in evidence.grade.missed().items():
+            yield (
+                f"missed {kind}",
+                ", ".join(
+                    code(words.get(name, name) if name in evidence.gutted else name)
+                    for name in names
+                ),
+            )
         count = len(evidence.findings)
         yield "review", words["findings"].format(count) if count else words["no findings"]
     yield from (("note", plain(note)) for note in evidence.notes)

@@ -11,6 +11,7 @@ from torchgraft.adapt.patches import AdaptStatus, adapt_patches
 from torchgraft.adapt.plan import Plan, own_patch
 from torchgraft.apis.confirming import Observed, given_device_tensors, observe
 from torchgraft.apis.find import Hit, find_tests
+from torchgraft.apis.inspection import answers
 from torchgraft.apis.specs import Spec, plain_spec
 from torchgraft.apis.suites.generate import (
     SuiteStatus,
@@ -38,9 +39,11 @@ from torchgraft.review.engine import review_inputs
 from torchgraft.review.inputs import Input
 from torchgraft.run.current_tree import check_whole
 from torchgraft.run.trials import TrialRunner, without_cpu_copies
+from torchgraft.simulator.launch import backend_variables
 from torchgraft.simulator.stand_in_names import STAND_INS
 from torchgraft.source.file import SourceFile
 from torchgraft.source.parsing import UnreadableSource, source_bytes
+from torchgraft.target.torchgraft_target.questions import ProveSuite
 from torchgraft.upstream.applying import apply_places
 from torchgraft.upstream.target import Target, ask
 from torchgraft.version import __version__
@@ -169,6 +172,26 @@ class _Validation:
             )
             self.evidence.notes.extend(filter(None, [self.doubt]))
 
+    def _grade(self, file: Path) -> None:
+        """Grades a person's file: on the simulator, or else on the CPU, as a driver may not fork."""
+        runner = self.runner if self.runner.profile.simulated else self.runner.on_cpu()
+        question = ProveSuite(self.api, file.read_text(errors="replace"), folder=str(file.parent))
+        variables = backend_variables(runner.target, runner.profile)
+        (proof,) = answers(runner.target, variables, [question])
+        self.evidence.grade, self.evidence.gutted = proof.grade, proof.noticed
+        if proof.reason:
+            self.evidence.notes.append(f"The suite could not be graded: {proof.reason}")
+        elif proof.failures:
+            names = ", ".join(proof.failures)
+            self.evidence.notes.append(f"The grade leaves out tests that failed in it: {names}")
+
+    def run_given_suite(self, file: Path) -> None:
+        run = self.runner.run(file.parent, self.results / "suite", [file.name])
+        self.evidence.suite = self._shown(file)
+        self.evidence.findings += self._findings([file], None)
+        self._add_run(run, run.tests, [file.read_text(errors="replace")])
+        self._grade(file)
+
     def run_suite(self) -> None:
         site, runner, evidence = self.site, self.runner, self.evidence
         upstream = site.places.upstream if site.places else None
@@ -185,6 +208,9 @@ class _Validation:
             site.tree, self.results / "suite", [suite.path.relative_to(site.tree).as_posix()]
         )
         evidence.suite, evidence.gutted = self._shown(suite.path), suite.gutted
+        evidence.grade = suite.grade
+        if suite.status == SuiteStatus.KEPT:
+            self._grade(suite.path)
         evidence.device_independent = not (suite.uses_device or evidence.tests)
         evidence.findings += self._findings([suite.path], None)
         self._add_run(run, run.tests, [suite.path.read_text(errors="replace")])
@@ -198,12 +224,14 @@ def validate_api(
     tests: int,
     lang: str = "en",
     compile_with: Sequence[str] = (),
+    suite: Path | None = None,
 ) -> Evidence:
     """Validates an API on one release, and returns the evidence.
 
     Up to `tests` of upstream's are adapted and moved. Their patches and their adapter stay.
     A suite is generated if they do not reach the device or miss wrong values, or if it has a spec.
     It is also generated to compare eager code with the backends of `compile_with`.
+    A `suite` that is given stands for all of these.
     """
     (spec,) = chosen_specs([api], site.specs)
     spec = with_compile_backends(spec, compile_with)
@@ -213,8 +241,11 @@ def validate_api(
         evidence.absent = not absence.is_unknown
         evidence.notes.append(f"{absence.reason}.{absence.hint}")
         return evidence
-    evidence.notes += site.notes
     validation = _Validation(spec, site, runner, lang, evidence)
+    if suite:
+        validation.run_given_suite(suite)
+        return evidence
+    evidence.notes += site.notes
     if site.places:
         validation.run_upstream_tests(site.places, tests)
     if spec.file.exists() or compile_with or validation.doubt or not evidence.device_passes:

@@ -53,7 +53,7 @@ class ApiSuites:
         return not (self.unknown or any(suite.spec for suite in self.apis))
 
     def as_json(self) -> dict[str, Any]:
-        return {"torch": self.torch, "apis": [vars(suite) for suite in self.apis]}
+        return {"torch": self.torch, "apis": [suite.as_json() for suite in self.apis]}
 
 
 def _tests_at_hand(

@@ -29,6 +29,7 @@ class ValidateOptions:
     release: Annotated[tuple[str, ...], Flag("Repeat it for each release.", "NAME")] = ()
     tests: Annotated[int, Flag("Upstream tests to use.", "N")] = 6
     generate: Annotated[bool, Flag("Use a generated suite, and no upstream test.")] = False
+    suite: Annotated[Path | None, Flag("Run and grade this test file instead.", "FILE")] = None
     compile: flags.Compile = ()
     lang: Annotated[flags.Language, Flag("The language of the evidence.")] = "en"
     out: Annotated[Path | None, Flag("For evidence.md; by default build/validation.", "DIR")] = None
@@ -67,7 +68,11 @@ def _sites(
     options: ValidateOptions, workspace: Workspace | None, out: Path, step: Callable[[str], None]
 ) -> Iterator[ValidationSite]:
     """Yields a site for each release. Each is prepared only when its turn comes."""
-    releases, python, search = options.release, options.python, not options.generate
+    releases, python, search = (
+        options.release,
+        options.python,
+        not (options.generate or options.suite),
+    )
     if len(releases) > 1 and (python or not workspace):
         raise TorchgraftError(
             "Several releases need a workspace, where each can have its own `python`. "
@@ -89,6 +94,14 @@ def _names(options: ValidateOptions) -> list[str]:
     raise TorchgraftError("Name an API, as in: torchgraft api validate torch.nn.Linear")
 
 
+def _given_suite(options: ValidateOptions) -> Path | None:
+    if options.suite and (options.generate or options.compile):
+        raise TorchgraftError("--suite names the tests, so --generate and --compile do not apply.")
+    if options.suite and not (options.suite.is_file() and options.suite.suffix == ".py"):
+        raise TorchgraftError(f"--suite takes a Python file of tests, and {options.suite} is none.")
+    return options.suite and options.suite.absolute()
+
+
 def validate(options: ValidateOptions, context: Context) -> ApiValidation:
     apis, listener = _names(options), context.listener
     workspace = None if options.upstream else context.workspace
@@ -96,10 +109,12 @@ def validate(options: ValidateOptions, context: Context) -> ApiValidation:
     out = (options.out or root / "build/validation").absolute()
     simulation = Simulation(chip=options.chip, faults=options.faults)
     tests, lang, compilers = options.tests, options.lang, options.compile
-    progress = BatchProgress(out, lang, [tests, options.generate, lang, compilers])
+    suite = _given_suite(options)
+    given = [str(suite), suite.read_bytes()] if suite else []
+    progress = BatchProgress(out, lang, [tests, options.generate, lang, compilers, *given])
     with listener.working("starting") as step:
         for site in _sites(options, workspace, out, step):
-            listener.warn(() if options.generate else site.notes)
+            listener.warn(() if options.generate or suite else site.notes)
             runner = choose_runner(
                 workspace, site.target, options.backend, options.timeout, options.jobs, simulation
             )
@@ -107,7 +122,7 @@ def validate(options: ValidateOptions, context: Context) -> ApiValidation:
             for api in counting(apis, len(apis)):
                 step(f"validating {api} on {site.name}")
                 found = progress.resumed(progress.key(api, site, runner), site) or validate_api(
-                    api, site, runner, tests=tests, lang=lang, compile_with=compilers
+                    api, site, runner, tests=tests, lang=lang, compile_with=compilers, suite=suite
                 )
                 progress.add(progress.key(api, site, runner), site, found)
     listener.warn(progress.warnings)
@@ -115,7 +130,7 @@ def validate(options: ValidateOptions, context: Context) -> ApiValidation:
         raise TorchgraftError(progress.found[0].notes[0])
     progress.write_pages()
     progress.finish()
-    specs = keep_specs(progress.found, site.specs, compilers)
+    specs = [] if suite else keep_specs(progress.found, site.specs, compilers)
     return ApiValidation(
         progress.found, progress.page, specs, site, runner.is_simulated, progress.text
     )

@@ -64,9 +64,29 @@ class CheckCalls(Question[str]):
 
 
 @dataclass
+class Grade(Message):
+    """Of each branch, mutant and ignored argument of an API, whether a suite notices it."""
+
+    branches: dict[str, bool] = field(default_factory=dict)
+    mutants: dict[str, bool] = field(default_factory=dict)
+    arguments: dict[str, bool] = field(default_factory=dict)
+
+    def missed(self) -> dict[str, list[str]]:
+        return {kind: [k for k, v in found.items() if not v] for kind, found in vars(self).items()}
+
+    def counts(self) -> dict[str, dict[str, int]]:
+        return {k: {"reached": sum(v.values()), "total": len(v)} for k, v in vars(self).items()}
+
+    def as_json(self) -> dict[str, Any]:
+        return {**self.counts(), "missed": self.missed()}
+
+
+@dataclass
 class Proof(Message):
     failures: dict[str, str] = field(default_factory=dict)  # by test, why it fails on the CPU
     noticed: dict[str, bool] = field(default_factory=dict)  # by way of gutting
+    grade: Grade = field(default_factory=Grade)
+    reason: str = ""  # why the suite could not be tried
 
 
 @dataclass
@@ -74,8 +94,8 @@ class ProveSuite(Question[Proof]):
     """Asks which tests of a suite hold on the CPU, and whether they can fail at all."""
 
     suite: str
-    drops_tests: bool  # those that fail are left out of the proof
     raises: bool = False  # the API has errors of its own
+    folder: str = ""  # of a person's file, whose neighbours it may import
 
 
 @dataclass

@@ -18,11 +18,11 @@ from ..questions import (
     LookUp,
     ProveSuite,
 )
+from .grading.trial import prove
 from .inspection.facts import facts_of
 from .inspection.isolation import Died, isolated
 from .inspection.stated import refusal_of
 from .inspection.subject import Absent, InspectedApi
-from .inspection.trial import prove
 
 _SECONDS = 600  # for all calls of one API
 
@@ -66,4 +66,7 @@ def _answer(question: LookUp | FindInputs | CheckCalls | ProveSuite | LearnBehav
 def main() -> None:
     torch.set_num_threads(1)  # a fork after a parallel op hangs
     questions = decode(Path(sys.argv[1]).read_bytes())
+    if any(isinstance(each, ProveSuite) for each in questions):
+        for module in ("torch.testing._internal.common_utils", "torch._dynamo"):
+            importlib.import_module(module)  # every test needs them, so no child should import them
     print("\n" + json.dumps({"answers": [encode(_answer(question)) for question in questions]}))

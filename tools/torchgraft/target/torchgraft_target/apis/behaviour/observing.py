@@ -19,6 +19,7 @@ from typing import Any
 import torch
 
 from ...encoding import Message
+from ..grading.own_code import function_of
 from ..inspection.isolation import Died, isolated
 from ..inspection.subject import InspectedApi
 from .describing import Facts, described
@@ -29,7 +30,6 @@ from .recipes import INPUT
 from .running import execute, test_names
 from .scenario import HOOK_LOG, PLAIN_FRAME, Scenario
 from .searching import SECONDS
-from .signatures import function_of
 
 # What Python and torch's parser of arguments say to any wrong call.
 _MISUSE = re.compile(

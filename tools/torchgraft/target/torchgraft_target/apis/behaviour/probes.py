@@ -11,10 +11,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ..grading.own_code import function_of
 from ..inspection.subject import InspectedApi
 from . import recipes
 from .names import name_of, snake
-from .signatures import function_of, signatures_of
+from .signatures import signatures_of
 
 _VERBS = {"set", "get", "is", "are", "use", "override", "enable", "enabled", "current", "has"}
 _GETTER = re.compile(r"^_?(is|are|get|try_get|has|current|active|in|can|jit_can)(_|$)|_enabled$")

@@ -6,12 +6,13 @@ import contextlib
 import inspect
 import re
 import sys
-import textwrap
 import typing
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+
+from ..grading.own_code import function_of, syntax_of
 
 NO_DEFAULT = inspect.Parameter.empty
 
@@ -60,23 +61,6 @@ def resolved(annotation: Any, scope: dict[str, Any]) -> Any:
     return Any if annotation is NO_DEFAULT else annotation
 
 
-def function_of(value: Any) -> Any:
-    """Returns the Python function behind a class, a property or a decorated callable, or None."""
-    if isinstance(value, type):
-        value = value.__new__ if value.__init__ is object.__init__ else value.__init__  # type: ignore[misc]
-    value = getattr(value, "fget", None) or getattr(value, "__func__", value)
-    with contextlib.suppress(Exception):
-        value = inspect.unwrap(value)
-    return value if inspect.isfunction(value) else None
-
-
-def syntax_of(value: Any) -> ast.AST:
-    try:
-        return ast.parse(textwrap.dedent(inspect.getsource(function_of(value))))
-    except (OSError, TypeError, SyntaxError):
-        return ast.Module([], [])
-
-
 def _tested_for(name: str, tree: ast.AST, scope: dict[str, Any]) -> dict[str, Any]:
     constants: list[str] = []
     kinds: list[Any] = []
@@ -93,7 +77,7 @@ def _tested_for(name: str, tree: ast.AST, scope: dict[str, Any]) -> dict[str, An
 
 def _declared(value: Any) -> list[Parameter] | None:
     function = function_of(value)
-    scope, tree = getattr(function, "__globals__", {}), syntax_of(value)
+    scope, tree = getattr(function, "__globals__", {}), syntax_of(function) or ast.Pass()
     try:
         listed = list(inspect.signature(value).parameters.values())
     except (TypeError, ValueError):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from ...processes import run_in_child
+from ...processes import keep_simulated_device, run_in_child
 from .confinement import confine
 
 Value = TypeVar("Value")
@@ -26,6 +26,7 @@ class Died(Exception):
 
 def _work_in_child(work: Callable[[], Any], scratch: Path) -> Iterator[object]:
     os.setpgid(0, 0)
+    keep_simulated_device()
     known = set(sys.modules)
     confine(scratch)
     warnings.simplefilter("ignore")
