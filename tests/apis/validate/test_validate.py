@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -6,7 +7,8 @@ from markdown_it import MarkdownIt
 from support import as_json, snapshot, torchgraft, write
 from torchgraft import Project
 from torchgraft.apis.specs import read_specs
-from torchgraft.apis.validate.evidence import Evidence, evidence_markdown
+from torchgraft.apis.validate.evidence import Evidence, evidence_markdown, summary
+from torchgraft.apis.validate.pull_request_text import pull_request_text
 from torchgraft.report.results import Outcome, Result, Setting
 
 TESTS = """
@@ -165,9 +167,8 @@ def test_a_batch_that_is_stopped_goes_on_with_the_same_build(
             validated.append("stopped")
             raise KeyboardInterrupt
         validated.append(api)
-        return Evidence(
-            api, site.name, {}, Setting("sim", True), [Result("a::b", Outcome.PASSED, 0, True)]
-        )
+        passed = Result("a::b", Outcome.PASSED, 0, True, called="on the device")
+        return Evidence(api, site.name, {}, Setting("sim", True), [passed])
 
     monkeypatch.setattr("torchgraft.apis.verbs.validate.validate_api", validate)
     options = {"generate": True, "python": python, "out": tmp_path}
@@ -195,3 +196,53 @@ def test_an_edit_that_no_patch_holds_stops_it_before_any_file_is_written(workspa
     refusal = torchgraft("api", "validate", "torch.tril", "-j", "1", cwd=workspace, status=2)
     assert "has an edit that no patch holds" in refusal.stderr
     assert [snapshot(workspace / name) for name in ("adapters", "patches")] == before
+
+
+@pytest.mark.parametrize(
+    ("tests", "said"),
+    [
+        (["on the device"] * 2, "passed: 2 of 2 passed on the device"),
+        (
+            ["on the device", "with no tensor", "skipped"],
+            "passed: 2 passed, 1 skipped; 1 of those that passed ran the API on the device",
+        ),
+        (["with no tensor", ""], "passed: 2 passed; 1 ran the API, which is given no tensor"),
+        (
+            ["on the CPU", "with no tensor"],
+            "not validated: 2 passed; no pass ran the API on the device",
+        ),
+        (["off the device"], "not validated: 1 passed; no pass ran the API on the device"),
+        ([""], "not validated: 1 passed; no pass was seen to run the API"),
+    ],
+)
+def test_only_a_pass_that_ran_the_api_counts_though_all_use_the_device(tests, said):
+    results = [
+        Result("a::b", Outcome.SKIPPED)
+        if each == "skipped"
+        else Result("a::b", Outcome.PASSED, 0, True, called=each)
+        for each in tests
+    ]
+    assert summary(Evidence("torch.add", "2.8.0", {}, Setting("npu", False), results)) == said
+
+
+def test_a_title_is_short_and_chinese_text_is_chinese():
+    names = ["torch.autograd.Variable._execution_engine.queue_callback", "torch.a.b", "torch.c.d"]
+    notes = ["No suite, as its tests would pass with the API gutted.", "Something quite new."]
+    aside = {
+        "a::b": "no rule brings it to the device: it shares a gate",
+        "a::c": "it stays on the CPU",
+    }
+    found = [Evidence(name, "2.8.0", {}, notes=notes, set_aside=aside) for name in names]
+    assert (
+        next(pull_request_text(found))
+        == "# test: add validation cases for `queue_callback`, `b`, `d`"
+    )
+    text = "\n".join([*evidence_markdown(found, "zh"), *pull_request_text(found, "zh")])
+    assert set(re.findall("[A-Za-z]+", re.sub("`.*?`", "", text))) == {"API", "CPU", "test"}
+
+
+def test_a_name_without_its_package_gets_a_hint_before_torch_is_looked_for(tmp_path):
+    done = torchgraft(
+        "api", "validate", "Tensor.cdouble", "--python", "none", cwd=tmp_path, status=2
+    )
+    assert "Did you mean torch.Tensor.cdouble?" in done.stderr

@@ -1,8 +1,8 @@
-"""Runs the tests that name an API, to see which really call it, and with what tensors."""
+"""Runs the tests that name an API, to see which really call it, and where."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchgraft.adapt.patches import planned_patches
@@ -12,7 +12,7 @@ from torchgraft.apis.spellings import op_name
 from torchgraft.report.causes import first_line
 from torchgraft.report.results import FAILURES, PASSES, Result, Run
 from torchgraft.run.trials import ScratchTree, TrialRunner, by_function, selectors_of
-from torchgraft.target.torchgraft_target.messages import ARGUMENTS, ON_CPU, ON_DEVICE, UNSEEN
+from torchgraft.target.torchgraft_target.messages import PLACES, UNSEEN
 from torchgraft.workspace.places import Places
 
 
@@ -39,8 +39,7 @@ def _selectors(hit: Hit, api: str) -> Iterator[str]:
 
 
 def _observed(hit: Hit, results: list[Result], api: str) -> Observed:
-    wanted = [api] if hit.via == Via.DIRECT else spellings(api)
-    if any(result.called in wanted for result in results):
+    if any(result.called in PLACES for result in results):
         return Observed(hit, results, True, "")
     if any(result.called == UNSEEN for result in results):
         return Observed(hit, results, None, f"calls of {api} cannot be seen in it")
@@ -52,26 +51,31 @@ def _observed(hit: Hit, results: list[Result], api: str) -> Observed:
     return Observed(hit, results, None, f"{worst.outcome}: {first_line(worst.message)}")
 
 
-def observe(
-    api: str, hits: Sequence[Hit], tree: Path, out: Path, runner: TrialRunner
-) -> tuple[Run, list[Observed]]:
-    selectors = [selector for hit in hits for selector in _selectors(hit, api)]
-    run = runner.run(tree, out, selectors, spellings(api))
-    results = by_function(run, tree, [hit.id for hit in hits])
-    return run, [_observed(hit, results[hit.id], api) for hit in hits]
+def watched_run(
+    api: str, selectors: Sequence[str], tree: Path, out: Path, runner: TrialRunner
+) -> Run:
+    """Runs tests as they are, and again to see where they call the API, as watching can change them."""
+    run = runner.run(tree, out, selectors)
+    if not any(test.outcome in PASSES for test in run.tests):
+        return run
+    watched = runner.run(tree, out.with_name("watched"), selectors, spellings(api))
+    called = {t.id: t.called or UNSEEN * (t.outcome in FAILURES) for t in watched.tests}
+    return replace(run, tests=[replace(test, called=called.get(test.id, "")) for test in run.tests])
 
 
-def given_device_tensors(
-    api: str, hits: Sequence[Hit], tree: Path, out: Path, runner: TrialRunner
-) -> dict[str, bool]:
-    """Tells for each test whether the API got a device tensor. One where it got no tensor is left out."""
-    if not hits or runner.profile.device_type == "cpu":
-        return {}
-    selectors = [selector for hit in hits for selector in _selectors(hit, api)]
-    run = runner.run(tree, out, selectors, [ARGUMENTS, *spellings(api)])
+def selectors_for(api: str, hits: Sequence[Hit]) -> list[str]:
+    return [selector for hit in hits for selector in _selectors(hit, api)]
+
+
+def observed_in(run: Run, api: str, hits: Sequence[Hit], tree: Path) -> list[Observed]:
     results = by_function(run, tree, [hit.id for hit in hits])
-    seen = {test: {result.called for result in own} for test, own in results.items()}
-    return {test: ON_DEVICE in each for test, each in seen.items() if each & {ON_DEVICE, ON_CPU}}
+    return [_observed(hit, results[hit.id], api) for hit in hits]
+
+
+def observe(api: str, hits: Sequence[Hit], tree: Path, runner: TrialRunner) -> list[Observed]:
+    """Runs tests once, watched. One that fails may fail by that alone."""
+    run = runner.run(tree, tree.with_name("watched"), selectors_for(api, hits), spellings(api))
+    return observed_in(run, api, hits, tree)
 
 
 def adapted_for(hits: Sequence[Hit], places: Places, root: Path, *, move: bool) -> Path:
@@ -89,4 +93,4 @@ def confirm_hits(
         return []
     with tempfile.TemporaryDirectory() as scratch:
         tree = adapted_for(hits, places, Path(scratch, "tree"), move=False)
-        return observe(api, hits, tree, Path(scratch), runner)[1]
+        return observe(api, hits, tree, runner)

@@ -104,8 +104,7 @@ def _hint(api: str, name: str, index: list[str]) -> str:
     """Returns a name that some test does use, from torch or from a vendor as `api` is."""
     known = set(re.findall(r'"(torch[\w.]+)":', "".join(index))) - {name}
     known = {each for each in known if each.startswith("torch_") == api.startswith("torch_")}
-    full = re.sub(r"^nn\.", "torch.nn.", re.sub(r"^F\.", "nn.functional.", api))
-    return did_you_mean(full, known)
+    return did_you_mean(api, known)
 
 
 def find_tests(

@@ -1,6 +1,7 @@
 """Reads and writes `adapters/apis/*.toml`, which say what the suite for one API is made from."""
 
 import keyword
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,6 +18,19 @@ SPEC_FORMAT = FileFormat("spec")
 # These compare calls on the device with a reference, and share their values.
 COMPARING_FAMILIES = ("function", "module", "transform", "compile-parity", "vendor-op")
 BEHAVIOUR = "behaviour"
+# Task lists and torch's manual leave `torch.` out before these.
+_PARTS_OF_TORCH = {
+    "Tensor",
+    "Generator",
+    "F",
+    "nn",
+    "autograd",
+    "optim",
+    "fx",
+    "jit",
+    "linalg",
+    "_C",
+}
 
 
 def checked_name(name: str, where: str = "") -> str:
@@ -24,6 +38,9 @@ def checked_name(name: str, where: str = "") -> str:
     parts = name.split(".")
     if len(parts) < 2 or not all(p.isidentifier() and not keyword.iskeyword(p) for p in parts):
         raise TorchgraftError(f"{where}{name!r} is no API name. Write one like torch.nn.Linear.")
+    if parts[0] in _PARTS_OF_TORCH:
+        full = f"torch.{re.sub(r'^F[.]', 'nn.functional.', name)}"
+        raise TorchgraftError(f"{where}{name} lacks its package. Did you mean {full}?")
     return name
 
 
@@ -61,9 +78,12 @@ class Spec:
         return [*words, mark] if mark and self.compares else words
 
     @property
+    def shares_file(self) -> bool:
+        return self.family == BEHAVIOUR and bool(self.companions)
+
+    @property
     def stem(self) -> str:
-        shares_file = self.family == BEHAVIOUR and self.companions
-        return "_".join([*self.words, "apis"] if shares_file else self.words).lower()
+        return "_".join([*self.words, "apis"] if self.shares_file else self.words).lower()
 
     @property
     def class_name(self) -> str:

@@ -58,7 +58,7 @@ class Result:
     expected: str = ""  # the reason of the expectation that covers it
     simulator_limit: bool = False
     flaky: bool = False
-    called: str = ""  # the first of the watched APIs that it called, or UNSEEN
+    called: str = ""  # where it ran the watched API, as the target words it
     op: str = ""  # the op that was running on the device when it raised, crashed or hung
     dtype: str = ""  # of that op's call
     limit: str = ""  # the name of the limit that excuses it

@@ -32,7 +32,7 @@ class RunRequest(RunOptions):
     default_selectors: tuple[str, ...] = ()  # for a new run that is given none
     command: tuple[str, ...] = ()  # how a report says to run one test again
     warnings: tuple[str, ...] = ()
-    watch: tuple[str, ...] = ()  # APIs, of which each result says whether it called one
+    watch: tuple[str, ...] = ()  # the names of an API; each result says where it called that
     always_replaces: bool = False  # its results take the place even of a larger run's
     backends: tuple[str, ...] = ()  # the names that expectations may use
     profile_file: Path | None = None  # where the profile is from, unless it is built in

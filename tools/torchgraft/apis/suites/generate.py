@@ -127,7 +127,9 @@ def look_up(
             reason = f"{lacking} has no {name}"
             if is_unknown := is_vendors(name, profile) and is_simulated(target, profile):
                 reason = f"the simulator has no stand-in for {name}, so it needs real hardware"
-            absent[name] = Absence(reason, did_you_mean(name, facts.near), is_unknown)
+            is_torchs = (target.torch_folder / name.partition(".")[0]).is_dir()
+            hint = did_you_mean(name, [f"torch.{name}"] if is_torchs else facts.near)
+            absent[name] = Absence(reason, hint, is_unknown)
     return found, absent
 
 
@@ -223,7 +225,7 @@ def generate_suites(
         if header or licence.is_file():
             return _suite(spec, attempts[spec.api], path, read_header(licence))
         return _suite(
-            spec, attempts[spec.api], path, usual_header(repository, path) if repository else ""
+            spec, attempts[spec.api], path, usual_header(repository) if repository else ""
         )
 
     suites = []

@@ -24,8 +24,11 @@ def _text(path: Path) -> str:
 def own_path(spec: Spec, plain: Path) -> Path:
     """Returns a path that no other API's suite has, even if only case or underscores differ."""
     marked = plain.with_stem(f"{plain.stem}_{_checksum(spec.api)[:6]}")
-    holder = _SUBJECT.search(_text(plain))
-    return marked if marked.exists() or (holder and holder[1] != spec.api) else plain
+    holder = _SUBJECT.search(text := _text(plain))
+    is_anothers = (
+        holder[1] != spec.api if holder else text and spec.api.rpartition(".")[2] not in text
+    )
+    return marked if marked.exists() or is_anothers else plain
 
 
 def suite_path(spec: Spec, out: Path) -> Path:

@@ -12,7 +12,7 @@ import tomli_w
 from torchgraft.adapt.patches import planned_patches
 from torchgraft.adapt.plan import Plan
 from torchgraft.adapt.settings.adapters import ADAPTER_FORMAT, Adapter
-from torchgraft.apis.confirming import Observed, adapted_for, given_device_tensors, observe
+from torchgraft.apis.confirming import Observed, adapted_for, observe, observed_in, selectors_for
 from torchgraft.apis.find import Hit, Via
 from torchgraft.backends.vocabulary import built_in_vocabulary
 from torchgraft.ids import TestId, file_of
@@ -20,12 +20,11 @@ from torchgraft.patching.hand_edits import edits_path
 from torchgraft.report.causes import first_line
 from torchgraft.report.results import FAILURES, Outcome, Result
 from torchgraft.run.trials import TrialRunner, without_cpu_copies
-from torchgraft.target.torchgraft_target.messages import UNSEEN
+from torchgraft.target.torchgraft_target.messages import CALLED, NO_TENSOR, ON_DEVICE
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.places import Places
 from torchgraft.workspace.records import read_entries
 
-CPU_TENSORS_ONLY = "it calls the API on CPU tensors only"
 _MOST_FILES = 3
 # Tests in these folders are about that part of torch, whatever else they call.
 _PARTS = (
@@ -67,42 +66,47 @@ def _unreachable(hits: Sequence[Hit], places: Places) -> dict[str, str]:
             or by_hand
             or any(test_id.name in ids for ids in output.changed.values())
         ):
-            own = (why for _, test, why in output.left if test == test_id.dotted)
-            reasons[hit.id] = next(own, "no rule brings it to the device")
+            own = (f": {why}" for _, test, why in output.left if test == test_id.dotted)
+            reasons[hit.id] = f"no rule brings it to the device{next(own, '')}"
     return reasons
 
 
-def _failures(observed: Observed) -> list[Result]:
+def failures_of(observed: Observed) -> list[Result]:
     return [result for result in without_cpu_copies(observed.results) if result.outcome in FAILURES]
 
 
-def _not_the_devices_fault(
-    api: str, seen: Sequence[Observed], tree: Path, runner: TrialRunner
-) -> dict[str, Result]:
-    """Returns the tests that fail with sound kernels too: by their rewrite, or what this machine lacks."""
-    failing = [each for each in seen if _failures(each)]
-    sound = replace(runner, simulation=replace(runner.simulation, faults=()))
-    sound = sound if runner.profile.simulated else runner.on_cpu()
-    if failing and sound != runner:
-        failing = observe(
-            api, [each.hit for each in failing], tree, tree.with_name("sound"), sound
-        )[1]
-    return {each.hit.id: found[0] for each in failing if (found := _failures(each))}
-
-
-def _why_not(observed: Observed, broken: Result | None, runner: TrialRunner) -> str:
+def why_not(observed: Observed, runner: TrialRunner) -> str:
+    """Says why a test does not stand for the API, or "". One that fails does, as it may show a fault."""
     results = without_cpu_copies(observed.results)
-    if broken:
-        return f"it fails with sound kernels too: {first_line(broken.message) or broken.outcome}"
-    if _failures(observed):
-        return ""
-    if not (observed.calls or any(result.called == UNSEEN for result in results)):
-        return observed.reason
     passed = [result for result in results if result.outcome == Outcome.PASSED]
+    places = {result.called for result in passed}
+    if failures_of(observed):
+        return ""
+    if not observed.calls:
+        return observed.reason
     if not passed:
         return f"{results[0].outcome}: {first_line(results[0].message)}"
-    on_device = runner.profile.device_type == "cpu" or any(result.used_device for result in passed)
-    return "" if on_device else "it stays on the CPU"
+    if runner.profile.device_type == "cpu" or ON_DEVICE in places:
+        return ""
+    if not any(result.used_device for result in passed):
+        return "it stays on the CPU"
+    if places <= {CALLED, NO_TENSOR, ""}:
+        return "" if NO_TENSOR in places else "the API's arguments cannot be seen in it"
+    return "it calls the API on CPU tensors only"
+
+
+def _reasons(api: str, seen: Sequence[Observed], tree: Path, runner: TrialRunner) -> dict[str, str]:
+    """Says why not for each test. A failure with sound kernels is the rewrite's, or this machine's."""
+    reasons = {each.hit.id: why_not(each, runner) for each in seen}
+    if failing := [each.hit for each in seen if failures_of(each)]:
+        sound = replace(runner, simulation=replace(runner.simulation, faults=()))
+        sound = sound if runner.profile.simulated else runner.on_cpu()
+        run = sound.run(tree, tree.with_name("sound"), selectors_for(api, failing))
+        for each in observed_in(run, api, failing, tree):
+            for broken in failures_of(each)[:1]:
+                cause = first_line(broken.message) or broken.outcome
+                reasons[each.hit.id] = f"it fails with sound kernels too: {cause}"
+    return reasons
 
 
 def choose_tests(
@@ -119,14 +123,10 @@ def choose_tests(
         return [], unreachable
     with tempfile.TemporaryDirectory() as scratch:
         tree = adapted_for(candidates, places, Path(scratch, "tree"), move=True)
-        seen = observe(api, candidates, tree, Path(scratch), runner)[1]
-        broken = _not_the_devices_fault(api, seen, tree, runner)
-        reasons = {each.hit.id: _why_not(each, broken.get(each.hit.id), runner) for each in seen}
-        passing = [each.hit for each in seen if not (reasons[each.hit.id] or _failures(each))]
-        given = given_device_tensors(api, passing, tree, Path(scratch, "arguments"), runner)
-    reasons |= {test: CPU_TENSORS_ONLY for test, on_device in given.items() if not on_device}
+        seen = observe(api, candidates, tree, runner)
+        reasons = _reasons(api, seen, tree, runner)
     usable = [each for each in seen if not reasons[each.hit.id]]
-    chosen = [each.hit.id for n, each in enumerate(usable) if n < count or _failures(each)]
+    chosen = [each.hit.id for n, each in enumerate(usable) if n < count or failures_of(each)]
     return chosen, {test: why for test, why in reasons.items() if why} | unreachable
 
 

@@ -1,5 +1,6 @@
 """Holds what validating an API on a release found, and writes it as Markdown."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -9,7 +10,8 @@ from torchgraft.report.causes import first_line
 from torchgraft.report.findings import Finding
 from torchgraft.report.markdown import bullets, code, plain
 from torchgraft.report.results import FAILURES, Outcome, Result, Setting
-from torchgraft.source.translations import translated
+from torchgraft.source.translations import retold, translated
+from torchgraft.target.torchgraft_target import messages
 from torchgraft.target.torchgraft_target.questions import Grade
 
 _SHOWN = 40
@@ -19,7 +21,7 @@ class Verdict(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     ABSENT = "absent"  # this release does not have the API
-    UNVALIDATED = "unvalidated"  # nothing failed, but no pass reached the device
+    UNVALIDATED = "unvalidated"  # nothing failed, but no pass ran the API where it counts
 
 
 @dataclass
@@ -52,11 +54,25 @@ class Evidence:
         return bool(self.setting and self.setting.backend == "cpu")
 
     @property
+    def place(self) -> str:
+        """Where the API must run for a pass to count: on the device, if it is seen to take tensors."""
+        seen = {test.called for test in self.tests}
+        if self.is_on_cpu:
+            return messages.ON_CPU
+        if seen & {messages.ON_DEVICE, messages.ON_CPU}:
+            return messages.ON_DEVICE
+        if messages.OFF_DEVICE in seen:
+            return messages.NO_TENSOR if self.device_independent else messages.ON_DEVICE
+        return messages.NO_TENSOR if messages.NO_TENSOR in seen else messages.UNSEEN
+
+    @property
     def device_passes(self) -> int:
-        """The number of passes that say something of the device."""
-        passes = [test for test in self.tests if test.outcome == Outcome.PASSED]
-        needs_no_device = self.is_on_cpu or self.device_independent
-        return len([test for test in passes if test.used_device or needs_no_device])
+        """The number of passes in which the API itself ran in its `place`."""
+        ran = [test for test in self.tests if test.outcome == Outcome.PASSED and test.called]
+        if (place := self.place) == messages.UNSEEN:  # then gutting shows that the tests use it
+            is_used = any(self.gutted.values())
+            return sum(t.used_device or (is_used and t.called == place) for t in ran)
+        return sum(place != messages.ON_DEVICE or test.called == place for test in ran)
 
     @property
     def verdict(self) -> Verdict:
@@ -95,17 +111,20 @@ def summary(evidence: Evidence, lang: str = "en") -> str:
     words = words_in(lang)
     if not (evidence.tests and evidence.setting):
         return words[evidence.verdict]
-    tally = words["cpu tally" if evidence.is_on_cpu else "tally"]
-    tally = words["plain tally"] if evidence.device_independent else tally
-    counts = tally.format(evidence.device_passes, len(evidence.tests))
-    text = words[evidence.verdict] + words[": "] + counts
-    return f"{text} ({words['simulated']})" if evidence.setting.simulated else text
+    outcomes = Counter(test.outcome for test in evidence.tests)
+    counts = (words["count"].format(n, words[outcome]) for outcome, n in outcomes.most_common())
+    ran, place = evidence.device_passes, evidence.place
+    tally = words[f"ran {place}" if ran else f"never {place}"].format(words[", "].join(counts), ran)
+    if ran == len(evidence.tests) and f"all {place}" in words:
+        tally = words[f"all {place}"].format(ran)
+    text = words[evidence.verdict] + words[": "] + tally
+    return words["()"].format(text, words["simulated"]) if evidence.setting.simulated else text
 
 
 def gutting_score(evidence: Evidence, lang: str = "en") -> str:
     words, ways = words_in(lang), evidence.gutted
     score = words["score"].format(sum(ways.values()), len(ways)) if ways else ""
-    missed = ", ".join(words[way] for way, is_noticed in ways.items() if not is_noticed)
+    missed = words[", "].join(words[way] for way, is_noticed in ways.items() if not is_noticed)
     return words["missed"].format(score, missed) if missed else score
 
 
@@ -120,7 +139,7 @@ def _facts(evidence: Evidence, lang: str) -> Iterator[tuple[str, str]]:
     if setting := evidence.setting:
         kind = words["simulated" if setting.simulated else "real"]
         device = plain(setting.device or "CPU" * evidence.is_on_cpu)
-        yield "device", f"{device} ({code(setting.backend)}, {kind})"
+        yield "device", words["()"].format(device, code(setting.backend) + words[", "] + kind)
         stood_in = words["stood in"].format(", ".join(map(code, evidence.stand_ins)))
         yield "stand-in", stood_in if evidence.stand_ins else words["False"]
         yield "faults", ", ".join(map(code, evidence.faults))
@@ -129,16 +148,11 @@ def _facts(evidence: Evidence, lang: str) -> Iterator[tuple[str, str]]:
         yield "gutted", gutting_score(evidence, lang)
         yield "grade", grade_score(evidence.grade, lang)
         for kind, names in evidence.grade.missed().items():
-            yield (
-                f"missed {kind}",
-                ", ".join(
-                    code(words.get(name, name) if name in evidence.gutted else name)
-                    for name in names
-                ),
-            )
+            told = (words.get(name, name) if name in evidence.gutted else name for name in names)
+            yield f"missed {kind}", ", ".join(map(code, told))
         count = len(evidence.findings)
         yield "review", words["findings"].format(count) if count else words["no findings"]
-    yield from (("note", plain(note)) for note in evidence.notes)
+    yield from (("note", plain(retold(__file__, note, lang))) for note in evidence.notes)
 
 
 def _section(evidence: Evidence, lang: str) -> Iterator[str]:
@@ -152,19 +166,19 @@ def _section(evidence: Evidence, lang: str) -> Iterator[str]:
         yield from (words["head"], "|---|---|---|")
         for test in sorted(evidence.tests, key=lambda test: test.outcome not in FAILURES)[:_SHOWN]:
             result = f"{words[test.outcome]} {_cell(first_line(test.message))}".strip()
-            yield f"| {_cell(test.id)} | {result} | {words[str(test.used_device)]} |"
+            yield f"| {_cell(test.id)} | {result} | {words[test.called or 'False']} |"
         yield ""
     if len(evidence.tests) > _SHOWN:
         yield from (words["more"].format(len(evidence.tests) - _SHOWN), "")
     if found := evidence.findings:
+        places = [f"{code(f'{f.file}:{f.file_line}')} {words[f.severity]}" for f in found]
         yield from bullets(
-            [f"{code(f'{f.file}:{f.file_line}')} {f.severity}: {plain(f.message)}" for f in found]
+            [at + words[": "] + plain(f.message) for at, f in zip(places, found, strict=True)]
         )
     if aside := evidence.set_aside:
         yield from (words["set aside"], "")
-        yield from bullets(
-            [f"{code(test)}{words[': ']}{plain(why)}" for test, why in aside.items()]
-        )
+        told = {test: plain(retold(__file__, why, lang)) for test, why in aside.items()}
+        yield from bullets([code(test) + words[": "] + why for test, why in told.items()])
 
 
 def evidence_markdown(all_evidence: Sequence[Evidence], lang: str = "en") -> Iterator[str]:

@@ -5,7 +5,20 @@ from collections.abc import Iterator, Sequence
 from torchgraft.apis.validate.evidence import Evidence, Verdict, gutting_score, summary, words_in
 from torchgraft.report.markdown import code, plain
 
-_NAMED_IN_TITLE = 3
+_LONGEST_TITLE = 72
+
+
+def _title(apis: Sequence[str], words: dict[str, str]) -> str:
+    """Returns the title that names most APIs and still fits, with their names shortened if need be."""
+    for count in range(min(len(apis), 3), 0, -1):
+        for parts in (0, 2, 1):
+            short = [".".join(api.split(".")[-parts:]) for api in apis[:count]]
+            named = words[", "].join(map(code, short))
+            named = words["others"].format(named, len(apis) - count) if apis[count:] else named
+            title = words["title"].format(named)
+            if len(title) <= _LONGEST_TITLE and len(set(short)) == count:
+                return title
+    return title
 
 
 def _changes(found: Sequence[Evidence], words: dict[str, str]) -> Iterator[str]:
@@ -22,9 +35,7 @@ def pull_request_text(found: Sequence[Evidence], lang: str = "en") -> Iterator[s
     words = words_in(lang) | words_in(lang, "pull_request")
     passed = [each for each in found if each.verdict == Verdict.PASSED]
     apis = list(dict.fromkeys(each.api for each in passed or found))
-    named = ", ".join(map(code, apis[:_NAMED_IN_TITLE]))
-    more = len(apis) - _NAMED_IN_TITLE
-    yield f"# {words['title'].format(words['others'].format(named, more) if more > 0 else named)}"
+    yield f"# {_title(apis, words)}"
     yield from ("", f"## {words['what']}", "")
     yield from (f"- {line}" for line in dict.fromkeys(_changes(passed, words)))
     yield from ("", f"## {words['how']}", "")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from torchgraft.adapt.patches import AdaptStatus, adapt_patches
 from torchgraft.adapt.plan import Plan, own_patch
-from torchgraft.apis.confirming import Observed, given_device_tensors, observe
+from torchgraft.apis.confirming import observed_in, selectors_for, watched_run
 from torchgraft.apis.find import Hit, find_tests
 from torchgraft.apis.inspection import answers
 from torchgraft.apis.specs import Spec, plain_spec
@@ -20,12 +20,7 @@ from torchgraft.apis.suites.generate import (
     look_up,
     with_compile_backends,
 )
-from torchgraft.apis.validate.choosing import (
-    CPU_TENSORS_ONLY,
-    choose_tests,
-    store_choice,
-    stored_choice,
-)
+from torchgraft.apis.validate.choosing import choose_tests, store_choice, stored_choice, why_not
 from torchgraft.apis.validate.evidence import Evidence, Verdict
 from torchgraft.apis.validate.sensitivity import doubt_about
 from torchgraft.apis.validate.sites import ValidationSite
@@ -34,7 +29,7 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.ids import TestId, file_of
 from torchgraft.patching.adapted_tree import AdaptedTree
 from torchgraft.report.findings import Finding
-from torchgraft.report.results import FAILURES, Result, Run
+from torchgraft.report.results import Result, Run
 from torchgraft.review.engine import review_inputs
 from torchgraft.review.inputs import Input
 from torchgraft.run.current_tree import check_whole
@@ -85,7 +80,7 @@ class _Validation:
         self, spec: Spec, site: ValidationSite, runner: TrialRunner, lang: str, start: Evidence
     ) -> None:
         self.api, self.spec, self.site, self.runner, self.lang = start.api, spec, site, runner, lang
-        self.evidence, self.doubt, self.is_stored = start, "", False
+        self.evidence, self.doubt = start, ""
         self.vocabulary, _ = vocabulary_or_built_in(None, site.profiles)
         self.results = site.tree / ".torchgraft/validated" / spec.stem
 
@@ -123,7 +118,6 @@ class _Validation:
             self.evidence.notes.append(
                 f"Its upstream tests are those that {self._shown(adapter)} names."
             )
-            self.is_stored = True
             self._refuse_edits(chosen := stored_choice(adapter))
             return chosen
         hits = find_tests(
@@ -134,16 +128,6 @@ class _Validation:
             self._refuse_edits(chosen)  # before the workspace gets a file
             store_choice(adapter, self.api, chosen, places)
         return chosen
-
-    def _reaching_the_device(self, seen: list[Observed]) -> list[Observed]:
-        """Drops tests that give the API only CPU tensors. An adapter may be old, or written by hand."""
-        passing = [e.hit for e in seen if all(r.outcome not in FAILURES for r in e.results)]
-        out = self.results / "arguments"
-        given = given_device_tensors(self.api, passing, self.site.tree, out, self.runner)
-        self.evidence.set_aside.update(
-            {t: CPU_TENSORS_ONLY for t, is_on in given.items() if not is_on}
-        )
-        return [each for each in seen if given.get(each.hit.id, True)]
 
     def run_upstream_tests(self, places: Places, count: int) -> None:
         if not (chosen := self._chosen(places, count)):
@@ -158,9 +142,15 @@ class _Validation:
         patches = [own_patch(places, path) for path in paths if path in plan.ours]
         patches += [plan.patches.file(n) for path in paths for n in plan.foreign.get(path, ())]
         hits = [Hit(test, "method", "") for test in chosen]
-        run, seen = observe(self.api, hits, self.site.tree, self.results / "upstream", self.runner)
-        seen = self._reaching_the_device(seen) if self.is_stored else seen
-        tests = {t.id: t for each in seen for t in without_cpu_copies(each.results)}
+        tree, evidence = self.site.tree, self.evidence
+        selectors = selectors_for(self.api, hits)
+        run = watched_run(self.api, selectors, tree, self.results / "upstream", self.runner)
+        tests: dict[str, Result] = {}
+        for each in observed_in(run, self.api, hits, tree):
+            if why := why_not(each, self.runner):  # an adapter may be old, or written by hand
+                evidence.set_aside[each.hit.id] = why
+            else:
+                tests |= {test.id: test for test in without_cpu_copies(each.results)}
         names = {None, *(TestId.parse(test).dotted for test in chosen)}
         self._add_run(run, tests.values(), _reached_sources(self.site.tree, chosen))
         self.evidence.patches = [self._shown(patch) for patch in patches]
@@ -185,11 +175,15 @@ class _Validation:
             names = ", ".join(proof.failures)
             self.evidence.notes.append(f"The grade leaves out tests that failed in it: {names}")
 
-    def run_given_suite(self, file: Path) -> None:
-        run = self.runner.run(file.parent, self.results / "suite", [file.name])
+    def _run_file(self, file: Path, tree: Path) -> None:
+        selectors = [file.relative_to(tree).as_posix()]
+        run = watched_run(self.api, selectors, tree, self.results / "suite", self.runner)
         self.evidence.suite = self._shown(file)
         self.evidence.findings += self._findings([file], None)
         self._add_run(run, run.tests, [file.read_text(errors="replace")])
+
+    def run_given_suite(self, file: Path) -> None:
+        self._run_file(file, file.parent)
         self._grade(file)
 
     def run_suite(self) -> None:
@@ -202,18 +196,12 @@ class _Validation:
             evidence.notes.append(f"No suite, as {suite.reason}.")
             evidence.spec = self._shown(suite.spec) if suite.spec else ""
             return
+        evidence.gutted, evidence.grade = suite.gutted, suite.grade
+        evidence.device_independent = not (suite.uses_device or evidence.tests)
         if suite.status == SuiteStatus.KEPT:
             evidence.notes.append("The suite was changed by hand.")
-        run = runner.run(
-            site.tree, self.results / "suite", [suite.path.relative_to(site.tree).as_posix()]
-        )
-        evidence.suite, evidence.gutted = self._shown(suite.path), suite.gutted
-        evidence.grade = suite.grade
-        if suite.status == SuiteStatus.KEPT:
             self._grade(suite.path)
-        evidence.device_independent = not (suite.uses_device or evidence.tests)
-        evidence.findings += self._findings([suite.path], None)
-        self._add_run(run, run.tests, [suite.path.read_text(errors="replace")])
+        self._run_file(suite.path, site.tree)
 
 
 def validate_api(

@@ -5,11 +5,17 @@ from dataclasses import dataclass, field
 
 from .encoding import Message
 
-# As the first of `Settings.watch`, these ask where the arguments of the other names are, or how
-# many assertions are executed. `Report.called` then has the place, or the number.
-ARGUMENTS, ASSERTIONS = "arguments of", "assertions"
-# Answers in `Report.called`. Some calls leave no trace, as those of a type written in C.
-ON_DEVICE, ON_CPU, UNSEEN = "on the device", "on the CPU", "?"
+# In `Settings.watch`, this asks how many assertions are executed. `Report.called` has the number.
+ASSERTIONS = "assertions"
+# For the names of an API, `Report.called` is the first of these that holds for some call, or "".
+ON_DEVICE, ON_CPU = "on the device", "on the CPU"
+OFF_DEVICE = (
+    "off the device"  # it takes no tensor, but it returns one on the CPU, or is told the CPU
+)
+NO_TENSOR = "with no tensor"
+CALLED = "called"  # with arguments that could not be seen
+UNSEEN = "?"  # a call would leave no trace, as that of a type written in C
+PLACES = (ON_DEVICE, ON_CPU, OFF_DEVICE, NO_TENSOR, CALLED)
 # A report's details start so if the test itself passed.
 IN_TEAR_DOWN = "In tear-down:"
 

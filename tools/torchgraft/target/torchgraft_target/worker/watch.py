@@ -1,4 +1,4 @@
-"""Tells which of some APIs a test calls. The profiler is in C, so Dynamo never traces it."""
+"""Tells whether a test calls an API, and where. The profiler is in C, so Dynamo never traces it."""
 
 import contextlib
 import cProfile
@@ -10,13 +10,14 @@ from collections.abc import Iterator, Sequence
 from types import CodeType
 from typing import Any
 
-from ..messages import ARGUMENTS, ASSERTIONS, ON_CPU, ON_DEVICE, UNSEEN
-from .arguments_watch import UNREADABLE, noting_devices
+from ..messages import ASSERTIONS, CALLED, PLACES, UNSEEN
+from .arguments_watch import Wrappers, entry_of
 
 
 def _codes(value: Any) -> Iterator[CodeType]:
     if isinstance(value, type):
-        for member in vars(value).values():
+        entry = entry_of(value)
+        for member in vars(value).values() if entry == "__init__" else [getattr(value, entry)]:
             yield from _codes(member) if not isinstance(member, type) else ()
         return
     function = inspect.unwrap(getattr(value, "fget", None) or getattr(value, "__func__", value))
@@ -33,6 +34,8 @@ def _codes(value: Any) -> Iterator[CodeType]:
 
 def _label(value: Any) -> re.Pattern[str] | None:
     """Returns how the profiler names a function that is written in C."""
+    if inspect.isbuiltin(value):  # it may be a method that is bound to an object
+        value = getattr(type(value.__self__), value.__name__, value)
     if inspect.ismethoddescriptor(value) and not value.__name__.startswith("__"):
         return re.compile(rf"<method '{value.__name__}' of 'torch")
     if inspect.isbuiltin(value):
@@ -73,41 +76,33 @@ class Watch:
         self.called = ""
 
     @contextlib.contextmanager
-    def _noting_devices(self) -> Iterator[None]:
-        seen: set[str] = set()
-        with noting_devices(self._names[1:], seen):
-            yield
-        if seen - {"cpu", "meta", UNREADABLE}:
-            self.called = ON_DEVICE
-        elif seen:
-            self.called = UNSEEN if UNREADABLE in seen else ON_CPU
-
-    @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        """Afterwards, `called` is the first of the names that was."""
+        """Sets `called`. The profiler sees calls that go round the wrappers, as those from a table."""
         self.called = ""
         if not self._names:
             yield
             return
-        if self._names[0] == ARGUMENTS:
-            with self._noting_devices():
-                yield
-            return
-        profile = cProfile.Profile()
-        profile.enable()
-        hook = sys.getprofile()
+        counts = list(self._names) == [ASSERTIONS]
+        wrappers, profile, was_ousted = Wrappers(), cProfile.Profile(), False
         try:
-            yield
+            with wrappers.around([] if counts else self._names), profile:
+                hook = sys.getprofile()
+                try:
+                    yield
+                finally:
+                    # Torch's own profiler takes the place of this one.
+                    was_ousted = sys.getprofile() is not hook
         finally:
-            # Torch's own profiler takes the place of this one.
-            was_ousted = sys.getprofile() is not hook
-            profile.disable()
-            if list(self._names) == [ASSERTIONS]:
+            if counts:
                 self.called = "" if was_ousted else str(_assertions(profile.getstats()))
             else:
-                self._note_calls([entry.code for entry in profile.getstats()], was_ousted)
+                self.called = self._place(wrappers, profile, was_ousted)
 
-    def _note_calls(self, ran: list[Any], was_ousted: bool) -> None:
-        seen = {name: _was_called(name, ran) for name in self._names}
-        unseen = UNSEEN if was_ousted or seen[self._names[0]] is None else ""
-        self.called = next((name for name in seen if seen[name]), unseen)
+    def _place(self, wrappers: Wrappers, profile: cProfile.Profile, was_ousted: bool) -> str:
+        if wrappers.seen:
+            return min(wrappers.seen, key=PLACES.index)
+        ran = [entry.code for entry in profile.getstats()]
+        calls = [_was_called(name, ran) for name in self._names]
+        if any(calls) and not wrappers.made_a_context:
+            return CALLED
+        return UNSEEN if was_ousted or (calls[0] is None and not wrappers.is_complete) else ""
