@@ -62,6 +62,11 @@ def one_test(decorators, body=USE, after=""):
             "    def test_a(self):\n        self.assertTrue(torch.ones(1))",
             "nothing reads the property",
         ),
+        (one_test("@requires_cuda", "assert torch.cuda.Stream(device=1)"), "nothing on the device"),
+        (
+            one_test("@requires_cuda", 'for kind in ("cpu", "cuda"): torch.ones(1).neg()'),
+            "nothing on the device",
+        ),
         (one_test("@requires_ucc()\n@requires_cuda"), "ucc"),
         (one_test("@requires_cuda", "with FakeTensorMode():\n            x.cuda()"), "fake"),
         (

@@ -2,6 +2,7 @@ import ast
 import re
 from collections.abc import Iterator
 
+from torchgraft.adapt.sites.provided_names import IN_HELPERS
 from torchgraft.rules import (
     COLLECTIVE_BACKEND,
     DEVICE_TYPE,
@@ -46,7 +47,8 @@ def _compared_with(node: ast.AST, site: Site) -> ast.Compare | None:
 def _comparison(node: ast.AST, site: Site) -> Finding:
     listed = getattr(site.file.parents[node], "elts", ())
     plugins = {each.collectives for each in site.vocabulary.targets if each.package}
-    is_done = COLLECTIVE_BACKEND.strip("\0") in map(last_name, listed)
+    name = COLLECTIVE_BACKEND.strip("\0")
+    is_done = {name, IN_HELPERS[name]} & set(map(last_name, listed))
     if is_done or plugins & set(map(string, listed)):
         return Harmless()
     text = f"{site.file.text(node)}, {COLLECTIVE_BACKEND}" if listed else COLLECTIVE_BACKEND

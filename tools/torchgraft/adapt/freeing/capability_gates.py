@@ -34,8 +34,9 @@ def _places_doubles(file: SourceFile, unit: Unit, findings: Findings | None) -> 
     places += [node for node in unit.nodes if getattr(node, "id", "") == "device"]
     for place in places:
         statement = file.statement_of(place)
-        if isinstance(statement, ast.Assign | ast.Return | ast.Expr):
-            names = {getattr(node, "attr", "") for node in ast.walk(statement)}
+        if isinstance(statement, ast.Assign | ast.Return | ast.Expr | ast.With):
+            parts = statement.items if isinstance(statement, ast.With) else [statement]
+            names = {getattr(node, "attr", "") for part in parts for node in ast.walk(part)}
             if names & _DOUBLES and "cpu" not in names:
                 return True
     return False

@@ -5,7 +5,12 @@ from dataclasses import dataclass, field
 
 from torchgraft.adapt.freeing.capability_gates import asked_capabilities, needed_capabilities
 from torchgraft.adapt.freeing.freer import Freeing
-from torchgraft.adapt.freeing.idle_tests import closed_gate, has_fake_tensors_only, skipped_anyway
+from torchgraft.adapt.freeing.idle_tests import (
+    closed_gate,
+    has_fake_tensors_only,
+    placings,
+    skipped_anyway,
+)
 from torchgraft.adapt.judging.judgement import Case
 from torchgraft.adapt.judging.stage import LeftSite, Stage
 from torchgraft.adapt.sites.reasons import Reason, ReasonKind
@@ -29,6 +34,14 @@ def _is_unread_property(unit: Unit, case: Case) -> bool:
     return is_property and not is_read
 
 
+def _is_self_contained(freeing: Freeing, case: Case) -> bool:
+    """Tells whether all that could give the test a device's tensor is in its own body and helpers."""
+    arguments = {each.arg for each in case.test.node.args.args} - {"self", "device", "dtype"}
+    has_own_site = any(unit in freeing.findings for unit in case.test.reach)
+    is_set_on_import = freeing.file.has_text("set_default_device")
+    return has_own_site and not (case.outside.pieces or arguments or is_set_on_import)
+
+
 def _idle_reasons(freeing: Freeing, opened: set[Unit], case: Case) -> Iterator[str]:
     test = case.test
     yield skipped_anyway(freeing.file, test, freeing.gates.instantiations(test))
@@ -41,7 +54,10 @@ def _idle_reasons(freeing: Freeing, opened: set[Unit], case: Case) -> Iterator[s
     has_other_way = case.is_gated or case.outside.uses_device or case.outside.chooses_device
     if not has_other_way and all(_is_unread_property(unit, case) for unit in edited):
         yield "nothing reads the property that names its device"
-    if not freeing.uses_device(case):
+    is_plain = _is_self_contained(freeing, case)
+    if not freeing.uses_device(case) or (
+        is_plain and not placings(freeing.file, test, freeing.findings)
+    ):
         yield "it puts nothing on the device"
     elif has_fake_tensors_only(freeing.file, test, freeing.findings):
         yield "its tensors are fake, so nothing reaches the device"

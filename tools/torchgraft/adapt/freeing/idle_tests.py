@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from torchgraft.adapt.sites.findings import Findings
 from torchgraft.adapt.sites.instantiation import listed_devices
@@ -21,6 +22,11 @@ _ELSEWHERE = re.compile(r"IS_FBCODE|IS_SANDCASTLE|is_fbcode|TEST_WITH_ROCM|hip")
 _FINDS_THE_DEVICE = re.compile(
     r"(?i)device(?!_count)|accelerator|^rank$|pin(ned|_memory)|fully_shard|FSDP|flex_attention|block_mask"
 )
+# The edits of these rules name a device or ask for one, and put nothing on it by themselves.
+_NAMING_RULES = ("availability", "device-check", "device-count", "device-module", "device-string")
+_PLACING_CALL = re.compile(r"to|type|pin_memory|set_default_\w+|load|fully_shard|FSDP|DataLoader")
+_TAKES_NO_TENSOR = re.compile(r"assert\w*|checkType|hash|str|repr|print|device")
+_OF_A_DEVICE = re.compile(r"(?i)dev|rank|location|gpu|cuda")
 
 
 def _never_holds(file: SourceFile, node: ast.AST, truth: bool) -> bool:
@@ -102,14 +108,45 @@ def finds_a_device(test: Test) -> bool:
     return bool(found)
 
 
+def _may_place(file: SourceFile, call: ast.Call, sites: set[ast.AST]) -> bool:
+    """Tells whether the call may put a tensor on a device."""
+    name = last_name(call)
+    if name == "device" and isinstance(file.parents.get(call), ast.withitem):
+        return file.qualified(call.func) == "torch.device"
+    if _TAKES_NO_TENSOR.fullmatch(name) or file.qualified(call.func).startswith("torch.cuda."):
+        return False
+    named = (k for k in call.keywords if _OF_A_DEVICE.search(k.arg or "device"))
+    if _PLACING_CALL.fullmatch(name) or any(string(k.value) not in ("cpu", "meta") for k in named):
+        return True
+    given = (n for each in (*call.args, *call.keywords) for n in ast.walk(each))
+    return any(n in sites or _OF_A_DEVICE.search(getattr(n, "id", "")) for n in given)
+
+
+def placings(file: SourceFile, test: Test, findings: dict[Unit, Findings]) -> list[ast.AST]:
+    """Returns the nodes at which the test may put a tensor on the device."""
+    edits = [edit for unit in test.reach if unit in findings for edit in findings[unit].edits]
+    uses = [each for each in edits if each.role == Role.USE]
+    sites = {each.node for each in edits if each.role != Role.OPTIONAL}
+    calls = (node for unit in test.reach for node in unit.nodes if isinstance(node, ast.Call))
+    in_bodies = (call for call in calls if not _is_in_decorator(file, call))
+    return [
+        *(each.node for each in uses if each.rule not in _NAMING_RULES),
+        *(call for call in in_bodies if _may_place(file, call, sites)),
+    ]
+
+
+def _is_in_decorator(file: SourceFile, node: ast.AST) -> bool:
+    chain = [node, *file.ancestors(node)]
+    return any(inner in decorators_of(outer) for inner, outer in pairwise(chain))
+
+
 def has_fake_tensors_only(file: SourceFile, test: Test, findings: dict[Unit, Findings]) -> bool:
-    """Tells whether the test makes a fake mode, and names the device only inside `with` blocks."""
+    """Tells whether the test makes a fake mode, and places tensors only inside `with` blocks."""
     if "FakeTensorMode" not in test.function.names | test.function.attributes:
         return False
-    edits = (edit for unit in test.reach if unit in findings for edit in findings[unit].edits)
-    uses = [edit.node for edit in edits if edit.role == Role.USE]
-    in_blocks = (any(isinstance(each, ast.With) for each in file.ancestors(use)) for use in uses)
-    return bool(uses) and all(in_blocks)
+    body = set(test.function.nodes)
+    own = [each for each in placings(file, test, findings) if each in body]
+    return all(any(isinstance(n, ast.With) for n in file.ancestors(each)) for each in own)
 
 
 def asserts_on_cuda_only(file: SourceFile, test: Test, findings: dict[Unit, Findings]) -> bool:
