@@ -30,8 +30,8 @@ Series = Annotated[
 Python = Annotated[str | None, Flag("The interpreter that has torch.", "PY")]
 Backend = Annotated[str | None, Flag("sim, npu, cuda, xpu, mps, cpu, or your own profile.", "NAME")]
 Jobs = Annotated[int | None, Flag("Workers; by default one per core or device.", "N", "-j --jobs")]
-Timeout = Annotated[float | None, Flag("Seconds that a test may take.", "S")]
-Memory = Annotated[float | None, Flag("Memory that a worker may hold.", "GB")]
+Timeout = Annotated[float | None, Flag("Seconds that a test may take.", "S", judges=True)]
+Memory = Annotated[float | None, Flag("Memory that a worker may hold.", "GB", judges=True)]
 Shard = Annotated[str, Flag("Do one of N even parts.", "I/N")]
 Executor = Annotated[ExecutorName, Flag("ray spreads over a cluster.")]
 Faults = Annotated[
@@ -39,9 +39,12 @@ Faults = Annotated[
 ]
 Chip = Annotated[str | None, Flag("The simulated chip's name.", "NAME")]
 Devices = Annotated[int | None, Flag("Simulated devices; by default 2.", "N", most=16)]
-DeviceOnly = Annotated[bool, Flag("Leave out tests that are known not to touch the device.")]
+DeviceOnly = Annotated[
+    bool, Flag("Leave out tests that are known not to touch the device.", narrows=True)
+]
 HardwareClasses = Annotated[
-    tuple[str, ...], Flag("Only such classes, as in ACCELERATOR.", "NAME", parse=_hardware_classes)
+    tuple[str, ...],
+    Flag("Only such classes, as in ACCELERATOR.", "NAME", parse=_hardware_classes, narrows=True),
 ]
 Unconfined = Annotated[bool, Flag("Run the tests with no sandbox, where they reach your files.")]
 Compile = Annotated[tuple[str, ...], Flag("Compare torch.compile with eager too.", "BACKEND")]

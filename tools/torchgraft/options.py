@@ -29,6 +29,9 @@ class Flag:
     may_be_zero: bool = False  # other numbers must be above 0
     most: float | None = None
     parse: Callable[[Any], Any] | None = None  # checks the value further, and returns it
+    # These two are for `run`, whose shortcuts must know what a flag does.
+    judges: bool = False  # it changes how a test ends, but not which ops it reaches
+    narrows: bool = False  # it leaves out tests of the selected files
 
 
 class Argument(Flag):
@@ -53,6 +56,15 @@ class Option:
     @property
     def choices(self) -> tuple[str, ...]:
         return get_args(self.item) if get_origin(self.item) is Literal else ()
+
+    def words(self, value: Any) -> list[str]:
+        """Returns the words that give this value on a command line. There are none for no value."""
+        flag = self.spellings[-1]
+        if isinstance(value, bool) or not value:
+            return [flag] if value else []
+        items = value if isinstance(value, tuple) else [value]
+        texts = (f"{each:g}" if isinstance(each, float) else str(each) for each in items)
+        return [word for text in texts for word in (flag, text)]
 
     def parse(self, value: Any) -> Any:
         """Returns the value in the field's type. One text counts as a list of one."""

@@ -11,6 +11,7 @@ from pathlib import Path
 from torchgraft.backends.profile import Profile
 from torchgraft.patching.adapted_tree import AdaptedTree, digest
 from torchgraft.report.fingerprint import BACKEND, EXPECTATIONS, FAULTS, LIMITS, TESTS
+from torchgraft.report.recipe import JUDGING_OPTIONS
 from torchgraft.run.dependencies import Dependencies
 from torchgraft.run.request import RunRequest
 from torchgraft.run.selection import test_files
@@ -22,16 +23,27 @@ from torchgraft.workspace.cache import cache_key
 
 # With these, upstream's helpers choose which tests there are, and how they run.
 _VARIABLE = re.compile(r"PYTORCH_TEST|TORCH_TEST_|(DISABLED|SLOW)_TESTS_FILE|TORCHGRAFT_SIM_FAULTS")
-_NO_FALLBACK, _RETRIES, _TIMEOUT, _MEMORY = "--no-fallback", "--retries", "--timeout", "--memory-gb"
+_JUDGING_FLAGS = {each.spellings[-1]: each for each in JUDGING_OPTIONS}
 _CHIP, _DEVICES = "--chip", "--devices"
 # Their parts are empty unless they are given. `sync --join` compares only those that are given.
-OPTIONAL_FLAGS = (FAULTS, _CHIP, _DEVICES, _NO_FALLBACK)
+OPTIONAL_FLAGS = (
+    FAULTS,
+    _CHIP,
+    _DEVICES,
+    *(f for f, each in _JUDGING_FLAGS.items() if each.item is bool),
+)
 # These change how a test ends, but not which ops it reaches, or whether it uses the device.
-JUDGING = (FAULTS, LIMITS, EXPECTATIONS, _NO_FALLBACK, _RETRIES, _TIMEOUT, _MEMORY)
+JUDGING = (FAULTS, LIMITS, EXPECTATIONS, *_JUDGING_FLAGS)
 
 
 def _contents(files: Iterable[Path]) -> str:
     return cache_key([digest(file.read_bytes()) for file in files if file.is_file()])
+
+
+def _shown(value: object) -> str:
+    if value is None or isinstance(value, bool):
+        return "given" if value else ""
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def device_fingerprint(
@@ -60,10 +72,7 @@ def run_fingerprint(request: RunRequest) -> dict[str, str]:
         "the patches to torch": _contents(tree / path for path in patched),
         LIMITS: _contents(request.limits),
         EXPECTATIONS: _contents(request.expectations),
-        _NO_FALLBACK: "given" * request.no_fallback,
-        _RETRIES: str(request.retries),
-        _TIMEOUT: f"{request.timeout:g}",
-        _MEMORY: f"{request.memory_gb:g}" if request.memory_gb else "",
+        **{flag: _shown(getattr(request, each.name)) for flag, each in _JUDGING_FLAGS.items()},
     }
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from torchgraft.backends.profile import Profile, load_profile, profile_files
 from torchgraft.errors import TorchgraftError
 from torchgraft.listener import Progress
+from torchgraft.report.recipe import JUDGING_OPTIONS
 from torchgraft.report.results_folder import results_folder
 from torchgraft.run.current_tree import make_current
 from torchgraft.run.expectation_files import unread_lists
@@ -99,13 +100,16 @@ def _flags(**values: object) -> list[str]:
     return [word for flag, value in values.items() if value for word in (f"--{flag}", str(value))]
 
 
-def _judging_flags(options: RunOptions, own_limits: tuple[Path, ...]) -> list[str]:
+def _judging_flags(options: RunOptions, config: Config, own_limits: tuple[Path, ...]) -> list[str]:
     """Returns the flags that decide how a test ends, for the command that runs it again."""
     flags = _flags(devices=options.devices, chip=options.chip)
     flags += [word for fault in options.faults for word in _flags(fault=fault)]
     if options.limits != own_limits:
         flags += [word for path in options.limits for word in _flags(limits=path.absolute())]
-    return [*flags, "--no-fallback"] if options.no_fallback else flags
+    for each in JUDGING_OPTIONS:
+        if (value := getattr(options, each.name)) != getattr(config, each.name, None):
+            flags += each.words(value)
+    return flags
 
 
 def run_request(
@@ -152,7 +156,7 @@ def run_request(
         timeout=options.timeout or config.timeout,
         memory_gb=options.memory_gb or config.memory_gb,
         release=own.name if own else release,
-        command=("torchgraft", "run", *flags, *_judging_flags(options, limits)),
+        command=("torchgraft", "run", *flags, *_judging_flags(options, config, limits)),
         warnings=(*doubts, *mismatch_warnings(version, target), *config.warnings, *unread),
         backends=tuple(sorted(backends)),
         commit=_commit_of(own),

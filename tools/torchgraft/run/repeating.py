@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from torchgraft.errors import TorchgraftError
-from torchgraft.report.recipe import Recipe
+from torchgraft.report.recipe import JUDGING_OPTIONS, Recipe
 from torchgraft.report.results import Setting
 from torchgraft.report.shards import load_run
 from torchgraft.run.earlier_runs import stopped_setting
@@ -18,7 +18,7 @@ from torchgraft.simulator.launch import Simulation
 from torchgraft.workspace.layout import Workspace
 
 # The options of a stopped run that `--resume` takes over, so that the user need not repeat them.
-_KEPT_ON_RESUME = ("timeout", "memory_gb", "retries", "limits", "no_fallback", "durations")
+_KEPT_ON_RESUME = ("limits", "durations", *(each.name for each in JUDGING_OPTIONS))
 
 
 def _recipe_of_command(setting: Setting, results: Path) -> Recipe:

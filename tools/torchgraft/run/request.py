@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from torchgraft.backends.profile import Profile
-from torchgraft.report.recipe import Recipe
-from torchgraft.report.results import DEVICE_ONLY, Run
+from torchgraft.report.recipe import NARROWING_OPTIONS, Recipe
+from torchgraft.report.results import Run
 from torchgraft.report.shards import results_name
 from torchgraft.run.options import RunOptions
 from torchgraft.upstream.confinement import Confinement
@@ -44,13 +44,10 @@ class RunRequest(RunOptions):
 
     @property
     def narrowing_flags(self) -> tuple[str, ...]:
-        valued = {"--ops": self.ops, "--hw-classification": self.hw_classification}
-        plain = {DEVICE_ONLY: self.device_only, "--recheck": self.recheck}
         return (
-            *(("-k", self.keyword) if self.keyword else ()),
-            *(word for flag, values in valued.items() for each in values for word in (flag, each)),
-            *(flag for flag, is_given in plain.items() if is_given),
-            *(("--sample", f"{self.sample:g}", "--seed", str(self.seed)) if self.sample else ()),
+            *(word for each in NARROWING_OPTIONS for word in each.words(getattr(self, each.name))),
+            *(("--seed", str(self.seed)) if self.sample else ()),
+            *(word for op in self.ops for word in ("--ops", op)),
         )
 
     @property
@@ -61,9 +58,7 @@ class RunRequest(RunOptions):
     @property
     def is_filtered(self) -> bool:
         """Whether a file may hold more tests than those that its selectors give."""
-        return any(
-            (self.keyword, self.hw_classification, self.device_only, self.recheck, self.sample)
-        )
+        return any(getattr(self, each.name) for each in NARROWING_OPTIONS)
 
     def is_a_night(self, run: Run) -> bool:
         """Whether the history keeps the run that was made for this request."""
