@@ -12,7 +12,7 @@ from torchgraft.review.behaviour.trace import Machine, Trace
 from torchgraft.review.side import Side
 from torchgraft.source.source_tree import SourceTree
 
-_NEUTRAL = re.compile(r"(?i)accelerator|privateuse|device_type|device_module|except_for")
+_NEUTRAL = re.compile(r"(?i)accelerator|privateuse|device_type|device_module|except_for|GPU_TYPE")
 _DTYPES = re.compile(r"@dtypesIf\w+")
 _MOST_INDIRECT = 30  # tests for one changed helper show the same as more would
 

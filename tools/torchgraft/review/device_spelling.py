@@ -5,6 +5,7 @@ import re
 from collections import Counter
 
 from torchgraft.backends.accelerator import Accelerator
+from torchgraft.backends.torch_names import GPU_TYPE_VARIABLE
 from torchgraft.backends.vocabulary import CUDA, Vocabulary
 from torchgraft.source.syntax import argument, argument_values, dotted, last_name, string
 
@@ -72,4 +73,7 @@ def targets_of_change(added: str, removed: str, vocabulary: Vocabulary) -> list[
     named = [
         e for e, times in times_added.items() if times > (0 if e.package else max(0, neutral - 1))
     ]
+    if not named and added.count(GPU_TYPE_VARIABLE) > removed.count(GPU_TYPE_VARIABLE):
+        # Inductor's name for the device means only those that are built into torch.
+        named = [each for each in vocabulary.targets if each.allow_argument][-1:]
     return sorted(named, key=lambda each: -times_added[each]) or [vocabulary.targets[0]]

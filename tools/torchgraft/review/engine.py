@@ -29,8 +29,9 @@ from torchgraft.review.reading import (
 from torchgraft.review.wording import FindingBuilder, ignores
 from torchgraft.source.source_tree import SourceTree
 from torchgraft.workspace.parallel import on_all_cores
+from torchgraft.workspace.upstream_layout import is_under, test_folders
 
-_LIBRARY_CODE = re.compile("torch/(?!testing/)")
+_TEST_CODE = re.compile(r"(?:^|/)(?:tests?/|testing/|test_[^/]*$|conftest\.py)|_test\.py$")
 _PATCHED_PATH = re.compile(rb"\n\+\+\+ b/(\S+)")
 _FIRST_DIFF = re.compile(rb"(?m)^(?:diff|---) ")
 
@@ -82,14 +83,16 @@ def read_input(given: Input, upstream: Path | None, vocabulary: Vocabulary) -> l
         return [ReviewedFile(given.name, problem=NESTED_TOO_DEEPLY, new_to_patch={1: 1})]
 
 
+def _is_test_code(path: str, upstream: Path | None) -> bool:
+    return bool(_TEST_CODE.search(path) or (upstream and is_under(path, test_folders(upstream))))
+
+
 def _remarks(
-    file: ReviewedFile, is_patch: bool, only: Collection[str] = ()
+    file: ReviewedFile, is_library: bool, only: Collection[str] = ()
 ) -> Iterator[tuple[str, Remark]]:
     """Yields each remark with its check's name. A check that cannot finish sets `file.problem`."""
     if not (subject := file.subject):
         return
-    # A patch to torch itself can break, but has no tests to weaken.
-    is_library = is_patch and _LIBRARY_CODE.match(file.path)
     for each in (each for each in all_checks() if not only or each.name in only):
         if (is_library and not each.for_any_code) or (each.needs_whole_file and not subject.whole):
             continue
@@ -126,7 +129,7 @@ def _review_content(
     upstream: Path | None,
     lang: str,
     vocabulary: Vocabulary,
-    changed: Collection[str] = (),
+    tree: SourceTree | None = None,
     only: Collection[str] = (),
 ) -> Review:
     files, preamble = read_input(given, upstream, vocabulary), _preamble(given)
@@ -136,8 +139,10 @@ def _review_content(
         builder = FindingBuilder(file, given.name if given.is_patch else None, lang)
         if file.subject:
             file.subject.is_by_rules = given.is_patch and is_rules_alone(given.content)
-            file.subject.tree = SourceTree(upstream, without=changed) if upstream else None
-        remarks = list(_remarks(file, given.is_patch, only))
+            file.subject.tree = tree
+        # A patch to other code can break, but has no tests to weaken.
+        is_library = given.is_patch and not _is_test_code(file.path, upstream)
+        remarks = list(_remarks(file, is_library, only))
         findings |= {
             (broken.path, broken.check, broken.safe): broken for broken in builder.problem()
         }
@@ -161,19 +166,20 @@ def review_input(
     upstream: Path | None = None,
     lang: str = "en",
     vocabulary: Vocabulary | None = None,
-    changed: Collection[str] = (),
+    tree: SourceTree | None = None,
     only: Collection[str] = (),
 ) -> Review:
-    """Reviews one input. Upstream's files that other inputs have `changed` are not followed.
+    """Reviews one input. `tree` has the files that may be followed: by default, all of upstream's.
 
     `only` names the checks to make, in place of all.
     """
     vocabulary = vocabulary or built_in_vocabulary()
-    review = _review_content(given, upstream, lang, vocabulary, changed, only)
+    tree = tree or (SourceTree(upstream) if upstream else None)
+    review = _review_content(given, upstream, lang, vocabulary, tree, only)
     if not given.is_patch or given.before is None:
         return review
     earlier = _review_content(
-        replace(given, content=given.before, before=None), upstream, lang, vocabulary
+        replace(given, content=given.before, before=None), upstream, lang, vocabulary, tree
     )
     known = {each.fingerprint for each in earlier.findings}
     fresh = [each for each in review.findings if each.fingerprint not in known]
@@ -185,17 +191,21 @@ def review_inputs(
     upstream: Path | None = None,
     lang: str = "en",
     vocabulary: Vocabulary | None = None,
+    installed: Path | None = None,
 ) -> Review:
     """Reviews inputs on all cores. Without `upstream`, each patch is judged by its hunks alone.
 
-    Without `vocabulary`, the built-in backends are known and no others.
+    Without `vocabulary`, the built-in backends are known and no others. `installed` holds the
+    release's torch, for the helpers that `upstream` lacks.
     """
     all_checks()  # imported once, before the forks
     vocabulary = vocabulary or built_in_vocabulary()
     named = (path for each in inputs for path in _PATCHED_PATH.findall(each.content))
     changed = {*map(os.fsdecode, named), *(each.name for each in inputs)}
+    # Upstream's version of a file that another input changes would mislead.
+    tree = SourceTree(upstream, changed, installed) if upstream else None
     review_one = partial(
-        review_input, upstream=upstream, lang=lang, vocabulary=vocabulary, changed=changed
+        review_input, upstream=upstream, lang=lang, vocabulary=vocabulary, tree=tree
     )
     reviews = on_all_cores(review_one, inputs)
     return Review(

@@ -73,6 +73,25 @@ def find_upstream(
     return None, f"{missing} Pass --upstream, or --release with --source."
 
 
+def installed_torch(
+    workspace: Workspace | None, release: str | None, python: str | None
+) -> Path | None:
+    """Returns the folder that the release's torch is installed in, if that is known with no download."""
+    if not (python or workspace):
+        return None
+    from torchgraft.upstream.interpreters import present_python  # these are slow to import
+    from torchgraft.upstream.target import find_python, inspect_target
+
+    with contextlib.suppress(TorchgraftError):  # the usual meanings of the helpers' names then hold
+        own = (
+            find_python(python)
+            if python
+            else workspace and present_python(workspace.release(release))
+        )
+        return inspect_target(own).torch_folder.parent if own else None
+    return None
+
+
 def _write_patched_tree(patch: Input, upstream: Path, tree: Path) -> None:
     from torchgraft.patching.adapted_tree import AdaptedTree
     from torchgraft.patching.diffs.reader import parse_patch

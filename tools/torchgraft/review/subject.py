@@ -19,7 +19,7 @@ from torchgraft.review.new_events import NewEvent, new_events
 from torchgraft.review.side import Side
 from torchgraft.source.cuda_conditions import Conditions
 from torchgraft.source.source_tree import SourceTree
-from torchgraft.source.syntax import Function, is_test_name
+from torchgraft.source.syntax import DefinitionNode, Function, is_test_name
 
 # These methods run without being named, so whoever uses their class is affected by them.
 _IMPLICIT_METHODS = ("__init__", "forward", "setUp")
@@ -110,6 +110,12 @@ class Subject:
         for pair in self.pairs:
             if self.old and pair.old and pair.new:
                 yield Edited(pair, self.old, pair.old, pair.new)
+
+    def edited_definitions(self) -> Iterator[tuple[DefinitionNode, DefinitionNode]]:
+        """Yields each edited function, and each class that stays, before the change and after."""
+        yield from ((each.before, each.after) for each in self.both())
+        was = self.old.classes if self.old else {}
+        yield from ((was[name], node) for name, node in self.new.classes.items() if name in was)
 
     # The devices
 

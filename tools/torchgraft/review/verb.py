@@ -140,7 +140,10 @@ class _ReviewJob:
         else:
             inputs = path_inputs(self._paths, self._upstream, self._options.series)
         self._inputs = stacked(list(inputs), self._upstream)
-        return review_inputs(self._inputs, self._upstream, self._options.lang, self._vocabulary)
+        installed = reviewing.installed_torch(self._workspace, self._release, self._options.python)
+        return review_inputs(
+            self._inputs, self._upstream, self._options.lang, self._vocabulary, installed
+        )
 
     def _fix(self, review: Review) -> Review:
         """Applies the safe fixes. One may show the next, so each round is reviewed again."""

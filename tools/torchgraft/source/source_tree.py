@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from torchgraft.source.file import SourceFile
 from torchgraft.source.parsing import UnreadableSource, source_bytes
 
-_HELPERS = "torch.testing._internal"
+HELPERS = "torch.testing._internal"
 
 
 class SourceTree:
@@ -15,14 +15,18 @@ class SourceTree:
     Of torch itself, only the helpers in `torch.testing._internal` are found.
     """
 
-    def __init__(self, root: Path, without: Collection[str] = ()) -> None:
-        """The paths in `without` count as missing."""
-        self._root, self._without = root, without
+    def __init__(
+        self, root: Path, without: Collection[str] = (), installed: Path | None = None
+    ) -> None:
+        """The paths in `without` count as missing. `installed` is the folder that torch is installed in."""
+        self._root, self._without, self._installed = root, without, installed
         self._files: dict[str, SourceFile | None] = {}
         self._located: dict[tuple[str, str], str | None] = {}
 
     def _on_disk(self, path: str) -> Path | None:
         file = self._root / path
+        if self._installed and path.startswith("torch/") and not file.is_file():
+            file = self._installed / path
         return file if path not in self._without and file.is_file() else None
 
     def size(self, path: str) -> int:
@@ -63,7 +67,7 @@ def _candidates(folder: PurePosixPath, module: str) -> Iterator[str]:
     folders = [folder, *folder.parents]
     if level:
         folders = folders[level - 1 : level]
-    elif f"{name}.".startswith(f"{_HELPERS}."):
+    elif f"{name}.".startswith(f"{HELPERS}."):
         folders = [PurePosixPath()]
     elif name.partition(".")[0] == "torch":
         return

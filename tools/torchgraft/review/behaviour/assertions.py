@@ -24,7 +24,11 @@ from torchgraft.review.behaviour.values import (
 )
 from torchgraft.source.syntax import string
 
-_NAMES_CUDA = re.compile(r"cuda:|['\"]cuda|torch\\?\.cuda\\?\.\w+Tensor|CUDA (out of memory|error)")
+_NAMES_CUDA = re.compile(
+    r"cuda:|['\"]cuda|torch\\?\.cuda\\?\.\w+Tensor|CUDA (out of memory|error)|CUDA'? backend"
+)
+# A pattern's list of devices, as in "Sparse(CPU|CUDA)".
+_LISTS_CUDA = re.compile(r"(?i)(cpu\|(\w+\|)*cuda|cuda\|(\w+\|)*cpu)")
 _ORDERS = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
 _NEGATIONS = {ast.NotEq: ast.Eq, ast.NotIn: ast.In, ast.IsNot: ast.Is}
 _AS_OPERATORS: dict[str, type[ast.cmpop]] = {
@@ -85,12 +89,19 @@ def judge(state: State, holds: Any, node: ast.AST) -> None:
         state.note(EventKind.FAILS, node)
 
 
+def _is_for_cuda_alone(state: State, text: str) -> bool:
+    if "|" not in text:
+        return _NAMES_CUDA.search(text) is not None
+    own = rf"(?i){state.names.machine.device_type}|privateuse|\|(\.|\\[wS])"
+    return bool(_LISTS_CUDA.search(text)) and not re.search(own, text)
+
+
 def _note_text(state: State, name: str, call: Call) -> None:
     expected = call.arguments[1:2] if "Regex" in name else call.arguments[:2]
     if state.names.is_cuda or "Not" in name or not (UNKNOWN in expected or "Regex" in name):
         return
     for text in expected:
-        if isinstance(text, str) and _NAMES_CUDA.search(text) and "|" not in text:
+        if isinstance(text, str) and _is_for_cuda_alone(state, text):
             state.note(EventKind.CUDA_TEXT, call.node, text=text[:60])
 
 

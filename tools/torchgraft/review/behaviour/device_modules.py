@@ -14,7 +14,6 @@ from torchgraft.review.behaviour.values import UNKNOWN, Device, Imported, Tensor
 
 RANDOM_STATE, SEED = "the state of the random numbers", "the seed"
 PROPERTIES = "get_device_properties()"
-_CARDS = 8
 _NEED_AN_ACCELERATOR = re.compile(r"synchronize|\w*_(index|idx|stream)")
 
 
@@ -40,7 +39,7 @@ def of_any_accelerator(state: State, name: str, call: Call) -> Any:
         return Device(built.device_type)
     answers = {
         "is_available": bool(own),
-        "device_count": _CARDS if own else 0,
+        "device_count": state.names.machine.cards if own else 0,
         "current_accelerator": Device(own.device_type) if own else None,
     }
     if name in answers:
@@ -90,5 +89,9 @@ def of_one_device(state: State, device_type: str, name: str, call: Call) -> Any:
         return Imported(f"torch.{device_type}.{PROPERTIES}")
     if name.endswith("Tensor"):
         return Tensor(devices.placed(state, device_type, call.node), call.node)
-    answers = {"is_available": True, "device_count": _CARDS, "current_device": state.current_index}
+    answers = {
+        "is_available": True,
+        "device_count": state.names.machine.cards,
+        "current_device": state.current_index,
+    }
     return answers.get(name, UNKNOWN)

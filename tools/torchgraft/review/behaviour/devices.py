@@ -7,7 +7,7 @@ from typing import Any
 from torchgraft.backends.vocabulary import CUDA
 from torchgraft.review.behaviour.calls import ABSENT, Call
 from torchgraft.review.behaviour.state import State
-from torchgraft.review.behaviour.trace import EventKind
+from torchgraft.review.behaviour.trace import Event, EventKind
 from torchgraft.review.behaviour.values import (
     CPU,
     INDEX_TEXT,
@@ -94,6 +94,7 @@ def placed(state: State, value: Any, node: ast.AST) -> Device | None:
         return None
     state.trace.devices.setdefault(names.machine.device_type, state.caller or node)
     index = state.current_index if device.index is None else device.index
+    state.trace.uses_second_card |= type(index) is int and index > 0 and not state.maybe
     return Device(names.machine.device_type, index)
 
 
@@ -196,6 +197,8 @@ def meet(state: State, tensors: list[Tensor], node: ast.AST) -> Tensor:
         if is_other_card or first.device.type != other.device.type:
             places = f"{place_name(first.device)}, {place_name(other.device)}"
             state.note(EventKind.MIXED, node, one=first.origin, other=other.origin, places=places)
+            if state.expects_any_error:
+                state.trace.events.append(Event(EventKind.MASKED, state.caller or node))
             return Tensor(None, node)
     is_sure = bound or all(each.device == first.device for each in tensors)
     has_dims = any(each.has_dims for each in tensors)

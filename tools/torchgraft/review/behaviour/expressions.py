@@ -10,7 +10,7 @@ from torchgraft.backends.torch_names import DEVICE_TYPE_VARIABLES, GPU_TYPE_VARI
 from torchgraft.review.behaviour import devices, tensor_calls
 from torchgraft.review.behaviour.assertions import compared
 from torchgraft.review.behaviour.assignments import any_item, bind
-from torchgraft.review.behaviour.imports import resolved
+from torchgraft.review.behaviour.imports import resolved, value_in
 from torchgraft.review.behaviour.invocations import evaluate_call
 from torchgraft.review.behaviour.members import attribute
 from torchgraft.review.behaviour.plain_python import text_of
@@ -74,7 +74,7 @@ def _as_condition(state: State, value: Any, node: ast.AST) -> bool | None:
 
 def _name(state: State, node: ast.Name, scope: Scope) -> Any:
     holder = scope.holder(node.id)
-    value = holder.names[node.id] if holder else Imported(node.id)
+    value = value_in(state, holder, node.id) if holder else Imported(node.id)
     if not isinstance(value, Imported):
         return value
     if state.takes_every_branch and node.id in _DEVICE_VARIABLES:

@@ -16,16 +16,19 @@ from torchgraft.review.behaviour import (
 from torchgraft.review.behaviour.assignments import bind
 from torchgraft.review.behaviour.calls import ABSENT, Call
 from torchgraft.review.behaviour.functions import invoke
+from torchgraft.review.behaviour.imports import definition
 from torchgraft.review.behaviour.known_calls import is_in_group
 from torchgraft.review.behaviour.library import call_imported
 from torchgraft.review.behaviour.members import attribute, lookup
-from torchgraft.review.behaviour.state import Skipped, State
+from torchgraft.review.behaviour.state import BlockExit, OutOfSteps, Skipped, State
 from torchgraft.review.behaviour.trace import EventKind
 from torchgraft.review.behaviour.values import (
     UNKNOWN,
     Class,
     Closure,
+    Decorated,
     Device,
+    Gate,
     Generator,
     Imported,
     Instance,
@@ -38,8 +41,11 @@ from torchgraft.review.behaviour.values import (
 from torchgraft.source.assertions import is_assertion
 from torchgraft.source.syntax import dotted, last_name, receiver
 
+_STEPS_OF_A_HELPER = 400
 
-def _with_arguments(state: State, node: ast.Call, scope: Scope) -> Call:
+
+def with_arguments(state: State, node: ast.Call, scope: Scope) -> Call:
+    """Evaluates the arguments of a call."""
     arguments, options, hides_arguments, hides_options = list[Any](), dict[str, Any](), False, False
     for each in node.args:
         if isinstance(each, ast.Starred):
@@ -154,17 +160,37 @@ def _note_test_setup(state: State, name: str, call: Call) -> bool:
     return True
 
 
+def _helper_of_torch(state: State, callee: Imported, call: Call) -> Any:
+    """Follows a function of torch's test helpers that is about devices. Returns ABSENT for any other."""
+    is_check = is_assertion(call.node) or is_in_group(callee.last, "may_assert")
+    helper = ABSENT if is_check else definition(state, callee)
+    if not isinstance(helper, Closure) or any(isinstance(each, Closure) for each in call.values):
+        return ABSENT
+    if not state.names.vocabulary.names_a_device(helper.scope.file.text(helper.node)):
+        return ABSENT
+    steps, state.steps = state.steps, _STEPS_OF_A_HELPER
+    try:
+        return invoke(state, helper, call)
+    except (OutOfSteps, BlockExit):
+        return ABSENT
+    finally:
+        state.steps = steps
+
+
 def _imported(state: State, callee: Imported, call: Call) -> Any:
     if callee.name in ("getattr", "hasattr"):
         return _get_attribute(state, call, callee.name == "hasattr")
-    if callee.name == "pytest.skip":
+    if callee.name == "pytest.skip" or (callee.name == "sys.exit" and state.is_in_decorator):
         raise Skipped(state.caller or call.node)
     if not state.caller and _note_test_setup(state, callee.last, call):
         return UNKNOWN
+    if callee.last == "LazyVal" and isinstance(first := call.get(0), Closure):
+        return invoke(state, first, Call(call.node))
     result = plain_python.built_in(callee, call)
     result = call_imported(state, callee, call) if result is ABSENT else result
     if result is UNKNOWN and any(isinstance(each, Closure | Object) for each in call.values):
         result = ABSENT
+    result = _helper_of_torch(state, callee, call) if result is ABSENT else result
     return _not_followed(state, callee.last, call) if result is ABSENT else result
 
 
@@ -179,16 +205,32 @@ def _callee(state: State, node: ast.Call, scope: Scope) -> Any:
     return lookup(state, later, last_name(node), running.instance)
 
 
-def _apply(state: State, callee: Any, call: Call) -> Any:
+def _function(state: State, callee: Closure, call: Call) -> Any:
+    # A decorator may run it on other devices, or put another function in its place.
+    is_plain = all(is_in_group(last_name(e), "plain_decorator") for e in callee.decorators)
+    if is_plain or not state.takes_every_branch:
+        return invoke(state, callee, call)
+    layers.forget_devices(state, call.values, call.node)
+    return UNKNOWN
+
+
+def _decorate(state: State, callee: Gate | Decorated, call: Call) -> Any:
+    """Calls a gate, or the test that a decorator was given."""
+    if isinstance(callee, Gate):
+        return call.get(0) if callee.skips is False and call.arguments else callee
+    callee.is_reached = callee.is_reached is True or (UNKNOWN if state.maybe else True)
+    return UNKNOWN
+
+
+def apply(state: State, callee: Any, call: Call) -> Any:
+    """Calls any value."""
+    if isinstance(callee, Gate | Decorated):
+        return _decorate(state, callee, call)
     if isinstance(callee, Instance):
-        callee = lookup(state, callee.kind.lineage, "forward", callee)
+        method = "forward" if callee.is_module else "__call__"
+        callee = lookup(state, callee.kind.lineage, method, callee)
     if isinstance(callee, Closure):
-        # A decorator may run it on other devices, or put another function in its place.
-        is_plain = all(is_in_group(last_name(e), "plain_decorator") for e in callee.decorators)
-        if is_plain or not state.takes_every_branch:
-            return invoke(state, callee, call)
-        layers.forget_devices(state, call.values, call.node)
-        return UNKNOWN
+        return _function(state, callee, call)
     if isinstance(callee, Class):
         return _construct(state, callee, call)
     if isinstance(callee, Layer):
@@ -209,15 +251,15 @@ def evaluate_call(state: State, node: ast.Call, scope: Scope) -> Any:
     expects_error = name.startswith("assertRaises")
     state.doubt += expects_error
     try:
-        call = _with_arguments(state, node, scope)
+        call = with_arguments(state, node, scope)
     finally:
         state.doubt -= expects_error
     if state.takes_every_branch and is_in_group(name, "calls_with_examples"):
         function, examples = call.get(0), call.get(1)
         examples = [examples] if isinstance(examples, Tensor) else examples
         if isinstance(function, Closure | Object) and isinstance(examples, list | tuple):
-            _apply(state, function, Call(node, list(examples), hides_arguments=True))
-    result = _apply(state, callee, call)
+            apply(state, function, Call(node, list(examples), hides_arguments=True))
+    result = apply(state, callee, call)
     # These work in place, and either shows that the test has seen to the gradient.
     if name in ("requires_grad_", "retain_grad"):
         tensor, holder = getattr(callee, "receiver", None), receiver(node)

@@ -1,4 +1,4 @@
-"""Knows what the flags and decorators of upstream's tests mean on a machine."""
+"""Knows what upstream's flags and decorators usually mean, for when their source cannot say."""
 
 import ast
 import re
@@ -36,6 +36,10 @@ class KnownNames:
     def is_cuda(self) -> bool:
         return self.machine.device_type == CUDA
 
+    @property
+    def has_vendors_helpers(self) -> bool:
+        return self.is_redirected or bool(self.opened_gates)
+
     def has(self, device_type: str) -> bool:
         """Whether a device of this type can be used."""
         if self.machine.has_every_device or (device_type == CUDA and self.is_redirected):
@@ -59,10 +63,12 @@ class KnownNames:
         return False if is_cudas and name not in self.opened_gates else UNKNOWN
 
     def _flag_of(self, accelerator: Accelerator, name: str) -> bool | Unsure:
+        if accelerator.gate_flags[name] > self.machine.cards:
+            return False
         if accelerator.device_type != CUDA:
             return self.has(accelerator.device_type)
         is_plain = name in ("TEST_CUDA", "RUN_CUDA")
-        if is_plain and (self.is_redirected or self.opened_gates):
+        if is_plain and self.has_vendors_helpers:
             return UNKNOWN  # it depends on the order of the imports
         return self._with_cuda(name)
 

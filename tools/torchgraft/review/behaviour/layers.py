@@ -10,6 +10,7 @@ from torchgraft.review.behaviour import devices
 from torchgraft.review.behaviour.calls import ABSENT, Call
 from torchgraft.review.behaviour.known_calls import is_in_group
 from torchgraft.review.behaviour.state import State
+from torchgraft.review.behaviour.tensor_calls import note_op
 from torchgraft.review.behaviour.values import UNKNOWN, Device, Layer, Object, Tensor, flattened
 
 
@@ -101,4 +102,5 @@ def run_layer(state: State, layer: Layer, call: Call) -> Any:
         return inputs[0].derived() if is_plain else UNKNOWN
     operands = [Tensor(layer.device, layer.origin), *inputs]
     output = devices.meet(state, [each.derived(has_dims=True) for each in operands], call.node)
+    note_op(state, layer.name, output)
     return (output, UNKNOWN) if is_in_group(layer.name, "gives_a_tuple") else output

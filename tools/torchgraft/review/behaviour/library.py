@@ -116,6 +116,11 @@ def _cuda_switch(state: State, call: Call) -> Any:
     return UNKNOWN
 
 
+def _all_device_types(state: State, call: Call) -> Any:
+    is_sure = not state.names.has_vendors_helpers
+    return (["cpu", CUDA] if state.names.is_cuda else ["cpu"]) if is_sure else UNKNOWN
+
+
 def _plugin_name(state: State, call: Call) -> Any:
     own = state.names.machine.accelerator
     return own.device_type if own and own.package else "privateuseone"
@@ -127,11 +132,31 @@ def _skip_if(state: State, call: Call) -> Any:
     return Gate(UNKNOWN if holds is None else holds != is_reversed, call.node)
 
 
+def _partial(state: State, call: Call) -> Any:
+    """Calls `functools.partial`. A skip that has its condition is a gate already."""
+    name = getattr(call.get(0), "last", "")
+    holds = truth(call.get(1, default=UNKNOWN))
+    skips = UNKNOWN if holds is None else holds != (name == "skipUnless")
+    return Gate(skips, call.node) if name in ("skipIf", "skipUnless") else ABSENT
+
+
 def _only_on(state: State, call: Call) -> Any:
     given = call.get(0, "device_type")
     listed = flattened([given])
     is_known = all(isinstance(each, str) for each in listed)
     return Only(tuple(map(state.names.plain_type, listed))) if is_known else UNKNOWN
+
+
+def _needs_cards(state: State, call: Call) -> Any:
+    count = call.get(0)
+    if type(count) is int and count > state.names.machine.cards:
+        return Gate(True, call.node)
+    is_for_any_device = call.name == "deviceCountAtLeast"
+    return (
+        Gate(False, call.node)
+        if is_for_any_device
+        else state.names.decorator(call.name, call.node) or UNKNOWN
+    )
 
 
 def _large_tensor_test(state: State, call: Call) -> Any:
@@ -145,6 +170,18 @@ def _to_numpy(state: State, call: Call) -> Any:
     if isinstance(tensor, Tensor) and tensor.is_on_accelerator:
         state.note_wrong_type(EventKind.CPU_ONLY, call.node, origin=tensor.origin)
     return UNKNOWN
+
+
+def _with_cpu_argument(position: int, name: str) -> Callable[[State, Call], Any]:
+    """Returns what evaluates a function, one of whose arguments must be on the CPU."""
+
+    def evaluate(state: State, call: Call) -> Any:
+        tensor = call.get(position, name)
+        if isinstance(tensor, Tensor) and tensor.is_on_accelerator:
+            state.note(EventKind.CPU_ONLY, call.node, origin=tensor.origin)
+        return UNKNOWN
+
+    return evaluate
 
 
 def _as_state(state: State, call: Call) -> Any:
@@ -162,6 +199,7 @@ def _deep_copy(state: State, call: Call) -> Any:
 
 
 _BY_FULL_NAME: dict[str, Callable[[State, Call], Any]] = {
+    "functools.partial": _partial,
     "torch.device": _device,
     **dict.fromkeys(("numpy.array", "numpy.asarray"), _to_numpy),
     "torch.Generator": _generator,
@@ -174,6 +212,7 @@ _BY_LAST_NAME: dict[str, Callable[[State, Call], Any]] = {
     "get_device_module": _device_module,
     "get_default_backend_for_device": _default_backend,
     "init_process_group": _process_group,
+    "get_all_device_types": _all_device_types,
     "get_rank": lambda state, call: RANK,
     "profile": _profile,
     "set_default_device": _default_device,
@@ -184,6 +223,9 @@ _BY_LAST_NAME: dict[str, Callable[[State, Call], Any]] = {
     "tf32_off": _cuda_switch,
     **dict.fromkeys(("Parameter", "Buffer"), _as_state),
     "deepcopy": _deep_copy,
+    "pack_padded_sequence": _with_cpu_argument(1, "lengths"),
+    "set_rng_state": _with_cpu_argument(0, "new_state"),
+    **dict.fromkeys(("deviceCountAtLeast", "skip_if_lt_x_gpu"), _needs_cards),
     "onlyOn": _only_on,
     "largeTensorTest": _large_tensor_test,
 }

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from torchgraft.backends.vocabulary import CUDA
 from torchgraft.review.behaviour import expressions
 from torchgraft.review.behaviour.calls import Call
+from torchgraft.review.behaviour.decorators import skips_by_source
 from torchgraft.review.behaviour.functions import invoke, run_definitions
 from torchgraft.review.behaviour.interpreter import Interpreter
 from torchgraft.review.behaviour.known_calls import is_in_group
@@ -27,6 +28,7 @@ from torchgraft.review.behaviour.values import (
     Instance,
     Only,
     Scope,
+    Unsure,
     flattened,
     is_known,
 )
@@ -36,6 +38,7 @@ from torchgraft.source.source_tree import SourceTree
 from torchgraft.source.syntax import last_name, string
 
 _STEPS_OF_A_TEST = 2500
+_GIVES_NO_ARGUMENT = re.compile(r"dtypes|only|skip")
 _EXPECTS_FAILURE = re.compile(r"(?i)expectedFail|xfail")
 
 
@@ -95,6 +98,7 @@ class LoadedFile:
             self.names = KnownNames(machine, file.vocabulary, is_redirected, opened)
         self.effects, self.scope = ImportEffects(), Scope(file, {"__name__": "__main__"})
         self._traces: dict[Case, Trace] = {}
+        self._gates: dict[tuple[Scope, str, str | None], bool | Unsure | None] = {}
         self._loader = Interpreter(file, tree, self.names, self.effects, {}, _STEPS_OF_A_TEST)
         self.import_trace = self._loader.trace
         run_definitions(self._loader, file.tree.body, self.scope)
@@ -172,6 +176,16 @@ class LoadedFile:
         own = (None, self.machine.device_type)
         return next((each for each in self.cases.get(key, ()) if each.device_type in own), None)
 
+    def _skips_by_source(
+        self, case: Case, decorator: ast.expr, scope: Scope
+    ) -> bool | Unsure | None:
+        key = (scope, scope.file.text(decorator), case.device_type)
+        if key not in self._gates:
+            self._gates[key] = skips_by_source(
+                self.interpreter(), decorator, scope, case.device_type
+            )
+        return self._gates[key]
+
     def _pass_gate(self, state: State, case: Case, decorator: ast.expr, scope: Scope) -> None:
         name = last_name(decorator)
         if is_in_group(name, "no_gate"):
@@ -188,7 +202,10 @@ class LoadedFile:
             gate = Gate(case.device_type not in gate.types, decorator)
         skips = gate.skips if isinstance(gate, Gate) else UNKNOWN
         if isinstance(gate, Gate) and gate.on not in ("", case.device_type):
-            return
+            skips = False
+        if (by_source := self._skips_by_source(case, decorator, scope)) is None:
+            state.note(EventKind.BROKEN_DECORATOR, decorator)
+        skips = by_source if isinstance(by_source, bool) else skips
         if skips is True:
             raise Skipped(decorator if scope.file is self.file else case.function.node)
         may_skip = isinstance(gate, Closure) or state.may_be_a_gate(scope.file.text(decorator))
@@ -221,14 +238,15 @@ class LoadedFile:
                 options |= dict.fromkeys(re.findall(r"\w+", name), UNKNOWN)
                 if "device" in name and isinstance(values, list | tuple) and values:
                     options[name] = values[-1]
-        if parameters(node)[1:] == ["device"] and not self._may_be_given_a_device(case):
+        if parameters(node)[1:2] == ["device"] and not self._may_be_given_a_device(case):
             state.note(EventKind.NOT_GENERATED, node, needs="device")
         return options
 
     def _may_be_given_a_device(self, case: Case) -> bool:
         """Whether anything may fill in the test's `device`, such as code that copies its class."""
         kind, test = case.owner, case.function
-        if not kind or case.generated_by or test.decorators or test.node.args.defaults:
+        may_fill_in = not all(_GIVES_NO_ARGUMENT.match(last_name(e)) for e in test.decorators)
+        if not kind or case.generated_by or may_fill_in or test.node.args.defaults:
             return True
         if kind.node.decorator_list or kind.imported_bases != ["TestCase"]:
             return True

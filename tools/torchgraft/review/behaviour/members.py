@@ -9,7 +9,7 @@ from torchgraft.review.behaviour import devices, tensor_calls
 from torchgraft.review.behaviour.calls import ABSENT, Call
 from torchgraft.review.behaviour.device_modules import PROPERTIES
 from torchgraft.review.behaviour.functions import invoke, run_definitions
-from torchgraft.review.behaviour.imports import resolved
+from torchgraft.review.behaviour.imports import definition, resolved
 from torchgraft.review.behaviour.known_calls import is_in_group
 from torchgraft.review.behaviour.state import State
 from torchgraft.review.behaviour.trace import EventKind
@@ -27,6 +27,7 @@ from torchgraft.review.behaviour.values import (
     Object,
     Scope,
     Tensor,
+    is_known,
 )
 from torchgraft.source.syntax import last_name
 
@@ -71,9 +72,26 @@ def _may_get_attribute(state: State, kind: Class, name: str) -> bool:
     return is_decorated or re.search(setting, kind.scope.file.data) is not None
 
 
+def _inherited_from_torch(state: State, kind: Class, name: str, instance: Instance) -> Any:
+    """Returns a plain value that one of torch's base classes gives its tests, or else ABSENT."""
+    for base in (base for each in kind.lineage for base in each.bases):
+        helper = definition(state, base) if isinstance(base, Imported) else ABSENT
+        if isinstance(helper, Class):
+            found = lookup(state, helper.lineage, name, instance)
+            found = (
+                _inherited_from_torch(state, helper, name, instance) if found is ABSENT else found
+            )
+            if found is not ABSENT:
+                return found if found is not None and is_known(found) else ABSENT
+    return ABSENT
+
+
 def _of_instance(state: State, instance: Instance, name: str, node: ast.AST) -> Any:
     kind = instance.kind
-    if (found := lookup(state, kind.lineage, name, instance)) is not ABSENT:
+    found = lookup(state, kind.lineage, name, instance)
+    if found is ABSENT and "device" in name:
+        found = _inherited_from_torch(state, kind, name, instance)
+    if found is not ABSENT:
         return found
     is_plain = name in ("device", "device_type") and set(kind.imported_bases) == {"TestCase"}
     if is_plain and not (state.takes_every_branch or _may_get_attribute(state, kind, name)):

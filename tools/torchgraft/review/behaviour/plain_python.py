@@ -19,7 +19,9 @@ from torchgraft.review.behaviour.values import (
 )
 
 _LONGEST = 200
-_CLASSES = {each.__name__: each for each in (str, int, list, tuple, Tensor)} | {"device": Device}
+_CLASSES = {each.__name__: each for each in (str, bool, int, list, tuple, Tensor)} | {
+    "device": Device
+}
 
 
 def text_of(value: Any) -> Any:

@@ -14,6 +14,7 @@ class Machine:
 
     accelerator: Accelerator | None
     built_for: Accelerator | None = None  # as a CUDA wheel on a machine with no GPU is
+    cards: int = 8
     has_every_device: bool = False  # the name of any accelerator means its own
 
     @property
@@ -48,6 +49,8 @@ class EventKind(Enum):
     CUDA_TEXT = auto()  # it expects a text that names CUDA
     CUDA_SWITCH = auto()  # it changes a setting that only CUDA reads
     SHARED_DEVICE = auto()  # all ranks use one device
+    MASKED = auto()  # mixed devices raise the error that the test expects
+    BROKEN_DECORATOR = auto()  # applying it raises
     # Only `Flow` notes the rest.
     TOGETHER = auto()  # code that is not followed gets values of two devices
     LOST_LEAF = auto()  # a move makes a tensor no leaf; or then its `.grad` is `read`
@@ -81,6 +84,9 @@ class Trace:
     conditions: dict[ast.AST, Counter[bool | None]] = field(default_factory=dict)
     # The types of the devices that it puts values on, each with the first place.
     devices: dict[str, ast.AST] = field(default_factory=dict)
+    # For each op, whether a call of it computed on an accelerator. None if that is not known.
+    ops: dict[str, set[bool | None]] = field(default_factory=dict)
+    uses_second_card: bool = False
     may_use_any_device: bool = False  # some device of it is not known
     is_complete: bool = True  # it was followed to its end
     may_be_skipped: bool = False  # by a gate whose answer is not known

@@ -1,7 +1,7 @@
 """The values that an expression may have. Strings, numbers, lists and the like stand for themselves."""
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
@@ -121,14 +121,23 @@ class Only:
 
 
 @dataclass(eq=False)
+class Decorated:
+    """Stands for the test that a decorator is given, and notes whether that is called."""
+
+    is_reached: bool | Unsure = False
+
+
+@dataclass(eq=False)
 class Scope:
     file: SourceFile
     names: dict[str, Any] = field(default_factory=dict)
     outer: "Scope | None" = None
+    # In one of torch's helpers: the statements that bind each name, which run when it is first read.
+    unrun: dict[str, Sequence[ast.stmt]] = field(default_factory=dict)
 
     def holder(self, name: str) -> "Scope | None":
         scope: Scope | None = self
-        while scope and name not in scope.names:
+        while scope and name not in scope.names and name not in scope.unrun:
             scope = scope.outer
         return scope
 

@@ -1,4 +1,5 @@
 import ast
+import re
 from collections.abc import Iterator
 
 from torchgraft.report.findings import Severity
@@ -41,6 +42,29 @@ NEVER_REACHED = Message(
 )
 
 
+NEVER_TRUE = Message(
+    Severity.MEDIUM,
+    (
+        "`{code}` now names the {device.label}, but is never true there.",
+        "`{code}` 现在提到了 {device.label}，但在该设备上永远不成立。",
+    ),
+    NEVER_REACHED.when,
+)
+
+
+def _never_true(subject: Subject) -> Iterator[Remark]:
+    """Reports a branch that the change opens for the target, and that no test takes."""
+    mention, file = subject.targets[0].mention, subject.file
+    branches = (n.test for n in subject.new.changed_nodes if isinstance(n, ast.If))
+    opened = [t for t in branches if subject.new.touches(t) and mention.search(file.text(t))]
+    traces = [now.trace for _, now in subject.behaviour.running()] if opened else []
+    for test in (each for each in opened if not re.search(r"\bnot\b|!=", file.text(each))):
+        asked = [trace for trace in traces if test in trace.conditions]
+        is_in_a_test = (function := file.function_of(test)) and function.name.startswith("test")
+        if is_in_a_test and asked and all(e.is_never_met(test) and not e.devices for e in asked):
+            yield NEVER_TRUE.at(test)
+
+
 def _unmet_condition(subject: Subject, node: ast.AST) -> ast.expr | None:
     """Returns a condition around the node that asks for CUDA, and is false on the target.
 
@@ -73,11 +97,15 @@ def _never_reached(subject: Subject) -> Iterator[Remark]:
 def constant_condition(subject: Subject) -> Iterator[Remark]:
     """A condition has the same value on every machine, or keeps the accelerator from code that is for it."""
     if subject.whole:
-        yield from remarks_on_events(subject, MESSAGES)
+        yield from list(remarks_on_events(subject, MESSAGES)) or _never_true(subject)
     yield from _never_reached(subject)
 
 
 EXAMPLES = [
+    Flags(
+        ' for each in ["cpu", "meta"]:\n-    if each == "cuda":\n+    if each in ("cuda", "npu"):\n         run(x)',
+        Severity.MEDIUM,
+    ),
     Flags('+card = torch.device("npu", 0)\n+if card == "npu":\n+    run(x)'),
     Flags("+if torch.npu.is_available:\n+    run(x)"),
     Flags(' if torch.cuda.is_available():\n-    card = "cuda"\n+    card = "npu"\n     run(card)'),

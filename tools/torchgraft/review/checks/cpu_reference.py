@@ -3,7 +3,9 @@ import re
 from collections.abc import Iterator
 
 from torchgraft.report.findings import Severity
+from torchgraft.review.behaviour.loaded_file import Key
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
+from torchgraft.review.comparison import TracedTest
 from torchgraft.review.device_spelling import device_argument, puts_on_cuda
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
@@ -19,6 +21,22 @@ MOVED = Message(
         "Always: the test no longer involves the CPU there, so it cannot see a difference.",
         "总是发生：此处不再涉及 CPU，测试无法发现差异。",
     ),
+)
+AGAINST_ITSELF = Message(
+    Severity.HIGH,
+    (
+        "`{name}` ran on the CPU and on the device. Now it runs on {place} alone.",
+        "`{name}` 原先分别在 CPU 和设备上运行，现在只在 {place} 上运行。",
+    ),
+    ("Always: a result is compared with itself.", "总是发生：结果在与自身比较。"),
+)
+ON_THE_CPU = Message(
+    Severity.HIGH,
+    (
+        "`{name}` ran on the device, and now runs on the CPU.",
+        "`{name}` 原先在设备上运行，现在在 CPU 上运行。",
+    ),
+    ("Always: the device's kernel is not tested.", "总是发生：设备上的算子没有被测试。"),
 )
 _NAMED_FOR_THE_CPU = re.compile(r"(?i)(^|[._])(cpu|host)($|_|\d)")
 
@@ -46,9 +64,7 @@ def _was_on_cpu(subject: Subject, old: Side, function: Function, value: ast.expr
     return chosen <= {"cpu"} and not any(puts_on_cuda(c) or subject.is_move(c) for c in calls)
 
 
-@check("cpu-reference")
-def cpu_reference(subject: Subject) -> Iterator[Remark]:
-    """A tensor whose name says that it is the CPU's, such as a reference, has moved to the device."""
+def _moved_references(subject: Subject) -> Iterator[Remark]:
     for _, old, before, after in subject.both():
         earlier = _changed_references(old, before)
         for name, node in _changed_references(subject.new, after).items():
@@ -58,7 +74,38 @@ def cpu_reference(subject: Subject) -> Iterator[Remark]:
                 yield MOVED.at(node, name=name)
 
 
+def _moved_ops(subject: Subject, key: Key, now: TracedTest) -> Iterator[Remark]:
+    """Reports an op that no longer computes in all the places where it did."""
+    behaviour, function = subject.behaviour, now.case.function
+    is_due = now.uses_device and now.trace.is_complete and function.scope.file is subject.file
+    if not (is_due and now.trace.ops and subject.new.touches(function.node)):
+        return
+    earlier = (behaviour.ran(machine, key) for machine in (behaviour.target, behaviour.cuda))
+    before = next((each for each in earlier if each and each.uses_device), None)
+    for name, was in before.trace.ops.items() if before else ():
+        places = now.trace.ops.get(name)
+        if was == {True, False} and places in ({True}, {False}):
+            place = behaviour.target.label if True in (places or ()) else "CPU"
+            yield AGAINST_ITSELF.at(function.node, name=name, place=place).about(key)
+        elif (was, places) == ({True}, {False}):
+            yield ON_THE_CPU.at(function.node, name=name).about(key)
+
+
+@check("cpu-reference", yields_to=("mixed-devices", "fails-on-device"))
+def cpu_reference(subject: Subject) -> Iterator[Remark]:
+    """A reference of the CPU has moved to the device, or the op under test has moved to the CPU."""
+    remarks = list(_moved_references(subject))
+    yield from remarks
+    for key, now in subject.behaviour.running() if subject.whole and not remarks else ():
+        yield from _moved_ops(subject, key, now)
+
+
 EXAMPLES = [
+    Flags(
+        "-y = torch.ones(2)\n-assert y.cuda().exp() == y.exp().cuda()\n"
+        "+y = torch.ones(2).npu()\n+assert y.npu().exp() == y.exp()"
+    ),
+    Flags("-y = torch.ones(2).cuda().exp()\n+y = torch.ones(2).exp().npu()"),
     Flags("-x_cpu = torch.ones(2)\n+x_cpu = torch.ones(2).npu()"),
     Flags("-x_cpu = run(x)\n+x_cpu = run(x).npu()"),
     Flags('+card = "npu"\n-x_cpu = torch.ones(2)\n+x_cpu = torch.ones(2, device=card)'),

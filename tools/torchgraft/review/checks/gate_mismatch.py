@@ -1,10 +1,12 @@
 import ast
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from torchgraft.backends.accelerator import Accelerator
 from torchgraft.backends.torch_names import CALL_THAT_NEEDS_CUDA, CUDA_GATE_WORD
 from torchgraft.report.findings import Severity
+from torchgraft.review.behaviour.loaded_file import Key
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.device_spelling import named_target, puts_on_cuda
 from torchgraft.review.subject import Edited, Subject
@@ -29,6 +31,17 @@ BODY_STAYED = Message(
         "测试已不再以 CUDA 为条件，但 `{code}` 仍依赖 CUDA。",
     ),
     ("On a machine without CUDA it raises.", "在没有 CUDA 的机器上会报错。"),
+)
+ONE_CARD = Message(
+    Severity.MEDIUM,
+    (
+        "The test uses a second device, but its gate no longer asks for one.",
+        "该测试会使用第二个设备，但其跳过条件不再要求多个设备。",
+    ),
+    (
+        "On a machine with one {device.label} it raises.",
+        "在只有一个 {device.label} 的机器上会报错。",
+    ),
 )
 _ANY_ACCELERATOR = re.compile(r"(?i)accelerator|privateuse")
 
@@ -70,6 +83,14 @@ def _lets_target_pass(subject: Subject, test: Function, target: Accelerator) -> 
     return any(name in text for name in opened | _redefined_gates(subject, target))
 
 
+def _is_open(subject: Subject, edited: Edited) -> bool:
+    """Whether the test is sure to run on the target, whatever the names of its gates suggest."""
+    owner, _, test = edited.pair.name.rpartition(".")
+    seen = subject.behaviour.runs(subject.behaviour.target, Key(owner, test))
+    is_sure = seen and not (seen.trace.may_be_skipped or seen.trace.may_stop_early)
+    return bool(seen and is_sure and seen.uses_device)
+
+
 def _stayed_gate(subject: Subject, edited: Edited) -> Iterator[Remark]:
     _, old, before, after = edited
     body = (n for n in subject.new.find_changed(ast.expr, after) if n.lineno > after.lineno)
@@ -79,7 +100,7 @@ def _stayed_gate(subject: Subject, edited: Edited) -> Iterator[Remark]:
     target = named_target(adapted, subject.vocabulary) or subject.targets[0]
     # A gate that the change adds is there on purpose.
     is_added = len(after.decorator_list) > len(before.decorator_list)
-    if not (is_added or _lets_target_pass(subject, after, target)):
+    if not (is_added or _lets_target_pass(subject, after, target) or _is_open(subject, edited)):
         yield GATE_STAYED.at(adapted)
 
 
@@ -102,15 +123,27 @@ def _mentions_cuda(subject: Subject, test: Function) -> bool:
     return any(map(subject.vocabulary.cuda_word.search, texts))
 
 
+def _lost_count(subject: Subject) -> Iterator[Remark]:
+    behaviour = subject.behaviour
+    for key, now in behaviour.running():
+        if now.trace.uses_second_card and behaviour.has_changed_gate(key):
+            before = behaviour.before(replace(behaviour.cuda, cards=1), key)
+            alone = behaviour.runs(replace(behaviour.target, cards=1), key)
+            is_sure = alone and not alone.trace.may_be_skipped and alone.trace.uses_second_card
+            if before and not before.runs and is_sure:
+                yield ONE_CARD.at(now.case.function.node).about(key)
+
+
 @check("gate-mismatch", needs_whole_file=True, fails_when_run=True)
 def gate_mismatch(subject: Subject) -> Iterator[Remark]:
-    """A CUDA gate is left on an adapted body, or a CUDA body behind an adapted gate.
+    """A CUDA gate is left on an adapted body, or the adapted gate asks for less than the body needs.
 
     Nothing is reported in a file that imports a vendor's redirect, such as `transfer_to_npu`,
     because CUDA's names then mean the vendor's device.
     """
     if subject.may_redirect_cuda:
         return
+    yield from _lost_count(subject)
     for edited in subject.both():
         if not (edited.pair.is_test and _mentions_cuda(subject, edited.after)):
             continue
@@ -121,6 +154,12 @@ def gate_mismatch(subject: Subject) -> Iterator[Remark]:
 
 
 EXAMPLES = [
+    Flags(
+        '-@unittest.skipIf(torch.cuda.device_count() < 2, "one")\n'
+        '+@unittest.skipUnless(torch.npu.is_available(), "no device")\n'
+        ' def test_a():\n-    torch.ones(1, device="cuda:1")\n+    torch.ones(1, device="npu:1")',
+        Severity.MEDIUM,
+    ),
     Flags(
         ' @requires_cuda\n def test_a():\n-    torch.ones(1, device="cuda")\n+    torch.ones(1, device="npu")'
     ),

@@ -1,6 +1,7 @@
 import ast
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from torchgraft.report.findings import Severity
@@ -111,17 +112,34 @@ def _loosenings(subject: Subject, edited: Edited) -> Iterator[_Loosening]:
                 yield _Loosening(ratio, name, "default", now)
 
 
+def _is_for_the_target(subject: Subject, value: ast.AST) -> bool:
+    """Whether a choice keeps the wider tolerance to the accelerator that the change is for."""
+    if not isinstance(value, ast.IfExp):
+        return False
+    condition = subject.file.text(value.test)
+    is_wider = _literal_numbers(value.body) > _literal_numbers(value.orelse)
+    return is_wider and "!=" not in condition and bool(subject.targets[0].mention.search(condition))
+
+
 @check("loosened-tolerance")
 def loosened_tolerance(subject: Subject) -> Iterator[Remark]:
-    """A tolerance grows, or an assertion gets a wide one. Ten times or more is high."""
+    """A tolerance grows, or an assertion gets a wide one. Ten times or more is high.
+
+    Up to ten times is low, if it holds for the new accelerator alone.
+    """
     for edited in subject.both():
         if worst := max(_loosenings(subject, edited), key=lambda each: each.ratio, default=None):
             message = FAR if worst.ratio >= _FAR_LOOSER else SLIGHTLY
+            if worst.ratio < _FAR_LOOSER * _LOOSER**2 and _is_for_the_target(
+                subject, worst.now.node
+            ):
+                message = replace(message, severity=Severity.LOW)
             now = f"{worst.now.size:g}"
             yield message.at(worst.now.node, name=worst.name, was=worst.was, now=now)
 
 
 EXAMPLES = [
+    Flags('-atol = 1e-3\n+atol = 1e-2 if y.device.type == "npu" else 1e-3', Severity.LOW),
     Flags("-self.assertLess(error, 1e-6)\n+self.assertLess(error, 1e-1)"),
     Flags("-assert torch.allclose(a, b, 1e-6, 1e-6)\n+assert torch.allclose(a, b, 0.1, 0.1)"),
     Flags("-self.assertEqual(y, x, atol=1e-5, rtol=0)\n+self.assertEqual(y, x, atol=1e-2, rtol=0)"),

@@ -9,7 +9,7 @@ from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.forms import first_few
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
-from torchgraft.source.syntax import Function, dotted, keyword, last_name, statements
+from torchgraft.source.syntax import Function, dotted, is_test_name, keyword, last_name, statements
 
 _ALWAYS = (
     "Always: they no longer run, and nothing reports that.",
@@ -127,6 +127,16 @@ def _is_narrowed_to_cpu(subject: Subject, old: Side, before: ast.Call, after: as
     return had_device and _ONLY_FOR_CPU.fullmatch(subject.file.text(chosen)) is not None
 
 
+def _needs_generating(subject: Subject, name: str) -> bool:
+    """Whether a class may have tests that take arguments. Any other test runs as it is."""
+    kind = subject.new.classes.get(name)
+    tests = [
+        e for e in (kind.body if kind else ()) if isinstance(e, Function) and is_test_name(e.name)
+    ]
+    is_plain = kind and "TestCase" in map(last_name, kind.bases) and len(kind.bases) == 1
+    return not is_plain or any(len(test.args.args) > 1 for test in tests)
+
+
 def _not_generated(subject: Subject, old: Side) -> Iterator[Remark]:
     changed = (*old.changed_calls, *subject.new.changed_calls)
     if not any(_GENERATORS.fullmatch(last_name(call)) for call in changed):
@@ -141,7 +151,7 @@ def _not_generated(subject: Subject, old: Side) -> Iterator[Remark]:
         if after and _is_narrowed_to_cpu(subject, old, before, after):
             yield NO_DEVICE.at(keyword(after, "only_for") or after)
         elif not (after or name in taken_over) and old.touches(before) and name in classes:
-            lost.append((name, before))
+            lost += [(name, before)] if _needs_generating(subject, name) else []
     if lost:
         yield NOT_MADE.at(lost[0][1], old=True, names=first_few([n for n, _ in lost], _MOST_LISTED))
 

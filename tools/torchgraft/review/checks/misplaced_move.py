@@ -34,6 +34,42 @@ ON_RESULT = Message(
 )
 
 
+MADE_DENSE = Message(
+    Severity.MEDIUM,
+    (
+        "`{what}` has gaps or repeats in memory, and the move makes it dense.",
+        "`{what}` 在内存中不连续或有重叠，而搬移会使其变为连续。",
+    ),
+    ("Always: the device never sees such strides.", "总是发生：设备不会遇到这样的步长。"),
+)
+NO_PARAMETER = Message(
+    Severity.HIGH,
+    (
+        "The move of `{what}` gives a plain tensor, which is no parameter.",
+        "搬移 `{what}` 得到的是普通张量，不再是参数。",
+    ),
+    ("Always: the module does not list it, or train it.", "总是发生：模块不会注册或训练它。"),
+)
+
+
+def _is_strided(node: ast.expr) -> bool:
+    if isinstance(node, ast.Subscript):
+        return any(
+            getattr(each, "step", None) for each in getattr(node.slice, "elts", [node.slice])
+        )
+    return last_name(node) in ("expand", "expand_as", "as_strided", "diagonal", "unfold")
+
+
+def _lost_by_move(subject: Subject, move: ast.Call, moved: ast.expr) -> Message | None:
+    """Says what a value is no more after a move that the change adds."""
+    if not (_is_strided(moved) or last_name(moved) == "Parameter") or not subject.old:
+        return None
+    was = subject.file.text(moved)
+    if was not in subject.old.changed_text or f"{was}." in subject.old.changed_text:
+        return None
+    return MADE_DENSE if _is_strided(moved) else NO_PARAMETER
+
+
 def _is_no_tensor(node: ast.expr) -> bool:
     if isinstance(node, ast.Call):
         return is_in_group(last_name(node), "gives_nothing_movable")
@@ -74,12 +110,14 @@ def _move_on_result(subject: Subject, move: ast.Call, result: ast.expr) -> Itera
 
 @check("misplaced-move", fails_when_run=True)
 def misplaced_move(subject: Subject) -> Iterator[Remark]:
-    """The move is on the wrong object: on what is no tensor, or on a result that the CPU computed."""
+    """The move is on the wrong object: what is no tensor, a result of the CPU, a view or a parameter."""
     for move in filter(subject.is_move, subject.new.changed_calls):
         moved = receiver(move)
         assert moved
         if _is_no_tensor(moved):
             yield NO_TENSOR.at(move, what=moved)
+        elif message := _lost_by_move(subject, move, moved):
+            yield message.at(move, what=moved)
         else:
             yield from _move_on_result(subject, move, moved)
     for event in subject.events_of(EventKind.MOVED_CONTAINER):
@@ -88,6 +126,8 @@ def misplaced_move(subject: Subject) -> Iterator[Remark]:
 
 
 EXAMPLES = [
+    Flags("-y = torch.ones(4)[::2]\n+y = torch.ones(4)[::2].npu()", Severity.MEDIUM),
+    Flags("-self.weight = nn.Parameter(x)\n+self.weight = nn.Parameter(x).npu()"),
     Flags(
         "-g = make_fx(f)(torch.ones(3))\n+g = make_fx(f)(torch.ones(3)).npu()",
         fixed="g = make_fx(f)(torch.ones(3).npu())",

@@ -3,7 +3,8 @@ from collections.abc import Iterator
 
 from torchgraft.report.findings import Severity
 from torchgraft.review.behaviour.known_calls import is_in_group
-from torchgraft.review.check import Allows, Flags, Message, Remark, check
+from torchgraft.review.behaviour.trace import EventKind
+from torchgraft.review.check import Allows, Flags, Message, Remark, check, remarks_on_events
 from torchgraft.review.subject import Subject
 from torchgraft.source.syntax import DefinitionNode, last_name
 
@@ -35,16 +36,26 @@ CALLED = Message(
     ),
     ("Always: importing the file raises.", "总是发生：导入该文件时会报错。"),
 )
+RAISES = Message(
+    Severity.HIGH,
+    (
+        "`{code}` takes its argument for the test, and so fails as it is applied.",
+        "`{code}` 会把传入的参数当作测试函数，因此在应用时就会出错。",
+    ),
+    CALLED.when,
+)
 _UPSTREAMS = ("torch.testing._internal.", "unittest.")
 
 
 def _misuse(subject: Subject, definition: ast.AST, decorator: ast.expr) -> Message | None:
-    name, is_called = last_name(decorator), isinstance(decorator, ast.Call)
+    name = last_name(decorator)
     if not subject.file.qualified(getattr(decorator, "func", decorator)).startswith(_UPSTREAMS):
         return None
     if isinstance(definition, ast.ClassDef) and is_in_group(name, "for_functions_only"):
         return ON_A_CLASS
-    if is_called:
+    if isinstance(decorator, ast.Call):
+        if decorator.args and is_in_group(name, "takes_its_test_first"):
+            return RAISES
         return CALLED if is_in_group(name, "takes_no_brackets") else None
     # triton_utils has a `requires_gpu` that is a decorator itself.
     is_ready = "triton_utils" in subject.file.qualified(decorator)
@@ -60,10 +71,12 @@ def misused_decorator(subject: Subject) -> Iterator[Remark]:
         for decorator in filter(subject.new.touches, definition.decorator_list):
             if message := _misuse(subject, definition, decorator):
                 yield message.at(decorator, name=last_name(decorator))
+    yield from remarks_on_events(subject, {EventKind.BROKEN_DECORATOR: RAISES})
 
 
 _IMPORT = " from torch.testing._internal.common_utils import skipIfRocm\n"
 EXAMPLES = [
+    Flags(f'{_IMPORT}+@skipIfRocm("slow")\n def test_a(): ...'),
     Flags(f"{_IMPORT}+@skipIfRocm\n class TestC(TestCase):\n     def test_a(self): ..."),
     Flags(
         "+from torch.testing._internal.common_distributed import requires_gloo\n+@requires_gloo\n def test_a(): ..."

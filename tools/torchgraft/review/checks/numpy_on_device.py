@@ -23,7 +23,11 @@ def numpy_on_device(subject: Subject) -> Iterator[Remark]:
     """NumPy reads CPU memory only."""
     for event in subject.events_of(EventKind.CPU_ONLY):
         method = getattr(event.node, "func", None)
-        if not isinstance(method, ast.Attribute) or method.attr.endswith("_"):  # such as `apply_`
+        if not isinstance(method, ast.Attribute) or method.attr not in (
+            "numpy",
+            "array",
+            "asarray",
+        ):
             continue
         cause, fix = subject.cause_of(event), []
         if cause is event.node and method.attr == "numpy":

@@ -48,6 +48,17 @@ MESSAGES = {
             "在 {machine} 上，测试会沿用该设备自身的默认设置。",
         ),
     ),
+    EventKind.MASKED: Message(
+        Severity.HIGH,
+        (
+            "`{code}` mixes devices, and that error satisfies `assertRaises`.",
+            "`{code}` 混用了设备，而该错误恰好满足了 `assertRaises`。",
+        ),
+        (
+            "With {machine} the test passes, without the error that it is about.",
+            "在 {machine} 上测试会通过，但并未触发它要检查的错误。",
+        ),
+    ),
     EventKind.CANNOT_FAIL: Message(
         Severity.MEDIUM,
         (
@@ -78,6 +89,10 @@ def other_device(subject: Subject) -> Iterator[Remark]:
 
 _MOVED = '-y = torch.ones(2, device="cuda")\n+y = torch.ones(2, device="npu")\n'
 EXAMPLES = [
+    Flags(
+        "-y = torch.ones(2)\n+y = torch.ones(2).npu()\n"
+        " with self.assertRaises(RuntimeError):\n     torch.dot(y, torch.ones(3))"
+    ),
     Flags(f"{_MOVED} with torch.random.fork_rng():\n     run(y)", Severity.MEDIUM),
     Flags(f"{_MOVED} self.assertFalse(y.cpu().is_cuda)", Severity.MEDIUM),
     Flags(

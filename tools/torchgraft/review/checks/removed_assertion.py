@@ -25,7 +25,9 @@ COMMENTED = Message(
 EMPTIED = Message(
     Severity.HIGH, ("This assertion can no longer fail.", "该断言已不可能失败。"), _WHEN
 )
-_CHECKING_HELPER = re.compile(r"_?(check|test|verify|validate|compare|run_test|common)\w*")
+_CHECKING_HELPER = re.compile(
+    r"_?(check|test|verify|validate|compare|run_test|common)(?![a-z]{2})\w*"
+)
 _COMPARISONS = ("assertEqual", "assert_close", "assertRtolEqual")
 
 

@@ -7,7 +7,7 @@ from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
 from torchgraft.source.guards import skip_condition
-from torchgraft.source.syntax import DefinitionNode, Function, last_name, string
+from torchgraft.source.syntax import DefinitionNode, Function, keyword, last_name, string
 
 _WHEN = (
     "The test is reported as skipped, and nobody learns why.",
@@ -28,6 +28,14 @@ WHOLE_CLASS = Message(
     Severity.MEDIUM,
     ("`{name}` now skips every test of its class.", "`{name}` 现在会跳过其所在类的全部测试。"),
     ("Always: on every machine, none of them runs.", "总是发生：这些测试在任何机器上都不会运行。"),
+)
+EVERY_DEVICE = Message(
+    Severity.MEDIUM,
+    (
+        "This `DecorateInfo` has no `device_type`, so it holds for every device.",
+        "该 `DecorateInfo` 没有指定 `device_type`，因此对所有设备都生效。",
+    ),
+    ("On the CPU and on CUDA too.", "在 CPU 和 CUDA 上同样如此。"),
 )
 _SKIPS = ("skip", "skipIf", "skipUnless", "skipif", "skipTest", "SkipTest")
 _LONGEST_REASON = 100
@@ -73,17 +81,25 @@ def _skipping_fixtures(subject: Subject) -> Iterator[Remark]:
                 yield WHOLE_CLASS.at(node, name=pair.name)
 
 
+def _for_every_device(subject: Subject, old: Side) -> Iterator[Remark]:
+    def unbounded(side: Side) -> list[ast.Call]:
+        calls = (call for call in side.changed_calls if last_name(call) == "DecorateInfo")
+        return [c for c in calls if not (keyword(c, "device_type") or keyword(c, "active_if"))]
+
+    # An entry's other lines may be unchanged, so only those that start on a new line are new.
+    added = [call for call in unbounded(subject.new) if call.lineno in (subject.new.changed or ())]
+    if len(added) > len(unbounded(old)) and not subject.behaviour.is_neutral:
+        yield EVERY_DEVICE.at(added[0])
+
+
 @check("silent-skip")
 def silent_skip(subject: Subject) -> Iterator[Remark]:
     """A test is skipped with no reason. With one, it is only noted."""
     if not (old := subject.old):
         return
     yield from _skipping_fixtures(subject)
-    functions = [(each.before, each.after) for each in subject.both()]
-    classes = [
-        (old.classes[n], node) for n, node in subject.new.classes.items() if n in old.classes
-    ]
-    for before, after in (*functions, *classes):
+    yield from _for_every_device(subject, old)
+    for before, after in subject.edited_definitions():
         skips = _skips(subject.new, after)
         skip = next(filter(subject.new.touches, skips), None)
         if not skip or len(skips) <= len(_skips(old, before)):
@@ -97,6 +113,10 @@ def silent_skip(subject: Subject) -> Iterator[Remark]:
 
 
 EXAMPLES = [
+    Flags(
+        '+from helpers import DecorateInfo\n+skips = [DecorateInfo(unittest.skip("NPU"), "TestA")]',
+        Severity.MEDIUM,
+    ),
     Flags(
         ' class TestC(TestCase):\n+    def setUp(self):\n+        self.skipTest("no JIT")\n     def test_a(self): ...',
         Severity.MEDIUM,

@@ -68,21 +68,42 @@ def _asked(seen: TracedTest, guard: ast.If) -> tuple[int, int]:
     return answers.total(), answers[None]
 
 
+def _same_assertions(subject: Subject, old: Side, was: ast.AST) -> list[ast.AST]:
+    """Returns the nodes with an old assertion's text, in its function after the change."""
+    name = old.file.definitions.function_at(old.file.line_of(was))
+    function = subject.new.functions.get(name or "")
+    alike = subject.new.find(type(was), function) if function else []
+    return [each for each in alike if subject.file.text(each) == old.file.text(was)]
+
+
 def _switched_off(
     subject: Subject, old: Side, before: TracedTest, now: TracedTest
 ) -> Iterator[ast.AST]:
     """Yields the unchanged assertions that are avoided more often. Edited ones have other checks."""
     for was in sorted(before.trace.assertions, key=old.file.start):
-        name = old.file.definitions.function_at(old.file.line_of(was))
-        function = subject.new.functions.get(name or "") if any(_guards(old, was)) else None
-        alike = subject.new.find(type(was), function) if function else []
-        same = [each for each in alike if subject.file.text(each) == old.file.text(was)]
+        same = _same_assertions(subject, old, was) if any(_guards(old, was)) else []
         if len(same) != 1:
             continue
         is_rarer = _passed_over(subject.new, now, same[0]) > _passed_over(old, before, was)
         guards = zip(_guards(subject.new, same[0]), _guards(old, was), strict=False)
         if is_rarer and all(_asked(now, a) == _asked(before, b) for (a, _), (b, _) in guards):
             yield same[0]
+
+
+def _dead(subject: Subject, old: Side, key: Key) -> Iterator[ast.AST]:
+    """Yields the assertions that some machine may have reached, and that none reaches any more."""
+    behaviour = subject.behaviour
+    before, now = behaviour.ran(behaviour.target, key), behaviour.runs(behaviour.target, key)
+    if not (before and now and len(now.trace.assertions) < len(before.trace.assertions)):
+        return
+    machines = (behaviour.target, behaviour.cuda, behaviour.cpu)
+    traces = [seen.trace for machine in machines if (seen := behaviour.runs(machine, key))]
+    if not all(trace.is_complete for trace in traces):
+        return
+    reached = {subject.file.text(node) for trace in traces for node in trace.assertions}
+    for was in sorted(before.trace.assertions, key=old.file.start):
+        if old.file.text(was) not in reached:
+            yield from _same_assertions(subject, old, was)
 
 
 def _unreached(subject: Subject, key: Key, now: TracedTest) -> Iterator[Remark]:
@@ -116,11 +137,14 @@ def unreached_assertion(subject: Subject) -> Iterator[Remark]:
     for key, now in subject.behaviour.running():
         takes_a_branch = any(set(values) != {None} for values in now.trace.conditions.values())
         is_due = subject.old or subject.behaviour.is_adapted(now.case)
-        if takes_a_branch and is_due and not now.trace.events:
+        if subject.old and (dead := next(_dead(subject, subject.old, key), None)):
+            yield LOST.at(dead).about(key)
+        elif takes_a_branch and is_due and not now.trace.events:
             yield from _unreached(subject, key, now)
 
 
 EXAMPLES = [
+    Flags("-if y:\n+if False:\n     assert run(x)"),
     Flags(
         " def compare(y, strict=True):\n     if strict:\n         assert y == x\n"
         " def test_a():\n-    compare(run(x))\n+    compare(run(x), strict=False)"

@@ -1,5 +1,6 @@
 import ast
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from torchgraft.report.findings import Severity
@@ -45,6 +46,21 @@ OPPOSITE = Message(
     ),
     ("The device's fault becomes the result that is expected.", "设备的缺陷被当成了预期结果。"),
 )
+LESS_STRICT = Message(
+    Severity.MEDIUM,
+    ("`{call}` no longer has `{flag}`.", "`{call}` 不再带有 `{flag}`。"),
+    _WHEN,
+)
+BOUND = Message(
+    Severity.MEDIUM,
+    (
+        "`{code}` asks for a bound, where the test asked for a value.",
+        "`{code}` 只检查范围，而原先检查的是确切的值。",
+    ),
+    _WHEN,
+)
+# Keywords that make a call check more if they are true.
+_STRICT = re.compile(r"(exact|check)_\w+|fullgraph|raise_exception")
 _OPPOSITES = {
     "assertTrue": "assertFalse",
     "assertEqual": "assertNotEqual",
@@ -124,6 +140,34 @@ def _turned_round(was: list[ast.Call], now: list[ast.Call]) -> Iterator[Remark]:
             yield OPPOSITE.at(call)
 
 
+def _strictness(calls: list[ast.Call]) -> Counter[tuple[str, str, object]]:
+    keywords = ((last_name(call), each) for call in calls for each in call.keywords)
+    return Counter(
+        (name, each.arg or "", each.value.value)
+        for name, each in keywords
+        if _STRICT.fullmatch(each.arg or "") and isinstance(each.value, ast.Constant)
+    )
+
+
+def _less_strict(was: list[ast.Call], now: list[ast.Call]) -> Iterator[Remark]:
+    """Reports a call that loses a keyword such as `exact_dtype=True`, or turns it off."""
+    before, after = _strictness(was), _strictness(now)
+    lost = [key for key in before - after if key[2] is True]
+    # A reference may stay on the CPU while the result moves.
+    off = [key for key in after - before if key[2] is False and "device" not in key[1]]
+    for name, flag, _ in (*lost, *off):
+        present, earlier = ([c for c in calls if last_name(c) == name] for calls in (now, was))
+        if present and len(present) == len(earlier):
+            yield LESS_STRICT.at(present[0], call=name, flag=f"{flag}=True")
+
+
+def _only_bounded(was: list[ast.Call], now: list[ast.Call]) -> Iterator[Remark]:
+    exact = {ast.dump(c.args[0]) for c in was if c.args and last_name(c) == "assertEqual"}
+    exact -= {ast.dump(c.args[0]) for c in now if c.args and last_name(c) == "assertEqual"}
+    for call in (each for each in now if re.match("assert(Greater|Less)", last_name(each))):
+        yield from [BOUND.at(call)] if call.args and ast.dump(call.args[0]) in exact else ()
+
+
 @check("weakened-assertion", yields_to=("removed-assertion",))
 def weakened_assertion(subject: Subject) -> Iterator[Remark]:
     """An assertion stays, but asks for less: a shape in place of values, any error, no round of a loop."""
@@ -136,6 +180,9 @@ def weakened_assertion(subject: Subject) -> Iterator[Remark]:
             yield NO_VALUES.at(shallow[0])
         yield from _widened(subject, was, now)
         yield from _turned_round(was, now)
+        yield from _only_bounded(was, now)
+        calls = old.find_changed(ast.Call, before), subject.new.find_changed(ast.Call, after)
+        yield from _less_strict(*calls)
         lenient = list(filter(_accepts_any_error, now))
         raised = any(last_name(each).startswith("assertRaises") for each in was)
         if raised and len(lenient) > sum(map(_accepts_any_error, was)):
@@ -147,6 +194,8 @@ def weakened_assertion(subject: Subject) -> Iterator[Remark]:
 
 
 EXAMPLES = [
+    Flags("-self.assertEqual(y, x, exact_stride=True)\n+self.assertEqual(y, x)", Severity.MEDIUM),
+    Flags("-self.assertEqual(len(y), 3)\n+self.assertGreater(len(y), 0)", Severity.MEDIUM),
     Flags("-self.assertTrue(y.is_pinned())\n+self.assertFalse(y.is_pinned())", Severity.MEDIUM),
     Flags(
         '-self.assertTrue("full" in y)\n+self.assertTrue("full" in y or "err" in y)',

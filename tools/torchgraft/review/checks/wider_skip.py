@@ -1,12 +1,14 @@
 import ast
+import re
 from collections.abc import Iterator
 
 from torchgraft.report.findings import Severity
 from torchgraft.review.behaviour.loaded_file import Key
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.comparison import TracedTest
+from torchgraft.review.skip_conditions import questions, skipped_anew, skips_of
 from torchgraft.review.subject import Subject
-from torchgraft.source.syntax import last_name
+from torchgraft.source.syntax import DefinitionNode, last_name
 
 NOWHERE = Message(
     Severity.HIGH,
@@ -32,6 +34,23 @@ CPU_COPY = Message(
     ),
     ("On a machine with the {device.label}.", "在有 {device.label} 的机器上。"),
 )
+FOR_GOOD = Message(
+    Severity.HIGH,
+    (
+        "A skip with a condition becomes `{code}`, which has none.",
+        "带条件的跳过被改成了无条件的 `{code}`。",
+    ),
+    NOWHERE.when,
+)
+MORE_OFTEN = Message(
+    Severity.MEDIUM,
+    (
+        "`{code}` skips the test wherever it was skipped before, and in more cases.",
+        "`{code}` 除了原先会跳过的情形，还会在更多情形下跳过该测试。",
+    ),
+    ("It depends on `{asked}`.", "取决于 `{asked}`。"),
+)
+_IS_PRESENT = re.compile(r"is_available|^(\w+\.)*(TEST|HAS|RUN)_")
 
 
 def _gate(now: TracedTest) -> ast.AST | None:
@@ -66,13 +85,36 @@ def _cpu_copy(subject: Subject, key: Key) -> Iterator[Remark]:
             yield CPU_COPY.at(gate, gate=gate).about(key)
 
 
+def _lacks_the_device(subject: Subject, answers: dict[str, bool]) -> bool:
+    """Whether these are the answers of a machine without the accelerator, where the test cannot run."""
+    absent = (question for question, is_so in answers.items() if not is_so)
+    return any(_IS_PRESENT.search(q) and subject.behaviour.names_the_target(q) for q in absent)
+
+
+def _edited_skip(subject: Subject, old: DefinitionNode, new: DefinitionNode) -> Iterator[Remark]:
+    """Reports a skip that is made wider. One that is added has a reason of its own, and another check."""
+    before, after = skips_of(old), skips_of(new)
+    changed = [skip for skip in after if subject.new.touches(skip.node)]
+    if not (changed and len(after) <= len(before) and (anew := skipped_anew(before, after))):
+        return
+    known = {question for skip in before for question in questions(skip.when)}
+    if always := next((skip for skip in changed if not questions(skip.when)), None):
+        yield FOR_GOOD.at(always.node)
+    elif not all(_lacks_the_device(subject, answers) for answers in anew):
+        asked = questions(changed[0].when)
+        differing = sorted(asked - known or known - asked or asked)
+        yield MORE_OFTEN.at(changed[0].node, asked=differing[0][:60])
+
+
 @check("wider-skip", needs_whole_file=True)
 def wider_skip(subject: Subject) -> Iterator[Remark]:
-    """A changed gate skips the test on more machines than it was meant to."""
+    """A changed gate skips the test on more machines than it was meant to, or than it did."""
     for key in subject.behaviour.keys if subject.old else ():
         if subject.behaviour.has_changed_gate(key):
             yield from _wider(subject, key)
             yield from _cpu_copy(subject, key)
+    for before, after in subject.edited_definitions():
+        yield from _edited_skip(subject, before, after)
 
 
 _GENERIC = (
@@ -80,9 +122,13 @@ _GENERIC = (
     " instantiate_device_type_tests(TestC, globals(), allow_xpu=True)"
 )
 _OPENED = '-        if self.device_type != "cuda":\n+        if {}:\n             self.skipTest("other")\n'
+_SKIP = '-@unittest.skipIf(x, "absent")\n+@unittest.{}\n def test_a(): ...'
 EXAMPLES = [
     Flags(
         _GENERIC.format(_OPENED.format('self.device_type != "cuda" or self.device_type != "npu"'))
     ),
+    Flags(_SKIP.format('skip("breaks")')),
+    Flags(_SKIP.format('skipIf(x or y, "absent")'), Severity.MEDIUM),
+    Allows(_SKIP.format('skipIf(x or not torch.npu.is_available(), "absent")')),
     Allows(_GENERIC.format(_OPENED.format('self.device_type not in ("cuda", "npu")'))),
 ]
