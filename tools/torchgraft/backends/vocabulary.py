@@ -165,7 +165,15 @@ class Vocabulary:
 
     def redirects_cuda(self, source: bytes) -> bool:
         """Returns whether a file imports a module that takes over CUDA's names."""
-        return self._redirect_import.search(source) is not None
+        words = (
+            module.rpartition(".")[2].encode() for each in self.targets for module in each.redirects
+        )
+        lines = (
+            source.rfind(b"\n", 0, at.start()) + 1
+            for word in words
+            for at in re.finditer(re.escape(word), source)
+        )
+        return any(self._redirect_import.match(source, start) for start in lines)
 
     def gates_opened_by(self, source: bytes) -> set[str]:
         """Returns the CUDA gates that a vendor's module, named in the file, opens for a target."""

@@ -153,14 +153,13 @@ def _read_whole(
         new = SourceFile(path, patched.content, vocabulary)
     except UnreadableSource:
         new = None
-    reviewed.problem = _compile_error(patched.content, before, new)
+    harm = damage(path, before, patched.content, patched.changed)
+    if harm or not new or not patched.content.isascii():
+        reviewed.problem = _compile_error(patched.content, before, new)
     # A function or class that is there twice has a check of its own, which finds its line.
-    if not reviewed.problem and "@" in (
-        twice := damage(path, before, patched.content, patched.changed)
-    ):
-        reviewed.problem = ReadError(
-            ReadErrorKind.DECORATED_TWICE, twice, min(patched.added, default=1)
-        )
+    if not reviewed.problem and "@" in harm:
+        line = min(patched.added, default=1)
+        reviewed.problem = ReadError(ReadErrorKind.DECORATED_TWICE, harm, line)
     if new:
         reviewed.subject = Subject(Side(new, set(patched.added)), Side(old, patched.removed))
     return reviewed

@@ -92,8 +92,11 @@ def resolved(state: State, value: Any) -> Any:
         return value
     usual = state.names.flag(value.name)
     if value.name.startswith("torch"):
-        found = definition(state, value)
-        return found if is_known(found) and found is not None else usual
+        values = state.effects.values_of_torch
+        if value.name not in values:
+            found = definition(state, value)
+            values[value.name] = found if is_known(found) and found is not None else usual
+        return values[value.name]
     if not isinstance(usual, Imported) or (found := definition(state, value)) is ABSENT:
         return usual
     if not isinstance(found, Imported):

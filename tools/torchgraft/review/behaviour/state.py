@@ -56,6 +56,7 @@ class ImportEffects:
     # The classes that `instantiate_device_type_tests` was given, each with that call.
     instantiated: dict[Class, Call] = field(default_factory=dict)
     handed_over: set[Class] = field(default_factory=set)  # to code that may make tests of them
+    values_of_torch: dict[str, Any] = field(default_factory=dict)  # by full name, once looked up
     runs_tests: bool = False  # as a script
 
 
