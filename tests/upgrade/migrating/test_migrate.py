@@ -61,6 +61,15 @@ def test_an_edit_that_several_files_share_is_stated_once(tmp_path):
     assert done.text() == new
 
 
+def test_a_gate_that_the_rules_leave_and_several_patches_delete_is_a_substitution(tmp_path):
+    gated = '-@unittest.skipIf(not TEST_CUDA, "no CUDA")\n def test_a(self):\n     torch.{}'
+    calls = {"a": "cuda._sleep(1)", "b": "ones(1).cuda()"}
+    files = {f"test/test_{n}.py": in_a_class(gated.format(call)) for n, call in calls.items()}
+    done = migrate(tmp_path, files)
+    assert done.verdicts == ["preamble", "rules"]
+    assert done.text() == files["test/test_a.py"][1]
+
+
 def test_the_workspace_upgrades(tmp_path, python):
     slow = PLAIN.replace("def test_a", "@unittest.skip('slow')\ndef test_a")
     done = migrate(

@@ -1,6 +1,6 @@
 """Drafts the workspace: what the rules make of each hand-patched file, and the edits that remain."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from torchgraft.adapt.batch import RuleOutput
 from torchgraft.adapt.engine import substituted
 from torchgraft.adapt.plan import Plan
 from torchgraft.adapt.settings.decisions import Decision
-from torchgraft.adapt.settings.file_settings import FileSettings
+from torchgraft.adapt.settings.file_settings import FileSettings, Substitution
 from torchgraft.adapt.writing.preamble import PREAMBLE, with_preamble
 from torchgraft.backends.capabilities import Capability
 from torchgraft.ids import TestId, file_of
@@ -24,7 +24,7 @@ from torchgraft.upgrade.migrating.hand_patches import HandPatches, reason_of
 from torchgraft.upgrade.migrating.imports import imported_by, imports_of
 from torchgraft.upgrade.migrating.preambles import find_preambles, without_preamble
 from torchgraft.upgrade.migrating.spelling import Spelling
-from torchgraft.upgrade.migrating.substitutions import find_substitutions
+from torchgraft.upgrade.migrating.substitutions import find_gate_deletions, find_substitutions
 from torchgraft.upgrade.migrating.vendor import Vendor
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.parallel import on_all_cores
@@ -93,15 +93,17 @@ class Draft:
         self.shared = find_preambles(tests, modules, vendor.package)
         self._spelling = Spelling(plan.vocabulary)
         self._edits = {path: self._hand_edits(path) for path in self.versions}
-        alone = {p: next(iter(self._edits[p].values())) for p in tests if len(self._edits[p]) == 1}
-        self.substitutions = find_substitutions(alone)
-        for path, substitutions in self.substitutions.items():
-            self._upstream[path] = substituted(self._upstream[path], substitutions)
-            self._edits[path] = self._hand_edits(path)
-        self._exported = self._words_of_importers()
         self._stale = set(self.versions)
-        for path, edits in self._edits.items() if move else ():
-            functions = (name for each in edits.values() for name in each.with_new_tensors())
+        self._alone = {
+            p: next(iter(self._edits[p].values())) for p in tests if len(self._edits[p]) == 1
+        }
+        self._exported = self._words_of_importers()
+        self.substitutions: dict[str, tuple[Substitution, ...]] = {}
+        self._substitute(find_substitutions(self._alone))
+        for path in tests if move else ():
+            functions = (
+                name for each in self._edits[path].values() for name in each.with_new_tensors()
+            )
             self.hold(_test_ids(path, functions), _NEW_TENSORS)
 
     def _hand_edits(self, path: str) -> dict[str, HandEdits]:
@@ -119,6 +121,13 @@ class Draft:
         except (UnreadableSource, RecursionError) as error:
             self.by_hand[path] = f"it cannot be read: {error}"
             return {}
+
+    def _substitute(self, found: Mapping[str, tuple[Substitution, ...]]) -> None:
+        for path, substitutions in found.items():
+            self.substitutions[path] = self.substitutions.get(path, ()) + substitutions
+            self._upstream[path] = substituted(self._upstream[path], substitutions)
+            self._edits[path] = self._hand_edits(path)
+            self._stale.add(path)
 
     def _words_of_importers(self) -> dict[str, set[str]]:
         """Returns, by the last name of a module, the words in the hand edits of files that import it."""
@@ -289,6 +298,13 @@ class Draft:
                     self.hold(tests, edited.problem)
                 else:
                     self.step_back(path, edited.problem)
+
+    def make(self) -> None:
+        """Makes the first draft. A gate is deleted by substitution only where the rules do not open it."""
+        self.settle()
+        remainders = {path: (each.by_rules, each.final) for path, each in self.edited.items()}
+        self._substitute(find_gate_deletions(self._alone, remainders))
+        self.settle()
 
     def history(self, path: str) -> History:
         edited = self.edited[path]

@@ -1,4 +1,4 @@
-"""Finds the edits that several hand patches make alike, outside any function or class."""
+"""Finds the edits that several hand patches make alike, so that an adapter can state them once."""
 
 import re
 from collections import Counter
@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
 from torchgraft.adapt.settings.file_settings import Substitution
+from torchgraft.patching.merging.joining import line_counts
 from torchgraft.source.logical_lines import Line
 from torchgraft.upgrade.migrating.cutting import HandEdits
 from torchgraft.upgrade.migrating.preambles import FEWEST_FILES
@@ -21,6 +22,11 @@ def _text(lines: Sequence[Line]) -> str:
     return whole.decode(errors="replace").replace("\r\n", "\n").rstrip()
 
 
+def _escaped(text: str) -> str:
+    """Returns a pattern for just this text. Unlike `re.escape`, it keeps spaces readable."""
+    return _SPECIAL.sub(r"\\\g<0>", text).replace("\n", "\\n")
+
+
 def _substitution(old: Sequence[Line], new: Sequence[Line]) -> Substitution:
     """Returns the edit as a substitution. If it takes out an `if`, the condition may be any."""
     header = _ONE_LINE_IF.fullmatch(old[0].code)
@@ -29,8 +35,7 @@ def _substitution(old: Sequence[Line], new: Sequence[Line]) -> Substitution:
     ):
         return Substitution(_text(old), _text(new))
     # Conditions differ from file to file, and upstream changes them often.
-    body = _SPECIAL.sub(r"\\\g<0>", _text(old[1:])).replace("\n", "\\n")
-    find = rf"^{old[0].indent.decode()}if .*:\n{body}$"
+    find = rf"^{old[0].indent.decode()}if .*:\n{_escaped(_text(old[1:]))}$"
     return Substitution(find, _text(new).replace("\\", "\\\\"), regex=True)
 
 
@@ -63,3 +68,29 @@ def find_substitutions(files: Mapping[str, HandEdits]) -> dict[str, tuple[Substi
         p: tuple(each for each in found if counts[each] >= FEWEST_FILES) for p, found in own.items()
     }
     return {path: found for path, found in shared.items() if found}
+
+
+def _deleted_gates(edits: HandEdits) -> set[bytes]:
+    """Returns the gates that the patch has deleted wherever the file had them."""
+    deleted = (edits.old.lines[n].code for n in edits.lines.changed if not edits.lines.now[n])
+    gates = {code.strip() for code in deleted if code.isascii() and edits.spelling.is_gate(code)}
+    return gates - {line.code.strip() for line in edits.new.lines} if gates else gates
+
+
+def find_gate_deletions(
+    files: Mapping[str, HandEdits], remainders: Mapping[str, tuple[bytes, bytes]]
+) -> dict[str, tuple[Substitution, ...]]:
+    """Returns substitutions for the files in which all that remains is to delete such gates as others do.
+
+    `remainders` has each file after the rules, and after the hand edits that remain.
+    """
+    own = {path: _deleted_gates(edits) for path, edits in files.items()}
+    counts = Counter(gate for gates in own.values() for gate in gates)
+    found = {}
+    for path in (path for path in remainders if own.get(path)):
+        before, after = map(line_counts, remainders[path])
+        shared = {gate for gate in own[path] if counts[gate] >= FEWEST_FILES}
+        if (gone := before - after) and gone.keys() <= shared and not after - before:
+            patterns = (rf"^[ \t]*{_escaped(gate.decode())}\r?\n" for gate in sorted(gone))
+            found[path] = tuple(Substitution(each, "", regex=True) for each in patterns)
+    return found

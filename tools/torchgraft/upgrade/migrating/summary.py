@@ -53,7 +53,7 @@ def _sections(done: Migration) -> dict[str, list[str]]:
             f"{code(text)} in {count:,} files" for text, count in done.preamble.items()
         ],
         "Edits that several files share, now stated once": [
-            f"{code(each.find)} becomes {code(each.replace)} in {count:,} files"
+            f"{code(each.find)} becomes {code(each.replace) or 'nothing'} in {count:,} files"
             for each, count in done.substitutions.items()
         ],
         "Capabilities that the profile now states, as the patches let their tests run": [

@@ -147,7 +147,7 @@ def migrate(options: MigrateOptions, context: Context) -> Migration:
                     HandPatches(patches, places.upstream), trial, vendor, move=options.move
                 )
                 label("running the rules, and cutting the hand edits down")
-                draft.settle()
+                draft.make()
             proofs, runs = (
                 _proved(draft, options, target, scratch, context) if target else ({}, None)
             )
@@ -158,6 +158,7 @@ def migrate(options: MigrateOptions, context: Context) -> Migration:
                 write_git_files(root)
                 enable_merge_driver(root)
                 places.patches.mkdir(parents=True, exist_ok=True)
-                apply_patches(places.upstream, places.patches, release.build)
+                applied = apply_patches(places.upstream, places.patches, release.build)
+                listener.warn(applied.failure(each) for each in applied.patches if each.error)
     write_file(release.build / SUMMARY_NAME, "\n".join(migration_markdown(done)))
     return done
