@@ -110,6 +110,12 @@ COMPILES = "torch.compile(f)(x.cuda())"
         ("@requires_gpu", COMPILES, "inductor", "@requires_accelerator_and_inductor"),
         ("@requires_cuda_and_triton", COMPILES, "inductor", "@requires_accelerator_and_inductor"),
         ("@requires_cuda_and_triton", "x.cuda().sum()", None, "@requires_accelerator"),
+        (
+            "@requires_gpu",
+            "with patch(max_autotune=True, cache_triton_templates=True): run(x.cuda())",
+            "autotuning",
+            "@requires_accelerator_and_autotuning",
+        ),
         ("@requires_nccl()", "x.cuda()", "collectives", "@requires_accelerator_and_collectives"),
         ("@requires_gpu", 'run(x.cuda(), "triton_")', "triton", "@requires_accelerator_and_triton"),
         (

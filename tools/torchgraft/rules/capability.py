@@ -77,7 +77,9 @@ def _needs(node: ast.AST, site: Site) -> list[Capability]:
     if isinstance(node, Function):
         return _spoken_of(node.name) if node is site.unit.node and site.unit.is_test else []
     if isinstance(node, ast.keyword):
-        return [] if getattr(node.value, "value", True) is False else _spoken_of(node.arg or "")
+        named = [] if getattr(node.value, "value", True) is False else _spoken_of(node.arg or "")
+        # An option of Triton's only shapes the code that is generated.
+        return [Capability.GENERATED_CODE if n == Capability.TRITON else n for n in named]
     if isinstance(node, ast.JoinedStr) or string(node):
         return _spoken_of(site.file.text(node))
     if not site.file.is_imported(node):
