@@ -70,6 +70,20 @@ def test_scripted_code_with_no_tensor_input_needs_a_vendors_spelling():
     assert 'torch.ones(2, device="npu") + x' in moved(code, spelling=".npu()")[1]
 
 
+def test_a_function_is_scripted_by_the_helper_that_it_is_given_to():
+    _, text = moved("""
+        def check(function):
+            torch.jit.script(function)(torch.ones(2))
+
+        def test_a():
+            def f(x):
+                return x + torch.ones(2)
+
+            check(f)
+    """)
+    assert "x + torch.ones(2, device=x.device)" in text
+
+
 def test_a_decorators_tensors_and_a_plain_inner_function_are_not_scripted():
     _, text = moved("""
         def test_a():

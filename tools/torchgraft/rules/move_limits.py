@@ -214,6 +214,10 @@ def _hides_a_site(text: ast.JoinedStr, site: Site) -> bool:
     return any(last_name(each) == "numpy" or is_factory(site.file, each.func) for each in calls)
 
 
+def _is_plain_context(call: ast.Call, site: Site) -> bool:
+    return isinstance(site.file.parents[call], ast.withitem) and _gives_no_tensor(call.func, site)
+
+
 def _may_run_torch(call: ast.Call, site: Site) -> bool:
     """Tells whether the source that `eval` is given may name torch, or comes from elsewhere."""
     texts = filter(None, map(string, site.unit.nodes))
@@ -239,7 +243,7 @@ def _unknown_call(call: ast.Call, site: Site) -> str | None:
             return Reason(ReasonKind.DEFINED_ELSEWHERE, name)
     elif dotted(function) == f"self.{name}" and _is_of_test_class(call, site):
         is_own = name in site.outline.member_names or name in unit.bound
-        if not (is_own or _OWN_METHODS.fullmatch(name)):
+        if not (is_own or _OWN_METHODS.fullmatch(name) or _is_plain_context(call, site)):
             return Reason(ReasonKind.INHERITED, name)
     return None
 

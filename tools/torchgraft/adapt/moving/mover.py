@@ -86,14 +86,15 @@ class Moving:
         gate_units = (gate.unit for gate in gates.over(test))
         around = [test.function, *gate_units, *gates.for_any_accelerator]
         return (
-            self.freeing.outside.has_choosing_base(test.owner)
-            or takes_device
-            or gates.is_device_generic(test)
-            or any(map(self._knows_devices, around))
+            takes_device or gates.is_device_generic(test) or any(map(self._knows_devices, around))
         )
 
     def _is_cpu_test(self, test: Test) -> bool:
-        return not (any(map(self._knows_devices, test.reach)) or self._has_own_device(test))
+        return not (
+            any(map(self._knows_devices, test.reach))
+            or self.freeing.outside.has_choosing_base(test.owner)
+            or self._has_own_device(test)
+        )
 
     def _is_followed(self, blocker: RuleMatch, unit: Unit) -> bool:
         """Tells whether the blocker is about code in another file that can be read and judged."""

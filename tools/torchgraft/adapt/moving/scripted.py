@@ -17,7 +17,9 @@ def _is_scripted(function: Function, test: Test) -> bool:
     if function.name == "forward" or is_scripting(map(last_name, function.decorator_list)):
         return True
     calls = (n for n in test.function.nodes if isinstance(n, ast.Call) and n.args)
-    return any(dotted(n.args[0]) == function.name and is_scripting([last_name(n)]) for n in calls)
+    takers = {last_name(each) for each in calls if dotted(each.args[0]) == function.name}
+    helpers = (unit for unit in test.reach if unit.name.rpartition(".")[2] in takers)
+    return is_scripting(takers) or any(is_scripting(unit.attributes) for unit in helpers)
 
 
 def _tensor_input(file: SourceFile, node: ast.AST, test: Test) -> str:
