@@ -1,10 +1,12 @@
 import re
 import shutil
+import subprocess
+from difflib import unified_diff
 
 import pytest
 from markdown_it import MarkdownIt
 
-from support import as_json, snapshot, torchgraft, write
+from support import as_json, program, snapshot, torchgraft, write
 from torchgraft import Project
 from torchgraft.apis.specs import read_specs
 from torchgraft.apis.validate.evidence import Evidence, evidence_markdown, summary
@@ -246,3 +248,33 @@ def test_a_name_without_its_package_gets_a_hint_before_torch_is_looked_for(tmp_p
         "api", "validate", "Tensor.cdouble", "--python", "none", cwd=tmp_path, status=2
     )
     assert "Did you mean torch.Tensor.cdouble?" in done.stderr
+
+
+def test_the_result_goes_beside_a_vendors_patches_and_only_once(workspace, python):
+    path, moved = "test/test_triangles.py", TESTS.replace("torch.ones(2).cumsum", "MINE.cumsum")
+    moved = moved.replace("\n\nclass", '\nMINE = torch.ones(2, device="npu")\n\n\nclass')
+    labels = (f"a/{path}", f"b/{path}")
+    theirs = "".join(unified_diff(TESTS.splitlines(True), moved.splitlines(True), *labels))
+    vendor = write(workspace / "vendor", {f"upstream/{path}.patch": "", "test/test_own.py": ""})
+    (vendor / f"upstream/{path}.patch").write_text(theirs)
+    flags = ("--upstream", "old", "--python", python, "--repository", "vendor", "--tests", "1")
+    (found,) = as_json("api", "validate", "torch.tril", *flags, cwd=workspace)["apis"]
+    added = f"upstream/{path}.then01-tril.patch"
+    assert (found["verdict"], added in found["patches"]) == ("passed", True)
+    assert f"`{added}`" in (workspace / "build/validation/pull_request.md").read_text()
+    assert (vendor / f"upstream/{path}.patch").read_text() == theirs
+
+    # Plain `patch` takes them in the order of their names.
+    shutil.copytree(workspace / "old", workspace / "plain")
+    for patch in sorted(vendor.rglob("*.patch")):
+        subprocess.run(
+            [program("patch"), "-p1", "-F0", "-i", patch], cwd=workspace / "plain", check=True
+        )
+    assert {"MINE", "device_type"} <= set(
+        re.findall(r"\w+", (workspace / "plain" / path).read_text())
+    )
+
+    before = snapshot(vendor)
+    (again,) = as_json("api", "validate", "torch.tril", *flags, cwd=workspace)["apis"]
+    assert (again["verdict"], again["patches"]) == ("passed", found["patches"])
+    assert snapshot(vendor) == before

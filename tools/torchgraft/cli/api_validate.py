@@ -19,7 +19,7 @@ def _lines(done: ApiValidation) -> Iterator[str]:
         yield from (f"  {shown(root / path)}" for path in (*each.patches, each.suite) if path)
         yield from grade_lines(each.grade)
         if each.spec:
-            yield f"  Fill in {shown(root / each.spec)}"
+            yield f"  Fill in {shown((root / each.spec).resolve())}"
     yield from (f"Wrote {shown(spec)}, from which its suite is made again" for spec in done.specs)
     if done.simulated:
         yield SIMULATED_NOTICE

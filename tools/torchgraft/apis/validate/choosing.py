@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -51,7 +51,7 @@ def _relevant(api: str, hits: Sequence[Hit]) -> list[Hit]:
     ]
 
 
-def _unreachable(hits: Sequence[Hit], places: Places) -> dict[str, str]:
+def _unreachable(hits: Sequence[Hit], places: Places, patched: Collection[str]) -> dict[str, str]:
     """Returns the tests that no rule or patch brings to the device, and why. They need not be run."""
     plan = Plan(places)
     outputs = {
@@ -64,6 +64,7 @@ def _unreachable(hits: Sequence[Hit], places: Places) -> dict[str, str]:
         if not (
             hit.runs_on == "device"
             or by_hand
+            or hit.path in patched
             or any(test_id.name in ids for ids in output.changed.values())
         ):
             own = (f": {why}" for _, test, why in output.left if test == test_id.dotted)
@@ -110,14 +111,20 @@ def _reasons(api: str, seen: Sequence[Observed], tree: Path, runner: TrialRunner
 
 
 def choose_tests(
-    api: str, hits: Sequence[Hit], places: Places, runner: TrialRunner, count: int
+    api: str,
+    hits: Sequence[Hit],
+    places: Places,
+    runner: TrialRunner,
+    count: int,
+    patched: Collection[str],
 ) -> tuple[list[str], dict[str, str]]:
     """Returns the tests that call the API on the device once they are moved, and why others do not.
 
-    A test that fails on the device alone is always among them.
+    A test that fails on the device alone is always among them. Upstream's files that are
+    `patched` hold a vendor's changes, which may have brought a test to the device.
     """
     pool = _best(_relevant(api, hits), 3 * _MOST_FILES, 6 * count)
-    unreachable = _unreachable(pool, places) if pool else {}
+    unreachable = _unreachable(pool, places, patched) if pool else {}
     candidates = _best([hit for hit in pool if hit.id not in unreachable], _MOST_FILES, 2 * count)
     if not candidates:
         return [], unreachable

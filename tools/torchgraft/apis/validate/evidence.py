@@ -195,7 +195,7 @@ def evidence_markdown(all_evidence: Sequence[Evidence], lang: str = "en") -> Ite
         row = (summary(cells[api, r], lang) if (api, r) in cells else "" for r in releases)
         yield f"| {code(api)} | {' | '.join(row)} |"
     yield ""
-    if any(test.id.startswith("test/") for each in all_evidence for test in each.tests):
+    if any(t.path.startswith("test/") and t.path != e.suite for e in all_evidence for t in e.tests):
         yield from (words["scope"], "")
     for api in apis:
         yield from (f"## {code(api)}", "")

@@ -22,6 +22,7 @@ def _state_of_tests(evidence: Evidence, site: ValidationSite) -> str:
     """Returns a key of the test files that ran, and of their patches, which may not be applied yet."""
     paths = sorted({test.path for test in evidence.tests})
     patches = [site.places.patches / f"{path}.patch" for path in paths if site.places]
+    patches += [site.root / path for path in (*evidence.patches, evidence.suite)]
     texts = [file.read_bytes() for file in patches if file.is_file()]
     return cache_key(Dependencies(site.tree).digests(paths), texts)
 

@@ -13,7 +13,7 @@ def _title(apis: Sequence[str], words: dict[str, str]) -> str:
     for count in range(min(len(apis), 3), 0, -1):
         for parts in (0, 2, 1):
             short = [".".join(api.split(".")[-parts:]) for api in apis[:count]]
-            named = words[", "].join(map(code, short))
+            named = words["and"].join(map(code, short))
             named = words["others"].format(named, len(apis) - count) if apis[count:] else named
             title = words["title"].format(named)
             if len(title) <= _LONGEST_TITLE and len(set(short)) == count:
@@ -21,13 +21,18 @@ def _title(apis: Sequence[str], words: dict[str, str]) -> str:
     return title
 
 
+def _sent(suite: str) -> str:
+    """Returns the path of a suite in its repository, or only the name of one that is still to be placed."""
+    return suite if suite.startswith("test/") else suite.rpartition("/")[2]
+
+
 def _changes(found: Sequence[Evidence], words: dict[str, str]) -> Iterator[str]:
     for each in found:
         if each.suite:
-            yield words["suite"].format(code(each.api), code(each.suite.rpartition("/")[2]))
+            yield words["suite"].format(code(each.api), code(_sent(each.suite)))
         if each.patches:
             yield words["patches"].format(code(each.api), ", ".join(map(code, each.patches)))
-        if not (each.suite or each.patches):
+        if each.verdict == Verdict.PASSED and not (each.suite or each.patches):
             yield words["as is"].format(code(each.api))
 
 
@@ -37,7 +42,7 @@ def pull_request_text(found: Sequence[Evidence], lang: str = "en") -> Iterator[s
     apis = list(dict.fromkeys(each.api for each in passed or found))
     yield f"# {_title(apis, words)}"
     yield from ("", f"## {words['what']}", "")
-    yield from (f"- {line}" for line in dict.fromkeys(_changes(passed, words)))
+    yield from (f"- {line}" for line in dict.fromkeys(_changes(found, words)))
     yield from ("", f"## {words['how']}", "")
     if any(each.setting and each.setting.simulated for each in found):
         yield from (f"**{words['notice']}**", "")

@@ -23,7 +23,7 @@ from torchgraft.apis.suites.generate import (
 from torchgraft.apis.validate.choosing import choose_tests, store_choice, stored_choice, why_not
 from torchgraft.apis.validate.evidence import Evidence, Verdict
 from torchgraft.apis.validate.sensitivity import doubt_about
-from torchgraft.apis.validate.sites import ValidationSite
+from torchgraft.apis.validate.sites import ValidationSite, in_repository
 from torchgraft.backends.vocabulary import vocabulary_or_built_in
 from torchgraft.errors import TorchgraftError
 from torchgraft.ids import TestId, file_of
@@ -123,11 +123,34 @@ class _Validation:
         hits = find_tests(
             self.api, places.upstream, vocabulary=self.vocabulary, suggests=False
         ).tests
-        chosen, self.evidence.set_aside = choose_tests(self.api, hits, places, self.runner, count)
+        usable = [hit for hit in hits if hit.path not in self.site.unusable]
+        patched = self.site.vendor.touched() if self.site.vendor else ()
+        chosen, self.evidence.set_aside = choose_tests(
+            self.api, usable, places, self.runner, count, patched
+        )
+        for path in dict.fromkeys(hit.path for hit in hits if hit not in usable):
+            self.evidence.set_aside[path] = "the repository's patch of this file does not apply"
         if chosen:
             self._refuse_edits(chosen)  # before the workspace gets a file
             store_choice(adapter, self.api, chosen, places)
         return chosen
+
+    def _patches(self, places: Places, paths: Sequence[str]) -> list[Path]:
+        """Returns the patches of these files, where they stay, and names them in the evidence."""
+        plan, vendor = Plan(places), self.site.vendor
+        ours = [path for path in paths if path in plan.ours]
+        by_hand = [name for path in paths for name in plan.foreign.get(path, ())]
+        if vendor:
+            by_hand = [name for name in vendor.added() if name in plan.patches.present()]
+            patches = [
+                *map(vendor.patches.file, by_hand),
+                *(vendor.add(p, plan.ours[p]) for p in ours),
+            ]
+        else:
+            patches = [*(own_patch(places, p) for p in ours), *map(plan.patches.file, by_hand)]
+        cited = map(vendor.patches.file, vendor.added()) if vendor else patches
+        self.evidence.patches = list(map(self._shown, cited))
+        return patches
 
     def run_upstream_tests(self, places: Places, count: int) -> None:
         if not (chosen := self._chosen(places, count)):
@@ -138,9 +161,6 @@ class _Validation:
         if failed := next((f for f in adapted.files if f.status == AdaptStatus.FAILED), None):
             raise self._refusal(f"{failed.path}: {failed.reason}")
         check_whole(applied)
-        plan = Plan(places)
-        patches = [own_patch(places, path) for path in paths if path in plan.ours]
-        patches += [plan.patches.file(n) for path in paths for n in plan.foreign.get(path, ())]
         hits = [Hit(test, "method", "") for test in chosen]
         tree, evidence = self.site.tree, self.evidence
         selectors = selectors_for(self.api, hits)
@@ -153,8 +173,7 @@ class _Validation:
                 tests |= {test.id: test for test in without_cpu_copies(each.results)}
         names = {None, *(TestId.parse(test).dotted for test in chosen)}
         self._add_run(run, tests.values(), _reached_sources(self.site.tree, chosen))
-        self.evidence.patches = [self._shown(patch) for patch in patches]
-        findings = self._findings(patches, places.upstream)
+        findings = self._findings(self._patches(places, paths), places.upstream)
         self.evidence.findings = [each for each in findings if each.test in names]
         if self.evidence.verdict == Verdict.PASSED and not self.spec.file.exists():
             self.doubt = doubt_about(
@@ -186,11 +205,16 @@ class _Validation:
         self._run_file(file, file.parent)
         self._grade(file)
 
-    def run_suite(self) -> None:
+    def run_suite(self, upstream: Path | None, header: Path | None) -> None:
         site, runner, evidence = self.site, self.runner, self.evidence
-        upstream = site.places.upstream if site.places else None
         (suite,) = generate_suites(
-            [self.spec], runner.target, runner.profile, site.suites, upstream=upstream
+            [self.spec],
+            runner.target,
+            runner.profile,
+            site.suites,
+            header,
+            upstream=upstream,
+            repository=site.repository,
         )
         if not suite.path:
             evidence.notes.append(f"No suite, as {suite.reason}.")
@@ -201,7 +225,7 @@ class _Validation:
         if suite.status == SuiteStatus.KEPT:
             evidence.notes.append("The suite was changed by hand.")
             self._grade(suite.path)
-        self._run_file(suite.path, site.tree)
+        self._run_file(suite.path, site.repository or site.tree)
 
 
 def validate_api(
@@ -213,13 +237,15 @@ def validate_api(
     lang: str = "en",
     compile_with: Sequence[str] = (),
     suite: Path | None = None,
+    header: Path | None = None,
+    repository: Path | None = None,
 ) -> Evidence:
     """Validates an API on one release, and returns the evidence.
 
     Up to `tests` of upstream's are adapted and moved. Their patches and their adapter stay.
     A suite is generated if they do not reach the device or miss wrong values, or if it has a spec.
     It is also generated to compare eager code with the backends of `compile_with`.
-    A `suite` that is given stands for all of these.
+    A `suite` that is given stands for all of these. A vendor's `repository` gets the patches and the suite.
     """
     (spec,) = chosen_specs([api], site.specs)
     spec = with_compile_backends(spec, compile_with)
@@ -229,15 +255,19 @@ def validate_api(
         evidence.absent = not absence.is_unknown
         evidence.notes.append(f"{absence.reason}.{absence.hint}")
         return evidence
-    validation = _Validation(spec, site, runner, lang, evidence)
-    if suite:
-        validation.run_given_suite(suite)
-        return evidence
-    evidence.notes += site.notes
-    if site.places:
-        validation.run_upstream_tests(site.places, tests)
-    if spec.file.exists() or compile_with or validation.doubt or not evidence.device_passes:
-        validation.run_suite()
+    upstream = site.places.upstream if site.places else None
+    with (
+        in_repository(site, repository, api) if repository else contextlib.nullcontext(site) as site
+    ):
+        validation = _Validation(spec, site, runner, lang, evidence)
+        if suite:
+            validation.run_given_suite(suite)
+            return evidence
+        evidence.notes += site.notes
+        if site.places:
+            validation.run_upstream_tests(site.places, tests)
+        if spec.file.exists() or compile_with or validation.doubt or not evidence.device_passes:
+            validation.run_suite(upstream, header)
     return evidence
 
 

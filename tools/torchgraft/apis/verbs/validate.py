@@ -1,12 +1,14 @@
 """`api validate`: finds or generates tests for each API, runs them, and writes the evidence."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from torchgraft import flags
 from torchgraft.apis.specs import checked_name, read_names
+from torchgraft.apis.suites.repository import tests_folder
+from torchgraft.apis.suites.suite_files import read_header
 from torchgraft.apis.validate.evidence import Evidence, Verdict
 from torchgraft.apis.validate.progress import BatchProgress
 from torchgraft.apis.validate.sites import ValidationSite, folder_site, release_site
@@ -30,6 +32,10 @@ class ValidateOptions:
     tests: Annotated[int, Flag("Upstream tests to use.", "N")] = 6
     generate: Annotated[bool, Flag("Use a generated suite, and no upstream test.")] = False
     suite: Annotated[Path | None, Flag("Run and grade this test file instead.", "FILE")] = None
+    repository: Annotated[
+        Path | None, Flag("A vendor's checkout, to put the result into.", "DIR")
+    ] = None
+    header: Annotated[Path | None, Flag("A licence for the top of each suite.", "FILE")] = None
     compile: flags.Compile = ()
     lang: Annotated[flags.Language, Flag("The language of the evidence.")] = "en"
     out: Annotated[Path | None, Flag("For evidence.md; by default build/validation.", "DIR")] = None
@@ -68,11 +74,8 @@ def _sites(
     options: ValidateOptions, workspace: Workspace | None, out: Path, step: Callable[[str], None]
 ) -> Iterator[ValidationSite]:
     """Yields a site for each release. Each is prepared only when its turn comes."""
-    releases, python, search = (
-        options.release,
-        options.python,
-        not (options.generate or options.suite),
-    )
+    releases, python = options.release, options.python
+    search = not (options.generate or options.suite)
     if len(releases) > 1 and (python or not workspace):
         raise TorchgraftError(
             "Several releases need a workspace, where each can have its own `python`. "
@@ -102,6 +105,14 @@ def _given_suite(options: ValidateOptions) -> Path | None:
     return options.suite and options.suite.absolute()
 
 
+def _repository(options: ValidateOptions) -> Path | None:
+    if options.repository and (options.faults or len(set(options.release)) > 1):
+        raise TorchgraftError(
+            "--repository gets a result to send: of one release, and with no --fault."
+        )
+    return options.repository and tests_folder(options.repository).parent.absolute()
+
+
 def validate(options: ValidateOptions, context: Context) -> ApiValidation:
     apis, listener = _names(options), context.listener
     workspace = None if options.upstream else context.workspace
@@ -109,11 +120,13 @@ def validate(options: ValidateOptions, context: Context) -> ApiValidation:
     out = (options.out or root / "build/validation").absolute()
     simulation = Simulation(chip=options.chip, faults=options.faults)
     tests, lang, compilers = options.tests, options.lang, options.compile
-    suite = _given_suite(options)
+    suite, repository, header = _given_suite(options), _repository(options), options.header
     given = [str(suite), suite.read_bytes()] if suite else []
+    given += [str(repository), read_header(header) if header else ""]
     progress = BatchProgress(out, lang, [tests, options.generate, lang, compilers, *given])
     with listener.working("starting") as step:
         for site in _sites(options, workspace, out, step):
+            site = replace(site, root=repository or site.root)
             listener.warn(() if options.generate or suite else site.notes)
             runner = choose_runner(
                 workspace, site.target, options.backend, options.timeout, options.jobs, simulation
@@ -122,7 +135,15 @@ def validate(options: ValidateOptions, context: Context) -> ApiValidation:
             for api in counting(apis, len(apis)):
                 step(f"validating {api} on {site.name}")
                 found = progress.resumed(progress.key(api, site, runner), site) or validate_api(
-                    api, site, runner, tests=tests, lang=lang, compile_with=compilers, suite=suite
+                    api,
+                    site,
+                    runner,
+                    tests=tests,
+                    lang=lang,
+                    compile_with=compilers,
+                    suite=suite,
+                    header=header,
+                    repository=repository,
                 )
                 progress.add(progress.key(api, site, runner), site, found)
     listener.warn(progress.warnings)
@@ -130,7 +151,7 @@ def validate(options: ValidateOptions, context: Context) -> ApiValidation:
         raise TorchgraftError(progress.found[0].notes[0])
     progress.write_pages()
     progress.finish()
-    specs = [] if suite else keep_specs(progress.found, site.specs, compilers)
+    specs = [] if suite or repository else keep_specs(progress.found, site.specs, compilers)
     return ApiValidation(
         progress.found, progress.page, specs, site, runner.is_simulated, progress.text
     )
