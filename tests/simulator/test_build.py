@@ -52,7 +52,7 @@ def test_doctor_shows_why_a_library_does_not_load(python, tmp_path, monkeypatch)
     (info,) = built.glob("*.dist-info")
     (tmp_path / info.name).symlink_to(info)
     write(tmp_path, {"libtorchgraft_sim.so": "not a library"})
-    monkeypatch.setattr(launch, "build_simulator", lambda target: tmp_path)
+    monkeypatch.setattr(launch, "build_simulator", lambda target, for_xpu: tmp_path)
     monkeypatch.chdir(tmp_path)
     found = backend_check(python)
     assert found.status == "missing"

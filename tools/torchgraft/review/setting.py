@@ -12,7 +12,7 @@ from torchgraft.backends.vocabulary import Vocabulary, load_vocabulary
 from torchgraft.errors import TorchgraftError
 from torchgraft.ids import TestId
 from torchgraft.report.findings import Finding, Review
-from torchgraft.review.engine import all_checks
+from torchgraft.review.engine import all_checks, read_input
 from torchgraft.review.inputs import Input
 from torchgraft.review.stacking import tree_under
 from torchgraft.workspace.layout import Workspace
@@ -116,17 +116,31 @@ def _fails(test: TestId, tree: Path, runner: "TrialRunner", out: Path) -> bool |
 
 
 def confirm(
-    review: Review, inputs: Sequence[Input], upstream: Path | None, runner: "TrialRunner"
+    review: Review,
+    inputs: Sequence[Input],
+    upstream: Path | None,
+    vocabulary: Vocabulary,
+    simulator: "TrialRunner",
 ) -> Review:
     """Runs each test that a finding says will fail. This executes the code."""
     from torchgraft.review.proof.outcomes import write_loose_file
+    from torchgraft.review.simulated_device import device_of, runner_for, why_not_run
 
     by_name = {each.name: each for each in inputs}
     failing_checks = {each.name for each in all_checks() if each.fails_when_run} - {"not-on-device"}
 
+    notes = list(review.notes)
+
     def tried(finding: Finding, scratch: Path) -> Finding:
         test = TestId.of_dotted(finding.path, finding.shown_by or finding.test or "")
         if finding.check not in failing_checks or not test.test.startswith("test"):
+            return finding
+        files = read_input(by_name[finding.file], upstream, vocabulary)
+        subject = next((each.subject for each in files if each.path == finding.path), None)
+        if not subject:
+            return finding
+        if not (runner := runner_for(device := device_of(subject), simulator)):
+            notes.append(why_not_run(device))
             return finding
         if not finding.patch:
             file, tree = Path(finding.path), Path(tempfile.mkdtemp(dir=scratch))
@@ -139,4 +153,5 @@ def confirm(
         return replace(finding, confirmed=_fails(test, tree, runner, scratch / "results"))
 
     with tempfile.TemporaryDirectory() as scratch:
-        return replace(review, findings=[tried(each, Path(scratch)) for each in review.findings])
+        findings = [tried(each, Path(scratch)) for each in review.findings]
+    return replace(review, findings=findings, notes=list(dict.fromkeys(notes)))

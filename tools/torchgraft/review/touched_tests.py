@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from torchgraft.backends.accelerator import Accelerator
 from torchgraft.backends.vocabulary import Vocabulary
 from torchgraft.review.behaviour.loaded_file import Key
 from torchgraft.review.engine import read_input
 from torchgraft.review.inputs import Input
+from torchgraft.review.simulated_device import device_of
 from torchgraft.review.subject import Subject
 
 _MOST_TESTS = 60
@@ -25,7 +27,7 @@ class TouchedTest:
     used_cuda: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TouchedFile:
     path: str
     before: bytes | None
@@ -33,6 +35,7 @@ class TouchedFile:
     is_neutral: bool  # the change is for any accelerator, and not for one vendor's
     tests: list[TouchedTest]
     left_out: int
+    device: Accelerator | str  # only its name, if no profile describes it
 
 
 def _keys(subject: Subject) -> list[Key]:
@@ -70,5 +73,11 @@ def touched_files(
             )
         was, left_out = subject.old.file.content if subject.old else None, len(keys) - len(tests)
         yield TouchedFile(
-            file.path, was or None, subject.file.content, behaviour.is_neutral, tests, left_out
+            file.path,
+            was or None,
+            subject.file.content,
+            behaviour.is_neutral,
+            tests,
+            left_out,
+            device_of(subject),
         )

@@ -202,7 +202,9 @@ class _ReviewJob:
                 write_baseline(options.baseline, review)
             review = without_baseline(review, options.baseline)
         if runner and options.confirm:
-            review = reviewing.confirm(review, self._inputs, self._upstream, runner)
+            review = reviewing.confirm(
+                review, self._inputs, self._upstream, self._vocabulary, runner
+            )
         if self._why_no_upstream and review.alone:
             review = replace(review, notes=[self._why_no_upstream, *review.notes])
         review = replace(review, findings=grouped(review.findings))

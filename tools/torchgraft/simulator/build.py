@@ -20,6 +20,16 @@ LIBRARY_NAME = "libtorchgraft_sim.so"
 _SOURCES = Path(__file__).parent / "native"
 # Nothing but templates: optimising it would triple the build and gain nothing.
 _UNOPTIMISED = "autocast.cpp"
+# A plug-in may take any name but one of torch's own. XPU has its own keys and hooks, and torch
+# names them as it does a plug-in's, so the same sources serve. They are replaced in this order.
+_XPU_SPELLING = {
+    "at::PrivateUse1HooksInterface": "at::SimulatedXPUHooks",
+    "PrivateUse1": "XPU",
+    "current_device": "current_index",  # a method of the hooks would hide that variable
+    "NPU": "XPU",
+    "ASCEND_RT_VISIBLE_DEVICES": "ZE_AFFINITY_MASK",
+}
+_XPU_HEADER = Path(__file__).with_name("xpu.h")
 # Of the compiler or the linker. A path or a quoted line of source may hold the bare word.
 _ERROR = re.compile(r"^\S.*(\berror: |undefined reference|cannot find -l)|^error: ")
 # torch finds these wherever the folder is on the path, so nothing has to be installed.
@@ -123,15 +133,31 @@ def _header_folders(target: Target) -> list[Path]:
     return [path for folder in folders for path in (folder, folder / "torch/csrc/api/include")]
 
 
-def _compile(target: Target, folder: Path) -> None:
-    toolchain = Toolchain.find(
-        target, "The simulated NPU", ", or run on the CPU with --backend cpu"
-    )
+def _respelt_for_xpu(source: str) -> str:
+    for plugin, xpu in _XPU_SPELLING.items():
+        source = source.replace(plugin, xpu)
+    return source
+
+
+def _units(folder: Path, for_xpu: bool) -> dict[Path, str]:
+    """Writes the sources to compile into `folder`. Returns each unit with its optimisation."""
     # One unit, so that torch's headers are read once.
     names = sorted(path.name for path in _SOURCES.glob("*.cpp") if path.name != _UNOPTIMISED)
     unit = folder / "all.cpp"
-    unit.write_text("".join(f'#include "{name}"\n' for name in names))
-    units = {unit: "-O2", _SOURCES / _UNOPTIMISED: "-O0"}
+    includes = "".join(f'#include "{name}"\n' for name in names)
+    if not for_xpu:
+        unit.write_text(includes)
+        return {unit: "-O2", _SOURCES / _UNOPTIMISED: "-O0"}
+    for path in _SOURCES.iterdir():
+        (folder / path.name).write_text(_respelt_for_xpu(path.read_text()))
+    unit.write_text(_XPU_HEADER.read_text() + includes)
+    return {unit: "-O0"}  # it runs only a few tests. torch has XPU's autocast already
+
+
+def _compile(target: Target, folder: Path, for_xpu: bool) -> None:
+    subject = f"The simulated {'XPU' if for_xpu else 'NPU'}"
+    toolchain = Toolchain.find(target, subject, ", or run on the CPU with --backend cpu")
+    units = _units(folder, for_xpu)
     objects = {source: folder / f"{source.stem}.o" for source in units}
 
     def compile_unit(source: Path) -> None:
@@ -140,19 +166,21 @@ def _compile(target: Target, folder: Path) -> None:
     with ThreadPoolExecutor() as pool:
         list(pool.map(compile_unit, units))
     toolchain.link(objects.values(), folder / LIBRARY_NAME)
-    for leftover in (unit, *objects.values()):
+    for leftover in set(folder.iterdir()) - {folder / LIBRARY_NAME}:
         leftover.unlink()
 
 
-def build_simulator(target: Target) -> Path:
+def build_simulator(target: Target, *, for_xpu: bool = False) -> Path:
     """Returns the folder that holds the compiled library and its entry points."""
     sources = [path.read_bytes() for path in sorted(_SOURCES.iterdir())]
+    if for_xpu:
+        sources += [_XPU_HEADER.read_bytes(), repr(_XPU_SPELLING).encode()]
     key = cache_key(target.build_id, sources, _DISTRIBUTION)
     folder = cache_folder("simulators") / f"{target.torch_version}-{key}"
     with locked(folder):
         if not (folder / LIBRARY_NAME).is_file():
             with replacing_folder(folder) as draft:
-                _compile(target, draft)
+                _compile(target, draft, for_xpu)
                 (draft / "torchgraft_sim-1.dist-info").mkdir()
                 for name, text in _DISTRIBUTION.items():
                     (draft / "torchgraft_sim-1.dist-info" / name).write_text(text)

@@ -4,11 +4,12 @@ import contextlib
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torchgraft.backends.capabilities import capability_variables
-from torchgraft.backends.profile import Profile
+from torchgraft.backends.accelerator import Accelerator
+from torchgraft.backends.capabilities import Capability, capability_variables
+from torchgraft.backends.profile import Profile, load_profile
 from torchgraft.errors import TorchgraftError
 from torchgraft.simulator.build import LIBRARY_NAME, build_simulator
 from torchgraft.upstream.target import TARGET_CODE, Target, ask
@@ -19,13 +20,17 @@ _FAULT = re.compile(rf"[\w:.]+=({'|'.join(_OP_FAULTS)}|error|hang)")
 _AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
 _VISIBLE_DEVICES = "ASCEND_RT_VISIBLE_DEVICES"
 _MAX_DEVICES = 16
+# torch reads these names as devices of its own, so no plug-in can take them.
+_TORCHS_OWN = re.compile(
+    "cuda|hip|hpu|ideep|ipu|fpga|lazy|maia|mkldnn|mps|mtia|open[cg]l|ve|vulkan|xla"
+)
 _LOAD = """
 import json
 from torchgraft_sim.settings import SettingError
 answer = {}
 try:
     import torch
-    answer["devices"] = torch.npu.device_count()
+    answer["devices"] = torch.accelerator.device_count()
 except Exception as error:
     error = error.__cause__ or error  # torch wraps what a backend raises
     kind = "setting" if isinstance(error, SettingError) else "error"
@@ -46,6 +51,24 @@ class Simulation:
     devices: int | None = None
     chip: str | None = None
     faults: tuple[str, ...] = ()
+
+
+def simulated_as(device: Accelerator) -> Profile | None:
+    """Returns the simulator's profile under a device's names, or None if it cannot take them."""
+    profile = load_profile("sim")
+    if device.device_type == profile.device_type:
+        return profile
+    if _TORCHS_OWN.fullmatch(device.device_type):
+        return None
+    lacking = {each: False for each in Capability if each in device.missing_dtypes}
+    return replace(
+        profile,
+        device_type=device.device_type,
+        module=f"torch.{device.device_type}",
+        vendor_import=device.package,
+        collectives=device.collectives,
+        capabilities={Capability.INDUCTOR: True, Capability.TRITON: False} | lacking,
+    )
 
 
 def with_python_path(variables: Mapping[str, str], folders: Iterable[Path]) -> dict[str, str]:
@@ -104,7 +127,7 @@ def _simulator_variables(
                 f"add:float16=crash. KIND is one of {', '.join(_OP_FAULTS)}. "
                 "There are also DTYPE=unsupported, and npu:CARD=values, =error or =hang."
             )
-    folder = build_simulator(target)
+    folder = build_simulator(target, for_xpu=profile.device_type == "xpu")
     settings = {
         "LIBRARY": folder / LIBRARY_NAME,
         "COLLECTIVES": profile.collectives,
@@ -112,6 +135,8 @@ def _simulator_variables(
         "CHIP": simulation.chip,
         "FAULTS": ",".join(simulation.faults),
     }
+    if profile.device_type != "npu":
+        settings |= {"DEVICE_TYPE": profile.device_type, "PACKAGE": profile.vendor_import}
     variables = {f"TORCHGRAFT_SIM_{name}": str(value) for name, value in settings.items() if value}
     if _AUTOLOAD in os.environ:  # it is on by default, and upstream's tests notice if it is set
         variables[_AUTOLOAD] = "1"

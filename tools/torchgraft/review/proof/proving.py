@@ -13,8 +13,9 @@ from torchgraft.patching.patchset import PatchedTree
 from torchgraft.report.findings import Finding, Review
 from torchgraft.review.engine import all_checks
 from torchgraft.review.inputs import Input
-from torchgraft.review.proof.outcomes import BeforeAndAfter, Versions
+from torchgraft.review.proof.outcomes import BeforeAndAfter, Compared, Versions
 from torchgraft.review.proof.verdicts import Verdict, verdict_on
+from torchgraft.review.simulated_device import runner_for, why_not_run
 from torchgraft.review.touched_tests import TouchedFile, TouchedTest, touched_files
 from torchgraft.run.selection import is_test_file
 from torchgraft.run.trials import TrialRunner
@@ -58,14 +59,8 @@ class _Proof:
     def __init__(self, review: Review, lang: str) -> None:
         self.findings, self.lang, self.withdrawn = list(review.findings), lang, 0
 
-    def add(
-        self,
-        given: Input,
-        file: TouchedFile,
-        test: TouchedTest,
-        sim: BeforeAndAfter,
-        cpu: BeforeAndAfter | None,
-    ) -> None:
+    def add(self, given: Input, compared: Compared) -> None:
+        file, test, sim, cpu = compared
         verdict = verdict_on(test, sim, cpu)
         own = [
             each
@@ -109,31 +104,30 @@ def proven(
     inputs: Sequence[Input],
     upstream: Path | None,
     vocabulary: Vocabulary,
-    runner: TrialRunner,
+    simulator: TrialRunner,
     lang: str,
 ) -> Review:
     """Executes the touched tests on the simulator, and corrects the review by their outcomes."""
     files = [(each, file) for each in inputs for file in touched_files(each, upstream, vocabulary)]
     helpers = {file.path: file.after for _, file in files if not is_test_file(file.path)}
-    due = [(given, file) for given, file in files if file.tests]
+    devices = dict.fromkeys(file.device for _, file in files if file.tests)
+    runners = {each: runner for each in devices if (runner := runner_for(each, simulator))}
+    due = [(given, file) for given, file in files if file.tests and file.device in runners]
     patched = _patched_helpers(due, upstream) if upstream else {}
     standing = {path: text for path, text in patched.items() if path not in helpers}
     proof = _Proof(review, lang)
     with tempfile.TemporaryDirectory() as scratch:
         versions = Versions(Path(scratch), upstream, helpers if upstream else {}, standing)
-        for given, file in due:
-            on_sim = versions.compared(file, runner)
-            on_cpu = (
-                versions.compared(file, runner.on_cpu())
-                if file.is_neutral
-                else [None] * len(on_sim)
-            )
-            for test, sim, cpu in zip(file.tests, on_sim, on_cpu, strict=True):
-                proof.add(given, file, test, sim, cpu)
+        given_for = {file: given for given, file in due}
+        for device, runner in runners.items():
+            for batch in versions.batches([file for file in given_for if file.device == device]):
+                for compared in versions.compared(batch, runner):
+                    proof.add(given_for[compared.file], compared)
     ran, left = sum(len(file.tests) for _, file in due), sum(file.left_out for _, file in due)
     notes = [
         f"Touched tests that were run: {ran:,}. Findings that the runs withdrew: {proof.withdrawn}."
     ]
+    notes += [why_not_run(each) for each in devices if each not in runners]
     if left:
         notes.append(f"{left:,} more touched tests were not run, as their files have so many.")
     if review.alone:

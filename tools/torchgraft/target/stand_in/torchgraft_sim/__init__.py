@@ -7,10 +7,10 @@
 def autoload() -> None:
     try:
         # Imported late, so that importing this package first still lets torch load it once.
-        from .registration import register_device
+        from .registration import load_vendor_package, register_device
 
         register_device()
-        import torch_npu  # noqa: F401  as `import torch` loads the real one
+        load_vendor_package()
     except Exception as error:
         from .import_hooks import fail_imports
 

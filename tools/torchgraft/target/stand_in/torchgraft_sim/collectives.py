@@ -20,10 +20,14 @@ def _process_group(store: Any, rank: int, size: int, timeout: timedelta) -> Any:
 
 
 def register() -> None:
-    if not dist.is_available():
+    if not (dist.is_available() and (name := settings.collective_library())):
         return
-    name = settings.collective_library()
     communicators.register()
+    if settings.IS_XPU:
+        from . import as_xpu
+
+        as_xpu.serve_collectives(_process_group)
+    else:
+        dist.Backend.register_backend(name, _process_group, devices=[settings.DEVICE_TYPE])
+        setattr(dist, f"is_{name}_available", dist.is_gloo_available)
     library.sim_register_collectives()
-    dist.Backend.register_backend(name, _process_group, devices=[settings.DEVICE_TYPE])
-    setattr(dist, f"is_{name}_available", dist.is_gloo_available)

@@ -30,6 +30,12 @@ _groups: WeakKeyDictionary[Any, _Communicators] = WeakKeyDictionary()
 _library = torch.library.Library("torchgraft_sim", "FRAGMENT")
 
 
+def _failing_call() -> str:
+    if settings.IS_NPU:
+        return "HCCL function error: hcclCommInitRootInfoConfig"
+    return f"{settings.collective_library().upper()} error"
+
+
 def _cards_of(ranks: Sequence[int], store: Any, number: int) -> list[int]:
     keys = [f"card/{number}/{rank}" for rank in ranks]
     seconds = int(os.environ.get("HCCL_CONNECT_TIMEOUT") or 120)
@@ -37,7 +43,7 @@ def _cards_of(ranks: Sequence[int], store: Any, number: int) -> list[int]:
         store.wait(keys, timedelta(seconds=seconds))
     except RuntimeError as error:
         raise RuntimeError(
-            f"HCCL function error: hcclCommInitRootInfoConfig: not all of ranks {list(ranks)} came "
+            f"{_failing_call()}: not all of ranks {list(ranks)} came "
             f"to make a communicator within {seconds} s. Did only some of them change their device?"
         ) from error
     return [int(store.get(key)) for key in keys]
@@ -54,7 +60,7 @@ def _refuse_shared_cards(own_rank: int, ranks: Sequence[int], store: Any, number
         store.wait([f"refused/{rank}" for rank in ranks], _TIME_TO_READ_A_REFUSAL)
     sharing = [str(rank) for rank, card in zip(ranks, cards, strict=True) if card == shared]
     raise RuntimeError(
-        "HCCL function error: hcclCommInitRootInfoConfig, error code is 1\n"
+        f"{_failing_call()}, error code is 1\n"
         f"Ranks {' and '.join(sharing)} use the same physical device, card {shared}. Give each rank "
         "its own, as with torch.accelerator.set_device_index(rank)."
     )

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .settings import DISPATCH_KEY
+
 _library = torch.library.Library("aten", "IMPL")
 
 
@@ -44,7 +46,7 @@ def _record_stream(tensor: Tensor, stream: Any) -> None:
 
 def register() -> None:
     # Above autograd too, which then differentiates the parts, to any order.
-    for key in ("AutogradPrivateUse1", "PrivateUse1"):
+    for key in (f"Autograd{DISPATCH_KEY}", DISPATCH_KEY):
         _library.impl("_thnn_fused_lstm_cell", _lstm_cell, key)
         _library.impl("_thnn_fused_gru_cell", _gru_cell, key)
-    _library.impl("record_stream", _record_stream, "PrivateUse1")
+    _library.impl("record_stream", _record_stream, DISPATCH_KEY)

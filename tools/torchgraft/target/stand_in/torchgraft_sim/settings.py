@@ -2,7 +2,9 @@
 
 import os
 
-DEVICE_TYPE = "npu"
+DEVICE_TYPE = os.environ.get("TORCHGRAFT_SIM_DEVICE_TYPE", "npu")
+IS_NPU, IS_XPU = DEVICE_TYPE == "npu", DEVICE_TYPE == "xpu"
+DISPATCH_KEY = "XPU" if IS_XPU else "PrivateUse1"
 MAX_DEVICES = 16
 
 
@@ -23,11 +25,15 @@ def device_count() -> int:
 
 
 def chip() -> str:
-    return os.environ.get("TORCHGRAFT_SIM_CHIP", "Ascend910B1")
+    return os.environ.get("TORCHGRAFT_SIM_CHIP", "Ascend910B1" if IS_NPU else DEVICE_TYPE.upper())
+
+
+def vendor_package() -> str | None:
+    return os.environ.get("TORCHGRAFT_SIM_PACKAGE")
 
 
 def collective_library() -> str:
-    return os.environ.get("TORCHGRAFT_SIM_COLLECTIVES", "hccl")
+    return os.environ.get("TORCHGRAFT_SIM_COLLECTIVES", "hccl" if IS_NPU else "")
 
 
 def faults() -> list[str]:

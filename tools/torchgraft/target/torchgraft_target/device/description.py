@@ -33,7 +33,7 @@ def describe(settings: Settings, probes: bool) -> Iterator[Device | Probing]:
         module.device_count(),
         torch=str(torch.__version__),
         needs_import=needs_import,
-        simulated=module.__name__.startswith("torchgraft_sim."),
+        simulated=hasattr(module, "kernel_launches"),
         recorder_problem=settings.recorder and load_problem(settings.recorder),
     )
     if vendor := sys.modules.get(settings.vendor_import):

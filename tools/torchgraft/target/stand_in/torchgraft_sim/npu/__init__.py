@@ -3,6 +3,8 @@
 import sys
 from types import SimpleNamespace
 
+from .. import settings
+from ..limits import PREFIX
 from . import amp, memory, random, typed
 from .devices import *  # noqa: F403
 from .graphs import *  # noqa: F403
@@ -34,5 +36,13 @@ def publish_as(name: str) -> None:
 
 globals().update(typed.CLASSES)
 get_amp_supported_dtype = amp.supported_dtypes
-publish_as("torch.npu")
-del sys.modules["torch.npu"]  # torch wants to register that name itself
+if not settings.IS_XPU:
+    publish_as(f"torch.{settings.DEVICE_TYPE}")
+    del sys.modules[f"torch.{settings.DEVICE_TYPE}"]  # torch wants to register that name itself
+if not settings.IS_NPU:
+
+    def __getattr__(name: str) -> object:
+        """Another vendor's module may have names of its own."""
+        raise AttributeError(
+            f"{PREFIX}there is no stand-in for torch.{settings.DEVICE_TYPE}.{name}"
+        )

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 
 from .. import settings
+from ..limits import limit
 from ..native import library
 
 __all__ = [
@@ -74,8 +75,8 @@ def init() -> None:
     """Starts the device, as any use of it does too."""
     if not library.sim_start():
         raise RuntimeError(
-            "Cannot re-initialize NPU in forked subprocess. To use NPU with multiprocessing, "
-            "you must use the 'spawn' start method"
+            "Cannot re-initialize {0} in forked subprocess. To use {0} with multiprocessing, "
+            "you must use the 'spawn' start method".format(settings.DEVICE_TYPE.upper())
         )
 
 
@@ -137,6 +138,8 @@ def get_device_name(device: DeviceLike = None) -> str:
 
 def get_device_capability(device: DeviceLike = None) -> tuple[int, int] | None:
     """Returns None, or what a variable supplies. As in torch_npu, every call warns."""
+    if not settings.IS_NPU:
+        raise limit(f"the capability of a {settings.DEVICE_TYPE} device is not known")
     given = re.fullmatch(r"(\d+)\.(\d+)", os.environ.get("TORCH_NPU_DEVICE_CAPABILITY", ""))
     warnings.warn(
         "An NPU has no compute capability. The answer is None, unless "

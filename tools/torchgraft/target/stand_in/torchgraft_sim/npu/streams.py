@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..settings import DEVICE_TYPE
+from ..settings import DEVICE_TYPE, DISPATCH_KEY
 from .devices import DeviceLike, _exchange_device, existing_index
 
 __all__ = [
@@ -21,7 +21,7 @@ __all__ = [
     "stream",
 ]
 
-_DEVICE_TYPE_ID = int(torch._C._autograd.DeviceType.PrivateUse1)
+_DEVICE_TYPE_ID = int(getattr(torch._C._autograd.DeviceType, DISPATCH_KEY))
 
 
 class Event(torch.Event):
