@@ -27,7 +27,7 @@ def device_of(subject: Subject) -> Accelerator | str:
 def runner_for(device: Accelerator | str, simulator: TrialRunner) -> TrialRunner | None:
     """Returns the simulator under the device's name, or None if it cannot take that name."""
     profile = None if isinstance(device, str) else simulated_as(device)
-    return profile and replace(simulator, profile=profile)
+    return replace(simulator, profile=profile) if profile else None
 
 
 def why_not_run(device: Accelerator | str) -> str:

@@ -156,5 +156,5 @@ class Versions:
             yield Compared(
                 *key,
                 BeforeAndAfter(before.get(key, Outcomes()), now),
-                on_cpu and BeforeAndAfter(cpu_before.get(key, Outcomes()), on_cpu),
+                BeforeAndAfter(cpu_before.get(key, Outcomes()), on_cpu) if on_cpu else None,
             )
