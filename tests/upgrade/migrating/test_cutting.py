@@ -4,7 +4,9 @@ from textwrap import indent
 
 import pytest
 
-from hand_patches import IMPORTS, in_a_class, marked, migrate
+from hand_patches import IMPORTS, RELEASE, in_a_class, marked, migrate, write_set
+from support import write
+from torchgraft.patching.diffs.writer import make_diffs
 
 FILE = "test/test_a.py"
 GATE = '@unittest.skipIf(not TEST_CUDA, "no CUDA")'
@@ -245,6 +247,41 @@ def test_a_new_name_stays_if_another_patch_uses_it(tmp_path):
     assert "HAS_NPU" not in migrate(tmp_path, {"test/helper.py": helper}).text("test/helper.py")
     done = migrate(tmp_path, {"test/helper.py": helper, FILE: user})
     assert "\nHAS_NPU = " in done.text("test/helper.py")
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda patch: patch.replace(b"\n", b"\r\n"),
+        lambda patch: patch.decode().encode("utf-16"),
+        lambda patch: b"Caf\xe9, says the message.\n\n" + patch.rstrip(),
+    ],
+    ids=["CRLF", "UTF-16", "Latin-1"],
+)
+def test_a_patch_is_read_however_it_was_saved(tmp_path, saved):
+    patch, edits = KEPT["a value, in a line that is moved"]
+    write_set(tmp_path, {FILE: in_a_class(patch)})
+    file = tmp_path / "old" / f"{FILE}.patch"
+    file.write_bytes(saved(file.read_bytes()))
+    assert migrate(tmp_path, move=True).edits() == edits
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b"# coding: latin-1\nA = '\xe9'\n", b"# coding: latin-1\nA = '\xe9\xe9'\n"),
+        (b"A = 1", b"A = 1\nB = 2"),
+        (b"def test_a():\n\tpass\n", b"def test_a():\n\tif 1:\n\t\tpass\n"),
+        (b"A = 1; B = 2\n", b"A = 1; B = 3\n"),
+        (b"print 'a'\n", b"print 'b'\n"),
+        (b"A = (\n", b"B = (\n"),
+    ],
+    ids=["Latin-1", "no line end", "tabs", "semicolon", "no Python 3", "not closed"],
+)
+def test_an_odd_file_keeps_its_edit(tmp_path, old, new):
+    write(tmp_path, {f"up/{FILE}": old, "old/a.patch": make_diffs({FILE: (old, new)})[FILE]})
+    done = migrate(tmp_path)
+    assert (done.root / "build" / RELEASE / FILE).read_bytes() == new
 
 
 def test_line_ends_stay(tmp_path):
