@@ -219,8 +219,8 @@ def test_the_proof_keeps_hand_work_where_a_test_would_be_lost(tmp_path, python):
          def test_gained(self):
              self.assertEqual(torch.ones(3).sum(), 3)
          def test_in_doubt(self):
-        -    self.assertEqual(torch.ones(2).untyped_storage().size(), 8)
-        +    self.assertEqual(torch.ones(2).npu().untyped_storage().size(), 8)
+        -    self.assertFalse(torch.ones(2).is_mkldnn)
+        +    self.assertFalse(torch.ones(2).npu().is_mkldnn)
          def test_half_moved(self):
         -    self.assertRaises(RuntimeError, torch.add, torch.ones(2), torch.ones(2))
         +    self.assertRaises(RuntimeError, torch.add, torch.ones(2), torch.ones(2).npu())
