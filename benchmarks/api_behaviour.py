@@ -1,82 +1,102 @@
-"""Generates suites with no spec for APIs that a vendor has merged tests of. Only their names are used.
+"""Generates suites for Python APIs that a vendor has merged tests of, and grades both alike.
 
-python benchmarks/api_behaviour.py PYTHON MERGED OUT [--seed N] [--count N]
+python benchmarks/api_behaviour.py PYTHON MERGED OUT [--seed N] [--count N] [--timed N]
 
-MERGED is a folder of merged API tests, each of which names its APIs in its docstring.
+MERGED is a folder of merged API tests, each of which names its APIs in its docstring. The suites
+are made from those names alone. The grades are those of `api validate --suite` on the simulator.
 """
 
 import argparse
 import ast
 import random
 import re
-import statistics
+import resource
 import subprocess
-import time
+from collections.abc import Callable
 from pathlib import Path
+from statistics import mean, median
 
 from timing import answer
-from torchgraft.upstream.target import ask
+from torchgraft.apis.inspection import graded
+from torchgraft.backends.profile import load_profile
+from torchgraft.run.preparing import choose_target
+from torchgraft.simulator.launch import with_python_path
+from torchgraft.target.torchgraft_target.questions import Grade
+from torchgraft.upstream.target import TARGET_CODE, ask
 
-_PRESENT = """
-import inspect, json, pkgutil, sys
-def is_api(name):
+_IN_PYTHON = """
+import json, sys
+from torchgraft_target.apis.grading.own_code import own_functions
+from torchgraft_target.apis.inspection.subject import InspectedApi
+def has_code(name):
     try:
-        return not inspect.ismodule(pkgutil.resolve_name(name))
+        return own_functions(InspectedApi.named(name).value)
     except Exception:
         return False
-print(json.dumps({"names": list(filter(is_api, sys.argv[1:]))}))
+print(json.dumps({"names": list(filter(has_code, sys.argv[1:]))}))
 """
+# The search was built with these at hand.
+_KNOWN = re.compile("_maybe_broadcast|module_load|_get_device_index|emit_itt|_functorch")
 
 
-def population(python: str, merged: Path) -> list[str]:
-    texts = (ast.get_docstring(ast.parse(f.read_bytes())) or "" for f in merged.rglob("*.py"))
-    names = sorted({name for text in texts for name in re.findall(r"\btorch(?:\.\w+)+", text)})
-    return list(ask(Path(python), _PRESENT, *names)["names"])
+def population(python: str, merged: Path) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for file in sorted(merged.absolute().rglob("*.py")):
+        text = ast.get_docstring(ast.parse(file.read_bytes())) or ""
+        for name in re.findall(r"\btorch(?:\.\w+)+", text):
+            files.setdefault(name, file)
+    found = ask(Path(python), _IN_PYTHON, *sorted(files), env=with_python_path({}, [TARGET_CODE]))
+    return {name: files[name] for name in found["names"] if not _KNOWN.search(name)}
 
 
-def verdict(suite: dict, runs: dict[str, list[dict]]) -> str:
-    if not suite["path"]:
-        return suite["reason"]
-    for backend, tests in runs.items():
-        own = [test for test in tests if test["id"].split("::")[0] == Path(suite["path"]).name]
-        if bad := [test for test in own if test["outcome"] not in ("passed", "skipped")]:
-            return f"FAILS on {backend}: {bad[0]['id']}: {bad[0].get('message')}"
-        if sum(test["outcome"] == "passed" for test in own) < 2:
-            return f"fewer than two tests pass on {backend}"
-    return "" if suite["gutted"].get("no effect") else "it has no proof that it can fail"
+def cpu_seconds(work: Callable[[], object]) -> float:
+    start = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    work()
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - start
 
 
-def seconds(*command: str | Path) -> float:
-    start = time.monotonic()
-    subprocess.run(command, check=True)
-    return time.monotonic() - start
+def report(side: str, grades: list[Grade]) -> None:
+    for kind in vars(Grade()):
+        found = [vars(each)[kind].values() for each in grades if vars(each)[kind]]
+        reached, total = sum(map(sum, found)), sum(map(len, found))
+        print(f"{side}: {reached} of {total} {kind}; the mean API has {mean(map(mean, found)):.0%}")
 
 
-def main(
-    python: str, merged: Path, out: Path, seed: int, count: int, timed: int, skip: int
-) -> None:
-    known = population(python, merged)
-    names = random.Random(seed).sample(known, min(skip + count, len(known)))[skip:]
-    flags = ("--out", out, "--specs", out / "specs", "--python", python)
-    suites, times = [], []
-    for group in [*([name] for name in names[:timed]), names[timed:]]:
-        start = time.monotonic()
-        suites += answer("api", "generate", *group, *flags)["apis"] if group else []
-        times.append(time.monotonic() - start)
-    run = ("run", "--tree", out, "--python", python, "--backend")
-    runs = {backend: answer(*run, backend)["tests"] for backend in ("sim", "cpu")}
-    good = []
-    for suite in suites:
-        if flaw := verdict(suite, runs):
-            print(f"{suite['api']}: {flaw.splitlines()[0][:260]}")
-        else:
-            good.append(len(Path(suite["path"]).read_text().splitlines()))
-    print(f"{len(good)} of {len(names)}, from {len(known)}, have a suite that passes and can fail")
-    print(f"their median length is {statistics.median(good)} lines")
+def main(python: str, merged: Path, out: Path, seed: int, count: int, timed: int) -> None:
+    files = population(python, merged)
+    names = random.Random(seed).sample(list(files), count)
+    generate = ("api", "generate", "--out", out, "--specs", out / "specs", "--python", python)
+    times = [cpu_seconds(lambda name=name: answer(*generate, name)) for name in names[:timed]]
+    paths = {e["api"]: Path(e["path"]) for e in answer(*generate, *names)["apis"] if e["path"]}
+    due = [*((name, files[name]) for name in names), *((n, p.absolute()) for n, p in paths.items())]
+    proofs = graded(due, choose_target(None, None, python), load_profile("sim"))
+    theirs, ours = (
+        dict(zip(names, proofs, strict=False)),
+        dict(zip(paths, proofs[count:], strict=True)),
+    )
+    grades, as_good = [], 0
+    for name, proof in theirs.items():
+        unmet = Grade(*(dict.fromkeys(each, False) for each in vars(proof.grade).values()))
+        grades.append(ours[name].grade if name in ours else unmet)
+        mine, other = (
+            [sum(e.values()) for e in vars(g).values()] for g in (grades[-1], proof.grade)
+        )
+        as_good += name in ours and all(a >= b for a, b in zip(mine, other, strict=True))
+        flaws = [
+            proof.reason,
+            f"FAILS: {ours[name].failures}" if name in ours and ours[name].failures else "",
+        ]
+        print(name, mine, "against", other, "of", list(map(len, vars(grades[-1]).values())), *flaws)
+    report("generated", grades)
+    report("merged", [each.grade for each in theirs.values()])
+    print(f"{len(ours)} of {count} have a suite, and {as_good} are at least as good in every count")
+    print(
+        f"the median suite has {median(p.read_text().count(chr(10)) for p in paths.values())} lines"
+    )
     if timed:
-        base = min(seconds(python, "-c", "import torch") for _ in range(3))
+        base = cpu_seconds(lambda: subprocess.run([python, "-c", "import torch"], check=True))
         print(
-            f"the median API takes {statistics.median(times[:timed]) / base:.1f} times `import torch`"
+            f"the median API takes {median(times) / base:.1f} times the CPU time of `import torch`"
         )
 
 
@@ -85,8 +105,7 @@ if __name__ == "__main__":
     parser.add_argument("python")
     parser.add_argument("merged", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--count", type=int, default=40)
-    parser.add_argument("--skip", type=int, default=0, help="APIs that this seed drew before")
+    parser.add_argument("--seed", type=int, default=2027)
+    parser.add_argument("--count", type=int, default=30)
     parser.add_argument("--timed", type=int, default=0, help="APIs to generate one at a time")
     main(**vars(parser.parse_args()))

@@ -50,7 +50,29 @@ OWN = """
         return False
 
     def is_magic(number: int):
-        return number * 7 == 91
+        return number * 7 % 92 == 91
+
+    def pad(text, *, mode="left", twice=False):
+        if mode == "around" and twice:
+            return f"**{text}**"
+        return f"*{text}"
+
+    def scaled(factor: int):
+        def decorate(fn):
+            return lambda x: fn(x) * factor
+        return decorate
+
+    class Shelf:
+        def __init__(self):
+            self._rows = []
+
+        def stock(self, name: str):
+            self._rows.append(name)
+
+        def has(self, name: str):
+            if name in self._rows:
+                return True
+            return False
 
     def address(size: int):
         return id(object()) + size
@@ -68,6 +90,7 @@ SPEC = """
 APIS = [
     "torch.is_conj",
     "own.Store.put",
+    *(f"own.{n}" for n in ("pad", "scaled", "Shelf.has")),
     *(f"own.{n}" for n in ("set_level", "raised_level", "is_never", "is_magic", "address")),
 ]
 
@@ -109,6 +132,20 @@ def test_a_context_manager_is_tested_inside_and_after(made):
         getattr(node, "name", "") for node in ast.walk(ast.parse(text(made, "own.raised_level")))
     }
     assert {"test_inside_and_after", "test_after_an_exception"} <= names
+
+
+@pytest.mark.parametrize(
+    ("api", "part"),
+    [
+        ("own.pad", 'mode="around"'),  # with `twice`: neither alone changes anything
+        ("own.scaled", "(double)"),
+        ("own.Shelf.has", "shelf.stock("),
+    ],
+)
+def test_the_code_leads_to_calls_that_reach_each_branch_and_kill_each_mutant(made, api, part):
+    assert part in text(made, api)
+    assert made[2][api]["missed"] == {"branches": [], "mutants": [], "arguments": []}
+    assert made[2][api]["tests"] <= 4
 
 
 def test_logs_and_calls_to_a_client_are_behaviour(made):

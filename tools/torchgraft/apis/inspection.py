@@ -8,13 +8,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from torchgraft.backends.profile import load_profile
+from torchgraft.backends.profile import Profile, load_profile
 from torchgraft.simulator.launch import backend_variables, with_python_path
 from torchgraft.target.torchgraft_target.encoding import decode, encode
 from torchgraft.target.torchgraft_target.questions import (
     Answer,
     LearnBehaviour,
     LookUp,
+    Proof,
     ProveSuite,
     Question,
 )
@@ -92,3 +93,10 @@ def answers_on_cpu(
     due = {api: each for api, each in questions.items() if each}
     variables = backend_variables(target, load_profile("cpu")) | {"PYTHONHASHSEED": str(hash_seed)}
     return dict(zip(due, answers(target, variables, list(due.values())), strict=True))
+
+
+def graded(files: Sequence[tuple[str, Path]], target: Target, profile: Profile) -> list[Proof]:
+    """Grades each file for its API: on the simulator, or else on the CPU, as a driver may not fork."""
+    variables = backend_variables(target, profile if profile.simulated else load_profile("cpu"))
+    texts = ((api, file.read_text(errors="replace"), str(file.parent)) for api, file in files)
+    return answers(target, variables, [ProveSuite(a, text, folder=f) for a, text, f in texts])

@@ -43,12 +43,16 @@ def _programs() -> dict[str, dict[str, str]]:
     return {name: program for program in listed for name in program["names"]}
 
 
+def is_transform(api: str) -> bool:
+    return canonical(api) in _programs()
+
+
 def inspection_question(spec: Spec, is_vendors: bool) -> FindInputs | None:
     """Returns what to ask about the API on the CPU, if anything."""
     if is_vendors or spec.family == "vendor-op" or not spec.compares:
         return None
     values = read_values(spec)
-    find_inputs = values.infer and canonical(spec.api) not in _programs()
+    find_inputs = values.infer and not is_transform(spec.api)
     return FindInputs(spec.api, find_inputs, values.calls)
 
 
@@ -89,7 +93,7 @@ def draft_of(spec: Spec, facts: ApiFacts, is_vendors: bool) -> Draft:
         reason = "" if keys else "its config has no setting"
         return Draft(replace(spec, family="config-patch", values=keys), {}, "its config", reason)
     values = read_values(spec)
-    if canonical(spec.api) in _programs():
+    if is_transform(spec.api):
         calls = ["make(3, 4), make(4, 2)", "make(1, 5), make(5, 5)"] if values.infer else []
         facts = replace(facts, family="transform", source="template", reason="", calls=calls)
     chosen = replace(spec, family=spec.family or ("vendor-op" if is_vendors else facts.family))

@@ -11,6 +11,7 @@ from torchgraft.apis.proof import Attempt
 from torchgraft.apis.pruning import test_names
 from torchgraft.apis.specs import BEHAVIOUR, Spec, blank_spec, checked_name, read_specs
 from torchgraft.apis.suites.comparing import template_attempts
+from torchgraft.apis.suites.drafts import is_transform
 from torchgraft.apis.suites.repository import place_in, usual_header
 from torchgraft.apis.suites.suite_files import (
     is_edited,
@@ -151,14 +152,21 @@ def _attempts(
     """Tries a suite for each spec: against the CPU if the API runs kernels, or else of its behaviour."""
     free = [spec for spec in specs if _may_be_behaviour(spec, profile)]
     stated = [s for s in free if s.family == BEHAVIOUR or "cases" in s.values]
-    first = [s for s in free if s in stated or not found[s.api].may_compute]
+    guided = [
+        s for s in free if found[s.api].is_plain_code and not (s.values or is_transform(s.api))
+    ]
+    first = [s for s in free if s in stated or s in guided or not found[s.api].may_compute]
     vendors = {spec.api for spec in specs if is_vendors(spec.api, profile)}
     attempts = template_attempts([s for s in specs if s not in first], found, target, vendors)
     due = [s for s in free if s in first or attempts[s.api].reason or attempts[s.api].is_shallow]
     for api, attempt in behaviour_attempts(due, target, upstream).items():
         if not attempt.reason or api not in attempts or attempts[api].reason:
             attempts[api] = attempt
-    return attempts
+    again = [
+        s for s in guided if attempts[s.api].reason and found[s.api].may_compute and not s.family
+    ]
+    compared = template_attempts(again, found, target, vendors)
+    return attempts | {api: each for api, each in compared.items() if not each.reason}
 
 
 def _suite(spec: Spec, attempt: Attempt, path: Path, header: str) -> Suite:

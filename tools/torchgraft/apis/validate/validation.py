@@ -11,7 +11,7 @@ from torchgraft.adapt.patches import AdaptStatus, adapt_patches
 from torchgraft.adapt.plan import Plan, own_patch
 from torchgraft.apis.confirming import observed_in, selectors_for, watched_run
 from torchgraft.apis.find import Hit, find_tests
-from torchgraft.apis.inspection import answers
+from torchgraft.apis.inspection import graded
 from torchgraft.apis.specs import Spec, plain_spec
 from torchgraft.apis.suites.generate import (
     SuiteStatus,
@@ -34,11 +34,9 @@ from torchgraft.review.engine import review_inputs
 from torchgraft.review.inputs import Input
 from torchgraft.run.current_tree import check_whole
 from torchgraft.run.trials import TrialRunner, without_cpu_copies
-from torchgraft.simulator.launch import backend_variables
 from torchgraft.simulator.stand_in_names import STAND_INS
 from torchgraft.source.file import SourceFile
 from torchgraft.source.parsing import UnreadableSource, source_bytes
-from torchgraft.target.torchgraft_target.questions import ProveSuite
 from torchgraft.upstream.applying import apply_places
 from torchgraft.upstream.target import Target, ask
 from torchgraft.version import __version__
@@ -182,11 +180,7 @@ class _Validation:
             self.evidence.notes.extend(filter(None, [self.doubt]))
 
     def _grade(self, file: Path) -> None:
-        """Grades a person's file: on the simulator, or else on the CPU, as a driver may not fork."""
-        runner = self.runner if self.runner.profile.simulated else self.runner.on_cpu()
-        question = ProveSuite(self.api, file.read_text(errors="replace"), folder=str(file.parent))
-        variables = backend_variables(runner.target, runner.profile)
-        (proof,) = answers(runner.target, variables, [question])
+        (proof,) = graded([(self.api, file)], self.runner.target, self.runner.profile)
         self.evidence.grade, self.evidence.gutted = proof.grade, proof.noticed
         if proof.reason:
             self.evidence.notes.append(f"The suite could not be graded: {proof.reason}")

@@ -23,6 +23,7 @@ class ApiFacts(Message):
     near: list[str] | None = None  # if the API is absent, the names that stand where it would
     imports: Sequence[str] = ()  # the modules that reach it
     may_compute: bool = False
+    is_plain_code: bool = False  # a Python function that is no op, so its code can guide a search
     is_module: bool = False
     family: str = ""
     keys: Sequence[str] = ()  # of a config, two settings

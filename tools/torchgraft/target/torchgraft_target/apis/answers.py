@@ -46,7 +46,9 @@ def _looked_up(question: LookUp) -> ApiFacts:
     except Absent as absent:
         return ApiFacts(near=list(absent.args))
     imports = sorted({subject.module, *question.imports})
-    return ApiFacts(imports=imports, may_compute=subject.may_compute)
+    return ApiFacts(
+        imports=imports, may_compute=subject.may_compute, is_plain_code=subject.is_plain_code
+    )
 
 
 def _answer(question: LookUp | FindInputs | CheckCalls | ProveSuite | LearnBehaviour) -> object:
@@ -66,7 +68,9 @@ def _answer(question: LookUp | FindInputs | CheckCalls | ProveSuite | LearnBehav
 def main() -> None:
     torch.set_num_threads(1)  # a fork after a parallel op hangs
     questions = decode(Path(sys.argv[1]).read_bytes())
+    # Nearly every child would import these.
+    if any(isinstance(each, ProveSuite | LearnBehaviour) for each in questions):
+        importlib.import_module("torch._dynamo")
     if any(isinstance(each, ProveSuite) for each in questions):
-        for module in ("torch.testing._internal.common_utils", "torch._dynamo"):
-            importlib.import_module(module)  # every test needs them, so no child should import them
+        importlib.import_module("torch.testing._internal.common_utils")
     print("\n" + json.dumps({"answers": [encode(_answer(question)) for question in questions]}))

@@ -19,6 +19,8 @@ def _is_said_already(key: str, facts: Facts) -> bool:
     same = [expression_of(other) for other in facts if other.startswith(IS) and other != key]
     if any(re.search(rf"(?<![\w.]){re.escape(each)}(?!\w)", text) for each in same):
         return True
+    if key.startswith(INSTANCE) and facts[key] == "torch.Tensor":
+        return f"{text}.tolist()" in facts
     if key == "len(result)" and any("result[1]" in other for other in facts):
         return True
     better = (re.sub(r"\.shape$|\.nbytes\(\)$", ".tolist()", key), re.sub(r"^len\(", "list(", key))
@@ -32,7 +34,7 @@ def facts_to_assert(facts: Facts, usual: Facts, most: int, changed: bool = False
         text = expression_of(key)
         is_new = bool(usual) and usual.get(key) != facts[key]
         depth = len(re.findall(r"[.\[]", text.replace(".tolist", "")))
-        return "._" in text, not is_new, is_dull(key), depth
+        return "._" in text, not (is_new or text.endswith("tolist()")), is_dull(key), depth
 
     def is_dull(key: str) -> bool:
         is_common = facts[key] in _DULL_VALUES or _DULL_TEXTS.search(key)

@@ -8,12 +8,13 @@ from textwrap import indent
 from ...questions import WrittenTest
 from .assertions import assertions, expression_of, facts_to_assert
 from .describing import INSTANCE, IS, Facts
-from .exploring import Trial
 from .names import snake
-from .observing import Observation, stable_start
-from .scenario import HOOK_LOG, PLAIN_FRAME
+from .observing import Observation, Trial, stable_start
+from .recipes import INPUT
+from .scenario import HOOK_LOG
 
-_MOST_FACTS = 5
+_MOST_FACTS = 4
+_PLACED = ("after", "set_to", "second", "then")
 _ERROR = "self.assertRaisesRegex(ValueError, 'stop')"
 
 
@@ -29,16 +30,29 @@ def expecting(form: str, kind: str, message: str, statements: str) -> str:
     return block(f"with self.assert{form}Regex({kind}, {pattern!r}):", statements)
 
 
-def _restoring(trial: Trial) -> list[str]:
-    changed = [expression_of(key) for key in trial.seen.after]
-    due = (p.restore for p in trial.probes if any(p.text in text for text in changed))
-    return [statement for statement in due if statement][:3]
-
-
 def _setup(trial: Trial) -> list[str]:
-    lines = trial.scenario.written()[0]
-    own = len(lines) - len(trial.scenario.before)
-    return [*lines[:own], *_restoring(trial), *lines[own:]]
+    restoring = [
+        p.restore
+        for p in trial.probes
+        if p.restore and (p.is_counterpart or p.text in trial.seen.leaked)
+    ]
+    return [*dict.fromkeys(restoring[:3]), *trial.scenario.written()[0]]
+
+
+def _facts(trial: Trial, table: str, usual: Observation | None, most: int) -> Facts:
+    """Returns the facts of a table that say the most, and those that kill mutants."""
+    every: Facts = vars(trial.seen)[table]
+    is_state = table != "result"
+    shown = {k: v for k, v in every.items() if not is_state or k in trial.seen.changed}
+    needed = [key for of, key in trial.needed if of == table]
+    if trial.needed or trial.seen.public:
+        shown = {key: value for key, value in shown.items() if "._" not in key}
+    if is_state and trial.scenario.is_sequel and trial.needed:
+        shown = {}  # what the later call itself changes is beside the point
+    left = max(most - len(needed), 2)
+    chosen = facts_to_assert(shown, vars(usual)[table] if usual else {}, left, is_state)
+    called = [f"result({INPUT})", f"result({INPUT}).tolist()", "result()"]
+    return {key: value for key, value in every.items() if key in (*chosen, *needed, *called)}
 
 
 def _joined(*words: str) -> str:
@@ -50,20 +64,22 @@ def _last_word(key: str) -> str:
     return snake(["value", *re.findall(r"[A-Za-z_]\w*", text)][-1])
 
 
+def _where(topic: str) -> str:
+    return topic if topic.startswith(_PLACED) or not topic else f"with_{topic}"
+
+
 def _name(trial: Trial, result: Facts, after: Facts) -> str:
     topic, answer = trial.scenario.topic, result.get("result", "")
-    where = (
-        topic if topic.startswith(("after", "set_to", "second")) or not topic else f"with_{topic}"
-    )
-    if trial.scenario.frame != PLAIN_FRAME:
+    where = _where(topic)
+    if re.match("with (?!unittest)|seen", trial.scenario.frame):
         where = f"under_{topic}"
-    if HOOK_LOG in after:
+    if HOOK_LOG in after or trial.scenario.is_sequel:
         return topic
     if trial.seen.logged and answer == "None":
         return _joined("logs", trial.seen.logged[1].lower(), where)
     if answer in ("True", "False"):
         return _joined(answer.lower(), where.replace("with_", "for_"))
-    if after and (answer == "None" or f"{IS}result" in result):
+    if after.keys() & trial.seen.changed and (answer == "None" or f"{IS}result" in result):
         return _joined("sets", _last_word(next(iter(after))), where)
     if f"{IS}result" in result:
         return _joined("returns_the", _last_word(result[f"{IS}result"]), where)
@@ -77,38 +93,38 @@ def _name(trial: Trial, result: Facts, after: Facts) -> str:
 
 def _error_test(trial: Trial) -> WrittenTest:
     scenario, seen = trial.scenario, trial.seen
-    statements = scenario.frame.replace("CALL", scenario.written()[1])
+    statements = _statements(trial)[0]
+    if seen.shape == "context":
+        statements = block(f"with {scenario.written()[1]}:", "pass")
     body = [expecting("Raises", seen.error, stable_start(seen.message), statements)]
-    name = _joined("raises", (scenario.topic and f"for_{scenario.topic}") or _last_word(seen.error))
+    name = _joined(
+        "raises", _where(scenario.topic).replace("with_", "for_") or _last_word(seen.error)
+    )
     return WrittenTest(name, _setup(trial), body, "errors")
 
 
-def _context_tests(trial: Trial, is_first: bool) -> Iterator[WrittenTest]:
-    seen, call, setup = trial.seen, trial.scenario.written()[1], _setup(trial)
-    state = facts_to_assert(
-        {k: v for k, v in seen.inside.items() if "entered" not in k}, {}, 2, True
-    )
-    entered = facts_to_assert(
-        {k: v for k, v in seen.inside.items() if "entered" in k and v != "None"}, {}, 2
-    )
-    outside = assertions(
-        {k: seen.before[k] for k in state if k in seen.before and k not in seen.after}
-    )
-    if not (state or entered):
-        return
-    head = f"with {call}{' as entered' if entered else ''}:"
-    body = [block(head, *assertions(state | entered)), *outside]
-    topic = "" if is_first else f"with_{trial.scenario.topic}"
+def _context_tests(trial: Trial, usual: Observation | None) -> Iterator[WrittenTest]:
+    seen, manager, setup = trial.seen, trial.scenario.written()[1], _setup(trial)
+    inside = _facts(trial, "inside", None, 2)
+    after = {
+        k: v for k, v in seen.after.items() if ("after", k) in trial.needed or inside.get(k, v) != v
+    }
+    is_about_it = not inside or any(table == "result" for table, _ in trial.needed)
+    own = _facts(trial, "result", usual, 2) if is_about_it else {}
+    inside = inside or ({} if own else {k: v for k, v in seen.inside.items() if k == "entered"})
+    start = []
+    if own or seen.warning or re.search(r"\bresult\b", str([inside, after])):
+        start, manager = [*_statements(trial), *assertions(own)], "result"
+    head = f"with {manager}{' as entered' * ('entered' in str(inside))}:"
+    body = [*start, block(head, *assertions(inside) or ["pass"]), *assertions(after)]
+    topic = _where(trial.scenario.topic) if usual else ""
     yield WrittenTest(
         _joined("inside_and_after", topic), setup, body, "the state inside and after it"
     )
-    if is_first and state:
-        failing = block(f"with {_ERROR}, {call}:", *assertions(state), "raise ValueError('stop')")
-        yield WrittenTest("after_an_exception", setup, [failing, *outside], "exceptions")
-        nested = block(
-            f"with {call}:", block(f"with {call}:", *assertions(state)), *assertions(state)
-        )
-        yield WrittenTest("nested", setup, [nested, *outside], "nesting")
+    if after and not usual:
+        failing = block(f"with {_ERROR}, {manager}:", "raise ValueError('stop')")
+        body = [*start[:1], failing, *assertions(after)]
+        yield WrittenTest("after_an_exception", setup, body, "exceptions")
 
 
 def _statements(trial: Trial) -> list[str]:
@@ -127,12 +143,14 @@ def _statements(trial: Trial) -> list[str]:
 
 def _value_test(trial: Trial, usual: Observation | None) -> WrittenTest:
     seen, most = trial.seen, _MOST_FACTS - 2 * bool(usual)
-    result = facts_to_assert(seen.result, usual.result if usual else {}, most)
-    after = facts_to_assert(seen.after, usual.after if usual else {}, 3, changed=True)
+    result, after = _facts(trial, "result", usual, most), _facts(trial, "after", usual, most - 1)
     if HOOK_LOG in seen.after:
-        result, after = {}, {HOOK_LOG: seen.after[HOOK_LOG]}
+        result = {key: value for key, value in result.items() if ("result", key) in trial.needed}
+        after = {
+            k: v for k, v in seen.after.items() if k == HOOK_LOG or ("after", k) in trial.needed
+        }
     name = _name(trial, result, after)
-    if after or seen.printed:
+    if (after or seen.printed) and ("result", "result") not in trial.needed:
         result = {key: value for key, value in result.items() if (key, value) != ("result", "None")}
     body = [*_statements(trial), *assertions(result | after | seen.printed)]
     covers = "hooks" if HOOK_LOG in after else "changed state" if after else "results"
@@ -144,20 +162,9 @@ def tests_of(trial: Trial, usual: Observation | None) -> list[WrittenTest]:
     if trial.seen.error:
         tests = [_error_test(trial)]
     elif trial.seen.shape == "context":
-        tests = list(_context_tests(trial, usual is None))
+        tests = list(_context_tests(trial, usual))
     else:
         tests = [_value_test(trial, usual)]
+    tests = [test for test in tests if "assert" in str(test.body)]
     origin, needs_accelerator = trial.scenario.origin, trial.needs_accelerator
     return [replace(test, origin=origin, needs_accelerator=needs_accelerator) for test in tests]
-
-
-def further_test(trial: Trial) -> list[WrittenTest]:
-    """Writes a test of what the first leaves unsaid, for an API with one behaviour."""
-    said = facts_to_assert(trial.seen.result, {}, _MOST_FACTS)
-    rest = {key: value for key, value in trial.seen.result.items() if key not in said}
-    facts = facts_to_assert(rest, {}, _MOST_FACTS)
-    if not facts or trial.seen.shape == "context":
-        return []
-    name = "_and_".join(list(dict.fromkeys(map(_last_word, facts)))[:2])
-    body = [*_statements(trial), *assertions(facts)]
-    return [WrittenTest(f"result_{name}", _setup(trial), body, "results", trial.scenario.origin)]

@@ -21,6 +21,7 @@ import torch
 from .literals import literal_or_none
 from .names import name_of
 from .recipes import DATA
+from .running import expression
 
 # A key may start with a mark, which says how it is asserted. Otherwise it is by equality.
 IS, INSTANCE, HAS = "is ", "instance ", "has "
@@ -55,6 +56,14 @@ def _attributes(value: Any, private: bool) -> list[str]:
     names = (name for name in dict.fromkeys(own) if str(name).isidentifier())
     wanted = [n for n in names if not _UNREAD.search(n) and (private or not n.startswith("_"))]
     return sorted(wanted, key=lambda name: name.startswith("_"))[:_MOST_ATTRIBUTES]
+
+
+def _is_alias(one: Any, other: Any) -> bool:
+    with contextlib.suppress(RuntimeError):  # not every tensor has a storage
+        if {type(one), type(other)} <= {torch.Tensor, torch.nn.Parameter} and one.numel():
+            is_shared = one.untyped_storage()._cdata == other.untyped_storage()._cdata
+            return bool(is_shared and one.storage_offset() == other.storage_offset())
+    return False
 
 
 class Description:
@@ -103,6 +112,8 @@ class Description:
         same = [name for name, each in self._known.items() if each is value and name != text]
         if same and not isinstance(value, torch.dtype):
             self.facts[IS + text] = same[0]
+        elif shared := [name for name, each in self._known.items() if _is_alias(value, each)]:
+            self.facts[f"{text}.data_ptr()"] = f"{shared[0]}.data_ptr()"
         elif text == "result" and not isinstance(value, _OPAQUE):
             kinds = (name for base in type(value).__mro__[:-1] if (name := name_of(base)))
             if (kind := next(kinds, "")) not in ("", "tuple", "list", "dict"):
@@ -181,7 +192,9 @@ def _read(form: str, value: Any) -> Any:
     is_listed = "tolist" in form
     if is_listed and len(value.flatten() if torch.is_tensor(value) else value) > _MOST_LISTED:
         raise ValueError("too long to read")
-    found = eval(form.replace("{}", "value"), {"value": value, "torch": torch, "os": os})
+    found = eval(
+        expression(form.replace("{}", "value")), {"value": value, "torch": torch, "os": os}
+    )
     is_list_of_keys = form == "list({})" and literal_or_none(found) is None
     is_kept = form.removeprefix("{}.") in getattr(value, "__dict__", ())
     is_of_the_cpu = form == "{}.is_shared()" and not found  # a device's memory counts as shared

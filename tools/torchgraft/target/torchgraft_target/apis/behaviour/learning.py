@@ -1,11 +1,9 @@
 """Learns an API's tests from its spec and from the calls that can be found."""
 
-import dataclasses
 import enum
 import inspect
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import islice
 
 from ...questions import Behaviour, LearnBehaviour, WrittenTest
@@ -13,41 +11,14 @@ from ..inspection.subject import InspectedApi
 from . import names
 from .choosing import chosen_tests
 from .composing import expecting
-from .exploring import Exploration, Trial, parameters_of, start_of
+from .exploring import Exploration, parameters_of, start_of
 from .literals import literal_or_none
 from .making import receivers
-from .recording import Recorded, recorded_calls
+from .observing import Trial
+from .recording import recorded_calls
 from .stated_cases import Refused, stated_tests
 
-_LINES, _TESTS, _VARIATIONS = 60, 8, 70
-_METHODS = 4
 _SHOWN_CALLS = 3
-
-
-def _members(kind: type) -> Iterator[str]:
-    for name, each in list(vars(kind).items()):
-        is_own = inspect.isroutine(each) or isinstance(each, property)
-        if is_own and (name[0] != "_" or name in ("__call__", "__getitem__", "__missing__")):
-            yield name
-
-
-def _method_tests(subject: InspectedApi) -> Iterator[WrittenTest]:
-    for name in islice(_members(subject.value), 2 * _METHODS):
-        method = InspectedApi.named(f"{subject.name}.{name}")
-        trials = Exploration(method, Recorded(), most=0, is_brief=True).explore()
-        trials = [each for each in trials if each.seen.is_telling]
-        for test in chosen_tests(method, trials, _LINES, most=1)[:1]:
-            yield replace(test, name=f"{name.strip('_')}_{test.name}", covers="its methods")
-
-
-def _frozen_test(subject: InspectedApi, trials: Sequence[Trial]) -> Iterator[WrittenTest]:
-    is_frozen = getattr(getattr(subject.value, "__dataclass_params__", None), "frozen", False)
-    made = next((each.scenario for each in trials if not each.seen.error), None)
-    for first in dataclasses.fields(subject.value)[:1] if is_frozen and made else ():
-        assert made
-        setup, call = made.written()
-        change = expecting("Raises", "AttributeError", "", f"result.{first.name} = None")
-        yield WrittenTest("is_immutable", setup, [f"result = {call}", change], "errors")
 
 
 def _enum_tests(subject: InspectedApi) -> Iterator[WrittenTest]:
@@ -72,17 +43,14 @@ def _found_tests(exploration: Exploration, question: LearnBehaviour) -> list[Wri
         start, parameters = start_of(subject), parameters_of(subject)[0]
         exploration.recorded = recorded_calls(subject, start, parameters, question)
     trials = exploration.explore()
-    can_be_made = any(not each.seen.error for each in trials)
-    if not is_class or not (can_be_made or receivers(subject.value)):
-        return chosen_tests(subject, trials, _LINES, _TESTS)
-    methods = list(islice(_method_tests(subject), _METHODS))
-    own = chosen_tests(subject, trials, _LINES - 10 * len(methods), _TESTS - len(methods))
-    for made in receivers(subject.value)[:1] if not can_be_made else ():
+    tests = list(chosen_tests(exploration))
+    is_only_a_type = is_class and all(each.seen.error for each in trials)
+    for made in receivers(subject.value)[:1] if is_only_a_type else ():
         body = [f"self.assertIsInstance({made.text}, {subject.name})"]
-        own.insert(
+        tests.insert(
             0, WrittenTest(f"is_the_type_of_a_{made.words}", made.setup, body, "its instances")
         )
-    return [*own, *methods, *_frozen_test(subject, trials)]
+    return tests
 
 
 def _why_none(trials: Sequence[Trial]) -> str:
@@ -100,7 +68,7 @@ def learn(question: LearnBehaviour) -> Behaviour:
     names.packages.add(subject.name.partition(".")[0])
     if inspect.ismodule(subject.value):
         return Behaviour(reason="it is a module. Name one of its functions or classes")
-    exploration = Exploration(subject, Recorded(), _VARIATIONS)
+    exploration = Exploration(subject)
     try:
         tests = list(stated_tests(exploration, question.calls, question.cases))
     except Refused as refusal:
@@ -112,6 +80,6 @@ def learn(question: LearnBehaviour) -> Behaviour:
         tests,
         reason="" if tests else _why_none(trials),
         modules=names.modules_in(code),
-        raises=any(each.seen.is_deliberate for each in trials),
+        raises=any(each.covers == "errors" for each in tests),
         calls=[each.scenario.written() for each in trials[:_SHOWN_CALLS]],
     )

@@ -22,13 +22,14 @@ from .scenario import Scenario, Value, combined, merged, named
 from .searching import first_that_works
 from .signatures import Parameter, resolved, signatures_of
 
+_Item = typing.TypeVar("_Item")
 _DEEPEST = 3
 _TENSOR_NAME = re.compile(r"tensor|^(input|self|other|x|y|t|data|weight|grad|flat|src|arg\d*)$")
 _TENSOR_CLASSES = (torch.Tensor, torch._C.TensorBase)
 _instances: dict[type, list[Value]] = {}
 
 
-def interleaved(lists: Iterable[Sequence[Value]]) -> list[Value]:
+def interleaved(lists: Iterable[Sequence[_Item]]) -> list[_Item]:
     return [each for row in zip_longest(*lists) for each in row if each]
 
 
@@ -159,18 +160,26 @@ def candidates(parameter: Parameter, position: int = 0, depth: int = 0) -> list[
         kind = type(parameter.default)
     typed, hinted = of_type(kind, position, depth), _by_name(name, position)
     constants = [Value(text) for text in parameter.constants if text != "None"]
+    none = [Value("None")] * ("None" in parameter.constants)
     tested = interleaved(of_type(each, position, depth) for each in parameter.kinds[:6])
     is_vague = bool(re.search(r"\b(Any|str|object|tuple|dict|Callable)\b", str(kind)))
     if [each.text for each in typed] in ([], ["None"]):
         likely = interleaved([hinted, tested, constants])
         others = [*recipes.tensors(position)[:2], *recipes.BY_USE["anything"]]
-        return distinct([*likely, *(replace(v, is_doubtful=bool(likely)) for v in others), *typed])
+        return distinct(
+            [*likely, *none, *(replace(v, is_doubtful=bool(likely)) for v in others), *typed]
+        )
     # Any other text would make a file where the test is run.
     if recipes.BY_USE["paths"][0] in hinted:
         typed = [each for each in typed if each not in recipes.BY_BUILTIN["str"]]
     if is_vague and not _TENSOR_NAME.search(name):
-        return distinct([*constants, *interleaved([hinted, typed]), *tested])
-    return distinct([*typed, *constants, *tested])
+        return distinct([*interleaved([hinted, constants, typed, tested]), *none])
+    tested = [replace(each, is_doubtful=not is_vague) for each in tested]
+    return distinct([*typed[:3], *constants, *interleaved([typed[3:], tested]), *none])
+
+
+def takes_text(values: Sequence[Value]) -> bool:
+    return any(each.text.startswith("'") and not each.is_doubtful for each in values)
 
 
 def required_options(parameters: Sequence[Parameter], depth: int = 0) -> dict[str, list[Value]]:
@@ -187,4 +196,6 @@ def variable_for(kind: type) -> str:
 
 def receivers(kind: type) -> list[Value]:
     """Returns instances of a class on which to call a method, each in a variable."""
-    return [named(each, variable_for(kind)) for each in instances(kind)]
+    # A recipe may give a subclass, which has a method of its own.
+    exact = _constructed(kind, 0)[:1] if kind.__name__ in recipes.BY_TYPE else []
+    return [named(each, variable_for(kind)) for each in distinct([*instances(kind), *exact])]

@@ -6,6 +6,7 @@ import importlib
 import re
 import sys
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 STANDARD = (
@@ -67,6 +68,7 @@ def module_of(name: str) -> str:
     return module
 
 
+@cache
 def modules_in(source: str) -> dict[str, str]:
     return {name: module_of(name) for name in dotted_names(ast.parse(source))}
 

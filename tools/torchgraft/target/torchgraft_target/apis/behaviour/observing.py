@@ -5,29 +5,30 @@ import inspect
 import io
 import linecache
 import logging
+import operator
 import random
 import re
-import sys
+import threading
 import traceback
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from types import FrameType
+from functools import cache, partial
 from typing import Any
 
 import torch
 
 from ...encoding import Message
+from ..grading.mutants import Mutant, OwnCode, reached
 from ..grading.own_code import function_of
-from ..inspection.isolation import Died, isolated
+from ..inspection.isolation import each_isolated
 from ..inspection.subject import InspectedApi
-from .describing import Facts, described
-from .literals import is_stable
+from .describing import INSTANCE, Facts, described
+from .literals import is_stable, literal_or_none
 from .names import name_of, namespace_for
-from .probes import Probe
+from .probes import Probe, probes_of
 from .recipes import INPUT
-from .running import execute, test_names
+from .running import execute, expression, test_names
 from .scenario import HOOK_LOG, PLAIN_FRAME, Scenario
 from .searching import SECONDS
 
@@ -37,9 +38,9 @@ _MISUSE = re.compile(
     r"|Unable to cast|has no attribute|unexpected keyword|INTERNAL ASSERT|scratch folder|are tried"
     r"|takes (no|exactly)|^descriptor|not (callable|iterable|subscriptable)|interpreted as an"
 )
-_OF_AN_ARGUMENT = ("__torch_function__", "__torch_dispatch__", "__getattr__")
-# With this seed, the scenario has run once before in its process.
-AFTER_ITS_LIKE = 2
+_OF_AN_ARGUMENT = re.compile(r"__(?!init|post_init|new|enter|call)\w+__")
+_FUNCTION = re.compile(r"^\w*(fn|func|function|wrapped)\b|^f\b|Callable")
+_CALLED = (torch.nn.Module, torch.jit.ScriptFunction, partial)
 _NO_VARIABLES = {"self", "device_type", "result", "backend"}
 
 
@@ -49,23 +50,59 @@ class Observation(Message):
     message: str = ""
     is_deliberate: bool = False  # the API raises it on purpose
     result: Facts = field(default_factory=dict)
-    before: Facts = field(default_factory=dict)  # of what changed, where it was there before
+    # The state of the test's variables and of the process.
     after: Facts = field(default_factory=dict)
-    inside: Facts = field(default_factory=dict)  # of the `with` block, if the result is a manager
-    shape: str = "value"  # or "iterator" or "context"
+    inside: Facts = field(default_factory=dict)  # the `with` block, if the result is a manager
+    changed: list[str] = field(default_factory=list)  # the keys that the call changed in those two
+    leaked: list[str] = field(default_factory=list)  # the probes that the scenario left changed
+    shape: str = "value"  # or "iterator", "context" or "decorator"
     warning: list[str] = field(default_factory=list)  # its class and its text
     printed: Facts = field(default_factory=dict)
     logged: list[str] = field(default_factory=list)  # the logger, the level and the text
-    lines: list[int] = field(default_factory=list)  # those of the API's own code that ran
+    reached: list[str] = field(default_factory=list)  # the sites of the API's own code
+
+    @property
+    def effects(self) -> Facts:
+        state = self.inside or self.after
+        return {key: state[key] for key in self.changed if key in state}
 
     @property
     def outcome(self) -> list[object]:
-        return [self.result, self.after, self.inside, self.warning, self.printed, self.logged]
+        return [self.result, self.effects, self.warning, self.printed, self.logged, self.error]
+
+    @property
+    def public(self) -> Facts:
+        """Returns what the call gives and changes, as far as a user may see it, if that is anything."""
+        facts = (self.result | self.effects).items()
+        return {k: v for k, v in facts if "._" not in k and (k, v) != ("result", "None")}
+
+    @property
+    def is_blank(self) -> bool:
+        values = {value for key, value in self.public.items() if not key.startswith(INSTANCE)}
+        return values <= {"False", "[]", "{}", "()", "0", "''"}
 
     @property
     def is_telling(self) -> bool:
         """Returns whether a call that does nothing would give something else."""
-        return any(self.outcome[1:]) or self.result not in ({}, {"result": "None"})
+        return any(self.outcome[1:-1]) or self.result not in ({}, {"result": "None"})
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    scenario: Scenario
+    seen: Observation
+    probes: Sequence[Probe]
+    needs_accelerator: bool = False
+    needed: Collection[tuple[str, str]] = ()  # the table and the key of each fact that kills
+
+
+@dataclass(frozen=True)
+class Run:
+    scenario: Scenario
+    mutant: Mutant | None = None
+    device: str = "cpu"
+    seed: int = 0
+    keeps_child: bool = False  # the next run is to meet what this one leaves behind
 
 
 def stable_start(message: str) -> str:
@@ -82,15 +119,19 @@ def stable_start(message: str) -> str:
 
 
 def _is_deliberate(error: BaseException, subject: InspectedApi) -> bool:
-    frames = [
-        f for f in traceback.extract_tb(error.__traceback__)[2:] if "scenario" not in f.filename
-    ]
-    is_the_arguments = any(each.name in _OF_AN_ARGUMENT for each in frames)
-    if _MISUSE.search(str(error)) or (is_the_arguments and subject.last not in _OF_AN_ARGUMENT):
+    ours = ("scenario", "torchgraft_target", "contextlib")
+    every = traceback.extract_tb(error.__traceback__)
+    frames = [each for each in every if not any(word in each.filename for word in ours)]
+    is_own = len(frames) == 1 and (frames[0].line or "").startswith("raise")
+    if (_MISUSE.search(str(error)) and not is_own) or any(
+        _OF_AN_ARGUMENT.match(e.name) for e in frames[1:]
+    ):
         return False
     if not frames:
         return function_of(subject.value) is None
     line = linecache.getline(frames[-1].filename, frames[-1].lineno or 0).lstrip()
+    if not isinstance(error, AssertionError) and line.startswith("assert"):
+        return False
     is_documented = type(error).__name__ in (inspect.getdoc(subject.value) or "")
     return is_documented or (line.startswith(("raise", "assert")) and len(frames) <= 4)
 
@@ -107,7 +148,7 @@ def _state(names: dict[str, Any], known: dict[str, Any], probes: Sequence[Probe]
     facts: Facts = {}
     for probe in probes:
         with contextlib.suppress(Exception):
-            facts |= described(probe.text, eval(probe.text, names), known)
+            facts |= described(probe.text, eval(expression(probe.text), names), known)
     for name, value in known.items():
         facts |= described(name, value, known, private=True)
     return facts
@@ -116,31 +157,20 @@ def _state(names: dict[str, Any], known: dict[str, Any], probes: Sequence[Probe]
 def _only_reads(probe: Probe, names: dict[str, Any]) -> bool:
     # A method such as `get_unique_id` gives another answer each time.
     with contextlib.suppress(Exception):
-        first, second = (eval(probe.text, names) for _ in range(2))
+        first, second = (eval(expression(probe.text), names) for _ in range(2))
         return not isinstance(first, int | str) or first == second
     return True
 
 
-def _changed(before: Facts, after: Facts) -> Facts:
-    return {text: value for text, value in after.items() if before.get(text) != value}
-
-
-@contextlib.contextmanager
-def _tracing_lines(subject: InspectedApi, lines: list[int]) -> Iterator[None]:
-    code = getattr(function_of(subject.value), "__code__", None)
-
-    def trace(frame: FrameType, event: str, argument: object) -> Any:
-        if frame.f_code is not code:
-            return None
-        if frame.f_lineno not in lines:
-            lines.append(frame.f_lineno)
-        return trace
-
-    sys.settrace(trace)
-    try:
-        yield
-    finally:
-        sys.settrace(None)
+def _glance(probes: Sequence[Probe], names: dict[str, Any]) -> dict[str, object]:
+    """Reads the state of the process, just closely enough to see that it has changed."""
+    found: dict[str, object] = {}
+    for probe in (each for each in probes if each.is_global):
+        with contextlib.suppress(Exception):
+            value = eval(expression(probe.text), names)
+            value = dict(vars(value)) if isinstance(value, threading.local) else value
+            found[probe.text] = literal_or_none(value) or (type(value), operator.length_hint(value))
+    return found
 
 
 @contextlib.contextmanager
@@ -155,7 +185,7 @@ def _noting_logs(subject: InspectedApi, seen: Observation) -> Iterator[None]:
         return True
 
     if logger:
-        logger.addFilter(note)
+        logger.filters = [note]
     yield
 
 
@@ -163,7 +193,7 @@ def _call(statements: str, names: dict[str, Any], subject: InspectedApi, seen: O
     printed = io.StringIO()
     with warnings.catch_warnings(record=True) as caught, contextlib.redirect_stdout(printed):
         warnings.simplefilter("always")
-        with _tracing_lines(subject, seen.lines), _noting_logs(subject, seen):
+        with _noting_logs(subject, seen):
             execute(statements, names)
         if isinstance(names["result"], Iterator) and not isinstance(names["result"], io.IOBase):
             seen.shape = "iterator"
@@ -182,67 +212,102 @@ def _is_manager(value: Any) -> bool:
     return hasattr(type(value), "__enter__") and not is_incidental
 
 
-def _result(names: dict[str, Any], known: dict[str, Any], takes_function: bool) -> Facts:
-    result = names["result"]
-    facts = described("result", result, known)
-    if inspect.isroutine(result) or isinstance(result, torch.nn.Module | torch.jit.ScriptFunction):
-        for argument in [INPUT, *([] if takes_function else ["torch.relu"])]:
-            with contextlib.suppress(Exception):
-                text = f"result({argument})"
-                return facts | described(text, eval(text, names), known)
-    return facts
-
-
-def _observe(
-    scenario: Scenario, subject: InspectedApi, probes: Sequence[Probe], device: str, seed: int
-) -> Observation:
-    torch.default_generator.manual_seed(seed)
-    random.seed(seed)
-    setup, call = scenario.written()
-    seen = Observation()
-    if seed == AFTER_ITS_LIKE:
-        with contextlib.suppress(Exception), test_names(device) as names:
-            execute(scenario.source, names)
-    with test_names(device) as names:
-        names |= namespace_for("\n".join(probe.text for probe in probes))
-        execute("\n".join(setup), names)
-        known = _variables(names)
-        probes = [probe for probe in probes if _only_reads(probe, names)]
-        _state(names, known, probes)  # reading a property for the first time may set an attribute
-        before = _state(names, known, probes)
-        try:
-            _call(scenario.frame.replace("CALL", call), names, subject, seen)
-            result = names["result"]
-            if scenario.frame == PLAIN_FRAME and _is_manager(result):
-                with result as names["entered"]:
-                    seen.inside = _changed(before, _state(names, known, probes))
-                    seen.inside |= described("entered", names["entered"], known)
-                    seen.shape = "context"
-        except Exception as error:
-            seen.error, seen.message = name_of(type(error)) or "Exception", str(error)[:400]
-            seen.is_deliberate = _is_deliberate(error, subject)
-            return seen
-        after = _state(names, known, probes)
-        is_framed = scenario.frame.startswith(("with ", "seen ="))  # which has effects of its own
-        seen.after = {} if is_framed else _changed(before, after)
-        always = [HOOK_LOG, *(probe.text for probe in probes if probe.is_counterpart)]
-        seen.after |= {text: after[text] for text in always if text in after}
-        seen.before = {text: before[text] for text in (*seen.after, *seen.inside) if text in before}
-        known |= {k: v for k, v in _variables(names).items() if k != "entered"}
-        seen.result = _result(names, known, "def " in "\n".join(setup))
-    return seen
-
-
-def observe(
-    scenario: Scenario,
-    subject: InspectedApi,
-    probes: Sequence[Probe],
-    device: str = "cpu",
-    seed: int = 0,
-) -> Observation | None:
-    """Runs a scenario in a child. Returns None if its set-up fails, or it does not end."""
-    namespace_for(scenario.source)  # here, so that no child imports it again
+def _noting_sites(seen: Observation, step: Callable[[], Any]) -> Any:
+    """Notes what a step of the test reaches. What the reading of state reaches does not count."""
+    reached.clear()
     try:
-        return isolated(partial(_observe, scenario, subject, probes, device, seed), SECONDS)
-    except Died:
-        return None
+        return step()
+    finally:
+        seen.reached = sorted({*seen.reached, *reached})
+
+
+def _is_decorator(value: Any) -> bool:
+    listed = list(inspect.signature(value).parameters.values()) if inspect.isfunction(value) else []
+    takes_one = bool(listed) and all(each.default is not each.empty for each in listed[1:])
+    return takes_one and bool(_FUNCTION.search(str(listed[0])))
+
+
+def _called(names: dict[str, Any], seen: Observation) -> Facts:
+    """Describes what a result gives, if it is a function."""
+    is_function = inspect.isroutine(names["result"]) or isinstance(names["result"], _CALLED)
+    for call in (f"result({INPUT})", "result()") if is_function else ():
+        with contextlib.suppress(Exception):
+            reached.clear()
+            found = eval(call, names)
+            seen.reached = sorted({*seen.reached, *reached})
+            return described(call, found, {})
+    return {}
+
+
+def _use(run: Run, observer: "Observer", names: dict[str, Any], seen: Observation) -> None:
+    """Makes the call, and uses its result as it is meant to be used."""
+    scenario, known = run.scenario, _variables(names)
+    probes = [probe for probe in observer.probes_for(scenario) if _only_reads(probe, names)]
+    _state(names, known, probes)  # reading a property for the first time may set an attribute
+    before = _state(names, known, probes) if not run.mutant else {}
+    statements = scenario.frame.replace("CALL", scenario.written()[1])
+    _noting_sites(seen, partial(_call, statements, names, observer.subject, seen))
+    result = names["result"]
+    if scenario.frame == PLAIN_FRAME and _is_decorator(result):
+        seen.shape = "decorator"
+    if is_manager := _is_manager(result):
+        seen.shape = "context"
+        if type(result).__module__ != "contextlib":
+            seen.result = described("result", result, known, private=True)
+            known |= {"result": result}
+            before |= _state(names, {"result": result}, ())
+        names["entered"] = _noting_sites(seen, result.__enter__)
+        seen.inside = _state(names, known, probes) | described("entered", names["entered"], known)
+        _noting_sites(seen, partial(result.__exit__, None, None, None))
+    seen.after = _state(names, known, probes)
+    is_framed = scenario.frame.startswith(("with ", "seen ="))  # which has effects of its own
+    always = [HOOK_LOG, *(probe.text for probe in probes if probe.is_counterpart)]
+    seen.changed = [
+        key
+        for key, value in (seen.inside or seen.after).items()
+        if key in always
+        or not (is_framed or before.get(key) == value or (key, value) == ("entered", "None"))
+    ]
+    if not is_manager:
+        seen.result = described("result", result, _variables(names), private=True)
+        seen.result |= _called(names, seen)
+
+
+class Observer:
+    """Runs scenarios of an API in children."""
+
+    def __init__(self, subject: InspectedApi) -> None:
+        self.subject, self.code = subject, OwnCode(subject.value)
+        self._probes = cache(partial(probes_of, subject))
+
+    def probes_for(self, scenario: Scenario) -> list[Probe]:
+        return self._probes(scenario.receiver.text if scenario.receiver else "")
+
+    def _observe(self, run: Run, is_alone: bool) -> tuple[Observation | None, bool]:
+        torch.default_generator.manual_seed(run.seed)
+        random.seed(run.seed)
+        seen, probes, is_set_up = Observation(), self.probes_for(run.scenario), False
+        packages = namespace_for("\n".join(probe.text for probe in probes))
+        start = _glance(probes, packages | {"device_type": "cpu"})
+        try:
+            with self.code.running(run.mutant), test_names(run.device) as names:
+                names |= packages
+                _noting_sites(seen, partial(execute, "\n".join(run.scenario.written()[0]), names))
+                is_set_up = True
+                _use(run, self, names, seen)
+        except (Exception, SystemExit) as error:
+            seen = Observation(shape=seen.shape, reached=seen.reached, message=str(error)[:400])
+            seen.error = name_of(type(error)) or "Exception"
+            is_the_frames = run.scenario.frame != PLAIN_FRAME and not seen.reached
+            seen.is_deliberate = not is_the_frames and _is_deliberate(error, self.subject)
+        end = _glance(probes, packages | {"device_type": "cpu"})
+        seen.leaked = [text for text in end if start.get(text) != end[text]]
+        is_usable = is_set_up and (seen.shape != "context" or run.scenario.frame == PLAIN_FRAME)
+        return seen if is_usable else None, run.keeps_child or not (seen.leaked or is_alone)
+
+    def observe(self, runs: Sequence[Run], alone: bool = False) -> list[Observation | None]:
+        """Gives None where the set-up fails, or the call does not end. Runs may share a child."""
+        for run in runs:  # here, so that no child does it again
+            namespace_for(run.scenario.source)
+            namespace_for("\n".join(probe.text for probe in self.probes_for(run.scenario)))
+        return each_isolated([partial(self._observe, run, alone) for run in runs], SECONDS)

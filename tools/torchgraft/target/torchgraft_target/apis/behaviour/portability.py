@@ -11,11 +11,10 @@ from functools import partial
 
 from ..inspection.subject import InspectedApi
 from .describing import IS, Facts
-from .exploring import Trial
-from .observing import AFTER_ITS_LIKE, Observation, observe, stable_start
+from .observing import Observation, Observer, Run, Trial, stable_start
 from .scenario import Scenario, Value
 
-_FACTS = ("result", "before", "after", "inside", "printed")
+_FACTS = ("result", "after", "inside", "printed")
 _CPU_ONLY = re.compile(r"only (implemented|supported|works) (on|for) CPU|tensor to numpy")
 _NEEDS_DATA = re.compile(r"Could not run|NotImplemented|[sS]torage|data pointer")
 # They are about the hardware, whatever their arguments are.
@@ -45,7 +44,7 @@ def _on_both(one: Facts, other: Facts, device: str) -> Facts:
             kept[text] = "device_type"
         elif other.get(text) == value or "tolist" in text:
             kept[text] = value
-        elif text not in other and not text.startswith(IS) and "cpu" not in value:
+        elif text not in other and not re.search(f"^{IS}|data_ptr", text) and "cpu" not in value:
             kept[text] = value  # it needs data, which that device does not have
     return kept
 
@@ -56,7 +55,8 @@ def _on_the_cpu_alone(facts: Facts, subject: InspectedApi) -> Facts:
     return {
         text: value
         for text, value in facts.items()
-        if (is_sure["cpu"] or "cpu" not in value) and (is_sure["is"] or text != f"{IS}result")
+        if (is_sure["cpu"] or "cpu" not in value)
+        and (is_sure["is"] or text not in (f"{IS}result", "result.data_ptr()"))
     }
 
 
@@ -70,8 +70,7 @@ def _with_cpu_tensors(scenario: Scenario) -> Scenario:
     return replace(scenario, receiver=receiver, arguments=arguments)
 
 
-def _refusal(trial: Trial, subject: InspectedApi) -> list[Trial]:
-    meta = observe(trial.scenario, subject, trial.probes, "meta")
+def _refusal(trial: Trial, meta: Observation | None) -> list[Trial]:
     if meta and not meta.error:
         takes_tensor = re.search(r"tensor\(|\.to\(|ones\(", trial.scenario.source)
         seen = _each_table(
@@ -82,8 +81,9 @@ def _refusal(trial: Trial, subject: InspectedApi) -> list[Trial]:
     return [trial] if is_alike and "cpu" not in trial.seen.message.lower() else []
 
 
-def _on_any_device(trial: Trial, subject: InspectedApi) -> list[Trial]:
-    others = {d: observe(trial.scenario, subject, trial.probes, d) for d in ("meta", "lazy")}
+def _on_any_device(
+    trial: Trial, subject: InspectedApi, others: dict[str, Observation | None]
+) -> list[Trial]:
     if (lazy := others["lazy"]) and _CPU_ONLY.search(lazy.message):
         on_cpu = replace(trial, scenario=_with_cpu_tensors(trial.scenario))
         scenario = replace(trial.scenario, topic="device_tensors")
@@ -106,18 +106,32 @@ def _on_any_device(trial: Trial, subject: InspectedApi) -> list[Trial]:
     return [replace(trial, seen=seen)]
 
 
-def portable(trial: Trial, subject: InspectedApi) -> list[Trial]:
-    """Returns the trial with what holds on every device: twice if the API refuses all but the CPU."""
-    again = observe(trial.scenario, subject, trial.probes, seed=1)
-    is_of_the_machine = _OF_THE_MACHINE.search(subject.name) and not trial.scenario.arguments
+def portable(trial: Trial, observer: Observer) -> tuple[list[Trial], bool]:
+    """Returns the trial with what holds on every device: twice if the API refuses all but the CPU.
+
+    Also returns whether it needs a process of its own, as a second run goes otherwise.
+    """
+    scenario, subject = trial.scenario, observer.subject
+    again, later = observer.observe(
+        [Run(scenario, seed=1, keeps_child=True), Run(scenario, seed=2)]
+    )
+    is_of_the_machine = _OF_THE_MACHINE.search(subject.name) and not scenario.arguments
     if not again or again.error != trial.seen.error or is_of_the_machine:
-        return []
-    seen = _each_table(trial.seen, again, _agreeing)
-    if stable_start(again.message) != stable_start(seen.message):
+        return [], False
+    seen = _each_table(again, trial.seen, _agreeing)
+    if stable_start(trial.seen.message) != stable_start(seen.message):
         seen.message = ""
-    if later := observe(trial.scenario, subject, trial.probes, seed=AFTER_ITS_LIKE):
-        seen = _each_table(seen, later, _not_contradicted)
+    seen = _each_table(seen, later or seen, _not_contradicted)
+    alone = not later or (later.error, later.warning, later.reached) != (
+        again.error,
+        again.warning,
+        again.reached,
+    )
     trial = replace(trial, seen=seen)
-    if "device_type" not in trial.scenario.source + str(seen.outcome):
-        return [trial]
-    return _refusal(trial, subject) if seen.error else _on_any_device(trial, subject)
+    if "device_type" not in scenario.source + str(seen.outcome):
+        return [trial], alone
+    devices = ("meta", "lazy")[: 1 if seen.error else 2]
+    others = observer.observe([Run(scenario, device=each) for each in devices], alone)
+    if seen.error:
+        return _refusal(trial, others[0]), alone
+    return _on_any_device(trial, subject, dict(zip(devices, others, strict=True))), alone

@@ -1,20 +1,20 @@
 """Expressions that read state which an API may change: the process's, or its receiver's."""
 
 import contextlib
-import dis
 import inspect
 import logging
 import re
-import sys
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
+from pkgutil import resolve_name
 from typing import Any
 
-from ..grading.own_code import function_of
 from ..inspection.subject import InspectedApi
 from . import recipes
-from .names import name_of, snake
+from .names import name_of, packages, snake
+from .reading import outer_reads
 from .signatures import signatures_of
 
 _VERBS = {"set", "get", "is", "are", "use", "override", "enable", "enabled", "current", "has"}
@@ -28,7 +28,12 @@ class Probe:
     restore: str = ""  # a statement that has the test put it back at its end
     is_counterpart: bool = False  # it reads just what the API sets
 
+    @property
+    def is_global(self) -> bool:
+        return self.text.partition(".")[0] in packages
 
+
+@cache
 def subject_words(name: str) -> set[str]:
     return set(snake(name).split("_")) - _VERBS
 
@@ -40,7 +45,7 @@ def _needs(value: Any, name: str, is_method: bool) -> int:
     return int(bool(_SETTER.search(name))) if is_unknown else sum(p.is_required for p in first)
 
 
-def _functions(owner: Any) -> Iterator[tuple[str, Any, bool]]:
+def functions_of(owner: Any) -> Iterator[tuple[str, Any, bool]]:
     """Yields each function's name, its value, and whether it takes a receiver."""
     for name in sorted(dir(owner)):
         static = inspect.getattr_static(owner, name, None)
@@ -50,48 +55,54 @@ def _functions(owner: Any) -> Iterator[tuple[str, Any, bool]]:
                 yield name, value, isinstance(owner, type) and not is_bound
 
 
-def counterpart(subject: InspectedApi, wanted: str) -> str:
+def _counterpart(owner: Any, last: str, wanted: str) -> str:
     """Returns the name of the "getter" of a setter, or of the "setter" of a getter."""
-    own, other = (_SETTER, _GETTER) if wanted == "getter" else (_GETTER, _SETTER)
-    is_due = own.search(subject.last) or (wanted == "setter" and not _SETTER.search(subject.last))
-    for name, value, is_method in _functions(subject.owner) if is_due else ():
-        fits = other.search(name) or (wanted == "getter" and not _SETTER.search(name))
-        is_alike = name != subject.last and subject_words(name) == subject_words(subject.last)
-        if fits and is_alike and _needs(value, name, is_method) == (wanted == "setter"):
-            return name
+    is_setter = bool(_SETTER.search(last))
+    for name in dir(owner) if is_setter == (wanted == "getter") else ():
+        if is_setter != bool(_SETTER.search(name)) and subject_words(name) == subject_words(last):
+            value = getattr(owner, name, None)
+            if inspect.isroutine(value) and _needs(value, name, isinstance(owner, type)) == (
+                not is_setter
+            ):
+                return name
     return ""
 
 
+def _getter(text: str, owner: Any) -> Probe:
+    """Makes the probe of a global getter. Its setter, if it has one, puts the state back."""
+    prefix, _, name = text.rpartition(".")
+    setter = _counterpart(owner, name, "setter")
+    return Probe(f"{text}()", setter and f"self.addCleanup({prefix}.{setter}, {text}())")
+
+
 def _getters(owner: Any, prefix: str, subject: InspectedApi, receiver: str) -> Iterator[Probe]:
-    functions = list(_functions(owner))
+    functions = list(functions_of(owner))
     is_small = len(functions) < 80 or isinstance(owner, type)
     for name, value, is_method in functions:
         is_related = is_small or subject_words(name) & subject_words(subject.last) - {"jit"}
-        if not (_GETTER.search(name) and is_related) or name == subject.last:
+        if not (_GETTER.search(name) and is_related) or (name == subject.last and receiver):
             continue
         if (receiver or not is_method) and not _needs(value, name, is_method):
-            yield Probe(f"{receiver if is_method else prefix}.{name}()")
+            yield Probe(f"{receiver}.{name}()") if is_method else _getter(f"{prefix}.{name}", owner)
 
 
-def _assigned_globals(function: Any) -> set[str]:
-    return {each.argval for each in dis.get_instructions(function) if each.opname == "STORE_GLOBAL"}
-
-
-def _globals(subject: InspectedApi) -> Iterator[Probe]:
-    """Yields a probe for each global that the API's code names."""
-    members = vars(subject.value).values() if isinstance(subject.value, type) else [subject.value]
-    for function in filter(None, map(function_of, members)):
-        module = function.__globals__["__name__"]
-        for name in function.__code__.co_names:
-            value, text = function.__globals__.get(name, sys), f"{module}.{name}"
-            if isinstance(value, dict | list | set):
-                fill = "extend" if isinstance(value, list) else "update"
-                refill = f"self.addCleanup({text}.{fill}, {text}.copy())"
-                yield Probe(text, f"{refill}\nself.addCleanup({text}.clear)")
-            elif isinstance(value, threading.local):
-                yield Probe(text)
-            elif isinstance(value, bool | int | str | None) or name in _assigned_globals(function):
-                yield Probe(text, f"self.addCleanup(setattr, {module}, {name!r}, {text})")
+def _from_its_code(subject: InspectedApi) -> Iterator[Probe]:
+    """Yields a probe for each global variable and each getter that the API's code names."""
+    for text, value, is_called, _ in outer_reads(subject.value):
+        holder, _, name = text.rpartition(".")
+        if text.partition(".")[0] not in packages or name.startswith("__"):
+            continue
+        if is_called:
+            with contextlib.suppress(Exception):
+                yield from [_getter(text, resolve_name(holder))] if _GETTER.search(name) else ()
+        elif isinstance(value, dict | list | set):
+            fill = "extend" if isinstance(value, list) else "update"
+            refill = f"self.addCleanup({text}.{fill}, {text}.copy())"
+            yield Probe(text, f"{refill}\nself.addCleanup({text}.clear)")
+        elif isinstance(value, threading.local):
+            yield Probe(text)
+        elif not (callable(value) or inspect.ismodule(value) or "log" in name or value is ...):
+            yield Probe(text, f"self.addCleanup(setattr, {holder}, {name!r}, {text})")
 
 
 def _loggers(subject: InspectedApi) -> Iterator[Probe]:
@@ -106,7 +117,7 @@ def probes_of(subject: InspectedApi, receiver: str) -> list[Probe]:
     prefix = subject.name.rpartition(".")[0]
     is_of_tensors = subject.name.startswith("torch.Tensor.")
     found = [] if is_of_tensors else list(_getters(subject.owner, prefix, subject, receiver))
-    if getter := counterpart(subject, "getter"):
+    if getter := _counterpart(subject.owner, subject.last, "getter"):
         text = f"{receiver or prefix}.{getter}()"
         restore = "" if receiver else f"self.addCleanup({subject.name}, {text})"
         found.insert(0, Probe(text, restore, is_counterpart=True))
@@ -116,8 +127,8 @@ def probes_of(subject: InspectedApi, receiver: str) -> list[Probe]:
         if is_own and subject_words(name) & subject_words(subject.last) and name_of(value):
             found += _getters(value, name_of(value), subject, "")
     found += [
+        *_from_its_code(subject),
         *map(Probe, recipes.DATA["lists"]["probes"]),
-        *_globals(subject),
         *_loggers(subject),
     ]
     return list({probe.text: probe for probe in reversed(found)}.values())[::-1]

@@ -53,6 +53,7 @@ def tensors(position: int = 0) -> list[Value]:
     return [
         tensor(row, label="vector"),
         tensor(matrix, label="matrix"),
+        tensor([[1.0 + position], [2.0], [4.0]], label="column"),
         tensor(row, "requires_grad=True, ", label="tensor that requires grad"),
         tensor([position, 2, 1], label="integer tensor"),
         tensor(2.5 + position, label="scalar tensor"),
@@ -63,6 +64,7 @@ def tensors(position: int = 0) -> list[Value]:
         tensor("[1 + 2j, 3 - 4j]", label="complex tensor"),
         tensor("[1 + 2j, 3 - 4j]", then=".conj()", label="conjugated tensor"),
         tensor("[1 + 2j, 3 - 4j]", then=".conj().imag", label="negated view"),
+        Value("torch.tensor(2.5)", label="cpu scalar"),
         tensor(0.0, label="zero"),
         Value(f"torch.nn.Parameter({tensor(row).text})", label="parameter"),
         Value("torch.nn.UninitializedParameter(device=device_type)", label="lazy parameter"),

@@ -6,6 +6,8 @@ import linecache
 import sys
 import unittest
 from collections.abc import Iterator
+from functools import cache
+from types import CodeType
 from typing import Any
 
 import torch
@@ -20,6 +22,11 @@ _refusing: list[bool] = []
 def _refuse_programs(event: str, arguments: object) -> None:
     if event in _BEFORE_ANY_CALL:
         raise PermissionError("no program is started while calls are tried")
+
+
+@cache
+def expression(text: str) -> CodeType:
+    return compile(text, "<string>", "eval")
 
 
 def execute(source: str, names: dict[str, Any]) -> None:

@@ -8,6 +8,7 @@ import keyword
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 
 from ...encoding import Message
 from .names import STANDARD
@@ -54,6 +55,7 @@ def bound_names(setup: Iterable[str]) -> list[str]:
     return [match[1] or match[2] for match in found if match]
 
 
+@cache
 def is_simple(text: str) -> bool:
     """Returns whether it reads well inside a call, and no call can change it."""
     node = ast.parse(text, mode="eval").body
@@ -85,13 +87,14 @@ class Scenario:
     topic: str = ""  # what sets it apart, for the name of its test
     is_call: bool = True  # and not an attribute that is read
     origin: str = "signature"
+    is_sequel: bool = False  # it calls something else, to see what the API did before
 
     def written(self) -> tuple[list[str], str]:
         """Returns its set-up, and the expression that uses the API."""
         given = [*filter(None, [self.receiver]), *self.arguments.values()]
         setup = list(merged(*(each.setup for each in given)))
         texts = []
-        for key, value in self.arguments.items():
+        for key, value in sorted(self.arguments.items(), key=lambda each: each[0].endswith("=")):
             if not is_simple(value.text):
                 taken = bound_names([*setup, *self.before])
                 value = named(value, key.rstrip("="), taken)
@@ -99,9 +102,15 @@ class Scenario:
             texts.append(f"{key}{value.text}" if key.endswith("=") else value.text)
         callee = self.callee.replace("{}", self.receiver.text) if self.receiver else self.callee
         call = f"{callee}({', '.join(texts)})" if self.is_call else callee
-        return [*setup, *(line.replace("CALL", call) for line in self.before)], call
+        steps = (line.replace("CALL", call) for line in self.before if line not in setup)
+        return [*setup, *steps], call
 
-    @property
+    def after(self, step: Scenario, topic: str) -> Scenario:
+        """Returns the scenario with another call before it."""
+        lines, call = step.written()
+        return replace(self, before=(*self.before, *lines, call), topic=topic)
+
+    @cached_property
     def source(self) -> str:
         setup, call = self.written()
         return "\n".join([*setup, self.frame.replace("CALL", call)])

@@ -7,15 +7,13 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 
-from ...processes import restart_clock
-from ..inspection.isolation import Died, isolated
+from ..inspection.isolation import each_isolated
 from .names import namespace_for
 from .running import execute, test_names
 from .scenario import Scenario, Value, bound_names
 
 SECONDS = 15  # for one call
 _IN_ONE_CHILD = 30
-_MOST_DEATHS = 3
 
 
 def related_first(values: Sequence[Value], receiver: Value | None) -> list[Value]:
@@ -46,29 +44,26 @@ def _combinations(start: Scenario, options: Mapping[str, Sequence[Value]]) -> It
                 heapq.heappush(due, later)
 
 
-def _first_in(sources: Sequence[str]) -> int | None:
-    for number, source in enumerate(sources):
-        restart_clock()
-        with contextlib.suppress(Exception, SystemExit), test_names() as names:
-            execute(source, names)
-            return number
-    return None
+def _works(source: str) -> bool:
+    with contextlib.suppress(Exception, SystemExit), test_names() as names:
+        execute(source, names)
+        return True
+    return False
 
 
 def first_that_works(
     start: Scenario, options: Mapping[str, Sequence[Value]], most: int
 ) -> Scenario | None:
-    scenarios = list(filter(is_coherent, islice(_combinations(start, options), most)))
-    deaths = 0
-    due = [scenarios[n : n + _IN_ONE_CHILD] for n in range(0, len(scenarios), _IN_ONE_CHILD)]
-    while due and deaths < _MOST_DEATHS:
-        group = due.pop(0)
-        sources = [each.source for each in group]
-        namespace_for("\n".join(sources))  # here, so that no child imports it again
-        try:
-            if (number := isolated(partial(_first_in, sources), SECONDS)) is not None:
-                return group[number]
-        except Died:
-            deaths += 1
-            due[:0] = [[each] for each in group] if len(group) > 1 else []
+    due = filter(is_coherent, islice(_combinations(start, options), most))
+    while group := list(islice(due, _IN_ONE_CHILD)):
+        namespace_for("\n".join(each.source for each in group))  # so that no child imports it again
+        found: list[str] = []
+
+        def attempt(source: str, found: list[str] = found) -> tuple[bool, bool]:
+            found += [source] if not found and _works(source) else []
+            return source in found, True
+
+        outcomes = each_isolated([partial(attempt, each.source) for each in group], SECONDS)
+        if True in outcomes or outcomes[-1] is None:
+            return group[outcomes.index(True)] if True in outcomes else None
     return None

@@ -7,12 +7,13 @@ import inspect
 import re
 import sys
 import typing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from ..grading.own_code import function_of, syntax_of
+from .reading import looked_for
 
 NO_DEFAULT = inspect.Parameter.empty
 
@@ -29,6 +30,7 @@ class Parameter:
     # What the API's own code compares it with, or tests it for.
     constants: tuple[str, ...] = ()
     kinds: tuple[Any, ...] = ()
+    declared_as: str = ""  # the name that the code knows, which differs for an item of *args
 
     @property
     def is_required(self) -> bool:
@@ -61,23 +63,20 @@ def resolved(annotation: Any, scope: dict[str, Any]) -> Any:
     return Any if annotation is NO_DEFAULT else annotation
 
 
-def _tested_for(name: str, tree: ast.AST, scope: dict[str, Any]) -> dict[str, Any]:
-    constants: list[str] = []
-    kinds: list[Any] = []
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Compare) and getattr(node.left, "id", "") == name:
-            parts = (part for each in node.comparators for part in ast.walk(each))
-            constants += [repr(p.value) for p in parts if isinstance(p, ast.Constant)]
-        is_test = isinstance(node, ast.Call) and getattr(node.func, "id", "") == "isinstance"
-        if is_test and isinstance(node, ast.Call) and getattr(node.args[0], "id", "") == name:
-            kind = resolved(ast.unparse(node.args[1]), scope)
-            kinds += kind if isinstance(kind, tuple) else [kind]
-    return {"constants": tuple(dict.fromkeys(constants)), "kinds": tuple(kinds)}
+def _guided(parameter: Parameter, name: str, function: Any, depth: int) -> Parameter:
+    """Adds what the code looks for in a parameter, and the code to which it is handed."""
+    constants, kinds, handed = looked_for(name, function)
+    for callee, place in handed[:3] if depth else ():
+        for number, other in enumerate(_declared(callee, depth - 1) or ()):
+            if place in (number, other.name):
+                constants += other.constants
+                kinds += [other.annotation, *other.kinds] * (parameter.annotation is Any)
+    kinds = [each for n, each in enumerate(kinds) if each is not Any and each not in kinds[:n]]
+    return replace(parameter, constants=tuple(dict.fromkeys(constants))[:8], kinds=tuple(kinds))
 
 
-def _declared(value: Any) -> list[Parameter] | None:
+def _declared(value: Any, depth: int = 1) -> list[Parameter] | None:
     function = function_of(value)
-    scope, tree = getattr(function, "__globals__", {}), syntax_of(function) or ast.Pass()
     try:
         listed = list(inspect.signature(value).parameters.values())
     except (TypeError, ValueError):
@@ -86,18 +85,22 @@ def _declared(value: Any) -> list[Parameter] | None:
     own = [each for each in listed if each.name not in ("self", "cls")]
     if own and all(each.kind in starred for each in own):
         return None
-    return [
-        Parameter(
-            each.name.removesuffix("s") if each.kind == each.VAR_POSITIONAL else each.name,
-            resolved(each.annotation, scope),
-            None if each.kind == each.VAR_POSITIONAL else each.default,
-            each.kind == each.KEYWORD_ONLY,
-            each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL),
-            **_tested_for(each.name, tree, scope),
-        )
-        for each in listed
-        if each.kind != each.VAR_KEYWORD
-    ]
+    found = []
+    for each in own:
+        kind = resolved(each.annotation, getattr(function, "__globals__", {}))
+        is_named, is_placed = each.kind == each.KEYWORD_ONLY, each.kind == each.POSITIONAL_ONLY
+        one = Parameter(each.name, kind, each.default, is_named, is_placed, declared_as=each.name)
+        one = _guided(one, each.name, function, depth)
+        if each.kind == each.VAR_POSITIONAL:
+            names = (each.name.removesuffix("s") + suffix for suffix in ("", "2"))
+            found += [replace(one, name=n, default=None, positional_only=True) for n in names]
+        elif each.kind == each.VAR_KEYWORD:
+            code = ast.unparse(syntax_of(function) or ast.Pass())
+            keys = re.findall(rf"\b{each.name}(?:\.get\(|\.pop\(|\[)'([a-z_]+)'", code) or ["extra"]
+            found += [replace(one, name=key, default=None) for key in dict.fromkeys(keys)]
+        else:
+            found.append(one)
+    return found
 
 
 def _documented(value: Any, name: str) -> list[list[Parameter]]:
@@ -128,6 +131,7 @@ def _documented(value: Any, name: str) -> list[list[Parameter]]:
 def signatures_of(value: Any, name: str, takes_receiver: bool = False) -> list[list[Parameter]]:
     """Returns the signatures, the likeliest first. A receiver is left out."""
     if (declared := _declared(value)) is not None:
-        return [declared[1:] if takes_receiver else declared]
+        is_unnamed = takes_receiver and "self" not in inspect.signature(value).parameters
+        return [declared[is_unnamed:]]
     unknown = [[Parameter(f"arg{n}") for n in range(count)] for count in (1, 0, 2)]
     return _documented(value, name)[:3] or unknown

@@ -1,24 +1,25 @@
-"""States to put a call in: of the process, of its receiver, or with a hook that fires."""
+"""What may come before, around and after a call: states, other calls, and what fires a hook."""
 
+import ast
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
+from pkgutil import resolve_name
 from typing import Any
 
+from ..grading.own_code import function_of, syntax_of
 from ..inspection.subject import InspectedApi
 from . import recipes
-from .making import candidates, required_options
-from .probes import counterpart, subject_words
-from .scenario import HOOK_LOG, PLAIN_FRAME, Scenario, Value, merged
+from .making import as_value, candidates, required_options, takes_text, variable_for
+from .probes import functions_of, subject_words
+from .reading import outer_reads, state_used_by
+from .scenario import HOOK_LOG, PLAIN_FRAME, Scenario, Value, is_simple, merged, named
 from .searching import first_that_works
 from .signatures import Parameter, signatures_of
 
 _HOOK = Value("hook", (f"{HOOK_LOG} = []", f"def hook(*args):\n    {HOOK_LOG}.append(len(args))"))
-_CHANGING = re.compile(
-    r"^_?(set|add|append|update|regis|load|init|push|put|insert|step|start|enab)"
-)
-_MOST_STEPS = 8
+_MOST_RELATED = 7
 
 
 def _within(manager: str) -> str:
@@ -34,19 +35,23 @@ def _frame(state: dict[str, str]) -> str:
     return PLAIN_FRAME
 
 
-def _managers(subject: InspectedApi) -> Iterator[tuple[str, Scenario]]:
-    """Yields the context managers of the API's module whose names are like its own."""
-    prefix = subject.name.rpartition(".")[0]
-    for name, value in sorted(getattr(subject.owner, "__dict__", {}).items()):
-        is_related = subject_words(name) & subject_words(subject.last) and name != subject.last
-        inner = getattr(value, "__wrapped__", None) if is_related else None
-        is_class = isinstance(value, type) and hasattr(value, "__enter__")
-        if is_related and (is_class or inspect.isgeneratorfunction(inner)):
-            start = Scenario(f"{prefix}.{name}", frame="with CALL:\n    pass")
-            if found := first_that_works(
-                start, required_options(signatures_of(value, name)[0]), 30
-            ):
-                yield name.strip("_").lower(), found
+def switches(subject: InspectedApi) -> Iterator[tuple[str, str, str]]:
+    """Yields a site, a topic and a frame for each switch that the API reads from outside.
+
+    The topic is empty for a fact of the machine, which a test has to fix to hold on another.
+    """
+    for text, value, is_called, site in outer_reads(subject.value, depth=0):
+        name, patch = text.rpartition(".")[2].strip("_$").lower(), "unittest.mock.patch"
+        if text.startswith("$"):
+            yield site, name, _within(f"{patch}.dict(os.environ, {{{text[1:]!r}: '1'}})")
+        elif isinstance(value, bool):
+            yield site, f"{name}_{not value}".lower(), _within(f"{patch}({text!r}, {not value})")
+        elif is_called and re.search("current_device|device_count", name):
+            yield site, "", _within(f"{patch}({text!r}, return_value=1)")
+        elif is_called and re.search(r"(^|_)(is|has|are|enabled)(_|$)", name):
+            for answer in (True, False):
+                frame = _within(f"{patch}({text!r}, return_value={answer})")
+                yield site, f"{name}_{answer}".lower(), frame
 
 
 def in_other_states(subject: InspectedApi, base: Scenario) -> Iterator[Scenario]:
@@ -58,68 +63,125 @@ def in_other_states(subject: InspectedApi, base: Scenario) -> Iterator[Scenario]
             }
             before = () if arguments else setup
             yield replace(base, arguments=arguments, before=before, frame=frame, topic=topic)
-    for topic, manager in () if base.arguments or base.receiver else _managers(subject):
-        lines, call = manager.written()
-        yield replace(base, before=tuple(lines), frame=_within(call), topic=topic)
 
 
-def _after_an_assignment(setter: Any, base: Scenario) -> Iterator[Scenario]:
-    for value in candidates(signatures_of(setter, "", takes_receiver=True)[0][0])[:4]:
-        target = base.written()[1]
-        own = [line for line in value.setup if line not in base.written()[0]]
-        before = (*base.before, *own, f"{target} = {value.text}")
-        yield replace(base, before=before, topic=f"set_to_{value.words}")
+def _related(
+    subject: InspectedApi, owner: Any, asked: Collection[str] = ()
+) -> list[tuple[str, Any, bool]]:
+    """Returns the public functions of `owner` that share the most state or words with the API.
+
+    State that is `asked` for counts the most.
+    """
+    own, words = state_used_by(subject.value, owner), subject_words(subject.last)
+    scores, is_small = {}, len(dir(owner)) < 400
+    managers = ((n, v, False) for n, v in vars(owner).items() if hasattr(v, "__enter__"))
+    for name, value, is_method in (*functions_of(owner), *(e for e in managers if callable(e[1]))):
+        is_public = name[0] != "_" or (not is_method and subject.last[0] == "_")
+        if name != subject.last and (
+            is_public or name in ("__setitem__", "__getitem__", "__call__")
+        ):
+            is_near = is_small or subject_words(name) & words
+            shared = own & state_used_by(value, owner) if is_near else set()
+            score: float = (
+                min(len(shared), 2)
+                + 3 * len(shared.intersection(asked))
+                + 2 * len(subject_words(name) & words)
+            )
+            score += 3 * (subject_words(name) == words) + (is_method and name in vars(owner)) / 2
+            scores[name, value, is_method] = score
+    return sorted(filter(scores.get, scores), key=lambda each: -scores[each])[:_MOST_RELATED]
 
 
-def after_its_setter(subject: InspectedApi, base: Scenario) -> list[Scenario]:
-    if base.receiver and inspect.isfunction(getattr(subject.value, "fset", None)):
-        return list(_after_an_assignment(subject.value.fset, base))
-    if base.arguments or not (setter := counterpart(subject, "setter")):
-        return []
-    callee = f"{base.callee.rpartition('.')[0]}.{setter}"
-    first = signatures_of(getattr(subject.owner, setter), setter, subject.takes_receiver)[0][0]
-    restore = () if base.receiver else (f"self.addCleanup({callee}, CALL)",)
-    found = []
-    for value in [*candidates(first)[:3], Value("True"), Value("False")]:
-        lines, call = Scenario(callee, base.receiver, {first.name: value}).written()
-        own = [line for line in lines if not base.receiver or line not in base.receiver.setup]
-        found.append(replace(base, before=(*restore, *own, call), topic=f"set_to_{value.words}"))
-    return found
+def _options(start: Scenario, value: Any, base: Scenario) -> dict[str, list[Value]]:
+    """Returns arguments for another call, first those of `base` that may be meant."""
+    name = start.callee.rpartition(".")[2]
+    options = required_options(signatures_of(value, name, bool(start.receiver))[0])
+    texts = [each for each in base.arguments.values() if each.text.startswith("'")]
+    return {
+        key: [
+            *filter(None, [base.arguments.get(key)]),
+            *(texts if takes_text(values) else ()),
+            *values,
+        ]
+        for key, values in options.items()
+    }
 
 
-def own_methods(kind: type) -> Iterator[tuple[str, Any]]:
-    """Yields the public methods, the class's own first."""
-    seen = set()
-    for base in kind.__mro__[:-1]:
-        for name, each in list(vars(base).items()):
-            is_public = name[0] != "_" or name == "__setitem__"
-            if is_public and name not in seen and inspect.isroutine(each):
-                seen.add(name)
-                yield name, each
+def _call_of(start: Scenario, value: Any, base: Scenario) -> Scenario | None:
+    options = _options(start, value, base)
+    return first_that_works(start, options, 20) if options else start
 
 
-def used_receivers(subject: InspectedApi, receiver: Value) -> Iterator[Value]:
-    """Yields the receiver after one of its other methods has been called."""
+def _start(subject: InspectedApi, name: str, receiver: Value | None) -> Scenario:
+    callee = f"{'{}' if receiver else subject.name.rpartition('.')[0]}.{name}"
+    return Scenario(callee.removesuffix(".__call__"), receiver)
 
-    def unlikely(name: str) -> tuple[bool, bool]:
-        is_related = subject_words(name) & subject_words(subject.last)
-        return not (is_related or name == "__setitem__"), not _CHANGING.search(name)
 
-    if "__call__" in dir(subject.owner):
-        call = f"{receiver.text}({recipes.INPUT})"
-        yield Value(
-            receiver.text, (*receiver.setup, f"for _ in range(2):\n    {call}"), "after use"
-        )
-    others = [(name, each) for name, each in own_methods(subject.owner) if name != subject.last]
-    for name, method in sorted(others, key=lambda each: unlikely(each[0]))[:_MOST_STEPS]:
-        options = required_options(signatures_of(method, name, takes_receiver=True)[0])
-        if step := first_that_works(Scenario(f"{{}}.{name}", receiver), options, 30):
+def after_other_calls(
+    subject: InspectedApi, base: Scenario, asked: Collection[str]
+) -> Iterator[Scenario]:
+    """Yields the call after, or inside, each that may change what it reads."""
+    for name, value, is_method in _related(subject, subject.owner, asked):
+        start = _start(subject, name, base.receiver if is_method else None)
+        step = _call_of(start, value, base) if base.receiver or not is_method else None
+        inner = getattr(value, "__wrapped__", None)
+        if step and (hasattr(value, "__enter__") or inspect.isgeneratorfunction(inner)):
             lines, call = step.written()
-            yield Value(receiver.text, (*lines, call), f"after {name}")
+            yield replace(base, before=(*base.before, *lines), frame=_within(call), topic=name)
+        elif step:
+            yield base.after(step, f"after_{name.strip('_')}")
+            for key, values in _options(start, value, base).items():
+                for other in [e for e in values if re.match("False|lambda", e.text)][:3]:
+                    yield base.after(step.with_argument(key, other), f"after_{name.strip('_')}")
+    if not base.receiver:
+        return
+    target = base.receiver.text
+    if "__call__" in dir(subject.owner):
+        yield base.after(Scenario(target, None, {"x": Value(recipes.INPUT)}), "after_use")
+    if inspect.isfunction(setter := getattr(subject.value, "fset", None)):
+        for value in candidates(signatures_of(setter, "", takes_receiver=True)[0][0])[:4]:
+            before = (*base.before, *value.setup, f"{base.written()[1]} = {value.text}")
+            yield replace(base, before=before, topic=f"set_to_{value.words}")
 
 
-def with_a_hook(subject: InspectedApi, base: Scenario, first: Parameter) -> Iterator[Scenario]:
-    """Yields a scenario for each thing that might fire a hook, and one with the hook removed."""
+def with_other_receivers(subject: InspectedApi, base: Scenario) -> Iterator[Scenario]:
+    """Yields the call on a receiver that is made with an option which the API's code names."""
+    receiver, code = (
+        base.receiver or Value(""),
+        ast.unparse(syntax_of(function_of(subject.value)) or ast.Pass()),
+    )
+    for line in receiver.setup:
+        made = re.fullmatch(rf"{re.escape(receiver.text)} = (torch[\w.]+)\((.*)\)", line)
+        for each in signatures_of(resolve_name(made[1]), "")[0] if made else ():
+            is_due = not each.is_required and each.key not in line
+            is_due = is_due and bool(re.search(rf"[._']{each.name}\b", code))
+            for value in (
+                e
+                for e in (candidates(each)[:3] if is_due else ())
+                if is_simple(e.text) and not e.setup
+            ):
+                other = f"{line[:-1]}, {each.key}{value.text})".replace("(, ", "(")
+                setup = tuple(other if e == line else e for e in receiver.setup)
+                topic = f"{each.name}_{value.words}"
+                yield replace(base, receiver=replace(receiver, setup=setup), topic=topic)
+
+
+def sequels(subject: InspectedApi, base: Scenario) -> Iterator[Scenario]:
+    """Yields later calls that may show what the API did. For a class, these are its methods."""
+    is_class = isinstance(subject.value, type)
+    receiver = named(as_value(base), variable_for(subject.value)) if is_class else base.receiver
+    for name, value, is_method in _related(subject, subject.value if is_class else subject.owner):
+        if is_method == bool(receiver):
+            start, topic = _start(subject, name, receiver), f"then_{name.strip('_')}"
+            start = replace(start, topic=topic) if is_class else start.after(base, topic)
+            if found := _call_of(replace(start, is_sequel=True), value, base):
+                yield found
+
+
+def with_a_hook(
+    subject: InspectedApi, base: Scenario, first: Parameter
+) -> Iterator[list[Scenario]]:
+    """Yields, for each thing that might fire a hook: its call, its removal, and a second hook."""
     if "hook" not in subject.last or not re.search("hook|fn|^f$|callback|arg", first.name):
         return
     target = base.receiver.text if base.receiver else "model"
@@ -129,9 +191,13 @@ def with_a_hook(subject: InspectedApi, base: Scenario, first: Parameter) -> Iter
             recipes.SETUPS["x"] if "x" in re.findall(r"\w+", trigger) else (),
         )
         hooked = replace(base, arguments={**base.arguments, first.key: _HOOK}, before=before)
-        frames = {
-            "hook_is_called": "self.addCleanup(result.remove)",
-            "removed_hook": "result.remove()",
-        }
-        for topic, statement in frames.items():
-            yield replace(hooked, frame=f"result = CALL\n{statement}\n{trigger}", topic=topic)
+        frame = f"result = CALL\nself.addCleanup(result.remove)\n{trigger}"
+        other = base.with_argument(first.key, Value(f"lambda *args: {HOOK_LOG}.append('other')"))
+        second = (*before, f"self.addCleanup({other.written()[1]}.remove)")
+        yield [
+            replace(hooked, frame=frame, topic="hook_is_called"),
+            replace(
+                hooked, frame=f"result = CALL\nresult.remove()\n{trigger}", topic="removed_hook"
+            ),
+            replace(hooked, frame=frame, before=second, topic="two_hooks"),
+        ]

@@ -55,7 +55,7 @@ def _of_arguments(subject: InspectedApi, text: str) -> Scenario:
 
 
 def _observed(exploration: Exploration, scenario: Scenario, what: str) -> list[WrittenTest]:
-    trial = exploration.run(scenario)
+    trial = next(iter(exploration.run([scenario])), None)
     if not trial or (trial.seen.error and not trial.seen.is_deliberate):
         cause = (
             f"{trial.seen.error}: {trial.seen.message}"
@@ -63,7 +63,8 @@ def _observed(exploration: Exploration, scenario: Scenario, what: str) -> list[W
             else "its set-up fails, or it hangs"
         )
         raise Refused(f"{what} of its spec does not work on the CPU: {cause.splitlines()[0]}")
-    return [test for each in portable(trial, exploration.subject) for test in tests_of(each, None)]
+    versions, _ = portable(trial, exploration.observer)
+    return [test for each in versions for test in tests_of(each, None)]
 
 
 def _expected(case: Case) -> WrittenTest:

@@ -25,6 +25,8 @@ reached: set[str] = set()
 def _blank(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return torch.zeros_like(value, requires_grad=value.requires_grad)
+    if callable(value):
+        return lambda *args, **kwargs: None
     return type(value)() if type(value) in (bool, int, float, str, list, tuple, dict) else None
 
 
@@ -89,6 +91,11 @@ def _note_sites(given: dict[str, str], tree: ast.FunctionDef) -> None:
             noting = code_at(test, f"not {true} if ... else {false}").value
             replace_node(tree, test, noting)
             noting.test = test
+        # To get further into `a and b` is progress for the search, though it is no branch.
+        for part in node.values[1:] if isinstance(node, ast.BoolOp) else ():
+            noting = code_at(part, f"_tg_reach('{site_of(part)} part') or ...").value
+            replace_node(node, part, noting)
+            noting.values[1] = part
     for site, condition in given.items():
         _at_start(f"if {condition}: _tg_reach({site!r})", tree)
 

@@ -16,6 +16,9 @@ from torch.testing import make_tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
+_AMONG_OPS = re.compile(
+    r"torch\.(Tensor\.__\w+|(nn\.functional|masked|signal\.windows|sparse)\.[a-z]\w*|\w*(svd|pca|lobpcg)\w*)"
+)
 _PYBIND_METHOD = type(vars(torch._C.Future)["done"])
 
 
@@ -52,7 +55,7 @@ def _is_set_on_instances(owner: Any, name: str) -> bool:
     return is_declared or any((each.opname, each.argval) == ("STORE_ATTR", name) for each in steps)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class InspectedApi:
     name: str
     value: Any
@@ -112,6 +115,14 @@ class InspectedApi:
         if isinstance(self.value, type):
             return issubclass(self.value, torch.nn.Module | torch.Tensor) or self.owner is torch
         return callable(self.value)
+
+    @property
+    def is_plain_code(self) -> bool:
+        """Returns whether it is a Python function that is neither an op nor stands among them."""
+        is_op = hasattr(torch.ops.aten, self.last.strip("_")) or _AMONG_OPS.fullmatch(self.name)
+        return inspect.isfunction(self.value) and not (
+            is_op or self.value.__module__ == "torch.functional"
+        )
 
     def evaluated(self, arguments: str, dtype: Any = torch.float32) -> Call:
         """Returns the arguments that a line of a suite's `samples` stands for."""
