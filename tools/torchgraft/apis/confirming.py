@@ -80,7 +80,7 @@ def observe(api: str, hits: Sequence[Hit], tree: Path, runner: TrialRunner) -> l
 
 def adapted_for(hits: Sequence[Hit], places: Places, root: Path, *, move: bool) -> Path:
     """Writes a tree in which just these tests are adapted, beside what the patches do already."""
-    files = planned_patches(Plan(places), [hit.id for hit in hits], move=move).files
+    files = planned_patches(Plan(places), [hit.id for hit in hits], move=move).files if hits else []
     ScratchTree(places, root).write({file.path: file.patch for file in files if file.patch})
     return root
 

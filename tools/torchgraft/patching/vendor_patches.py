@@ -64,6 +64,7 @@ class VendorPatches:
             series, below = Path(scratch, "series"), (n for n in fitting if n not in on_top)
             write_file(series, "".join(f"{name} -p{patches.level(name)}\n" for name in below))
             apply_patches(upstream, patches.folder, base, series=series)
+        own.mkdir(parents=True, exist_ok=True)
         for name in on_top:
             write_file(own / name, patches.read(name))
         of_torch = (path for name in on_top for path in fitting[name] if path.startswith("torch/"))

@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -51,7 +51,7 @@ def _relevant(api: str, hits: Sequence[Hit]) -> list[Hit]:
     ]
 
 
-def _unreachable(hits: Sequence[Hit], places: Places, patched: Collection[str]) -> dict[str, str]:
+def _unreachable(hits: Sequence[Hit], places: Places) -> dict[str, str]:
     """Returns the tests that no rule or patch brings to the device, and why. They need not be run."""
     plan = Plan(places)
     outputs = {
@@ -64,7 +64,6 @@ def _unreachable(hits: Sequence[Hit], places: Places, patched: Collection[str]) 
         if not (
             hit.runs_on == "device"
             or by_hand
-            or hit.path in patched
             or any(test_id.name in ids for ids in output.changed.values())
         ):
             own = (f": {why}" for _, test, why in output.left if test == test_id.dotted)
@@ -111,25 +110,19 @@ def _reasons(api: str, seen: Sequence[Observed], tree: Path, runner: TrialRunner
 
 
 def choose_tests(
-    api: str,
-    hits: Sequence[Hit],
-    places: Places,
-    runner: TrialRunner,
-    count: int,
-    patched: Collection[str],
+    api: str, hits: Sequence[Hit], places: Places, runner: TrialRunner, count: int, *, move: bool
 ) -> tuple[list[str], dict[str, str]]:
-    """Returns the tests that call the API on the device once they are moved, and why others do not.
+    """Returns the tests that call the API on the device, moved or as they are, and why others do not.
 
-    A test that fails on the device alone is always among them. Upstream's files that are
-    `patched` hold a vendor's changes, which may have brought a test to the device.
+    A test that fails on the device alone is always among them.
     """
     pool = _best(_relevant(api, hits), 3 * _MOST_FILES, 6 * count)
-    unreachable = _unreachable(pool, places, patched) if pool else {}
+    unreachable = _unreachable(pool, places) if pool and move else {}
     candidates = _best([hit for hit in pool if hit.id not in unreachable], _MOST_FILES, 2 * count)
     if not candidates:
         return [], unreachable
     with tempfile.TemporaryDirectory() as scratch:
-        tree = adapted_for(candidates, places, Path(scratch, "tree"), move=True)
+        tree = adapted_for(candidates if move else [], places, Path(scratch, "tree"), move=True)
         seen = observe(api, candidates, tree, runner)
         reasons = _reasons(api, seen, tree, runner)
     usable = [each for each in seen if not reasons[each.hit.id]]

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from torchgraft.adapt.patches import AdaptStatus, adapt_patches
@@ -109,54 +109,52 @@ class _Validation:
                     f"{path} has an edit that no patch holds. Try: torchgraft refresh"
                 )
 
-    def _chosen(self, places: Places, count: int) -> list[str]:
+    def _chosen(self, places: Places, count: int) -> tuple[list[str], bool]:
+        """Returns the tests that stand for the API, and whether they are to be adapted."""
         assert places.adapters
+        api, site, evidence = self.api, self.site, self.evidence
         adapter = places.adapters / f"{self.spec.stem}-{folder_name(places.name)}.toml"
         if adapter.exists():
-            self.evidence.notes.append(
+            evidence.notes.append(
                 f"Its upstream tests are those that {self._shown(adapter)} names."
             )
             self._refuse_edits(chosen := stored_choice(adapter))
-            return chosen
-        hits = find_tests(
-            self.api, places.upstream, vocabulary=self.vocabulary, suggests=False
-        ).tests
-        usable = [hit for hit in hits if hit.path not in self.site.unusable]
-        patched = self.site.vendor.touched() if self.site.vendor else ()
-        chosen, self.evidence.set_aside = choose_tests(
-            self.api, usable, places, self.runner, count, patched
-        )
-        for path in dict.fromkeys(hit.path for hit in hits if hit not in usable):
-            self.evidence.set_aside[path] = "the repository's patch of this file does not apply"
-        if chosen:
+            return chosen, True
+        found = find_tests(api, places.upstream, vocabulary=self.vocabulary, suggests=False).tests
+        hits = [hit for hit in found if hit.path not in site.unusable]
+        choose = partial(choose_tests, api, places=places, runner=self.runner, count=count)
+        theirs = site.vendor.touched() if site.vendor else ()
+        chosen, aside = choose([hit for hit in hits if hit.path in theirs], move=False)
+        if is_due := not chosen:  # the vendor's patches may have done it already
+            chosen, aside = choose(hits, move=True)
+        unfit = "the repository's patch of this file does not apply"
+        evidence.set_aside = aside | {hit.path: unfit for hit in found if hit.path in site.unusable}
+        if chosen and is_due:
             self._refuse_edits(chosen)  # before the workspace gets a file
-            store_choice(adapter, self.api, chosen, places)
-        return chosen
+            store_choice(adapter, api, chosen, places)
+        return chosen, is_due
 
     def _patches(self, places: Places, paths: Sequence[str]) -> list[Path]:
-        """Returns the patches of these files, where they stay, and names them in the evidence."""
+        """Returns the patches to review, where they stay, and names them in the evidence."""
         plan, vendor = Plan(places), self.site.vendor
         ours = [path for path in paths if path in plan.ours]
-        by_hand = [name for path in paths for name in plan.foreign.get(path, ())]
-        if vendor:
-            by_hand = [name for name in vendor.added() if name in plan.patches.present()]
-            patches = [
-                *map(vendor.patches.file, by_hand),
-                *(vendor.add(p, plan.ours[p]) for p in ours),
-            ]
-        else:
-            patches = [*(own_patch(places, p) for p in ours), *map(plan.patches.file, by_hand)]
-        cited = map(vendor.patches.file, vendor.added()) if vendor else patches
-        self.evidence.patches = list(map(self._shown, cited))
+        if not vendor:
+            patches = [own_patch(places, path) for path in ours]
+            patches += [plan.patches.file(n) for path in paths for n in plan.foreign.get(path, ())]
+            self.evidence.patches = list(map(self._shown, patches))
+            return patches
+        patches = [vendor.patches.file(n) for n in vendor.added() if plan.patches.file(n).exists()]
+        patches += [vendor.add(path, plan.ours[path]) for path in ours]
+        self.evidence.patches = [self._shown(vendor.patches.file(n)) for n in vendor.added()]
         return patches
 
     def run_upstream_tests(self, places: Places, count: int) -> None:
-        if not (chosen := self._chosen(places, count)):
+        chosen, is_due = self._chosen(places, count)
+        if not chosen:
             return
-        adapted = adapt_patches(places, chosen, move=True)
-        applied = apply_places(places)
-        paths = [file.path for file in adapted.files]
-        if failed := next((f for f in adapted.files if f.status == AdaptStatus.FAILED), None):
+        files = adapt_patches(places, chosen, move=True).files if is_due else []
+        applied, paths = apply_places(places), [file.path for file in files]
+        if failed := next((f for f in files if f.status == AdaptStatus.FAILED), None):
             raise self._refusal(f"{failed.path}: {failed.reason}")
         check_whole(applied)
         hits = [Hit(test, "method", "") for test in chosen]
