@@ -37,8 +37,8 @@ def _role(call: ast.Call, site: Site) -> Role:
 
 
 def _sized_normal(call: ast.Call, site: Site) -> bool:
-    sized = len(call.args) > 2 or keyword(call, "size")
-    return site.file.qualified(call.func) == "torch.normal" and bool(sized)
+    is_normal = site.file.qualified(call.func) == "torch.normal"
+    return is_normal and bool(len(call.args) > 2 or keyword(call, "size"))
 
 
 def _may_be_copied(call: ast.Call, site: Site) -> bool:

@@ -39,17 +39,20 @@ from torchgraft.source.tensors import (
 )
 
 _NAMES = name_lists(__file__)
-_FAKE_QUANTIZATION = one_of(*_NAMES["fake_quantization"])
-_FROM_NUMBERS = one_of(*_NAMES["from_numbers"])
-_COMPARES_TEXT = one_of(*_NAMES["compares_text"])
+_is_fake_quantization = cache(one_of(*_NAMES["fake_quantization"]).fullmatch)
+_is_made_from_numbers = cache(one_of(*_NAMES["from_numbers"]).fullmatch)
+_cpu_package = cache(CPU_PACKAGES.match)
+_compares_text = cache(one_of(*_NAMES["compares_text"]).fullmatch)
 _OWN_METHODS = one_of(*_NAMES["test_case_methods"])
 _TENSOR_MAKERS = tuple(_NAMES["tensor_makers"])
 _TENSOR_IN_TEXT = r"\btensor\(|(Float|Long|Double|Int)Tensor"
 _TYPE_CHECKS = re.compile(r"(?i)instance|subclass|super|assert")
 _TAKES_A_TYPE = re.compile(r"is(instance|subclass)|assert(Not)?IsInstance|assertRaises\w*|raises")
+_NAME_TYPES = ast.Name | ast.Attribute
 _ONLY_NAMES_IT = ast.Attribute | ast.ClassDef | ast.Compare | ast.arg
 
 
+@cache
 def _is_foreign(full: str) -> bool:
     """Tells whether a name comes from upstream's helpers, or from a file beside this one."""
     root = full.partition(".")[0]
@@ -130,17 +133,18 @@ def _is_own_op(full: str, site: Site) -> bool:
 
 
 def _unfollowed_package(full: str, site: Site) -> str:
-    if (package := CPU_PACKAGES.match(full)) and not _is_own_op(full, site):
+    if (package := _cpu_package(full)) and not _is_own_op(full, site):
         return package[0].rstrip(".")
     modules = (target.module for target in site.vocabulary.targets)
     return next((module for module in modules if full.startswith(module)), "")
 
 
+def _is_variable(name: str, site: Site) -> bool:
+    return name in site.unit.bound and not (name in site.unit.classes or name in site.file.imports)
+
+
 def _named(node: ast.Name | ast.Attribute, site: Site) -> str | None:
     file, name, unit = site.file, last_name(node), site.unit
-    is_variable = type(node) is ast.Name and name in unit.bound and name not in unit.classes
-    if is_variable and name not in file.imports:
-        return None  # most names are
     is_start = type(node) is ast.Name and type(file.parents.get(node)) is ast.Attribute
     if is_start and file.imports.get(name) == "torch":
         return None  # the whole name was seen first
@@ -148,14 +152,14 @@ def _named(node: ast.Name | ast.Attribute, site: Site) -> str | None:
     full, whole = file.qualified(node) if is_imported else "", _whole_name(node, site)
     if is_imported:
         longest = full if whole is node else file.qualified(whole)
-        if _FAKE_QUANTIZATION.fullmatch(longest):
+        if _is_fake_quantization(longest):
             return None
         if package := _unfollowed_package(longest, site):
             return f"it uses {package}, which the move does not follow"
     may_be_torchs = is_imported or isinstance(node, ast.Attribute)
     if may_be_torchs and _is_about_the_cpu(name):
         return f"it uses {name}, so the CPU may be its point"
-    if _COMPARES_TEXT.fullmatch(name):
+    if _compares_text(name):
         return "it compares a text that may name the device"
     is_unknown = whole is node and full and _is_foreign(full) and not KNOWN_HELPERS.fullmatch(name)
     is_model = is_unknown and file.call_of(node) and is_module_class(node, site.outline, unit)
@@ -192,7 +196,7 @@ def _makes_cpu_tensors(call: ast.Call, site: Site) -> bool:
     full = site.file.qualified(call.func)
     if full.startswith("torch.ops.aten."):
         return names_factory(f"torch.{full.split('.')[3]}") and not keyword(call, "device")
-    if not (_FROM_NUMBERS.fullmatch(full) or _is_plain_subclass(call.func, site)):
+    if not (_is_made_from_numbers(full) or _is_plain_subclass(call.func, site)):
         return False
     given = (node for each in (*call.args, *call.keywords) for node in ast.walk(each))
     return not any(isinstance(node, ast.Name) for node in given)
@@ -258,6 +262,12 @@ def _text_names_a_device(node: ast.AST, site: Site) -> bool:
     return not (is_key or is_message)
 
 
+def _places_a_tensor(argument: ast.keyword, site: Site) -> bool:
+    if argument.arg not in ("device", "map_location", "mmap"):
+        return False
+    return not (follows_a_tensor(argument) or is_required_device(site.file, argument))
+
+
 def _only_prepares(node: ast.AST, site: Site) -> bool:
     """Tells whether the node cleans up after a test, or is in a class that a set-up only registers."""
     name = site.unit.name.rpartition(".")[2]
@@ -283,7 +293,9 @@ def move_limits(node: ast.AST, site: Site) -> Iterator[Finding]:
     """A test stays on the CPU if that may be its point, or if it is not known where its tensors
     come from."""
     reason = None
-    if isinstance(node, ast.Name | ast.Attribute):
+    if type(node) is ast.Name and _is_variable(node.id, site):
+        return  # most names are
+    if isinstance(node, _NAME_TYPES):
         reason = _named(node, site) if isinstance(node.ctx, ast.Load) else None
     elif isinstance(node, ast.Call):
         reason = _choice_of_device(node, site) or _unknown_call(node, site)
@@ -291,9 +303,7 @@ def move_limits(node: ast.AST, site: Site) -> Iterator[Finding]:
         if node.name == "__hash__" and isinstance(node.body[-1], ast.Raise):
             reason = "`.to()` hashes each module, and one here refuses that"
     elif isinstance(node, ast.keyword):
-        is_choice = not (follows_a_tensor(node) or is_required_device(site.file, node))
-        if node.arg in ("device", "map_location", "mmap") and is_choice:
-            reason = "it chooses a device itself"
+        reason = "it chooses a device itself" if _places_a_tensor(node, site) else None
     elif isinstance(node, ast.JoinedStr):
         reason = (
             "an f-string in it makes or converts a tensor" if _hides_a_site(node, site) else None

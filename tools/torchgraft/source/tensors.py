@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator
+from functools import cache
 
 from torchgraft.source.file import SourceFile
 from torchgraft.source.name_lists import name_lists, one_of
@@ -30,12 +31,19 @@ def is_factory(file: SourceFile, function: ast.AST) -> bool:
     return names_factory(file.qualified(function))
 
 
+@cache
 def names_factory(full: str) -> bool:
     return bool(_FACTORY.fullmatch(full))
 
 
+@cache
 def names_cpu_constructor(full: str) -> bool:
     return bool(_CPU_CONSTRUCTOR.fullmatch(full))
+
+
+@cache
+def _names_module(full: str) -> bool:
+    return bool(_MODULE.fullmatch(full))
 
 
 def follows_a_tensor(argument: ast.AST | None) -> bool:
@@ -60,7 +68,8 @@ def is_cpu_constructor(file: SourceFile, function: ast.AST) -> bool:
 
 def class_of(name: ast.AST, outline: Outline, unit: Unit) -> ast.ClassDef | None:
     """Returns the class that a name stands for, if this file defines it."""
-    written = dotted(name)
+    if not (written := dotted(name)):
+        return None
     if written == "cls" and unit.owner and not any(unit.classes):
         return unit.owner.node
     if written in unit.bound:
@@ -76,7 +85,7 @@ def class_of(name: ast.AST, outline: Outline, unit: Unit) -> ast.ClassDef | None
 def is_module_class(name: ast.AST, outline: Outline, unit: Unit, depth: int = 0) -> bool:
     if own := class_of(name, outline, unit):
         return depth < 20 and any(is_module_class(b, outline, unit, depth + 1) for b in own.bases)
-    return bool(_MODULE.fullmatch(outline.file.qualified(name)))
+    return _names_module(outline.file.qualified(name))
 
 
 def is_stateless(name: ast.AST, outline: Outline, unit: Unit) -> bool:

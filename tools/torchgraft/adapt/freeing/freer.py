@@ -383,9 +383,9 @@ class Freeing:
         case.units = [unit for unit in (*case.units, *case.outside.units) if unit in self.findings]
 
     def _needs_no_rules(self, unit: Unit) -> bool:
-        return unit in self.aliases or (
-            not unit.owner and is_provided_definition(self.file.text(unit.node))
-        )
+        if unit in self.aliases or not self.finder.is_worth_a_look(unit.node):
+            return True
+        return not unit.owner and is_provided_definition(self.file.text(unit.node))
 
     def stage(self) -> Stage:
         for unit in self.outline.units:

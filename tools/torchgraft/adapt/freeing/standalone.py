@@ -25,7 +25,9 @@ def standalone_edits(freeing: Freeing, rules: Sequence[Rule]) -> Iterator[RuleMa
         return
     finder = Finder(freeing.file, rules, (), ())
     for unit in freeing.outline.units:
-        if not (edits := finder.find(freeing.site(unit)).edits):
+        if not (
+            finder.is_worth_a_look(unit.node) and (edits := finder.find(freeing.site(unit)).edits)
+        ):
             continue
         if cases := freeing.users.get(unit):
             if any(_reaches_other_devices(case, freeing) for case in cases):

@@ -3,7 +3,6 @@
 import ast
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 
 from torchgraft.adapt.freeing.freer import Freeing
@@ -18,7 +17,7 @@ from torchgraft.adapt.moving.scripted import unscriptable_edits
 from torchgraft.adapt.settings.file_settings import covers
 from torchgraft.adapt.sites.findings import Finder, Findings, RuleMatch, mentions
 from torchgraft.adapt.sites.reasons import Reason, ReasonKind, kind_of
-from torchgraft.adapt.sites.rule import Role, Rule
+from torchgraft.adapt.sites.rule import Role, Rule, Site
 from torchgraft.adapt.sites.spelling import NEUTRAL, device_of
 from torchgraft.adapt.writing.device_classes import CLASSIFICATION, per_device_obstacle
 from torchgraft.source.fixtures import FIXTURES
@@ -36,6 +35,11 @@ _GIVES_A_DEVICE = re.compile(r"(?i)cpu|cuda|gpu|device")
 _MAKING_RULES = ("move-factory", "move-module")
 _HELPER_KNOWS = "code that it reaches names a device"
 _is_known_helper = cache(KNOWN_HELPERS.fullmatch)
+
+
+@cache
+def _is_device_word(word: str, target_word: re.Pattern[str]) -> bool:
+    return bool(_KNOWS_DEVICES.search(word) or target_word.search(word))
 
 
 def _known_helpers(unit: Unit) -> set[str]:
@@ -68,7 +72,7 @@ class Moving:
         self._device_attributes = _NAMES_A_DEVICE | methods
 
     def _names_a_device(self, word: str) -> bool:
-        return bool(_KNOWS_DEVICES.search(word) or self.file.vocabulary.target_word.search(word))
+        return _is_device_word(word, self.file.vocabulary.target_word)
 
     def _knows_devices(self, unit: Unit) -> bool:
         if unit not in self._knowing:
@@ -106,10 +110,14 @@ class Moving:
 
     def _find(self, unit: Unit) -> Findings:
         if unit not in self.findings:
-            # A moved test still runs on the CPU if there is no accelerator, and has no gate.
-            site = replace(
-                self.freeing.site(unit),
-                drop_gates=False,
+            # A moved test still runs on the CPU if there is no accelerator, so `drop_gates` is off.
+            settings = self.settings
+            site = Site(
+                self.file,
+                unit,
+                settings.version,
+                needs_device=False,
+                backend=settings.asked_backend or settings.backend,
                 spelling=self.spelling,
                 is_named=unit in self._named,
             )

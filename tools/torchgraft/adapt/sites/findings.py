@@ -4,9 +4,10 @@ import ast
 import re
 import traceback
 from bisect import bisect_left
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from types import GeneratorType
 
 from torchgraft.adapt.sites.rule import Edit, Finding, Harmless, Left, Needs, Role, Rule, Site
 from torchgraft.backends.capabilities import Capability
@@ -122,9 +123,14 @@ class Finder:
         index = bisect_left(self._offsets, start)
         return index < len(self._offsets) and self._offsets[index] < end
 
+    def is_worth_a_look(self, root: ast.AST) -> bool:
+        """Tells whether a unit holds any word that the rules look for."""
+        file = self._file
+        return self._has_word(file.line_start(file.first_line(root)), file.end(root))
+
     def find(self, site: Site) -> Findings:
-        file, root, result = self._file, site.unit.node, Findings()
-        if not self._has_word(file.line_start(file.first_line(root)), file.end(root)):
+        file, result = self._file, Findings()
+        if not self.is_worth_a_look(site.unit.node):
             return result
         closed: set[ast.AST] = set()  # nothing under these is looked at
         taken = Replaced(file)
@@ -173,9 +179,9 @@ class Finder:
 def _answers(rule: Rule, node: ast.AST, site: Site) -> list[Finding]:
     try:
         answers = rule.look(node, site)
-        if not hasattr(answers, "__iter__"):  # far quicker than asking for an Iterable
+        if type(answers) is not GeneratorType and not isinstance(answers, Iterable):
             raise RuleFailed(f"the rule {rule.name} must give its answers with `yield`")
-        return list(answers)
+        return [*answers]
     except (RecursionError, RuleFailed):
         raise
     except Exception as error:  # a user's rule may raise anything
