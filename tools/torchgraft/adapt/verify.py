@@ -10,7 +10,7 @@ from torchgraft.adapt.patches import AdaptResult, FileOutcome, adapt_patches, pl
 from torchgraft.adapt.plan import Plan
 from torchgraft.adapt.settings.decisions import Decision, DecisionKind, write_decisions
 from torchgraft.adapt.sites.spelling import NEUTRAL
-from torchgraft.ids import TestId, file_of
+from torchgraft.ids import TestId, file_of, split_name
 from torchgraft.report.causes import first_line
 from torchgraft.report.results import FAILURES, PASSES, Outcome, Result
 from torchgraft.run.trials import ScratchTree, TrialRunner, by_function, selectors_of
@@ -40,6 +40,7 @@ class Trial:
     device: Sequence[Result]
     is_moved: bool
     doubt: str
+    is_named: bool  # by the user. One that only came along need not use the device
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ def decide(trial: Trial, backend: str) -> tuple[DecisionKind, str] | None:
         return None
     if backend == "cpu":
         return DecisionKind.UNVERIFIED, "it ran on the CPU only"
-    if all(result.used_device is False for result in passes):
+    if trial.is_named and all(result.used_device is False for result in passes):
         return DecisionKind.TAKEN_BACK, f"it passes on {backend}, but never uses the device"
     return DecisionKind.HELD, f"it passes on {backend}, although {trial.doubt}"
 
@@ -128,12 +129,15 @@ def _trials(
     device = after if on_cpu else changed_results(tree, files, runner, adapted=True)
     for file in files:
         # In a vendor's spelling, a moved test is not meant to run without the device.
-        is_neutral = plan.recorded_settings(file.path, file.patch).spelling == NEUTRAL
+        settings = plan.recorded_settings(file.path, file.patch)
+        is_neutral = settings.spelling == NEUTRAL
+        named = {split_name(each)[-1] for each in settings.named}
         for test in file.output.changed:
             key, is_moved = (file.path, test), test not in file.output.freed
             on_the_cpu = before[key] if is_moved and not is_neutral else after[key]
             doubt = file.output.doubts.get(test, "")
-            yield key, Trial(before[key], on_the_cpu, device[key], is_moved, doubt)
+            is_named = test.rpartition(".")[2] in named
+            yield key, Trial(before[key], on_the_cpu, device[key], is_moved, doubt, is_named)
 
 
 def _id_of(key: Key) -> str:
