@@ -41,12 +41,21 @@ def _decorated(state: State, node: ast.expr, scope: Scope, test: Decorated) -> A
     return apply(state, decorator, Call(node, [test])) if is_followed else UNKNOWN
 
 
+def _is_a_decorator(function: Closure) -> bool:
+    """Whether it takes one thing, and returns something. What stands for a test takes its arguments."""
+    spec, nodes = function.node.args, ast.walk(function.node)
+    takes_one = len(spec.args) == 1 and not (
+        spec.vararg or spec.kwarg or "self" in spec.args[0].arg
+    )
+    return takes_one and any(isinstance(each, ast.Return) and each.value for each in nodes)
+
+
 def skips_by_source(
     state: State, node: ast.expr, scope: Scope, device_type: str | None
 ) -> bool | Unsure | None:
     """Tells whether the decorator skips the copy of a test that is made for this type of device.
 
-    Returns None if the decorator raises as it is applied.
+    Returns None if the decorator takes the test for its argument, or the other way round.
     """
     trial = replace(state, trace=Trace(), stack=[], steps=_STEPS, maybe=0, is_in_decorator=True)
     test, result = Decorated(), None
@@ -54,6 +63,8 @@ def skips_by_source(
         result = _decorated(trial, node, scope, test)
         if not isinstance(result, Closure):
             return False if result is test else getattr(result, "skips", UNKNOWN)
+        if not isinstance(node, ast.Call) and _is_a_decorator(result):
+            return None
         case = Object(node, None, {"device_type": device_type or UNKNOWN})
         apply(trial, result, Call(node, [case], hides_options=True))
     except Skipped:

@@ -197,7 +197,8 @@ def meet(state: State, tensors: list[Tensor], node: ast.AST) -> Tensor:
         if is_other_card or first.device.type != other.device.type:
             places = f"{place_name(first.device)}, {place_name(other.device)}"
             state.note(EventKind.MIXED, node, one=first.origin, other=other.origin, places=places)
-            if state.expects_any_error:
+            state.trace.mixes_on_purpose |= bool(state.raises)
+            if state.raises == "assertRaises":  # which does not look at the text
                 state.trace.events.append(Event(EventKind.MASKED, state.caller or node))
             return Tensor(None, node)
     is_sure = bound or all(each.device == first.device for each in tensors)

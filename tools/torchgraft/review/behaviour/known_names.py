@@ -88,6 +88,8 @@ class KnownNames:
                 return self._flag_of(accelerator, name)
         if self.vocabulary.is_cuda_feature(name):
             return self._with_cuda(name)
+        if name == torch_names.GPU_TYPE_VARIABLE and own and not own.package:
+            return own.device_type
         known = {
             "TEST_ACCELERATOR": bool(own),
             "TEST_PRIVATEUSE1": bool(own and own.package),

@@ -100,7 +100,7 @@ def run_layer(state: State, layer: Layer, call: Call) -> Any:
     if not layer.has_weights:
         is_plain = inputs and not layer.attributes and layer.name != "Sequential"
         return inputs[0].derived() if is_plain else UNKNOWN
-    operands = [Tensor(layer.device, layer.origin), *inputs]
+    operands = [Tensor(layer.device, layer.origin), *call.tensors]
     output = devices.meet(state, [each.derived(has_dims=True) for each in operands], call.node)
-    note_op(state, layer.name, output)
+    note_op(state, layer.name, call.node, output)
     return (output, UNKNOWN) if is_in_group(layer.name, "gives_a_tuple") else output

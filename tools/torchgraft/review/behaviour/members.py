@@ -91,6 +91,10 @@ def _of_instance(state: State, instance: Instance, name: str, node: ast.AST) -> 
     found = lookup(state, kind.lineage, name, instance)
     if found is ABSENT and "device" in name:
         found = _inherited_from_torch(state, kind, name, instance)
+    if name.startswith("test") and getattr(found, "owner", None) in state.effects.instantiated:
+        state.note(
+            EventKind.NOT_GENERATED, node, needs=f"self.{name}"
+        )  # its copies have other names
     if found is not ABSENT:
         return found
     is_plain = name in ("device", "device_type") and set(kind.imported_bases) == {"TestCase"}

@@ -83,7 +83,7 @@ class State(ABC):
     unsure_changes: list[tuple[dict[str, Any], str, Any, Any]] = field(default_factory=list)
     current_index: int | Unsure = 0
     has_ranks: bool = False
-    expects_any_error: bool = False  # in an `assertRaises` that does not look at the text
+    raises: str = ""  # the name of the `assertRaises` or `assertRaisesRegex` around the code
     is_in_decorator: bool = False  # where to exit is to skip, as upstream's distributed tests do
 
     @abstractmethod

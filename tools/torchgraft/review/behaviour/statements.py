@@ -198,11 +198,9 @@ def _with(state: State, node: ast.With, scope: Scope) -> None:
             state.current_index = UNKNOWN
         if item.optional_vars:
             bind(state, item.optional_vars, UNKNOWN, scope)
-    expected, raises = (
-        state.expects_any_error,
-        last_name(node.items[0].context_expr) == "assertRaises",
-    )
-    state.expects_any_error = raises and not (state.doubt or state.takes_every_branch)
+    outer, first = state.raises, last_name(node.items[0].context_expr)
+    is_sure = first.startswith("assertRaises") and not (state.doubt or state.takes_every_branch)
+    state.raises = first if is_sure else ""
     state.doubt += is_excused
     try:
         execute(state, node.body, scope)
@@ -211,7 +209,7 @@ def _with(state: State, node: ast.With, scope: Scope) -> None:
             raise
     finally:
         state.doubt, state.default_device = state.doubt - is_excused, default
-        state.expects_any_error = expected
+        state.raises = outer
 
 
 def _try(state: State, node: ast.Try, scope: Scope) -> None:

@@ -58,15 +58,18 @@ def combine(state: State, operands: list[Any], tensors: list[Tensor], node: ast.
     return Tensor(None, node) if is_free else result
 
 
-def note_op(state: State, name: str, result: Tensor) -> None:
-    state.trace.ops.setdefault(name, set()).add(result.is_on_accelerator if result.device else None)
+def note_op(state: State, name: str, node: ast.AST, result: Tensor | None) -> None:
+    is_known = result and result.device
+    state.trace.ops.setdefault(name, {})[node] = (
+        result.is_on_accelerator if result and is_known else None
+    )
 
 
 def call_op(state: State, name: str, tensors: list[Tensor], call: Call) -> Any:
     if "device" in call.options:
         return Tensor(devices.chosen(state, call, None), call.node)
     if not tensors:
-        state.trace.ops.setdefault(name, set()).add(None)
+        note_op(state, name, call.node, None)
         return UNKNOWN
     name, result = name.removesuffix("_"), tensors[0]
     if is_in_group(name, "needs_one_device"):
@@ -76,7 +79,7 @@ def call_op(state: State, name: str, tensors: list[Tensor], call: Call) -> Any:
     if is_in_group(name, "gives_no_tensor"):
         return UNKNOWN
     if not is_in_group(name, "computes_nothing"):
-        note_op(state, name, result)
+        note_op(state, name, call.node, result)
     return result.derived(tensors[0].has_dims and is_in_group(name, "keeps_dims"))
 
 

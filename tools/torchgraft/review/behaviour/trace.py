@@ -84,8 +84,9 @@ class Trace:
     conditions: dict[ast.AST, Counter[bool | None]] = field(default_factory=dict)
     # The types of the devices that it puts values on, each with the first place.
     devices: dict[str, ast.AST] = field(default_factory=dict)
-    # For each op, whether a call of it computed on an accelerator. None if that is not known.
-    ops: dict[str, set[bool | None]] = field(default_factory=dict)
+    # For each op, whether each of its calls last computed on an accelerator. None if that is not known.
+    ops: dict[str, dict[ast.AST, bool | None]] = field(default_factory=dict)
+    mixes_on_purpose: bool = False  # it expects the error of two devices in one op
     uses_second_card: bool = False
     may_use_any_device: bool = False  # some device of it is not known
     is_complete: bool = True  # it was followed to its end

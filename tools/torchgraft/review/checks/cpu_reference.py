@@ -82,10 +82,10 @@ def _moved_ops(subject: Subject, key: Key, now: TracedTest) -> Iterator[Remark]:
         return
     earlier = (behaviour.ran(machine, key) for machine in (behaviour.target, behaviour.cuda))
     before = next((each for each in earlier if each and each.uses_device), None)
-    for name, was in before.trace.ops.items() if before else ():
-        places = now.trace.ops.get(name)
+    for name, calls in before.trace.ops.items() if before else ():
+        was, places = set(calls.values()), set(now.trace.ops.get(name, {}).values())
         if was == {True, False} and places in ({True}, {False}):
-            place = behaviour.target.label if True in (places or ()) else "CPU"
+            place = behaviour.target.label if True in places else "CPU"
             yield AGAINST_ITSELF.at(function.node, name=name, place=place).about(key)
         elif (was, places) == ({True}, {False}):
             yield ON_THE_CPU.at(function.node, name=name).about(key)

@@ -120,6 +120,11 @@ _AUTOCAST = (
     '-        with torch.autocast("cuda"):\n+        with torch.autocast({}):\n             run(x)'
 )
 EXAMPLES = [
+    Flags(
+        _GENERIC.format(
+            "         run(x)\n+    def test_b(self, device):\n+        self.test_a(device)"
+        )
+    ),
     Flags(_GENERIC.format(_AUTOCAST.format("device"))),
     Flags(
         _GENERIC.format(

@@ -31,6 +31,16 @@ REPLACES = Message(
 )
 
 
+CUDAS_ALONE = Message(
+    Severity.MEDIUM,
+    (
+        "The test is opened for the {device.label}, but only CUDA gets {names}.",
+        "该测试已对 {device.label} 开放，但只有 CUDA 会测试 {names}。",
+    ),
+    VANISHES.when,
+)
+
+
 def _dtype(node: ast.AST) -> str | None:
     name = dotted(node)
     meant = dtypes_meant(name) if name.startswith("torch.") else ()
@@ -71,6 +81,17 @@ def _dropped_for_one_device(subject: Subject, function: Function) -> Iterator[Re
                 yield VANISHES.at(node, names=", ".join(sorted(others - own)))
 
 
+def _left_to_cuda(subject: Subject, before: Function, after: Function) -> Iterator[Remark]:
+    """Reports a test that was for CUDA alone, and leaves its wider list of dtypes behind."""
+    was, now = ({last_name(e): e for e in each.decorator_list} for each in (before, after))
+    own = [name for name in now if name.startswith("dtypesIf")]
+    is_opened = subject.vocabulary.cuda.only_decorator in was.keys() - now.keys()
+    if is_opened and own == ["dtypesIfCUDA"] and "dtypes" in now and not subject.may_redirect_cuda:
+        cudas, common = (set(map(_dtype, ast.walk(now[name]))) for name in (own[0], "dtypes"))
+        if lost := set(filter(None, cudas - common)) - set(subject.targets[0].missing_dtypes):
+            yield CUDAS_ALONE.at(now[own[0]], names=", ".join(sorted(lost)))
+
+
 @check("fewer-dtypes")
 def fewer_dtypes(subject: Subject) -> Iterator[Remark]:
     """A list of dtypes loses some. An expectation skips one for a single backend, with its reason."""
@@ -78,6 +99,7 @@ def fewer_dtypes(subject: Subject) -> Iterator[Remark]:
         if len(after.decorator_list) > len(before.decorator_list):
             yield from _replaced_lists(subject, after)
         yield from _dropped_for_one_device(subject, after)
+        yield from _left_to_cuda(subject, before, after)
         was, now = _listed(old, before), _listed(subject.new, after)
         changed = [node for node in now.values() if subject.new.touches(node)]
         if changed and now.keys() < was.keys():
@@ -85,6 +107,11 @@ def fewer_dtypes(subject: Subject) -> Iterator[Remark]:
 
 
 EXAMPLES = [
+    Flags(
+        " from helpers import dtypes, dtypesIfCUDA, onlyAccelerator, onlyCUDA\n-@onlyCUDA\n+@onlyAccelerator\n"
+        " @dtypes(torch.float)\n @dtypesIfCUDA(torch.float, torch.half)\n def test_a(): ...",
+        Severity.MEDIUM,
+    ),
     Flags(
         " from helpers import dtypes, dtypesIfPRIVATEUSE1\n @dtypes(torch.float)\n"
         "+@dtypesIfPRIVATEUSE1(torch.half)\n def test_a(): ...",

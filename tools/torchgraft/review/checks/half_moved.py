@@ -6,6 +6,7 @@ from torchgraft.backends.vocabulary import CUDA
 from torchgraft.report.findings import Severity
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.device_spelling import puts_on_cuda
+from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
 from torchgraft.source.syntax import Function, argument, last_name, string
 
@@ -31,6 +32,18 @@ ON_THE_CPU = Message(
         "总是发生：测试在 CPU 上通过，与设备无关。",
     ),
 )
+NO_WAIT = Message(
+    Severity.MEDIUM,
+    (
+        "`{code}` is deleted, and nothing waits for the device in its place.",
+        "`{code}` 被删除了，且没有其他代码代替它等待设备。",
+    ),
+    (
+        "On an accelerator, the test may read a result too early.",
+        "在加速器上，测试可能过早读取结果。",
+    ),
+)
+_WAITS = re.compile(r"synchronize|wait_stream|wait_event")
 _ANY_DEVICE = re.compile(r"(?i)^dev|_dev|accelerator|^to$")
 
 
@@ -74,6 +87,15 @@ def _left_behind(subject: Subject, after: Function, was_gated: bool) -> Iterator
             return
 
 
+def _lost_wait(subject: Subject, old: Side, before: Function, after: Function) -> Iterator[Remark]:
+    gone = [e for e in old.find_changed(ast.Call, before) if _WAITS.fullmatch(last_name(e))]
+    text = subject.file.text(after) if gone else ""
+    if re.search(r"(?i)non_blocking=True|stream|time", text) and "sync" not in text.replace(
+        "async", ""
+    ):
+        yield NO_WAIT.at(gone[0], old=True, code=old.file.excerpt(gone[0]))
+
+
 @check("half-moved", needs_whole_file=True)
 def half_moved(subject: Subject) -> Iterator[Remark]:
     """A test's tensors leave CUDA, but a CUDA call stays behind, or no device takes its place."""
@@ -81,6 +103,7 @@ def half_moved(subject: Subject) -> Iterator[Remark]:
         return
     new = subject.new
     for pair, old, before, after in subject.both():
+        yield from _lost_wait(subject, old, before, after)
         old_move = next(filter(puts_on_cuda, old.nodes(before)), None) if pair.is_test else None
         if not old_move or any(map(puts_on_cuda, new.nodes(after))):
             continue
@@ -93,6 +116,7 @@ def half_moved(subject: Subject) -> Iterator[Remark]:
 
 
 EXAMPLES = [
+    Flags(" y.copy_(x, non_blocking=True)\n-torch.cuda.synchronize()\n run(y)", Severity.MEDIUM),
     Flags("-x = torch.ones(2).cuda()\n+x = torch.ones(2).npu()\n self.assertTrue(x.is_cuda)"),
     Flags("-x = torch.ones(2).cuda()\n+x = torch.ones(2).npu()\n torch.cuda.synchronize()"),
     Flags('-x = torch.ones(2, device="cuda")\n+x = torch.ones(2)\n run(x)'),

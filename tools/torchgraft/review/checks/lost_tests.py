@@ -9,6 +9,7 @@ from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.forms import first_few
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
+from torchgraft.source.scopes import parameters
 from torchgraft.source.syntax import Function, dotted, is_test_name, keyword, last_name, statements
 
 _ALWAYS = (
@@ -74,6 +75,15 @@ NONE_ON_THE_CPU = Message(
     ),
     _UNNOTICED,
 )
+TWICE = Message(
+    Severity.HIGH,
+    (
+        "`instantiate_parametrized_tests` has made the tests of {name} already, so they get no device.",
+        "`instantiate_parametrized_tests` 已经生成了 {name} 的测试，因此它们得不到设备参数。",
+    ),
+    ("Always: each test with parameters raises.", "总是发生：每个带参数的测试都会报错。"),
+)
+_FOR_DEVICES = "instantiate_device_type_tests"
 _GENERATORS = re.compile(r"instantiate_\w+|copy_tests")
 _ONLY_FOR_CPU = re.compile(r"""only_for\s*=\s*[(\[]?["']cpu["'],?\s*[)\]]?""")
 _MOST_LISTED = 4
@@ -85,10 +95,18 @@ def _definition_counts(side: Side) -> Counter[str]:
     return Counter(each.node.name for each in side.file.definitions.everything)
 
 
+def _numbers(test: Function) -> set[object]:
+    constants = (node.value for node in ast.walk(test) if isinstance(node, ast.Constant))
+    return {value for value in constants if not isinstance(value, str)}
+
+
 def _is_replaced(subject: Subject, test: Function) -> bool:
-    """Whether a new test has nearly the name of this one."""
+    """Whether a new test has nearly its name, or its twin for the CPU now does its work too."""
     added = (pair for pair in subject.pairs if pair.new and not pair.old and pair.is_test)
-    return any(test.name[:-_SUFFIX_LENGTH] in pair.name for pair in added)
+    if any(test.name[:-_SUFFIX_LENGTH] in pair.name for pair in added):
+        return True
+    twins = (e.after for e in subject.both() if test.name.startswith(f"{e.after.name}_"))
+    return any("device" in parameters(e) and _numbers(test) <= _numbers(e) for e in twins)
 
 
 def _deleted(subject: Subject, old: Side) -> Iterator[Remark]:
@@ -141,17 +159,21 @@ def _not_generated(subject: Subject, old: Side) -> Iterator[Remark]:
     changed = (*old.changed_calls, *subject.new.changed_calls)
     if not any(_GENERATORS.fullmatch(last_name(call)) for call in changed):
         return  # which saves reading both files
-    present = _generating_calls(subject.new)
+    earlier, present = _generating_calls(old), _generating_calls(subject.new)
     # `instantiate_device_type_tests` does the work of `instantiate_parametrized_tests` too.
-    taken_over = {name for name, by in present if by == "instantiate_device_type_tests"}
+    taken_over = {name for name, by in present if by == _FOR_DEVICES}
     classes = {each.node.name for each in subject.file.definitions.everything if each.is_class}
     lost: list[tuple[str, ast.Call]] = []
-    for (name, generator), before in _generating_calls(old).items():
+    for (name, generator), before in earlier.items():
         after = present.get((name, generator))
         if after and _is_narrowed_to_cpu(subject, old, before, after):
             yield NO_DEVICE.at(keyword(after, "only_for") or after)
         elif not (after or name in taken_over) and old.touches(before) and name in classes:
             lost += [(name, before)] if _needs_generating(subject, name) else []
+    for name in taken_over:
+        calls = present.get((name, "instantiate_parametrized_tests")), present[name, _FOR_DEVICES]
+        if all(calls) and subject.new.touches(calls[1]) and (name, _FOR_DEVICES) not in earlier:
+            yield TWICE.at(calls[1], name=name)
     if lost:
         yield NOT_MADE.at(lost[0][1], old=True, names=first_few([n for n, _ in lost], _MOST_LISTED))
 
@@ -229,6 +251,10 @@ def lost_tests(subject: Subject) -> Iterator[Remark]:
 
 _CLASS = " class TestA(TestCase):\n     def test_a(self, device): ...\n"
 EXAMPLES = [
+    Flags(
+        f" from helpers import instantiate_parametrized_tests\n{_CLASS} instantiate_parametrized_tests(TestA)\n"
+        "+instantiate_device_type_tests(TestA, globals(), allow_xpu=True)"
+    ),
     Flags(" def test_a(): ...\n-def test_b():\n-    assert run()"),
     Flags(f"{_CLASS}-instantiate_device_type_tests(TestA, globals())"),
     Flags(f"{_CLASS}-class TestB(TestA): ...\n+class TestB(TestCase): ..."),

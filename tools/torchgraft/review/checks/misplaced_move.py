@@ -1,4 +1,5 @@
 import ast
+import re
 from collections.abc import Iterator
 
 from torchgraft.backends.vocabulary import CUDA
@@ -9,7 +10,7 @@ from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.side import Side
 from torchgraft.review.subject import Subject
 from torchgraft.source.edits import Splice, insert
-from torchgraft.source.syntax import keyword, last_name, receiver
+from torchgraft.source.syntax import dotted, keyword, last_name, receiver
 from torchgraft.source.tensors import is_factory
 
 _RAISES = (
@@ -42,6 +43,14 @@ MADE_DENSE = Message(
     ),
     ("Always: the device never sees such strides.", "总是发生：设备不会遇到这样的步长。"),
 )
+NO_VIEW = Message(
+    Severity.MEDIUM,
+    (
+        "The move makes a copy of the view `{what}`, and its base is changed later.",
+        "搬移会复制视图 `{what}`，而其基础张量之后会被修改。",
+    ),
+    ("Always: the two no longer share their memory.", "总是发生：两者不再共享内存。"),
+)
 NO_PARAMETER = Message(
     Severity.HIGH,
     (
@@ -60,14 +69,28 @@ def _is_strided(node: ast.expr) -> bool:
     return last_name(node) in ("expand", "expand_as", "as_strided", "diagonal", "unfold")
 
 
-def _lost_by_move(subject: Subject, move: ast.Call, moved: ast.expr) -> Message | None:
+def _is_view_of_what_changes(subject: Subject, node: ast.expr) -> bool:
+    is_view = last_name(node) in ("view", "view_as", "narrow", "t", "transpose", "detach")
+    base = dotted(
+        node.value if isinstance(node, ast.Subscript) else receiver(node) if is_view else None
+    )
+    function = subject.file.function_of(node) if base else None
+    later = (
+        subject.file.between(subject.file.end(node), subject.file.end(function)) if function else ""
+    )
+    return bool(re.search(rf"(?m)^ *{re.escape(base)}(\.[a-z]\w*_\(|\[.*\] = | [-+*]= )", later))
+
+
+def _lost_by_move(subject: Subject, moved: ast.expr) -> Message | None:
     """Says what a value is no more after a move that the change adds."""
-    if not (_is_strided(moved) or last_name(moved) == "Parameter") or not subject.old:
+    text, removed = subject.file.text(moved), subject.old.changed_text if subject.old else ""
+    if text not in removed or f"{text}." in removed:
         return None
-    was = subject.file.text(moved)
-    if was not in subject.old.changed_text or f"{was}." in subject.old.changed_text:
-        return None
-    return MADE_DENSE if _is_strided(moved) else NO_PARAMETER
+    if last_name(moved) == "Parameter":
+        return NO_PARAMETER
+    if _is_strided(moved):
+        return MADE_DENSE
+    return NO_VIEW if _is_view_of_what_changes(subject, moved) else None
 
 
 def _is_no_tensor(node: ast.expr) -> bool:
@@ -116,7 +139,7 @@ def misplaced_move(subject: Subject) -> Iterator[Remark]:
         assert moved
         if _is_no_tensor(moved):
             yield NO_TENSOR.at(move, what=moved)
-        elif message := _lost_by_move(subject, move, moved):
+        elif message := _lost_by_move(subject, moved):
             yield message.at(move, what=moved)
         else:
             yield from _move_on_result(subject, move, moved)
@@ -126,6 +149,7 @@ def misplaced_move(subject: Subject) -> Iterator[Remark]:
 
 
 EXAMPLES = [
+    Flags("-y = x[:2]\n+y = x[:2].npu()\n x.add_(1)", Severity.MEDIUM),
     Flags("-y = torch.ones(4)[::2]\n+y = torch.ones(4)[::2].npu()", Severity.MEDIUM),
     Flags("-self.weight = nn.Parameter(x)\n+self.weight = nn.Parameter(x).npu()"),
     Flags(

@@ -1,4 +1,5 @@
 import ast
+import re
 from collections.abc import Iterator
 
 from torchgraft.report.findings import Severity
@@ -6,7 +7,7 @@ from torchgraft.review.behaviour.known_calls import is_in_group
 from torchgraft.review.behaviour.trace import EventKind
 from torchgraft.review.check import Allows, Flags, Message, Remark, check, remarks_on_events
 from torchgraft.review.subject import Subject
-from torchgraft.source.syntax import DefinitionNode, last_name
+from torchgraft.source.syntax import DefinitionNode, argument, last_name, string
 
 _UNSEEN = (
     "Always: no machine runs them, and nothing reports that.",
@@ -39,10 +40,18 @@ CALLED = Message(
 RAISES = Message(
     Severity.HIGH,
     (
-        "`{code}` takes its argument for the test, and so fails as it is applied.",
-        "`{code}` 会把传入的参数当作测试函数，因此在应用时就会出错。",
+        "`{code}` takes its argument for the test, or the test for its argument.",
+        "`{code}` 混淆了它的参数与测试函数。",
     ),
-    CALLED.when,
+    ("Always: the test's body never runs.", "总是发生：测试体永远不会执行。"),
+)
+NO_CONDITION = Message(
+    Severity.HIGH,
+    (
+        "The first argument of `{name}` is no condition.",
+        "`{name}` 的第一个参数不是条件表达式。",
+    ),
+    ("Always: the machine makes no difference.", "总是发生：其结果与机器无关。"),
 )
 _UPSTREAMS = ("torch.testing._internal.", "unittest.")
 
@@ -56,6 +65,13 @@ def _misuse(subject: Subject, definition: ast.AST, decorator: ast.expr) -> Messa
     if isinstance(decorator, ast.Call):
         if decorator.args and is_in_group(name, "takes_its_test_first"):
             return RAISES
+        first = (
+            argument(decorator, "condition", 0)
+            if re.fullmatch(r"skip\w*(If|Unless)", name)
+            else None
+        )
+        if isinstance(first, ast.Tuple | ast.Lambda) or string(first):
+            return NO_CONDITION
         return CALLED if is_in_group(name, "takes_no_brackets") else None
     # triton_utils has a `requires_gpu` that is a decorator itself.
     is_ready = "triton_utils" in subject.file.qualified(decorator)
@@ -76,6 +92,7 @@ def misused_decorator(subject: Subject) -> Iterator[Remark]:
 
 _IMPORT = " from torch.testing._internal.common_utils import skipIfRocm\n"
 EXAMPLES = [
+    Flags('+@unittest.skipIf((x, "hangs"), "hangs")\n def test_a(): ...'),
     Flags(f'{_IMPORT}+@skipIfRocm("slow")\n def test_a(): ...'),
     Flags(f"{_IMPORT}+@skipIfRocm\n class TestC(TestCase):\n     def test_a(self): ..."),
     Flags(

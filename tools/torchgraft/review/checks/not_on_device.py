@@ -62,6 +62,14 @@ NO_SCRIPT = Message(
 )
 
 
+def _is_class_adapted(subject: Subject, now: TracedTest) -> bool:
+    """Whether a helper or the set-up of the test's class is changed to name the target."""
+    owner, behaviour = now.case.owner, subject.behaviour
+    members = owner.node.body if owner and owner.scope.file is subject.file and subject.old else []
+    helpers = (each for each in members if not getattr(each, "name", "").startswith("test"))
+    return any(behaviour.names_the_target(behaviour.changed_text(each)) for each in helpers)
+
+
 def _skipped(subject: Subject, key: Key, now: TracedTest) -> Iterator[Remark]:
     behaviour, gate = subject.behaviour, now.trace.skipped_by
     assert gate
@@ -78,7 +86,9 @@ def _skipped(subject: Subject, key: Key, now: TracedTest) -> Iterator[Remark]:
     is_own = behaviour.is_adapted(now.case)
     # Where a whole class is opened, some of its tests may well keep a gate of their own.
     of_class = now.case.owner.node.decorator_list if now.case.owner else []
-    is_of_the_class = gate in of_class and any(map(subject.new.touches, of_class))
+    is_of_the_class = gate in of_class and (
+        any(map(subject.new.touches, of_class)) or _is_class_adapted(subject, now)
+    )
     is_for_target = subject.old or mention.search(subject.file.text(now.case.function.node))
     if (is_own or is_of_the_class) and is_for_target and "CPU" not in text:
         yield SKIPPED.at(condition, gate=text).about(key)
@@ -170,7 +180,7 @@ def not_on_device(subject: Subject) -> Iterator[Remark]:
             yield from _not_made(subject, key)
         elif now.runs:
             yield from _on_the_cpu(subject, key, now)
-        elif behaviour.is_opened(now.case):
+        elif behaviour.is_opened(now.case) or _is_class_adapted(subject, now):
             yield from _skipped(subject, key, now)
     yield from _closed_file(subject)
 
@@ -178,6 +188,10 @@ def not_on_device(subject: Subject) -> Iterator[Remark]:
 _CLASS = " class TestC(TestCase):\n"
 _BODY = '     def test_a(self):\n-        run(torch.ones(2, device="cuda"))\n+        run(torch.ones(2, device={}))'
 EXAMPLES = [
+    Flags(
+        f" @requires_cuda\n{_CLASS}     def make(self):\n-        return x.cuda()\n+        return x.npu()\n"
+        "     def test_a(self):\n         run(self.make())"
+    ),
     Flags(
         " from torch.testing._internal.common_cuda import SM80OrLater\n"
         f'{_CLASS}-    @requires_cuda\n     @unittest.skipIf(not SM80OrLater, "old")\n'

@@ -153,6 +153,15 @@ def _compares_cpu_with_itself(subject: Subject, key: Key, now: TracedTest) -> bo
     return bool(trace and trace.assertions and not (trace.may_be_skipped or trace.events))
 
 
+def _mixes_cpu_with_itself(subject: Subject, key: Key, now: TracedTest) -> bool:
+    """Whether a test of mixed devices now runs where its device is the CPU."""
+    behaviour = subject.behaviour
+    if not (now.trace.mixes_on_purpose and behaviour.is_neutral and behaviour.had_a_gate(key)):
+        return False
+    trace = alone.trace if (alone := behaviour.runs(behaviour.cpu, key)) else None
+    return bool(trace and not (trace.may_be_skipped or trace.may_stop_early or trace.conditions))
+
+
 @check(
     "other-branch",
     needs_whole_file=True,
@@ -172,6 +181,8 @@ def other_branch(subject: Subject) -> Iterator[Remark]:
             yield from _left_for_cuda(subject, key, now)
             if _compares_cpu_with_itself(subject, key, now):
                 yield AGAINST_ITSELF.at(now.case.function.node).about(key)
+        if _mixes_cpu_with_itself(subject, key, now):
+            yield AGAINST_ITSELF.at(now.case.function.node).about(key)
         if _ignores_its_device(subject, key, now):
             yield UNUSED.at(now.case.function.node).about(key)
     yield from _for_no_accelerator(subject)
@@ -182,6 +193,14 @@ def other_branch(subject: Subject) -> Iterator[Remark]:
 
 _MOVED = '-y = torch.ones(2, device="cuda")\n+y = torch.ones(2, device="npu")\n'
 EXAMPLES = [
+    Flags(
+        " from torch.testing._internal.common_device_type import onlyCUDA\n"
+        " class TestC(TestCase):\n-    @onlyCUDA\n     def test_a(self, device):\n"
+        '         with self.assertRaisesRegex(RuntimeError, "device"):\n'
+        "             torch.ones(2, device=device) + torch.ones(2)\n"
+        " instantiate_device_type_tests(TestC, globals(), allow_xpu=True)",
+        Severity.MEDIUM,
+    ),
     Flags(
         f"{_MOVED} assert run(y)\n if torch.cuda.is_available():\n     assert f(y)", Severity.MEDIUM
     ),

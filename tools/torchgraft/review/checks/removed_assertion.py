@@ -55,10 +55,17 @@ def _is_always_true(condition: ast.expr) -> bool:
 
 def _cannot_fail(node: ast.AST) -> bool:
     if isinstance(node, ast.Assert):
-        return _is_always_true(node.test)
+        return _is_always_true(node.test) or isinstance(node.test, ast.Tuple)
     arguments = getattr(node, "args", [])
     if last_name(node) == "assertTrue":
-        return any(map(_is_always_true, arguments[:1]))
+        # The second argument is only the message. One that is no text was meant to be compared.
+        is_value = len(arguments) == 2 and not isinstance(
+            arguments[0], ast.Compare | ast.BoolOp | ast.Call
+        )
+        is_value = is_value and not re.search(
+            r"(?i)['\"]|msg|message|err", ast.unparse(arguments[1])
+        )
+        return is_value or any(map(_is_always_true, arguments[:1]))
     if last_name(node) in _COMPARISONS and len(arguments) > 1:
         return dotted(arguments[0]) != "" and dotted(arguments[0]) == dotted(arguments[1])
     return False
@@ -119,6 +126,7 @@ def removed_assertion(subject: Subject) -> Iterator[Remark]:
 
 
 EXAMPLES = [
+    Flags("-self.assertTrue(y.is_cuda)\n+self.assertTrue(y.device.type, device_type)"),
     Allows(
         "-self.assertEqual(y[0], 2)\n-self.assertEqual(y[1], 2)\n"
         "+for i in range(2):\n+    self.assertEqual(y[i], 2)"

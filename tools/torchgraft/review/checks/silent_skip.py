@@ -92,7 +92,7 @@ def _for_every_device(subject: Subject, old: Side) -> Iterator[Remark]:
         yield EVERY_DEVICE.at(added[0])
 
 
-@check("silent-skip")
+@check("silent-skip", yields_to=("misused-decorator",))
 def silent_skip(subject: Subject) -> Iterator[Remark]:
     """A test is skipped with no reason. With one, it is only noted."""
     if not (old := subject.old):

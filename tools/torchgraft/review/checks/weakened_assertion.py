@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from torchgraft.report.findings import Severity
 from torchgraft.review.check import Allows, Flags, Message, Remark, check
 from torchgraft.review.side import Side
-from torchgraft.review.subject import Subject
+from torchgraft.review.subject import Edited, Subject
 from torchgraft.source.assertions import is_assertion
 from torchgraft.source.guards import alternatives
 from torchgraft.source.syntax import Function, last_name, string
@@ -56,6 +56,14 @@ BOUND = Message(
     (
         "`{code}` asks for a bound, where the test asked for a value.",
         "`{code}` 只检查范围，而原先检查的是确切的值。",
+    ),
+    _WHEN,
+)
+AFTER_THE_LOOP = Message(
+    Severity.HIGH,
+    (
+        "This assertion has left its loop, and now sees only the last round.",
+        "该断言被移出了循环，现在只检查最后一轮的结果。",
     ),
     _WHEN,
 )
@@ -161,6 +169,20 @@ def _less_strict(was: list[ast.Call], now: list[ast.Call]) -> Iterator[Remark]:
             yield LESS_STRICT.at(present[0], call=name, flag=f"{flag}=True")
 
 
+def _loops_around(side: Side, call: ast.Call) -> set[str]:
+    return {side.file.text(e.target) for e in side.file.ancestors(call) if isinstance(e, ast.For)}
+
+
+def _out_of_its_loop(
+    subject: Subject, edited: Edited, was: list[ast.Call], now: list[ast.Call]
+) -> Iterator[Remark]:
+    loops = {subject.file.text(each.target) for each in subject.new.find(ast.For, edited.after)}
+    for before, after in zip(was, now, strict=True) if len(was) == len(now) else ():
+        left = (_loops_around(edited.old, before) & loops) - _loops_around(subject.new, after)
+        if left and ast.dump(before) == ast.dump(after):
+            yield AFTER_THE_LOOP.at(after)
+
+
 def _only_bounded(was: list[ast.Call], now: list[ast.Call]) -> Iterator[Remark]:
     exact = {ast.dump(c.args[0]) for c in was if c.args and last_name(c) == "assertEqual"}
     exact -= {ast.dump(c.args[0]) for c in now if c.args and last_name(c) == "assertEqual"}
@@ -171,7 +193,8 @@ def _only_bounded(was: list[ast.Call], now: list[ast.Call]) -> Iterator[Remark]:
 @check("weakened-assertion", yields_to=("removed-assertion",))
 def weakened_assertion(subject: Subject) -> Iterator[Remark]:
     """An assertion stays, but asks for less: a shape in place of values, any error, no round of a loop."""
-    for _, old, before, after in subject.both():
+    for edited in subject.both():
+        _, old, before, after = edited
         was = list(filter(is_assertion, old.find_changed(ast.Call, before)))
         now = list(filter(is_assertion, subject.new.find_changed(ast.Call, after)))
         shallow = list(filter(_is_shallow, now))
@@ -181,6 +204,7 @@ def weakened_assertion(subject: Subject) -> Iterator[Remark]:
         yield from _widened(subject, was, now)
         yield from _turned_round(was, now)
         yield from _only_bounded(was, now)
+        yield from _out_of_its_loop(subject, edited, was, now)
         calls = old.find_changed(ast.Call, before), subject.new.find_changed(ast.Call, after)
         yield from _less_strict(*calls)
         lenient = list(filter(_accepts_any_error, now))
@@ -194,6 +218,7 @@ def weakened_assertion(subject: Subject) -> Iterator[Remark]:
 
 
 EXAMPLES = [
+    Flags(" for i in x:\n     y = run(i)\n-    self.assertEqual(y, i)\n+self.assertEqual(y, i)"),
     Flags("-self.assertEqual(y, x, exact_stride=True)\n+self.assertEqual(y, x)", Severity.MEDIUM),
     Flags("-self.assertEqual(len(y), 3)\n+self.assertGreater(len(y), 0)", Severity.MEDIUM),
     Flags("-self.assertTrue(y.is_pinned())\n+self.assertFalse(y.is_pinned())", Severity.MEDIUM),

@@ -106,7 +106,7 @@ def _edited_skip(subject: Subject, old: DefinitionNode, new: DefinitionNode) -> 
         yield MORE_OFTEN.at(changed[0].node, asked=differing[0][:60])
 
 
-@check("wider-skip", needs_whole_file=True)
+@check("wider-skip", needs_whole_file=True, yields_to=("misused-decorator",))
 def wider_skip(subject: Subject) -> Iterator[Remark]:
     """A changed gate skips the test on more machines than it was meant to, or than it did."""
     for key in subject.behaviour.keys if subject.old else ():
