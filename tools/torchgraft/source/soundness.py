@@ -10,7 +10,7 @@ from torchgraft.source.changed_code import Span, changed_code
 from torchgraft.source.encoding import new_encoding_problem
 from torchgraft.source.landmarks import Landmarks
 from torchgraft.source.parsing import UnreadableSource, parse
-from torchgraft.source.syntax import DefinitionNode
+from torchgraft.source.syntax import DefinitionNode, keyword
 
 # These decorators define a name again on purpose.
 _REDEFINES = re.compile(r"\b(overload\w*|_overload\w*|setter|getter|deleter|register\w*)\b")
@@ -34,7 +34,8 @@ def _decorator_key(decorator: ast.expr) -> str:
         if callee.endswith("parametrize"):
             return f"{callee}({ast.unparse(decorator.args[0])})"
         if callee.rpartition(".")[2].startswith(("dtypes", "ops", "modules", "optims")):
-            return callee
+            device = keyword(decorator, "device_type")  # each device may have a list of its own
+            return f"{callee}({ast.unparse(device)})" if device else callee
     return ast.unparse(decorator)
 
 

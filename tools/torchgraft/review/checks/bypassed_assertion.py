@@ -1,6 +1,7 @@
 import ast
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from torchgraft.report.findings import Severity
@@ -19,6 +20,7 @@ RETURNS = Message(
     ("A new exit comes before the assertions.", "新增的提前退出位于断言之前。"),
     _SILENT,
 )
+EXPLAINED = replace(RETURNS, severity=Severity.LOW)
 BRANCH = Message(
     Severity.HIGH,
     (
@@ -75,6 +77,14 @@ def _asks_for_a_device(subject: Subject, condition: str) -> bool:
     return any(f"not {flag}" in condition for each in accelerators for flag in each.gate_flags)
 
 
+def _is_explained(subject: Subject, block: ast.If) -> bool:
+    """Whether a branch leaves out only some cases, only for the target, and a comment says why."""
+    is_narrow = isinstance(block.test, ast.BoolOp) and isinstance(block.test.op, ast.And)
+    lines = map(subject.new.line_text, range(block.lineno - 1, block.lineno + 2))
+    is_for_target = subject.targets[0].mention.search(subject.file.text(block.test))
+    return bool(is_narrow and is_for_target) and any("#" in line for line in lines)
+
+
 def _early_exits(subject: Subject, edited: Edited) -> Iterator[Remark]:
     file = subject.file
     for node in _added(subject, edited, ast.Return, ast.Continue):
@@ -88,7 +98,8 @@ def _early_exits(subject: Subject, edited: Edited) -> Iterator[Remark]:
         elif isinstance(block, ast.If):
             condition = file.excerpt(block.test)
             if not (_asks_for_a_device(subject, condition) or _can_fail_or_skip(block.body)):
-                yield RETURNS.at(node, condition=condition)
+                message = EXPLAINED if _is_explained(subject, block) else RETURNS
+                yield message.at(node, condition=condition)
 
 
 def _assertion_columns(body: Sequence[ast.stmt]) -> Iterator[tuple[str, int]]:
@@ -140,6 +151,10 @@ def bypassed_assertion(subject: Subject) -> Iterator[Remark]:
 
 
 EXAMPLES = [
+    Flags(
+        " for y in x:\n+    if y.is_npu and not y.numel():  # no empty inputs\n+        continue\n     assert run(y)",
+        Severity.LOW,
+    ),
     Flags(' y = run(x)\n+if y.device.type == "npu":\n+    return\n self.assertEqual(y, x)'),
     Flags('-self.assertEqual(y, x)\n+if y.device.type != "npu":\n+    self.assertEqual(y, x)'),
     Flags(

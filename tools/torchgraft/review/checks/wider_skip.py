@@ -34,6 +34,14 @@ CPU_COPY = Message(
     ),
     ("On a machine with the {device.label}.", "在有 {device.label} 的机器上。"),
 )
+NOT_ON_THE_CPU = Message(
+    Severity.MEDIUM,
+    (
+        "With `{code}`, the test no longer runs on the CPU.",
+        "有了 `{code}`，该测试不再在 CPU 上运行。",
+    ),
+    ("Always: no report shows that it is missing.", "总是发生：任何报告都不会显示它缺失。"),
+)
 FOR_GOOD = Message(
     Severity.HIGH,
     (
@@ -85,6 +93,23 @@ def _cpu_copy(subject: Subject, key: Key) -> Iterator[Remark]:
             yield CPU_COPY.at(gate, gate=gate).about(key)
 
 
+def _fewer_copies(subject: Subject, key: Key) -> Iterator[Remark]:
+    """Reports a changed `instantiate_device_type_tests` that leaves a test out where it ran."""
+    behaviour = subject.behaviour
+    cases = behaviour.loaded(subject.new, behaviour.target).cases.get(key)
+    call = cases[0].generated_by if cases else None
+    if not (call and subject.new.touches(call.node)):
+        return
+    machines = (behaviour.target, behaviour.cuda, behaviour.cpu)
+    if not any(behaviour.runs(each, key) for each in machines):
+        if any(behaviour.ran(each, key) for each in machines):
+            yield NOWHERE.at(call.node, gate=call.node).about(key)
+    elif behaviour.is_neutral and not behaviour.after(behaviour.cpu, key):
+        trace = seen.trace if (seen := behaviour.ran(behaviour.cpu, key)) else None
+        if trace and trace.assertions and not (trace.may_be_skipped or trace.events):
+            yield NOT_ON_THE_CPU.at(call.node).about(key)
+
+
 def _lacks_the_device(subject: Subject, answers: dict[str, bool]) -> bool:
     """Whether these are the answers of a machine without the accelerator, where the test cannot run."""
     absent = (question for question, is_so in answers.items() if not is_so)
@@ -106,10 +131,11 @@ def _edited_skip(subject: Subject, old: DefinitionNode, new: DefinitionNode) -> 
         yield MORE_OFTEN.at(changed[0].node, asked=differing[0][:60])
 
 
-@check("wider-skip", needs_whole_file=True, yields_to=("misused-decorator",))
+@check("wider-skip", needs_whole_file=True, yields_to=("misused-decorator", "lost-tests"))
 def wider_skip(subject: Subject) -> Iterator[Remark]:
     """A changed gate skips the test on more machines than it was meant to, or than it did."""
     for key in subject.behaviour.keys if subject.old else ():
+        yield from _fewer_copies(subject, key)
         if subject.behaviour.has_changed_gate(key):
             yield from _wider(subject, key)
             yield from _cpu_copy(subject, key)
@@ -124,6 +150,13 @@ _GENERIC = (
 _OPENED = '-        if self.device_type != "cuda":\n+        if {}:\n             self.skipTest("other")\n'
 _SKIP = '-@unittest.skipIf(x, "absent")\n+@unittest.{}\n def test_a(): ...'
 EXAMPLES = [
+    Flags(
+        " class TestC(TestCase):\n     def test_a(self, device):\n         assert run(device)\n"
+        "-instantiate_device_type_tests(TestC, globals())\n"
+        '+instantiate_device_type_tests(TestC, globals(), except_for="cpu", allow_xpu=True, allow_mps=True)\n'
+        " def test_b(): ...",
+        Severity.MEDIUM,
+    ),
     Flags(
         _GENERIC.format(_OPENED.format('self.device_type != "cuda" or self.device_type != "npu"'))
     ),
