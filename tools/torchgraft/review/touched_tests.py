@@ -1,7 +1,10 @@
 """Lists the tests that an input changes, for `review --run`."""
 
-from collections.abc import Iterator
+import ast
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 
 from torchgraft.backends.accelerator import Accelerator
@@ -15,6 +18,10 @@ from torchgraft.review.subject import Subject
 _MOST_TESTS = 60
 # A change to a file's imports touches no test, and can break them all.
 _FOR_THE_IMPORT = 3
+# A changed test may leave something behind, such as a default device, for those that follow it.
+_MOST_BYSTANDERS = 5
+_MAKES_MANY_TESTS = re.compile(r"@(\w*ops|modules|optims)\(")
+_TRITON_GATES = re.compile(rb"inductor_utils|triton")
 
 
 @dataclass(frozen=True)
@@ -23,8 +30,10 @@ class TouchedTest:
     old_name: str
     line: int
     patch_line: int | None
-    is_adapted: bool  # its own lines now name the accelerator
-    used_cuda: bool
+    is_adapted: bool = False  # its own lines now name the accelerator
+    used_cuda: bool = False
+    may_need_triton: bool = False  # which its real device has, and the simulator lacks
+    is_bystander: bool = False  # it is not touched, and only runs after those that are
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +55,21 @@ def _keys(subject: Subject) -> list[Key]:
     return [*gone, *(behaviour.keys or now[:_FOR_THE_IMPORT])]
 
 
+def _bystanders(subject: Subject, touched: Sequence[Key]) -> list[Key]:
+    """Returns some untouched tests that run after a touched one."""
+    keys = list(subject.behaviour.loaded(subject.new, subject.behaviour.target).cases)
+    owners = list(dict.fromkeys(key.owner for key in keys))
+    keys.sort(key=lambda key: (owners.index(key.owner), key.owner and key.test))  # as pytest does
+    later = dropwhile(lambda key: key not in touched, keys)
+    functions = ((key, subject.new.functions.get(key.dotted)) for key in later)
+    return [
+        key
+        for key, node in functions
+        if node and key not in touched
+        if not any(_MAKES_MANY_TESTS.match(f"@{ast.unparse(d)}") for d in node.decorator_list)
+    ][:_MOST_BYSTANDERS]
+
+
 def touched_files(
     given: Input, upstream: Path | None, vocabulary: Vocabulary
 ) -> Iterator[TouchedFile]:
@@ -55,6 +79,8 @@ def touched_files(
             continue
         behaviour, keys, tests = subject.behaviour, _keys(subject), []
         old_names = {new: old for old, new in subject.renamed.items()}
+        has_triton = subject.targets[0].device_type == "xpu"
+        may_need_triton = has_triton and bool(_TRITON_GATES.search(subject.file.content))
         for key in keys[:_MOST_TESTS]:
             name = key.dotted
             node = subject.new.functions.get(name) or subject.new.classes.get(key.owner)
@@ -69,9 +95,14 @@ def touched_files(
                     file.patch_line(line, old=False) if given.is_patch else None,
                     bool(now and behaviour.is_adapted(now.case)),
                     bool(before and before.uses_device),
+                    may_need_triton,
                 )
             )
         was, left_out = subject.old.file.content if subject.old else None, len(keys) - len(tests)
+        for key in _bystanders(subject, keys) if was and tests else ():
+            line = subject.new.functions[key.dotted].lineno
+            at = tests[0].patch_line  # the test itself is not in the patch
+            tests.append(TouchedTest(key.dotted, key.dotted, line, at, is_bystander=True))
         yield TouchedFile(
             file.path,
             was or None,

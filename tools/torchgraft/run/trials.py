@@ -125,11 +125,11 @@ def by_function(run: Run, tree: Path, ids: Iterable[str]) -> Mapping[str, list[R
     return found
 
 
-def _is_for_cpu(result: Result) -> bool:
+def is_for_cpu(result: Result) -> bool:
     names = result.test_id.names
     return bool(generic_names(names)) and names[0].endswith(("CPU", "META"))
 
 
 def without_cpu_copies(results: Sequence[Result]) -> list[Result]:
     """Drops the CPU's copy of a test, unless it is alone. Upstream makes one for each device."""
-    return [result for result in results if not _is_for_cpu(result)] or list(results)
+    return [result for result in results if not is_for_cpu(result)] or list(results)

@@ -11,7 +11,13 @@ from torchgraft.ids import TestId
 from torchgraft.patching.adapted_tree import AdaptedTree
 from torchgraft.report.results import FAILURES, PASSES, Result
 from torchgraft.review.touched_tests import TouchedFile, TouchedTest
-from torchgraft.run.trials import TrialRunner, by_function, selectors_of, without_cpu_copies
+from torchgraft.run.trials import (
+    TrialRunner,
+    by_function,
+    is_for_cpu,
+    selectors_of,
+    without_cpu_copies,
+)
 from torchgraft.target.torchgraft_target.messages import ASSERTIONS
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.upstream_layout import is_under, test_folders
@@ -39,6 +45,15 @@ class Outcomes:
     """Of all that is generated from one test function, on one backend."""
 
     results: Sequence[Result] = ()
+    cpu_copies: Sequence[Result] = ()  # they are among the `results` only if there is no other
+
+    @classmethod
+    def of(cls, results: Sequence[Result]) -> "Outcomes":
+        return cls(without_cpu_copies(results), list(filter(is_for_cpu, results)))
+
+    @property
+    def has_only_cpu_copies(self) -> bool:
+        return bool(self.results) and len(self.results) == sum(map(is_for_cpu, self.results))
 
     @property
     def failure(self) -> Result | None:
@@ -68,6 +83,13 @@ class Outcomes:
 class BeforeAndAfter:
     before: Outcomes
     after: Outcomes
+
+    def cpu_copies_that_passed(self) -> Iterator["BeforeAndAfter"]:
+        """Yields each such copy that is still made, on its own."""
+        passed = {each.id: each for each in self.before.cpu_copies if each.outcome in PASSES}
+        for now in self.after.cpu_copies:
+            if now.id in passed:
+                yield BeforeAndAfter(Outcomes([passed[now.id]]), Outcomes([now]))
 
 
 class Compared(NamedTuple):
@@ -139,7 +161,7 @@ class Versions:
         selectors = [each for test in ids.values() for each in selectors_of(test)]
         run = runner.run(tree, self._scratch / "results", selectors, [ASSERTIONS])
         found = by_function(run, tree, ids.values())
-        return {key: Outcomes(without_cpu_copies(found[test])) for key, test in ids.items()}
+        return {key: Outcomes.of(found[test]) for key, test in ids.items()}
 
     def compared(self, batch: Sequence[TouchedFile], runner: TrialRunner) -> Iterator[Compared]:
         """Runs the touched tests in both versions, and those for any accelerator on the CPU too."""

@@ -41,7 +41,7 @@ def _new_finding(
         trigger=_TRIGGERS[lang],
         fingerprint=hashlib.sha256(identity).hexdigest()[:20],
         confirmed=True,
-        machine=verdict.backend,
+        machine="cpu" if verdict.backend == "cpu" else "sim",
     )
 
 
@@ -79,7 +79,8 @@ class _Proof:
         is_told = any(each.reaches("medium") and not _is_refuted(each, sim, cpu) for each in own)
         # A skip with its reason is noted already.
         has_reason = any(each.check == "silent-skip" for each in own)
-        if verdict and not (is_told or (has_reason and verdict.check == "test-is-skipped")):
+        is_skip = verdict and (verdict.check, verdict.backend) == ("test-is-skipped", "sim")
+        if verdict and not (is_told or (has_reason and is_skip)):
             self.findings.append(_new_finding(given, file, test, verdict, self.lang))
 
 
@@ -123,7 +124,8 @@ def proven(
             for batch in versions.batches([file for file in given_for if file.device == device]):
                 for compared in versions.compared(batch, runner):
                     proof.add(given_for[compared.file], compared)
-    ran, left = sum(len(file.tests) for _, file in due), sum(file.left_out for _, file in due)
+    ran = sum(not test.is_bystander for _, file in due for test in file.tests)
+    left = sum(file.left_out for _, file in due)
     notes = [
         f"Touched tests that were run: {ran:,}. Findings that the runs withdrew: {proof.withdrawn}."
     ]
