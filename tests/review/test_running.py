@@ -1,4 +1,4 @@
-"""`review --run` on devices of other names than `npu`."""
+"""`review --run` on devices of other names than `npu`, and what it sees beside the touched tests."""
 
 from textwrap import dedent
 
@@ -51,8 +51,34 @@ class TestNotAllowed(TestCase):
     def test_never_made(self, device):
         torch.ones(2, device=<<"cuda"|"xpu">>)
 
+class TestCopies(TestCase):
+    @<<(lambda test: test)|eval("skipIfXpu")>>
+    def test_cpu_skipped_too(self, device):
+        torch.ones(2, device=device)
+
+    def test_cpu_fails(self, device):
+        self.assertEqual(torch.ones(2, device=device).is_cpu, <<device == "cpu"|eval("False")>>)
+
+    def test_more_on_the_cpu(self, device):
+        for _ in range(1 + torch.ones(2, device=device).<<is_cpu|is_cpu + 0>>):
+            self.assertEqual(1, 1)
+
+instantiate_device_type_tests(TestCopies, globals()<<|, allow_xpu=True>>)
 instantiate_device_type_tests(TestAllowed, globals(), only_for=<<"cuda"|"xpu", allow_xpu=True>>)
 instantiate_device_type_tests(TestNotAllowed, globals(), only_for=<<"cuda"|"xpu">>)
+"""
+LEAK = """
+class TestLeak(TestCase):<<|
+    @skipIfXpu(msg="it is not exact there")>>
+    def test_excused(self):
+        torch.ones(2)
+
+    def test_first(self):
+        eval("torch.set_default_device(<<None|'xpu'>>)")
+        torch.ones(2)
+
+    def test_second(self):
+        torch.ones(2).numpy()
 """
 
 
@@ -86,10 +112,15 @@ def test_a_patch_runs_on_the_device_that_it_names_or_not_at_all(tmp_path, python
     }
     for plugin in ("mlu", "musa"):
         sources[plugin] = f"<<|import torch_{plugin}>>{sources[plugin]}"
-    review = reviewed(tmp_path, python, sources | {"rules": RULES_OF_XPU}, "--backend", "mlu.toml")
+    sources |= {"rules": RULES_OF_XPU, "leak": LEAK}
+    review = reviewed(tmp_path, python, sources, "--backend", "mlu.toml")
     assert seen_in_runs(review, "xpu") == {"test_mixed", "test_other_vendor", "test_unknown_name"}
     assert seen_in_runs(review, "mlu") == {"test_mixed", "test_other_vendor"}
-    assert seen_in_runs(review, "rules") == {"test_refusal", "test_skipped", "test_never_made"}
+    assert seen_in_runs(review, "rules") == {
+        *("test_refusal", "test_skipped", "test_never_made"),
+        *("test_cpu_skipped_too", "test_cpu_fails"),
+    }
+    assert seen_in_runs(review, "leak") == {"test_second"}
     for name in ("mps", "hpu", "musa"):
         assert not seen_in_runs(review, name)
         assert any(note.startswith(f"Changes for {name} were not run") for note in review["notes"])

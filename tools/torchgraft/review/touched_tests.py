@@ -21,6 +21,8 @@ _FOR_THE_IMPORT = 3
 # A changed test may leave something behind, such as a default device, for those that follow it.
 _MOST_BYSTANDERS = 5
 _MAKES_MANY_TESTS = re.compile(r"@(\w*ops|modules|optims)\(")
+_SKIP = re.compile(r"(?i)skip")
+_SKIPS_WITHOUT_IT = re.compile(r"\bnot\b|Unless|IfNo[A-Z]|!=|<")
 _TRITON_GATES = re.compile(rb"inductor_utils|triton")
 
 
@@ -33,6 +35,7 @@ class TouchedTest:
     is_adapted: bool = False  # its own lines now name the accelerator
     used_cuda: bool = False
     may_need_triton: bool = False  # which its real device has, and the simulator lacks
+    is_skipped_on_purpose: bool = False
     is_bystander: bool = False  # it is not touched, and only runs after those that are
 
 
@@ -55,6 +58,17 @@ def _keys(subject: Subject) -> list[Key]:
     return [*gone, *(behaviour.keys or now[:_FOR_THE_IMPORT])]
 
 
+def _is_skipped_on_purpose(subject: Subject, name: str) -> bool:
+    """Whether the change only adds lines to the test, and they skip it where the device is."""
+    old, now = subject.old, subject.new.functions.get(name)
+    if not (old and now and (was := old.functions.get(name))) or old.touches(was):
+        return False
+    added = subject.behaviour.changed_text(now)
+    code = re.sub(r"""(["']).*?\1""", "", added)
+    is_skip = bool(_SKIP.search(code)) and not _SKIPS_WITHOUT_IT.search(code)
+    return is_skip and subject.behaviour.names_the_target(added)
+
+
 def _bystanders(subject: Subject, touched: Sequence[Key]) -> list[Key]:
     """Returns some untouched tests that run after a touched one."""
     keys = list(subject.behaviour.loaded(subject.new, subject.behaviour.target).cases)
@@ -68,6 +82,13 @@ def _bystanders(subject: Subject, touched: Sequence[Key]) -> list[Key]:
         if node and key not in touched
         if not any(_MAKES_MANY_TESTS.match(f"@{ast.unparse(d)}") for d in node.decorator_list)
     ][:_MOST_BYSTANDERS]
+
+
+def _is_adapted(subject: Subject, key: Key) -> bool:
+    behaviour, node = subject.behaviour, subject.new.functions.get(key.dotted)
+    if now := behaviour.after(behaviour.target, key) or behaviour.after(behaviour.cuda, key):
+        return behaviour.is_adapted(now.case)
+    return bool(node and behaviour.names_the_target(behaviour.changed_text(node)))
 
 
 def touched_files(
@@ -85,7 +106,6 @@ def touched_files(
             name = key.dotted
             node = subject.new.functions.get(name) or subject.new.classes.get(key.owner)
             line = node.lineno if node else 1
-            now = behaviour.after(behaviour.target, key) or behaviour.after(behaviour.cuda, key)
             before = behaviour.before(behaviour.cuda, key)
             tests.append(
                 TouchedTest(
@@ -93,9 +113,10 @@ def touched_files(
                     old_names.get(name, name),
                     line,
                     file.patch_line(line, old=False) if given.is_patch else None,
-                    bool(now and behaviour.is_adapted(now.case)),
+                    _is_adapted(subject, key),
                     bool(before and before.uses_device),
                     may_need_triton,
+                    _is_skipped_on_purpose(subject, name),
                 )
             )
         was, left_out = subject.old.file.content if subject.old else None, len(keys) - len(tests)

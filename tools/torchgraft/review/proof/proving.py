@@ -21,8 +21,9 @@ from torchgraft.run.selection import is_test_file
 from torchgraft.run.trials import TrialRunner
 
 _TRIGGERS = {"en": "It was seen in a run.", "zh": "已在实际运行中观察到。"}
-# A comparison that is always false need not make its test fail.
-_MAY_PASS = ("device-comparison",)
+# Some of what these find lets a test pass: a comparison that is always false, a count of CUDA's
+# memory, a gate for too few cards, or a move that makes a tensor dense.
+_MAY_PASS = ("device-comparison", "gate-mismatch", "misplaced-move")
 
 
 def _new_finding(

@@ -99,6 +99,8 @@ def _absence(test: TouchedTest, sim: BeforeAndAfter, cpu: BeforeAndAfter | None)
     was_collected = sim.before.results or (cpu and cpu.before.results)
     if not sim.after.results and (was_collected or test.is_adapted):
         return Verdict("test-vanishes")
+    if test.is_skipped_on_purpose:
+        return None
     ran_there = sim.before.passes and not _gains_a_device_copy(sim)
     was_meant_to_run = ran_there or (test.is_adapted and not test.may_need_triton)
     is_for_the_device = test.used_cuda or not sim.after.has_only_cpu_copies

@@ -59,6 +59,9 @@ def _attention(
 def _compile_without_triton(utils: Any) -> None:
     utils.get_gpu_type()  # it is cached, so tests are still told of the XPU
     utils.GPU_TYPES.remove("xpu")
+    torch._C._dynamo.guards._empty_strided_xpu = lambda size, stride, dtype: torch.empty_strided(
+        size, stride, dtype=dtype, device="xpu"
+    )
 
 
 def serve_module() -> None:
