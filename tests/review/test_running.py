@@ -80,6 +80,17 @@ class TestLeak(TestCase):<<|
     def test_second(self):
         torch.ones(2).numpy()
 """
+SPLIT = """
+class TestWhole(TestCase):
+    def test_stays(self, device):
+        pass
+<<|
+class TestHalf(TestCase):>>
+    def test_moved(self, device):
+        self.assertEqual(torch.ones(2, device=device).sum(), 2)
+
+instantiate_device_type_tests(TestWhole, globals()<<|, allow_xpu=True>>)
+"""
 
 
 def reviewed(folder, python, sources, *flags):
@@ -112,7 +123,7 @@ def test_a_patch_runs_on_the_device_that_it_names_or_not_at_all(tmp_path, python
     }
     for plugin in ("mlu", "musa"):
         sources[plugin] = f"<<|import torch_{plugin}>>{sources[plugin]}"
-    sources |= {"rules": RULES_OF_XPU, "leak": LEAK}
+    sources |= {"rules": RULES_OF_XPU, "leak": LEAK, "split": SPLIT}
     review = reviewed(tmp_path, python, sources, "--backend", "mlu.toml")
     assert seen_in_runs(review, "xpu") == {"test_mixed", "test_other_vendor", "test_unknown_name"}
     assert seen_in_runs(review, "mlu") == {"test_mixed", "test_other_vendor"}
@@ -121,6 +132,7 @@ def test_a_patch_runs_on_the_device_that_it_names_or_not_at_all(tmp_path, python
         *("test_cpu_skipped_too", "test_cpu_fails"),
     }
     assert seen_in_runs(review, "leak") == {"test_second"}
+    assert seen_in_runs(review, "split") == {"test_moved"}
     for name in ("mps", "hpu", "musa"):
         assert not seen_in_runs(review, name)
         assert any(note.startswith(f"Changes for {name} were not run") for note in review["notes"])

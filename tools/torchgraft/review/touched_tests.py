@@ -55,7 +55,9 @@ def _keys(subject: Subject) -> list[Key]:
     now = [key for each in machines for key in behaviour.loaded(subject.new, each).cases]
     was = behaviour.loaded(subject.old, behaviour.cuda).cases if subject.old else {}
     gone = [key for key in was if key not in now and key.dotted not in subject.renamed]
-    return [*gone, *(behaviour.keys or now[:_FOR_THE_IMPORT])]
+    # A new line above a test can put it into another class.
+    moved = [key for key in now if key.dotted in subject.renamed.values()]
+    return list(dict.fromkeys([*gone, *moved, *(behaviour.keys or now[:_FOR_THE_IMPORT])]))
 
 
 def _is_skipped_on_purpose(subject: Subject, name: str) -> bool:
