@@ -1,5 +1,6 @@
 import pytest
 
+from support import write
 from torchgraft.backends.profile import load_profile
 from torchgraft.errors import TorchgraftError
 from torchgraft.sync.init import init_workspace
@@ -63,3 +64,11 @@ def test_a_profile_of_ones_own_extends_a_built_in_one(tmp_path):
 )
 def test_selectors(text, covers):
     assert Selector.parse(text).covers_file("test/nn/test_a.py") == covers
+
+
+def test_a_version_with_a_letter_for_a_digit_is_refused_before_any_download(tmp_path):
+    write(tmp_path, {"torchgraft.toml": 'release = "2.8.0"\n[releases."2.8.x"]\nsource = "a"\n'})
+    workspace = Workspace.require(tmp_path)
+    assert [workspace.release(name).name for name in ("2.8.1", "2.8.x")] == ["2.8.1", "2.8.x"]
+    with pytest.raises(TorchgraftError, match=r"no release 2\.8\.O\. Did you mean"):
+        workspace.release("2.8.O")

@@ -1,10 +1,11 @@
 """Where a workspace keeps what."""
 
+import re
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 
-from torchgraft.errors import TorchgraftError
+from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.workspace.config import CONFIG_NAME, Config, ReleaseConfig, read_config
 from torchgraft.workspace.files import toml_files
 from torchgraft.workspace.releases import folder_name, release_name
@@ -58,7 +59,13 @@ class Workspace:
         name = name or self.config.release
         if not name:
             raise TorchgraftError(f"{self.root / CONFIG_NAME} names no release. Pass --release.")
-        return Release(self, release_name(name))
+        release = Release(self, release_name(name))
+        known = {*self.config.releases, self.config.release or ""}
+        # Any other new name may be a tag or a branch, which only its source can tell.
+        is_odd = re.fullmatch(r"\d+\.\d+\.\D.*", release.name) and release.name not in known
+        if is_odd and not release.lock.exists() and (hint := did_you_mean(release.name, known)):
+            raise TorchgraftError(f"{self.root / CONFIG_NAME} has no release {name}.{hint}")
+        return release
 
 
 @dataclass(frozen=True)
