@@ -68,28 +68,20 @@ def main(python: str, merged: Path, out: Path, seed: int, count: int, timed: int
     generate = ("api", "generate", "--out", out, "--specs", out / "specs", "--python", python)
     times = [cpu_seconds(lambda name=name: answer(*generate, name)) for name in names[:timed]]
     paths = {e["api"]: Path(e["path"]) for e in answer(*generate, *names)["apis"] if e["path"]}
-    due = [*((name, files[name]) for name in names), *((n, p.absolute()) for n, p in paths.items())]
+    (empty := out.absolute() / "no_suite.txt").touch()  # it gets the totals of an API that has none
+    due = [(name, each.get(name, empty).absolute()) for each in (files, paths) for name in names]
     proofs = graded(due, choose_target(None, None, python), load_profile("sim"))
-    theirs, ours = (
-        dict(zip(names, proofs, strict=False)),
-        dict(zip(paths, proofs[count:], strict=True)),
+    theirs, ours, as_good = proofs[:count], proofs[count:], 0
+    for name, pair in zip(names, zip(ours, theirs, strict=True), strict=True):
+        mine, other = ([e["reached"] for e in each.grade.counts().values()] for each in pair)
+        as_good += name in paths and all(a >= b for a, b in zip(mine, other, strict=True))
+        totals = [each["total"] for each in pair[0].grade.counts().values()]
+        print(name, mine, "against", other, "of", totals, pair[1].reason, pair[0].failures or "")
+    report("generated", [each.grade for each in ours])
+    report("merged", [each.grade for each in theirs])
+    print(
+        f"{len(paths)} of {count} have a suite, and {as_good} are at least as good in every count"
     )
-    grades, as_good = [], 0
-    for name, proof in theirs.items():
-        unmet = Grade(*(dict.fromkeys(each, False) for each in vars(proof.grade).values()))
-        grades.append(ours[name].grade if name in ours else unmet)
-        mine, other = (
-            [sum(e.values()) for e in vars(g).values()] for g in (grades[-1], proof.grade)
-        )
-        as_good += name in ours and all(a >= b for a, b in zip(mine, other, strict=True))
-        flaws = [
-            proof.reason,
-            f"FAILS: {ours[name].failures}" if name in ours and ours[name].failures else "",
-        ]
-        print(name, mine, "against", other, "of", list(map(len, vars(grades[-1]).values())), *flaws)
-    report("generated", grades)
-    report("merged", [each.grade for each in theirs.values()])
-    print(f"{len(ours)} of {count} have a suite, and {as_good} are at least as good in every count")
     print(
         f"the median suite has {median(p.read_text().count(chr(10)) for p in paths.values())} lines"
     )

@@ -21,7 +21,7 @@ def _is_said_already(key: str, facts: Facts) -> bool:
         return True
     if key.startswith(INSTANCE) and facts[key] == "torch.Tensor":
         return f"{text}.tolist()" in facts
-    if key == "len(result)" and any("result[1]" in other for other in facts):
+    if key == "len(result)" and "result[1].tolist()" in facts:
         return True
     better = (re.sub(r"\.shape$|\.nbytes\(\)$", ".tolist()", key), re.sub(r"^len\(", "list(", key))
     return any(each != key and each in facts and facts[each] != "[]" for each in better)
@@ -42,6 +42,9 @@ def facts_to_assert(facts: Facts, usual: Facts, most: int, changed: bool = False
         return bool(is_common) and is_as_usual and key != "result"
 
     keys = sorted((key for key in facts if not _is_said_already(key, facts)), key=rank)
+    # Two variables may lead to one object.
+    longer = {facts[key]: key for key in reversed(keys) if len(facts[key]) > 24}
+    keys = [key for key in keys if longer.get(facts[key], key) == key or "tolist" in key]
     public = [key for key in keys if "._" not in key] or keys[:2]
     chosen = [key for key in public if not is_dull(key)][:most] or public[:2]
     # That is what the test is for.

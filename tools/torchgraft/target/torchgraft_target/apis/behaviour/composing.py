@@ -165,6 +165,7 @@ def tests_of(trial: Trial, usual: Observation | None) -> list[WrittenTest]:
         tests = list(_context_tests(trial, usual))
     else:
         tests = [_value_test(trial, usual)]
-    tests = [test for test in tests if "assert" in str(test.body)]
+    idle = ["self.assertIsNone(result)"] if trial.scenario.is_sequel else []
+    tests = [each for each in tests if any("assert" in e and e not in idle for e in each.body)]
     origin, needs_accelerator = trial.scenario.origin, trial.needs_accelerator
     return [replace(test, origin=origin, needs_accelerator=needs_accelerator) for test in tests]

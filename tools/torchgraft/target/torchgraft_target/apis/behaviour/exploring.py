@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 
 from ..inspection.subject import InspectedApi
 from . import recipes
@@ -24,10 +24,12 @@ from .searching import first_that_works, is_coherent, related_first
 from .signatures import Parameter, signatures_of
 from .situations import (
     after_other_calls,
+    for_a_manager,
     in_other_states,
     sequels,
     switches,
     with_a_hook,
+    with_flags_turned,
     with_other_receivers,
 )
 from .writing import written
@@ -182,10 +184,25 @@ class Exploration:
         scenario, subject = base.scenario, self.subject
         count = len(self.trials)
         if scenario.frame == PLAIN_FRAME:
-            self.run(in_other_states(subject, scenario))
-            self.run(with_other_receivers(subject, scenario))
             asked = re.findall(r"\w+", " ".join(self._beside(base).values()))
-            self.run(after_other_calls(subject, scenario, asked))
+            placed = chain(
+                in_other_states(subject, scenario),
+                with_other_receivers(subject, scenario),
+                after_other_calls(subject, scenario, asked),
+                with_flags_turned(subject, scenario, base.seen.after),
+            )
+            self.run(map(for_a_manager, placed) if base.seen.shape == "context" else placed)
+        if (
+            scenario.receiver
+            and scenario.is_call
+            and self.observer.code.branches
+            and not base.seen.reached
+        ):
+            arguments = {
+                "self": scenario.receiver,
+                **scenario.arguments,
+            }  # its class overrides the API
+            self.run([Scenario(subject.name, arguments=arguments, topic="base_class")])
         if base.seen.shape == "context" and isinstance(subject.value, type):
             lines, call = scenario.written()
             before = (*lines, f"manager = {call}", "with manager:\n    pass")

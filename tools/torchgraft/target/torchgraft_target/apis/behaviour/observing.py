@@ -184,9 +184,11 @@ def _noting_logs(subject: InspectedApi, seen: Observation) -> Iterator[None]:
             seen.logged = seen.logged or [record.name, record.levelname, text]
         return True
 
-    if logger:
-        logger.filters = [note]
-    yield
+    with contextlib.ExitStack() as undoing:
+        if logger:
+            logger.addFilter(note)
+            undoing.callback(logger.removeFilter, note)
+        yield
 
 
 def _call(statements: str, names: dict[str, Any], subject: InspectedApi, seen: Observation) -> None:

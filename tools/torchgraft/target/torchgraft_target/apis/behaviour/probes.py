@@ -117,7 +117,9 @@ def probes_of(subject: InspectedApi, receiver: str) -> list[Probe]:
     prefix = subject.name.rpartition(".")[0]
     is_of_tensors = subject.name.startswith("torch.Tensor.")
     found = [] if is_of_tensors else list(_getters(subject.owner, prefix, subject, receiver))
-    if getter := _counterpart(subject.owner, subject.last, "getter"):
+    if inspect.isroutine(subject.value) and (
+        getter := _counterpart(subject.owner, subject.last, "getter")
+    ):
         text = f"{receiver or prefix}.{getter}()"
         restore = "" if receiver else f"self.addCleanup({subject.name}, {text})"
         found.insert(0, Probe(text, restore, is_counterpart=True))

@@ -75,6 +75,17 @@ def _guided(parameter: Parameter, name: str, function: Any, depth: int) -> Param
     return replace(parameter, constants=tuple(dict.fromkeys(constants))[:8], kinds=tuple(kinds))
 
 
+def _keywords(starred: Parameter, function: Any) -> list[Parameter]:
+    """Returns what `**kwargs` may hold: the keys that the code reads, and the options of its callee."""
+    code = ast.unparse(syntax_of(function) or ast.Pass())
+    keys = re.findall(rf"\b{starred.name}(?:\.get\(|\.pop\(|\[)'([a-z_]+)'", code)
+    found = [replace(starred, name=key, default=None) for key in dict.fromkeys(keys)]
+    for callee, place in looked_for(starred.name, function)[2]:
+        options = [e for e in _declared(callee, 0) or () if place is None and e.key.endswith("=")]
+        found += [replace(each, declared_as=starred.name) for each in options[:4]]
+    return found or [replace(starred, name="extra", default=None)]
+
+
 def _declared(value: Any, depth: int = 1) -> list[Parameter] | None:
     function = function_of(value)
     try:
@@ -95,9 +106,9 @@ def _declared(value: Any, depth: int = 1) -> list[Parameter] | None:
             names = (each.name.removesuffix("s") + suffix for suffix in ("", "2"))
             found += [replace(one, name=n, default=None, positional_only=True) for n in names]
         elif each.kind == each.VAR_KEYWORD:
-            code = ast.unparse(syntax_of(function) or ast.Pass())
-            keys = re.findall(rf"\b{each.name}(?:\.get\(|\.pop\(|\[)'([a-z_]+)'", code) or ["extra"]
-            found += [replace(one, name=key, default=None) for key in dict.fromkeys(keys)]
+            taken = {other.name for other in own}
+            keywords = _keywords(one, function) if depth else []
+            found += [other for other in keywords if other.name not in taken]
         else:
             found.append(one)
     return found

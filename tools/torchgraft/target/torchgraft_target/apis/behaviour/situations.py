@@ -11,6 +11,7 @@ from typing import Any
 from ..grading.own_code import function_of, syntax_of
 from ..inspection.subject import InspectedApi
 from . import recipes
+from .describing import Facts
 from .making import as_value, candidates, required_options, takes_text, variable_for
 from .probes import functions_of, subject_words
 from .reading import outer_reads, state_used_by
@@ -73,7 +74,7 @@ def _related(
     State that is `asked` for counts the most.
     """
     own, words = state_used_by(subject.value, owner), subject_words(subject.last)
-    scores, is_small = {}, len(dir(owner)) < 400
+    scored, is_small = [], len(dir(owner)) < 400
     managers = ((n, v, False) for n, v in vars(owner).items() if hasattr(v, "__enter__"))
     for name, value, is_method in (*functions_of(owner), *(e for e in managers if callable(e[1]))):
         is_public = name[0] != "_" or (not is_method and subject.last[0] == "_")
@@ -88,8 +89,8 @@ def _related(
                 + 2 * len(subject_words(name) & words)
             )
             score += 3 * (subject_words(name) == words) + (is_method and name in vars(owner)) / 2
-            scores[name, value, is_method] = score
-    return sorted(filter(scores.get, scores), key=lambda each: -scores[each])[:_MOST_RELATED]
+            scored.append((score, (name, value, is_method)))
+    return [each for score, each in sorted(scored, key=lambda e: -e[0]) if score][:_MOST_RELATED]
 
 
 def _options(start: Scenario, value: Any, base: Scenario) -> dict[str, list[Value]]:
@@ -121,7 +122,8 @@ def after_other_calls(
     subject: InspectedApi, base: Scenario, asked: Collection[str]
 ) -> Iterator[Scenario]:
     """Yields the call after, or inside, each that may change what it reads."""
-    for name, value, is_method in _related(subject, subject.owner, asked):
+    is_plain_class = isinstance(subject.value, type) and not hasattr(subject.value, "__enter__")
+    for name, value, is_method in () if is_plain_class else _related(subject, subject.owner, asked):
         start = _start(subject, name, base.receiver if is_method else None)
         step = _call_of(start, value, base) if base.receiver or not is_method else None
         inner = getattr(value, "__wrapped__", None)
@@ -164,6 +166,25 @@ def with_other_receivers(subject: InspectedApi, base: Scenario) -> Iterator[Scen
                 setup = tuple(other if e == line else e for e in receiver.setup)
                 topic = f"{each.name}_{value.words}"
                 yield replace(base, receiver=replace(receiver, setup=setup), topic=topic)
+
+
+def with_flags_turned(subject: InspectedApi, base: Scenario, state: Facts) -> Iterator[Scenario]:
+    """Yields the call after each flag of the receiver that its code reads is turned round."""
+    for name in sorted(state_used_by(subject.value, subject.owner)) if base.receiver else ():
+        flag = f"{base.receiver and base.receiver.text}.{name}"
+        value = state.get(flag) or repr(inspect.getattr_static(subject.owner, name, None))
+        if other := {"True": "False", "False": "True"}.get(value):
+            topic = f"{name.strip('_')}_{other.lower()}"
+            yield replace(base, before=(*base.before, f"{flag} = {other}"), topic=topic)
+
+
+def for_a_manager(scenario: Scenario) -> Scenario:
+    """Turns a `with` around the call into one that lasts for the test, so that its own can follow."""
+    if not (outer := re.fullmatch(r"with (.*):\n    result = CALL", scenario.frame)):
+        return scenario
+    stack = ("stack = contextlib.ExitStack()", "self.addCleanup(stack.close)")
+    before = (*scenario.before, *stack, f"stack.enter_context({outer[1]})")
+    return replace(scenario, before=before, frame=PLAIN_FRAME)
 
 
 def sequels(subject: InspectedApi, base: Scenario) -> Iterator[Scenario]:
