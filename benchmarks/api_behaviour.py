@@ -10,13 +10,10 @@ import argparse
 import ast
 import random
 import re
-import resource
-import subprocess
-from collections.abc import Callable
 from pathlib import Path
 from statistics import mean, median
 
-from timing import answer
+from timing import TORCHGRAFT, answer, cost
 from torchgraft.apis.inspection import graded
 from torchgraft.backends.profile import load_profile
 from torchgraft.run.preparing import choose_target
@@ -49,12 +46,6 @@ def population(python: str, merged: Path) -> dict[str, Path]:
     return {name: files[name] for name in found["names"] if not _KNOWN.search(name)}
 
 
-def cpu_seconds(work: Callable[[], object]) -> float:
-    start = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    work()
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - start
-
-
 def report(side: str, grades: list[Grade]) -> None:
     for kind in vars(Grade()):
         found = [vars(each)[kind].values() for each in grades if vars(each)[kind]]
@@ -66,7 +57,10 @@ def main(python: str, merged: Path, out: Path, seed: int, count: int, timed: int
     files = population(python, merged)
     names = random.Random(seed).sample(list(files), count)
     generate = ("api", "generate", "--out", out, "--specs", out / "specs", "--python", python)
-    times = [cpu_seconds(lambda name=name: answer(*generate, name)) for name in names[:timed]]
+    ratios = [
+        cost([*TORCHGRAFT, *generate, name]).seconds / cost([python, "-c", "import torch"]).seconds
+        for name in names[:timed]
+    ]
     paths = {e["api"]: Path(e["path"]) for e in answer(*generate, *names)["apis"] if e["path"]}
     (empty := out.absolute() / "no_suite.txt").touch()  # it gets the totals of an API that has none
     due = [(name, each.get(name, empty).absolute()) for each in (files, paths) for name in names]
@@ -86,10 +80,7 @@ def main(python: str, merged: Path, out: Path, seed: int, count: int, timed: int
         f"the median suite has {median(p.read_text().count(chr(10)) for p in paths.values())} lines"
     )
     if timed:
-        base = cpu_seconds(lambda: subprocess.run([python, "-c", "import torch"], check=True))
-        print(
-            f"the median API takes {median(times) / base:.1f} times the CPU time of `import torch`"
-        )
+        print(f"the median API takes {median(ratios):.1f} times as long as `import torch`")
 
 
 if __name__ == "__main__":
