@@ -1,4 +1,7 @@
 from support import as_json, snapshot, torchgraft, write
+from torchgraft.adapt.batch import RuleOutput
+from torchgraft.adapt.patches import AdaptResult, AdaptStatus, FileOutcome
+from torchgraft.adapt.verify import with_their_helpers
 
 SOURCE = """
     import unittest
@@ -39,3 +42,10 @@ def test_what_fails_is_taken_back_and_a_plain_adapt_agrees(tmp_path, python):
     before = snapshot(tmp_path / "patches")
     torchgraft("adapt", "--move", cwd=tmp_path)
     assert snapshot(tmp_path / "patches") == before
+
+
+def test_a_trial_has_the_helpers_of_its_helpers():
+    needs = {"test": ["helper"], "helper": ["module"], "module": [], "other": []}
+    files = [FileOutcome(p, AdaptStatus.ADAPTED, RuleOutput(helpers=h)) for p, h in needs.items()]
+    found = with_their_helpers(files[:1], AdaptResult(files, []))
+    assert [each.path for each in found] == ["test", "helper", "module"]

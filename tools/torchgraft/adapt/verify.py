@@ -116,8 +116,11 @@ def _with_tests(file: FileOutcome, tests: Collection[str]) -> FileOutcome:
 
 def with_their_helpers(files: Sequence[FileOutcome], result: AdaptResult) -> list[FileOutcome]:
     """Adds the helpers that the files need, whose patches are applied but whose tests are not run."""
-    needed = {path for file in files for path in file.output.helpers} - {f.path for f in files}
-    return [*files, *(_with_tests(each, ()) for each in result.files if each.path in needed)]
+    outcomes, found = {each.path: each for each in result.files}, list(files)
+    for file in found:  # a helper may need another
+        due = outcomes.keys() & {*file.output.helpers} - {each.path for each in found}
+        found += [_with_tests(outcomes[path], ()) for path in sorted(due)]
+    return found
 
 
 def _trials(
