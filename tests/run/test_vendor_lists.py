@@ -163,7 +163,7 @@ OWN = "[[expect]]\ntests = 'test'\nreason = 'x'\n"
         ("a.json", '{\n"t (a.T)": ["", ["linxu"]]}', "line 2: 'linxu' .* mean linux"),
         ("a.json", '{"a.py": {\n"reson": ""}}', "line 2: .*'reson' .* mean reason"),
         ("a.json", '{\n"test_x": ["", []]}', "line 2: 'test_x' names no class"),
-        ("a.toml", f"{OWN}chip = '910B'", r"line 4: '910B' .* A2 \(Ascend910B\)"),
+        ("a.toml", f"{OWN}chip = '910B'", r"line 4: '910B' .* A2 \(Ascend910B1 or"),
         ("a.toml", f"{OWN}backend = 'nup'", "line 4: .*'nup'. Did you mean npu"),
         ("a.yml", "categories:\n a:\n  files: [nn]\n  path: [b]", "line 4: .* mean paths"),
         ("a.yml", "exclude:\n- nn\n- test/test_opss.py", "line 3: .* mean test/test_ops.py"),

@@ -88,7 +88,8 @@ class Profile:
 
     def chip_names(self, device_name: str) -> frozenset[str]:
         """Returns the device's own name and those of its families."""
-        families = (name for name, starts in self.chips.items() if device_name.startswith(starts))
+        whole = f"{device_name}$"
+        families = (name for name, starts in self.chips.items() if whole.startswith(starts))
         return frozenset({device_name, *families} - {""})
 
     def category(self, message: str) -> str:

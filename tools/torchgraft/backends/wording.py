@@ -9,7 +9,7 @@ from torchgraft.backends.dtypes import COMPLEX, DTYPES, Dtypes, dtypes_meant
 from torchgraft.errors import TorchgraftError
 from torchgraft.workspace.records import Parsed, Word, Words
 
-_REFUSAL = r"not (currently )?support|n't support|unsupported|not ?implemented|could not run"
+_REFUSAL = r"(not|\bno|n't)( \w+){0,2} support|unsupport|not ?implemented|could not run"
 _FALLBACK = r"operator '(?P<op>[\w:.]+)'?[^\n]*fall(ing)? back to (run on the )?CPU"
 # As torch's own messages have them. `Float` and `Long` also stand in many that refuse nothing.
 _TORCH_WORDS: dict[str, tuple[str, ...]] = {

@@ -4,6 +4,7 @@ import re
 
 from torchgraft.report.causes import without_particulars
 from torchgraft.report.results import RAISED, Result
+from torchgraft.target.torchgraft_target.errors import error_line
 
 _EXCEPTION = re.compile(r"(?m)^[A-Za-z_][\w.]*(?:Error|Exception)\b.*")
 _DTYPE = re.compile(r"(?i)\b(?:torch\.|DT_)?(?:b?float|u?int|complex)\d+\b")
@@ -33,7 +34,7 @@ _MISSING = re.compile(
 def _first_error(failure: Result) -> str:
     # Upstream wraps an error in another that names the sample. The inner one comes first.
     found = _EXCEPTION.search(failure.details) if failure.outcome in RAISED else None
-    return found[0] if found else failure.message.strip().partition("\n")[0]
+    return error_line(failure.details[found.start() :] if found else failure.message)
 
 
 def symptom(failure: Result) -> str:

@@ -49,7 +49,7 @@ def _unknown_chips(entry: _Entry, profile: Profile) -> Iterator[str]:
 def profile_has_chip(profile: Profile, name: str) -> bool:
     """Returns whether `name` is one of the profile's chip families, or a chip of one."""
     starts = tuple(start.lower() for family in profile.chips.values() for start in family)
-    return name.lower() in map(str.lower, profile.chips) or name.lower().startswith(starts)
+    return name.lower() in map(str.lower, profile.chips) or f"{name.lower()}$".startswith(starts)
 
 
 def read_own(path: Path, lists: Lists, profile: Profile | None, known: Collection[str]) -> None:

@@ -1,7 +1,10 @@
 // Faults on request. Each is a kernel laid over an op's own, so a sound device pays nothing.
 #include <ATen/record_function.h>
 
+#include <unistd.h>
+
 #include <csignal>
+#include <ctime>
 #include <map>
 
 #include "sim.h"
@@ -80,6 +83,14 @@ std::string cann_name(at::ScalarType dtype) {
   return name;
 }
 
+std::string kernel_name(const std::string& op) {
+  std::string name = op.back() == '_' ? "aclnnInplace" : "aclnn";
+  for (size_t at = op.rfind(':') + 1; at < op.size(); ++at) {
+    if (op[at] != '_') name += std::isalnum(op[at - 1]) ? op[at] : static_cast<char>(std::toupper(op[at]));
+  }
+  return name;
+}
+
 void refuse(const c10::OperatorHandle& op, const Fault& fault) {
   TORCH_CHECK(fault.dtype, "CAUTION: The operator '", op.operator_name(),
               "' is not currently supported on the NPU backend.");
@@ -87,7 +98,15 @@ void refuse(const c10::OperatorHandle& op, const Fault& fault) {
   for (auto dtype : {at::kFloat, at::kHalf, at::kBFloat16, at::kInt, at::kLong}) {
     if (dtype != *fault.dtype) others += cann_name(dtype) + ",";
   }
-  TORCH_CHECK(false, "AclNN_Parameter_Error(EZ1001): Tensor self not implemented for ", cann_name(*fault.dtype),
+  // As on a card, the reason is on the third line, among figures that differ in each call.
+  char now[32];
+  std::time_t seconds = std::time(nullptr);
+  std::tm parts;
+  std::strftime(now, sizeof now, "%F-%T", gmtime_r(&seconds, &parts));
+  TORCH_CHECK(false, __func__, ":faults.cpp:", __LINE__, " NPU function error: call ", kernel_name(op.schema().name()),
+              " failed, error code is 161002\n[ERROR] ", now, " (PID:", getpid(),
+              ", Device:0, RankID:-1) ERR00100 PTA call acl api failed.\n[PID: ", getpid(), "] ", now,
+              ".000.000 AclNN_Parameter_Error(EZ1001): Tensor self not implemented for ", cann_name(*fault.dtype),
               ", should be in dtype support list [", others, "].");
 }
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from ..errors import error_line, same_words
+from ..errors import error_line, same_words, with_reasons
 from ..messages import LimitScope, Wording
 from ..ops.calls import Call, Operand, dtype_name, is_inexact
 from ..ops.differences import Kind
@@ -40,7 +40,8 @@ class RefusalJudge:
         self._dtypes_meant = wording.dtypes_meant
 
     def is_refusal(self, error: str) -> bool:
-        return any(each.search(error) for each in self._refusals)
+        text = with_reasons(error)
+        return any(each.search(text) for each in self._refusals)
 
     def _is_for_its_dtype(self, call: LiveCall) -> bool:
         # An op that is missing in every dtype is not refused because of this one.
@@ -56,7 +57,7 @@ class RefusalJudge:
         if limit.ops or not limit.dtypes:
             return covers(limit, call)
         # A refusal names the dtype first, and may go on to list those that work.
-        if word := self._dtype_word.search(error):
+        if word := self._dtype_word.search(with_reasons(error)):
             refused = set(self._dtypes_meant[word[0]]).intersection(limit.dtypes)
             is_asked_for = not refused.isdisjoint(map(dtype_name, call.dtypes))
             return is_asked_for and covers(replace(limit, dtypes=()), call)

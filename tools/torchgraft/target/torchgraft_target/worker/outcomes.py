@@ -5,6 +5,7 @@ import re
 import traceback
 from typing import Any
 
+from ..errors import with_reasons
 from ..messages import IN_TEAR_DOWN, Report
 
 _RAISE = opcode.opmap["RAISE_VARARGS"]
@@ -70,7 +71,7 @@ def _message(report: Any) -> str:
     if problem := getattr(report.longrepr, "errorstring", ""):  # pytest could not look up a fixture
         return f"FixtureLookupError: {problem.splitlines()[0]}"
     crash = getattr(report.longrepr, "reprcrash", None)
-    message = str(crash.message if crash else report.longrepr or "")
+    message = with_reasons(str(crash.message if crash else report.longrepr or ""))
     if message.startswith("assert "):  # pytest leaves out the error's name there
         return f"AssertionError: {message}"
     # Upstream wraps the error of a rank in a long traceback, under words that all ranks share.
