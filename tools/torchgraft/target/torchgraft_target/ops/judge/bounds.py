@@ -1,0 +1,192 @@
+"""Says how far from the true result each element of a sound kernel's result may be."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .inputs import Place, are_identical, is_dense, is_inexact, leaves, tensors_in, widened
+from .roughness import RoughArithmetic
+
+# Runs the call on the CPU, on inputs changed by the function and inside the context.
+Rerun = Callable[[Callable[[Any], Any] | None, AbstractContextManager[Any]], dict[Place, Tensor]]
+
+# Nothing is more precise than float64, so the CPU's own error in it is taken to be this.
+_FLOAT64_EPS = 2.0**-43
+_ULPS, _ULPS_OF_HALF_TYPES = 16, 2
+_TIMES_THE_CPUS_ERROR, _TIMES_THE_SCATTER = 4, 3
+_ROUGH_RUNS, _PROBES = 12, 24
+
+
+@dataclass(frozen=True)
+class Excess:
+    """The element that is furthest outside its bound."""
+
+    index: int
+    allowed: float  # its distance from the CPU's result that rounding could explain
+
+
+def _eps(dtype: torch.dtype) -> float:
+    return max(float(torch.finfo(dtype).eps), _FLOAT64_EPS)
+
+
+def _in_float64(value: Any) -> Any:
+    if isinstance(value, torch.dtype) and is_inexact(value):
+        return torch.complex128 if value.is_complex else torch.float64
+    return widened(value) if isinstance(value, Tensor) and is_inexact(value.dtype) else value
+
+
+def agree(one: Tensor, other: Tensor) -> Tensor:
+    """Returns where they are equal. So are two NaNs, and two complex numbers that are not finite."""
+    if one.is_complex():
+        return (one == other) | ~(one.isfinite() | other.isfinite())
+    return (one == other) | (one.isnan() & other.isnan())
+
+
+def _distance(one: Tensor, other: Tensor) -> Tensor:
+    return (one - other).abs().nan_to_num(torch.inf, torch.inf).masked_fill(agree(one, other), 0)
+
+
+class Bounds:
+    """The bounds of one call's results. Each further run on the CPU is made only when needed."""
+
+    def __init__(self, inputs: Any, rerun: Rerun) -> None:
+        self._inputs, self._rerun = inputs, rerun
+        self._floats = [each for each in tensors_in(inputs) if is_inexact(each.dtype)]
+        self._rough_runs: dict[tuple[float, int], dict[Place, Tensor]] = {}
+        self._probes: list[dict[Place, Tensor]] = []
+
+    def _attempt(self, change: Callable[[Any], Any] | None, context: Any) -> dict[Place, Tensor]:
+        try:
+            return self._rerun(change, context)
+        except Exception:  # the op has no float64, or refuses such values
+            return {}
+
+    @cached_property
+    def _precise(self) -> dict[Place, Tensor]:
+        return self._attempt(_in_float64, nullcontext())
+
+    def _rough(self, eps: float, number: int) -> dict[Place, Tensor]:
+        if (eps, number) not in self._rough_runs:
+            change = _in_float64 if self._precise else None
+            self._rough_runs[eps, number] = self._attempt(change, RoughArithmetic(eps, number))
+        return self._rough_runs[eps, number]
+
+    def _probe(self, number: int) -> dict[Place, Tensor]:
+        """Runs the call in float64, on arbitrary numbers that float32 holds."""
+        generator = torch.Generator().manual_seed(number)
+
+        def arbitrary(value: Any) -> Any:
+            if isinstance(value, float):
+                return torch.tensor(value, dtype=torch.float32).item()
+            value = _in_float64(value)
+            if not (isinstance(value, Tensor) and is_inexact(value.dtype) and is_dense(value)):
+                return value
+            narrow = torch.complex64 if value.is_complex() else torch.float32
+            drawn = torch.randn(value.shape, dtype=narrow, generator=generator)
+            return widened(drawn * 3.0 ** (number % 3 - 1))
+
+        while len(self._probes) <= number:
+            self._probes.append(self._attempt(arbitrary, nullcontext()))
+        return self._probes[number]
+
+    def _never_rounds(self, path: Place) -> bool:
+        """Returns whether the result follows its inputs, and never needs more digits than they."""
+        first, varies, seen = None, False, 0
+        for number in range(_PROBES):
+            result = self._probe(number).get(path)
+            if result is None or result.dtype not in (torch.float64, torch.complex128):
+                return False
+            numbers = (torch.view_as_real(result + 0) if result.is_complex() else result).flatten()
+            numbers = numbers[numbers.isfinite()]
+            if not torch.equal(numbers.float().double(), numbers):
+                return False
+            first = numbers if first is None else first
+            varies = varies or not torch.equal(first, numbers)
+            seen += int(numbers.count_nonzero())
+            if varies and number >= 2 and seen >= 4 * _PROBES:
+                break
+        return varies
+
+    def _inexact_element(
+        self, path: Place, own: Tensor, exact: Tensor, differs: Tensor
+    ) -> int | None:
+        """Returns an element that differs although it needed no rounding, or is a given number."""
+        places = (differs & (exact == own)).nonzero()
+        if not len(places):
+            given = [each for _, each in leaves(self._inputs) if isinstance(each, float)]
+            places = [each for each in differs.nonzero()[:2] if exact[each].item() in given]
+        return int(places[0]) if len(places) and self._never_rounds(path) else None
+
+    def _is_cast(self, result: Tensor) -> bool:
+        source = self._floats[0] if self._floats else result
+        is_other = source.dtype != result.dtype and is_inexact(result.dtype) and is_dense(source)
+        is_other = is_other and source.is_complex() <= result.is_complex()
+        return is_other and are_identical(source.detach().to(result.dtype), result)
+
+    def excess(self, path: Place, expected: Tensor, got: Tensor) -> Excess | None:
+        """Returns the worst element of `got`, if rounding cannot explain it."""
+        dtype, own, found = expected.dtype, widened(expected).flatten(), widened(got).flatten()
+        differs = ~agree(own, found) if is_inexact(dtype) else (expected != got).flatten()
+        if not differs.any():
+            return None
+        dtypes = [each.dtype for each in (expected, *self._floats) if is_inexact(each.dtype)]
+        if not dtypes or self._is_cast(expected):
+            return Excess(int(differs.nonzero()[0]), 0)
+        eps = max(map(_eps, dtypes))
+        precise = self._precise.get(path, expected)
+        exact = widened(precise).flatten() if precise.shape == expected.shape else own
+        if not is_inexact(dtype):
+            error = _distance(found, own).clamp(min=1) * differs
+            allowed = _distance(exact, own)
+            exact = own
+        elif (index := self._inexact_element(path, own, exact, differs)) is not None:
+            return Excess(index, 0)
+        else:
+            error, allowed = _rounding_errors(dtype, eps, own, exact, found)
+            error = error * differs
+        scatter, bound = torch.zeros_like(allowed), allowed
+        for number in range(_ROUGH_RUNS):
+            if not (error > bound).any():
+                return None
+            if number >= 3 and error.max() > 16 * bound.max():
+                break
+            rough = self._rough(eps, number).get(path)
+            if rough is not None and rough.shape == expected.shape:
+                rough = widened(rough).flatten()
+                error = error.masked_fill(agree(rough, found), 0)
+                scatter = scatter.maximum(_distance(rough, exact).nan_to_num(0, 0))
+                bound = allowed + _TIMES_THE_SCATTER * scatter
+        if not (outside := error > bound).any():
+            return None
+        index = int((error / bound).nan_to_num(0).masked_fill(~outside, -1).argmax())
+        return Excess(index, float(bound[index]))
+
+
+def _rounding_errors(
+    dtype: torch.dtype, eps: float, own: Tensor, exact: Tensor, found: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Returns each element's error, and what its size and the CPU's own error allow."""
+    limits = torch.finfo(dtype)
+    largest = torch.tensor(limits.max, dtype=torch.float64)
+    if dtype.is_complex:
+        overflowed = ~found.isfinite() & (exact.abs() > largest)
+        error = _distance(found, exact).masked_fill(overflowed, 0)
+        own_error = _distance(own, exact).masked_fill(exact.abs() > largest, 0)
+    else:
+        # A result that overflows is as near as the dtype gets to anything beyond its largest number.
+        error, own_error = (
+            _distance(each, exact).where(
+                ~each.isinf(), (largest - exact * each.sign()).clamp(min=0).nan_to_num(torch.inf)
+            )
+            for each in (found, own)
+        )
+    ulps = _ULPS if eps < 1e-4 else _ULPS_OF_HALF_TYPES
+    # Hardware may flush subnormal numbers to zero, but those of float16 are ordinary results.
+    floor = limits.tiny * (1 if limits.tiny < 1e-30 else 2 * limits.eps)
+    size = exact.abs().nan_to_num(0, 0)
+    return error, ulps * eps * size + _TIMES_THE_CPUS_ERROR * own_error + floor

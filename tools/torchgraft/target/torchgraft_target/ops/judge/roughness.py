@@ -1,0 +1,125 @@
+"""Computes a call as another sound device might: in small steps, each rounded a little differently.
+
+It works on float64 tensors. How far its results scatter is how far rounding can move each element.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import decomposition_table
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from .inputs import is_dense, is_inexact, rebuilt, tensors_in
+
+# Kernels for the half types work in float32 inside.
+_WORKING_EPS = 2.0**-23
+# An elementwise kernel may lose digits of its argument, but sin(1e9) must still be right.
+_LARGEST_ROUNDED_ARGUMENT = 64
+
+
+class Watching(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or torch imports its compiler, which takes seconds
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, Tensor) and is_inexact(value.dtype) and is_dense(value)
+
+
+def _only_selects(results: list[Tensor], inputs: list[Tensor]) -> bool:
+    """Returns whether the results seem to be elements of the inputs, as those of `gather` are."""
+    for result in results:
+        found = result[result.isfinite() & (result != 0)]
+        for number in found[:: len(found) // 4 + 1]:
+            if not any((each == number).any() for each in inputs):
+                return False
+    return True
+
+
+def _terms(inputs: list[Tensor], result: Tensor) -> int:
+    """Estimates how many terms are added up for one element of the result."""
+    shares = [each.numel() // max(result.numel(), 1) for each in inputs]
+    filters = [each[0].numel() for each in inputs[1:] if each.dim() > 2 and len(each)]
+    return int(max(1, *shares, *filters, *(size for each in inputs for size in each.shape)))
+
+
+class RoughArithmetic(Watching):
+    def __init__(self, eps: float, seed: int) -> None:
+        super().__init__()
+        self._eps, self._working_eps = eps, min(eps, _WORKING_EPS)
+        self._generator = torch.Generator().manual_seed(seed)
+
+    def _noise(self, like: Tensor) -> Tensor:
+        return torch.empty(like.shape, dtype=like.dtype).uniform_(-1, 1, generator=self._generator)
+
+    def _rounded(self, tensor: Tensor) -> Tensor:
+        """Rounds to a neighbour that the dtype holds. What it holds already stays as it is."""
+        if tensor.is_complex():
+            return torch.complex(self._rounded(tensor.real), self._rounded(tensor.imag))
+        step = self._eps * torch.exp2(torch.frexp(tensor.double()).exponent.double() - 1)
+        steps = tensor / step
+        moved = (steps + self._noise(steps)).round() * step
+        return tensor.where((steps == steps.round()) | ~moved.isfinite(), moved.to(tensor.dtype))
+
+    def _shaken(self, value: Any, terms: int | None) -> Any:
+        """Copies a tensor, with the errors of rounding inside a kernel that adds up so many terms."""
+        if not _is_float(value):
+            return value.clone() if isinstance(value, Tensor) else value
+        size = value.abs().nan_to_num(0, 0)
+        if terms is None:
+            size = 2 * self._working_eps * size.clamp(max=_LARGEST_ROUNDED_ARGUMENT)
+        else:
+            size = max(self._eps / 2, self._working_eps * (2 + terms**0.5 / 2)) * size
+        return value + size * self._noise(value)
+
+    def _step(self, op: Any, arguments: Any, keywords: Any) -> Any:
+        """Runs one kernel, and again on shaken inputs. Its results become those of the second run."""
+        before = rebuilt(
+            (arguments, keywords), lambda each: each.clone() if torch.is_tensor(each) else each
+        )
+        inputs = list(filter(_is_float, tensors_in(before)))
+        returned = op(*arguments, **keywords)
+        results = tensors_in(arguments[:1] if returned is None else returned)
+        floats = list(filter(_is_float, results))
+        if not floats:
+            return returned
+        is_elementwise = torch.Tag.pointwise in op.tags or (
+            op.namespace == "prims" and all(each.shape == floats[0].shape for each in inputs)
+        )
+        is_elementwise = is_elementwise and "fft" not in op.name()
+        terms = None if is_elementwise else _terms(inputs, floats[0])
+        shaken = rebuilt(before, lambda each: self._shaken(each, terms))
+        with suppress(RuntimeError):  # as when a shaken matrix is singular
+            again = op(*shaken[0], **shaken[1])
+            others = tensors_in(shaken[0][:1] if again is None else again)
+            sources = [] if op._schema.is_mutable else list(filter(_is_float, tensors_in(shaken)))
+            if not _only_selects(list(filter(_is_float, others)), sources):
+                for result, other in zip(results, others, strict=True):
+                    result.copy_(self._rough(result, other, terms))
+        return returned
+
+    def _rough(self, result: Tensor, other: Tensor, terms: int | None) -> Tensor:
+        if not _is_float(result):
+            return other
+        if terms is None:
+            other = other.where(self._rounded(result) != result, result)
+        else:
+            # A transform or a solver spreads its error over all elements, also the small ones.
+            typical = other[other.isfinite() & (other != 0)].abs().median().nan_to_num(0)
+            other = self._shaken(other, terms) + self._working_eps * typical * self._noise(other)
+        return self._rounded(other.where(other.isfinite() & result.isfinite(), result))
+
+    def __torch_dispatch__(self, op: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        keywords = keywords or {}
+        if op.is_view or op is torch.ops.aten.copy_.default or torch.Tag.inplace_view in op.tags:
+            return op(*arguments, **keywords)
+        if op in decomposition_table and any(map(_is_float, tensors_in(arguments))):
+            # A decomposition need not take every call that its kernel takes.
+            with suppress(Exception), self:
+                results = decomposition_table[op](*arguments, **keywords)
+                if results is not NotImplemented:
+                    return results
+        return self._step(op, arguments, keywords)
