@@ -3,7 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from torchgraft.target.torchgraft_target.device import Device
 from torchgraft.target.torchgraft_target.device.meter import Meter
+from torchgraft.target.torchgraft_target.messages import Backend
 
 
 @pytest.mark.parametrize(
@@ -22,7 +24,7 @@ def test_use_of_the_device_is_measured_or_unknown(monkeypatch, key, answers):
     monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(xpu=module))
     monkeypatch.setitem(sys.modules, "multiprocessing", None)  # other tests leave children
     monkeypatch.setenv("TORCHGRAFT_USE_MARK", "")  # the meter sets it
-    meter = Meter("xpu")
+    meter = Meter(Device(Backend("xpu")), lambda: None)
     idle, reading = meter.used_since(meter.read()), meter.read()
     stats[key] += 512
     assert [idle, meter.used_since(reading)] == answers

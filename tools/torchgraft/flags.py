@@ -28,7 +28,9 @@ Series = Annotated[
     Path | None, Flag("The patches to use, in order; by default, DIR/series.", "FILE")
 ]
 Python = Annotated[str | None, Flag("The interpreter that has torch.", "PY")]
-Backend = Annotated[str | None, Flag("sim, npu, cuda, xpu, mps, cpu, or your own profile.", "NAME")]
+Backend = Annotated[
+    str | None, Flag("sim, npu, cuda, xpu, mps, xla, cpu, or your own profile.", "NAME")
+]
 Jobs = Annotated[int | None, Flag("Workers; by default one per core or device.", "N", "-j --jobs")]
 Timeout = Annotated[float | None, Flag("Seconds that a test may take.", "S", judges=True)]
 Memory = Annotated[float | None, Flag("Memory that a worker may hold.", "GB", judges=True)]

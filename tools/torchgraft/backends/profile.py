@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from torchgraft.backends.capabilities import Capability
+from torchgraft.backends.driving import Calls, Variables
 from torchgraft.backends.wording import VendorWording
 from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.workspace.files import toml_files
@@ -25,10 +26,11 @@ from torchgraft.workspace.where import Where
 PROFILE_FORMAT = FileFormat("profile")
 OTHER = "OTHER"
 _BUILT_IN = Path(__file__).parent / "profiles"
-# How test code spells the device. A profile of another device type does not inherit these.
+# How code spells and drives the device. A profile of another device type does not inherit these.
 _NAME_KEYS = (
     *("gate_flags", "gate_decorators", "redirects", "opened_gates"),
     *("allow_argument", "missing_dtypes", "capabilities", "fork_before_start"),
+    *("calls", "variables", "test_base"),
 )
 
 
@@ -81,6 +83,9 @@ class Profile:
     wording: VendorWording = field(default_factory=VendorWording)
     capabilities: dict[Capability, bool] = field(default_factory=dict)  # of the rest, ask torch
     fork_before_start: bool = False  # a worker may fork after `import torch`, if no device was used
+    calls: Calls = field(default_factory=Calls)
+    variables: Variables = field(default_factory=Variables)
+    test_base: Word = ""  # the path of a file for upstream's TORCH_TEST_DEVICES
 
     @property
     def is_hardware(self) -> bool:
@@ -138,10 +143,14 @@ def load_profile(name: str, folder: Path | None = None) -> Profile:
     profile = convert(settings, Profile, where, ["version", "extends"], name=path.stem.lower())
     if profile.simulated and profile.device_type != "npu":
         raise where.error("the simulator's device_type is always npu.", "device_type")
+    test_base = path.absolute().parent / profile.test_base
+    if profile.test_base and not test_base.is_file():
+        raise where.error(f"test_base: there is no file {test_base}.", "test_base")
     missing = {each: False for each in Capability if each in profile.missing_dtypes}
     return replace(
         profile,
         module=profile.module or f"torch.{profile.device_type}",
+        test_base=profile.test_base and str(test_base),
         capabilities=missing | profile.capabilities,
         fork_before_start=settings.get("fork_before_start", settings.get("fork_safe", True)),
     )

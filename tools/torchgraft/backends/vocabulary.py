@@ -211,7 +211,9 @@ def _vocabulary_of(profiles: Iterable[Profile], version: Version) -> Vocabulary:
 @cache
 def _built_in_profiles() -> tuple[Profile, ...]:
     # The default backend is first, so that it is the example in messages.
-    return tuple(map(load_profile, dict.fromkeys(["npu", *profile_files(None)])))
+    profiles = map(load_profile, dict.fromkeys(["npu", *profile_files(None)]))
+    # Upstream names a lazy device to spare it what accelerators do, so it counts only if chosen.
+    return tuple(each for each in profiles if each.device_type not in torch_names.LAZY_DEVICE_TYPES)
 
 
 @cache

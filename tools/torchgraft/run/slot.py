@@ -165,7 +165,9 @@ class LocalSlot:
         self._close_host()
         spec = self._spec
         target = inspect_target(spec.python)
-        variables = backend_variables(target, spec.profile, spec.simulation, check=False)
+        variables = backend_variables(
+            target, spec.profile, spec.simulation, check=False, blocking=spec.compares_ops
+        )
         variables |= spec.variables
         if overlay := torch_overlay(spec.tree, target):
             variables = with_python_path(variables, [overlay])

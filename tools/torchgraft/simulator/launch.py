@@ -12,6 +12,8 @@ from torchgraft.backends.capabilities import Capability, capability_variables
 from torchgraft.backends.profile import Profile, load_profile
 from torchgraft.errors import TorchgraftError
 from torchgraft.simulator.build import LIBRARY_NAME, build_simulator
+from torchgraft.target.torchgraft_target.encoding import encode
+from torchgraft.target.torchgraft_target.messages import BACKEND_VARIABLE, Backend
 from torchgraft.upstream.target import TARGET_CODE, Target, ask
 from torchgraft.workspace.cache import cache_folder, cache_key
 
@@ -145,12 +147,37 @@ def _simulator_variables(
     return with_python_path(variables, [folder, TARGET_CODE / "stand_in"])
 
 
+def _profile_variables(profile: Profile, blocking: bool) -> dict[str, str]:
+    stated = profile.variables
+    backend = Backend(
+        profile.device_type,
+        profile.vendor_import or "",
+        **vars(profile.calls),
+        default_variables=stated.default,
+        unset_variables=stated.unset,
+    )
+    return {
+        BACKEND_VARIABLE: encode(backend),
+        **{name: os.environ.get(name, value) for name, value in stated.default.items()},
+        **stated.always,
+        **(stated.blocking if blocking else {}),
+        **({"TORCH_TEST_DEVICES": profile.test_base} if profile.test_base else {}),
+        **capability_variables(profile.capabilities),
+    }
+
+
 def backend_variables(
-    target: Target, profile: Profile, simulation: Simulation | None = None, *, check: bool = True
+    target: Target,
+    profile: Profile,
+    simulation: Simulation | None = None,
+    *,
+    check: bool = True,
+    blocking: bool = False,
 ) -> dict[str, str]:
     """Returns what to add to the environment. It builds the simulator if the profile needs it.
 
     The `check` that it loads imports torch. A caller that does so anyway can wait for a failure.
+    With `blocking`, each op is to end before the next begins, so that an error is its own op's.
     """
     simulation = simulation or Simulation()
     variables = {}
@@ -165,7 +192,7 @@ def backend_variables(
     elif profile.device_type == "cpu":
         # Adapted tests take any accelerator that they find.
         variables = {_AUTOLOAD: "0", "CUDA_VISIBLE_DEVICES": ""}
-    variables |= capability_variables(profile.capabilities)
+    variables |= _profile_variables(profile, blocking)
     if conda := target.conda_prefix:
         variables["CONDA_PREFIX"] = str(conda)  # Inductor finds its headers by it
     return variables

@@ -19,6 +19,9 @@ PLACES = (ON_DEVICE, ON_CPU, OFF_DEVICE, NO_TENSOR, CALLED)
 # A report's details start so if the test itself passed.
 IN_TEAR_DOWN = "In tear-down:"
 
+# Every process of the target finds its `Backend` in this variable.
+BACKEND_VARIABLE = "TORCHGRAFT_BACKEND_SETTINGS"
+
 # An op and the kind of its fault. With no op, the device lacks a dtype.
 BlameKey = tuple[str | None, str]
 
@@ -31,6 +34,22 @@ class Wording(Message):
     fallbacks: Sequence[str]
     dtype_word: str
     dtypes_meant: Mapping[str, Sequence[str]]
+
+
+@dataclass
+class Backend(Message):
+    """What a profile says of how to drive its device. `backends.driving` explains the fields."""
+
+    device_type: str
+    package: str = ""
+    start: str = ""
+    wait: str = ""
+    chip_name: str = ""
+    fallbacks: str = ""
+    forget_fallbacks: str = ""
+    reduced_precision: Sequence[str] = ()
+    default_variables: Mapping[str, str] = field(default_factory=dict)
+    unset_variables: Sequence[str] = ()
 
 
 @dataclass
@@ -134,7 +153,7 @@ class Device(Event):
     name: str = ""
     torch: str = ""
     vendor: str = ""  # its package's name and version
-    needs_import: bool = False  # `import torch` does not load that package
+    needs_import: bool = False  # `import torch` does not start the backend
     simulated: bool = False
     problem: str = ""  # found by the probe
     recorder_problem: str = ""

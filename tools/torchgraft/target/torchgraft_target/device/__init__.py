@@ -1,1 +1,5 @@
-"""Probes the device, and notes whether and how a test used it."""
+"""Drives the device, and notes whether and how a test used it."""
+
+from .device import Device
+
+__all__ = ["Device"]

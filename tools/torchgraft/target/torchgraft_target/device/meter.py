@@ -4,29 +4,20 @@ import os
 import resource
 import sys
 import tempfile
-from typing import IO, Any
+from collections.abc import Callable
+from typing import IO
 
-# Counters of memory_stats() that only grow. CUDA and the NPU have both, XPU only the second.
-_CUMULATIVE = ("allocation.all.allocated", "allocated_bytes.all.allocated")
-# The same of host_memory_stats(), in older and in newer releases.
-_CUMULATIVE_PINNED = ("allocated_bytes.allocated", "active_requests.allocated")
-
-
-def _allocations(module: Any) -> int | None:
-    if not module.is_initialized():
-        return 0
-    stats = [module.memory_stats(index) for index in range(module.device_count())]
-    key = next((key for key in _CUMULATIVE if any(key in each for each in stats)), None)
-    pinned: dict[str, int] = getattr(module, "host_memory_stats", dict)()
-    pinnings = sum(pinned.get(each, 0) for each in _CUMULATIVE_PINNED)
-    return pinnings + sum(each.get(key, 0) for each in stats) if key else None
+from .device import Device
 
 
 class Meter:
-    """Tells whether a test used the device, by counters that cost the test nothing."""
+    """Tells whether a test used the device, by its ops.
 
-    def __init__(self, device_type: str) -> None:
-        self._device_type = device_type
+    The backend's own counters, where it has any, also show kernels that go round the dispatcher.
+    """
+
+    def __init__(self, device: Device, recorded_uses: Callable[[], int | None]) -> None:
+        self._device, self._recorded_uses = device, recorded_uses
         self._mark: IO[bytes] | None = None
 
     def _take_mark(self) -> bool:
@@ -39,17 +30,12 @@ class Meter:
         return was_set
 
     def _count(self) -> int | None:
-        if self._device_type == "cpu":
+        if self._device.type == "cpu":
             return None
         if "torch" not in sys.modules:
             return 0
-        try:
-            module: Any = getattr(sys.modules["torch"], self._device_type)
-            if hasattr(module, "kernel_launches"):
-                return int(module.kernel_launches())
-            return _allocations(module)
-        except Exception:
-            return None
+        counts = [n for n in (self._recorded_uses(), self._device.activity()) if n is not None]
+        return sum(counts) if counts else None
 
     @property
     def is_blind(self) -> bool:

@@ -60,7 +60,7 @@ def load_problem(library: str) -> str:
 
 class Recorder:
     def __init__(self, settings: Settings) -> None:
-        self._path = settings.recorder
+        self._path, self._device_type = settings.recorder, settings.device_type
         self.notes = Notes(settings.notes)
         os.set_inheritable(settings.notes, False)
         self._library: ctypes.PyDLL | None = None
@@ -71,7 +71,13 @@ class Recorder:
             path, self._path = self._path, ""
             if not load_problem(path):
                 self._library = ctypes.PyDLL(path)
+                self._library.recorder_uses.restype = ctypes.c_int64
                 address = ctypes.addressof(ctypes.c_char.from_buffer(self.notes.memory))
                 self._library.recorder_start(ctypes.c_void_p(address))
         if self._library:
             self._library.recorder_clear()
+
+    def uses(self) -> int | None:
+        """Returns how many ops have used the device so far, or None if that is not recorded."""
+        count = self._library.recorder_uses(self._device_type.encode()) if self._library else -1
+        return count if count >= 0 else None

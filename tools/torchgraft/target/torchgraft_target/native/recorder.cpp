@@ -2,6 +2,7 @@
 // It writes into memory that the host process shares, so the notes outlive a crash.
 // Every user waits for this file to compile: include as little as possible.
 #include <ATen/record_function.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
 #include <pthread.h>
 
 #define RECORDER_EXPORT extern "C" __attribute__((visibility("default")))
@@ -25,6 +26,8 @@ struct Call {
   // That of the first floating-point tensor, or else of the first integer one.
   c10::ScalarType main = c10::ScalarType::Undefined;
   bool on_device = false;
+  // Whether it has a tensor at all, one on the backend's device, and that device as an argument.
+  bool has_tensor = false, has_ours = false, names_ours = false;
 
   static int rank(c10::ScalarType dtype) {
     if (dtype == c10::ScalarType::Undefined) return 0;
@@ -59,6 +62,8 @@ struct Thread {
 
 Notes* notes = nullptr;
 thread_local Thread this_thread;
+c10::DeviceType ours = c10::DeviceType::COMPILE_TIME_MAX_DEVICE_TYPES;
+std::atomic<int64_t> uses;
 
 // An open hash table of the calls of this test, which is never more than half full.
 constexpr size_t kSlots = 1 << 15;
@@ -72,11 +77,15 @@ void look_at(const c10::IValue& value, Call& call) {
   if (value.isTensor()) {
     // Never `device()`, which calls into Python for some subclasses.
     auto* tensor = value.unsafeToTensorImpl();
-    if (tensor == c10::UndefinedTensorImpl::singleton() || !is_device(tensor->device_type())) return;
+    if (tensor == c10::UndefinedTensorImpl::singleton()) return;
+    call.has_tensor = true;
+    if (!is_device(tensor->device_type())) return;
     call.on_device = true;
+    call.has_ours |= tensor->device_type() == ours;
     call.add(c10::typeMetaToScalarType(tensor->dtype()));
   } else if (value.isDevice()) {
     call.on_device |= is_device(value.toDevice().type());
+    call.names_ours |= value.toDevice().type() == ours;
   } else if (value.isList()) {
     auto items = value.toListRef();
     if (items.empty() || !(items[0].isTensor() || items[0].isNone())) return;
@@ -151,6 +160,13 @@ struct WarningTap final : c10::WarningHandler {
   }
 } tap;
 
+// A fake tensor only names the device, and so may a factory under a dispatch mode. If the call is
+// real, another op follows that has the real tensor, or no mode.
+bool uses_device(const Call& call) {
+  if (call.has_tensor) return call.has_ours;
+  return call.names_ours && !c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Python);
+}
+
 std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& function) {
   if (!notes) return nullptr;
   Call call;
@@ -159,6 +175,7 @@ std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& function
   call.name = function.name();
   // Other names, such as those of autograd functions, are no ops.
   if (!std::strstr(call.name, "::")) return nullptr;
+  if (uses_device(call)) uses.fetch_add(1, std::memory_order_relaxed);
   if (!call.dtypes) add_requested_dtype(function.inputs(), call);
   auto& thread = this_thread;
   int32_t offset = line_of(call);
@@ -193,6 +210,16 @@ RECORDER_EXPORT void recorder_clear() {
   notes->running = notes->raised = kNone;
   notes->length = notes->warnings_length = 0;
   this_thread.depth = 0;
+}
+
+// How many ops have used the device, or -1 if torch does not know its name.
+RECORDER_EXPORT int64_t recorder_uses(const char* device_type) {
+  try {
+    ours = c10::Device(device_type).type();
+  } catch (const c10::Error&) {
+    return -1;
+  }
+  return uses;
 }
 
 RECORDER_EXPORT void recorder_start(void* memory) {

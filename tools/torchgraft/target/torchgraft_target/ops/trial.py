@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..device import Device
 from ..device.probe import probe
 from ..encoding import Message, decode, encode
 from ..errors import described
@@ -44,9 +45,7 @@ class TrialEnd(Message):
 
 def wait_for(device: str) -> None:
     """Waits for the device. A backend with no such function runs no kernel in the background."""
-    import torch
-
-    getattr(torch.get_device_module(device), "synchronize", lambda: None)()
+    Device.named(device).wait()
 
 
 def _try(prepare: Prepare, terms: TrialSettings) -> Iterator[TrialEnd]:

@@ -3,7 +3,6 @@
 Each dtype has processes of its own, since a backend warns of a fallback only once in each.
 """
 
-import importlib
 import traceback
 import warnings
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from typing import Any
 
 import torch
 
+from ..device import Device
 from ..device.probe import DeviceFailed
 from ..matrix.cells import CellTrial
 from ..messages import (
@@ -79,7 +79,7 @@ def run_column(channel: Channel, settings: Settings, job: Job) -> None:
     column = Column(channel, settings, job)
     try:
         if job.needs_import:
-            importlib.import_module(settings.vendor_import)
+            Device.current().start()
         from torch.testing._internal.common_methods_invocations import op_db
     except Exception as error:
         message = traceback.format_exception_only(error)[-1].strip()

@@ -8,9 +8,9 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 
 from .. import messages, processes
+from ..device import Device
 from ..device.fallbacks import Fallbacks
 from ..device.meter import Meter
-from ..device.probe import probe
 from ..device.recorder import Recorder
 from .channel import Channel
 
@@ -21,11 +21,12 @@ _OUTPUT_SEARCHED = 1 << 24
 class Conversation:
     def __init__(self, channel: Channel, settings: messages.Settings, job: messages.Job) -> None:
         self.channel, self.settings, self.job = channel, settings, job
-        self.meter = Meter(settings.device_type)
+        self.device = Device.current()
+        self._recorder = Recorder(settings)
+        self.meter = Meter(self.device, self._recorder.uses)
         self.used_device: bool | None = False
         self.in_subprocess = False
         self.plans: dict[str, messages.TriagePlan] = {}  # for the tests that are to be examined
-        self._recorder = Recorder(settings)
         self._fallbacks = Fallbacks(settings.wording.fallbacks, settings.device_type, job.fallbacks)
         self._log = os.dup(2)  # a file, which the controller reads after a crash
         self._searched = 0  # how much of it
@@ -62,6 +63,7 @@ class Conversation:
         self.channel.send(messages.Started(self._running, standing))
 
     def begin_recording(self) -> None:
+        self.device.take_fallbacks()
         self._recorder.begin_test()
 
     def end_recording(self, report: messages.Report, raised: bool) -> None:
@@ -72,6 +74,8 @@ class Conversation:
         report.warned = fallbacks.hear(notes.warnings() + self._new_output())
         calls = (report.ops or "").splitlines()
         report.fell_back, report.may_fall_back = fallbacks.among(calls, report.warned)
+        if told := self.device.take_fallbacks():
+            report.fell_back = sorted({*report.fell_back, *told})
         if fallbacks.has_news():
             self.channel.send(messages.FallbacksFound(fallbacks.known))
 
@@ -102,7 +106,7 @@ class Conversation:
         self.channel.send(report)
         problem = ""
         if report.probes:
-            problem = probe(self.settings.device_type, every_device=failed)
+            problem = self.device.probe(every_device=failed)
             self.channel.send(messages.Probed(problem))
         return not (problem or report.last)
 

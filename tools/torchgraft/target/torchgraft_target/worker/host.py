@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from .. import processes
-from ..device import recorder
+from ..device import Device, recorder
 from ..encoding import decode, encode
 from ..messages import Done, Exited, Forked, Job, Order, Settings
 from .channel import Channel
@@ -124,6 +124,9 @@ def main() -> None:
     channel = Channel(requests, events)
     sys.argv = ["torchgraft"]
     processes.adopt_orphans()
+    for name in Device.current().backend.unset_variables:
+        os.environ.pop(name, None)
+        _ENVIRONMENT.pop(name, None)
     _preload(settings.preload)
     settings.notes = recorder.new_notes_file()
     notes = recorder.Notes(settings.notes)

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from ..device import Device
 from ..messages import BadArguments, FileReport, Finding, Job, Report, Settings
 from . import script
 from .channel import Channel
@@ -130,7 +131,7 @@ class Session(Conversation):
     def run(self) -> None:
         """Runs the file. A project's settings must hold as it is imported, so pytest then starts first."""
         if self.job.needs_import:
-            importlib.import_module(self.settings.vendor_import)
+            Device.current().start()
         if self.project.has_settings:
             sys.path.append(str(self.project.top))  # many projects are run by `python -m pytest`
             with tempfile.TemporaryDirectory() as cache:

@@ -1,0 +1,70 @@
+"""Makes upstream's tests find a device that torch does not offer them by itself.
+
+They look for a device module, for `torch.accelerator`, and for a base class of device tests.
+"""
+
+import os
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+# A torch that lacks one of these was built without it, or has no driver for it.
+_TORCHS_OWN = ("cpu", "cuda", "mps", "xpu", "mtia", "hpu")
+_TEST_BASES = "TORCH_TEST_DEVICES"
+# Upstream's helpers cannot do without these. What else a module lacks is for the tests to find.
+_OF_A_MODULE = {"is_available": lambda: True, "device_count": lambda: 1, "current_device": int}
+
+
+def _takes_a_tensor(device_type: str) -> bool:
+    """Also starts the device, which autograd must know of before its first backward pass."""
+    try:
+        torch.zeros(1, device="cpu").to(device_type)
+    except Exception:
+        return False
+    return True
+
+
+def _new_module(device_type: str) -> ModuleType:
+    module: Any = ModuleType(f"torch.{device_type}")
+    # Such a device computes a tensor when its values are asked for, so nothing can be read early.
+    module.synchronize = lambda device=None: None
+    module.manual_seed_all, module._is_in_bad_fork = (lambda seed: None), bool
+    torch._register_device_module(device_type, module)
+    return module  # type: ignore[no-any-return]
+
+
+def _pose_as_accelerator(device_type: str) -> None:
+    module: Any = getattr(torch, device_type)
+    accelerator: Any = torch.accelerator
+    accelerator.current_accelerator = lambda check_available=False: torch.device(device_type)
+    accelerator.current_device_index = module.current_device
+    if hasattr(module, "synchronize"):
+        accelerator.synchronize = module.synchronize
+
+
+def adopt(device_type: str) -> list[str]:
+    """Supplies what the backend lacks, and returns the names of that. An absent device gets nothing."""
+    if device_type in _TORCHS_OWN:
+        return []
+    is_plug_in = torch._C._get_privateuse1_backend_name() == device_type
+    supplied = []
+    if not hasattr(torch, device_type):
+        if not _takes_a_tensor(device_type):
+            return []
+        _new_module(device_type)
+        supplied += [f"torch.{device_type}", "synchronize"]
+    module = getattr(torch, device_type)
+    for name, function in _OF_A_MODULE.items():
+        if not hasattr(module, name):
+            setattr(module, name, function)
+            supplied.append(name)
+    found = torch.accelerator.current_accelerator()
+    if module.is_available() and getattr(found, "type", "") != device_type:
+        _pose_as_accelerator(device_type)
+        supplied.append("torch.accelerator")
+    if not (is_plug_in or _TEST_BASES in os.environ):
+        os.environ[_TEST_BASES] = str(Path(__file__).with_name("plain_test_base.py"))
+        supplied.append("a base class for device tests")
+    return supplied
