@@ -83,9 +83,16 @@ class Profile:
     wording: VendorWording = field(default_factory=VendorWording)
     capabilities: dict[Capability, bool] = field(default_factory=dict)  # of the rest, ask torch
     fork_before_start: bool = False  # a worker may fork after `import torch`, if no device was used
-    calls: Calls = field(default_factory=Calls)
-    variables: Variables = field(default_factory=Variables)
-    test_base: Word = ""  # the path of a file for upstream's TORCH_TEST_DEVICES
+    calls: Calls = field(default_factory=Calls, repr=False)
+    variables: Variables = field(default_factory=Variables, repr=False)
+    test_base: Word = field(default="", repr=False)  # a file for upstream's TORCH_TEST_DEVICES
+
+    @property
+    def driving(self) -> list[object]:
+        """What it states of how to drive the device. The repr leaves that out."""
+        base = Path(self.test_base).read_bytes() if self.test_base else b""
+        parts = self.calls, self.variables, base
+        return [each for each in parts if each != type(each)()]
 
     @property
     def is_hardware(self) -> bool:

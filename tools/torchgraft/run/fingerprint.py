@@ -55,7 +55,7 @@ def device_fingerprint(
     return {
         **build_fingerprint(target, profile.vendor_import, without),
         "torchgraft": __version__,
-        BACKEND: f"{profile.name} {cache_key(profile)}",
+        BACKEND: f"{profile.name} {cache_key(profile, *profile.driving)}",
         FAULTS: " ".join(sorted(simulation.faults)),
         _CHIP: simulation.chip or "",
         _DEVICES: str(simulation.devices or ""),
