@@ -89,6 +89,8 @@ class Forge(HTTPServer):
             comment.update(body) if method == "PATCH" else self.comments.pop(comment["id"])
             return 200, comment
         if github and path == "/pulls/7/reviews" and body["commit_id"] == "head":
+            if not body.get("body"):
+                return 422, {"message": "A review that comments needs a body"}
             if not all(
                 self.is_in_diff(c["path"], c["line"]) and c["side"] == "RIGHT"
                 for c in body["comments"]

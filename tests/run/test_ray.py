@@ -3,10 +3,14 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from support import COMMAND, RANKS, free_port, need, outcomes, posing_as_hardware, program, write
+from torchgraft.backends.profile import load_profile
+from torchgraft.errors import TorchgraftError
+from torchgraft.run import ray_cluster
 
 SUITE = """
     import os, pathlib, time, psutil, pytest, torch
@@ -55,13 +59,15 @@ def run_on_cluster(root, python, nodes, *arguments, env=None, verb="run --tree t
 # Ray hands out the cards of an NPU itself, and only counts a resource that it does not know.
 @pytest.mark.parametrize("resource", ["NPU", pytest.param("ACME", marks=pytest.mark.slow)])
 def test_ranks_get_every_sound_card_of_their_node(tmp_path, python, resource):
-    single = "import torch\ndef test_single():\n    assert torch.npu.device_count() == 1"
+    single = "import os, torch\ndef test_single():\n    assert torch.npu.device_count() == 1"
+    if resource == "NPU":
+        single += "\n    assert 'ONEAPI_DEVICE_SELECTOR' not in os.environ"
     write(tmp_path, {
         "tree/test_ranks.py": RANKS.replace("PORT", str(free_port())),
         "tree/test_single.py": single,
         "cluster.toml": f"extends = 'npu'\nray_resource = '{resource}'",
     })  # fmt: skip
-    env = posing_as_hardware(python, 3, "npu:1=error")
+    env = posing_as_hardware(python, 3, "npu:1=error") | {"ONEAPI_DEVICE_SELECTOR": "level_zero:2"}
     report = run_on_cluster(tmp_path, python, [{resource: 3}], "-j", "1", env=env)
     assert outcomes(report) == {"test_ranks": "passed", "test_single": "passed"}
     assert (tmp_path / "marks/ranks").read_text() == "0,2"
@@ -86,3 +92,13 @@ def test_a_matrix_is_filled_on_the_cards_of_a_cluster(tmp_path, python):
     verb = "matrix neg --dtype float16,float32"
     matrix = run_on_cluster(tmp_path, python, [{"NPU": 2}], env=env, verb=verb)
     assert [cell["status"] for cell in matrix["cells"]] == ["fallback", "ok"]
+
+
+@pytest.mark.parametrize(
+    ("backend", "flag"), [("cuda", "--num-gpus=N"), ("npu", """--resources='{"NPU": N}'""")]
+)
+def test_a_cluster_without_cards_is_told_the_flag_that_ray_takes(monkeypatch, backend, flag):
+    monkeypatch.setattr(ray_cluster, "_connected", lambda: SimpleNamespace(cluster_resources=dict))
+    slots = ray_cluster.ray_slots(SimpleNamespace(profile=load_profile(backend)), None, None)
+    with pytest.raises(TorchgraftError, match=flag), slots:
+        pass

@@ -4,7 +4,7 @@ import contextlib
 
 import psutil
 
-from torchgraft.workspace.machine import container_limit
+from torchgraft.workspace.machine import memory_limits
 
 # Finding a process's children reads all of /proc.
 _SECONDS_BETWEEN_COUNTS = 0.5
@@ -12,7 +12,7 @@ _SECONDS_BETWEEN_COUNTS = 0.5
 
 def default_memory_limit(jobs: int) -> int:
     """Returns an even share, but 8 GB where the machine has it: few tests need much at the same time."""
-    usable = 0.8 * min([psutil.virtual_memory().total, *container_limit("memory.max")])
+    usable = 0.8 * min([psutil.virtual_memory().total, *memory_limits()])
     return int(max(usable / jobs, min(8 * 2**30, usable)))
 
 

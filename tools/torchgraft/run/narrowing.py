@@ -93,17 +93,26 @@ def _learn(known: dict[str, Any], run: Run, device_type: str) -> None:
         }
 
 
+def idle_tests(out: Path, run: Run | None) -> dict[str, Any]:
+    """Adds a run's idle tests to those that the results folder keeps, and returns all, by file.
+
+    A test that is left out has no result next time, so they are kept apart from the results.
+    """
+    file = out / _IDLE_TESTS
+    known: dict[str, Any] = json.loads(file.read_bytes()) if file.is_file() else {}
+    if run:
+        _learn(known, run, run.setting.device_type)
+        write_file(file, json.dumps(known))
+    return known
+
+
 def device_only(
     request: RunRequest, fingerprint: Fingerprint, sources: Mapping[str, str], run: Run | None
 ) -> DeviceOnly:
-    """Finds the idle tests. One that is left out has no result next time, so they are kept apart."""
-    device_type, file = request.profile.device_type, request.out / _IDLE_TESTS
+    device_type = request.profile.device_type
     if device_type == "cpu":
         raise TorchgraftError("--device-only needs a backend with a device, and this is the CPU.")
-    known = json.loads(file.read_bytes()) if file.is_file() else {}
-    if run and run.setting.device_type == device_type:
-        _learn(known, run, device_type)
-        write_file(file, json.dumps(known))
+    known = idle_tests(request.out, run if run and run.setting.device_type == device_type else None)
     current = {
         path: each
         for path, each in known.items()

@@ -30,6 +30,7 @@ _OWN_OUTPUT = (
     "results",
     "previous-results",
     "durations.json",
+    "joined-durations.json",
     "report.html",
     "triage/",
     "matrix/",
@@ -72,6 +73,9 @@ class NodeSlot:
         self._slot = LocalSlot(replace(spec, tree=tree))
         context = ray.get_runtime_context()
         given = context.get_accelerator_ids().get(spec.profile.ray_resource, [])
+        if given:
+            # Older Ray hides XPU cards by this variable. Together with the profile's, none is left.
+            os.environ.pop("ONEAPI_DEVICE_SELECTOR", None)
         return _Place(
             context.get_node_id(), socket.gethostname(), given, allowed_cards(spec.profile)
         )
@@ -190,9 +194,10 @@ def ray_slots(spec: SlotSpec, jobs: int | None, preloader: Preloader) -> Iterato
     resource = spec.profile.ray_resource or "CPU"
     units = int(ray.cluster_resources().get(resource, 0))
     if not units:
+        flag = "--num-gpus=N" if resource == "GPU" else f"--resources='{{\"{resource}\": N}}'"
         raise TorchgraftError(
             f"The Ray cluster has no {resource} resource, which the {spec.profile.name} backend "
-            f"needs. Start its nodes with --resources='{{\"{resource}\": N}}'."
+            f"needs. Start its nodes with {flag}."
         )
     jobs = min(jobs or units, units)
     request = {"CPU": {}, "GPU": {"num_gpus": 1}}.get(resource, {"resources": {resource: 1}})

@@ -13,6 +13,8 @@ from torchgraft.workspace.cache import cache_key
 from torchgraft.workspace.records import FileFormat, read_json
 
 DURATIONS_NAME = "durations.json"
+# Under the first name, the machine that joins shards would plan the next ones unlike the others.
+JOINED_DURATIONS_NAME = "joined-durations.json"
 DURATIONS_FORMAT = FileFormat("durations")
 # A first guess for a file that has never run.
 _BYTES_PER_SECOND = 10_000

@@ -1,47 +1,15 @@
-"""Keeps a release that is a branch, such as `main`, at the commit of the installed torch."""
+"""Applies the patches of a release that follows a branch, where some may no longer fit."""
 
 import shutil
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from torchgraft.adapt.patches import patch_for
 from torchgraft.adapt.plan import Plan, own_patch
-from torchgraft.errors import TorchgraftError
 from torchgraft.patching.apply import ApplyResult
 from torchgraft.upstream.applying import apply_places
-from torchgraft.upstream.fetch import Fetched, fetch_release, follows_a_branch, is_a_checkout
-from torchgraft.upstream.interpreters import release_target
 from torchgraft.workspace.atomic import write_file
-from torchgraft.workspace.layout import Release
 from torchgraft.workspace.places import Places
-
-
-def fetch_following(release: Release, python: str | None, commit: str | None) -> Fetched:
-    """Fetches a branch at `commit`, or at torch's own. A release with a version keeps its lock."""
-    if not follows_a_branch(release):
-        if commit:
-            raise TorchgraftError(
-                f"--commit is for a release that is a branch in git, such as main, not {release.name}."
-            )
-        return fetch_release(release, python=python)
-    if is_a_checkout(release):
-        if commit:
-            raise TorchgraftError(
-                f"The source of {release.name} is taken as it is checked out. For --commit, "
-                "write its path as a file:// URL."
-            )
-        return fetch_release(release, python=python, update=True)
-    if commit:
-        return fetch_release(release, python=python, at=commit)
-    if not (built_from := release_target(release, python).torch_commit):
-        fetched = fetch_release(release, python=python, at=release.name)
-        unknown = f"torch does not name its commit, so the tests are the newest of {release.name}."
-        return replace(fetched, warnings=[*fetched.warnings, unknown])
-    # A vendor's own commit is not upstream. Any other cause of an error shows again below.
-    with suppress(TorchgraftError):
-        return fetch_release(release, python=python, at=built_from)
-    return fetch_release(release, python=python, at=release.name)
 
 
 def _apply_aside(places: Places, name: str, patches: dict[Path, bytes]) -> ApplyResult:

@@ -13,7 +13,9 @@ from torchgraft.report.shards import load_run, results_files
 from torchgraft.report.storing import write_results
 from torchgraft.run.earlier_runs import RunPlacement
 from torchgraft.run.fingerprint import OPTIONAL_FLAGS, shard_fingerprint
+from torchgraft.run.narrowing import idle_tests
 from torchgraft.run.request import RunRequest
+from torchgraft.run.sharding import JOINED_DURATIONS_NAME, write_durations
 from torchgraft.upstream.builds import TORCH, VENDOR
 from torchgraft.workspace.locking import locked
 
@@ -29,6 +31,16 @@ def _refuse_if_outdated(stored: Path, shards: Path, joined: Run) -> None:
     newest = max(load_run([file]).setting.began for file in results_files([shards]))
     if newest and newest < began:
         raise TorchgraftError(f"The shards in {shards} are older than {stored}. Run them again.")
+
+
+def _note_for_next_shards(out: Path, run: Run) -> None:
+    if run.setting.recipe and run.setting.recipe.device_only:
+        idle_tests(out, run)
+    if not run.incomplete:
+        seconds = dict.fromkeys(run.sources, 0.0)
+        for test in run.tests:
+            seconds[test.path] = seconds.get(test.path, 0.0) + test.seconds
+        write_durations(out / JOINED_DURATIONS_NAME, seconds)
 
 
 def joined_shards(request: RunRequest, shards: Path) -> Run:
@@ -65,4 +77,5 @@ def joined_shards(request: RunRequest, shards: Path) -> Run:
             for test, calls in recorded:
                 writer.add(test, map(str, calls))
         write_results(request.results, run)
+        _note_for_next_shards(request.out, run)
     return run

@@ -28,10 +28,10 @@ from torchgraft.run.preparing import choose_profile, run_request
 from torchgraft.run.request import RunRequest
 from torchgraft.run.runner import run_tests
 from torchgraft.simulator.launch import backend_variables
-from torchgraft.sync.following import apply_around_conflicts, apply_nothing, fetch_following
+from torchgraft.sync.following import apply_around_conflicts, apply_nothing
 from torchgraft.sync.joining import joined_shards
 from torchgraft.upstream.applying import apply_places
-from torchgraft.upstream.fetch import Fetched, follows_a_branch
+from torchgraft.upstream.fetch import Fetched, fetch_following, follows_a_branch
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.cache import cache_key
 from torchgraft.workspace.context import Context

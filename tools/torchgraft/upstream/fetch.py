@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import tempfile
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -62,6 +63,7 @@ class FetchOptions:
     )
     source: Annotated[str | None, Flag("By default, the config's.", "URL|conda-forge|DIR")] = None
     update: Annotated[bool, Flag("Follow a source that has moved.")] = False
+    follow: Annotated[bool, Flag("For a branch: take the commit that `sync` would.")] = False
     python: flags.Python = None
 
 
@@ -287,13 +289,46 @@ def fetch_tree(release: str, source: str) -> Path:
     return chosen.upstream
 
 
+def fetch_following(release: Release, python: str | None, commit: str | None) -> Fetched:
+    """Fetches a branch at `commit`, or at torch's own. A release with a version keeps its lock."""
+    if not follows_a_branch(release):
+        if commit:
+            raise TorchgraftError(
+                f"--commit is for a release that is a branch in git, such as main, not {release.name}."
+            )
+        return fetch_release(release, python=python)
+    if is_a_checkout(release):
+        if commit:
+            raise TorchgraftError(
+                f"The source of {release.name} is taken as it is checked out. For --commit, "
+                "write its path as a file:// URL."
+            )
+        return fetch_release(release, python=python, update=True)
+    if commit:
+        return fetch_release(release, python=python, at=commit)
+    cause = "torch does not name its commit"
+    if built_from := release_target(release, python).torch_commit:
+        # A vendor's own commit is not upstream. Any other cause of an error shows again below.
+        with suppress(TorchgraftError):
+            return fetch_release(release, python=python, at=built_from)
+        cause = f"The source lacks torch's commit {built_from[:10]}"
+    fetched = fetch_release(release, python=python, at=release.name)
+    warning = f"{cause}, so the tests are the newest of {release.name}."
+    return replace(fetched, warnings=[*fetched.warnings, warning])
+
+
 def fetch(options: FetchOptions, context: Context) -> Fetched:
     release, source = context.release(options.release), options.source
     if source and Path(source).is_dir() and not Path(source).is_absolute():
         source = os.path.relpath(source, release.workspace.root)
+    if options.follow and (source or options.update):
+        raise TorchgraftError("--follow does not go with --source or --update.")
     with context.listener.working(f"fetching {release.name}"):
-        fetched = fetch_release(
-            release, source=source, python=options.python, update=options.update
-        )
+        if options.follow:
+            fetched = fetch_following(release, options.python, None)
+        else:
+            fetched = fetch_release(
+                release, source=source, python=options.python, update=options.update
+            )
     context.listener.warn(fetched.warnings)
     return fetched

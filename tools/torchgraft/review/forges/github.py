@@ -69,7 +69,9 @@ class GitHub(Forge):
         placed = [
             {"path": c.path, "line": c.line, "side": "RIGHT", "body": c.body} for c in comments
         ]
-        review = {"commit_id": self.head, "event": "COMMENT", "body": "", "comments": placed}
+        # GitHub's API requires a body. This one is the same in every language.
+        body = "`torchgraft review`"
+        review = {"commit_id": self.head, "event": "COMMENT", "body": body, "comments": placed}
         self.request("POST", f"{self.pull}/reviews", json=review)
 
     def post_summary(self, body: str) -> None:

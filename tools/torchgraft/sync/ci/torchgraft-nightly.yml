@@ -9,7 +9,30 @@ permissions:
   contents: read
 concurrency: torchgraft-nightly
 jobs:
+  # All jobs must have the same commit of the tests, and the same durations to divide them by.
+  plan:
+    runs-on: self-hosted
+    outputs:
+      commit: ${{ steps.fetch.outputs.commit }}
+      timings: ${{ steps.timings.outputs.cache-matched-key || 'none' }}
+    steps:
+      - uses: actions/checkout@v4
+      - name: Choose the commit
+        id: fetch
+        run: |
+          torchgraft fetch --follow --format json > fetched.json
+          python3 -c 'import json; print("commit=" + (json.load(open("fetched.json"))["commit"] or ""))' >> "$GITHUB_OUTPUT"
+      - uses: actions/cache/restore@v4
+        id: timings
+        with:
+          path: |
+            build/*/durations.json
+            build/*/.torchgraft/idle-tests-*.json
+          key: torchgraft-timings-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: torchgraft-timings-
+          lookup-only: true
   test:
+    needs: plan
     runs-on: self-hosted
     timeout-minutes: 720
     strategy:
@@ -18,11 +41,18 @@ jobs:
         shard: [1, 2]
     steps:
       - uses: actions/checkout@v4
+      - uses: actions/cache/restore@v4
+        with:
+          path: |
+            build/*/durations.json
+            build/*/.torchgraft/idle-tests-*.json
+          key: ${{ needs.plan.outputs.timings }}
       - name: Run one shard
         env:
+          COMMIT: ${{ needs.plan.outputs.commit }}
           SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
         # Status 1 is for failed tests, which the report judges.
-        run: torchgraft sync --device-only --shard "$SHARD" || [ $? = 1 ]
+        run: torchgraft sync --commit "$COMMIT" --device-only --shard "$SHARD" || [ $? = 1 ]
       - name: Collect its results
         if: ${{ !cancelled() }}
         run: mkdir -p shards && cp build/*/results-shard-* shards
@@ -31,9 +61,10 @@ jobs:
         with:
           name: shard-${{ matrix.shard }}
           path: shards
+          overwrite: true
   report:
-    needs: test
-    if: ${{ !cancelled() }}
+    needs: [plan, test]
+    if: ${{ !cancelled() && needs.plan.result == 'success' }}
     runs-on: self-hosted # triage needs a card
     steps:
       - uses: actions/checkout@v4
@@ -47,8 +78,16 @@ jobs:
           path: build/*/history.sqlite
           key: torchgraft-history-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: torchgraft-history-
+      - uses: actions/cache/restore@v4
+        with:
+          path: |
+            build/*/durations.json
+            build/*/.torchgraft/idle-tests-*.json
+          key: ${{ needs.plan.outputs.timings }}
       - name: Join the shards, triage and judge
-        run: torchgraft sync --join shards
+        env:
+          COMMIT: ${{ needs.plan.outputs.commit }}
+        run: torchgraft sync --commit "$COMMIT" --join shards
       - name: Write the summary
         if: ${{ !cancelled() }}
         run: torchgraft report --format markdown >> "$GITHUB_STEP_SUMMARY" || [ $? = 1 ]
@@ -57,10 +96,21 @@ jobs:
         with:
           path: build/*/history.sqlite
           key: torchgraft-history-${{ github.run_id }}-${{ github.run_attempt }}
+      - name: Keep the durations for the next night
+        if: ${{ !cancelled() }}
+        run: find build -maxdepth 2 -name joined-durations.json -exec sh -c 'cp "$1" "${1%/*}/durations.json"' - {} \;
+      - uses: actions/cache/save@v4
+        if: ${{ !cancelled() }}
+        with:
+          path: |
+            build/*/durations.json
+            build/*/.torchgraft/idle-tests-*.json
+          key: torchgraft-timings-${{ github.run_id }}-${{ github.run_attempt }}
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:
           name: report
+          overwrite: true
           path: |
             build/*/report.html
             build/*/results.json

@@ -9,11 +9,31 @@ permissions:
   contents: read
 env:
   COMMIT: ${{ github.event.client_payload.payload.pull_request.head.sha || github.event.client_payload.payload.after }}
+# A new commit of a pull request, or its closing, stops its run. Of pushes, only the newest waits.
+concurrency:
+  group: torchgraft-relay-${{ github.event.client_payload.payload.pull_request.number || github.event.client_payload.payload.ref }}
+  cancel-in-progress: ${{ github.event.action == 'pull_request' }}
 jobs:
+  start:
+    if: >-
+      (github.event.action == 'pull_request' && github.event.client_payload.payload.action != 'closed') ||
+      (github.event.client_payload.payload.ref == 'refs/heads/main' && !github.event.client_payload.payload.deleted)
+    runs-on: ubuntu-latest
+    permissions:
+      id-token: write # the relay takes reports from level L2 up
+    outputs:
+      attempt: ${{ steps.announce.outcome == 'success' && github.run_attempt || '' }}
+    steps:
+      - uses: pytorch/test-infra/.github/actions/cross-repo-ci-relay-callback@main
+        id: announce
+        continue-on-error: true
+        with:
+          job-name: tests
+          status: in_progress
   test:
-    if: github.event.client_payload.payload.action != 'closed'
+    needs: start
     runs-on: self-hosted
-    timeout-minutes: 360
+    timeout-minutes: 330 # the relay gives a run up after six hours
     strategy:
       fail-fast: false
       matrix:
@@ -25,8 +45,8 @@ jobs:
       - name: Run one shard
         env:
           SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
-        # Status 1 is for failed tests, which the report judges.
-        run: torchgraft sync --commit "$COMMIT" --device-only --shard "$SHARD" || [ $? = 1 ]
+        # Failed tests must fail this job: to run a check again, the relay runs only the failed jobs.
+        run: torchgraft sync --commit "$COMMIT" --device-only --shard "$SHARD"
       - name: Collect its results
         if: ${{ !cancelled() }}
         run: mkdir -p shards && cp build/*/results-shard-* shards
@@ -35,15 +55,20 @@ jobs:
         with:
           name: shard-${{ matrix.shard }}
           path: shards
+          overwrite: true
   report:
-    needs: test
-    if: ${{ !cancelled() && needs.test.result != 'skipped' }}
+    needs: [start, test]
+    # Also after a cancellation, or the check would stay in progress.
+    if: ${{ always() && needs.start.result == 'success' }}
     runs-on: self-hosted
     permissions:
-      id-token: write # the relay takes reports from level L2 up
+      id-token: write
     steps:
+      # Each attempt must be announced before it ends, and `start` does not run again with failed jobs.
       - uses: pytorch/test-infra/.github/actions/cross-repo-ci-relay-callback@main
+        if: needs.start.outputs.attempt != github.run_attempt
         with:
+          job-name: tests
           status: in_progress
       - name: Remove the shards of an earlier job
         run: rm -rf shards
@@ -63,6 +88,7 @@ jobs:
       - uses: pytorch/test-infra/.github/actions/cross-repo-ci-relay-callback@main
         if: always()
         with:
+          job-name: tests
           status: completed
-          conclusion: ${{ job.status }}
+          conclusion: ${{ needs.test.result == 'cancelled' && 'cancelled' || job.status }}
           test-results: ${{ steps.counts.outputs.json }}
