@@ -1,0 +1,120 @@
+"""Reads and replaces the arguments of a call, and asks the CPU whether the result is valid."""
+
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from ..calls import Call, Operand, TheDevice, is_plain_array, leaves, random_draws
+
+_INNER = ("_", "native_", "slow_", "thnn_", "mkldnn_")
+_NAME_OF_INDEX = re.compile(r"ind(ex|ices)|target|offsets|lengths|pivots|sorter|repeats")
+
+
+def swapped(value: Any, change: Callable[[Any], Any]) -> Any:
+    """Returns `value` with each item changed. A tuple stays one, as indexing tells it from a list."""
+    if isinstance(value, list | tuple):
+        return type(value)([swapped(each, change) for each in value])
+    return change(value)
+
+
+def with_operands(call: Call, new: Mapping[Operand, Any]) -> Call:
+    def change(value: Any) -> Any:
+        return new.get(value, value) if isinstance(value, Operand) else value
+
+    return replace(call, arguments=swapped(call.arguments, change))
+
+
+def with_tensors(call: Call, new: Mapping[Operand, torch.Tensor]) -> Call:
+    """Returns the call with other tensors, each on the device of the one that it replaces."""
+    operands = {
+        old: Operand(values, old.on_device, old.requires_grad and _has_gradient(values))
+        for old, values in new.items()
+    }
+    return with_operands(call, operands)
+
+
+def _has_gradient(values: torch.Tensor) -> bool:
+    return bool(values.is_floating_point() or values.is_complex())
+
+
+def with_argument(call: Call, name: str, value: Any) -> Call:
+    pairs = call.op.paired(call.arguments)
+    return replace(call, arguments=[value if each.name == name else old for each, old in pairs])
+
+
+def dense_operands(call: Call) -> dict[Operand, str]:
+    """Returns the tensors that are neither sparse nor quantized, with their arguments' names."""
+    found: dict[Operand, str] = {}
+    for parameter, argument in call.op.paired(call.arguments):
+        for _, value in leaves(argument):
+            if isinstance(value, Operand) and is_plain_array(value.values):
+                found.setdefault(value, parameter.name)
+    return found
+
+
+def outputs_of(call: Call) -> list[Operand]:
+    """Returns the tensors that are only written, as `out=` is."""
+    written = [v for each, v in call.op.paired(call.arguments) if each.is_keyword and each.is_written]
+    return [value for _, value in leaves(written) if isinstance(value, Operand)]
+
+
+def indices_of(call: Call) -> list[Operand]:
+    """Returns the tensors that hold positions or counts, and no data."""
+    dtype, outputs = call.dtype, outputs_of(call)
+    return [
+        operand
+        for operand, name in dense_operands(call).items()
+        if operand.values.dtype in (torch.int32, torch.int64)
+        and (operand.values.dtype != dtype or _NAME_OF_INDEX.search(name))
+        and operand not in outputs
+    ]
+
+
+def data_of(call: Call) -> list[Operand]:
+    """Returns the inputs that may hold any values."""
+    others = [*indices_of(call), *outputs_of(call)]
+    return [each for each in dense_operands(call) if each not in others]
+
+
+def trusts_its_caller(call: Call) -> bool:
+    """Returns whether it is one of torch's inner ops, which check few sizes and no indices."""
+    name = call.op.name
+    is_inner = name.startswith(_INNER) and not name.startswith(("__", "_foreach"))
+    return is_inner or "backward" in name
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float | complex) and not isinstance(value, bool)
+
+
+def is_integers(value: Any) -> bool:
+    """Returns whether it is a list of integers that is not empty, as sizes and dimensions are."""
+    return isinstance(value, list | tuple) and {type(each) for each in value} == {int}
+
+
+def names_dimension(name: str) -> bool:
+    return bool(re.search(r"dim|axis|axes", name)) and name != "keepdim"
+
+
+def cpu_outcome(call: Call) -> Any:
+    """Returns what the CPU gives for copies of the inputs, or the error that it raises."""
+
+    def given(value: Any) -> Any:
+        if isinstance(value, Operand):
+            return value.values.clone()
+        return torch.device("cpu") if isinstance(value, TheDevice) else value
+
+    try:
+        with torch.no_grad(), random_draws(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return call.op(swapped(call.arguments, given))
+    except Exception as error:
+        return error.with_traceback(None)
+
+
+def is_valid(call: Call) -> bool:
+    return not isinstance(cpu_outcome(call), Exception)
