@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .calls import Call, Op, Operand, OpParameter
-from .varying.editing import swapped
+from .judge.inputs import rebuilt
 from .varying.overloads import overloads_of
 
 _ORDINALS = ("input", "other")
@@ -81,8 +81,8 @@ def call_of(
 
     def captured(value: Any) -> Any:
         if not isinstance(value, torch.Tensor):
-            return value
+            return tuple(value) if isinstance(value, torch.Size) else value
         return operands.setdefault(id(value), Operand(value.detach(), True, value.requires_grad))
 
     op = PythonOp(name, "", function, parameters, frozenset(keywords))
-    return Call(op, swapped(values, captured))
+    return Call(op, rebuilt(values, captured))

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from ..phrases import ANY_ARGUMENT, THE_CALL, THE_OVERLOAD, Phrase, Trait, read_trait
-from .calls import Call, Operand, is_plain_array, leaves
+from .calls import Call, Operand
+from .judge.inputs import is_dense, leaves
 from .varying.editing import data_of, is_integers, is_number, is_valid
 from .varying.layouts import layout_of
 from .varying.overloads import is_in_place
@@ -53,7 +54,7 @@ def operand_has(call: Call, operand: Operand, phrase: Phrase, number: float = 0)
         return sum(value is operand for _, value in leaves(call.arguments)) > 1
     if phrase is Phrase.OTHER_DTYPE:
         return any(each.values.dtype != tensor.dtype for each in data_of(call))
-    if not is_plain_array(tensor):
+    if not is_dense(tensor):
         return False
     if phrase is Phrase.BROADCAST:
         return broadcast_shape(call, operand) is not None

@@ -11,7 +11,8 @@ import torch
 
 from ..errors import error_line
 from ..phrases import THE_CALL, THE_OVERLOAD, Phrase, Trait
-from .calls import Call, Operand, OpParameter, dtype_name, is_inexact, leaves
+from .calls import Call, Operand, OpParameter, dtype_name
+from .judge.inputs import is_inexact, leaves, rebuilt
 from .traits import broadcast_shape, has_trait, operand_has, shown
 from .varying import layouts
 from .varying.editing import (
@@ -24,7 +25,6 @@ from .varying.editing import (
     is_valid,
     names_dimension,
     outputs_of,
-    swapped,
     trusts_its_caller,
     with_argument,
     with_operands,
@@ -253,7 +253,7 @@ def _plain_values(call: Call, parameter: OpParameter, value: Any) -> list[Any]:
         plain += [type(value)(2), type(value)(1)]
     elif is_integers(value) and not names_dimension(parameter.name):
         plain.append(value[:1] * len(value))
-    elif isinstance(value, Operand) and value is not call.arguments[0]:
+    elif is_integers(value) or (isinstance(value, Operand) and value is not call.arguments[0]):
         plain.append(None)
     return [each for each in plain if shown(each) != shown(value)]
 
@@ -263,7 +263,7 @@ def _name_value(search: _Search, parameter: OpParameter, passing: Any) -> None:
     name, value = parameter.name, search.call.argument(parameter.name)
 
     def fails_with(change: Callable[[Any], Any]) -> bool | None:
-        return search.fails(with_argument(search.call, name, swapped(value, change)))
+        return search.fails(with_argument(search.call, name, rebuilt(value, change)))
 
     if any(isinstance(item, Operand) for _, item in leaves(value)):
         search.note(name, Phrase.GIVEN)
@@ -285,7 +285,7 @@ def _name_value(search: _Search, parameter: OpParameter, passing: Any) -> None:
 
 def _fails_with_others(value: Any, default: Any, fails_with: Callable[[Any], bool | None]) -> bool:
     changes = [lambda each, step=step: each + step for step in (1, -1, 2)]
-    others = (each for each in changes if shown(swapped(value, each)) != shown(default))
+    others = (each for each in changes if shown(rebuilt(value, each)) != shown(default))
     return bool(next((fails for fails in map(fails_with, others) if fails is not None), False))
 
 
@@ -296,7 +296,7 @@ def _undo_options(search: _Search) -> None:
         if (trusts_its_caller(call) and not isinstance(value, float)) or name == "device":
             continue
         if names_dimension(name) and rank and (type(value) is int or is_integers(value)):
-            positive = swapped(value, lambda dim, rank=rank: dim % rank)  # type: ignore[misc]
+            positive = rebuilt(value, lambda dim, rank=rank: dim % rank)
             if positive != value and search.needs(with_argument(call, name, positive)):
                 search.note(name, Phrase.NEGATIVE)
                 continue

@@ -2,43 +2,33 @@
 
 import re
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-from ..calls import Call, Operand, TheDevice, is_plain_array, leaves, random_draws
+from ..calls import Call, Operand, TheDevice, random_draws
+from ..judge.inputs import Copies, is_dense, is_inexact, leaves, rebuilt
 
 _INNER = ("_", "native_", "slow_", "thnn_", "mkldnn_")
 _NAME_OF_INDEX = re.compile(r"ind(ex|ices)|target|offsets|lengths|pivots|sorter|repeats")
-
-
-def swapped(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Returns `value` with each item changed. A tuple stays one, as indexing tells it from a list."""
-    if isinstance(value, list | tuple):
-        return type(value)([swapped(each, change) for each in value])
-    return change(value)
 
 
 def with_operands(call: Call, new: Mapping[Operand, Any]) -> Call:
     def change(value: Any) -> Any:
         return new.get(value, value) if isinstance(value, Operand) else value
 
-    return replace(call, arguments=swapped(call.arguments, change))
+    return replace(call, arguments=rebuilt(call.arguments, change))
 
 
 def with_tensors(call: Call, new: Mapping[Operand, torch.Tensor]) -> Call:
     """Returns the call with other tensors, each on the device of the one that it replaces."""
     operands = {
-        old: Operand(values, old.on_device, old.requires_grad and _has_gradient(values))
+        old: Operand(values, old.on_device, old.requires_grad and is_inexact(values.dtype))
         for old, values in new.items()
     }
     return with_operands(call, operands)
-
-
-def _has_gradient(values: torch.Tensor) -> bool:
-    return bool(values.is_floating_point() or values.is_complex())
 
 
 def with_argument(call: Call, name: str, value: Any) -> Call:
@@ -51,7 +41,7 @@ def dense_operands(call: Call) -> dict[Operand, str]:
     found: dict[Operand, str] = {}
     for parameter, argument in call.op.paired(call.arguments):
         for _, value in leaves(argument):
-            if isinstance(value, Operand) and is_plain_array(value.values):
+            if isinstance(value, Operand) and is_dense(value.values):
                 found.setdefault(value, parameter.name)
     return found
 
@@ -105,13 +95,13 @@ def cpu_outcome(call: Call) -> Any:
 
     def given(value: Any) -> Any:
         if isinstance(value, Operand):
-            return value.values.clone()
+            return value.values
         return torch.device("cpu") if isinstance(value, TheDevice) else value
 
     try:
         with torch.no_grad(), random_draws(), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return call.op(swapped(call.arguments, given))
+            return call.op(Copies(rebuilt(call.arguments, given)).inputs)
     except Exception as error:
         return error.with_traceback(None)
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from ..calls import Call, Op, Operand, OpParameter, find_op, tensors_in
+from ..calls import Call, Op, Operand, OpParameter, find_op
+from ..judge.inputs import tensors_in
 from .editing import cpu_outcome, is_integers, is_number, names_dimension, outputs_of, with_tensors
 
 _UNFIT = object()

@@ -9,13 +9,13 @@ from typing import Any
 import torch
 
 from ..calls import Call, Operand
+from ..judge.inputs import rebuilt
 from .editing import (
     dense_operands,
     indices_of,
     is_integers,
     is_valid,
     names_dimension,
-    swapped,
     trusts_its_caller,
     with_tensors,
 )
@@ -74,7 +74,7 @@ def _renumbered(call: Call, old: int, new: int) -> Call:
         return new if type(value) is int and value == old else value
 
     arguments = [
-        value if names_dimension(each.name) else swapped(value, change)
+        value if names_dimension(each.name) else rebuilt(value, change)
         for each, value in call.op.paired(call.arguments)
     ]
     return replace(call, arguments=arguments)
@@ -88,7 +88,7 @@ def _guesses(call: Call, pivot: Slot) -> Iterator[frozenset[Slot]]:
     alike = [
         sorted(
             (d for d, each in enumerate(shape) if each == size),
-            key=lambda d, shape=shape: (d - len(shape) != from_right, d != dim),  # type: ignore[misc]
+            key=lambda d, shape=shape: (d - len(shape) != from_right, d != dim),
         )
         for shape in shapes
     ]
@@ -133,7 +133,7 @@ def _shifted(call: Call, by: int) -> Call:
         return max(value + by, 0) if value >= 0 else value
 
     arguments = [
-        swapped(value, change)
+        rebuilt(value, change)
         if names_dimension(each.name) and (type(value) is int or is_integers(value))
         else value
         for each, value in call.op.paired(call.arguments)

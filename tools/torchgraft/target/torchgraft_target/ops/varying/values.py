@@ -7,7 +7,7 @@ from random import Random
 import torch
 
 from ...phrases import Phrase
-from ..calls import is_inexact
+from ..judge.inputs import is_inexact
 
 ValueChange = Callable[[torch.Tensor, Random], torch.Tensor | None]
 
