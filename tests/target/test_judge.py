@@ -1,10 +1,12 @@
 from pathlib import Path
 
+import pytest
+
 from support import as_json, outcomes, write
 
 
-def test_what_the_judge_blames(tmp_path, python):
-    checks = Path(__file__).with_name("judge_checks.py").read_bytes()
-    write(tmp_path, {"tree/test_checks.py": checks})
+@pytest.mark.parametrize("file", ["judge_checks.py", "trigger_checks.py"])
+def test_checks_that_need_torch(tmp_path, python, file):
+    write(tmp_path, {"tree/test_checks.py": Path(__file__).with_name(file).read_bytes()})
     report = as_json("run", "--tree", "tree", "--python", python, cwd=tmp_path)
     assert set(outcomes(report).values()) == {"passed"}

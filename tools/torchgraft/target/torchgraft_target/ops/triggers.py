@@ -80,7 +80,9 @@ class _Search:
         """Returns None if the call says nothing: it is invalid, or has lost a needed trait."""
         if not call or self._tries <= 0:
             return None
-        if not (all(has_trait(call, each) for each in self.found if each != but) and is_valid(call)):
+        if not (
+            all(has_trait(call, each) for each in self.found if each != but) and is_valid(call)
+        ):
             return None
         self._tries -= 1
         return self._fails(call)
@@ -140,7 +142,9 @@ def _undo_strides(search: _Search, place: int, name: str) -> None:
     if not (phrase := layouts.layout_of(values)):
         return
     plain = layouts.packed(values)
-    if search.needs(search.having(place, layouts.placed(plain, plain.stride(), values.storage_offset()))):
+    if search.needs(
+        search.having(place, layouts.placed(plain, plain.stride(), values.storage_offset()))
+    ):
         others = (layout(plain) for layout in (layouts.every_other, layouts.transposed))
         unlike = [each for each in others if each is not None and layouts.layout_of(each) != phrase]
         if all(search.fails(search.having(place, each)) is not False for each in unlike):
@@ -237,7 +241,10 @@ def _undo_indices(search: _Search, place: int, name: str) -> None:
     if operand_has(search.call, operand := search.operand(place), Phrase.TIES):
         shape, count = operand.values.shape, operand.values.numel()
         distinct = torch.arange(count, dtype=values.dtype).reshape(shape)
-        along = (distinct // max(step, 1) % size for step, size in zip(distinct.stride(), shape, strict=True))
+        along = (
+            distinct // max(step, 1) % size
+            for step, size in zip(distinct.stride(), shape, strict=True)
+        )
         if search.needs(*(search.holding(place, each) for each in (distinct, *along))):
             search.note(name, Phrase.TIES)
 
@@ -271,14 +278,25 @@ def _name_value(search: _Search, parameter: OpParameter, passing: Any) -> None:
         search.note(name, Phrase.UNEVEN, remark=shown(value))
     elif not (is_integers(value) or (is_number(value) and math.isfinite(abs(value)))):
         search.note(name, Phrase.EQUAL, shown(value))
-    elif is_number(value) and value.real < 0 and fails_with(abs) is False and fails_with(lambda v: v - 1):
+    elif (
+        is_number(value)
+        and value.real < 0
+        and fails_with(abs) is False
+        and fails_with(lambda v: v - 1)
+    ):
         search.note(name, Phrase.NEGATIVE)
-    elif is_number(value) and value.real > _SMALL_SIZE + 1 and fails_with(lambda v: type(v)(3)) is False:
+    elif (
+        is_number(value)
+        and value.real > _SMALL_SIZE + 1
+        and fails_with(lambda v: type(v)(3)) is False
+    ):
         bound = _boundary(lambda n: fails_with(lambda v: type(v)(n)), 3, math.ceil(value.real))
         search.note(name, Phrase.ABOVE, bound)
     elif passing is parameter.default and _fails_with_others(value, passing, fails_with):
         is_given = passing is None or passing == []
-        search.note(name, *((Phrase.GIVEN, "") if is_given else (Phrase.OTHER_THAN, shown(passing))))
+        search.note(
+            name, *((Phrase.GIVEN, "") if is_given else (Phrase.OTHER_THAN, shown(passing)))
+        )
     else:
         search.note(name, Phrase.EQUAL, shown(value))
 
@@ -296,7 +314,7 @@ def _undo_options(search: _Search) -> None:
         if (trusts_its_caller(call) and not isinstance(value, float)) or name == "device":
             continue
         if names_dimension(name) and rank and (type(value) is int or is_integers(value)):
-            positive = rebuilt(value, lambda dim, rank=rank: dim % rank)
+            positive = rebuilt(value, rank.__rmod__)
             if positive != value and search.needs(with_argument(call, name, positive)):
                 search.note(name, Phrase.NEGATIVE)
                 continue
@@ -327,7 +345,9 @@ def _undo_high_rank(search: _Search, usual: int) -> None:
     while (rank := rank_of(search.call)) > usual:
         if is_needed := search.needs(with_rank(search.call, rank - 1)):
             names = dense_operands(search.call)
-            search.note(names[max(names, key=lambda each: each.values.dim())], Phrase.RANK, rank - 1)
+            search.note(
+                names[max(names, key=lambda each: each.values.dim())], Phrase.RANK, rank - 1
+            )
         if is_needed is not False:
             break
 
@@ -412,7 +432,11 @@ def _undo_sizes(search: _Search) -> None:
         is_needed = search.needs(*cuts)
         # A cut may lose the few values that fail.
         is_by_value = search.remarks or any(each.phrase in SPECIAL for each in search.found)
-        if is_needed and search.needs(cuts[1]) is not False and (axis.size > _TILE or not is_by_value):
+        if (
+            is_needed
+            and search.needs(cuts[1]) is not False
+            and (axis.size > _TILE or not is_by_value)
+        ):
             _name_size(search, axis, pivot, name, where)
 
 
@@ -489,6 +513,10 @@ def after_call(earlier: Call, call: Call) -> Trigger:
     """Returns the trigger of a call that fails only after another one."""
     before = {each.name: _brief(value) for each, value in earlier.op.paired(earlier.arguments)}
     now = {each.name: _brief(value) for each, value in call.op.paired(call.arguments)}
-    changes = [f"{key} was {before[key]}, and now is {now[key]}" for key in now if before.get(key, now[key]) != now[key]]
+    changes = [
+        f"{key} was {before[key]}, and now is {now[key]}"
+        for key in now
+        if before.get(key, now[key]) != now[key]
+    ]
     remark = "; ".join(changes) or "it had the same shapes"
     return _trigger(call, {Trait(THE_CALL, Phrase.FOLLOWS): remark})

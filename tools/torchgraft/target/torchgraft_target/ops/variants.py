@@ -8,14 +8,14 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice
 from random import Random
 from typing import Any, TypeVar
 
 import torch
 
 from .calls import Call, Operand, OpParameter
-from .judge.inputs import are_identical, is_inexact, leaves, rebuilt, tensors_in
+from .judge.inputs import are_identical, is_inexact, rebuilt, tensors_in
 from .traits import shown
 from .varying import layouts, values
 from .varying.editing import (
@@ -104,7 +104,7 @@ def _shuffled(items: Iterable[_Item], random: Random) -> list[_Item]:
 
 def _choices(operands: Sequence[Operand], random: Random) -> list[Sequence[Operand]]:
     """Returns the tensors to change: all, and each alone."""
-    alone = [[each] for each in operands[:1] + _shuffled(operands[1:], random)[:4]]
+    alone = [[each] for each in [*operands[:1], *_shuffled(operands[1:], random)[:4]]]
     return _shuffled([operands, *alone] if len(operands) > 1 else alone, random)
 
 
@@ -116,6 +116,12 @@ def _changing(
     return [with_tensors(call, changed)] if changed else []
 
 
+def _revalued(
+    call: Call, chosen: Sequence[Operand], change: values.ValueChange, random: Random
+) -> list[Call]:
+    return _changing(call, chosen, lambda tensor: change(tensor, random))
+
+
 def _laid_out(layout: layouts.Layout, call: Call, random: Random) -> Iterator[Call]:
     for chosen in _choices(list(dense_operands(call)), random):
         yield from _changing(call, chosen, layout)
@@ -123,7 +129,7 @@ def _laid_out(layout: layouts.Layout, call: Call, random: Random) -> Iterator[Ca
 
 def _with_values(change: values.ValueChange, call: Call, random: Random) -> Iterator[Call]:
     for chosen in _choices(data_of(call), random):
-        yield from _changing(call, chosen, lambda tensor: change(tensor, random))
+        yield from _revalued(call, chosen, change, random)
 
 
 def _any_layout(call: Call, random: Random) -> Iterator[Call]:
@@ -150,7 +156,7 @@ def _while_quick(calls: Iterable[Call]) -> Iterator[Call]:
 
 def _magnitudes(call: Call, random: Random) -> Iterator[Call]:
     for chosen in _choices(data_of(call), random):
-        steps = (_changing(call, chosen, partial(each, random=random)) for each in _MAGNITUDES)
+        steps = (_revalued(call, chosen, each, random) for each in _MAGNITUDES)
         yield from _while_quick(chain.from_iterable(steps))
 
 
@@ -165,7 +171,9 @@ def _axes(call: Call, random: Random) -> Iterator[Axis]:
 def _elements(call: Call, axis: Axis, size: int) -> int:
     """Returns how many elements the largest tensor would have."""
     return max(
-        math.prod(size if (place, dim) in axis.slots else n for dim, n in enumerate(each.values.shape))
+        math.prod(
+            size if (place, dim) in axis.slots else n for dim, n in enumerate(each.values.shape)
+        )
         for place, each in enumerate(dense_operands(call))
     )
 
@@ -245,10 +253,17 @@ def _numbers_on_cpu(call: Call, random: Random) -> Iterator[Call]:
 def _shared(call: Call, random: Random) -> Iterator[Call]:
     """Yields calls in which two arguments are one tensor. That may be `out=`."""
     operands = [*data_of(call), *outputs_of(call)]
-    for first, second in ((a, b) for place, a in enumerate(operands) for b in operands[place + 1 :]):
-        is_alike = (first.values.shape, first.values.dtype) == (second.values.shape, second.values.dtype)
+    for first, second in (
+        (a, b) for place, a in enumerate(operands) for b in operands[place + 1 :]
+    ):
+        is_alike = (first.values.shape, first.values.dtype) == (
+            second.values.shape,
+            second.values.dtype,
+        )
         is_written = is_in_place(call.op) or second in outputs_of(call)
-        if is_alike and (not is_written or torch.Tag.pointwise in getattr(call.op.function, "tags", ())):
+        if is_alike and (
+            not is_written or torch.Tag.pointwise in getattr(call.op.function, "tags", ())
+        ):
             yield with_operands(call, {second: first})
 
 
@@ -301,7 +316,7 @@ def _indices(call: Call, random: Random) -> Iterator[Call]:
         if any(_are_alike(outcome, cpu_outcome(_with_index(call, operand, n - 1))) for n in sizes):
             yield negative
         for change in (values.constant, values.ties):
-            yield from _changing(call, [operand], partial(change, random=random))
+            yield from _revalued(call, [operand], change, random)
 
 
 def _other_values(call: Call, parameter: OpParameter, value: Any) -> list[Any]:
@@ -331,9 +346,11 @@ def _other_values(call: Call, parameter: OpParameter, value: Any) -> list[Any]:
     return list({shown(each): each for each in found if shown(each) != shown(value)}.values())
 
 
-def _options(call: Call, random: Random) -> Iterator[Call]:
+def _options(call: Call, random: Random, most: int | None = None) -> Iterator[Call]:
+    """Yields calls with one argument changed. With `most`, each gets only its likeliest values."""
+
     def changed(parameter: OpParameter, value: Any) -> Iterator[Call]:
-        others = _shuffled(_other_values(call, parameter, value), random)
+        others = _shuffled(_other_values(call, parameter, value)[:most], random)
         return (with_argument(call, parameter.name, each) for each in others)
 
     pairs = _shuffled(call.op.paired(call.arguments), random)
@@ -358,7 +375,9 @@ def _written(call: Call, random: Random) -> Iterator[Call]:
         yield from _changing(call, targets, layout)
     if outputs:
         yield from _changing(call, outputs, lambda out: out.new_empty(0))
-        yield from _changing(call, outputs, lambda out: out * math.nan if out.is_floating_point() else None)
+        yield from _changing(
+            call, outputs, lambda out: out * math.nan if out.is_floating_point() else None
+        )
     yield from _shared(call, random)
     yield from islice(_other_dtypes(call, random), 3)
 
@@ -377,7 +396,7 @@ def _special_in_each(call: Call, random: Random) -> Iterator[Call]:
     """Yields the call itself, and with NaN in each input. An option may say to ignore that input."""
     yield call
     for operand in data_of(call)[:3]:
-        yield from _changing(call, [operand], partial(_NAN, random=random))
+        yield from _revalued(call, [operand], _NAN, random)
     yield from islice(_any_layout(call, random), 1)
 
 
@@ -466,8 +485,10 @@ def bases_among(calls: Iterable[Call], effort: int) -> list[Call]:
     return chosen
 
 
-def _plain(transform: Transform, **marks: bool) -> Callable[[Call, Random], Iterable[Variant]]:
-    return lambda call, random: (Variant(each, **marks) for each in transform(call, random))
+def _plain(
+    transform: Transform, must_raise: bool = False
+) -> Callable[[Call, Random], Iterable[Variant]]:
+    return lambda call, random: (Variant(each, must_raise) for each in transform(call, random))
 
 
 def _each_of(transforms: Iterable[Transform], count: int) -> list[tuple[Any, int]]:
@@ -480,19 +501,22 @@ _FAMILIES: dict[str, list[tuple[Callable[[Call, Random], Iterable[Variant]], int
     "values": _each_of((partial(_with_values, each) for each in _VALUES), 3),
     "magnitudes": _each_of([_magnitudes], 21),
     "options": _each_of([_options], 30),
-    "options with values": _each_of([_then(_options, _special_in_each, 5)], 40),
+    "options with values": _each_of([_then(partial(_options, most=2), _special_in_each, 5)], 40),
     "overloads": _each_of([_forms, _then(_forms, _options, 4), _then(_forms, _any_values, 2)], 12),
     "outputs": _each_of([_then(_writing_forms, _written, 12)], 30),
     "operands": _each_of([_numbers_on_cpu, _shared, _other_dtypes, _some_gradients, _broadcast], 5),
     "indices": _each_of([_indices], 8),
     "small sizes": _each_of([_small_sizes, _ranks], 14),
-    "large sizes": [(_plain(_large_sizes), 35), (_plain(lambda c, r: _while_quick(_all_sizes_grown(c, r))), 4)],
+    "large sizes": [
+        (_plain(_large_sizes), 35),
+        (_plain(lambda c, r: _while_quick(_all_sizes_grown(c, r))), 4),
+    ],
     "follow-ups": [(_follow_ups, 14)],
     "mixed": _each_of([_mixed], 30),
     "mistakes": [(_plain(_mistakes, must_raise=True), 8)],
 }
 # The variants of one call belong together in these, so the next call waits until they are done.
-_SERIES = ("magnitudes", "large sizes", "outputs", "follow-ups")
+_SERIES = ("magnitudes", "large sizes", "outputs", "follow-ups", "options with values")
 
 
 def families(bases: Sequence[Call], effort: int = 1) -> dict[str, Iterator[Variant]]:
@@ -504,7 +528,9 @@ def families(bases: Sequence[Call], effort: int = 1) -> dict[str, Iterator[Varia
         # Each transform starts at another call, so that all of them get their turn.
         start = place % max(len(bases), 1) if name in ("layouts", "values") else 0
         each = (transform(base, random) for base in [*bases[start:], *bases[:start]])
-        return islice(chain.from_iterable(each) if name in _SERIES else in_turn(each), count * effort)
+        return islice(
+            chain.from_iterable(each) if name in _SERIES else in_turn(each), count * effort
+        )
 
     return {
         name: in_turn([stream(name, place) for place in range(len(transforms))])

@@ -48,7 +48,9 @@ def dense_operands(call: Call) -> dict[Operand, str]:
 
 def outputs_of(call: Call) -> list[Operand]:
     """Returns the tensors that are only written, as `out=` is."""
-    written = [v for each, v in call.op.paired(call.arguments) if each.is_keyword and each.is_written]
+    written = [
+        v for each, v in call.op.paired(call.arguments) if each.is_keyword and each.is_written
+    ]
     return [value for _, value in leaves(written) if isinstance(value, Operand)]
 
 

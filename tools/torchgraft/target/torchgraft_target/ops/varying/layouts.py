@@ -15,7 +15,9 @@ Layout = Callable[[torch.Tensor], torch.Tensor | None]
 
 def placed(values: torch.Tensor, strides: Sequence[int], offset: int = 0) -> torch.Tensor:
     """Returns a view with these values. The rest of its memory holds others, so a stray read shows."""
-    span = 1 + sum(max(size - 1, 0) * step for size, step in zip(values.shape, strides, strict=True))
+    span = 1 + sum(
+        max(size - 1, 0) * step for size, step in zip(values.shape, strides, strict=True)
+    )
     tail = _TAIL if offset or span > values.numel() else 0
     filler = 3 if values.is_floating_point() or values.is_complex() else 1
     memory = torch.full([offset + span + tail], filler, dtype=values.dtype)
@@ -53,7 +55,9 @@ def laid_like(values: torch.Tensor, model: torch.Tensor) -> torch.Tensor:
     return placed(values, _strides(values.shape, order, pads), model.storage_offset())
 
 
-def _spread(tensor: torch.Tensor, order: Sequence[int], pads: dict[int, int]) -> torch.Tensor | None:
+def _spread(
+    tensor: torch.Tensor, order: Sequence[int], pads: dict[int, int]
+) -> torch.Tensor | None:
     if tensor.numel() < 2 or len(order) != tensor.dim():
         return None
     view = placed(tensor, _strides(tensor.shape, order, pads))
@@ -119,7 +123,9 @@ def layout_of(tensor: torch.Tensor) -> Phrase | None:
     """Returns in which way the tensor is not contiguous, if it is not."""
     if tensor.is_contiguous():
         return None
-    if any(step == 0 and size > 1 for step, size in zip(tensor.stride(), tensor.shape, strict=True)):
+    if any(
+        step == 0 and size > 1 for step, size in zip(tensor.stride(), tensor.shape, strict=True)
+    ):
         return Phrase.EXPANDED
     if tensor.dim() in _FORMATS and tensor.is_contiguous(memory_format=_FORMATS[tensor.dim()]):
         return Phrase.CHANNELS_LAST

@@ -101,7 +101,9 @@ def in_other_overloads(call: Call, ops: list[Op]) -> Iterator[Call]:
         return
     for op in ops:
         other = _bound(call, op, [*dtypes, torch.int64]) if op is not call.op else None
-        if not (other and other.operands) or (is_in_place(op) and not _fits_in_place(other, result)):
+        if not (other and other.operands) or (
+            is_in_place(op) and not _fits_in_place(other, result)
+        ):
             continue
         if isinstance(outcome := cpu_outcome(other), Exception):
             continue

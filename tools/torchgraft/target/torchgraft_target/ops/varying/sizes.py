@@ -85,20 +85,21 @@ def _guesses(call: Call, pivot: Slot) -> Iterator[frozenset[Slot]]:
     shapes = [each.values.shape for each in dense_operands(call)]
     place, dim = pivot
     size, from_right = shapes[place][dim], dim - len(shapes[place])
-    alike = [
-        sorted(
-            (d for d, each in enumerate(shape) if each == size),
-            key=lambda d, shape=shape: (d - len(shape) != from_right, d != dim),
-        )
-        for shape in shapes
-    ]
+
+    def matching(shape: torch.Size) -> list[int]:
+        dims = (each for each, length in enumerate(shape) if length == size)
+        return sorted(dims, key=lambda each: (each - len(shape) != from_right, each != dim))
+
+    alike = list(map(matching, shapes))
     whole = frozenset((each, d) for each, dims in enumerate(alike) for d in dims)
     if len(set(shapes) - {()}) == 1:
         yield frozenset((each, dim) for each, shape in enumerate(shapes) if shape)
     if trusts_its_caller(call):  # a wrong guess would write outside a tensor
         yield from [whole] if all(len(dims) < 2 for dims in alike) else []
         return
-    others = [[(each, d) for d in dims] for each, dims in enumerate(alike) if dims and each != place]
+    others = [
+        [(each, d) for d in dims] for each, dims in enumerate(alike) if dims and each != place
+    ]
     yield frozenset([pivot, *(slots[0] for slots in others)])
     if len(others) < _MOST_GUESSED_TENSORS:
         choices = product(*([*slots, None] for slots in others))
