@@ -87,6 +87,11 @@ class LimitsBenchmark:
         print(
             f"missed: {Counter(cell.partition(':')[0] for cell in reached - marked).most_common(40)}"
         )
+        # A cell counts as reached only if the matrix has an input with the trigger. This does not.
+        blamed = {blame.op for cell in matrix.cells for blame in cell.blames}
+        narrow = [fault for fault in faults if fault.trigger and CAUSE_KINDS[fault.kind]]
+        unseen = [str(fault) for fault in narrow if fault.op not in blamed]
+        print(f"narrow faults named: {share(len(narrow) - len(unseen), len(narrow))}; not {unseen}")
         print(f"marked though not reached: {sorted(marked - reached)[:20]}")
         print(
             f"reached cells that are marked: {share(len(reached & marked), len(reached))}; target 95%"

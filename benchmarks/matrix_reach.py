@@ -23,7 +23,7 @@ OPTIONS = CellSettings(backward=True, samples=None)
 def injected(description: str) -> Fault:
     subject, _, kind = description.partition("=")
     op, _, dtype = subject.partition(":")
-    return Fault(op, "unsupported" if kind == "crash" else kind, getattr(torch, dtype, None))
+    return Fault(op, kind.replace("crash", "unsupported"), getattr(torch, dtype, None))
 
 
 def fires(entry: Any, dtype: torch.dtype, faults: list[Fault]) -> bool:

@@ -87,6 +87,7 @@ class TriageBenchmark:
         causes, counts = self.triage(name).causes, ["drawn", "failing"]
         if any(names(cause, fault) for cause in causes):
             counts.append("named")
+        counts += [f"narrow {each}" for each in counts[1:] if fault.trigger]
         for cause in (cause for cause in causes if not cause.reason):
             counts += ["blames", "right op" if cause.op == fault.op else "sound op"]
             counts.append("good scripts" if self.shows(cause, fault) else "bad scripts")
@@ -103,6 +104,7 @@ class TriageBenchmark:
                 print(f"drawn again, in place of {fault}: {error}", flush=True)
         print(f"faults that fail a test: {share(total['failing'], count)}")
         print(f"op and kind named: {share(total['named'], total['failing'])}; target 90%")
+        print(f"the same of narrow faults: {share(total['narrow named'], total['narrow failing'])}")
         print(f"blames on a sound op: {share(total['sound op'], total['blames'])}; target 2%")
         print(f"scripts that show it: {share(total['good scripts'], total['blames'])}; target 95%")
         return (
@@ -178,5 +180,5 @@ def main(upstream: Path, python: str, out: Path, seed: int, count: int, parts: l
 if __name__ == "__main__":
     parser = argument_parser(__doc__)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--count", type=int, default=60)
+    parser.add_argument("--count", type=int, default=120)
     sys.exit(main(**vars(parser.parse_intermixed_args())))

@@ -67,7 +67,8 @@ class Pool:
 # The kind of cause that each kind of fault is. A fallback is right, and fails no test by itself.
 CAUSE_KINDS = {
     "values": "values",
-    "strided": "values",
+    "precision": "values",
+    "tail": "values",
     "gradient": "gradient",
     "dtype": "dtype",
     "cpu": "device",
@@ -75,6 +76,17 @@ CAUSE_KINDS = {
     "crash": "crash",
     "fallback": None,
 }
+# Nearly any op that takes a tensor can meet these.
+TRIGGERS = (
+    "strided",
+    "transposed",
+    "offset",
+    "size:16",
+    "elements:1000",
+    "value:50",
+    "inf",
+    "0-dim",
+)
 
 
 @dataclass(frozen=True)
@@ -82,21 +94,25 @@ class DrawnFault:
     op: str
     dtype: str  # or nothing, for all
     kind: str
-    tests: list[str]  # those of the pool that reach it
+    tests: list[str]  # those of the pool that call its op
+    trigger: str = ""
 
     def __str__(self) -> str:
-        return f"{self.op}:{self.dtype}={self.kind}" if self.dtype else f"{self.op}={self.kind}"
+        subject = f"{self.op}:{self.dtype}" if self.dtype else self.op
+        return f"{subject}={self.kind}@{self.trigger}" if self.trigger else f"{subject}={self.kind}"
 
 
 def draw_faults(pool: Pool, generator: random.Random) -> Iterator[DrawnFault]:
-    """Every op and kind is as likely as another. One fault in three is for one dtype."""
+    """Every op and kind is as likely as another. A third are for one dtype, and two thirds narrow."""
     by_op = pool.tests_by_op()
     ops = sorted(op for op in by_op if "::" not in op)
     while True:
         op, kind = generator.choice(ops), generator.choice(list(CAUSE_KINDS))
         dtype = generator.choice(sorted(by_op[op])) if generator.random() < 1 / 3 else ""
         reaching = [by_op[op][dtype]] if dtype else by_op[op].values()
-        yield DrawnFault(op, dtype, kind, sorted({test for tests in reaching for test in tests}))
+        trigger = generator.choice(TRIGGERS) if generator.random() < 2 / 3 else ""
+        tests = sorted({test for tests in reaching for test in tests})
+        yield DrawnFault(op, dtype, kind, tests, trigger)
 
 
 def some_of_one_file(tests: list[str], count: int, generator: random.Random) -> list[str]:

@@ -275,6 +275,48 @@ def test_a_strided_fault_spares_contiguous_inputs():
         assert x.t().neg().sum().item() != -6
 
 
+@pytest.mark.parametrize(
+    ("triggers", "struck", "spared"),
+    [
+        ("transposed", "x.mT + 1", "x[..., ::2] + 1"),
+        ("channels-last", "x.to(memory_format=torch.channels_last) + 1", "x.mT + 1"),
+        ("offset", "x[1:] + 1", "x[:1] + 1"),
+        ("0-dim", "x.sum() + 1", "x + 1"),
+        ("cpu-scalar", "x + torch.tensor(1.0)", "x + 1"),
+        ("size:4", "x + 1", "x[..., :4] + 1"),
+        ("elements:60", "x + 1", "x[0] + 1"),
+        ("nan", "(-x).log() + 1", "x / 0 + 1"),
+        ("inf", "x / 0 + 1", "x + 1"),
+        ("value:1e3", "x * -2000 + 1", "x / 0 + 1"),
+        ("given:alpha", "x.add(x, alpha=2)", "x.add(x, alpha=1.0)"),
+        ("negative-argument", "x.add(x, alpha=-2)", "x.add(-x)"),
+        ("earlier-call", "x + 2", "(x + 1, x + 1, x[0] + 2)"),
+        ("out@offset", "torch.add(x[0], 1, out=x[1])", "torch.add(x[1], 1, out=x[0])"),
+    ],
+)
+def test_a_narrow_fault_strikes_only_calls_with_its_triggers(triggers, struck, spared):
+    names = {"torch": torch, "x": torch.ones(2, 3, 4, 5, device="npu")}
+    with Fault("add", f"values@{triggers}") as fault:
+        eval(spared, names)
+        assert not fault.fired
+        eval(struck, names)
+        assert fault.fired
+
+
+def test_faults_that_leave_most_of_the_result_right():
+    x = torch.tensor([1.0, 1.001, 2.0, 2.0], device="npu")
+    with Fault("neg", "tail"):
+        assert (x.neg() == x * -1).tolist() == [True, True, True, False]
+    with Fault("neg", "precision"):
+        assert x.neg().tolist() == [-1, -1, -2, -2]
+    with Fault("neg_", "overrun"):
+        assert (x[2:3].neg_().item(), x[3].item()) == (-2, 3.25)
+    with Fault("neg", "input"):
+        assert (x[:1].neg().item(), x[0].item()) == (-1, 1.875)
+    with Fault("index_select", "silent"):
+        assert x.index_select(0, torch.tensor([9], device="npu")).item() == 1.875
+
+
 def test_a_fallback_is_right_and_warns_once():
     x = torch.ones(2, device="npu")
     with Fault("neg", "fallback"), pytest.warns(match="'aten::neg' .* fall back") as warned:

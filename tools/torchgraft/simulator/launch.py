@@ -17,8 +17,22 @@ from torchgraft.target.torchgraft_target.messages import BACKEND_VARIABLE, Backe
 from torchgraft.upstream.target import TARGET_CODE, Target, ask
 from torchgraft.workspace.cache import cache_folder, cache_key
 
-_OP_FAULTS = ("values", "gradient", "dtype", "cpu", "unsupported", "fallback", "crash", "strided")
-_FAULT = re.compile(rf"[\w:.]+=({'|'.join(_OP_FAULTS)}|error|hang)")
+_OP_FAULTS = (
+    "values",
+    "gradient",
+    "dtype",
+    "cpu",
+    "unsupported",
+    "fallback",
+    "crash",
+    "strided",
+    "precision",
+    "tail",
+    "input",
+    "overrun",
+    "silent",
+)
+_FAULT = re.compile(rf"[\w:.]+=({'|'.join(_OP_FAULTS)}|error|hang)(@[\w:.-]+)*")
 _AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
 _VISIBLE_DEVICES = "ASCEND_RT_VISIBLE_DEVICES"
 _MAX_DEVICES = 16
@@ -127,6 +141,7 @@ def _simulator_variables(
             raise TorchgraftError(
                 f"--fault {fault}: write OP=KIND or OP:DTYPE=KIND, as in add=values or "
                 f"add:float16=crash. KIND is one of {', '.join(_OP_FAULTS)}. "
+                "A trigger may follow, as in add=values@offset. "
                 "There are also DTYPE=unsupported, and npu:CARD=values, =error or =hang."
             )
     folder = build_simulator(target, for_xpu=profile.device_type == "xpu")

@@ -7,7 +7,7 @@
 #include <ctime>
 #include <map>
 
-#include "sim.h"
+#include "triggers.h"
 
 namespace sim {
 namespace {
@@ -15,11 +15,12 @@ namespace {
 using Key = c10::DispatchKey;
 
 // The numbers are shared with faults.py.
-enum class Kind { Values, Gradient, Dtype, Cpu, Unsupported, Fallback, Crash, Strided };
+enum class Kind { Values, Gradient, Dtype, Cpu, Unsupported, Fallback, Crash, Precision, Tail, Input, Overrun, Silent };
 
 struct Fault {
   Kind kind;
   std::optional<at::ScalarType> dtype;  // the only one that it strikes
+  Triggers triggers;
   std::atomic<int64_t> fired{0};
 };
 
@@ -59,7 +60,6 @@ struct Spoiling {
 struct Call {
   // That of its first floating-point tensor on the device, or else of its first integer one.
   std::optional<at::ScalarType> dtype;
-  bool strided = false;
 
   static int rank(at::ScalarType dtype) {
     if (dtype == at::kBool) return 0;
@@ -70,7 +70,6 @@ struct Call {
     for_each_tensor(value, [&](const at::Tensor& tensor) {
       if (tensor.device().type() != kDevice) return;
       if (!dtype || rank(tensor.scalar_type()) > rank(*dtype)) dtype = tensor.scalar_type();
-      if (tensor.layout() == at::kStrided && !tensor.is_nested()) strided |= !tensor.is_contiguous();
     });
   }
 };
@@ -110,16 +109,38 @@ void refuse(const c10::OperatorHandle& op, const Fault& fault) {
               ", should be in dtype support list [", others, "].");
 }
 
-void skew_in_place(const at::Tensor& tensor) {
+// As if the kernel computed in the next smaller dtype.
+at::Tensor coarsened(const at::Tensor& tensor) {
+  auto dtype = tensor.scalar_type();
+  if (dtype == at::kFloat || dtype == at::kHalf) return tensor.to(at::kBFloat16).to(dtype);
+  if (dtype == at::kComplexDouble) return tensor.to(at::kComplexFloat).to(dtype);
+  return dtype == at::kDouble || dtype == at::kLong || dtype == at::kInt ? tensor.to(at::kFloat).to(dtype) : tensor;
+}
+
+void change_in_place(const at::Tensor& tensor, at::Tensor (*change)(const at::Tensor&)) {
   auto data = tensor.tensor_data();
   for (int64_t dim = 0; !data.is_nested() && dim < data.dim(); ++dim) {
     if (data.stride(dim) == 0) data = data.narrow(dim, 0, 1);  // an expanded tensor takes no writes
   }
-  data.copy_(skewed(data));
+  data.copy_(change(data));
+}
+
+// Spoils the last element of a tensor, or the one that follows it in its memory, if there is such.
+bool skew_at_end(const at::Tensor& tensor, int64_t beyond) {
+  if (tensor.is_nested()) return false;
+  auto place = tensor.storage_offset() + beyond;
+  for (int64_t dim = 0; dim < tensor.dim(); ++dim) place += (tensor.size(dim) - 1) * tensor.stride(dim);
+  if (size_t(place + 1) * tensor.element_size() > tensor.storage().nbytes()) return false;
+  change_in_place(tensor.tensor_data().as_strided({1}, {1}, place), skewed);
+  return true;
+}
+
+bool is_dense_on_device(const at::Tensor& tensor) {
+  return tensor.device().type() == kDevice && tensor.layout() == at::kStrided && !tensor.is_quantized();
 }
 
 at::Tensor spoil(const std::shared_ptr<Fault>& fault, const at::Tensor& result, bool aliased) {
-  if (result.device().type() != kDevice || result.layout() != at::kStrided || result.is_quantized()) return result;
+  if (!is_dense_on_device(result)) return result;
   if (fault->kind == Kind::Gradient) {
     if (result.requires_grad() && !result.is_leaf()) {
       result.register_hook([held = std::weak_ptr(fault)](const at::Tensor& gradient) {
@@ -131,10 +152,11 @@ at::Tensor spoil(const std::shared_ptr<Fault>& fault, const at::Tensor& result, 
     }
     return result;
   }
-  if (fault->kind == Kind::Values || fault->kind == Kind::Strided) {
+  if (fault->kind != Kind::Dtype && fault->kind != Kind::Cpu) {
     if (result.numel() == 0) return result;
-    ++fault->fired;
-    skew_in_place(result);
+    bool is_local = fault->kind == Kind::Tail || fault->kind == Kind::Overrun;
+    if (!is_local) change_in_place(result, fault->kind == Kind::Precision ? coarsened : skewed);
+    fault->fired += !is_local || skew_at_end(result, fault->kind == Kind::Overrun);
     return result;
   }
   if (aliased) return result;  // the caller's own tensor cannot change its dtype or device
@@ -151,26 +173,31 @@ class FaultyKernel final : public c10::OperatorKernel {
     if (spoiling) return compute(op, stack);
     const auto& schema = op.schema();
     Call call;
+    Stack arguments(stack->end() - schema.arguments().size(), stack->end());
     std::vector<c10::IValue> unreturned;  // as the lists that `_foreach_add_` writes
-    auto argument = stack->end() - schema.arguments().size();
-    for (const auto& parameter : schema.arguments()) {
+    at::Tensor first_read;
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      const auto& parameter = schema.arguments()[i];
       bool written = parameter.alias_info() && parameter.alias_info()->isWrite();
-      if (written && schema.returns().empty()) unreturned.push_back(*argument);
-      if (!parameter.is_out()) call.add(*argument);
-      ++argument;
+      if (written && schema.returns().empty()) unreturned.push_back(arguments[i]);
+      if (!parameter.is_out()) call.add(arguments[i]);
+      for_each_tensor(arguments[i], [&](const at::Tensor& tensor) {
+        if (!written && !first_read.defined() && is_dense_on_device(tensor) && tensor.numel()) first_read = tensor;
+      });
     }
     bool is_factory = !call.dtype;
-    if (!is_factory) interrupt(op, call);
-    compute(op, stack);
+    auto faults = is_factory ? Striking() : striking(call, schema, arguments);
+    interrupt(op, faults);
+    compute_or_overlook(op, stack, arguments, faults);
     auto results = stack->end() - schema.returns().size();
     if (is_factory) {  // only its result tells its dtype
       std::for_each(results, stack->end(), [&](const auto& result) { call.add(result); });
-      call.strided = false;
-      interrupt(op, call);
+      interrupt(op, faults = striking(call, schema, arguments));
     }
     Spoiling guard;
-    for (const auto& fault : striking(call)) {
-      if (interrupts(fault->kind)) continue;
+    for (const auto& fault : faults) {
+      if (fault->kind == Kind::Input && first_read.defined()) fault->fired += skew_at_end(first_read, 0);
+      if (interrupts(fault->kind) || fault->kind == Kind::Input || fault->kind == Kind::Silent) continue;
       for (size_t i = 0; i < schema.returns().size(); ++i) {
         bool aliased = schema.returns()[i].alias_info() != nullptr;
         map_tensors(results[i], [&](const at::Tensor& tensor) { return spoil(fault, tensor, aliased); });
@@ -182,22 +209,47 @@ class FaultyKernel final : public c10::OperatorKernel {
   }
 
  private:
+  using Striking = std::vector<std::shared_ptr<Fault>>;
+
   static bool interrupts(Kind kind) {
     return kind == Kind::Unsupported || kind == Kind::Fallback || kind == Kind::Crash;
   }
 
-  std::vector<std::shared_ptr<Fault>> striking(const Call& call) const {
-    std::vector<std::shared_ptr<Fault>> found;
+  Striking striking(const Call& call, const c10::FunctionSchema& schema, const Stack& arguments) const {
+    Spoiling guard;
+    Striking found;
     for (const auto& held : faults_) {
       auto fault = held.lock();
       if (!fault || (fault->dtype && fault->dtype != call.dtype)) continue;
-      if (fault->kind != Kind::Strided || call.strided) found.push_back(std::move(fault));
+      if (fault->triggers.hold(schema, arguments)) found.push_back(std::move(fault));
     }
     return found;
   }
 
-  void interrupt(const c10::OperatorHandle& op, const Call& call) {
-    for (const auto& fault : striking(call)) {
+  // A kernel that checks no bounds reads some other element. Here that is the first.
+  void compute_or_overlook(const c10::OperatorHandle& op, Stack* stack, Stack arguments, const Striking& faults) {
+    auto silent = std::find_if(faults.begin(), faults.end(), [](auto& fault) { return fault->kind == Kind::Silent; });
+    if (silent == faults.end()) return compute(op, stack);
+    auto below = stack->size() - arguments.size();
+    try {
+      compute(op, stack);
+    } catch (const std::exception&) {
+      Spoiling guard;
+      stack->resize(below);
+      for (size_t i = 0; i < arguments.size(); ++i) {
+        map_tensors(arguments[i], [&](const at::Tensor& tensor) {
+          bool holds_indices = i > 0 && (tensor.scalar_type() == at::kLong || tensor.scalar_type() == at::kInt);
+          return holds_indices && !op.schema().arguments()[i].alias_info() ? tensor.mul(0) : tensor;
+        });
+        stack->push_back(arguments[i]);
+      }
+      compute(op, stack);
+      ++(*silent)->fired;
+    }
+  }
+
+  void interrupt(const c10::OperatorHandle& op, const Striking& faults) {
+    for (const auto& fault : faults) {
       if (!interrupts(fault->kind)) continue;
       ++fault->fired;
       if (fault->kind == Kind::Unsupported) refuse(op, *fault);
@@ -293,6 +345,10 @@ SIM_EXPORT void* sim_inject(const char* op_name, const char* overload, int kind,
         register_kernel(name, key, std::make_unique<FaultyKernel>(faults, *sound, std::move(own))));
   }
   return injection->kernels.empty() ? nullptr : injection.release();
+}
+
+SIM_EXPORT void sim_narrow(void* injection, const char* trigger, const char* value) {
+  static_cast<Injection*>(injection)->fault->triggers.add(trigger, value);
 }
 
 SIM_EXPORT int64_t sim_fired(void* injection) { return static_cast<Injection*>(injection)->fault->fired; }

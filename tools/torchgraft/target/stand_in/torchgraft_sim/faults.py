@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -14,7 +15,22 @@ from .settings import SettingError
 # These spoil every result of an op.
 KINDS = ("values", "gradient", "dtype", "cpu")
 # In the order of faults.cpp.
-OP_KINDS = (*KINDS, "unsupported", "fallback", "crash", "strided")
+OP_KINDS = (
+    *KINDS,
+    "unsupported",
+    "fallback",
+    "crash",
+    "precision",
+    "tail",
+    "input",
+    "overrun",
+    "silent",
+)
+# Those of triggers.h, each with the form of its value.
+_NUMBER = r"\d{1,30}(\.\d{1,30})?(e-?\d\d?)?"
+_LAYOUTS = ("strided", "transposed", "channels-last", "offset", "empty", "0-dim", "cpu-scalar")
+TRIGGERS = dict.fromkeys((*_LAYOUTS, "nan", "inf", "out", "negative-argument", "earlier-call"), "")
+TRIGGERS |= {"size": _NUMBER, "elements": _NUMBER, "value": _NUMBER, "given": r"\w+"}
 # In the order of cards.cpp.
 CARD_KINDS = ("values", "error", "hang")
 
@@ -45,16 +61,41 @@ def _why_not_injected(op: str, kind: str) -> str:
     return f"{op} has no kernel on the simulator that could take this fault."
 
 
+def _parameters(op: str) -> set[str]:
+    schemas = torch._C._jit_get_schemas_for_operator(op)
+    return {argument.name for schema in schemas for argument in schema.arguments}
+
+
+def _check_trigger(op: str, trigger: str) -> None:
+    name, _, value = trigger.partition(":")
+    if name not in TRIGGERS:
+        hint = _nearest(name, TRIGGERS) or f" There are {', '.join(TRIGGERS)}."
+        raise SettingError(f"no such trigger {name!r}.{hint}")
+    if not re.fullmatch(TRIGGERS[name], value):
+        example = {"": "", _NUMBER: ":1024"}.get(TRIGGERS[name], ":alpha")
+        raise SettingError(f"write that trigger as in @{name}{example}.")
+    parameters = _parameters(op)
+    if name == "given" and parameters and value not in parameters:
+        raise SettingError(f"{op} has no parameter {value!r}.{_nearest(value, parameters)}")
+
+
 class Fault:
     """Spoils an op, named as `add`, `add.Tensor` or `aten::add`, until it is withdrawn.
 
-    With a `dtype`, it spoils only the calls in that dtype.
+    With a `dtype`, it spoils only the calls in that dtype. With triggers after its kind, as in
+    `values@offset@size:64`, it spoils only the calls that have them all.
     """
 
     def __init__(self, op: str, kind: str, dtype: torch.dtype | None = None) -> None:
+        kind, *triggers = re.sub("^strided", "values@strided", kind).split("@")
         if kind not in OP_KINDS:
-            raise SettingError(f"an op's fault is one of {', '.join(OP_KINDS)}, not {kind!r}.")
+            hint = _nearest(kind, OP_KINDS)
+            raise SettingError(
+                f"an op's fault is one of {', '.join(OP_KINDS)}, not {kind!r}.{hint}"
+            )
         name, dot, overload = (op if "::" in op else f"aten::{op}").partition(".")
+        for trigger in triggers:
+            _check_trigger(name, trigger)
         only = (b"" if overload == "default" else overload.encode()) if dot else None
         example = None if dtype is None else torch.empty(0, dtype=dtype, device="cpu")
         self._handle = library.sim_inject(
@@ -63,6 +104,8 @@ class Fault:
         self._fired = 0
         if not self._handle:
             raise SettingError(_why_not_injected(op, kind))
+        for trigger in triggers:
+            library.sim_narrow(self._handle, *map(str.encode, trigger.partition(":")[::2]))
 
     @property
     def fired(self) -> int:
@@ -128,7 +171,7 @@ def _inject(subject: str, kind: str) -> None:
 
 
 def inject_described(description: str) -> None:
-    """Takes `OP[:DTYPE]=KIND`, `DTYPE=unsupported` or `npu:CARD=KIND`, for the rest of the process."""
+    """Takes `OP[:DTYPE]=KIND[@TRIGGER]`, `DTYPE=unsupported` or `npu:CARD=KIND`, for good."""
     subject, _, kind = description.partition("=")
     try:
         _inject(subject, kind)
