@@ -146,8 +146,11 @@ class Reference:
         is_on_cpu = any(each.is_cpu for each in tensors_in(got))
         return replace(verdict, left_on_cpu=True) if is_on_cpu else verdict
 
-    def check(self, device: Any, on_cpu: Collection[Tensor] = (), draws: bool = False) -> Verdict:
-        """Makes the call on a device, and judges it. The inputs in `on_cpu` stay on the CPU."""
+    def check(self, device: Any, on_cpu: Collection[Tensor] = (), draws: int = 0) -> Verdict:
+        """Makes the call on a device, and judges it. The inputs in `on_cpu` stay on the CPU.
+
+        With `draws`, the means of so many calls of a random op are compared. True means `DRAWS`.
+        """
         try:
             copies = Copies(self._inputs, device, on_cpu)
             got = self._call(copies)
@@ -160,7 +163,7 @@ class Reference:
             if verdict.is_sound and (stray := self._stray_write(copies)) is not None:
                 verdict = stray
             if verdict.is_random and draws:
-                verdict = self._of_draws(device, on_cpu)
+                verdict = self._of_draws(device, on_cpu, DRAWS if draws is True else draws)
             if verdict.flaw in (Flaw.VALUES, Flaw.INPUT, Flaw.MEMORY):
                 sent = _observed(None, self._inputs)
                 arrived = _observed(None, Copies(self._inputs, device, on_cpu).inputs)
@@ -299,26 +302,29 @@ class Reference:
                 return _wrong(Flaw.MEMORY, path, why, expected, got, index=index)
         return None
 
-    def _means(self, device: Any, on_cpu: Collection[Tensor]) -> dict[Place, Tensor]:
+    def _means(self, device: Any, on_cpu: Collection[Tensor], draws: int) -> dict[Place, Tensor]:
         means: dict[Place, list[Tensor]] = {}
-        for _ in range(DRAWS):
+        for _ in range(draws):
             results = self._call(Copies(self._inputs, device, on_cpu))
             for path, value in _observed(results, None).items():
                 means.setdefault(path, []).append(widened(value).real.mean())
         return {path: torch.stack(each) for path, each in means.items()}
 
-    def _of_draws(self, device: Any, on_cpu: Collection[Tensor]) -> Verdict:
+    def _of_draws(self, device: Any, on_cpu: Collection[Tensor], draws: int) -> Verdict:
         """Compares the means of a random op, as each device has random numbers of its own."""
         with torch.random.fork_rng(devices=[], device_type="cpu"):
-            from_cpu, from_device = self._means("cpu", ()), self._means(device, on_cpu)
+            from_cpu, from_device = (
+                self._means("cpu", (), draws),
+                self._means(device, on_cpu, draws),
+            )
         for path, expected in from_cpu.items() if self.is_random else ():
             got = from_device[path]
-            error = ((expected.var() + got.var()) / DRAWS).sqrt()
+            error = ((expected.var() + got.var()) / draws).sqrt()
             allowed = STANDARD_ERRORS * error + MEAN_MARGIN * expected.abs().mean()
             # Well past the limit of a bug's script, so that the script fails every time.
             if (got.mean() - expected.mean()).abs() > 1.5 * allowed:
                 own, other = (
-                    f"a mean of {x.mean():.4g} over {DRAWS} calls" for x in (expected, got)
+                    f"a mean of {x.mean():.4g} over {draws} calls" for x in (expected, got)
                 )
                 why = f"{_named(path)} has {other}, and the CPU's has {own}"
                 return _wrong(Flaw.VALUES, path, why, own, other, is_random=True)

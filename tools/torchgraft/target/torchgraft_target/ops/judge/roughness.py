@@ -3,6 +3,8 @@
 It works on float64 tensors. How far its results scatter is how far rounding can move each element.
 """
 
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -49,6 +51,10 @@ def _terms(inputs: list[Tensor], result: Tensor) -> int:
 class RoughArithmetic(Watching):
     def __init__(self, eps: float, seed: int) -> None:
         super().__init__()
+        # Decompositions import it. That fails halfway under a mode or inside an op, but no new thread is.
+        if "torch._dynamo" not in sys.modules:
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(__import__, "torch._dynamo").result()
         self._eps, self._working_eps = eps, min(eps, _WORKING_EPS)
         self._generator = torch.Generator().manual_seed(seed)
 
