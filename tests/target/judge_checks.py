@@ -291,6 +291,18 @@ def test_a_lazy_tensor_is_asked_only_for_its_values():
     assert reference.judge(Remote(lambda: 1 / 0)).flaw is Flaw.RAISED
 
 
+def test_a_module_is_an_input_with_its_parameters_and_buffers():
+    def forward(module, x):
+        return module(x)
+
+    def without_update(module, x):
+        return F.batch_norm(x, None, None, module.weight, module.bias, training=True)
+
+    reference = Reference(forward, [torch.nn.BatchNorm1d(64), X])
+    assert reference.check("npu").answer is Answer.SAME
+    assert reference.check("npu", function=without_update).path == (0, 0, "running_mean")
+
+
 def test_an_equal_result_needs_one_run_on_the_cpu():
     runs = []
     assert Reference(lambda x: runs.append(x.device.type) or x.exp(), [X]).check("npu").is_sound

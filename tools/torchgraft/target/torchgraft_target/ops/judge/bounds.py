@@ -67,12 +67,12 @@ class Bounds:
             return {}
 
     @cached_property
-    def _precise(self) -> dict[Place, Tensor]:
+    def precise(self) -> dict[Place, Tensor]:
         return self._attempt(_in_float64, nullcontext())
 
     def _rough(self, eps: float, number: int) -> dict[Place, Tensor]:
         if (eps, number) not in self._rough_runs:
-            change = _in_float64 if self._precise else None
+            change = _in_float64 if self.precise else None
             self._rough_runs[eps, number] = self._attempt(change, RoughArithmetic(eps, number))
         return self._rough_runs[eps, number]
 
@@ -138,7 +138,7 @@ class Bounds:
         if not dtypes or self._is_cast(expected):
             return Excess(int(differs.nonzero()[0]), 0)
         eps = max(map(_eps, dtypes))
-        precise = self._precise.get(path, expected)
+        precise = self.precise.get(path, expected)
         exact = widened(precise).flatten() if precise.shape == expected.shape else own
         if not is_inexact(dtype):
             error = _distance(found, own).clamp(min=1) * differs

@@ -1,5 +1,7 @@
 """Copies a call's inputs to a device with their layout, and brings tensors back."""
 
+import copy
+import functools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
@@ -10,12 +12,10 @@ from torch import Tensor
 Place = tuple[Any, ...]  # the indices and keys that lead to a value
 
 
-class LayoutRefused(Exception):
-    """The device holds the values of an input, but cannot give them its strides."""
-
-
 def leaves(value: Any, path: Place = ()) -> Iterator[tuple[Place, Any]]:
-    """Yields what nested lists, tuples and dicts hold, each with the way to it."""
+    """Yields what nested lists, tuples, dicts and modules hold, each with the way to it."""
+    if isinstance(value, torch.nn.Module):
+        value = dict(value.named_parameters()) | dict(value.named_buffers())
     if isinstance(value, list | tuple | dict):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from leaves(item, (*path, key))
@@ -89,12 +89,32 @@ def _memory_of(tensor: Tensor) -> Tensor:
 
 
 def _view_like(tensor: Tensor, memory: Tensor) -> Tensor:
+    view = memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+    view = view.conj() if tensor.is_conj() else view
+    return torch._neg_view(view) if tensor.is_neg() else view
+
+
+@functools.cache
+def holds_views(device: str) -> bool:
+    """Returns whether a tensor there can have any strides and offset. A lazy one has none."""
     try:
-        view = memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
-        view = view.conj() if tensor.is_conj() else view
-        return torch._neg_view(view) if tensor.is_neg() else view
-    except Exception as error:
-        raise LayoutRefused(error) from error
+        view = torch.zeros(8, dtype=torch.float32).to(device).as_strided((2, 2), (1, 3), 1)
+        return bool((view.stride(), view.storage_offset()) == ((1, 3), 1))
+    except Exception:
+        return False
+
+
+def packed_inputs(inputs: Any, but: Collection[Tensor]) -> Any:
+    """Returns the inputs with each view replaced by a contiguous tensor."""
+    packed = {id(each): each for each in but}
+
+    def pack(value: Any) -> Any:
+        if isinstance(value, Tensor) and is_dense(value) and id(value) not in packed:
+            plain = torch.empty(value.shape, dtype=value.dtype).copy_(value.detach())
+            packed[id(value)] = plain.requires_grad_(value.requires_grad)
+        return packed.get(id(value), value)
+
+    return rebuilt(inputs, pack)
 
 
 class Copies:
@@ -119,6 +139,7 @@ class Copies:
         self._memories: dict[Any, Tensor] = {}
         self._copies = {number: self._copy(each) for number, each in originals.items()}
         self.inputs = rebuilt(inputs, self._placed)
+        self.has_views = bool(self._memories)
 
     def _copy(self, tensor: Tensor) -> Tensor:
         device = "cpu" if id(tensor) in self._staying else self._device
@@ -129,16 +150,20 @@ class Copies:
             and tensor.nbytes == tensor.untyped_storage().nbytes()
             and not (tensor.is_conj() or tensor.is_neg())
         ):
-            copy = self._change(tensor.detach()).to(device, copy=True)
+            moved = self._change(tensor.detach()).to(device, copy=True)
         else:
             if key not in self._memories:
                 self._memories[key] = self._change(_memory_of(tensor)).to(device, copy=True)
-            copy = _view_like(tensor, self._memories[key])
-        return copy.detach().requires_grad_() if tensor.requires_grad else copy
+            moved = _view_like(tensor, self._memories[key])
+        if isinstance(tensor, torch.nn.Parameter):
+            return torch.nn.Parameter(moved, tensor.requires_grad)
+        return moved.detach().requires_grad_() if tensor.requires_grad else moved
 
     def _placed(self, value: Any) -> Any:
         if isinstance(value, Tensor):
             return self._copies[id(value)]
+        if isinstance(value, torch.nn.Module):
+            return copy.deepcopy(value, dict(self._copies))
         if isinstance(value, str | torch.device) and str(value) == "cpu":
             return type(value)(self._device)
         return self._change(value)

@@ -15,13 +15,14 @@ from .bounds import Bounds, agree
 from .choices import OtherChoices
 from .inputs import (
     Copies,
-    LayoutRefused,
     Place,
     are_identical,
     as_bytes,
     fetched,
+    holds_views,
     is_inexact,
     leaves,
+    packed_inputs,
     tensors_in,
     widened,
 )
@@ -89,14 +90,19 @@ def _marking_new_memory() -> Iterator[None]:
 
 
 class Reference:
-    """What the CPU makes of `function(*arguments, **keywords)`. It never changes those inputs."""
+    """What the CPU makes of `function(*arguments, **keywords)`. It never changes those inputs.
+
+    With a `tolerance`, relative and absolute, a result that is so close is right in any case.
+    """
 
     def __init__(
         self,
         function: Callable[..., Any],
         arguments: Sequence[Any] = (),
         keywords: Mapping[str, Any] | None = None,
+        tolerance: float = 0,
     ) -> None:
+        self._tolerance = tolerance
         self._function, self._inputs = function, (list(arguments), dict(keywords or {}))
         self._copies = Copies(self._inputs)
         self._state = torch.get_rng_state()
@@ -110,8 +116,8 @@ class Reference:
         if self.is_random:
             torch.set_rng_state(self._state)
 
-    def _call(self, copies: Copies) -> Any:
-        return self._function(*copies.inputs[0], **copies.inputs[1])
+    def _call(self, copies: Copies, function: Callable[..., Any] | None = None) -> Any:
+        return (function or self._function)(*copies.inputs[0], **copies.inputs[1])
 
     def _rerun(
         self, change: Callable[[Any], Any] | None, context: AbstractContextManager[Any]
@@ -131,8 +137,15 @@ class Reference:
     def _bounds(self) -> Bounds:
         return Bounds(self._inputs, self._rerun)
 
-    def judge(self, got: Any, after: Any = None) -> Verdict:
-        """Judges the device's results, or its exception. `after` has its inputs after the call."""
+    def precise(self, *path: Any) -> Tensor:
+        """Returns a result as the CPU computes it in float64, if it can."""
+        return self._bounds.precise.get((_RESULTS, *path), self._expected[_RESULTS, *path])
+
+    def judge(self, got: Any, after: Any = None, only: Place | None = None) -> Verdict:
+        """Judges the device's results, or its exception. `after` has its inputs after the call.
+
+        `only` is the path of the one result that is to be judged.
+        """
         try:
             found = got if isinstance(got, Exception) else _observed(got, after)
         except Exception as error:  # a lazy device computes only now
@@ -140,22 +153,35 @@ class Reference:
         try:
             if self.error or isinstance(found, Exception):
                 return self._of_errors(found)
-            verdict = self._of_results(found, with_inputs=after is not None)
+            paths = [each for each in self._expected if after is not None or each[0] == _RESULTS]
+            verdict = self._of_results(found, paths if only is None else [(_RESULTS, *only)])
         except Exception as error:
             return unknown(f"the judge failed: {type(error).__name__}: {_first_line(error)}")
         is_on_cpu = any(each.is_cpu for each in tensors_in(got))
         return replace(verdict, left_on_cpu=True) if is_on_cpu else verdict
 
-    def check(self, device: Any, on_cpu: Collection[Tensor] = (), draws: int = 0) -> Verdict:
+    def check(
+        self,
+        device: Any,
+        on_cpu: Collection[Tensor] = (),
+        draws: int = 0,
+        function: Callable[..., Any] | None = None,  # what the device calls, if it is another
+    ) -> Verdict:
         """Makes the call on a device, and judges it. The inputs in `on_cpu` stay on the CPU.
 
         With `draws`, the means of so many calls of a random op are compared. True means `DRAWS`.
         """
+        if self._copies.has_views and not holds_views(str(device)):
+            packed = Reference(
+                self._function, *packed_inputs(self._inputs, on_cpu), self._tolerance
+            )
+            return packed._check(device, on_cpu, draws, function)
+        return self._check(device, on_cpu, draws, function)
+
+    def _check(self, device: Any, on_cpu: Collection[Tensor], draws: int, function: Any) -> Verdict:
         try:
             copies = Copies(self._inputs, device, on_cpu)
-            got = self._call(copies)
-        except LayoutRefused as error:
-            return unknown(f"the device cannot lay out an input so: {_first_line(error)}")
+            got = self._call(copies, function)
         except Exception as error:
             return self.judge(error)
         verdict = self.judge(got, copies.inputs)
@@ -184,12 +210,11 @@ class Reference:
         why = f"the device gives a result, and the CPU raises: {words}"
         return Verdict(Answer.WRONG, why, Flaw.NOT_RAISED, expected=self.error)
 
-    def _of_results(self, found: dict[Place, Tensor], with_inputs: bool) -> Verdict:
+    def _of_results(self, found: dict[Place, Tensor], paths: list[Place]) -> Verdict:
         differing = [
             path
-            for path, expected in self._expected.items()
-            if (with_inputs or path[0] == _RESULTS)
-            and not (path in found and are_identical(expected, found[path]))
+            for path in paths
+            if not (path in found and are_identical(self._expected[path], found[path]))
         ]
         if not differing:
             return Verdict(Answer.CLOSE, is_random=True) if self.is_random else _SAME
@@ -252,6 +277,9 @@ class Reference:
             return Verdict(Answer.CLOSE, "it draws other random numbers", is_random=True)
         if is_inexact(got.dtype) and agree(widened(expected), widened(got)).all():
             return _SAME
+        limits = self._tolerance, self._tolerance, True
+        if self._tolerance and is_inexact(got.dtype) and torch.allclose(got, expected, *limits):
+            return Verdict(Answer.CLOSE, "it is within the tolerance that was given")
         if not (excess := self._bounds.excess(path, expected, got)):
             return Verdict(Answer.CLOSE, "it differs by rounding")
         if self._other_choices[0].is_random:
