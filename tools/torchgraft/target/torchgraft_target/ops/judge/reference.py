@@ -139,7 +139,7 @@ class Reference:
 
     def precise(self, *path: Any) -> Tensor:
         """Returns a result as the CPU computes it in float64, if it can."""
-        return self._bounds.precise.get((_RESULTS, *path), self._expected[_RESULTS, *path])
+        return self._bounds.precise.get((_RESULTS, *path), self._expected[(_RESULTS, *path)])
 
     def judge(self, got: Any, after: Any = None, only: Place | None = None) -> Verdict:
         """Judges the device's results, or its exception. `after` has its inputs after the call.
