@@ -11,7 +11,7 @@ from team import ADAPTER, BY_HAND, NEW, RULED, Person, founder, isolate
 from torchgraft import Project
 from torchgraft.errors import TorchgraftError
 from torchgraft.run import preparing
-from torchgraft.upstream.fetch import _fetch_tests
+from torchgraft.upstream.fetch import fetch_tests
 from torchgraft.workspace.layout import Workspace
 
 FIRST, LAST = "assert mean == 2, a", "assert mean == 2, d"
@@ -320,7 +320,7 @@ def test_an_edit_of_the_locked_upstream_folder_is_refused(me):
     shutil.copytree(me.root / "upstream_tests/one", me.root / "source")
     write(me.root, {"torchgraft.toml": '[releases.one]\nsource = "source"\n'})
     release = Workspace.require(me.root).release()
-    _fetch_tests(release, "source", update=False)
+    fetch_tests(release, "source", update=False)
     write(release.upstream, {"test/.test_ruled.py.swp": "left by an editor"})
     me.does("adapt")
     before = snapshot(me.root / "patches")
@@ -330,7 +330,7 @@ def test_an_edit_of_the_locked_upstream_folder_is_refused(me):
         assert re.search(f"{RULED} differs.*torchgraft fetch one", me.does(*words, status=2))
     assert (RULED, "broken") in states(me)
     assert snapshot(me.root / "patches") == before
-    _fetch_tests(release, "source", update=False)
+    fetch_tests(release, "source", update=False)
     me.does("adapt", "--check")
 
 

@@ -286,7 +286,9 @@ def test_a_moved_test_counts_only_if_it_uses_what_moves():
     [
         ("torch.ones(1)", "counter.op_count", True),
         ("torch.FloatTensor([1])", "counter.op_count", False),
-        ("torch.ones(1)", "counter.graphs", False),
+        ("torch.ones(1)", "counter.graphs", True),
+        ("torch.FloatTensor([1])", "counter.graphs", False),
+        ("torch.ones(1)", "counter.graphs[0].code", False),
     ],
 )
 def test_a_compiled_function_moves_unless_the_test_would_notice(made, check, moves):

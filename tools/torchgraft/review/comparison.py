@@ -13,6 +13,7 @@ from torchgraft.review.side import Side
 from torchgraft.source.source_tree import SourceTree
 
 _NEUTRAL = re.compile(r"(?i)accelerator|privateuse|device_type|device_module|except_for|GPU_TYPE")
+_OPT_IN = re.compile(r"\ballow_\w+=True")  # lets one more device in, and keeps the others
 _DTYPES = re.compile(r"@dtypesIf\w+")
 _MOST_INDIRECT = 30  # tests for one changed helper show the same as more would
 
@@ -78,7 +79,7 @@ class Comparison:
     @cached_property
     def is_neutral(self) -> bool:
         """Whether the change is for any accelerator, so that other machines must go on working."""
-        return not self._mention.search(self.new.changed_text)
+        return not self._mention.search(_OPT_IN.sub("", self.new.changed_text))
 
     def changed_text(self, node: ast.AST) -> str:
         lines = range(self.new.file.first_line(node), getattr(node, "end_lineno", 0) + 1)

@@ -81,6 +81,9 @@ MESSAGES = {
 def other_device(subject: Subject) -> Iterator[Remark]:
     """Random numbers, autocast, a profiler or a collective still serve another device than the tensors'."""
     for remark in remarks_on_events(subject, MESSAGES, with_device_tensors=True):
+        # Only the test as it was shows that the mixing is not its point.
+        if remark.message is MESSAGES[EventKind.MASKED] and not subject.old:
+            continue
         # Torch has no such switch for any accelerator, so only a vendor's patch can do better.
         if remark.message is MESSAGES[EventKind.CUDA_SWITCH] and subject.behaviour.is_neutral:
             remark = replace(remark, message=replace(remark.message, severity=Severity.LOW))

@@ -170,7 +170,9 @@ def _proof(question: ProveSuite) -> Proof:
     # A mutant would be on both sides of a comparison.
     killed = {each: is_killed(each) for each in code.mutants if not _compares(module)}
     calling = {name: seconds for name, seconds in sound.items() if outcomes[name][1]}
-    noticed = _noticed_guttings(question, subject, module, calling or sound)
+    # Tests that compare share their inputs, so only the first may reach a constructor.
+    due = calling if calling and not _compares(module) else sound
+    noticed = _noticed_guttings(question, subject, module, due)
     grade = Grade(
         {name: bool(reaching(site)) for site, name in code.branches.items()},
         {mutant.name: is_dead for mutant, is_dead in killed.items()} or noticed,
