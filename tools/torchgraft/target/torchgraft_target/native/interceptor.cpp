@@ -1,8 +1,15 @@
 // Shows ops to Python before and after they run on the device, or lets Python answer for them.
 // It stands above autograd, so it sees composite ops and the ops inside them alike. A dispatch
 // mode sees neither, and makes torch take other paths. The other half is interception.py.
+#include <ATen/SequenceNumber.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/empty.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
+#include <c10/util/ScopeExit.h>
+#include <torch/csrc/autograd/function.h>
 
+#include <bit>
+#include <chrono>
 #include <map>
 #include <set>
 
@@ -13,6 +20,7 @@ namespace {
 using Key = c10::DispatchKey;
 using Keys = c10::DispatchKeySet;
 using Stack = torch::jit::Stack;
+using Modes = c10::impl::TorchDispatchModeTLS;
 
 // Only torch's own C++ tests use this key. It comes before torch.func, autocast and autograd.
 constexpr Key kOwnKey = Key::TESTING_ONLY_GenericMode;
@@ -24,41 +32,152 @@ const Keys kAboveKernels = c10::autograd_dispatch_keyset_with_ADInplaceOrView | 
           Key::Functionalize, Key::FuncTorchDynamicLayerFrontMode, Key::FuncTorchDynamicLayerBackMode,
           Key::FuncTorchVmapMode, Key::VmapMode});
 
+// In a long job, a kind of call is shown again only while this allowance lasts, and then ever more rarely.
+constexpr int64_t kAllowanceBytes = 256 << 20, kLeastBytesOfCall = 128 << 10;
+constexpr size_t kMostKinds = 1 << 17;
+
 std::mutex lock;
-std::set<std::string> sent_to_cpu;
+std::set<std::string> sent_to_cpu, always_watched;
 int64_t watch_limit = 0;  // how many calls of one kind are shown
 std::unordered_map<size_t, int64_t> watch_counts;
 std::atomic<bool> shows_refusals{false};
 std::string lost_error;  // the first that kept Python from seeing a call
-std::atomic<int64_t> last_token{0};
-thread_local int watched_callers = 0;
+std::atomic<int64_t> last_token{0}, calls_made{0};
+std::atomic<uint64_t> device_wrappers{0};  // the keys of the wrappers that every tensor on the device has
+thread_local int callers = 0, watched_callers = 0;
+thread_local int64_t autocasts = 0;
+
+// These are set for a long job.
+int64_t allowance = 0;
+void (*on_new_nodes)(int64_t first, int64_t end) = nullptr;
+void (*on_each_second)() = nullptr;
+
+struct Nested {
+  int& depth;
+  explicit Nested(int& counter) : depth(counter) { ++depth; }
+  ~Nested() { --depth; }
+};
+
+template <typename Visit>
+void for_each_leaf(const c10::IValue& value, Visit visit) {
+  if (!value.isList()) return visit(value);
+  for (const auto& item : value.toListRef()) for_each_leaf(item, visit);
+}
+
+Keys wrappers_of_device() { return Keys(Keys::RAW, device_wrappers); }
+
+// A lazy device has functional tensors, and one that is written in Python may have a subclass.
+// It looks only once the device is in use, as a script may have to fork or choose its cards first.
+void learn_wrappers(c10::Device device) {
+  static std::atomic<bool> is_known{false};
+  if (is_known || Modes::any_modes_set() || is_known.exchange(true)) return;
+  c10::impl::ForceDispatchKeyGuard plain(c10::default_included_set, c10::default_excluded_set);
+  at::DisableRecordFunctionGuard unobserved;
+  try {
+    auto keys = at::empty({1}, at::kFloat).zero_().to(device).key_set();
+    device_wrappers = (keys & Keys({Key::Python, Key::PythonTLSSnapshot, Key::Functionalize})).raw_repr();
+  } catch (const std::exception&) {
+    // The call that is about to run will meet the same error.
+  }
+}
 
 struct Call {
-  bool on_device = false;
-  bool opaque = false;  // it has a tensor that cannot be copied as plain numbers
+  std::optional<c10::Device> device;
   Keys keys;
-  size_t kind = 0;  // calls of one kind differ only in their sizes and values
+  bool opaque = false;  // it has a tensor that cannot be copied as plain numbers
+
+  explicit Call(c10::ArrayRef<c10::IValue> arguments) {
+    for (const auto& argument : arguments) for_each_leaf(argument, [&](const auto& leaf) { add(leaf); });
+  }
+
+ private:
+  void add(const c10::IValue& value) {
+    if (value.isDevice()) return add(value.toDevice());
+    if (!value.isTensor() || !value.toTensor().defined()) return;
+    const auto& tensor = *value.unsafeToTensorImpl();
+    keys = keys | tensor.key_set();
+    opaque |= tensor.is_nested() || tensor.key_set().has_backend(c10::BackendComponent::MetaBit);
+    if (opaque) return;
+    bool on_device = tensor.device_type() != c10::kCPU;
+    if (on_device) add(tensor.device());
+    auto wrappers = on_device ? wrappers_of_device() : Keys();
+    opaque |= tensor.is_python_dispatch() && !wrappers.has(Key::Python);
+    opaque |= callers && !tensor.key_set().has_all(wrappers);  // the backend has unwrapped it
+  }
+
+  void add(c10::Device named) {
+    if (named.is_cpu() || named.is_meta()) return;
+    learn_wrappers(named);
+    device = named;
+  }
+};
+
+// Calls of one kind differ only in their values, and in numbers of one magnitude and alignment.
+struct Kind {
+  size_t hash;
+  int64_t bytes = 0;
+
+  Kind(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) : hash(std::hash<c10::OperatorHandle>()(op)) {
+    for (const auto& argument : arguments) for_each_leaf(argument, [&](const auto& leaf) { add(leaf); });
+  }
+
+ private:
+  const void* first_memory_ = nullptr;
+
+  void mix(uint64_t trait) { hash = (std::rotl(hash, 23) ^ trait) * 0x9e3779b97f4a7c15; }
+
+  static int alignment(uint64_t number) { return number ? 1 + std::min(std::countr_zero(number), 6) : 0; }
+
+  void add_whole(int64_t number) {
+    uint64_t size = number < 0 ? -static_cast<uint64_t>(number) : number;
+    mix(number < 0);
+    mix(size <= 16 ? size : 8 * std::bit_width(size - 1) + alignment(size));
+  }
+
+  void add_real(double number) {
+    if (std::abs(number) < 1e15 && number == std::trunc(number)) return add_whole(static_cast<int64_t>(number));
+    mix(std::isnan(number) ? 2 : number < 0);
+    mix(std::ilogb(number));
+  }
 
   void add(const c10::IValue& value) {
-    if (value.isDevice()) {
-      on_device |= !value.toDevice().is_cpu() && !value.toDevice().is_meta();
-    } else if (value.isList() && !value.isIntList()) {
-      for (const auto& item : value.toListRef()) add(item);
-    } else if (value.isTensor() && value.toTensor().defined()) {
-      add(*value.unsafeToTensorImpl());
-    }
+    mix(value.isNone() + 2 * value.isDouble());
+    if (value.isInt()) add_whole(value.toInt());
+    if (value.isDouble()) add_real(value.toDouble());
+    if (value.isBool()) mix(value.toBool());
+    if (value.isString()) mix(std::hash<std::string>()(value.toStringRef()));
+    if (value.isTensor() && value.toTensor().defined()) add(*value.unsafeToTensorImpl());
   }
 
   void add(const c10::TensorImpl& tensor) {
-    keys = keys | tensor.key_set();
-    opaque |= tensor.is_python_dispatch() || tensor.is_nested() || tensor.device_type() == c10::kMeta;
-    if (opaque || tensor.device_type() == c10::kCPU) return;
-    on_device = true;
-    bool is_dense = tensor.has_storage() && !tensor.key_set().has_any(kWrappers);
-    for (int trait : {static_cast<int>(c10::typeMetaToScalarType(tensor.dtype())), static_cast<int>(tensor.dim()),
-                      is_dense && tensor.is_contiguous() ? 1 : 0, tensor.requires_grad() ? 1 : 0}) {
-      kind = kind * 61 + trait;
+    auto dtype = c10::typeMetaToScalarType(tensor.dtype());
+    mix(static_cast<int>(dtype));
+    mix(tensor.key_set().raw_repr() ^ tensor.requires_grad());
+    if (tensor.is_wrapped_number() && tensor.is_cpu() && tensor.storage_initialized()) {
+      if (dtype == at::kDouble) add_real(*static_cast<const double*>(tensor.data()));
+      if (dtype == at::kLong) add_whole(*static_cast<const int64_t*>(tensor.data()));
     }
+    if (tensor.has_symbolic_sizes_strides()) return;
+    for (auto size : tensor.sizes()) add_whole(size);
+    int64_t held = tensor.numel() * tensor.itemsize();
+    if (tensor.layout() == at::kStrided && !tensor.key_set().has_any(kWrappers - wrappers_of_device())) {
+      add_strides(tensor);
+      if (const auto* memory = tensor.unsafe_storage().unsafeGetStorageImpl()) {
+        mix(memory == first_memory_);
+        first_memory_ = first_memory_ ? first_memory_ : memory;
+        held = std::max(held, memory->sym_nbytes().maybe_as_int().value_or(0));
+      }
+    }
+    bytes += held;
+  }
+
+  void add_strides(const c10::TensorImpl& tensor) {
+    auto sizes = tensor.sizes(), strides = tensor.strides();
+    int64_t after = 1, dense = 1;  // the next stride, and the one that would leave no gap beside it
+    for (auto dim = sizes.size(); dim--; after = strides[dim], dense = after * sizes[dim]) {
+      mix(strides[dim] < 2 ? strides[dim] : 2 + (strides[dim] == dense) + 2 * (strides[dim] < after));
+    }
+    mix(alignment(tensor.storage_offset()));
   }
 };
 
@@ -86,15 +205,25 @@ const char* text_of(const std::exception& error) {
   return own ? own->what_without_backtrace() : error.what();
 }
 
-// Looking must never change what a test does.
-void tell_python(const char* name, Stack arguments) {
-  c10::impl::ExcludeDispatchKeyGuard only_kernels(kAboveKernels);
+// Looking must never change what a test does. Returns Python's answer, if it is a yes.
+bool tell_python(const char* name, Stack arguments) {
+  auto modes = Modes::get_state();
+  auto restore = c10::make_scope_exit([&, keys = c10::impl::tls_local_dispatch_key_set()] {
+    Modes::set_state(std::move(modes));
+    c10::impl::_force_tls_local_dispatch_key_set(keys);
+  });
+  Modes::set_state({});
+  auto keys = c10::impl::tls_local_dispatch_key_set();
+  keys.excluded_ = (keys.excluded_ | kAboveKernels) - wrappers_of_device();
+  c10::impl::_force_tls_local_dispatch_key_set(keys);
   at::DisableRecordFunctionGuard unobserved;
   try {
-    call_python(name, std::move(arguments));
+    auto answer = call_python(name, std::move(arguments));
+    return !answer.empty() && answer[0].toBool();
   } catch (const std::exception& error) {
     std::lock_guard<std::mutex> held(lock);
     if (lost_error.empty()) lost_error = c10::str("a call could not be seen: ", text_of(error));
+    return false;
   }
 }
 
@@ -113,23 +242,26 @@ bool answer_from_cpu(const c10::OperatorHandle& op, bool plain, Stack* stack, co
   return true;
 }
 
-void watch(const c10::OperatorHandle& op, Keys next, bool comparable, Stack* stack) {
+// Python may ask for a call that went wrong to be made again on the CPU.
+void watch(const c10::OperatorHandle& op, Keys next, bool plain, Stack* stack) {
   const auto& schema = op.schema();
-  int64_t token = ++last_token;
-  tell_python("torchgraft::before",
-              {token, schema.name(), schema.overload_name(), last(*stack, schema.arguments().size()), comparable});
+  int64_t token = ++last_token, autocasts_before = autocasts;
+  Stack before = *stack;
+  auto is_redone = [&](size_t results, bool comparable, c10::IValue error) {
+    if (!tell_python("torchgraft::after", {token, last(*stack, results), comparable, std::move(error)})) return false;
+    *stack = std::move(before);
+    return answer_from_cpu(op, plain, stack);
+  };
+  tell_python("torchgraft::before", {token, schema.name(), schema.overload_name(), last(*stack, schema.arguments().size())});
   try {
-    struct Watched {
-      Watched() { ++watched_callers; }
-      ~Watched() { --watched_callers; }
-    } watched;
+    Nested watched(watched_callers);
     op.redispatchBoxed(next, stack);
   } catch (const std::exception& error) {
-    tell_python("torchgraft::after", {token, last(*stack, 0), text_of(error)});
-    throw;
+    if (!is_redone(0, plain && autocasts == autocasts_before, text_of(error))) throw;
+    return;
   }
-  size_t results = comparable ? schema.returns().size() : 0;
-  tell_python("torchgraft::after", {token, last(*stack, results), c10::IValue()});
+  bool comparable = plain && autocasts == autocasts_before;  // or the ops inside it had other dtypes
+  is_redone(comparable ? schema.returns().size() : 0, comparable, {});
 }
 
 // If the device raises an error, Python may answer in its place.
@@ -150,36 +282,68 @@ bool is_sent_to_cpu(const std::string& name) {
 }
 
 // The ops inside a watched op are always watched, or it would be blamed for their faults.
-bool is_to_be_watched(const c10::OperatorHandle& op, const Call& call) {
-  std::lock_guard<std::mutex> held(lock);
+bool is_to_be_watched(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
   if (!watch_limit) return false;
-  auto& count = watch_counts[std::hash<c10::OperatorHandle>()(op) ^ call.kind];
-  return ++count <= watch_limit || watched_callers;
+  Kind kind(op, arguments);
+  std::lock_guard<std::mutex> held(lock);
+  if (watch_counts.size() > kMostKinds) watch_counts.clear();
+  uint64_t count = ++watch_counts[kind.hash];
+  if (count <= static_cast<uint64_t>(watch_limit) || always_watched.count(op.operator_name().name)) return true;
+  bool is_affordable = allowance > kind.bytes;
+  if (is_affordable) allowance -= std::max(kind.bytes, kLeastBytesOfCall);
+  bool is_power_of_eight = std::has_single_bit(count) && std::countr_zero(count) % 3 == 0;
+  return is_affordable || watched_callers || (on_each_second && is_power_of_eight);
 }
 
-void intercept(const c10::OperatorHandle& op, Keys keys, Stack* stack) {
+// Each thread counts autograd's nodes for itself.
+int64_t node_number(uint64_t thread, uint64_t in_thread) { return thread << 40 | (in_thread & ((1LL << 40) - 1)); }
+
+// Follows each outermost call of a long job.
+void report_progress() {
+  thread_local int64_t known_nodes = 0;
+  thread_local auto last_time = std::chrono::steady_clock::time_point();
+  if (int64_t nodes = at::sequence_number::peek(); nodes != known_nodes) {
+    auto thread = at::RecordFunction::currentThreadId();
+    on_new_nodes(node_number(thread, std::exchange(known_nodes, nodes)), node_number(thread, nodes));
+  }
+  if (auto now = std::chrono::steady_clock::now(); now - last_time > std::chrono::seconds(1)) {
+    last_time = now;
+    on_each_second();
+  }
+}
+
+void route(const c10::OperatorHandle& op, Keys keys, Stack* stack) {
   auto next = keys & Keys(Keys::FULL_AFTER, kOwnKey);
   const auto& name = op.operator_name().name;
-  // A subclass is made from the result of `detach` or `alias`, if Python has not yet seen it.
   // An op with an autocast kernel comes here again, once its inputs are cast.
-  if (!(name.starts_with("aten::") || shows_refusals) || name == "aten::detach" || name == "aten::alias" ||
-      keys.has_any(c10::autocast_dispatch_keyset)) {
+  bool casts = keys.has_any(c10::autocast_dispatch_keyset);
+  autocasts += casts;
+  // A subclass is made from the result of `detach` or `alias`, if Python has not yet seen it.
+  if (!(name.starts_with("aten::") || shows_refusals) || name == "aten::detach" || name == "aten::alias" || casts) {
     return op.redispatchBoxed(next, stack);
   }
-  Call call;
-  for (const auto& argument : torch::jit::last(*stack, op.schema().arguments().size())) call.add(argument);
-  if (!call.on_device || call.opaque) return op.redispatchBoxed(next, stack);
+  auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
+  Call call(arguments);
+  if (!call.device || call.opaque) return op.redispatchBoxed(next, stack);
 
+  ++calls_made;
+  Nested caller(callers);
   auto local = c10::impl::tls_local_dispatch_key_set();
-  auto active = (call.keys | local.included_) - local.excluded_;
-  bool plain = !(active | call.keys).has_any(kWrappers) && !local.included_.has(Key::FuncTorchDynamicLayerFrontMode);
+  auto wrappers = (call.keys - wrappers_of_device()) | (local.included_ - local.excluded_);
+  bool plain = !wrappers.has_any(kWrappers) && !local.included_.has(Key::FuncTorchDynamicLayerFrontMode);
   if (is_sent_to_cpu(name)) {
     if (!answer_from_cpu(op, plain, stack)) run_on_device(op, next, plain, stack);
-  } else if (is_to_be_watched(op, call)) {
-    watch(op, next, plain && !active.has_any(c10::autocast_dispatch_keyset), stack);
+  } else if (is_to_be_watched(op, arguments)) {
+    watch(op, next, plain, stack);
   } else {
     run_on_device(op, next, plain, stack);
   }
+}
+
+void intercept(const c10::OperatorHandle& op, Keys keys, Stack* stack) {
+  int64_t calls_before = calls_made;
+  route(op, keys, stack);
+  if (on_each_second && !callers && calls_made != calls_before) report_progress();
 }
 
 // Until every op must be seen, only the named ops get a kernel, and all others run at full speed.
@@ -219,8 +383,30 @@ INTERCEPTOR_EXPORT void interceptor_set(const char* ops, int64_t limit, bool ref
   shows_refusals = refusals;
   lost_error.clear();
   watch_counts.clear();
+  always_watched.clear();
+  allowance = 0;
+  on_each_second = nullptr;
   register_kernels();
   c10::impl::tls_set_dispatch_key_included(kOwnKey, limit || refusals || !sent_to_cpu.empty());
 }
 
+// `new_nodes` hears of the numbers of autograd's nodes, from the line that has made them.
+INTERCEPTOR_EXPORT void interceptor_follow_long_job(void (*new_nodes)(int64_t, int64_t), void (*each_second)()) {
+  allowance = kAllowanceBytes;
+  on_new_nodes = new_nodes;
+  on_each_second = each_second;
+}
+
+INTERCEPTOR_EXPORT void interceptor_watch_always(const char* op) {
+  std::lock_guard<std::mutex> held(lock);
+  always_watched.insert(op);
+}
+
+INTERCEPTOR_EXPORT int64_t interceptor_running_node() {
+  auto node = torch::autograd::get_current_node();
+  return node ? node_number(node->thread_id(), node->sequence_nr()) : -1;
+}
+
+INTERCEPTOR_EXPORT void interceptor_set_for_thread(bool is_on) { c10::impl::tls_set_dispatch_key_included(kOwnKey, is_on); }
+INTERCEPTOR_EXPORT int64_t interceptor_calls_made() { return calls_made; }
 INTERCEPTOR_EXPORT const char* interceptor_lost_error() { return lost_error.c_str(); }
