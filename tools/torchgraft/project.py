@@ -137,7 +137,7 @@ class Project:
     triage: Verb[Triage] = Verb(
         "diagnose.triage.triaging:triage",
         TRIAGE,
-        "Find the op behind each failure, and write a script that shows it.",
+        "Find the op behind each failure, or the faulty ops of any script.",
     )
     matrix: Verb[Matrix] = Verb(
         "diagnose.matrix.filling:matrix",

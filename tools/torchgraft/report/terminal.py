@@ -24,7 +24,7 @@ from torchgraft.report.summary import (
     skip_lists,
     triage_notices,
 )
-from torchgraft.report.triage import Triage
+from torchgraft.report.triage import RootCause, ScriptRun, Triage
 
 _CAUSES_SHOWN = 20
 _REASONS_SHOWN = 8
@@ -43,6 +43,36 @@ def _end_of_causes(causes: Sized) -> Iterator[str]:
     yield ""
 
 
+def _file_lines(cause: RootCause, shown: Callable[[Path], str]) -> Iterator[str]:
+    if cause.repro:
+        yield f"      script: {shown(cause.repro)}"
+    if cause.bug_report:
+        yield f"      bug report: {shown(cause.bug_report)}"
+
+
+def _script_lines(triage: Triage, run: ScriptRun, shown: Callable[[Path], str]) -> Iterator[str]:
+    for cause in triage.causes:
+        yield f"  [{cause.kind}] {cause.summary}"
+        facts = [
+            cause.path and f"at {shown(Path(cause.path))}:{cause.line}",
+            cause.module and f"in {cause.module}",
+            cause.in_backward and "in the backward pass",
+            cause.step > 1 and f"in step {cause.step:,}",
+        ]
+        if where := ", ".join(fact for fact in facts if fact):
+            yield f"      {f'{cause.calls:,} calls differ, first ' * (cause.calls > 1)}{where}"
+        yield from _file_lines(cause, shown)
+    yield "" if triage.causes else "No op was seen to differ from the CPU."
+    if run.ending:
+        yield f"The script did not come to its end: {run.ending}"
+    yield (
+        f"Calls on the device: {run.calls:,}. Compared with the CPU: {run.compared:,}. "
+        f"It took {triage.seconds:.1f} s."
+    )
+    if run.output:
+        yield f"What the script printed: {shown(run.output)}"
+
+
 def _root_cause_lines(triage: Triage | None, shown: Callable[[Path], str]) -> Iterator[str]:
     if not triage or not triage.causes:
         return
@@ -50,16 +80,15 @@ def _root_cause_lines(triage: Triage | None, shown: Callable[[Path], str]) -> It
     for cause in triage.causes[:_CAUSES_SHOWN]:
         yield f"  {root_cause_line(cause)}"
         yield from first_few(cause.tests, _TESTS_SHOWN, " " * 6)
-        if cause.repro:
-            yield f"      script: {shown(cause.repro)}"
-        if cause.bug_report:
-            yield f"      bug report: {shown(cause.bug_report)}"
+        yield from _file_lines(cause, shown)
     yield from _end_of_causes(triage.causes)
 
 
 def triage_lines(triage: Triage, shown: Callable[[Path], str] = str) -> Iterator[str]:
-    yield from _root_cause_lines(triage, shown)
-    if triage.failures:
+    if triage.script:
+        yield from _script_lines(triage, triage.script, shown)
+    elif triage.failures:
+        yield from _root_cause_lines(triage, shown)
         yield (
             f"Failures: {triage.failures:,}. Examined: {triage.examined:,}. "
             f"Blamed on the device: {len(triage.explained):,}. It took {triage.seconds:.1f} s."

@@ -7,6 +7,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from torchgraft.target.torchgraft_target.messages import ANY_INPUT
 from torchgraft.workspace.limits import LARGEST_RESULTS
 from torchgraft.workspace.records import FileFormat, Text, plain, read_json
 
@@ -48,6 +49,10 @@ class NoBlame(StrEnum):
     PASSES_WITH_CPU_OPS = "passes_with_cpu_ops"
     NOT_COMPARED = "not_compared"
     DEVICE_FAILED = "device_failed"
+    # These are said only of a script.
+    SCRIPT_FAILS = "script_fails"
+    NO_DEVICE_USE = "no_device_use"
+    NOT_REPEATED = "not_repeated"
 
     @property
     def kind(self) -> CauseKind:
@@ -73,6 +78,11 @@ _FAULTS = {
     CauseKind.UNSUPPORTED: "raises an error that the CPU does not",
     CauseKind.CRASH: "crashes or hangs",
 }
+_FLAWS = {
+    "input": "changes an input that it must only read",
+    "memory": "writes outside its output",
+    "not_raised": "gives a result where the CPU raises an error",
+}
 _REASONS = {
     NoBlame.MIXES_DEVICES: "the test mixes tensors of different devices",
     NoBlame.FAILS_ON_CPU: "the test fails without the device too",
@@ -93,6 +103,9 @@ _REASONS = {
     NoBlame.PASSES_WITH_CPU_OPS: "the test passes with some ops on the CPU, though no call was caught",
     NoBlame.NOT_COMPARED: "an error kept some ops from being compared with the CPU",
     NoBlame.DEVICE_FAILED: "the device fails during the test, and every later op with it",
+    NoBlame.SCRIPT_FAILS: "the script does not come to its end, and no op was seen to cause that",
+    NoBlame.NO_DEVICE_USE: "the script sent no op to the device, so nothing was compared",
+    NoBlame.NOT_REPEATED: "an op went wrong in the script, but not when the call was made again",
 }
 
 
@@ -115,6 +128,8 @@ class Reproduction:
     expected: str = ""
     got: str = ""
     needs_strides: bool = False  # the same call is right if its inputs are contiguous
+    trigger: str = ""  # what the call needs in order to fail, in words; empty if that is not known
+    traits: tuple[str, ...] = ()  # the same, as phrases that a limit can state
 
 
 # An op and what is wrong with it. With no op, the device lacks a dtype.
@@ -127,6 +142,7 @@ class BlamedOp:
     kind: CauseKind = CauseKind.UNKNOWN
     dtypes: tuple[str, ...] = ()
     reproduction: Reproduction | None = None
+    flaw: str = ""  # for wrong values that are not in the result, a key of `_FLAWS`
 
     @property
     def key(self) -> CauseKey:
@@ -137,8 +153,11 @@ class BlamedOp:
         dtypes = ", ".join(self.dtypes)
         if not self.op:
             return f"the device has no {dtypes}"
-        summary = f"{self.op} {_FAULTS[self.kind]}" + (f", in {dtypes}" if dtypes else "")
-        if self.reproduction and self.reproduction.needs_strides:
+        fault, shown = _FLAWS.get(self.flaw) or _FAULTS[self.kind], self.reproduction
+        summary = f"{self.op} {fault}" + (f", in {dtypes}" if dtypes else "")
+        if shown and shown.trigger not in ("", ANY_INPUT):
+            summary += f", when {shown.trigger}"
+        elif shown and shown.needs_strides:
             summary += ", for inputs that are not contiguous"
         return summary
 
@@ -148,7 +167,7 @@ class BlamedOp:
         if not self.reproduction:
             return ""
         about = "# This fails while the fault is there, and exits with 0 once it is fixed."
-        return f"# {self.summary}.\n{about}\n{self.reproduction.script}"
+        return f"# {' '.join(self.summary.splitlines())}.\n{about}\n{self.reproduction.script}"
 
 
 @dataclass(frozen=True)
@@ -166,18 +185,39 @@ class RootCause:
     reproduction: Reproduction | None = None
     repro: Path | None = None
     bug_report: Path | None = None
+    flaw: str = ""
+    trigger: str = ""
+    # These are of a script: where the op first differed, and how often it did.
+    path: str = ""
+    line: int = 0
+    module: str = ""
+    step: int = 0
+    in_backward: bool = False
+    calls: int = 0
 
     @property
     def summary(self) -> str:
         if self.reason:
             suspects = f" (suspects: {', '.join(self.suspects)})" if self.suspects else ""
-            return _REASONS[self.reason] + suspects
+            words = _REASONS[self.reason]
+            return (words if self.tests else words.replace("the test", "the script")) + suspects
         return self.blame.summary
 
     @property
     def blame(self) -> BlamedOp:
         """The op at fault. It is meaningful only if the cause has no `reason`."""
-        return BlamedOp(self.op, self.kind, self.dtypes, self.reproduction)
+        return BlamedOp(self.op, self.kind, self.dtypes, self.reproduction, self.flaw)
+
+
+@dataclass(frozen=True)
+class ScriptRun:
+    """How a script ran under triage."""
+
+    path: str
+    ending: str = ""  # why it did not come to its end, if it did not
+    calls: int = 0  # of ops on the device
+    compared: int = 0
+    output: Path | None = None  # has what it printed
 
 
 @dataclass(frozen=True)
@@ -193,11 +233,12 @@ class Triage:
     incomplete: str = ""  # why some failures were not examined
     warnings: tuple[str, ...] = ()
     results: str = ""  # where that run is
+    script: ScriptRun | None = None  # in place of a run
     stored: Path | None = field(default=None, compare=False)
 
     @property
     def ok(self) -> bool:
-        return not self.causes
+        return not (self.causes or self.incomplete)
 
     @property
     def explained(self) -> set[str]:
@@ -206,7 +247,7 @@ class Triage:
 
     def as_json(self) -> dict[str, Any]:
         causes = [plain(cause) | {"summary": cause.summary} for cause in self.causes]
-        return {"version": TRIAGE_FORMAT.version, **vars(self), "ok": self.ok, "causes": causes}
+        return {"version": TRIAGE_FORMAT.version, **vars(self), "ok": self.ok, "causes": causes, "script": plain(self.script)}
 
 
 def run_fingerprint(failures: Iterable[tuple[str, float]]) -> str:

@@ -53,6 +53,9 @@ class HostProcess:
         # PyTorch's tests start in test/, and another project's at its root, as under pytest.
         folder = folders[0] if folders and not is_other_project(tree) else tree
         command, environment = [str(python)], {**os.environ, **variables}
+        if paths := environment.get("PYTHONPATH"):  # the user meant them from where we started
+            absolute = (str(Path(path).absolute()) for path in paths.split(os.pathsep))
+            environment["PYTHONPATH"] = os.pathsep.join(absolute)
         if confinement:
             libraries = (settings.recorder, settings.interceptor)
             readable = (tree, TARGET_CODE, *map(Path, filter(None, libraries)))

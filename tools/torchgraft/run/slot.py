@@ -56,6 +56,7 @@ class SlotSpec:
     matrix: messages.CellSettings | None = (
         None  # with these options, its jobs are dtypes and not files
     )
+    script: messages.ScriptSettings | None = None  # with these, its jobs triage that script
     hw_classification: tuple[str, ...] = ()
     confinement: Confinement | None = None
 
@@ -154,6 +155,7 @@ class LocalSlot:
                 words.refusal_patterns, words.fallbacks, words.dtype_word, words.dtypes_by_word
             ),
             matrix=spec.matrix,
+            script=spec.script,
             recorder=str(recorder or ""),
             interceptor=str(build_interceptor(target)) if spec.compares_ops else "",
         )

@@ -14,7 +14,7 @@ def bug_report(cause: RootCause, setting: Setting, language: str = "en") -> Iter
     """Yields lines of Markdown, for a cause that blames the device."""
     titles, words = (translated(__file__, table, language) for table in ("titles", "words"))
     dtypes, shown = ", ".join(cause.dtypes), cause.reproduction
-    title = titles[cause.kind] if cause.op else words["no dtype"]
+    title = titles.get(cause.flaw, titles[cause.kind]) if cause.op else words["no dtype"]
     device = plain(setting.device_type or setting.backend)
     title = title.format(op=code(cause.op or ""), device=device, dtypes=plain(dtypes))
     yield from (f"# {title}", "")
@@ -28,6 +28,10 @@ def bug_report(cause: RootCause, setting: Setting, language: str = "en") -> Iter
         "chip": setting.device,
         "dtypes": dtypes,
         "call": shown.call if shown else "",
+        "trigger": cause.trigger or (shown.trigger if shown else ""),
+        "line": f"{cause.path}:{cause.line}" if cause.path else "",
+        "layer": cause.module,
+        "calls": str(cause.calls or ""),
     }
     yield from bullets([words[key].format(code(value)) for key, value in facts.items() if value])
     if shown:
@@ -37,6 +41,8 @@ def bug_report(cause: RootCause, setting: Setting, language: str = "en") -> Iter
         yield from fenced(shown.script, "python")
         yield from (f"## {words['expected']}", "", *fenced(shown.expected))
         yield from (f"## {words['got']}", "", *fenced(shown.got))
+    if not cause.tests:  # it is a script's
+        return
     yield from (f"## {words['blocks'].format(len(cause.tests))}", "")
     yield from (words["examined"].format(cause.examined), "")
     yield from bullets([code(test) for test in cause.tests], _TESTS_SHOWN)

@@ -6,10 +6,9 @@ from pathlib import Path
 
 from torchgraft.diagnose.triage.bug_report import bug_report
 from torchgraft.diagnose.triage.verdicts import FailureVerdict
-from torchgraft.report.html import HTML_NAME
 from torchgraft.report.json_text import json_lines
-from torchgraft.report.render import render_run, write_pieces
-from torchgraft.report.results import Run
+from torchgraft.report.render import write_pieces
+from torchgraft.report.results import Setting
 from torchgraft.report.shards import shard_suffix
 from torchgraft.report.triage import TRIAGE_NAME, RootCause, Triage, file_stem
 from torchgraft.workspace.generated import replace_generated
@@ -28,13 +27,14 @@ def _causes_of(test: str, verdict: FailureVerdict) -> Iterator[tuple[Hashable, R
 
 def _joined(alike: list[RootCause], examined: Collection[str]) -> RootCause:
     tests = [test for each in alike for test in each.tests]
+    shown = next((each for each in alike if each.reproduction), alike[0])
     return replace(
-        alike[0],
+        shown,
         tests=tests,
         dtypes=tuple(sorted({dtype for each in alike for dtype in each.dtypes})),
         examined=sum(test in examined for test in tests),
         unblocks=sum(each.unblocks for each in alike),
-        reproduction=next((each.reproduction for each in alike if each.reproduction), None),
+        trigger=shown.reproduction.trigger if shown.reproduction else "",
     )
 
 
@@ -60,24 +60,22 @@ def _with_paths(cause: RootCause, folder: Path) -> RootCause:
     return replace(cause, bug_report=folder / f"{stem}.md", repro=repro)
 
 
-def _files(causes: list[RootCause], run: Run, language: str) -> dict[str, str]:
+def _files(causes: list[RootCause], setting: Setting, language: str) -> dict[str, str]:
     files = {}
     for cause in causes:
         if cause.bug_report:
-            lines = bug_report(cause, run.setting, language)
+            lines = bug_report(cause, setting, language)
             files[cause.bug_report.name] = "".join(f"{line}\n" for line in lines)
         if cause.repro:
             files[cause.repro.name] = cause.blame.script
     return files
 
 
-def write_triage(triage: Triage, run: Run, folder: Path, language: str) -> Triage:
+def write_triage(triage: Triage, setting: Setting, folder: Path, language: str) -> Triage:
     """Returns it with the paths of its files."""
     stored = folder / TRIAGE_NAME.replace(".", f"{shard_suffix(triage.shard)}.")
     causes = [_with_paths(cause, folder) for cause in triage.causes]
-    replace_generated(folder, stored.stem, _files(causes, run, language))
+    replace_generated(folder, stored.stem, _files(causes, setting, language))
     triage = replace(triage, causes=causes, stored=stored)
     write_pieces(stored, json_lines(triage.as_json()))
-    if not triage.shard:
-        write_pieces(folder / HTML_NAME, render_run(replace(run, triage=triage), "html"))
     return triage

@@ -4,28 +4,28 @@ import contextlib
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Annotated
 
-from torchgraft import flags
 from torchgraft.backends.profile import load_profile
 from torchgraft.diagnose.triage.groups import FailureGroups
+from torchgraft.diagnose.triage.options import TriageOptions
 from torchgraft.diagnose.triage.output import root_causes, write_triage
 from torchgraft.diagnose.triage.reruns import Comparing, OutOfTime, run_again
+from torchgraft.diagnose.triage.script import triage_script
 from torchgraft.diagnose.triage.unblamed import TIME_FACTOR, OnTheCpu, WithMoreTime
 from torchgraft.diagnose.triage.verdicts import FailureVerdict, KnownVerdicts
 from torchgraft.errors import TorchgraftError
 from torchgraft.listener import Progress
-from torchgraft.options import Argument, Flag
 from torchgraft.report.causes import without_particulars
 from torchgraft.report.fingerprint import differing, named
 from torchgraft.report.history.judging import keep_causes
+from torchgraft.report.html import HTML_NAME
 from torchgraft.report.ids import canonical
 from torchgraft.report.json_text import json_lines
 from torchgraft.report.recorded_ops import ops_file, read_ops
-from torchgraft.report.render import write_pieces
+from torchgraft.report.render import render_run, write_pieces
 from torchgraft.report.results import FAILURES, FALLBACK, Outcome, Result, Run
 from torchgraft.report.shards import load_run, parse_shard, results_files
 from torchgraft.report.triage import TRIAGE_FOLDER, TRIAGE_NAME, CauseKey, NoBlame, Triage
@@ -39,6 +39,8 @@ from torchgraft.upstream.target import find_python
 from torchgraft.workspace.context import Context
 from torchgraft.workspace.locking import locked
 
+__all__ = ["TriageOptions", "triage", "triage_run"]
+
 _WORTH_ANOTHER_RUN = (
     NoBlame.UNPROVEN,
     NoBlame.NO_DIFFERENCE,
@@ -47,29 +49,6 @@ _WORTH_ANOTHER_RUN = (
 )
 _ERRORS_SHOWN = 10
 _BUILD = (TORCH, VENDOR)
-
-
-@dataclass(frozen=True, kw_only=True)
-class TriageOptions:
-    """The options of `triage`. A setting that is not given is as it was in the run."""
-
-    results: Annotated[
-        Path | None, Argument("A results file, or the folder of a run.", "RESULTS")
-    ] = None
-    release: flags.Release = None
-    out: Annotated[Path | None, Flag("By default, triage/ beside the results.", "DIR")] = None
-    lang: Annotated[flags.Language, Flag("The language of the bug reports.")] = "en"
-    seconds: Annotated[float | None, Flag("Stop then; the next triage goes on.", "S")] = None
-    examine_all: Annotated[bool, Flag("Compare the ops of every failure with the CPU.")] = False
-    again: Annotated[bool, Flag("Forget what an earlier triage of this run found.")] = False
-    shard: flags.Shard = ""
-    jobs: flags.Jobs = None
-    timeout: flags.Timeout = None
-    executor: Annotated[flags.ExecutorName | None, Flag("By default, that of the run.")] = None
-    python: flags.Python = None
-    tree: Annotated[Path | None, Flag("Where the run's tests are, if they have moved.", "DIR")] = (
-        None
-    )
 
 
 def _share(failures: list[Result], shard: str, device_type: str) -> list[Result]:
@@ -243,7 +222,9 @@ def triage_run(results: Path, options: TriageOptions, progress: Progress | None 
             warnings=triaging.warnings(),
             results=str(results.absolute()),
         )
-        triage = write_triage(triage, run, folder, options.lang)
+        triage = write_triage(triage, run.setting, folder, options.lang)
+        if not options.shard:
+            write_pieces(folder / HTML_NAME, render_run(replace(run, triage=triage), "html"))
     if folder != beside and not options.shard:
         with contextlib.suppress(OSError):  # `report` looks there, but the results may be read-only
             write_pieces(beside / TRIAGE_NAME, json_lines(triage.as_json()))
@@ -253,6 +234,9 @@ def triage_run(results: Path, options: TriageOptions, progress: Progress | None 
 
 
 def triage(options: TriageOptions, context: Context) -> Triage:
+    options.check()
+    if options.script:
+        return triage_script(options.script, options, context)
     results = options.results or context.release(options.release, "a results file").build
     with context.listener.testing() as progress:
         return triage_run(results, options, progress)

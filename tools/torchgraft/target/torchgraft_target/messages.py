@@ -22,6 +22,11 @@ IN_TEAR_DOWN = "In tear-down:"
 # Every process of the target finds its `Backend` in this variable.
 BACKEND_VARIABLE = "TORCHGRAFT_BACKEND_SETTINGS"
 
+# The job, and its one test, that runs a script under triage. Any other job examines its samples.
+RUN_SCRIPT = "script"
+# The trigger of a fault for which no passing input was found.
+ANY_INPUT = "any input that was tried"
+
 # An op and the kind of its fault. With no op, the device lacks a dtype.
 BlameKey = tuple[str | None, str]
 
@@ -59,6 +64,15 @@ class CellSettings(Message):
 
 
 @dataclass
+class ScriptSettings(Message):
+    command: Sequence[str]  # the script's whole path, and its arguments
+    folder: str  # in which it runs
+    output: str  # the file for what it prints
+    samples: str  # a folder for the calls that are examined afterwards
+    every_call: bool
+
+
+@dataclass
 class Settings(Message):
     """What holds for all workers of one host process."""
 
@@ -75,6 +89,7 @@ class Settings(Message):
     matrix: CellSettings | None  # with these, jobs are dtypes and not files
     recorder: str  # the paths of the native libraries, where they are wanted
     interceptor: str
+    script: ScriptSettings | None = None  # with these, jobs are the steps of its triage
     notes: int = -1  # the descriptor of the recorder's file, which the host process opens
 
 
@@ -168,6 +183,19 @@ class Evidence(Message):
     got: str
     call: str = ""
     needs_strides: bool = False  # the same call is right if its inputs are contiguous
+    trigger: str = ""  # what the call needs in order to fail, in words; empty if that is not known
+    traits: Sequence[str] = ()  # the same, as phrases that a limit can state
+
+
+@dataclass
+class Site(Message):
+    """Where a script called an op."""
+
+    path: str
+    line: int
+    module: str
+    step: int  # of its optimizers
+    in_backward: bool
 
 
 @dataclass
@@ -176,6 +204,20 @@ class OpFault(Message):
     kind: str
     dtypes: list[str]
     reproduction: Evidence | None = None
+    flaw: str = ""  # for wrong values that are not in the result: input, memory or not_raised
+    site: Site | None = None
+    trigger: str = ""  # if it has no reproduction
+
+
+@dataclass
+class ScriptProgress(Event):
+    """What a script has done on the device so far."""
+
+    calls: int = 0
+    compared: int = 0
+    samples: int = 0
+    departures: dict[str, int] = field(default_factory=dict)  # by op, the calls that differed
+    gaps: dict[str, str] = field(default_factory=dict)  # by op, why it could not be compared
 
 
 @dataclass

@@ -10,6 +10,12 @@ from typing import Any
 
 import torch
 
+from .judge.inputs import is_dense, is_inexact, leaves, tensors_in
+from .memory import Download, only_kernels, write_values
+
+__all__ = ["is_inexact", "leaves", "only_kernels", "tensors_in", "write_values"]
+is_plain_array = is_dense
+
 # In the order of their C++ enums. The dispatcher passes them as numbers.
 _LAYOUTS = "strided sparse_coo sparse_csr _mkldnn sparse_csc sparse_bsr sparse_bsc jagged"
 _MEMORY_FORMATS = "contiguous_format preserve_format channels_last channels_last_3d"
@@ -75,6 +81,13 @@ class Op:
         pairs = self.paired(arguments)
         return [value for each, value in pairs if not (each.is_keyword and each.is_written)]
 
+    @property
+    def gives_views(self) -> bool:
+        return any(each.alias_info and not each.alias_info.is_write for each in self.returns)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return find_op, (f"aten::{self.name}", self.overload)
+
     def returns_on_cpu(self, place: int) -> bool:
         return place in _CPU_RESULTS.get(self.name, ())
 
@@ -107,19 +120,10 @@ def find_op(full_name: str, overload: str) -> Op:
 class Operand:
     """A tensor among a call's arguments."""
 
-    values: torch.Tensor  # on the CPU, with the strides that the tensor had
+    values: torch.Tensor  # on the CPU, with the strides and the memory around it that it had
     on_device: bool
     requires_grad: bool = False
-    recipe: str = ""  # an expression that gives the values, in place of a long literal
-
-
-def leaves(value: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
-    """Yields what nested lists and tuples hold, each with the indices that lead to it."""
-    if isinstance(value, list | tuple):
-        for index, item in enumerate(value):
-            yield from leaves(item, (*path, index))
-    else:
-        yield path, value
+    recipe: str = ""  # an expression that gives that memory, in place of a long literal
 
 
 def mapped(
@@ -147,22 +151,8 @@ def random_draws() -> Iterator[list[bool]]:
         torch.set_rng_state(state)
 
 
-@contextlib.contextmanager
-def only_kernels() -> Iterator[None]:
-    with torch.no_grad(), torch._C._DisableFuncTorch(), torch._C._DisableTorchDispatch():
-        yield
-
-
-def tensors_in(value: Any) -> list[torch.Tensor]:
-    return [item for _, item in leaves(value) if isinstance(item, torch.Tensor)]
-
-
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
-
-
-def is_inexact(dtype: torch.dtype) -> bool:
-    return bool(dtype.is_floating_point or dtype.is_complex)
 
 
 def main_dtype(dtypes: Iterable[torch.dtype]) -> torch.dtype | None:
@@ -170,42 +160,11 @@ def main_dtype(dtypes: Iterable[torch.dtype]) -> torch.dtype | None:
     return max(dtypes, key=lambda each: (is_inexact(each), each != torch.bool), default=None)
 
 
-def is_plain_array(tensor: torch.Tensor) -> bool:
-    return bool(tensor.layout == torch.strided and not tensor.is_quantized)
-
-
 def has_gaps(tensor: torch.Tensor) -> bool:
     return is_plain_array(tensor) and not tensor.is_contiguous()
 
 
-def write_values(tensor: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-    """Does what `copy_` does, also to an expanded tensor, which takes no writes as a whole."""
-    distinct = tuple(slice(0, 1) if step == 0 else slice(None) for step in tensor.stride())
-    tensor[distinct].copy_(values[distinct])
-    return tensor
-
-
-def blank_on_cpu(tensor: torch.Tensor) -> torch.Tensor:
-    """Returns a CPU tensor with the same strides and offset, but no values."""
-    length = tensor.untyped_storage().nbytes() // tensor.element_size()
-    memory = torch.empty(length, dtype=tensor.dtype, device="cpu")
-    blank = memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
-    torch._C._set_conj(blank, tensor.is_conj())
-    torch._C._set_neg(blank, tensor.is_neg())
-    return blank
-
-
-def copy_to_cpu(tensor: torch.Tensor) -> torch.Tensor:
-    """Copies with the same strides and offset. It asks nothing of the device but one plain copy."""
-    if not is_plain_array(tensor):
-        return tensor.detach().to("cpu", copy=True)
-    copy, size, stride = blank_on_cpu(tensor), tensor.shape, tensor.stride()
-    if 0 not in stride and copy.is_contiguous() and not (copy.is_conj() or copy.is_neg()):
-        return copy.copy_(tensor)
-    return write_values(copy, torch.empty(size, dtype=tensor.dtype, device="cpu").copy_(tensor))
-
-
-def _operand(tensor: torch.Tensor) -> Operand:
+def _operand(tensor: torch.Tensor, download: Download) -> Operand:
     """Copies the values inside the wrappers of `torch.func`, any of which may want a gradient."""
     functorch, requires_grad = torch._C._functorch, tensor.requires_grad
     on_device, batch_dims = not tensor.is_cpu, []
@@ -214,7 +173,7 @@ def _operand(tensor: torch.Tensor) -> Operand:
             batch_dims.append(functorch.maybe_get_bdim(tensor))
         tensor = functorch.get_unwrapped(tensor)
         requires_grad = requires_grad or tensor.requires_grad
-    values = copy_to_cpu(tensor)
+    values = download.copy(tensor)
     for dim in reversed(batch_dims):
         values = values.select(dim, 0)
     return Operand(values, on_device, requires_grad)
@@ -256,9 +215,10 @@ class Call:
     arguments: list[Any]  # one for each parameter, with an `Operand` for each tensor
 
     @classmethod
-    def capture(cls, op: Op, arguments: Sequence[Any]) -> Call:
+    def capture(cls, op: Op, arguments: Sequence[Any], download: Download | None = None) -> Call:
         portable = [_portable(value) for value in as_python(op, arguments)]
-        return cls(op, mapped(portable, torch.Tensor, _operand))
+        copy = functools.partial(_operand, download=download or Download())
+        return cls(op, mapped(portable, torch.Tensor, copy))
 
     @property
     def operands(self) -> list[Operand]:
@@ -291,25 +251,14 @@ class Call:
             return operand.on_device
         return True
 
-    def shown_outputs(self) -> list[int]:
-        """Returns the places of the written arguments that the op does not return."""
-        return [
-            place
-            for place, parameter in enumerate(self.op.parameters)
-            if parameter.is_written
-            and (parameter.name.startswith("running_") or not self.op.returns)
-            and self.arguments[place] is not None
+    def run_on_cpu(self) -> tuple[Any, list[Any]]:
+        """Returns the op's result, and its arguments after the call. The operands stay as they are."""
+        download = Download()
+        arguments = [
+            torch.device("cpu") if isinstance(value, TheDevice) else value
+            for value in mapped(self.arguments, Operand, lambda each: download.copy(each.values))
         ]
+        return self.op(arguments), arguments
 
-    def outputs(self, result: Any, arguments: Sequence[Any]) -> Any:
-        written = [arguments[place] for place in self.shown_outputs()]
-        return [result, *written] if written else result
-
-    def run_on_cpu(self) -> Any:
-        arguments = []
-        for parameter, value in self.op.paired(self.arguments):
-            value = mapped(value, Operand, lambda operand: operand.values)
-            if parameter.is_written:
-                value = mapped(value, torch.Tensor, copy_to_cpu)
-            arguments.append(torch.device("cpu") if isinstance(value, TheDevice) else value)
-        return self.outputs(self.op(arguments), arguments)
+    def written(self, arguments: Sequence[Any]) -> list[torch.Tensor]:
+        return tensors_in([value for each, value in self.op.paired(arguments) if each.is_written])

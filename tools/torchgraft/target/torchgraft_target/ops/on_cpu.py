@@ -6,13 +6,14 @@ from typing import Any
 
 import torch
 
-from .calls import Op, as_python, blank_on_cpu, copy_to_cpu, is_plain_array, mapped, tensors_in
+from .calls import Op, as_python, mapped, tensors_in
+from .memory import blank_on_cpu, copy_to_cpu, has_storage
 
 # They take a whole CPU tensor beside tensors on the device.
 _MAY_MIX = ("copy", "to", "type_as", "index", "_index", "_unsafe", "ctc_loss", "_ctc_loss", "_pack")
 
 
-def _mixes_devices(op: Op, arguments: Sequence[Any]) -> bool:
+def mixes_devices(op: Op, arguments: Sequence[Any]) -> bool:
     # The device refuses such a call, and a test may count on that.
     devices = {
         tensor.device
@@ -30,7 +31,7 @@ def stays_on_device(op: Op, arguments: Sequence[Any], plain: bool, with_backward
     """
     key = torch._C.DispatchKey.CompositeImplicitAutograd
     comes_again = not (plain or with_backward or op.function.has_kernel_for_dispatch_key(key))
-    return comes_again or _mixes_devices(op, arguments)
+    return comes_again or mixes_devices(op, arguments)
 
 
 def _destination(op: Op, arguments: Sequence[Any]) -> torch.device:
@@ -145,7 +146,7 @@ class _Detour:
         base, returns = self.arguments[0], self.op.returns
         if not (self.plain and returns and returns[0].alias_info) or returns[0].alias_info.is_write:
             return None
-        if not is_plain_array(base) or base.device.type != self.device.type:
+        if not has_storage(base) or base.device.type != self.device.type:
             return None
         with torch.no_grad():
             copy = blank_on_cpu(base)  # a view does not depend on values
@@ -176,9 +177,9 @@ class _Detour:
             return
         if tensor.shape != copy.shape:
             tensor.resize_(copy.shape)
-            if is_plain_array(copy) and tensor.stride() != copy.stride():
+            if has_storage(tensor) and tensor.stride() != copy.stride():
                 tensor.as_strided_(copy.shape, copy.stride())
-        if self.op.name == "copy_" and not self._is_tracked(tensor) and is_plain_array(tensor):
+        if self.op.name == "copy_" and not self._is_tracked(tensor) and has_storage(tensor):
             _write_as_bytes(tensor, copy)
         else:
             tensor.copy_(copy)

@@ -1,37 +1,50 @@
-"""Writes a call as plain torch. The same text is what confirms a fault and what shows it."""
+"""Writes a call as a script in plain torch, which fails for as long as the call's fault is there."""
 
 import keyword
 import math
+import re
 import textwrap
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from .calls import Call, Operand, TheDevice, leaves
+from ..device import Device
+from .calls import Call, Operand, TheDevice, is_plain_array, leaves
 from .differences import CpuEnding, Difference, Kind
+from .judge import Flaw
+from .judge.reference import DRAWS, MEAN_MARGIN, STANDARD_ERRORS
+from .memory import fills_memory, memory_length, memory_of
 
-DRAWS = 200
-# How many standard errors the means of a random op may lie apart, and a margin for rounding.
-STANDARD_ERRORS, MEAN_MARGIN = 8, 0.02
-_TAKEN = ("device", "result", "torch", "strided", "outputs", "weights", "inf", "nan")
-_STRIDED = """\
-def strided(values, stride, offset, device):
-    span = offset + 1 + sum((size - 1) * step for size, step in zip(values.shape, stride))
-    memory = torch.zeros(span, dtype=values.dtype)
-    memory[torch.arange(span).as_strided(values.shape, stride, offset)] = values
-    return memory.to(device).as_strided(values.shape, stride, offset)
-"""
+LONGEST_LITERAL = 200_000  # elements
+_TAKEN = ("device", "result", "torch", "memory", "outputs", "weights", "inf", "nan", "call")
+_AS_THEY_ARE = (str, torch.dtype, torch.layout, torch.memory_format, type(None))
+_WRITABLE = (Operand, TheDevice, torch.device, int, float, complex, *_AS_THEY_ARE)
+# With the judge's weights, since the tolerances are the judge's.
 _GRADIENT = """\
     outputs = [result] if torch.is_tensor(result) else [t for t in result if t.requires_grad]
-    weights = [torch.linspace(1, 2, t.numel()).reshape(t.shape).to(t) for t in outputs]
+    weights = [(torch.arange(t.numel()) * 7 % 13 / 8 + 1).reshape(t.shape).to(t) for t in outputs]
     with torch.autograd.set_multithreading_enabled(False):  # or Python may abort as it exits
-        return torch.autograd.grad(outputs, [{inputs}], weights, allow_unused=True)
+        return torch.autograd.grad(outputs, [{inputs}], weights, materialize_grads=True)
+"""
+_COMPUTED = """\
+def computed(result):  # a lazy device runs an op only when its result is asked for
+    return tree_map_only(torch.Tensor, torch.Tensor.cpu, result)
+"""
+_NO_ERROR = """\
+try:
+    {step}
+except Exception:
+    pass
+else:
+    raise AssertionError({message!r})
 """
 _ERRORS = """\
 errors = []
 for device in ("cpu", "{device}"):
     try:
-        call(device)
+        {step}
     except Exception as error:  # the call is wrong on purpose
         errors.append(str(error).strip().splitlines()[0])
 """
@@ -39,6 +52,10 @@ for device in ("cpu", "{device}"):
 
 class UnwritableCall(Exception):
     """A call has an argument that a script cannot make, such as a storage."""
+
+
+def is_writable(call: Call) -> bool:
+    return all(isinstance(value, _WRITABLE) for _, value in leaves(call.arguments))
 
 
 def _number(value: Any, digits: int = 17) -> str:
@@ -53,6 +70,8 @@ def _number(value: Any, digits: int = 17) -> str:
 
 
 def _literal(values: torch.Tensor) -> str:
+    if values.numel() > LONGEST_LITERAL:
+        raise UnwritableCall(f"the fault needs the very values of {values.numel():,} elements")
     if not values.numel():
         return f"torch.empty({tuple(values.shape)}, dtype={values.dtype})"
     numbers = values.tolist()
@@ -64,49 +83,56 @@ def _literal(values: torch.Tensor) -> str:
     return f"torch.tensor({text}, dtype={values.dtype})"
 
 
+def memory_key(operand: Operand) -> object:
+    """Returns what is equal for operands that are views of one memory."""
+    values = operand.values
+    if not is_plain_array(values):
+        return operand
+    return values.untyped_storage()._cdata, values.dtype, operand.on_device
+
+
 class CallSource:
-    """The text of `call(device)`. With `literals` off, it reads its inputs from `data`, quickly."""
+    """The lines that make a call's tensors, and the `invocation` that calls the op."""
 
-    def __init__(self, call: Call, gradient: bool, literals: bool = False) -> None:
-        self._call, self._gradient, self._literals = call, gradient, literals
-        self.data: list[torch.Tensor] = []
+    def __init__(self, call: Call, gradient: bool = False) -> None:
+        self._call, self._gradient = call, gradient
+        self._users = Counter(map(memory_key, call.operands))
         self._names: dict[Operand, str] = {}
+        self._memories: dict[object, str] = {}
         self._lines: list[str] = []
-        self._has_strides = False
         self.invocation = self._invocation()
-        helper = f"{_STRIDED}\n\n" if self._has_strides else ""
-        body = "".join(f"    {line}\n" for line in self._lines)
-        self.text = f"{helper}def call(device):\n{body}{self._ending()}"
 
-    def _values(self, operand: Operand, values: torch.Tensor) -> str:
-        if self._literals:
-            return operand.recipe or _literal(values)
-        self.data.append(values)
-        return f"data[{len(self.data) - 1}].clone(memory_format=torch.contiguous_format)"
+    def _memory(self, operand: Operand, moved: str) -> str:
+        """Writes the memory that an operand is a view of, and returns its name."""
+        if (key := memory_key(operand)) not in self._memories:
+            name = self._memories[key] = f"memory{len(self._memories) + 1 if self._memories else ''}"
+            self._lines.append(f"{name} = {operand.recipe or _literal(memory_of(operand.values))}{moved}")
+        return self._memories[key]
 
-    def _dense(self, operand: Operand, device: str) -> str:
-        values = operand.values
-        text = self._values(operand, (values.conj() if values.is_conj() else values).resolve_neg())
-        if values.numel() and (values.storage_offset() or not values.is_contiguous()):
-            self._has_strides = True
-            text = f"strided({text}, {values.stride()}, {values.storage_offset()}, {device})"
-        elif operand.on_device:
-            text += ".to(device)"
-        return f"{text}.conj()" if values.is_conj() else text
+    def _dense(self, operand: Operand) -> str:
+        values, moved = operand.values, ".to(device)" if operand.on_device else ""
+        is_plain = fills_memory(values) and not (values.is_conj() or values.is_neg())
+        if not memory_length(values) or (is_plain and self._users[memory_key(operand)] == 1):
+            shape = tuple(values.shape)
+            return (f"{operand.recipe}.reshape({shape})" if operand.recipe else _literal(values)) + moved
+        geometry = f"{tuple(values.shape)}, {values.stride()}, {values.storage_offset()}"
+        text = f"{self._memory(operand, moved)}.as_strided({geometry})"
+        text += ".conj()" * values.is_conj()
+        return f"torch._neg_view({text})" if values.is_neg() else text
 
     def _tensor(self, operand: Operand) -> str:
         values, device = operand.values, "device" if operand.on_device else "'cpu'"
         if values.is_quantized:
-            parts = f"{self._values(operand, values.int_repr())}, {values.q_scale()}, {values.q_zero_point()}"
+            parts = f"{_literal(values.int_repr())}, {values.q_scale()}, {values.q_zero_point()}"
             text = f"torch._make_per_tensor_quantized_tensor({parts}).to({device})"
         elif values.layout == torch.strided:
-            text = self._dense(operand, device)
+            text = self._dense(operand)
         else:
             blocked = values.layout in (torch.sparse_bsr, torch.sparse_bsc)
             first = values.crow_indices().dim() if values.layout == torch.sparse_bsr else 1
             blocks = tuple(values.values().shape[first : first + 2]) if blocked else None
             form = f"layout={values.layout}, blocksize={blocks}, dense_dim={values.dense_dim()}"
-            text = f"{self._values(operand, values.to_dense())}.to_sparse({form}).to({device})"
+            text = f"{_literal(values.to_dense())}.to_sparse({form}).to({device})"
         return f"{text}.requires_grad_()" if self._gradient and operand.requires_grad else text
 
     def _expression(self, value: Any) -> str:
@@ -120,9 +146,7 @@ class CallSource:
             return f"torch.device({str(value)!r})"
         if isinstance(value, int | float | complex):
             return _number(value)
-        if value is None or isinstance(
-            value, str | torch.dtype | torch.layout | torch.memory_format
-        ):
+        if isinstance(value, _AS_THEY_ARE):
             return repr(value)
         raise UnwritableCall(type(value).__name__)
 
@@ -133,7 +157,7 @@ class CallSource:
         if not held:
             return text
         name = "x" if name == "self" else name
-        name = f"{name}_" if name in _TAKEN or keyword.iskeyword(name) or name == "data" else name
+        name = f"{name}_" if name in _TAKEN or keyword.iskeyword(name) else name
         self._lines.append(f"{name} = {text}")
         for path, operand in held:
             self._names.setdefault(operand, name + subscripts(path))
@@ -141,11 +165,9 @@ class CallSource:
 
     def _invocation(self) -> str:
         op = self._call.op
-        self._arguments: list[str] = []
         positional, keywords, needed = [], [], 0
         for parameter, value in op.paired(self._call.arguments):
             text = self._argument(parameter.name, value)
-            self._arguments.append(text)
             if self._gradient and parameter.is_written and isinstance(value, Operand):
                 text += ".clone()"  # a leaf takes no writes
             is_default = parameter.has_default and text == repr(parameter.default)
@@ -159,32 +181,48 @@ class CallSource:
             return f'getattr(torch.ops.aten.{op.name}, "{op.overload}")({arguments})'
         return f"torch.ops.aten.{op.name}.{op.overload}({arguments})"
 
-    def _ending(self) -> str:
+    def _ending(self, difference: Difference | None) -> str:
         if self._gradient:
             inputs = ", ".join(name for each, name in self._names.items() if each.requires_grad)
             return f"    result = {self.invocation}\n{_GRADIENT.format(inputs=inputs)}"
-        written = [self._arguments[place] for place in self._call.shown_outputs()]
-        return f"    return {', '.join([self.invocation, *written])}\n"
+        if difference and difference.in_inputs:
+            operand = dict(leaves(self._call.arguments))[difference.path]
+            memory = difference.flaw is Flaw.MEMORY and self._memories.get(memory_key(operand))
+            return f"    {self.invocation}\n    return {memory or self._names[operand]}\n"
+        if self._call.op.returns:
+            return f"    return {self.invocation}\n"
+        pairs = self._call.op.paired(self._call.arguments)
+        written = leaves([value for parameter, value in pairs if parameter.is_written])
+        names = ", ".join(self._names[each] for _, each in written if isinstance(each, Operand))
+        return f"    {self.invocation}\n    return [{names}]\n"
+
+    def function(self, name: str, difference: Difference | None = None) -> str:
+        """Returns a function of the device, which gives the values in which that difference is."""
+        body = "".join(f"    {line}\n" for line in self._lines)
+        return f"def {name}(device):\n{body}{self._ending(difference)}"
 
 
 def subscripts(path: tuple[int, ...]) -> str:
     return "".join(f"[{index}]" for index in path)
 
 
-def _check_of_ending(difference: Difference, device: str) -> str:
+def _check_of_ending(difference: Difference, device: Device) -> str:
+    def step(place: str) -> str:
+        return f"call({place})" if device.wait_source else f"computed(call({place}))"
+
+    on_device = step(f'"{device.type}"')
     if not difference.cpu_refuses:
-        wait = f'torch.get_device_module("{device}").synchronize()\n'
-        can_wait = hasattr(torch.get_device_module(device), "synchronize")
-        return f'call("cpu")\ncall("{device}")\n{wait if can_wait else ""}'
-    lines = _ERRORS.format(device=device)
+        return f'call("cpu")\n{on_device}\n{device.wait_source}'.strip() + "\n"
+    if difference.flaw is Flaw.NOT_RAISED:
+        steps = f"{on_device}\n    {device.wait_source}".strip()
+        return _NO_ERROR.format(step=steps, message=f"no error; the CPU gives {difference.expected}")
+    lines = _ERRORS.format(device=device.type, step=step("device"))
     comparison = "" if difference.kind is Kind.CRASH else "assert errors[0] == errors[1], errors\n"
     return lines + comparison
 
 
-def _check(difference: Difference, device: str) -> str:
-    output = subscripts(difference.path)
-    if isinstance(difference.expected, CpuEnding):
-        return _check_of_ending(difference, device)
+def _check_of_results(difference: Difference, device: str, is_tensor: bool) -> str:
+    output = "" if difference.in_inputs else subscripts(difference.path)
     if difference.is_random:
         return (
             f"expected, got = (\n"
@@ -203,24 +241,39 @@ def _check(difference: Difference, device: str) -> str:
         )
     if difference.is_signless:
         lines += "expected, got = expected.abs(), got.cpu().abs()  # either sign is right\n"
-    options = f"rtol={difference.rtol}, atol={difference.atol}, equal_nan=True, check_device=False"
-    return f"{lines}torch.testing.assert_close(got, expected, {options})\n"
+    options = f"rtol={difference.rtol}, atol={difference.atol}, equal_nan=True"
+    got = "got.cpu()" if is_tensor else "got"
+    return f"{lines}torch.testing.assert_close({got}, expected, {options})\n"
 
 
-def _imports(vendor_import: str) -> str:
-    return "import torch\n" + (f"import {vendor_import}\n" if vendor_import else "")
+def _start(device: Device) -> str:
+    return device.start_source + device.precision_source
 
 
-def write_script(call: Call, difference: Difference, device: str, vendor_import: str) -> str:
-    source = CallSource(call, difference.kind is Kind.GRADIENT, literals=True).text
-    imports = _imports(vendor_import)
-    if "inf" in source or "nan" in source:
+def write_script(
+    call: Call, difference: Difference, device: Device, earlier: Sequence[Call] = ()
+) -> str:
+    """Returns the script. Its last paragraph is the check, which makes the `earlier` calls first."""
+    names = [f"earlier_call{number or ''}" for number in range(len(earlier))]
+    parts = [CallSource(each).function(name) for each, name in zip(earlier, names, strict=True)]
+    parts.append(CallSource(call, difference.kind is Kind.GRADIENT).function("call", difference))
+    check = "".join(f'{name}("{device.type}")\n' for name in names)
+    if isinstance(difference.expected, CpuEnding):
+        check += _check_of_ending(difference, device)
+    else:
+        is_tensor = difference.in_inputs or any("Tensor" in str(each.type) for each in call.op.returns)
+        check += _check_of_results(difference, device.type, is_tensor)
+    imports = _start(device)
+    if "computed(" in check:
+        imports += "from torch.utils._pytree import tree_map_only\n"
+        parts.append(_COMPUTED)
+    if any(re.search(r"\b(inf|nan)\b", part) for part in parts):
         imports = f"from math import inf, nan\n\n{imports}"
-    return f"{imports}\n\n{source}\n\n{_check(difference, device)}"
+    return "\n\n".join([imports, *parts, check])
 
 
-def dtype_script(dtype: torch.dtype, device: str, vendor_import: str) -> str:
-    return f'{_imports(vendor_import)}\n\ntorch.zeros(1, dtype={dtype}).to("{device}")\n'
+def dtype_script(dtype: torch.dtype, device: Device) -> str:
+    return f'{_start(device)}\n\ntorch.zeros(1, dtype={dtype}).to("{device.type}").cpu()\n'
 
 
 def with_repeats(script: str) -> str:

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from ..device import Device
-from ..device.probe import probe
 from ..encoding import Message, decode, encode
 from ..errors import described
 from ..processes import keep_simulated_device, restart_clock, run_in_child
@@ -43,11 +42,6 @@ class TrialEnd(Message):
     problem: str = ""  # with the device, afterwards
 
 
-def wait_for(device: str) -> None:
-    """Waits for the device. A backend with no such function runs no kernel in the background."""
-    Device.named(device).wait()
-
-
 def _try(prepare: Prepare, terms: TrialSettings) -> Iterator[TrialEnd]:
     import torch
 
@@ -56,12 +50,12 @@ def _try(prepare: Prepare, terms: TrialSettings) -> Iterator[TrialEnd]:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     torch.set_num_threads(1)  # the parent's threads are not here
     try:
-        step = prepare()
-        wait_for(terms.device)
+        step, device = prepare(), Device.named(terms.device)
+        device.wait()
     except Exception as error:
         yield TrialEnd(obstacle=described(error))
         return
-    if terms.probes and (problem := probe(terms.device, every_device=False)):
+    if terms.probes and (problem := device.probe()):
         yield TrialEnd(obstacle=problem)
         return
     yield TrialEnd(status=0)
@@ -72,7 +66,7 @@ def _try(prepare: Prepare, terms: TrialSettings) -> Iterator[TrialEnd]:
             step()
         except Exception as error:
             ending.errors.append(described(error))
-    ending.problem = probe(terms.device, every_device=False) if terms.probes else ""
+    ending.problem = device.probe() if terms.probes else ""
     yield ending
 
 

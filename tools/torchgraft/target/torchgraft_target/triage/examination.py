@@ -8,13 +8,14 @@ import torch
 from ..device.probe import DeviceFailed
 from ..errors import same_words
 from ..messages import BlameKey, Finding, Job, OpFault, Report, Settings, TriagePlan
-from ..ops.calls import Call
-from ..ops.differences import Kind, has_several_answers
+from ..ops.differences import Kind
 from ..ops.flakiness import decides_outcome
+from ..ops.judge.choices import has_several_answers
 from .backend_calls import calls_into_backend
-from .evidence import dtype_evidence, evidence, shrunk
+from .evidence import dtype_evidence, ever_better_evidence
+from .samples import Doubt, Sample
 from .suspects import FEW_CALLS, Blame, Suspects
-from .watching import Doubt, Watcher
+from .watching import Watcher
 
 _MANY_CALLS = 2000  # how many calls of one kind are compared if the first few show nothing
 _MOST_ROUNDS = 6
@@ -22,11 +23,6 @@ _SECONDS_FOR_PAIRS = 0.05
 _MOST_NARROWED = 12  # ops among which those that a test needs on the CPU are looked for
 _NEVER_SEEN = {"detach", "alias"}  # as in interceptor.cpp
 _NO_FAILURE = Report("passed")
-_LARGEST_UNSHRUNK = 10_000  # elements in a script that is written before its inputs are shrunk
-
-
-def _fault(blame: Blame) -> OpFault:
-    return OpFault(*blame.key, blame.dtypes)
 
 
 class Examination:
@@ -46,10 +42,10 @@ class Examination:
         self._known = {tuple(key) for key in plan.known}
         self._likely = [(op, kind) for op, kind in plan.likely]
         self._attempt, self._tell = attempt, tell
-        self._crash_samples: list[Call] = []
+        self._crash_samples: list[Sample] = []
         self._failure = _NO_FAILURE  # the first one
         self._latest = _NO_FAILURE  # the outcome of the last run
-        self._last_watch = Watcher()  # of a run that failed
+        self._last_watch = Watcher(self._suspects.replayer)  # of a run that failed
         self._unsure: list[str] = []  # its ops that were not seen to give exactly the CPU's results
         self._has_told = False
 
@@ -57,7 +53,7 @@ class Examination:
         """Returns whether the test passes with those ops on the CPU."""
         with self._suspects.on_cpu(keys, watch) as watcher:
             outcome = self._latest = self._attempt()
-        self._crash_samples += [s.call for s in watcher.samples if s.doubt is Doubt.CRASHED]
+        self._crash_samples += [s for s in watcher.samples if s.doubt is Doubt.CRASHED]
         passes = outcome.outcome not in ("failed", "error")
         if not passes and self._failure is _NO_FAILURE:
             self._failure = outcome
@@ -99,7 +95,7 @@ class Examination:
         A kernel may be off by less than the tolerance, or only in calls that were not compared.
         """
         keys: list[BlameKey] = [(op, Kind.VALUES.value) for op in self._unsure if "::" not in op]
-        with calls_into_backend(self._suspects.replayer.device) as asked:
+        with calls_into_backend(self._suspects.replayer.device.type) as asked:
             passes = self._run_with(keys)[0]
         if passes:
             return replace(finding, needed_on_cpu=[op for op, _ in self._proven_among(keys) if op])
@@ -172,14 +168,14 @@ class Examination:
 
     def _finding(self, proven: list[Blame], passes: bool) -> Finding:
         suspects, watch = self._suspects, self._last_watch
-        blames = list(map(_fault, proven))
+        blames = [each.fault for each in proven]
         has_ties = any(map(has_several_answers, watch.calls))
         return Finding(
             passes=passes,
             mixes_devices=any(map(self._is_the_failure, suspects.misplaced)),
             is_random=watch.saw_random,
             may_differ=watch.saw_random or has_ties or bool(suspects.replayer.rounded),
-            suspects=[_fault(each) for each in suspects.blames if each not in proven],
+            suspects=[each.fault for each in suspects.blames if each not in proven],
             blames=blames if blames or passes else self._refused_dtype(),
         )
 
@@ -215,13 +211,10 @@ class Examination:
         for blame, fault in zip(proven, finding.blames, strict=False):
             if blame.key in self._known and not blame.missing_dtype:
                 continue
-            if sum(each.values.numel() for each in blame.call.operands) < _LARGEST_UNSHRUNK:
-                fault.reproduction = evidence(blame, suspects)
+            for fault.reproduction in ever_better_evidence(blame, suspects):
                 self._report(finding)
-            if not blame.missing_dtype:
-                smaller = evidence(shrunk(blame, suspects), suspects)
-                fault.reproduction = smaller or fault.reproduction or evidence(blame, suspects)
-                self._report(finding)
+        if suspects.replayer.errors and proven:
+            self._report(finding)
 
     def run(self) -> None:
         """Examines the test. If the device fails, what was told holds, and the process must end."""

@@ -1,96 +1,46 @@
 """Makes a call's inputs smaller and simpler, for as long as its fault remains."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 
-from ..ops.calls import Call, Operand, is_inexact, is_plain_array, mapped, write_values
+from ..errors import same_words
+from ..ops.calls import Call, Operand, is_inexact, is_plain_array
 from ..ops.differences import Difference
+from ..ops.memory import memory_length, memory_of, span, view_like
+from ..ops.scripts import memory_key
+from ..ops.varying.editing import dense_operands, indices_of, with_operands
+from ..ops.varying.sizes import axis_of, slots_of
 
 _LONGEST_LITERAL = 48
-_INNER = ("_", "native_", "slow_", "thnn_", "mkldnn_")
+_TILE = 64
+_TAIL = 8  # elements that stay after a view, for a kernel that writes whole blocks
 
 
-def _narrowed(operand: Operand, size: int, start: int, length: int) -> Operand:
-    values = operand.values
-    for dim in range(values.dim()):
-        if values.size(dim) == size:
-            values = values.narrow(dim, start, length)
-    if operand.values.is_contiguous() and not operand.values.storage_offset():
-        values = values.clone(memory_format=torch.contiguous_format)
-    return replace(operand, values=values)
+def elements(call: Call) -> int:
+    return sum(memory_length(each.values) for each in dense_operands(call))
 
 
-def _with_values(operand: Operand, values: torch.Tensor, recipe: str = "") -> Operand:
-    """Returns the operand with other values, at the same strides."""
-    like = operand.values
-    steps = zip(like.shape, like.stride(), strict=True)
-    span = like.storage_offset() + 1 + sum((size - 1) * step for size, step in steps)
-    memory = torch.zeros(max(span, 0), dtype=like.dtype)
-    new = memory.as_strided(like.shape, like.stride(), like.storage_offset())
-    return replace(operand, values=write_values(new, values), recipe=recipe)
-
-
-def _is_index(call: Call, operand: Operand) -> bool:
-    is_first = operand is call.operands[0] and len(call.operands) == 1
-    is_data = operand.values.dtype == call.dtype and not is_inexact(operand.values.dtype)
-    return operand.values.dtype in (torch.int32, torch.int64) and not (is_first or is_data)
-
-
-def _trusts_its_caller(call: Call) -> bool:
-    # Torch's inner ops check few sizes and no indices, and would write outside their tensors.
-    name = call.op.name
-    return (name.startswith(_INNER) or "backward" in name) and not name.startswith("_foreach")
-
-
-def _may_cut(call: Call, size: int) -> bool:
-    """Returns whether a size may shrink. In an inner op, only an elementwise or a batch size may."""
-    shapes = [tuple(operand.values.shape) for operand in call.operands if operand.values.dim()]
-    if not _trusts_its_caller(call) or not shapes:
-        return True
-    has_sizes = any(isinstance(value, list) and value for value in call.arguments)
-    if len(set(shapes)) == 1 and not has_sizes:
-        return True
-    return all(shape[0] == size and size not in shape[1:] for shape in shapes)
-
-
-def _within(call: Call, length: int) -> Call:
-    """Returns the call with its indices inside tensors that were cut to `length`."""
-    is_inner = _trusts_its_caller(call)
-
-    def change(operand: Operand) -> Operand:
-        if not _is_index(call, operand) or not operand.values.numel():
-            return operand
-        return _with_values(operand, operand.values % (1 if is_inner else length))
-
-    return call.changed(change)
-
-
-def _renumbered(call: Call, old: int, new: int) -> Any:
-    return mapped(call.arguments, int, lambda n: new if type(n) is int and n == old else n)
+def _cuts(call: Call, lengths: Callable[[int], Sequence[int]]) -> Iterator[Call]:
+    """Yields the call with one of its sizes cut to a length, the largest size first."""
+    shapes, seen = [each.values.shape for each in dense_operands(call)], set()
+    for slot in sorted(slots_of(call), key=lambda slot: -shapes[slot[0]][slot[1]]):
+        size = shapes[slot[0]][slot[1]]
+        shorter = [length for length in dict.fromkeys(lengths(size)) if length < size]
+        if shorter and slot not in seen and (axis := axis_of(call, slot)):
+            seen |= axis.slots
+            yield from (axis.resized(call, length) for length in shorter)
+            yield axis.resized(call, shorter[-1], from_end=True)
 
 
 def _smaller_sizes(call: Call) -> Iterator[Call]:
-    # All dimensions of one size shrink together, since they mostly must agree.
-    sizes = {size for operand in call.operands for size in operand.values.shape}
-    named = (size for value in call.arguments if isinstance(value, list) for size in value)
-    sizes.update(size for size in named if type(size) is int and not call.operands)
-    for size in sorted((size for size in sizes if size > 1 and _may_cut(call, size)), reverse=True):
-        half = (size + 1) // 2
-        cuts = dict.fromkeys([(0, 1), (0, 2), (0, half), (size - half, half)])
-        for start, length in (cut for cut in cuts if cut[1] < size):
-            cut = _cut(call, size, start, length)
-            if call.operands:
-                yield cut
-            renumbered = _renumbered(cut, size, length)
-            if renumbered != cut.arguments:
-                yield replace(cut, arguments=renumbered)
+    return _cuts(call, lambda size: (1, 2, (size + 1) // 2))
 
 
-def _cut(call: Call, size: int, start: int, length: int) -> Call:
-    return _within(call.changed(lambda operand: _narrowed(operand, size, start, length)), length)
+def _moderate_sizes(call: Call) -> Iterator[Call]:
+    """Cuts large sizes, but keeps what is left of each after whole tiles."""
+    return _cuts(call, lambda size: [size % _TILE + _TILE * max(n, 1) for n in (1, size // _TILE // 2)])
 
 
 def _shorter_lists(call: Call) -> Iterator[Call]:
@@ -104,33 +54,59 @@ def _shorter_lists(call: Call) -> Iterator[Call]:
             yield replace(call, arguments=arguments)
 
 
-def _without_offset(operand: Operand) -> Operand:
-    values = operand.values
-    if not values.storage_offset() or not values.numel() or values.is_conj():
-        return operand
-    at_start = values.as_strided(values.shape, values.stride(), 0)
-    return _with_values(replace(operand, values=at_start), values)
+def _views_of_one_memory(call: Call) -> list[list[Operand]]:
+    groups: dict[object, list[Operand]] = {}
+    for operand in dense_operands(call):
+        groups.setdefault(memory_key(operand), []).append(operand)
+    return list(groups.values())
 
 
-def _simpler_values(operand: Operand) -> Iterator[Operand]:
-    values = operand.values
-    if not values.numel() or values.is_conj():
+def _in_memory(
+    call: Call, views: list[Operand], memory: torch.Tensor, start: int = 0, recipe: str = ""
+) -> Call:
+    """Returns the call with those views in other memory, which stands for theirs from `start` on."""
+    tensors = {each: view_like(each.values, memory, each.values.storage_offset() - start) for each in views}
+    return with_operands(call, {each: replace(each, values=tensors[each], recipe=recipe) for each in views})
+
+
+def _less_memory(call: Call, views: list[Operand]) -> Iterator[Call]:
+    memory, tensors = memory_of(views[0].values), [each.values for each in views]
+    first = min(each.storage_offset() for each in tensors)
+    end = max(each.storage_offset() + span(each) for each in tensors)
+    for start, stop in dict.fromkeys([(first, end), (max(first - 1, 0), end), (0, end + _TAIL)]):
+        if len(kept := memory[start:stop]) < len(memory):
+            yield _in_memory(call, views, kept.clone(), start)
+
+
+def _recipes(memory: torch.Tensor, is_index: bool) -> Iterator[str]:
+    """Yields expressions for memory that is like this one, the simplest first."""
+    count, dtype = len(memory), memory.dtype
+    seeded = "generator=torch.Generator().manual_seed(0)"
+    if not is_inexact(dtype):
+        low, high = (int(each) for each in memory.long().aminmax())
+        yield f"torch.randint({low}, {max(high, low + 1) + (is_index and high > low)}, [{count}], {seeded}).to({dtype})"
         return
-    yield _without_offset(operand)
-    shape, count = tuple(values.shape), values.numel()
-    if count > _LONGEST_LITERAL:
-        recipe = f"torch.linspace(0.5, 2, {count}).reshape({shape}).to({values.dtype})"
-        yield _with_values(operand, eval(recipe), recipe)
-    elif values.dtype in (torch.float32, torch.float64):
-        yield _with_values(_without_offset(operand), values.round(decimals=1))
+    yield f"torch.linspace(0.5, 2, {count}).to({dtype})"
+    numbers = (memory.real if memory.is_complex() else memory).float().nan_to_num(0, 0, 0)
+    low, high = numbers.aminmax()
+    yield f"({low:.3g} + {high - low:.3g} * torch.rand({count}, {seeded})).to({dtype})"
 
 
-def is_dense(call: Call) -> bool:
-    return all(is_plain_array(operand.values) for operand in call.operands)
+def _simpler_values(call: Call, views: list[Operand]) -> Iterator[Call]:
+    memory = memory_of(views[0].values)
+    if len(memory) > _LONGEST_LITERAL:
+        for recipe in _recipes(memory, views[0] in indices_of(call)):
+            yield _in_memory(call, views, eval(recipe), recipe=recipe)
+    elif memory.dtype in (torch.float32, torch.float64):
+        yield _in_memory(call, views, memory.round(decimals=1))
 
 
-def contiguous(call: Call) -> Call:
-    return call.changed(lambda operand: replace(operand, values=operand.values.contiguous()))
+def with_recipes(call: Call, longest: int) -> Call:
+    """Returns the call with values like its own in place of each literal that would be longer."""
+    for place, views in enumerate(_views_of_one_memory(call)):
+        if memory_length(views[0].values) > longest:
+            *_, call = _simpler_values(call, _views_of_one_memory(call)[place])
+    return call
 
 
 @dataclass
@@ -140,27 +116,38 @@ class Shrinker:
     try_call: Callable[[Call], Difference | None]
     tries: int
 
-    def _accepts(self, call: Call) -> bool:
-        if self.tries <= 0:
-            return False
-        self.tries -= 1
-        found = self.try_call(call)
-        if not found or found.kind != self.difference.kind or found.cpu_refuses:
-            return False
+    def same_fault(self, call: Call) -> Difference | None:
+        found, known = self.try_call(call), self.difference
+        if not found or (found.kind, found.cpu_refuses) != (known.kind, known.cpu_refuses):
+            return None
         # Another error is another fault, or a call that shrinking has made invalid.
-        if isinstance(found.got, str) and not found.is_random and found.got != self.difference.got:
-            return False
-        self.call, self.difference = call, found
-        return True
+        is_error = isinstance(found.got, str) and not found.is_random
+        is_other = is_error and not (same_words(found.got, known.got) and found.expected == known.expected)
+        return None if is_other else found
 
-    def shrink(self) -> None:
-        if not is_dense(self.call) or self.difference.cpu_refuses:
-            return
-        for moves in (_shorter_lists, _smaller_sizes):
-            while any(self._accepts(smaller) for smaller in moves(self.call)):
-                pass
-        for place in range(len(self.call.operands)):
-            original = self.call.operands[place]
-            for simpler in () if _is_index(self.call, original) else _simpler_values(original):
-                if simpler is not original:
-                    self._accepts(self.call.replacing(self.call.operands[place], simpler))
+    def accepts(self, call: Call) -> bool:
+        self.tries -= 1
+        if found := self.tries >= 0 and self.same_fault(call):
+            self.call, self.difference = call, found
+        return bool(found)
+
+    def _repeat(self, moves: Callable[[Call], Iterator[Call]]) -> None:
+        is_dense = all(is_plain_array(each.values) for each in self.call.operands)
+        while is_dense and self.tries > 0 and not self.difference.cpu_refuses:
+            if not any(map(self.accepts, moves(self.call))):
+                break
+
+    def moderate(self) -> None:
+        """Makes a large call cheap to repeat."""
+        self._repeat(_shorter_lists)
+        self._repeat(_moderate_sizes)
+
+    def cut_sizes(self) -> None:
+        self._repeat(_smaller_sizes)
+
+    def simplify(self) -> None:
+        """Makes the call short to write. It keeps every shape, and needs no tries to be left."""
+        for moves in (_less_memory, _simpler_values):
+            for place in range(len(_views_of_one_memory(self.call))):
+                self.tries = max(self.tries, 3)
+                any(map(self.accepts, moves(self.call, _views_of_one_memory(self.call)[place])))

@@ -6,23 +6,31 @@ from dataclasses import dataclass, field, replace
 
 import torch
 
-from ..messages import BlameKey, Job, Settings, TriagePlan
+from ..messages import BlameKey, Job, OpFault, Settings, TriagePlan
 from ..ops.calls import Call, dtype_name, is_inexact
 from ..ops.differences import CpuEnding, Difference, Kind
 from ..ops.interception import load_interceptor
+from ..ops.judge import Flaw
 from ..ops.replay import Replayer, cpu_ending, dtype_of
-from .watching import Doubt, Sample, Watcher
+from .samples import Doubt, Sample, signature
+from .watching import Watcher
 
 FEW_CALLS = 20  # how many calls of one kind are compared at first
-_LONGEST_WATCH = 30.0  # seconds, after which a test goes on unwatched
+# After so many seconds a test goes on unwatched, or after the time that so many new shapes take.
+_LONGEST_WATCH, _SHAPES_IN_A_WATCH = 30.0, 3000
+_NAMED_FLAWS = (Flaw.INPUT, Flaw.MEMORY, Flaw.NOT_RAISED)
 
 
 @dataclass(eq=False)
 class Blame:
-    call: Call
+    sample: Sample
     difference: Difference
     dtypes: list[str] = field(default_factory=list)
     missing_dtype: torch.dtype | None = None  # no op is at fault: the device lacks this dtype
+
+    @property
+    def call(self) -> Call:
+        return self.sample.call
 
     @property
     def op(self) -> str:
@@ -31,6 +39,12 @@ class Blame:
     @property
     def key(self) -> BlameKey:
         return None if self.missing_dtype else self.op, self.difference.kind.value
+
+    @property
+    def fault(self) -> OpFault:
+        flaw = self.difference.flaw
+        named = flaw.name.lower() if flaw and flaw in _NAMED_FLAWS else ""
+        return OpFault(*self.key, self.dtypes, flaw=named)
 
 
 def _placed_otherwise(call: Call, refusal: Difference) -> Iterator[Call]:
@@ -51,10 +65,11 @@ class Suspects:
         self, settings: Settings, job: Job, plan: TriagePlan, restart_timeout: Callable[[], None]
     ) -> None:
         self._interceptor = load_interceptor(settings.interceptor)
-        self._seconds = min(settings.timeout / 2, _LONGEST_WATCH)
         self._restart_timeout = restart_timeout
         self._by_key: dict[BlameKey, Blame] = {}
         self.replayer = Replayer.of(settings, job)
+        of_shapes = _SHAPES_IN_A_WATCH * self.replayer.device.speed.new_shape
+        self._seconds = min(settings.timeout / 2, max(_LONGEST_WATCH, of_shapes))
         self.crashed = plan.crashed
         self.last_op = ""  # the one that was running if the device has failed, as far as is known
         self._proven_before = {op for op, kind in plan.known}
@@ -74,23 +89,32 @@ class Suspects:
         """
         self._restart_timeout()
         with_backward = {op for op, kind in keys if op and kind == Kind.GRADIENT}
-        watcher = Watcher(self.crashed, with_backward, self._seconds, self.replayer.has_failed)
-        ops = {*self.crashed, *(op for op, _ in keys if op)}
-        with self._interceptor.active(watcher, ops - {but}, watch):
+        watcher = Watcher(self.replayer, self.crashed, with_backward, self._seconds)
+        ops = {*self.crashed, *(op for op, _ in keys if op)} - {but}
+        with self._interceptor.active(watcher, ops, watch):
             yield watcher
-            self.replayer.errors.extend(
-                filter(None, [*watcher.errors, self._interceptor.lost_error])
-            )
+            gaps = [f"{op}: {why}" for op, why in watcher.gaps.items()]
+            self.replayer.errors.extend(filter(None, [*gaps, self._interceptor.lost_error]))
         self.last_op = watcher.failed_in or but
         self.replayer.check_device()
 
     def replay(
-        self, call: Call, kind: Kind, expected: CpuEnding | None = None
+        self,
+        call: Call,
+        kind: Kind,
+        expected: CpuEnding | None = None,
+        earlier: Iterable[Call] = (),
+        by_itself: bool = False,
     ) -> Difference | None:
-        """Compares a call, with the other blamed ops on the CPU, so that their faults do not show."""
-        with self.on_cpu(self._by_key, but=call.op.name):
+        """Compares a call, after those `earlier` ones.
+
+        The other blamed ops run on the CPU, so that their faults do not show, unless it is `by_itself`.
+        """
+        with self.on_cpu(() if by_itself else self._by_key, but=call.op.name):
             if kind is Kind.CRASH:
                 return self.replayer.death(call, expected or CpuEnding())
+            for each in earlier:
+                self.replayer.make(each)
             return self.replayer.difference(call, gradient=kind is Kind.GRADIENT)
 
     def _is_misplaced(self, call: Call, refusal: Difference) -> bool:
@@ -102,24 +126,21 @@ class Suspects:
         known = (each for each in dtypes if isinstance(each, torch.dtype))
         return next((each for each in known if not self.replayer.holds(each)), None)
 
-    def _blame(self, call: Call, difference: Difference) -> None:
-        is_refusal = difference.kind is Kind.UNSUPPORTED
+    def _blame(self, sample: Sample, difference: Difference) -> None:
+        call, is_refusal = sample.call, difference.kind is Kind.UNSUPPORTED
         missing = self._missing_dtype(call) if is_refusal else None
         if is_refusal and not missing and self._is_misplaced(call, difference):
             self.misplaced.append(str(difference.got))
             return
-        new = Blame(call, difference, missing_dtype=missing)
+        new = Blame(sample, difference, missing_dtype=missing)
         blame = self._by_key.setdefault(new.key, new)
         dtype = missing or dtype_of(call)
         if dtype and dtype_name(dtype) not in blame.dtypes:
             blame.dtypes.append(dtype_name(dtype))
 
-    def _shows_by_itself(self, call: Call, kind: Kind) -> bool:
+    def differs_by_itself(self, sample: Sample, kind: Kind = Kind.VALUES) -> bool:
         """Compares with no other op on the CPU, as a script does. The way there may meet a faulty op."""
-        if all(each.op == call.op.name for each in self.blames):
-            return True
-        with self.on_cpu((), but=call.op.name):
-            return self.replayer.difference(call, gradient=kind is Kind.GRADIENT) is not None
+        return self.replay(sample.call, kind, earlier=sample.earlier, by_itself=True) is not None
 
     def _blames_one_inside(self, call: Call, kind: Kind) -> bool:
         # Made alone, a call may reach ops that it did not in the test: those of its backward.
@@ -133,12 +154,14 @@ class Suspects:
         call = sample.call
         looks_inside = looks_inside and call.op.name not in self._proven_before
         kind = Kind.GRADIENT if sample.doubt is Doubt.GRADIENT else Kind.VALUES
-        difference = self.replay(call, kind)
+        difference = self.replay(call, kind, earlier=sample.earlier)
         while difference and looks_inside and self._blames_one_inside(call, kind):
-            difference = self.replay(call, kind)
+            difference = self.replay(call, kind, earlier=sample.earlier)
         if difference and kind is Kind.GRADIENT:  # a wrong result makes a wrong gradient
             difference = self.replay(call, Kind.VALUES) or difference
-        return difference if difference and self._shows_by_itself(call, difference.kind) else None
+        if not difference or all(each.op == call.op.name for each in self.blames):
+            return difference
+        return difference if self.differs_by_itself(sample, difference.kind) else None
 
     def confirm(self, samples: Iterable[Sample], looks_inside: bool = True) -> bool:
         """Blames the ops whose samples differ again. Returns whether one of them is new."""
@@ -147,25 +170,23 @@ class Suspects:
             key = sample.call.op.name, sample.call.dtype
             if key not in confirmed and (difference := self._own_difference(sample, looks_inside)):
                 confirmed.add(key)
-                self._blame(sample.call, difference)
+                self._blame(sample, difference)
         return len(self._by_key) > known
 
-    def confirm_crashes(self, calls: Iterable[Call]) -> list[Blame]:
+    def confirm_crashes(self, samples: Iterable[Sample]) -> list[Blame]:
         """Tries calls in other processes: first those that the CPU accepts, for a better script."""
-        endings = [(call, cpu_ending(call)) for call in calls]
-        tried, confirmed = set(), set()
-        for call, ending in sorted(endings, key=lambda pair: bool(pair[1].error)):
-            shapes = [(each.values.shape, each.values.is_contiguous()) for each in call.operands]
-            signature = call.op.function, call.dtype, str(shapes)
-            if signature in tried or (call.op.name, call.dtype) in confirmed:
-                continue
-            tried.add(signature)
-            if difference := self.replay(call, Kind.CRASH, ending):
-                confirmed.add((call.op.name, call.dtype))
-                self._blame(call, difference)
+        distinct = {(each.call.op.name, signature(each.call)): each for each in samples}
+        endings = [(each, cpu_ending(each.call)) for each in distinct.values()]
+        confirmed = set()
+        for sample, ending in sorted(endings, key=lambda pair: bool(pair[1].error)):
+            key = sample.call.op.name, sample.call.dtype
+            if key not in confirmed and (difference := self.replay(sample.call, Kind.CRASH, ending)):
+                confirmed.add(key)
+                self._blame(sample, difference)
         return [each for each in self.blames if each.difference.kind is Kind.CRASH]
 
     def still_differs(self, blame: Blame) -> bool:
         """Compares again, as an op that was blamed later may have been at fault for this one too."""
         is_alone = len(self._by_key) == 1 or bool(blame.missing_dtype)
-        return is_alone or self.replay(blame.call, blame.difference.kind) is not None
+        kind, earlier = blame.difference.kind, blame.sample.earlier
+        return is_alone or self.replay(blame.call, kind, earlier=earlier) is not None

@@ -1,43 +1,73 @@
 """Compares each op with the CPU while a test runs, and keeps the calls that deserve a second look."""
 
 import contextlib
+import os
+import threading
 import time
-import warnings
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
-from enum import Enum, auto
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from ..errors import described, same_words
-from ..ops.calls import Call, Op, has_gaps, only_kernels, random_draws, tensors_in
-from ..ops.differences import find_difference, has_several_answers, is_other_error
+from ..ops.calls import Call, Op, leaves, only_kernels, tensors_in
+from ..ops.differences import Comparison, Difference, Kind
 from ..ops.interception import OpObserver
+from ..ops.judge import Answer, Flaw, Verdict
+from ..ops.judge.choices import has_several_answers
+from ..ops.judge.inputs import are_identical
+from ..ops.memory import Download, fills_memory, memory_length, memory_of, view_like, write_values
 from ..ops.on_cpu import run_on_cpu, stays_on_device
+from ..ops.replay import Replayer
+from .samples import Doubt, History, Sample, SampleChoice
 
-_LARGEST_TENSOR = 1 << 22
-_LARGEST_SAMPLE = 1 << 18  # of a call that has shown no difference yet
-_KEPT_OF_A_KIND = 4
-
-
-class Doubt(Enum):
-    DEPARTED = auto()
-    UNCOMPARED = auto()  # it is random, or it ran under a transform
-    GRADIENT = auto()
-    OTHER_ERROR = auto()  # both refused it, in different words
-    CRASHED = auto()  # a call of this op has killed a worker
+# The judge needs some hundred bytes for each element of a wrong result.
+_LARGEST_TENSOR = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 400
 
 
-@dataclass(frozen=True)
-class Sample:
-    call: Call
-    doubt: Doubt
+@dataclass
+class OpenCall:
+    """A call that has begun on the device."""
+
+    token: int
+    op: Op
+    arguments: list[Any]
+    call: Call | None = None
+    download: Download = field(default_factory=Download)
+    gaps: dict[str, str] = field(default_factory=dict)  # why ops in it, or it, were not compared
+
+    def capture(self) -> None:
+        _check_sizes(self.arguments)
+        self.call = Call.capture(self.op, self.arguments, self.download)
 
 
-def _elements(arguments: Any) -> int:
-    return max((tensor.numel() for tensor in tensors_in(arguments)), default=1)
+class _TooLarge(Exception):
+    """This machine's memory could not hold what the judge needs."""
+
+
+def _check_sizes(values: Any) -> None:
+    if (largest := max((each.numel() for each in tensors_in(values)), default=0)) > _LARGEST_TENSOR:
+        raise _TooLarge(f"a tensor of {largest:,} elements is too large for this machine's memory")
+
+
+def _stray_write(opened: OpenCall, call: Call) -> Difference | None:
+    """Looks for a change in the memory around the views that the call has written to."""
+    views = [each for each in call.written(opened.arguments) if opened.download.memory(each) is not None]
+    if torch.Tag.inplace_view in call.op.function.tags:
+        return None
+    for view in (each for each in views if not fills_memory(each)):
+        before, after = opened.download.memory(view), memory_of(view).cpu()
+        if before is None or len(before) != memory_length(view):  # the op has resized it
+            continue
+        expected = before.clone()
+        for each in (each for each in views if opened.download.memory(each) is before):
+            write_values(view_like(each, expected), view_like(each, after))
+        if not are_identical(expected, after):
+            path = next(path for path, value in leaves(opened.arguments) if value is view)
+            return Difference(Kind.VALUES, path, expected, after, flaw=Flaw.MEMORY, in_inputs=True)
+    return None
 
 
 class Watcher(OpObserver):
@@ -48,103 +78,133 @@ class Watcher(OpObserver):
 
     def __init__(
         self,
+        replayer: Replayer,
         crashing: Collection[str] = (),
         with_backward: Collection[str] = (),
         seconds: float = 0,
-        has_failed: Callable[[], bool] = bool,
     ) -> None:
-        self._crashing, self._with_backward = crashing, with_backward
+        self._replayer, self._crashing, self._with_backward = replayer, crashing, with_backward
+        self._backend_key = torch._C._dispatch_key_for_device(replayer.device.type)
         self._deadline = time.monotonic() + seconds
-        self._running: dict[int, tuple[Call, list[Any], bool]] = {}
-        self._has_failed, self._open = has_failed, list[str]()  # the ops that have not ended
+        self._open: dict[int, list[OpenCall]] = {}  # by thread, the innermost last
+        self._choice, self._history = SampleChoice(), History()
         self.failed_in: str | None = None  # if the device failed: the op that ran then, if any did
-        self._kept: dict[Any, set[Any]] = {}
         self.samples: list[Sample] = []
         self.calls: Counter[str] = Counter()
         self.unsure: dict[str, None] = {}
-        self.errors: list[str] = []  # why calls could not be compared
+        self.gaps: dict[str, str] = {}  # by op, why neither it nor an op around it was compared
         self.has_departures = False
-        self.ran_out_of_time = False
         self.saw_random = False
 
-    def _keep(self, call: Call, doubt: Doubt) -> None:
-        """Keeps a few calls of each kind, which differ in shape or in a number such as a probability."""
-        tensors = [operand.values for operand in call.operands]
-        is_unproven = doubt in (Doubt.UNCOMPARED, Doubt.GRADIENT)
-        if is_unproven and not all(0 < each.numel() <= _LARGEST_SAMPLE for each in tensors):
-            return
-        strided = any(map(has_gaps, tensors))
-        wanted = tuple(each.requires_grad for each in call.operands if doubt is Doubt.GRADIENT)
-        kept = self._kept.setdefault((call.op.function, call.dtype, doubt, strided, wanted), set())
-        numbers = (value for value in call.arguments if isinstance(value, float))
-        particulars: tuple[Any, ...] = (*(each.shape for each in tensors), *numbers)
-        if doubt is Doubt.DEPARTED:
-            self.has_departures, particulars = True, (len(kept),)
-        if len(kept) < _KEPT_OF_A_KIND and particulars not in kept:
-            kept.add(particulars)
-            self.samples.append(Sample(call, doubt))
+    @property
+    def _is_in_time(self) -> bool:
+        return time.monotonic() < self._deadline
+
+    def _has_own_kernel(self, op: Op, layer: str = "") -> bool:
+        """Returns whether the backend has a kernel for the op, in that layer of the dispatcher."""
+        key = layer + self._backend_key
+        return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.function.name(), key))
+
+    def _keep(self, sample: Sample) -> None:
+        self.samples.append(sample)
+
+    def _doubt(self, call: Call, doubt: Doubt) -> None:
+        if self._choice.takes(call, doubt):
+            self._keep(Sample(call, doubt))
+
+    def _departed(self, opened: OpenCall, sample: Sample, result: Any) -> bool:
+        """Hears of a call that differs from the CPU's. Returns whether to make it again there."""
+        self.has_departures = True
+        if self._choice.takes(sample.call, sample.doubt):
+            self._keep(sample)
+        return False
 
     @contextlib.contextmanager
-    def _keeping_errors(self, op: Op) -> Iterator[None]:
+    def _keeping_errors(self, opened: OpenCall) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            self.unsure[op.name] = None
-            self.errors.append(f"{op.name} could not be compared: {described(error)}")
+            why = str(error) if isinstance(error, _TooLarge) else f"of {described(error)}"
+            opened.gaps[opened.op.name] = f"could not compare, because {why}"
+            self.unsure[opened.op.name] = None
 
-    def _ask_device(self) -> None:
+    def _ask_device(self, running: list[OpenCall]) -> None:
         # A bad launch shows as an error of a later op, or as none. The probe tells which it was.
-        if self.failed_in is None and not self.ran_out_of_time and self._has_failed():
-            self.failed_in = self._open[-1] if self._open else ""
+        if self.failed_in is None and self._is_in_time and self._replayer.problem():
+            self.failed_in = running[-1].op.name if running else ""
 
-    def before(self, token: int, op: Op, arguments: list[Any], comparable: bool) -> None:
-        self.ran_out_of_time = time.monotonic() > self._deadline
-        self._ask_device()
-        self._open.append(op.name)
-        with self._keeping_errors(op):
-            if self.ran_out_of_time or _elements(arguments) > _LARGEST_TENSOR:
-                self.unsure[op.name] = None
-            else:
-                self._running[token] = Call.capture(op, arguments), arguments, comparable
+    def _begin(self, opened: OpenCall) -> None:
+        if self._is_in_time:
+            opened.capture()
 
-    def after(self, token: int, results: list[Any], error: str | None) -> None:
-        self._ask_device()
-        del self._open[-1:]
-        if token not in self._running:
-            return
-        call, arguments, comparable = self._running.pop(token)
+    def before(self, token: int, op: Op, arguments: list[Any]) -> None:
+        running = self._open.setdefault(threading.get_ident(), [])
+        self._ask_device(running)
+        running.append(OpenCall(token, op, arguments))
+        with self._keeping_errors(running[-1]):
+            self._begin(running[-1])
+
+    def after(self, token: int, results: list[Any], comparable: bool, error: str | None) -> bool:
+        running = self._open.get(threading.get_ident())
+        if not running or running[-1].token != token:
+            return False
+        self._ask_device(running)
+        opened, is_redone = running.pop(), False
+        result = results[0] if len(results) == 1 else results or None
+        with self._keeping_errors(opened):
+            is_redone = self._end(opened, RuntimeError(error) if error else result, comparable)
+        (running[-1].gaps if running else self.gaps).update(opened.gaps)
+        if not running:
+            del self._open[threading.get_ident()]
+        return is_redone
+
+    def _end(self, opened: OpenCall, got: Any, comparable: bool) -> bool:
+        """Looks at the call's results or its error. Returns whether to make it again on the CPU."""
+        if not (call := opened.call):
+            self.unsure[opened.op.name] = None
+            return False
         self.calls[call.op.name] += 1
-        with self._keeping_errors(call.op):
-            agrees = False
-            if not comparable:
-                self._keep(call, Doubt.DEPARTED if error else Doubt.UNCOMPARED)
-            elif _elements(results) <= _LARGEST_TENSOR:
-                result = results[0] if len(results) == 1 else results or None
-                agrees = self._agrees(call, call.outputs(result, arguments), error)
-            if not agrees:
-                self.unsure[call.op.name] = None
-            wants_gradient = any(operand.requires_grad for operand in call.operands)
-            if not error and wants_gradient and torch.is_grad_enabled():
-                self._keep(call, Doubt.GRADIENT)
+        has_failed, is_redone = isinstance(got, Exception), False
+        # Otherwise the formula is torch's own, and the ops of its backward pass are seen.
+        has_own_backward = bool(opened.gaps) or self._has_own_kernel(call.op, "Autograd")
+        if comparable:
+            is_redone = self._compare(opened, call, got)
+        else:
+            self.unsure[call.op.name] = None
+            self._doubt(call, Doubt.DEPARTED if has_failed else Doubt.UNCOMPARED)
+        wants_gradient = torch.is_grad_enabled() and any(each.requires_grad for each in call.operands)
+        if wants_gradient and has_own_backward and not has_failed:
+            self._doubt(call, Doubt.GRADIENT)
+        self._history.add(call)
+        return is_redone
 
-    def _agrees(self, call: Call, got: Any, error: str | None) -> bool:
-        """Returns whether the CPU gives exactly the same. A call that is far from that is kept."""
-        try:
-            with random_draws() as drew, warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                expected = call.run_on_cpu()
-        except Exception as refusal:
-            if error and is_other_error(refusal, error):
-                self._keep(call, Doubt.OTHER_ERROR)
-            return bool(error and same_words(refusal, error))
-        if not (error or drew[0] or find_difference(call, expected, got, exactly=True)):
-            return not has_several_answers(call.op.name)
-        if error or find_difference(call, expected, got, None if drew[0] else ()):
-            self._keep(call, Doubt.DEPARTED)
-        elif drew[0]:
+    def _compare(self, opened: OpenCall, call: Call, got: Any) -> bool:
+        _check_sizes(got)
+        comparison = Comparison(call)
+        verdict = comparison.judge(got, opened.arguments)
+        found = comparison.difference(verdict)
+        if verdict.is_sound and not (found or isinstance(got, Exception)):
+            found = _stray_write(opened, call)
+        if found or not self._is_exact(comparison, verdict, got):
+            self.unsure[call.op.name] = None
+        if not found and verdict.answer is Answer.UNKNOWN:
+            opened.gaps = opened.gaps or {call.op.name: verdict.why}
+            return False
+        opened.gaps = {}
+        if found and found.kind is Kind.UNSUPPORTED and found.cpu_refuses:
+            self._doubt(call, Doubt.OTHER_ERROR)
+        elif found:
+            sample = Sample(call, Doubt.DEPARTED, found, self._history.before(call))
+            return self._departed(opened, sample, got)
+        elif verdict.is_random:
             self.saw_random = True
-            self._keep(call, Doubt.UNCOMPARED)
+            self._doubt(call, Doubt.UNCOMPARED)
         return False
+
+    def _is_exact(self, comparison: Comparison, verdict: Verdict, got: Any) -> bool:
+        if isinstance(got, Exception):
+            return bool(comparison.reference.error and same_words(comparison.reference.error, got))
+        return verdict.answer is Answer.SAME and not has_several_answers(comparison.call.op.name)
 
     def on_cpu(self, op: Op, arguments: list[Any], plain: bool) -> list[Any] | None:
         if stays_on_device(op, arguments, plain, op.name in self._with_backward):
@@ -152,6 +212,8 @@ class Watcher(OpObserver):
         if op.name in self._crashing:
             if self.has_departures:
                 raise RuntimeError(f"{op.name} was not run: wrong inputs may be why it crashed")
-            with self._keeping_errors(op), only_kernels():
-                self._keep(Call.capture(op, arguments), Doubt.CRASHED)
+            opened = OpenCall(0, op, arguments)
+            with self._keeping_errors(opened), only_kernels():
+                self._doubt(Call.capture(op, arguments), Doubt.CRASHED)
+            self.gaps.update(opened.gaps)
         return run_on_cpu(op, arguments, plain)

@@ -11,7 +11,7 @@ import select
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from .. import processes
@@ -29,6 +29,10 @@ def _work(channel: Channel, settings: Settings, job: Job) -> None:
         from .column import run_column
 
         run_column(channel, settings, job)
+    elif settings.script:
+        from .script_jobs import run_script_job
+
+        run_script_job(channel, settings, job)
     else:
         from .session import run_file
 
@@ -90,13 +94,14 @@ def _in_child(channel: Channel, work: Callable[[], None]) -> int:
         processes.kill_all(group=child)
 
 
-def _preload(modules: Sequence[str]) -> None:
+def _preload(settings: Settings) -> None:
     gc.disable()  # imports make little garbage, and looking for it takes a fifth of their time
-    for name in modules:
+    for name in settings.preload:
         # A file that needs a broken module reports that itself.
         with contextlib.suppress(Exception):
             importlib.import_module(name)
-    from . import session  # noqa: F401
+    if not settings.script:  # whose interpreter may have no pytest
+        from . import session  # noqa: F401
 
     gc.freeze()  # or a worker's first collection would copy every page
     gc.enable()
@@ -127,7 +132,7 @@ def main() -> None:
     for name in Device.current().backend.unset_variables:
         os.environ.pop(name, None)
         _ENVIRONMENT.pop(name, None)
-    _preload(settings.preload)
+    _preload(settings)
     settings.notes = recorder.new_notes_file()
     notes = recorder.Notes(settings.notes)
     with _temporary_folders_kept():

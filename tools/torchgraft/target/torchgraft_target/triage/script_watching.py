@@ -1,0 +1,129 @@
+"""Compares the ops of a running script with the CPU, and puts the CPU's result in place of a wrong one."""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from ..messages import Site
+from ..ops.calls import Call, Op, Operand, as_python, leaves, mapped, only_kernels, tensors_in
+from ..ops.differences import Comparison
+from ..ops.judge import Flaw
+from ..ops.judge.inputs import are_identical, fetched, is_dense
+from ..ops.memory import has_storage, memory_length, memory_of, write_values
+from ..ops.on_cpu import mixes_devices
+from ..ops.replay import Replayer
+from .samples import Doubt, Sample
+from .watching import OpenCall, Watcher
+
+_LARGEST_VIEW = 1 << 16  # a view of more memory is not compared: it only describes that memory
+_MENDED_IN_PLACE = (Flaw.VALUES, Flaw.INPUT, Flaw.MEMORY)
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+
+
+def _overwrite(tensor: torch.Tensor, values: torch.Tensor) -> None:
+    if tensor.shape == values.shape and not are_identical(fetched(tensor), fetched(values)):
+        write_values(tensor, values.to(tensor.device))
+
+
+def _set_inputs(opened: OpenCall, arguments: list[Any]) -> None:
+    """Gives the call's tensors, and the memory around them, what those `arguments` have."""
+    for tensor, own in zip(tensors_in(opened.arguments), tensors_in(arguments), strict=False):
+        is_whole = opened.download.memory(tensor) is not None
+        if is_whole and memory_length(tensor) == memory_length(own):
+            _overwrite(memory_of(tensor), memory_of(own))
+        elif is_dense(tensor):
+            _overwrite(tensor, own)
+
+
+class ScriptWatcher(Watcher):
+    """`on_sample` gets each sample at once, and `on_departure` hears of every call that differs."""
+
+    def __init__(
+        self,
+        replayer: Replayer,
+        crashing: Collection[str],
+        site_now: Callable[[], Site],
+        on_sample: Callable[[Sample], None],
+        on_departure: Callable[[str], None],
+    ) -> None:
+        super().__init__(replayer, crashing, seconds=math.inf)
+        self._site_now, self._on_sample, self._on_departure = site_now, on_sample, on_departure
+        self.compared = 0
+
+    def _keep(self, sample: Sample) -> None:
+        if sample.doubt is not Doubt.OTHER_ERROR:  # the script is wrong on any device
+            self._on_sample(replace(sample, site=self._site_now()))
+
+    def _ask_device(self, running: list[OpenCall]) -> None:
+        """Probes only after a departure, since a long job could not afford more."""
+
+    def _is_torchs_own(self, opened: OpenCall) -> bool:
+        """Returns whether the op is only torch's recipe of other ops, or a view of much memory."""
+        op, tensors = opened.op, tensors_in(opened.arguments)
+        if op.function.has_kernel_for_dispatch_key(_COMPOSITE):
+            is_replaced = self._has_own_kernel(op) or self._has_own_kernel(op, "Autograd")
+            return not is_replaced and all(map(is_dense, tensors))
+        return op.gives_views and has_storage(tensors[0]) and memory_length(tensors[0]) > _LARGEST_VIEW
+
+    def _begin(self, opened: OpenCall) -> None:
+        if "::" in opened.op.name:  # the CPU's form of it may do anything, such as talk to other ranks
+            opened.gaps[opened.op.name] = "could not compare, because it is no op of ATen"
+        elif any(each.is_written for each in opened.op.parameters) or not self._is_torchs_own(opened):
+            opened.capture()
+
+    def _end(self, opened: OpenCall, got: Any, comparable: bool) -> bool:
+        # Under a transform or autocast, the ops inside it are compared.
+        if not comparable or "::" in opened.op.name:
+            return False
+        if isinstance(got, Exception):
+            if "out of memory" in str(got).lower() or mixes_devices(opened.op, opened.arguments):
+                return False
+        elif not opened.gaps and self._is_torchs_own(opened):
+            self.compared += 1
+            return False
+        if not opened.call and opened.op.name not in opened.gaps:
+            opened.capture()  # it has not written to its inputs
+        is_redone = super()._end(opened, got, comparable)
+        self.compared += not opened.gaps
+        return is_redone
+
+    def _differs_again(self, opened: OpenCall, call: Call) -> bool:
+        """Makes the call once more: on copies, and then on the very same tensors."""
+        comparison = Comparison(call)
+        verdict = comparison.check(self._replayer.device.type)
+        if verdict.is_sound and not call.written(opened.arguments):
+            try:
+                got = call.op(as_python(call.op, opened.arguments))
+            except Exception as error:
+                got = error
+            verdict = comparison.judge(got, opened.arguments)
+        return verdict.is_wrong and not call.op.gives_views
+
+    def _departed(self, opened: OpenCall, sample: Sample, result: Any) -> bool:
+        call, found = sample.call, sample.difference
+        self._on_departure(call.op.name)
+        if self._choice.takes(call, sample.doubt):
+            self._keep(replace(sample, repeats=self._differs_again(opened, call)))
+        if not found or found.flaw is Flaw.NOT_RAISED:  # the CPU has no result to go on with
+            return False
+        is_plain = all(isinstance(each, torch.Tensor | None) and (each is None or is_dense(each)) for _, each in leaves(result))
+        if found.flaw in _MENDED_IN_PLACE and is_plain and not call.op.gives_views:
+            # In place, so that the op's backward still runs on the device, and is compared.
+            expected, arguments = call.run_on_cpu()
+            _set_inputs(opened, arguments)
+            own = dict(leaves(expected))
+            for path, tensor in leaves(result):
+                if tensor is not None and own.get(path) is not None:
+                    _overwrite(tensor, own[path])
+            return False
+        _set_inputs(opened, mapped(call.arguments, Operand, lambda each: each.values))
+        return True
+
+    def refused(self, op: Op, arguments: list[Any], plain: bool, error: str) -> list[Any] | None:
+        with only_kernels():
+            self.before(0, op, arguments)
+            is_redone = self.after(0, [], plain, error)
+        return self.on_cpu(op, arguments, plain) if is_redone else None
