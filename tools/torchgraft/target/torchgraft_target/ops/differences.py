@@ -11,6 +11,7 @@ import torch
 from ..errors import error_line
 from .calls import Call, Operand, TheDevice, leaves, mapped, tensors_in
 from .judge import Flaw, Reference, Verdict, with_gradients
+from .judge.inputs import is_inexact, widened
 
 Path = tuple[int, ...]
 
@@ -64,6 +65,16 @@ def is_uninitialised(op: str) -> bool:
     return op.startswith(_UNINITIALISED)
 
 
+def _generous_atol(verdict: Verdict) -> float:
+    """Returns a tolerance that the worst element still misses, and a mended kernel's rounding meets."""
+    if not (verdict.atol and is_inexact(verdict.expected.dtype)):
+        return verdict.atol
+    expected, got = (widened(each).flatten() for each in (verdict.expected, verdict.got))
+    error = (expected - got)[verdict.index].abs().nan_to_num(torch.inf).item()
+    ample = torch.finfo(verdict.expected.dtype).eps ** 0.5 * expected.abs().nan_to_num(0, 0).max()
+    return max(verdict.atol, float(f"{min(error / 4, ample.item()):.1g}"))
+
+
 def _of_verdict(verdict: Verdict) -> Difference:
     flaw, expected, got = verdict.flaw, verdict.expected, verdict.got
     if flaw is Flaw.RAISED:
@@ -79,7 +90,7 @@ def _of_verdict(verdict: Verdict) -> Difference:
         expected,
         got,
         verdict.rtol,
-        verdict.atol,
+        _generous_atol(verdict),
         verdict.is_signless,
         verdict.is_random,
         flaw,

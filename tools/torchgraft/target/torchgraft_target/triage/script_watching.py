@@ -9,7 +9,7 @@ import torch
 
 from ..messages import Site
 from ..ops.calls import Call, Op, Operand, as_python, leaves, mapped, only_kernels, tensors_in
-from ..ops.differences import Comparison
+from ..ops.differences import Comparison, Difference, Kind
 from ..ops.judge import Flaw
 from ..ops.judge.inputs import are_identical, fetched, is_dense
 from ..ops.memory import has_storage, memory_length, memory_of, write_values
@@ -102,8 +102,20 @@ class ScriptWatcher(Watcher):
             verdict = comparison.judge(got, opened.arguments)
         return verdict.is_wrong and not call.op.gives_views
 
+    def _is_known_rounding(self, call: Call, found: Difference | None) -> bool:
+        """Returns whether it differs only as the device has no float64, or as TF32 was turned on."""
+        device = self._replayer.device
+        if found and found.kind is Kind.DTYPE and found.expected == torch.float64:
+            return call.op.name in ("to", "_to_copy") and self._replayer.narrows("float64")
+        if not any(device.precision_switches().values()):
+            return False
+        with device.full_precision():
+            return Comparison(call).check(device.type).is_sound
+
     def _departed(self, opened: OpenCall, sample: Sample, result: Any) -> bool:
         call, found = sample.call, sample.difference
+        if self._is_known_rounding(call, found):
+            return False
         self._on_departure(call.op.name)
         if self._choice.takes(call, sample.doubt):
             self._keep(replace(sample, repeats=self._differs_again(opened, call)))
