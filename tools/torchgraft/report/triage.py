@@ -247,7 +247,13 @@ class Triage:
 
     def as_json(self) -> dict[str, Any]:
         causes = [plain(cause) | {"summary": cause.summary} for cause in self.causes]
-        return {"version": TRIAGE_FORMAT.version, **vars(self), "ok": self.ok, "causes": causes, "script": plain(self.script)}
+        return {
+            "version": TRIAGE_FORMAT.version,
+            **vars(self),
+            "ok": self.ok,
+            "causes": causes,
+            "script": plain(self.script),
+        }
 
 
 def run_fingerprint(failures: Iterable[tuple[str, float]]) -> str:

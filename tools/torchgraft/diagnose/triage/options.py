@@ -26,9 +26,9 @@ class TriageOptions:
         Flag("By default, triage/ beside the results, or build/triage/SCRIPT.", "DIR"),
     ] = None
     lang: Annotated[flags.Language, Flag("The language of the bug reports.")] = "en"
-    seconds: Annotated[
-        float | None, Flag("Stop then; the next triage of a run goes on.", "S")
-    ] = None
+    seconds: Annotated[float | None, Flag("Stop then; the next triage of a run goes on.", "S")] = (
+        None
+    )
     examine_all: Annotated[
         bool, Flag("Compare the ops of every failure, or every call of a script.")
     ] = False

@@ -138,10 +138,15 @@ def triage_script(script: Path, options: TriageOptions, context: Context) -> Tri
     start = time.monotonic()
     _check_script(script)
     folder = (options.out or context.folder / "build" / TRIAGE_FOLDER / script.stem).absolute()
-    with tempfile.TemporaryDirectory() as temporary, context.listener.working("preparing the interpreter") as show:
+    with (
+        tempfile.TemporaryDirectory() as temporary,
+        context.listener.working("preparing the interpreter") as show,
+    ):
         samples, output = Path(temporary), folder / _OUTPUT_NAME
         command = [str(script.absolute()), *options.arguments]
-        settings = messages.ScriptSettings(command, str(Path.cwd()), str(output), temporary, options.examine_all)
+        settings = messages.ScriptSettings(
+            command, str(Path.cwd()), str(output), temporary, options.examine_all
+        )
         spec = replace(_slot_spec(options, context, samples), script=settings)
         with locked(folder / "shard "), closing(LocalSlot(spec)) as slot:
             folder.mkdir(parents=True, exist_ok=True)
@@ -157,7 +162,9 @@ def triage_script(script: Path, options: TriageOptions, context: Context) -> Tri
                 simulated=device.simulated,
                 incomplete=stopped,
                 warnings=found.warnings(),
-                script=ScriptRun(command[0], found.ending_words(), progress.calls, progress.compared, output),
+                script=ScriptRun(
+                    command[0], found.ending_words(), progress.calls, progress.compared, output
+                ),
             )
             setting = Setting(
                 spec.profile.name,

@@ -105,7 +105,9 @@ class ScriptFindings:
 
     def _reason_of_end(self, device_type: str) -> NoBlame:
         ending = self.ending
-        failure = Result("", Outcome(ending.outcome), message=ending.message, details=ending.details)
+        failure = Result(
+            "", Outcome(ending.outcome), message=ending.message, details=ending.details
+        )
         if self.device_failure:
             return NoBlame.DEVICE_FAILED
         if symptoms.mixes_devices(failure):
@@ -114,7 +116,9 @@ class ScriptFindings:
             return NoBlame.NEEDS_CUDA
         return NoBlame.SCRIPT_FAILS
 
-    def _of_ends(self, blamed: list[RootCause], script: str, device_type: str) -> Iterator[RootCause]:
+    def _of_ends(
+        self, blamed: list[RootCause], script: str, device_type: str
+    ) -> Iterator[RootCause]:
         """Yields the causes for the runs that did not come to their end, and that no blame explains."""
         ops = {each.op for each in blamed}
         for op, ending in self.deaths.items():
@@ -122,11 +126,15 @@ class ScriptFindings:
                 path, line = _place_of_end(ending, script)
                 yield replace(_without_blame(NoBlame.NOT_REPEATED, op), path=path, line=line)
         lacks_dtype = any(not (each.op or each.reason) for each in blamed)
-        if self.ending.outcome not in (Outcome.PASSED, Outcome.SKIPPED) and not (self.deadly_op or lacks_dtype):
+        if self.ending.outcome not in (Outcome.PASSED, Outcome.SKIPPED) and not (
+            self.deadly_op or lacks_dtype
+        ):
             path, line = _place_of_end(self.ending, script)
             yield replace(_without_blame(self._reason_of_end(device_type)), path=path, line=line)
         elif not (self.progress.compared or blamed or self.deaths):
-            yield _without_blame(NoBlame.NOT_COMPARED if self.progress.calls else NoBlame.NO_DEVICE_USE)
+            yield _without_blame(
+                NoBlame.NOT_COMPARED if self.progress.calls else NoBlame.NO_DEVICE_USE
+            )
 
     def causes(self, script: str, device_type: str) -> list[RootCause]:
         """Returns the blames in the order in which the script met them, and then the other causes."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -10,10 +11,38 @@ import torch
 
 from ..errors import described, error_line
 from ..ops.calls import dtype_name, leaves, tensors_in
-from ..ops.differences import are_close, as_tensor, same_bytes, tolerance
+from ..ops.judge.inputs import are_identical as same_bytes
+from ..ops.judge.inputs import fetched as as_tensor
+from ..ops.judge.inputs import is_inexact
+from ..ops.judge.inputs import widened as _widened
 from .samples import OpSample, changed
 
 _DRIFT = 5  # times the tolerance of one op
+# Relative, by the machine epsilon above which it applies. Sums lose digits, so each is generous.
+_TOLERANCES = ((1e-2, 0.3), (2e-3, 5e-2), (1e-4, 1e-2), (1e-9, 1e-4), (0.0, 1e-7))
+
+
+def tolerance(expected: torch.Tensor, inputs: Iterable[torch.dtype]) -> tuple[float, float]:
+    """Returns the relative and the absolute tolerance."""
+    if not is_inexact(expected.dtype):
+        return 0.0, 0.0
+    dtypes = [expected.dtype, *inputs]
+    epsilon = max(torch.finfo(dtype).eps for dtype in dtypes if is_inexact(dtype))
+    rtol = next(allowed for least, allowed in _TOLERANCES if epsilon > least)
+    # An element near zero may be the difference of terms as large as its neighbours.
+    sizes = _widened(expected).abs()
+    typical = sizes[sizes.isfinite()].median().nan_to_num(0).item()
+    return rtol, float(f"{rtol * max(typical, 0.1):.1g}")
+
+
+def are_close(expected: torch.Tensor, got: torch.Tensor, rtol: float, atol: float) -> bool:
+    """Compares `plain` tensors that do not have the same bytes."""
+    if not is_inexact(expected.dtype):
+        return False
+    pair = _widened(got), _widened(expected)
+    if torch.allclose(*pair, rtol=rtol, atol=atol, equal_nan=True):
+        return True
+    return bool(torch.equal(*(each.nan_to_num(0.5) for each in pair)))  # complex infinities
 
 
 class Sign(Enum):

@@ -78,7 +78,9 @@ def _generous_atol(verdict: Verdict) -> float:
 def _of_verdict(verdict: Verdict) -> Difference:
     flaw, expected, got = verdict.flaw, verdict.expected, verdict.got
     if flaw is Flaw.RAISED:
-        return Difference(Kind.UNSUPPORTED, (), CpuEnding(), error_line(got) or repr(got), flaw=flaw)
+        return Difference(
+            Kind.UNSUPPORTED, (), CpuEnding(), error_line(got) or repr(got), flaw=flaw
+        )
     if flaw is Flaw.NOT_RAISED:
         return Difference(Kind.VALUES, (), CpuEnding(error_line(expected)), "no error", flaw=flaw)
     kind = Kind.VALUES
@@ -154,7 +156,9 @@ class Comparison:
     def _left_on_cpu(self, results: Any) -> Difference | None:
         for path, value in leaves(results):
             if tensors_in(value) and value.is_cpu and self.call.gives_device_tensor(path):
-                return Difference(Kind.DEVICE, path, "a tensor on the device", "a tensor on the CPU")
+                return Difference(
+                    Kind.DEVICE, path, "a tensor on the device", "a tensor on the CPU"
+                )
         return None
 
     def difference(self, verdict: Verdict) -> Difference | None:

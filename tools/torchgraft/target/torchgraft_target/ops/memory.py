@@ -53,7 +53,9 @@ def memory_of(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(tensor.untyped_storage())
 
 
-def view_like(tensor: torch.Tensor, memory: torch.Tensor, offset: int | None = None) -> torch.Tensor:
+def view_like(
+    tensor: torch.Tensor, memory: torch.Tensor, offset: int | None = None
+) -> torch.Tensor:
     offset = tensor.storage_offset() if offset is None else offset
     view = memory.as_strided(tensor.shape, tensor.stride(), offset)
     torch._C._set_conj(view, tensor.is_conj())

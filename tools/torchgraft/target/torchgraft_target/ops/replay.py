@@ -118,7 +118,9 @@ class Replayer:
                 start = time.monotonic()  # only now, as the first call may have been compiled
                 comparison.check(self.device.type)
                 affordable = int(_SECONDS_FOR_DRAWS / (time.monotonic() - start))
-                verdict = comparison.check(self.device.type, min(max(affordable, _LEAST_DRAWS), DRAWS))
+                verdict = comparison.check(
+                    self.device.type, min(max(affordable, _LEAST_DRAWS), DRAWS)
+                )
         found = comparison.difference(verdict)
         if not (found or comparison.reference.error) and verdict.answer is Answer.UNKNOWN:
             raise NotCompared(verdict.why)
@@ -138,7 +140,10 @@ class Replayer:
 
     def make(self, call: Call) -> None:
         """Makes the call on the device, for the state that it may leave there."""
-        with contextlib.suppress(Exception), torch.no_grad():  # it may have raised the first time too
+        with (
+            contextlib.suppress(Exception),
+            torch.no_grad(),
+        ):  # it may have raised the first time too
             _made_on(self.device.type, Comparison(call))
 
     def _inexactness(self, call: Call, gradient: bool) -> Difference | None:
@@ -194,7 +199,9 @@ class Replayer:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                return bool(dtype and torch.empty(1, device=self.device.type).to(dtype).dtype != dtype)
+                return bool(
+                    dtype and torch.empty(1, device=self.device.type).to(dtype).dtype != dtype
+                )
         except (RuntimeError, TypeError):  # it says that it cannot
             return False
 

@@ -105,8 +105,12 @@ class CallSource:
     def _memory(self, operand: Operand, moved: str) -> str:
         """Writes the memory that an operand is a view of, and returns its name."""
         if (key := memory_key(operand)) not in self._memories:
-            name = self._memories[key] = f"memory{len(self._memories) + 1 if self._memories else ''}"
-            self._lines.append(f"{name} = {operand.recipe or _literal(memory_of(operand.values))}{moved}")
+            name = self._memories[key] = (
+                f"memory{len(self._memories) + 1 if self._memories else ''}"
+            )
+            self._lines.append(
+                f"{name} = {operand.recipe or _literal(memory_of(operand.values))}{moved}"
+            )
         return self._memories[key]
 
     def _dense(self, operand: Operand) -> str:
@@ -114,7 +118,9 @@ class CallSource:
         is_plain = fills_memory(values) and not (values.is_conj() or values.is_neg())
         if not memory_length(values) or (is_plain and self._users[memory_key(operand)] == 1):
             shape = tuple(values.shape)
-            return (f"{operand.recipe}.reshape({shape})" if operand.recipe else _literal(values)) + moved
+            return (
+                f"{operand.recipe}.reshape({shape})" if operand.recipe else _literal(values)
+            ) + moved
         geometry = f"{tuple(values.shape)}, {values.stride()}, {values.storage_offset()}"
         text = f"{self._memory(operand, moved)}.as_strided({geometry})"
         text += ".conj()" * values.is_conj()
@@ -215,7 +221,9 @@ def _check_of_ending(difference: Difference, device: Device) -> str:
         return f'call("cpu")\n{on_device}\n{device.wait_source}'.strip() + "\n"
     if difference.flaw is Flaw.NOT_RAISED:
         steps = f"{on_device}\n    {device.wait_source}".strip()
-        return _NO_ERROR.format(step=steps, message=f"no error; the CPU gives {difference.expected}")
+        return _NO_ERROR.format(
+            step=steps, message=f"no error; the CPU gives {difference.expected}"
+        )
     lines = _ERRORS.format(device=device.type, step=step("device"))
     comparison = "" if difference.kind is Kind.CRASH else "assert errors[0] == errors[1], errors\n"
     return lines + comparison
@@ -261,7 +269,9 @@ def write_script(
     if isinstance(difference.expected, CpuEnding):
         check += _check_of_ending(difference, device)
     else:
-        is_tensor = difference.in_inputs or any("Tensor" in str(each.type) for each in call.op.returns)
+        is_tensor = difference.in_inputs or any(
+            "Tensor" in str(each.type) for each in call.op.returns
+        )
         check += _check_of_results(difference, device.type, is_tensor)
     imports = _start(device)
     if "computed(" in check:

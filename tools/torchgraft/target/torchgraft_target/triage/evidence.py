@@ -84,7 +84,9 @@ class _Search:
         self._replay = partial(suspects.replay, kind=blame.difference.kind)
         self.problem = ""  # why the latest script is none
 
-    def _shown(self, call: Call, found: Difference, earlier: Sequence[Call] = ()) -> Evidence | None:
+    def _shown(
+        self, call: Call, found: Difference, earlier: Sequence[Call] = ()
+    ) -> Evidence | None:
         try:
             script = self._replayer.script(call, found, earlier)
             script = _failing(script, found, self._replayer, once=bool(earlier))
@@ -103,7 +105,8 @@ class _Search:
         earlier = [with_recipes(each, _LARGEST_UNSHRUNK) for each in self._blame.sample.earlier]
         if not (earlier and (with_all := self._shown(call, found, earlier))):
             return None
-        for each in sorted(reversed(earlier), key=lambda each: each.op.name != call.op.name):
+        # The op's own calls first, and the latest of those.
+        for each in sorted(earlier, key=lambda each: each.op.name == call.op.name)[::-1]:
             if shown := with_all if len(earlier) == 1 else self._shown(call, found, [each]):
                 return _with_trigger(shown, after_call(each, call))
         return replace(with_all, trigger="the call follows several others, as in the script")
@@ -128,7 +131,7 @@ class _Search:
         trigger = None
         shrinker.tries = self._tries(shrinker.call)
         if shrinker.tries > _TRIES_IN_NEW_PROCESSES:
-            trigger = find_trigger(shrinker.call, lambda call: bool(shrinker.same_fault(call)), 2 * shrinker.tries)
+            trigger = find_trigger(shrinker.call, shrinker.fails, 2 * shrinker.tries)
             shrinker.accepts(trigger.call)
         if not self._replayer.device.speed.compiles:  # or each further size costs a compilation
             shrinker.cut_sizes()

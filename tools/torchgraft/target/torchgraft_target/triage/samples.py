@@ -62,11 +62,15 @@ class SampleChoice:
     def takes(self, call: Call, doubt: Doubt) -> bool:
         tensors = [operand.values for operand in call.operands]
         is_unproven = doubt in (Doubt.UNCOMPARED, Doubt.GRADIENT)
-        if is_unproven and (_elements(call) > _LARGEST_UNPROVEN or not all(t.numel() for t in tensors)):
+        if is_unproven and (
+            _elements(call) > _LARGEST_UNPROVEN or not all(t.numel() for t in tensors)
+        ):
             return False
         strided = any(map(has_gaps, tensors))
         wanted = tuple(each.requires_grad for each in call.operands if doubt is Doubt.GRADIENT)
-        taken = self._taken.setdefault((call.op.function, call.dtype, doubt, strided, wanted), set())
+        taken = self._taken.setdefault(
+            (call.op.function, call.dtype, doubt, strided, wanted), set()
+        )
         if len(taken) >= (_KEPT_OF_A_CRASH if doubt is Doubt.CRASHED else _KEPT_OF_A_KIND):
             return False
         known = len(taken)

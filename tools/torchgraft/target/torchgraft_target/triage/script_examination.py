@@ -43,10 +43,14 @@ def _as_seen(sample: Sample) -> OpFault:
     """Returns the fault that the sample showed in the script."""
     assert sample.difference
     dtypes = [dtype_name(sample.call.dtype)] if sample.call.dtype else []
-    return replace(Blame(sample, sample.difference, dtypes).fault, site=sample.site, trigger=_IN_THE_SCRIPT)
+    return replace(
+        Blame(sample, sample.difference, dtypes).fault, site=sample.site, trigger=_IN_THE_SCRIPT
+    )
 
 
-def examine_samples(samples: list[Sample], suspects: Suspects, tell: Callable[[Finding], None]) -> None:
+def examine_samples(
+    samples: list[Sample], suspects: Suspects, tell: Callable[[Finding], None]
+) -> None:
     """Tells which ops those samples of one op prove faulty, and tells it again with each script."""
     known, refusals = suspects.blames, len(suspects.misplaced)
     for doubt in (Doubt.DEPARTED, Doubt.UNCOMPARED, Doubt.GRADIENT):
@@ -55,7 +59,9 @@ def examine_samples(samples: list[Sample], suspects: Suspects, tell: Callable[[F
     blames = [each for each in suspects.blames if each not in known]
     finding = Finding(mixes_devices=len(suspects.misplaced) > refusals)
     # An op that was found inside another has no site of its own.
-    finding.blames = [replace(each.fault, site=each.sample.site or samples[0].site) for each in blames]
+    finding.blames = [
+        replace(each.fault, site=each.sample.site or samples[0].site) for each in blames
+    ]
     departed = [each for each in samples if each.difference]
     if departed and finding.mixes_devices:
         finding.suspects = [_as_seen(departed[0])]

@@ -66,12 +66,18 @@ class ScriptWatcher(Watcher):
         if op.function.has_kernel_for_dispatch_key(_COMPOSITE):
             is_replaced = self._has_own_kernel(op) or self._has_own_kernel(op, "Autograd")
             return not is_replaced and all(map(is_dense, tensors))
-        return op.gives_views and has_storage(tensors[0]) and memory_length(tensors[0]) > _LARGEST_VIEW
+        return (
+            op.gives_views and has_storage(tensors[0]) and memory_length(tensors[0]) > _LARGEST_VIEW
+        )
 
     def _begin(self, opened: OpenCall) -> None:
-        if "::" in opened.op.name:  # the CPU's form of it may do anything, such as talk to other ranks
+        if (
+            "::" in opened.op.name
+        ):  # the CPU's form of it may do anything, such as talk to other ranks
             opened.gaps[opened.op.name] = "could not compare, because it is no op of ATen"
-        elif any(each.is_written for each in opened.op.parameters) or not self._is_torchs_own(opened):
+        elif any(each.is_written for each in opened.op.parameters) or not self._is_torchs_own(
+            opened
+        ):
             opened.capture()
 
     def _end(self, opened: OpenCall, got: Any, comparable: bool) -> bool:
@@ -121,7 +127,10 @@ class ScriptWatcher(Watcher):
             self._keep(replace(sample, repeats=self._differs_again(opened, call)))
         if not found or found.flaw is Flaw.NOT_RAISED:  # the CPU has no result to go on with
             return False
-        is_plain = all(isinstance(each, torch.Tensor | None) and (each is None or is_dense(each)) for _, each in leaves(result))
+        is_plain = all(
+            isinstance(each, torch.Tensor | None) and (each is None or is_dense(each))
+            for _, each in leaves(result)
+        )
         if found.flaw in _MENDED_IN_PLACE and is_plain and not call.op.gives_views:
             # In place, so that the op's backward still runs on the device, and is compared.
             expected, arguments = call.run_on_cpu()

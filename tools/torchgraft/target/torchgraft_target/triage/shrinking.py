@@ -7,14 +7,15 @@ import torch
 
 from ..errors import same_words
 from ..ops.calls import Call, Operand, is_inexact, is_plain_array
-from ..ops.differences import Difference
+from ..ops.differences import Difference, Kind
 from ..ops.memory import memory_length, memory_of, span, view_like
 from ..ops.scripts import memory_key
 from ..ops.varying.editing import dense_operands, indices_of, with_operands
-from ..ops.varying.sizes import axis_of, slots_of
+from ..ops.varying.sizes import Slot, axis_of, slots_of
 
 _LONGEST_LITERAL = 48
 _TILE = 64
+_ONLY_OF_NEW_RESULTS = (Kind.GRADIENT, Kind.DTYPE, Kind.DEVICE)
 _TAIL = 8  # elements that stay after a view, for a kernel that writes whole blocks
 
 
@@ -24,7 +25,7 @@ def elements(call: Call) -> int:
 
 def _cuts(call: Call, lengths: Callable[[int], Sequence[int]]) -> Iterator[Call]:
     """Yields the call with one of its sizes cut to a length, the largest size first."""
-    shapes, seen = [each.values.shape for each in dense_operands(call)], set()
+    shapes, seen = [each.values.shape for each in dense_operands(call)], set[Slot]()
     for slot in sorted(slots_of(call), key=lambda slot: -shapes[slot[0]][slot[1]]):
         size = shapes[slot[0]][slot[1]]
         shorter = [length for length in dict.fromkeys(lengths(size)) if length < size]
@@ -40,7 +41,9 @@ def _smaller_sizes(call: Call) -> Iterator[Call]:
 
 def _moderate_sizes(call: Call) -> Iterator[Call]:
     """Cuts large sizes, but keeps what is left of each after whole tiles."""
-    return _cuts(call, lambda size: [size % _TILE + _TILE * max(n, 1) for n in (1, size // _TILE // 2)])
+    return _cuts(
+        call, lambda size: [size % _TILE + _TILE * max(n, 1) for n in (1, size // _TILE // 2)]
+    )
 
 
 def _shorter_lists(call: Call) -> Iterator[Call]:
@@ -65,8 +68,12 @@ def _in_memory(
     call: Call, views: list[Operand], memory: torch.Tensor, start: int = 0, recipe: str = ""
 ) -> Call:
     """Returns the call with those views in other memory, which stands for theirs from `start` on."""
-    tensors = {each: view_like(each.values, memory, each.values.storage_offset() - start) for each in views}
-    return with_operands(call, {each: replace(each, values=tensors[each], recipe=recipe) for each in views})
+    tensors = {
+        each: view_like(each.values, memory, each.values.storage_offset() - start) for each in views
+    }
+    return with_operands(
+        call, {each: replace(each, values=tensors[each], recipe=recipe) for each in views}
+    )
 
 
 def _less_memory(call: Call, views: list[Operand]) -> Iterator[Call]:
@@ -122,8 +129,16 @@ class Shrinker:
             return None
         # Another error is another fault, or a call that shrinking has made invalid.
         is_error = isinstance(found.got, str) and not found.is_random
-        is_other = is_error and not (same_words(found.got, known.got) and found.expected == known.expected)
+        is_other = is_error and not (
+            same_words(found.got, known.got) and found.expected == known.expected
+        )
         return None if is_other else found
+
+    def fails(self, call: Call) -> bool:
+        """Returns whether the call fails too. With `out=`, only values and errors can be wrong."""
+        if call.op is self.call.op:
+            return bool(self.same_fault(call))
+        return self.difference.kind in _ONLY_OF_NEW_RESULTS or bool(self.try_call(call))
 
     def accepts(self, call: Call) -> bool:
         self.tries -= 1

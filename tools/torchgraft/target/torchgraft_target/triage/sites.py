@@ -65,7 +65,9 @@ class Sites:
         self._step += 1
 
     def _is_the_users(self, path: str) -> bool:
-        return path == self._script or not (path.startswith(self._libraries) or "-packages/" in path)
+        return path == self._script or not (
+            path.startswith(self._libraries) or "-packages/" in path
+        )
 
     def _place_of(self, frame: FrameType | None, up_to: object = None) -> _Place:
         path, line, modules = "", 0, []

@@ -180,7 +180,9 @@ class Suspects:
         confirmed = set()
         for sample, ending in sorted(endings, key=lambda pair: bool(pair[1].error)):
             key = sample.call.op.name, sample.call.dtype
-            if key not in confirmed and (difference := self.replay(sample.call, Kind.CRASH, ending)):
+            if key not in confirmed and (
+                difference := self.replay(sample.call, Kind.CRASH, ending)
+            ):
                 confirmed.add(key)
                 self._blame(sample, difference)
         return [each for each in self.blames if each.difference.kind is Kind.CRASH]

@@ -54,7 +54,9 @@ def _check_sizes(values: Any) -> None:
 
 def _stray_write(opened: OpenCall, call: Call) -> Difference | None:
     """Looks for a change in the memory around the views that the call has written to."""
-    views = [each for each in call.written(opened.arguments) if opened.download.memory(each) is not None]
+    views = [
+        each for each in call.written(opened.arguments) if opened.download.memory(each) is not None
+    ]
     if torch.Tag.inplace_view in call.op.function.tags:
         return None
     for view in (each for each in views if not fills_memory(each)):
@@ -172,7 +174,9 @@ class Watcher(OpObserver):
         else:
             self.unsure[call.op.name] = None
             self._doubt(call, Doubt.DEPARTED if has_failed else Doubt.UNCOMPARED)
-        wants_gradient = torch.is_grad_enabled() and any(each.requires_grad for each in call.operands)
+        wants_gradient = torch.is_grad_enabled() and any(
+            each.requires_grad for each in call.operands
+        )
         if wants_gradient and has_own_backward and not has_failed:
             self._doubt(call, Doubt.GRADIENT)
         self._history.add(call)

@@ -68,7 +68,9 @@ class ScriptRun(Conversation):
         lost = self._interceptor.lost_error
         gaps = {**watcher.gaps, **({"an op": f"could not compare, because {lost}"} if lost else {})}
         calls = self._interceptor.calls_made
-        self.channel.send(ScriptProgress(calls, watcher.compared, self._samples, dict(self._departures), gaps))
+        self.channel.send(
+            ScriptProgress(calls, watcher.compared, self._samples, dict(self._departures), gaps)
+        )
         self.restart_timeout()
 
     def _keep(self, sample: Sample) -> None:
@@ -94,11 +96,16 @@ class ScriptRun(Conversation):
     def result_of(self, name: str, following: str | None) -> Report:
         script, interceptor, crashed = self._script, self._interceptor, self.plans.pop(name).crashed
         sites = Sites(script.command[0], [self.device.backend.package], interceptor.running_node)
-        self._watcher = ScriptWatcher(self._replayer, crashed, sites.now, self._keep, self._note_departure)
+        self._watcher = ScriptWatcher(
+            self._replayer, crashed, sites.now, self._keep, self._note_departure
+        )
         self._enter_users_place()
         self.begin_recording()
         limit, reading = _EVERY_CALL if script.every_call else _CALLS_OF_A_KIND, self.meter.read()
-        with self.device.full_precision(), interceptor.active(self._watcher, crashed, limit, refusals=True):
+        with (
+            self.device.full_precision(),
+            interceptor.active(self._watcher, crashed, limit, refusals=True),
+        ):
             interceptor.follow_long_job(sites.note_nodes, self._tell_progress)
             report = _execute(list(script.command))
             self._tell_progress()
@@ -122,7 +129,9 @@ class SampleExamination(Conversation):
         suspects.replayer.errors.clear()
         try:
             examine_samples(
-                self.folder.of(name), suspects, lambda found: self.channel.send(replace(found, name=name))
+                self.folder.of(name),
+                suspects,
+                lambda found: self.channel.send(replace(found, name=name)),
             )
         except Exception as error:
             return Report("error", described(error), traceback.format_exc(), last=True)
