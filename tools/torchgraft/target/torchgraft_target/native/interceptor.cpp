@@ -26,11 +26,10 @@ using Modes = c10::impl::TorchDispatchModeTLS;
 constexpr Key kOwnKey = Key::TESTING_ONLY_GenericMode;
 const Keys kWrappers({Key::Python, Key::FuncTorchBatched, Key::FuncTorchGradWrapper, Key::Batched,
                       Key::Functionalize, Key::ZeroTensor});
-// What is switched off while Python only looks.
+// What is switched off while Python only looks. The judge has dispatch modes of its own.
 const Keys kAboveKernels = c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset |
-    Keys({kOwnKey, Key::Python, Key::PythonTLSSnapshot, Key::PythonDispatcher, Key::PreDispatch, Key::Tracer,
-          Key::Functionalize, Key::FuncTorchDynamicLayerFrontMode, Key::FuncTorchDynamicLayerBackMode,
-          Key::FuncTorchVmapMode, Key::VmapMode});
+    Keys({kOwnKey, Key::PythonDispatcher, Key::PreDispatch, Key::Tracer, Key::Functionalize, Key::VmapMode,
+          Key::FuncTorchDynamicLayerFrontMode, Key::FuncTorchDynamicLayerBackMode, Key::FuncTorchVmapMode});
 
 // In a long job, a kind of call is shown again only while this allowance lasts, and then ever more rarely.
 constexpr int64_t kAllowanceBytes = 256 << 20, kLeastBytesOfCall = 128 << 10;
@@ -214,7 +213,7 @@ bool tell_python(const char* name, Stack arguments) {
   });
   Modes::set_state({});
   auto keys = c10::impl::tls_local_dispatch_key_set();
-  keys.excluded_ = (keys.excluded_ | kAboveKernels) - wrappers_of_device();
+  keys.excluded_ = (keys.excluded_ | kAboveKernels) - wrappers_of_device() - c10::python_ks;
   c10::impl::_force_tls_local_dispatch_key_set(keys);
   at::DisableRecordFunctionGuard unobserved;
   try {
