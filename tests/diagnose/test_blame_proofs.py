@@ -24,6 +24,7 @@ VENDOR = """
     def load():
         for name, function in {
             "erf": lambda x: x.erf() * 1.00003,
+            "expm1": lambda x: x.expm1().nextafter(x + 9),
             "trunc": lambda x: x.trunc() + (x.numel() > 1 << 22),
             "sinh": lambda x: x.sinh() + len(in_a_mood),
             "cosh": spoil_the_device,
@@ -43,14 +44,17 @@ CHECKS = """
         torch.testing.assert_close(function(x.npu()).cpu(), function(x))
 
     def test_within_the_tolerance():
-        same(torch.erf)
+        assert torch.equal(X.npu().expm1().cpu(), X.expm1())
 
-    def test_too_large_to_compare():
+    def test_small_error_that_is_magnified():
+        same(lambda x: (x.erf() - X.erf().to(x.device)) * 1e6)
+
+    def test_large_tensor():
         assert torch.ones((1 << 22) + 1).npu().trunc()[0].item() == 1
 
     def test_comparing_fails(monkeypatch):
-        monkeypatch.delattr(torch, "allclose")
-        assert X.npu().erf().sum().item() < 0
+        monkeypatch.delattr(torch, "get_rng_state")
+        assert X.npu().neg().neg().sum().item() < 0
 
     def test_answer_of_the_backend():
         assert torch.accelerator.is_available()  # on the CPU it fails here, in the same words
@@ -78,13 +82,14 @@ CHECKS = """
         assert runs["floor"] % 2 == 0
 
     def test_script_for_a_fault_of_some_calls():
+        from torchgraft_target.device import Device
         from torchgraft_target.ops import calls, differences, replay
         from torchgraft_target.triage import evidence
 
         call = calls.Call.capture(calls.find_op("ceil", ""), [X.npu()])
-        replayer = replay.Replayer("npu", "", may_fork=True, probes=True)
+        replayer = replay.Replayer(Device.current(), may_fork=True, probes=True)
         difference = differences.Difference(differences.Kind.VALUES)
-        script = evidence._failing(replayer.script(call, difference), difference, "ceil", replayer)
+        script = evidence._failing(replayer.script(call, difference), difference, replayer)
         assert "for _ in range" in script
 """
 # One line fails for two reasons, and the first tests all have the same one.
@@ -129,8 +134,7 @@ def cause_of(triage, name):
 @pytest.mark.parametrize(
     ("name", "kind", "reason", "suspects"),
     [
-        ("within_the_tolerance", "unknown", "passes_with_cpu_ops", ["erf"]),
-        ("too_large_to_compare", "unknown", "passes_with_cpu_ops", ["trunc"]),
+        ("within_the_tolerance", "unknown", "passes_with_cpu_ops", ["expm1"]),
         ("comparing_fails", "unknown", "not_compared", []),
         ("answer_of_the_backend", "unknown", "no_difference", []),
         ("own_mistake", "test", "fails_on_cpu", []),
@@ -144,7 +148,21 @@ def test_nothing_is_blamed_without_proof(triage, name, kind, reason, suspects):
 
 
 def test_our_own_error_is_shown(triage):
-    assert any("erf could not be compared: AttributeError" in each for each in triage["warnings"])
+    words = "could not compare, because of AttributeError"
+    assert any(words in each for each in triage["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("name", "op", "trigger"),
+    [
+        ("small_error_that_is_magnified", "erf", "any input"),
+        ("large_tensor", "trunc", "more than 4194304 elements"),
+    ],
+)
+def test_a_fault_that_is_hard_to_see_gets_a_script_and_a_trigger(triage, name, op, trigger):
+    cause = cause_of(triage, name)
+    assert (cause["op"], trigger in cause["trigger"]) == (op, True)
+    assert len(Path(cause["repro"]).read_text()) < 1000
 
 
 def test_an_op_that_spoils_the_device_is_blamed_from_a_sound_process(triage):

@@ -122,7 +122,8 @@ def test_scripts_fail_with_their_fault_and_pass_without(folder, triage, python):
     assert all(len(Path(script).read_text().splitlines()) < 40 for script in scripts)
     assert "[[" in cause_of(triage, "flip")["reproduction"]["got"]
     assert "," not in cause_of(triage, "flip")["reproduction"]["got"]  # one element is left
-    assert "(1, 14)" in Path(cause_of(triage, "sin")["repro"]).read_text()
+    assert "as_strided" in Path(cause_of(triage, "sin")["repro"]).read_text()
+    assert cause_of(triage, "sin")["summary"].endswith("when self is not contiguous")
     execute, crash = ("exec", "--python", python), cause_of(triage, "tril")["repro"]
     assert not torchgraft(*execute, "--", "-c", RUN_EACH, *scripts, cwd=folder).stdout
     # With status -11, the process was still sound when it came to the script that crashes.

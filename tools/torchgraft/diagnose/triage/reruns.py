@@ -92,13 +92,13 @@ def _why_no_blame(failure: Result, finding: Finding) -> FailureVerdict:
     strays = any(each.kind == CauseKind.DEVICE for each in finding.suspects)
     if not strays and (finding.mixes_devices or mixes_devices(failure)):
         return FailureVerdict(reason=NoBlame.MIXES_DEVICES)
-    if suspects:
-        return FailureVerdict(reason=NoBlame.UNPROVEN, suspects=suspects)
     if needed := finding.needed_on_cpu:
         return FailureVerdict(reason=NoBlame.PASSES_WITH_CPU_OPS, suspects=tuple(sorted(needed)))
+    ops_agree = finding.ops_agree and not (failure.in_subprocess or finding.errors)
+    if suspects:
+        return FailureVerdict(reason=NoBlame.UNPROVEN, suspects=suspects, ops_agree=ops_agree)
     if finding.errors:
         return FailureVerdict(reason=NoBlame.NOT_COMPARED)
-    ops_agree = finding.ops_agree and not failure.in_subprocess
     return FailureVerdict(reason=NoBlame.NO_DIFFERENCE, ops_agree=ops_agree)
 
 

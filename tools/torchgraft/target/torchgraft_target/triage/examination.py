@@ -90,11 +90,12 @@ class Examination:
         ]
 
     def _without_unsure_ops(self, finding: Finding) -> Finding:
-        """Adds whether the failure is the test's own, for a test in which no op was caught.
+        """Adds whether the failure is the test's own, for a test in which no op was proven at fault.
 
         A kernel may be off by less than the tolerance, or only in calls that were not compared.
         """
         keys: list[BlameKey] = [(op, Kind.VALUES.value) for op in self._unsure if "::" not in op]
+        keys += [each.key for each in self._suspects.blames if each.key not in keys]
         with calls_into_backend(self._suspects.replayer.device.type) as asked:
             passes = self._run_with(keys)[0]
         if passes:
@@ -102,6 +103,7 @@ class Examination:
         is_same = same_words(self._failure.message, self._latest.message)
         # An op that is beyond the interceptor's reach has stayed on the device.
         reached = self._last_watch.calls.keys() | self._last_watch.unsure.keys()
+        reached |= {each.op for each in self._suspects.blames}
         return replace(
             finding, ops_agree=is_same and reached.issuperset(self._unsure) and not asked
         )
@@ -205,7 +207,7 @@ class Examination:
         finding = self._finding(proven, passes)
         # Told at each step, as a smaller input may crash the process.
         self._report(finding)
-        has_leads = passes or finding.blames or suspects.blames or suspects.crashed
+        has_leads = passes or finding.blames or suspects.crashed
         if not (has_leads or self._any_difference):
             self._report(self._without_unsure_ops(finding))
         for blame, fault in zip(proven, finding.blames, strict=False):
