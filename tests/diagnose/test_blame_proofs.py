@@ -155,7 +155,7 @@ def test_our_own_error_is_shown(triage):
 @pytest.mark.parametrize(
     ("name", "op", "trigger"),
     [
-        ("small_error_that_is_magnified", "erf", "any input"),
+        ("small_error_that_is_magnified", "erf", "overload"),
         ("large_tensor", "trunc", "more than 4194304 elements"),
     ],
 )

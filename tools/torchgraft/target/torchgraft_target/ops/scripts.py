@@ -254,10 +254,6 @@ def _check_of_results(difference: Difference, device: str, is_tensor: bool) -> s
     return f"{lines}torch.testing.assert_close({got}, expected, {options})\n"
 
 
-def _start(device: Device) -> str:
-    return device.start_source + device.precision_source
-
-
 def write_script(
     call: Call, difference: Difference, device: Device, earlier: Sequence[Call] = ()
 ) -> str:
@@ -273,7 +269,9 @@ def write_script(
             "Tensor" in str(each.type) for each in call.op.returns
         )
         check += _check_of_results(difference, device.type, is_tensor)
-    imports = _start(device)
+    # Modes such as TF32 round the factors of a product.
+    may_round = difference.atol and sum(each.values.dim() > 1 for each in call.operands) > 1
+    imports = device.start_source + (device.precision_source if may_round else "")
     if "computed(" in check:
         imports += "from torch.utils._pytree import tree_map_only\n"
         parts.append(_COMPUTED)
@@ -283,7 +281,7 @@ def write_script(
 
 
 def dtype_script(dtype: torch.dtype, device: Device) -> str:
-    return f'{_start(device)}\n\ntorch.zeros(1, dtype={dtype}).to("{device.type}").cpu()\n'
+    return f'{device.start_source}\n\ntorch.zeros(1, dtype={dtype}).to("{device.type}").cpu()\n'
 
 
 def with_repeats(script: str) -> str:

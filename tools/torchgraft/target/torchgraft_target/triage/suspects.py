@@ -89,7 +89,8 @@ class Suspects:
         """
         self._restart_timeout()
         with_backward = {op for op, kind in keys if op and kind == Kind.GRADIENT}
-        watcher = Watcher(self.replayer, self.crashed, with_backward, self._seconds)
+        is_quick = not self.replayer.device.speed.compiles
+        watcher = Watcher(self.replayer, self.crashed, with_backward, self._seconds, is_quick)
         ops = {*self.crashed, *(op for op, _ in keys if op)} - {but}
         with self._interceptor.active(watcher, ops, watch):
             yield watcher

@@ -84,7 +84,9 @@ class Watcher(OpObserver):
         crashing: Collection[str] = (),
         with_backward: Collection[str] = (),
         seconds: float = 0,
+        every_gradient: bool = False,
     ) -> None:
+        self._every_gradient = every_gradient
         self._replayer, self._crashing, self._with_backward = replayer, crashing, with_backward
         self._backend_key = torch._C._dispatch_key_for_device(replayer.device.type)
         self._deadline = time.monotonic() + seconds
@@ -167,7 +169,7 @@ class Watcher(OpObserver):
             return False
         self.calls[call.op.name] += 1
         has_failed, is_redone = isinstance(got, Exception), False
-        # Otherwise the formula is torch's own, and the ops of its backward pass are seen.
+        # Otherwise the formula is torch's own, and the ops of its backward pass are seen if it runs.
         has_own_backward = bool(opened.gaps) or self._has_own_kernel(call.op, "Autograd")
         if comparable:
             is_redone = self._compare(opened, call, got)
@@ -177,7 +179,7 @@ class Watcher(OpObserver):
         wants_gradient = torch.is_grad_enabled() and any(
             each.requires_grad for each in call.operands
         )
-        if wants_gradient and has_own_backward and not has_failed:
+        if wants_gradient and (has_own_backward or self._every_gradient) and not has_failed:
             self._doubt(call, Doubt.GRADIENT)
         self._history.add(call)
         return is_redone
@@ -203,6 +205,8 @@ class Watcher(OpObserver):
         elif verdict.is_random:
             self.saw_random = True
             self._doubt(call, Doubt.UNCOMPARED)
+        elif verdict.answer is Answer.CLOSE:
+            self._replayer.rounded.add(call.op.name)
         return False
 
     def _is_exact(self, comparison: Comparison, verdict: Verdict, got: Any) -> bool:
