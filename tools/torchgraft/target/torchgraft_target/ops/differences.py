@@ -115,11 +115,11 @@ class Comparison:
             torch.device("cpu") if isinstance(value, TheDevice) else value
             for value in mapped(call.arguments, Operand, tensors.__getitem__)
         ]
-        self._answers: list[Any] = []  # the device's first: its results, or its error
+        self._answer: Any = None  # the device's latest: its results, or its error
         self.function = with_gradients(self._run) if gradient else self._run
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            self.reference = Reference(self.function, self.inputs)
+            self.reference = Reference(self._on_cpu, self.inputs)
 
     def _run(self, *given: Any) -> Any:
         op, arguments = self.call.op, list(given)
@@ -128,13 +128,18 @@ class Comparison:
                 arguments[place] = value
             elif self._gradient and parameter.is_written:  # a leaf takes no writes
                 arguments[place] = mapped(arguments[place], torch.Tensor, torch.clone)
+        return op(arguments)
+
+    def _on_cpu(self, *arguments: Any) -> Any:
+        return self._without_contents(self.function(*arguments))
+
+    def _on_device(self, *arguments: Any) -> Any:
         try:
-            result = op(arguments)
+            self._answer = self.function(*arguments)
         except Exception as error:
-            self._answers = self._answers or [error.with_traceback(None)]
+            self._answer = error.with_traceback(None)
             raise
-        self._answers = self._answers or [result]
-        return self._without_contents(result)
+        return self._without_contents(self._answer)
 
     def _without_contents(self, result: Any) -> Any:
         if not (is_uninitialised(self.call.op.name) and isinstance(result, torch.Tensor)):
@@ -143,15 +148,15 @@ class Comparison:
 
     def judge(self, got: Any, after: Sequence[Any]) -> Verdict:
         """Judges what the device made of the call: its results or its error, and its inputs now."""
-        self._answers = [got]
+        self._answer = got
         return self.reference.judge(self._without_contents(got), (list(after), {}))
 
     def check(self, device: str, draws: int = 0) -> Verdict:
         """Makes the call on the device, and judges it."""
-        self._answers = []
+        self._answer = None
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return self.reference.check(device, self.on_cpu, draws)
+            return self.reference.check(device, self.on_cpu, draws, self._on_device)
 
     def _left_on_cpu(self, results: Any) -> Difference | None:
         for path, value in leaves(results):
@@ -163,7 +168,7 @@ class Comparison:
 
     def difference(self, verdict: Verdict) -> Difference | None:
         """Returns the fault that the latest verdict shows, if it shows one."""
-        answer, refusal = next(iter(self._answers), None), self.reference.error
+        answer, refusal = self._answer, self.reference.error
         if refusal and self._gradient:  # the op has no gradient
             return None
         if refusal and isinstance(answer, Exception) and is_other_error(refusal, answer):

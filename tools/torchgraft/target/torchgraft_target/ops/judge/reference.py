@@ -172,9 +172,8 @@ class Reference:
         With `draws`, the means of so many calls of a random op are compared. True means `DRAWS`.
         """
         if self._copies.has_views and not holds_views(str(device)):
-            packed = Reference(
-                self._function, *packed_inputs(self._inputs, on_cpu), self._tolerance
-            )
+            arguments, keywords = packed_inputs(self._inputs, on_cpu)
+            packed = Reference(self._function, arguments, keywords, self._tolerance)
             return packed._check(device, on_cpu, draws, function)
         return self._check(device, on_cpu, draws, function)
 
