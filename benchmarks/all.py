@@ -46,6 +46,7 @@ SLOW = (
     "api_find NEW PYTHON",
     "triage_costs NEW PYTHON SCRATCH",
     "triage_faults NEW PYTHON SCRATCH --seed 1230",
+    "triage_script PYTHON SCRATCH",
     "three_nights OLD OLD_PYTHON NEW PYTHON SCRATCH",
     "ops_selection NEW PYTHON SCRATCH",
     "limits_proof PYTHON SCRATCH",

@@ -1,7 +1,7 @@
 """The calls of a test or a script that deserve a second look, in memory that does not grow."""
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import count
 from typing import Any
@@ -51,6 +51,18 @@ def signature(call: Call) -> str:
         return values.dtype, tuple(values.shape), layout, value.on_device
 
     return repr([call.op.overload, *(brief(value) for _, value in leaves(call.arguments))])
+
+
+def without_dropout(call: Call) -> Call:
+    """Returns a call whose values can be compared, for an op such as `lstm` that also drops out."""
+    pairs = call.op.paired(call.arguments)
+    drops = [
+        each.name.startswith("dropout") and isinstance(p, float) and p > 0 for each, p in pairs
+    ]
+    arguments = [
+        0.0 if is_rate else value for is_rate, value in zip(drops, call.arguments, strict=True)
+    ]
+    return replace(call, arguments=arguments) if any(drops) else call
 
 
 class SampleChoice:

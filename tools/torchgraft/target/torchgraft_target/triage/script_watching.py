@@ -15,7 +15,7 @@ from ..ops.judge.inputs import are_identical, fetched, is_dense
 from ..ops.memory import has_storage, memory_length, memory_of, write_values
 from ..ops.on_cpu import mixes_devices
 from ..ops.replay import Replayer
-from .samples import Doubt, Sample
+from .samples import Doubt, Sample, without_dropout
 from .watching import OpenCall, Watcher
 
 _LARGEST_VIEW = 1 << 16  # a view of more memory is not compared: it only describes that memory
@@ -36,6 +36,14 @@ def _set_inputs(opened: OpenCall, arguments: list[Any]) -> None:
             _overwrite(memory_of(tensor), memory_of(own))
         elif is_dense(tensor):
             _overwrite(tensor, own)
+
+
+def _cast(call: Call, dtype: torch.dtype) -> Call:
+    def change(each: Operand) -> Operand:
+        is_cast = each.values.is_floating_point() and dtype.is_floating_point
+        return replace(each, values=each.values.to(dtype)) if is_cast else each
+
+    return call.changed(change)
 
 
 class ScriptWatcher(Watcher):
@@ -81,8 +89,12 @@ class ScriptWatcher(Watcher):
             opened.capture()
 
     def _end(self, opened: OpenCall, got: Any, comparable: bool) -> bool:
-        # Under a transform or autocast, the ops inside it are compared.
-        if not comparable or "::" in opened.op.name:
+        if "::" in opened.op.name:
+            return False
+        if not comparable:  # under a transform or autocast, the ops inside it are compared
+            if opened.gaps and opened.gap_dtype and not isinstance(got, Exception):
+                call = opened.call or Call.capture(opened.op, opened.arguments)
+                self._check_later(opened, _cast(without_dropout(call), opened.gap_dtype))
             return False
         if isinstance(got, Exception):
             if "out of memory" in str(got).lower() or mixes_devices(opened.op, opened.arguments):

@@ -21,7 +21,7 @@ from ..ops.judge.inputs import are_identical
 from ..ops.memory import Download, fills_memory, memory_length, memory_of, view_like, write_values
 from ..ops.on_cpu import run_on_cpu, stays_on_device
 from ..ops.replay import Replayer
-from .samples import Doubt, History, Sample, SampleChoice
+from .samples import Doubt, History, Sample, SampleChoice, without_dropout
 
 # The judge needs some hundred bytes for each element of a wrong result.
 _LARGEST_TENSOR = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 400
@@ -37,6 +37,7 @@ class OpenCall:
     call: Call | None = None
     download: Download = field(default_factory=Download)
     gaps: dict[str, str] = field(default_factory=dict)  # why ops in it, or it, were not compared
+    gap_dtype: torch.dtype | None = None  # of such a call
 
     def capture(self) -> None:
         _check_sizes(self.arguments)
@@ -116,6 +117,13 @@ class Watcher(OpObserver):
         if self._choice.takes(call, doubt):
             self._keep(Sample(call, doubt))
 
+    def _check_later(self, opened: OpenCall, call: Call) -> None:
+        """Keeps a call that stands in for one whose values cannot be compared as it runs."""
+        self._doubt(call, Doubt.UNCOMPARED)
+        if any(each.requires_grad for each in call.operands):
+            self._doubt(call, Doubt.GRADIENT)
+        opened.gaps = {}
+
     def _departed(self, opened: OpenCall, sample: Sample, result: Any) -> bool:
         """Hears of a call that differs from the CPU's. Returns whether to make it again there."""
         self.has_departures = True
@@ -158,7 +166,9 @@ class Watcher(OpObserver):
         with self._keeping_errors(opened):
             is_redone = self._end(opened, RuntimeError(error) if error else result, comparable)
         (running[-1].gaps if running else self.gaps).update(opened.gaps)
-        if not running:
+        if running:
+            running[-1].gap_dtype = running[-1].gap_dtype or opened.gap_dtype
+        else:
             del self._open[threading.get_ident()]
         return is_redone
 
@@ -179,7 +189,12 @@ class Watcher(OpObserver):
         wants_gradient = torch.is_grad_enabled() and any(
             each.requires_grad for each in call.operands
         )
-        if wants_gradient and (has_own_backward or self._every_gradient) and not has_failed:
+        if (
+            wants_gradient
+            and without_dropout(call) is call
+            and (has_own_backward or self._every_gradient)
+            and not has_failed
+        ):
             self._doubt(call, Doubt.GRADIENT)
         self._history.add(call)
         return is_redone
@@ -194,7 +209,14 @@ class Watcher(OpObserver):
         if found or not self._is_exact(comparison, verdict, got):
             self.unsure[call.op.name] = None
         if not found and verdict.answer is Answer.UNKNOWN:
-            opened.gaps = opened.gaps or {call.op.name: verdict.why}
+            opened.gaps = opened.gaps or {call.op.name: verdict.why.partition(". ")[0]}
+            opened.gap_dtype = opened.gap_dtype or call.dtype
+            return False
+        if verdict.is_random and not found:
+            self.saw_random = True
+            self._doubt(call, Doubt.UNCOMPARED)
+            if (steady := without_dropout(call)) is not call:
+                self._check_later(opened, steady)
             return False
         opened.gaps = {}
         if found and found.kind is Kind.UNSUPPORTED and found.cpu_refuses:
@@ -202,9 +224,6 @@ class Watcher(OpObserver):
         elif found:
             sample = Sample(call, Doubt.DEPARTED, found, self._history.before(call))
             return self._departed(opened, sample, got)
-        elif verdict.is_random:
-            self.saw_random = True
-            self._doubt(call, Doubt.UNCOMPARED)
         elif verdict.answer is Answer.CLOSE:
             self._replayer.rounded.add(call.op.name)
         return False
