@@ -97,9 +97,15 @@ class Watcher(OpObserver):
         self.samples: list[Sample] = []
         self.calls: Counter[str] = Counter()
         self.unsure: dict[str, None] = {}
-        self.gaps: dict[str, str] = {}  # by op, why neither it nor an op around it was compared
+        self._gaps: dict[str, str] = {}
+        self._covered: set[str] = set()  # ops with gaps, around which another op was compared
         self.has_departures = False
         self.saw_random = False
+
+    @property
+    def gaps(self) -> dict[str, str]:
+        """By op, why neither it nor an op around it was compared."""
+        return {op: why for op, why in self._gaps.copy().items() if op not in self._covered}
 
     @property
     def _is_in_time(self) -> bool:
@@ -122,6 +128,10 @@ class Watcher(OpObserver):
         self._doubt(call, Doubt.UNCOMPARED)
         if any(each.requires_grad for each in call.operands):
             self._doubt(call, Doubt.GRADIENT)
+        self._close_gaps(opened)
+
+    def _close_gaps(self, opened: OpenCall) -> None:
+        self._covered.update(opened.gaps)
         opened.gaps = {}
 
     def _departed(self, opened: OpenCall, sample: Sample, result: Any) -> bool:
@@ -165,7 +175,7 @@ class Watcher(OpObserver):
         result = results[0] if len(results) == 1 else results or None
         with self._keeping_errors(opened):
             is_redone = self._end(opened, RuntimeError(error) if error else result, comparable)
-        (running[-1].gaps if running else self.gaps).update(opened.gaps)
+        (running[-1].gaps if running else self._gaps).update(opened.gaps)
         if running:
             running[-1].gap_dtype = running[-1].gap_dtype or opened.gap_dtype
         else:
@@ -218,7 +228,7 @@ class Watcher(OpObserver):
             if (steady := without_dropout(call)) is not call:
                 self._check_later(opened, steady)
             return False
-        opened.gaps = {}
+        self._close_gaps(opened)
         if found and found.kind is Kind.UNSUPPORTED and found.cpu_refuses:
             self._doubt(call, Doubt.OTHER_ERROR)
         elif found:
@@ -242,5 +252,5 @@ class Watcher(OpObserver):
             opened = OpenCall(0, op, arguments)
             with self._keeping_errors(opened), only_kernels():
                 self._doubt(Call.capture(op, arguments), Doubt.CRASHED)
-            self.gaps.update(opened.gaps)
+            self._gaps.update(opened.gaps)
         return run_on_cpu(op, arguments, plain)
