@@ -9,6 +9,7 @@ from torchgraft.backends.capabilities import Capability
 from torchgraft.backends.driving import Calls, Variables
 from torchgraft.backends.wording import VendorWording
 from torchgraft.errors import TorchgraftError, did_you_mean
+from torchgraft.target.torchgraft_target.messages import Backend
 from torchgraft.workspace.files import toml_files
 from torchgraft.workspace.parsing import parse_toml
 from torchgraft.workspace.records import (
@@ -93,6 +94,16 @@ class Profile:
         base = Path(self.test_base).read_bytes() if self.test_base else b""
         parts = self.calls, self.variables, base
         return [each for each in parts if each != type(each)()]
+
+    @property
+    def for_target(self) -> Backend:
+        return Backend(
+            self.device_type,
+            self.vendor_import or "",
+            **vars(self.calls),
+            default_variables=self.variables.default,
+            unset_variables=self.variables.unset,
+        )
 
     @property
     def is_hardware(self) -> bool:

@@ -14,8 +14,11 @@ from torchgraft.sync.init import InitOptions, init
 def main(options: InitOptions, folder: str, form: str) -> None:
     made = init(options, terminal_context(folder))
     lines = [f"wrote {shown(path)}" for path in made.files]
+    if made.found:
+        lines.append(made.found)
     if made.has_merge_driver:
         lines.append("git merges patches with torchgraft in this clone.")
     if options.ci:
         lines.append("The workflows are for a release that follows a branch, such as main.")
-    finish(form, made.as_json(), [*lines, "Next: torchgraft sync"])
+    lines.append(f"Next: {'torchgraft doctor, and then ' if made.found else ''}torchgraft sync")
+    finish(form, made.as_json(), lines)

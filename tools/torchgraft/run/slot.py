@@ -1,6 +1,7 @@
 """One place where tests run: a host process, whose worker is watched from outside."""
 
 import contextlib
+import math
 import os
 import signal
 import socket
@@ -27,15 +28,19 @@ from torchgraft.target.torchgraft_target import messages
 from torchgraft.upstream.confinement import Confinement
 from torchgraft.upstream.overlay import torch_overlay
 from torchgraft.upstream.target import Target, inspect_target
+from torchgraft.workspace.config import DEFAULT_TIMEOUT
 
 _TICK = 0.1
 # Importing a file may take this much longer than a test.
 _IMPORT_ALLOWANCE = 60.0
 _START_ALLOWANCE = 600.0
-# A probe may take as long as a test, within these bounds. The first one also starts the device.
+# A probe may take as long as a test, within these bounds, and longer on a device that starts slowly.
 _SHORTEST_PROBE, _LONGEST_PROBE = 10.0, 60.0
 # For clean-up, which a stray thread may hold up, and for a killed worker to die.
 _EXIT_ALLOWANCE = 10.0
+# The default timeout is for a device that takes at most this long for a small op with a new shape.
+_USUAL_OP_SECONDS = 0.01
+_MOST_SLOWDOWN = 10
 
 
 @dataclass(frozen=True)
@@ -111,6 +116,8 @@ class LocalSlot:
         self._visible: tuple[str, ...] = ()
         self._needs_import = self._probes = False
         self._recorder_problem = ""
+        self._timeout = spec.timeout  # of a test
+        self._start_allowance = 0.0  # for a step in which the device may start in a worker
         self._ports = PortLock()
         self._limits = SlotLimits([])
         self._fallbacks: dict[
@@ -128,7 +135,7 @@ class LocalSlot:
         )
         self._probed_result: messages.Report | None = None  # held back until its probe has answered
         self._verdict: messages.Report | None = None
-        self._answered = False
+        self._answered = self._has_used_device = False
         self._measured = time.monotonic()
         self._allow(allowance)
 
@@ -144,6 +151,7 @@ class LocalSlot:
         return messages.Settings(
             tree=str(spec.tree),
             device_type=profile.device_type,
+            backend=profile.for_target,
             vendor_import=profile.vendor_import or "",
             fork_safe=profile.fork_safe,
             timeout=spec.timeout,
@@ -248,11 +256,19 @@ class LocalSlot:
         problem = refusal or (fault.message if fault else device.problem)
         if not refusal:
             self._needs_import = device.needs_import
+            self._follow_speed(device)
             self._limits = SlotLimits(holding_on(self._spec.limits, self._spec.profile, device))
         # A fault that was put into the simulator on purpose may fail every probe.
         self._probes = device.device_type != "cpu" and bool(cards or not problem)
         device.recorder_problem = self._recorder_problem or device.recorder_problem
         return replace(device, problem=problem if cards else "")
+
+    def _follow_speed(self, device: messages.Device) -> None:
+        """Makes room for the device's start, and for its pace unless the user has set the timeout."""
+        self._start_allowance = 2 * int(device.start_seconds)
+        if self._spec.timeout == DEFAULT_TIMEOUT:
+            slowdown = math.ceil(device.op_seconds / _USUAL_OP_SECONDS)
+            self._timeout = DEFAULT_TIMEOUT * min(max(slowdown, 1), _MOST_SLOWDOWN)
 
     def _send_job(self, assignment: Assignment) -> None:
         task = assignment.task
@@ -270,7 +286,7 @@ class LocalSlot:
             proven_crashes=sorted(self._limits.proven),
         )
         self._host_seeing(assignment.cards).send(job)
-        self._begin(self._spec.timeout + _IMPORT_ALLOWANCE, assignment.workers)
+        self._begin(self._timeout + _IMPORT_ALLOWANCE + self._start_allowance, assignment.workers)
 
     def _stop_worker(self, outcome: str, message: str, patience: float) -> None:
         self._verdict = messages.Report(outcome, message, seconds=time.monotonic() - self._since)
@@ -328,6 +344,7 @@ class LocalSlot:
 
     def _after_test(self, result: messages.Report) -> list[messages.Event]:
         self._test = None
+        self._has_used_device |= bool(result.used_device or result.probes)
         self._limits.proven.update(result.proven_crashes)
         self._allow(self._spec.timeout + _IMPORT_ALLOWANCE)
         # A peak may be too quick to be seen from outside.
@@ -337,12 +354,10 @@ class LocalSlot:
             return [replace(result, outcome=Outcome.CRASHED, message=message, limits=())]
         if result.probes:
             self._probed_result = result
-            self._allow_probe()
+            usual = min(max(self._spec.timeout, _SHORTEST_PROBE), _LONGEST_PROBE)
+            self._allow(usual + self._start_allowance)  # it may have to compile its kernels
             return []
         return [result]
-
-    def _allow_probe(self) -> None:
-        self._allow(min(max(self._spec.timeout, _SHORTEST_PROBE), _LONGEST_PROBE))
 
     def _after_probe(self, problem: str) -> list[messages.Event]:
         result, self._probed_result = self._probed_result, None
@@ -358,7 +373,7 @@ class LocalSlot:
                     self._watch = MemoryWatch(worker, self._memory_limit, time.monotonic())
             case messages.Started():
                 self._test, self._standing = event.name, event.standing
-                self._allow(self._spec.timeout)
+                self._allow(self._timeout + (0 if self._has_used_device else self._start_allowance))
             case messages.Done() | messages.FileReport() | messages.BadArguments():
                 self._answered = True
                 self._allow(_EXIT_ALLOWANCE)
@@ -370,7 +385,7 @@ class LocalSlot:
             case messages.Withdrawn():
                 self._test = None
             case messages.Probing():
-                self._allow_probe()
+                self._allow(max(self._spec.timeout, _LONGEST_PROBE))
             case messages.Probed():
                 return self._after_probe(event.problem)
             case _:

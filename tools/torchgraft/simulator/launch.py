@@ -13,7 +13,7 @@ from torchgraft.backends.profile import Profile, load_profile
 from torchgraft.errors import TorchgraftError
 from torchgraft.simulator.build import LIBRARY_NAME, build_simulator
 from torchgraft.target.torchgraft_target.encoding import encode
-from torchgraft.target.torchgraft_target.messages import BACKEND_VARIABLE, Backend
+from torchgraft.target.torchgraft_target.messages import BACKEND_VARIABLE
 from torchgraft.upstream.target import TARGET_CODE, Target, ask
 from torchgraft.workspace.cache import cache_folder, cache_key
 
@@ -164,15 +164,8 @@ def _simulator_variables(
 
 def _profile_variables(profile: Profile, blocking: bool) -> dict[str, str]:
     stated = profile.variables
-    backend = Backend(
-        profile.device_type,
-        profile.vendor_import or "",
-        **vars(profile.calls),
-        default_variables=stated.default,
-        unset_variables=stated.unset,
-    )
     return {
-        BACKEND_VARIABLE: encode(backend),
+        BACKEND_VARIABLE: encode(profile.for_target),
         **{name: os.environ.get(name, value) for name, value in stated.default.items()},
         **stated.always,
         **(stated.blocking if blocking else {}),

@@ -4,7 +4,6 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from enum import StrEnum
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -19,7 +18,9 @@ from torchgraft.errors import TorchgraftError, explained
 from torchgraft.run.expectation_files import read_lists
 from torchgraft.run.preparing import choose_profile, expectation_files
 from torchgraft.simulator.build import compiles_cxx20, find_compiler, missing_compiler
-from torchgraft.simulator.launch import backend_variables, is_simulated, load_simulator
+from torchgraft.simulator.launch import backend_variables, load_simulator
+from torchgraft.sync.backend_checkup import check_backend
+from torchgraft.sync.diagnosis import Diagnosis, Health
 from torchgraft.upstream.interpreters import present_python, tests_version
 from torchgraft.upstream.lock import read_lock
 from torchgraft.upstream.target import Target, ask, find_python, inspect_target, mismatch_warnings
@@ -37,14 +38,6 @@ import json, sys
 from importlib.util import find_spec
 print(json.dumps({"lacking": [name for name in sys.argv[1:] if not find_spec(name)]}))
 """
-_ACCELERATOR = """
-import contextlib, importlib, json, sys, torch
-for name in sys.argv[1:]:
-    with contextlib.suppress(ModuleNotFoundError):
-        importlib.import_module(name)
-found = torch.accelerator.current_accelerator(check_available=True)
-print(json.dumps({"type": found.type if found else "", "count": torch.accelerator.device_count()}))
-"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,20 +45,6 @@ class DoctorOptions:
     release: flags.Release = None
     python: flags.Python = None
     backend: flags.Backend = None
-
-
-class Health(StrEnum):
-    OK = "ok"
-    NOTE = "note"  # a command gets it by itself, or only some work needs it
-    MISSING = "missing"
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    name: str
-    status: Health
-    detail: str
-    fix: str = ""
 
 
 @dataclass(frozen=True)
@@ -166,21 +145,15 @@ def _simulator(found: Callable[..., Diagnosis], target: Target, profile: Profile
     return found(Health.OK, f"the simulator builds and loads; simulated devices: {count}")
 
 
-def _device(target: Target, profile: Profile) -> Diagnosis:
-    found = partial(Diagnosis, f"backend {profile.name}")
+def _device(target: Target, profile: Profile) -> list[Diagnosis]:
+    if profile.is_hardware:
+        return check_backend(target, profile)
+    found, vendor = partial(Diagnosis, f"backend {profile.name}"), profile.vendor_import
     if profile.simulated:
-        return _simulator(found, target, profile)
-    vendor = [profile.vendor_import] if profile.vendor_import else []
-    if not profile.is_hardware:
-        if vendor and ask(target.python, _LACKING, *vendor)["lacking"]:
-            return found(Health.MISSING, f"{target.python} has no {vendor[0]}", "Install it there.")
-        return found(Health.OK, "it needs no hardware")
-    present = ask(target.python, _ACCELERATOR, *vendor, env=backend_variables(target, profile))
-    if present["type"] == profile.device_type:
-        kind = f"{'simulated ' if is_simulated(target, profile) else ''}{profile.device_type}"
-        return found(Health.OK, f"{kind} devices: {present['count']}")
-    fix = f"Install {profile.vendor_import or 'a torch for it'} there, and the driver; or pass another --python."
-    return found(Health.MISSING, f"{target.python} has {present['type'] or 'no accelerator'}", fix)
+        return [_simulator(found, target, profile)]
+    if vendor and ask(target.python, _LACKING, vendor)["lacking"]:
+        return [found(Health.MISSING, f"{target.python} has no {vendor}", "Install it there.")]
+    return [found(Health.OK, "it needs no hardware")]
 
 
 def _interpreter(
@@ -203,7 +176,7 @@ def _interpreter(
         for warning in mismatch_warnings(tests_version(release) if release else None, target):
             yield found(Health.NOTE, warning, "Pass --python with the tests' own torch.")
         yield from _packages(target)
-        yield _device(target, profile)
+        yield from _device(target, profile)
 
 
 def _diagnose(options: DoctorOptions, context: Context) -> list[Diagnosis]:

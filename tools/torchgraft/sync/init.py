@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +12,7 @@ import tomli_w
 from torchgraft.adapt.editing.git_setup import enable_merge_driver, write_git_files
 from torchgraft.errors import TorchgraftError, did_you_mean
 from torchgraft.options import Flag
+from torchgraft.sync.found_backend import FoundBackend, find_backend
 from torchgraft.workspace.atomic import write_file
 from torchgraft.workspace.config import CONFIG_FORMAT, CONFIG_NAME, DEFAULT_BACKEND
 from torchgraft.workspace.context import Context
@@ -27,11 +28,16 @@ _STARTER = ("test/nn/test_lazy_modules.py", "test/test_scatter_gather_ops.py")
 
 @dataclass(frozen=True, kw_only=True)
 class InitOptions:
-    release: Annotated[str, Flag("The first release.", "NAME")] = DEFAULT_RELEASE
+    release: Annotated[
+        str | None,
+        Flag(f"The first release; by default, that of --python, or {DEFAULT_RELEASE}.", "NAME"),
+    ] = None
     source: Annotated[
         str | None, Flag("By default, upstream's repository.", "URL|conda-forge|DIR")
     ] = None
     ci: Annotated[bool, Flag("Add workflows for a nightly run and upstream's relay.")] = False
+    python: Annotated[str | None, Flag("Use this interpreter, and its device.", "PY")] = None
+    import_: Annotated[str, Flag("The module that adds that device to torch.", "MODULE")] = ""
 
 
 @dataclass(frozen=True)
@@ -39,9 +45,11 @@ class NewWorkspace:
     workspace: Path
     files: list[Path]  # those that were written
     has_merge_driver: bool  # False outside a git repository
+    backend: str = DEFAULT_BACKEND
+    found: str = ""  # what the interpreter has, in words
 
     def as_json(self) -> dict[str, Any]:
-        return {"workspace": self.workspace, "files": self.files}
+        return {"workspace": self.workspace, "files": self.files, "backend": self.backend}
 
 
 def _is_pytorch(source: str | None, local: Path | None) -> bool:
@@ -68,13 +76,20 @@ def _copied(files: Iterable[Path], folder: Path) -> list[Path]:
     return written
 
 
+def _check_is_new(folder: Path) -> None:
+    if (config := folder / CONFIG_NAME).exists():
+        raise TorchgraftError(f"{config} exists already. Edit it, or choose another folder.")
+
+
 def init_workspace(
-    folder: Path, release: str = DEFAULT_RELEASE, source: str | None = None
+    folder: Path,
+    release: str = DEFAULT_RELEASE,
+    source: str | None = None,
+    machine: FoundBackend | None = None,
 ) -> list[Path]:
     """Writes the config, an adapter, the shipped specs and the ignore rules. Returns their paths."""
     config, adapter = folder / CONFIG_NAME, folder / "adapters/tests.toml"
-    if config.exists():
-        raise TorchgraftError(f"{config} exists already. Edit it, or choose another folder.")
+    _check_is_new(folder)
     name = release_name(release)
     given = Path(source or "").expanduser()
     local = next((path for path in (given, folder / given) if source and path.is_dir()), None)
@@ -96,11 +111,17 @@ def init_workspace(
     if is_pytorch:
         written += _copied(toml_files(shipped_specs()), folder / "adapters/apis")
     written += write_git_files(folder)
+    own = {"source": source} if source else {}
+    if machine:
+        own["python"] = str(machine.target.python)
+        if machine.profile_text:
+            written.append(profile := folder / "backends" / f"{machine.name}.toml")
+            write_file(profile, machine.profile_text)
     settings: dict[str, Any] = {
         "version": CONFIG_FORMAT.version,
         "release": name,
-        "backend": DEFAULT_BACKEND,
-        "releases": {name: {"source": source} if source else {}},
+        "backend": machine.name if machine else DEFAULT_BACKEND,
+        "releases": {name: own},
     }
     if is_pytorch:  # another project's own `testpaths` say what runs
         settings["run"] = {"tests": tests}
@@ -110,8 +131,17 @@ def init_workspace(
 
 def init(options: InitOptions, context: Context) -> NewWorkspace:
     folder = context.folder
+    if options.import_ and not options.python:
+        raise TorchgraftError("--import needs --python, the interpreter that has that module.")
+    machine = None
+    if options.python:
+        _check_is_new(folder)
+        with context.listener.working("looking for the device"):
+            machine = find_backend(options.python, options.import_, folder / "backends")
+    release = options.release or (machine.release if machine else DEFAULT_RELEASE)
     only_workflows = options.ci and (folder / CONFIG_NAME).exists()
-    written = [] if only_workflows else init_workspace(folder, options.release, options.source)
+    written = [] if only_workflows else init_workspace(folder, release, options.source, machine)
     if options.ci:
         written += _copied(sorted(_WORKFLOWS.glob("*.yml")), folder / ".github/workflows")
-    return NewWorkspace(folder, written, enable_merge_driver(folder))
+    made = NewWorkspace(folder, written, enable_merge_driver(folder))
+    return replace(made, backend=machine.name, found=machine.words) if machine else made

@@ -111,6 +111,13 @@ def ask(
     raise TorchgraftError(f"{python} does not work as a target interpreter:\n{cause}")
 
 
+def calling_main(module: str) -> str:
+    """Returns a script for `ask` that calls `main` of a module of `torchgraft_target`."""
+    # Not by PYTHONPATH, which a script that starts the interpreter may replace.
+    path = f"import sys; sys.path.append({str(TARGET_CODE)!r})"
+    return f"{path}; from torchgraft_target.{module} import main; main()"
+
+
 def find_python(given: str | Path, base: Path | None = None) -> Path:
     """Finds an interpreter by its path, by the folder of its environment, or by its name on PATH."""
     path = (base or Path.cwd()) / Path(given).expanduser()

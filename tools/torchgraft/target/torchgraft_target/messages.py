@@ -58,6 +58,16 @@ class Backend(Message):
 
 
 @dataclass
+class FoundDevice(Message):
+    """What `init` finds in an interpreter."""
+
+    backend: Backend
+    count: int = 0
+    collectives: str = ""
+    problem: str = ""
+
+
+@dataclass
 class CellSettings(Message):
     backward: bool
     samples: int | None
@@ -78,6 +88,7 @@ class Settings(Message):
 
     tree: str
     device_type: str
+    backend: Backend
     vendor_import: str
     fork_safe: bool
     timeout: float
@@ -171,6 +182,8 @@ class Device(Event):
     needs_import: bool = False  # `import torch` does not start the backend
     simulated: bool = False
     problem: str = ""  # found by the probe
+    start_seconds: float = 0.0  # in a new process, up to the end of its first probe
+    op_seconds: float = 0.0  # for a small op with a new shape
     recorder_problem: str = ""
 
 
@@ -323,7 +336,7 @@ class FallbacksFound(Event):
 
 
 class Probing(Event):
-    """The first probe of a device begins."""
+    """A step begins in which a device may start, or compile its first kernels."""
 
 
 @dataclass

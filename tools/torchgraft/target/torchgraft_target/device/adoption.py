@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 # A torch that lacks one of these was built without it, or has no driver for it.
-_TORCHS_OWN = ("cpu", "cuda", "mps", "xpu", "mtia", "hpu")
+_TORCHS_OWN = ("cuda", "mps", "xpu", "mtia", "hpu")
 _TEST_BASES = "TORCH_TEST_DEVICES"
 # Upstream's helpers cannot do without these. What else a module lacks is for the tests to find.
 _OF_A_MODULE = {"is_available": lambda: True, "device_count": lambda: 1, "current_device": int}
@@ -26,13 +26,13 @@ def _takes_a_tensor(device_type: str) -> bool:
     return True
 
 
-def _new_module(device_type: str) -> ModuleType:
+def _add_module(device_type: str) -> None:
     module: Any = ModuleType(f"torch.{device_type}")
+    vars(module).update(_OF_A_MODULE)
     # Such a device computes a tensor when its values are asked for, so nothing can be read early.
     module.synchronize = lambda device=None: None
     module.manual_seed_all, module._is_in_bad_fork = (lambda seed: None), bool
     torch._register_device_module(device_type, module)
-    return module  # type: ignore[no-any-return]
 
 
 def _pose_as_accelerator(device_type: str) -> None:
@@ -44,27 +44,38 @@ def _pose_as_accelerator(device_type: str) -> None:
         accelerator.synchronize = module.synchronize
 
 
+def hide_accelerator() -> bool:
+    """Keeps tests on the CPU beside a device that no variable hides. Returns whether there is one."""
+    found = torch.accelerator.current_accelerator(check_available=True)
+    if found:
+        accelerator: Any = torch.accelerator
+        accelerator.current_accelerator = lambda check_available=False: None
+        torch.get_device_module(found).is_available = bool
+        os.environ["PYTORCH_TESTING_DEVICE_ONLY_FOR"] = "cpu"
+    return bool(found)
+
+
 def adopt(device_type: str) -> list[str]:
     """Supplies what the backend lacks, and returns the names of that. An absent device gets nothing."""
-    if device_type in _TORCHS_OWN:
+    if not device_type or device_type in _TORCHS_OWN:
         return []
     is_plug_in = torch._C._get_privateuse1_backend_name() == device_type
     supplied = []
     if not hasattr(torch, device_type):
         if not _takes_a_tensor(device_type):
             return []
-        _new_module(device_type)
-        supplied += [f"torch.{device_type}", "synchronize"]
+        _add_module(device_type)
+        supplied.append(f"torch.{device_type}")
     module = getattr(torch, device_type)
     for name, function in _OF_A_MODULE.items():
         if not hasattr(module, name):
             setattr(module, name, function)
-            supplied.append(name)
+            supplied.append(f"torch.{device_type}.{name}")
     found = torch.accelerator.current_accelerator()
     if module.is_available() and getattr(found, "type", "") != device_type:
         _pose_as_accelerator(device_type)
         supplied.append("torch.accelerator")
     if not (is_plug_in or _TEST_BASES in os.environ):
         os.environ[_TEST_BASES] = str(Path(__file__).with_name("plain_test_base.py"))
-        supplied.append("a base class for device tests")
+        supplied.append("a base class")
     return supplied

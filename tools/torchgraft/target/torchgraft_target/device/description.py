@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import time
 from collections.abc import Iterator
 
 import torch
@@ -14,12 +15,12 @@ from .recorder import load_problem
 def describe(settings: messages.Settings, probes: bool) -> Iterator[messages.Event]:
     """Yields the facts each time that more is known, since a bad card may hang the next step."""
     device, needs_start = Device.current(), False
-    package = device.backend.package
+    package, began = device.backend.package, time.monotonic()
     try:
         needs_start = device.start()
     except ModuleNotFoundError as error:
         # Without its package, the device is plainly not there.
-        if error.name != package.partition(".")[0] or device.is_present:
+        if error.name != package.partition(".")[0] or device.is_present or device.type == "cpu":
             raise
     found = Device.named(torchs_accelerator())
     facts = messages.Device(
@@ -39,4 +40,9 @@ def describe(settings: messages.Settings, probes: bool) -> Iterator[messages.Eve
             facts.name = device.name()
         yield facts
         facts.problem = device.probe(every_device=True)
+        facts.start_seconds = time.monotonic() - began
         yield facts
+        if not facts.problem:
+            yield messages.Probing()
+            facts.op_seconds = device.speed.new_shape
+            yield facts

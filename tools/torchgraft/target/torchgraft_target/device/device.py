@@ -88,13 +88,15 @@ class Device:
         if self._names:
             return False
         importlib.import_module("torch")
-        from .adoption import adopt
+        from .adoption import adopt, hide_accelerator
 
         package = self.backend.package
         was_needed = bool(self.backend.start or (package and package not in sys.modules))
         names: dict[str, Any] = {}
         exec(compile(self.start_source, "<the profile's import and start>", "exec"), names)
         self._names = names
+        if self.type == "cpu":
+            return hide_accelerator() or was_needed
         self.supplied = adopt(self.type)
         return was_needed or bool(self.supplied)
 
@@ -183,7 +185,7 @@ class Device:
     @property
     def wait_source(self) -> str:
         """A script's line that waits for the device, or "" if only a copy to the CPU does."""
-        has_own = hasattr(self.module, "synchronize") and "synchronize" not in self.supplied
+        has_own = hasattr(self.module, "synchronize") and f"torch.{self.type}" not in self.supplied
         return self.backend.wait or (f"torch.{self.type}.synchronize()" if has_own else "")
 
     def wait(self, *results: object) -> None:

@@ -7,8 +7,6 @@ import struct
 import sys
 import tempfile
 
-from ..messages import Settings
-
 _SIZE = 1 << 20
 # The offsets of the running op's line and of the line of the op that raised. Then the lengths of
 # the two texts: that of the ops, and that of their warnings.
@@ -59,10 +57,10 @@ def load_problem(library: str) -> str:
 
 
 class Recorder:
-    def __init__(self, settings: Settings) -> None:
-        self._path, self._device_type = settings.recorder, settings.device_type
-        self.notes = Notes(settings.notes)
-        os.set_inheritable(settings.notes, False)
+    def __init__(self, library: str, notes: int, device_type: str) -> None:
+        self._path, self._device_type = library, device_type
+        self.notes = Notes(notes)
+        os.set_inheritable(notes, False)
         self._library: ctypes.PyDLL | None = None
 
     def begin_test(self) -> None:

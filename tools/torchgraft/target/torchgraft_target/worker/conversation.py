@@ -22,7 +22,7 @@ class Conversation:
     def __init__(self, channel: Channel, settings: messages.Settings, job: messages.Job) -> None:
         self.channel, self.settings, self.job = channel, settings, job
         self.device = Device.current()
-        self._recorder = Recorder(settings)
+        self._recorder = Recorder(settings.recorder, settings.notes, settings.device_type)
         self.meter = Meter(self.device, self._recorder.uses)
         self.used_device: bool | None = False
         self.in_subprocess = False

@@ -15,9 +15,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from .. import processes
-from ..device import Device, recorder
+from ..device import recorder
 from ..encoding import decode, encode
-from ..messages import Done, Exited, Forked, Job, Order, Settings
+from ..messages import BACKEND_VARIABLE, Done, Exited, Forked, Job, Order, Settings
 from .channel import Channel
 
 _START = str(Path(__file__).with_name("start.py"))
@@ -129,7 +129,9 @@ def main() -> None:
     channel = Channel(requests, events)
     sys.argv = ["torchgraft"]
     processes.adopt_orphans()
-    for name in Device.current().backend.unset_variables:
+    # A script that starts the interpreter may have set another backend's.
+    os.environ[BACKEND_VARIABLE] = _ENVIRONMENT[BACKEND_VARIABLE] = encode(settings.backend)
+    for name in settings.backend.unset_variables:
         os.environ.pop(name, None)
         _ENVIRONMENT.pop(name, None)
     _preload(settings)
