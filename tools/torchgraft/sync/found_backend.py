@@ -111,7 +111,8 @@ def find_backend(python: str, module: str, own_profiles: Path) -> FoundBackend:
     """Starts the interpreter, imports `module` or the vendor's package that it finds, and asks torch."""
     if module and not all(map(str.isidentifier, module.split("."))):
         raise TorchgraftError(f"--import {module}: give a module's name, as in torch_npu.")
-    target = inspect_target(find_python(python))
+    path = find_python(python)
+    target = inspect_target(path.parent.resolve() / path.name if ".." in path.parts else path)
     files = profile_files(own_profiles)
     loaded = (load_profile(name, own_profiles) for name in reversed(files))  # the user's own first
     profiles = [each for each in loaded if each.is_hardware]

@@ -79,10 +79,12 @@ class _Trials:
         import torch
 
         _need(self._recorder, "the recorder was not built")
-        recorder = Recorder(self._recorder, new_notes_file(), self.device.type)
+        # It is kept, as the library goes on writing into its memory.
+        recorder = self._recording = Recorder(self._recorder, new_notes_file(), self.device.type)
         recorder.begin_test()
+        before = recorder.uses()
         self.device.wait(self.device.put(torch.ones(2)))
-        _need(recorder.uses(), "the recorder sees no op on the device")
+        _need(recorder.uses() != before, "the recorder sees no op on the device")
         return "the recorder sees them"
 
     def comparing_ops(self) -> str:
