@@ -38,6 +38,11 @@ def newest_torch():
     return interpreters.newest()
 
 
+@pytest.fixture(scope="session")
+def xla_python():
+    return interpreters.with_xla()
+
+
 @pytest.fixture
 def sample(tmp_path, python):
     """A workspace with the two sample releases."""

@@ -9,6 +9,7 @@ import tomli_w
 
 from torchgraft.backends.profile import PROFILE_FORMAT, Profile, load_profile, profile_files
 from torchgraft.errors import TorchgraftError
+from torchgraft.simulator.launch import backend_variables
 from torchgraft.target.torchgraft_target.encoding import decode, encode
 from torchgraft.target.torchgraft_target.messages import Backend, FoundDevice
 from torchgraft.upstream.target import Target, ask, calling_main, find_python, inspect_target
@@ -59,7 +60,8 @@ def _plug_ins(target: Target) -> list[str]:
 
 
 def _ask(target: Target, backend: Backend) -> FoundDevice:
-    answer = ask(target.python, _FIND, encode(backend))
+    variables = backend_variables(target, Profile("", backend.device_type))
+    answer = ask(target.python, _FIND, encode(backend), env=variables)
     found: FoundDevice = decode(answer["found"])
     if found.problem:
         what = backend.package or "its device"

@@ -84,6 +84,16 @@ def conda_cpu_python(version: str, *, may_build: bool = True) -> Path:
     return conda_python(version, cpu_build(version), may_build=may_build)
 
 
+def python_with(base: Path, package: str) -> Path:
+    """Returns a virtual environment that adds a package to those of `base`, which is none itself."""
+
+    def create(prefix: Path) -> None:
+        _run(base, "-m", "venv", "--system-site-packages", prefix)
+        _pip_install(prefix, package)
+
+    return _cached(f"with-{cache_key(str(base), package)}", create)
+
+
 def wheel_python(version: str, *, may_build: bool = True) -> Path:
     """Returns a virtual environment with that version's CPU wheel."""
 

@@ -53,8 +53,8 @@ class _Trials:
         problem = self.device.probe(every_device=True)
         _need(not problem, problem)
         speed = self.device.speed
-        first = f", or {speed.new_shape * 1000:.2g} ms with a new shape" if speed.compiles else ""
-        return f"a small op takes {speed.known_shape * 1000:.2g} ms{first}"
+        first = f", or {speed.new_shape * 1000:.0f} ms with a new shape" if speed.compiles else ""
+        return f"a small op takes {speed.known_shape * 1000:.2f} ms{first}"
 
     def device_tests(self) -> str:
         from torch.testing._internal import common_device_type, common_utils
