@@ -165,7 +165,7 @@ def test_the_cpu_backend_hides_a_device_that_is_there_anyway(tmp_path, newest_py
 
 def test_a_profiles_module_is_imported_beside_a_device_that_is_there(tmp_path, python):
     profile = 'device_type = "npu"\nimport = "colorsys"\n'
-    tests = "import sys\n\ndef test_it():\n    assert 'colorsys' in sys.modules\n"
+    tests = "import sys, torch\n\ndef test_it():\n    assert torch.ones(1).npu() and 'colorsys' in sys.modules\n"
     report = run(tmp_path, python, profile, tests, **posing_as_hardware(python, 1))
     assert outcomes(report) == {"test_it": "passed"}
 

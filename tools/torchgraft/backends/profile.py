@@ -103,6 +103,7 @@ class Profile:
             **vars(self.calls),
             default_variables=self.variables.default,
             unset_variables=self.variables.unset,
+            test_base=self.test_base,
         )
 
     @property

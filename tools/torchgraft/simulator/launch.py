@@ -169,7 +169,6 @@ def _profile_variables(profile: Profile, blocking: bool) -> dict[str, str]:
         **{name: os.environ.get(name, value) for name, value in stated.default.items()},
         **stated.always,
         **(stated.blocking if blocking else {}),
-        **({"TORCH_TEST_DEVICES": profile.test_base} if profile.test_base else {}),
         **capability_variables(profile.capabilities),
     }
 

@@ -55,6 +55,7 @@ class Backend(Message):
     reduced_precision: Sequence[str] = ()
     default_variables: Mapping[str, str] = field(default_factory=dict)
     unset_variables: Sequence[str] = ()
+    test_base: str = ""
 
 
 @dataclass

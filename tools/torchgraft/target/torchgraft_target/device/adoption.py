@@ -55,6 +55,13 @@ def hide_accelerator() -> bool:
     return bool(found)
 
 
+def use_base_class(file: str) -> None:
+    """Has device tests derive from the `TEST_CLASS` of that file, or without one from a plain class."""
+    own = str(Path(__file__).with_name("base_class.py"))
+    files = dict.fromkeys([own, *os.environ.get(_TEST_BASES, "").split(":")])
+    os.environ.update({_TEST_BASES: ":".join(filter(None, files)), "TORCHGRAFT_TEST_BASE": file})
+
+
 def adopt(device_type: str) -> list[str]:
     """Supplies what the backend lacks, and returns the names of that. An absent device gets nothing."""
     if not device_type or device_type in _TORCHS_OWN:
@@ -62,7 +69,7 @@ def adopt(device_type: str) -> list[str]:
     is_plug_in = torch._C._get_privateuse1_backend_name() == device_type
     supplied = []
     if not hasattr(torch, device_type):
-        if not _takes_a_tensor(device_type):
+        if not (is_plug_in or _takes_a_tensor(device_type)):
             return []
         _add_module(device_type)
         supplied.append(f"torch.{device_type}")
@@ -75,7 +82,7 @@ def adopt(device_type: str) -> list[str]:
     if module.is_available() and getattr(found, "type", "") != device_type:
         _pose_as_accelerator(device_type)
         supplied.append("torch.accelerator")
-    if not (is_plug_in or _TEST_BASES in os.environ):
-        os.environ[_TEST_BASES] = str(Path(__file__).with_name("plain_test_base.py"))
+    if not is_plug_in:
+        use_base_class("")
         supplied.append("a base class")
     return supplied

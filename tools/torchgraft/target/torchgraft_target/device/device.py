@@ -88,7 +88,7 @@ class Device:
         if self._names:
             return False
         importlib.import_module("torch")
-        from .adoption import adopt, hide_accelerator
+        from .adoption import adopt, hide_accelerator, use_base_class
 
         package = self.backend.package
         was_needed = bool(self.backend.start or (package and package not in sys.modules))
@@ -98,7 +98,9 @@ class Device:
         if self.type == "cpu":
             return hide_accelerator() or was_needed
         self.supplied = adopt(self.type)
-        return was_needed or bool(self.supplied)
+        if self.backend.test_base:
+            use_base_class(self.backend.test_base)
+        return was_needed or bool(self.supplied or self.backend.test_base)
 
     def _evaluate(self, expression: str) -> Any:
         self.start()
