@@ -74,6 +74,12 @@ OWN = """
                 return True
             return False
 
+    def print_list(signed: bool = False, aloud: bool = True):
+        text = "".join(f"this is item {n}\\n" for n in range(9)) + "with kind regards" * signed
+        if aloud:
+            print(text)
+        return text
+
     def address(size: int):
         return id(object()) + size
 """
@@ -87,10 +93,13 @@ SPEC = """
     call = "own.is_magic(number)"
     returns = true
 """
+HOOK = "torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks.noop_hook"
 APIS = [
     "torch.is_conj",
+    "torch._guards.active_fake_mode",
+    HOOK,
     "own.Store.put",
-    *(f"own.{n}" for n in ("pad", "scaled", "Shelf.has")),
+    *(f"own.{n}" for n in ("pad", "scaled", "Shelf.has", "print_list")),
     *(f"own.{n}" for n in ("set_level", "raised_level", "is_never", "is_magic", "address")),
 ]
 
@@ -146,6 +155,18 @@ def test_the_code_leads_to_calls_that_reach_each_branch_and_kill_each_mutant(mad
     assert part in text(made, api)
     assert made[2][api]["missed"] == {"branches": [], "mutants": [], "arguments": []}
     assert made[2][api]["tests"] <= 4
+
+
+def test_a_late_line_of_a_text_and_silence_are_asserted(made):
+    source = text(made, "own.print_list")
+    assert "with kind regards" in source
+    assert 'self.assertEqual(output.getvalue(), "")' in source
+    assert made[2]["own.print_list"]["missed"]["arguments"] == []
+
+
+def test_an_answer_may_be_a_mode_and_an_argument_a_class_that_only_torch_makes(made):
+    assert "self.assertIs(result, fake_mode)" in text(made, "torch._guards.active_fake_mode")
+    assert "Mock(spec=GradBucket)" in text(made, HOOK)
 
 
 def test_logs_and_calls_to_a_client_are_behaviour(made):

@@ -152,7 +152,12 @@ def _value_test(trial: Trial, usual: Observation | None) -> WrittenTest:
     name = _name(trial, result, after)
     if (after or seen.printed) and ("result", "result") not in trial.needed:
         result = {key: value for key, value in result.items() if (key, value) != ("result", "None")}
-    body = [*_statements(trial), *assertions(result | after | seen.printed)]
+    printed = {
+        key: value
+        for number, (key, value) in enumerate(seen.printed.items())
+        if not number or ("printed", key) in trial.needed
+    }
+    body = [*_statements(trial), *assertions(result | after | printed)]
     covers = "hooks" if HOOK_LOG in after else "changed state" if after else "results"
     return WrittenTest(name, _setup(trial), body, "warnings" if seen.warning else covers)
 

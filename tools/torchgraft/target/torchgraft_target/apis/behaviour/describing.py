@@ -29,6 +29,7 @@ Facts = dict[str, str]
 
 _MOST_LISTED = 16
 _MOST_ITEMS = 4
+_MOST_LINES = 20
 _MOST_ATTRIBUTES = 60
 _LONGEST = 110
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.dtype)
@@ -122,7 +123,7 @@ class Description:
     def _text(self, text: str, value: str) -> None:
         lines = [line.strip().split(";")[0] for line in _PRINTED.split(value)[0].splitlines()]
         telling = [w for line in lines if len(line) > 8 and (w := literal_or_none(line))]
-        for number, line in enumerate(telling[:3]):
+        for number, line in enumerate(telling[:_MOST_LINES]):
             self.facts[f"{HAS}{text}  # {number}"] = line
         # Of any other path, what exists depends on the machine.
         folder = getattr(self._known.get("folder"), "name", None)

@@ -144,6 +144,22 @@ def of_type(kind: Any, position: int = 0, depth: int = 0) -> list[Value]:
     return _of_class(origin, position, depth)
 
 
+def _stand_in(kind: Any, depth: int) -> list[Value]:
+    """Returns a mock of a class of C++ that only torch can make. Its getters give likely values."""
+    if not (isinstance(kind, type) and depth < _DEEPEST and (name := name_of(kind))):
+        return []
+    documented = "\n".join(str(each.__doc__) for each in vars(kind).values())
+    getters = re.findall(r"(?m)^([a-z]\w*)\(self: [\w.]+\) -> ([\w.]+)$", documented)
+    answers = [
+        f"stand_in.{getter}.return_value = {value.text}"
+        for getter, returned in getters
+        for value in of_type(returned, 0, _DEEPEST)[:1]
+        if not value.setup and value.text != "None"
+    ]
+    setup = (f"stand_in = unittest.mock.Mock(spec={name})", *answers[:4])
+    return [Value("stand_in", setup, snake(kind.__name__))] if answers else []
+
+
 def _by_name(name: str, position: int) -> list[Value]:
     found = [
         v for pattern, values in recipes.BY_NAME.items() if re.search(pattern, name) for v in values
@@ -164,7 +180,7 @@ def candidates(parameter: Parameter, position: int = 0, depth: int = 0) -> list[
     tested = interleaved(of_type(each, position, depth) for each in parameter.kinds[:6])
     is_vague = bool(re.search(r"\b(Any|str|object|tuple|dict|Callable)\b", str(kind)))
     if [each.text for each in typed] in ([], ["None"]):
-        likely = interleaved([hinted, tested, constants])
+        likely = interleaved([hinted, tested, constants, _stand_in(kind, depth)])
         others = [*recipes.tensors(position)[:2], *recipes.BY_USE["anything"]]
         return distinct(
             [*likely, *none, *(replace(v, is_doubtful=bool(likely)) for v in others), *typed]

@@ -207,6 +207,8 @@ def _call(statements: str, names: dict[str, Any], subject: InspectedApi, seen: O
             seen.warning = [name_of(each.category), stable_start(str(each.message))]
     if printed.getvalue():
         seen.printed = described("output.getvalue()", printed.getvalue() + " " * 99, {})
+    elif "print" in statements:
+        seen.printed = {"output.getvalue()": "''"}
 
 
 def _is_manager(value: Any) -> bool:
@@ -252,7 +254,9 @@ def _use(run: Run, observer: "Observer", names: dict[str, Any], seen: Observatio
     result = names["result"]
     if scenario.frame == PLAIN_FRAME and _is_decorator(result):
         seen.shape = "decorator"
-    if is_manager := _is_manager(result):
+    # Inside a mode, an API may answer with that mode.
+    is_answer = scenario.frame != PLAIN_FRAME and any(result is each for each in known.values())
+    if is_manager := _is_manager(result) and not is_answer:
         seen.shape = "context"
         if type(result).__module__ != "contextlib":
             seen.result = described("result", result, known, private=True)

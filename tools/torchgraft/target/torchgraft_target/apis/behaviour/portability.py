@@ -99,6 +99,8 @@ def _on_any_device(
         return [replace(trial, seen=_each_table(versions[0], second, _agreeing))]
     if any(each and "invalid combination" in each.message for each in others.values()):
         return []
+    if not any(others.values()) and "CALL" in "".join(trial.scenario.before):
+        return []  # the API itself refuses those devices, in the set-up
     errors = {(each.error, stable_start(each.message)) for each in others.values() if each}
     if len(errors) == 1 and all(others.values()) and not _NEEDS_DATA.search(str(errors)):
         return []  # it is refused on any device but the CPU
