@@ -89,6 +89,7 @@ SOUND = {
     "softmax by its logarithm": (softmax, in_float32(lambda x: x.log_softmax(-1).exp()), [(9, 99)]),
     "layer norm by steps": (layer_norm, layer_norm_by_steps, [(30, 40)]),
     "division by a reciprocal": (torch.div, lambda a, b: a * (1 / b), [(500,), (500,)]),
+    "a third by a product": (lambda x: x / 3 + 0.5, lambda x: x * (1 / 3) + 0.5, [(5000,)]),
     "lerp by steps": (torch.lerp, lambda a, b, w: a + w * (b - a), [(900,)] * 3),
     "cumsum by a matrix": (
         lambda x: x.cumsum(-1),
@@ -140,6 +141,7 @@ SLIGHTLY_WRONG = {
     "log1p by log": (torch.log1p, lambda x: (1 + x).log(), X * 1e-6),
     "biased variance": (torch.var, lambda x: x.var(correction=0), X),
     "another epsilon": (layer_norm, lambda x: F.layer_norm(x, [64], eps=1e-3), X),
+    "a mean rounded to half": (layer_norm, layer_norm_by_steps, (X * 2 + 600).half()),
     "a term left out": (total, lambda x: total(x[:, 1:]), randn(4, 5000)),
     "sum in bfloat16": (total, one_by_one, randn(4, 4000).abs().bfloat16()),
     "softmax of zeros": (softmax, torch.zeros_like, randn(4096).bfloat16()),
@@ -217,6 +219,7 @@ def test_vectors_may_have_either_sign_but_values_may_not():
     left, sizes, right = svd.results
     assert svd.judge((left * signs, sizes, right * signs[:, None])).is_sound
     assert svd.judge((left * signs, sizes, right)).is_wrong
+    assert Reference(torch.svd, [matrix]).judge((left * signs, sizes, right.T * signs)).is_sound
     eig = Reference(torch.linalg.eig, [matrix])
     assert eig.judge([each.flip(-1) for each in eig.results]).is_sound
     assert judged(torch.linalg.pinv, lambda x: x.pinverse() * 1.01, matrix).is_wrong

@@ -19,7 +19,8 @@ Rerun = Callable[[Callable[[Any], Any] | None, AbstractContextManager[Any]], dic
 _FLOAT64_EPS = 2.0**-43
 _ULPS, _ULPS_OF_HALF_TYPES = 16, 2
 _TIMES_THE_CPUS_ERROR, _TIMES_THE_SCATTER = 4, 3
-_ROUGH_RUNS, _PROBES = 12, 24
+_ROUGH_RUNS, _PROBES = 14, 24
+_QUICK_RUNS = 6  # the first rough runs take each kernel as a whole
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,14 @@ class Bounds:
         self._inputs, self._rerun = inputs, rerun
         self._floats = [each for each in tensors_in(inputs) if is_inexact(each.dtype)]
         self._rough_runs: dict[tuple[float, int], dict[Place, Tensor]] = {}
+        self._refusal: Exception | None = None
         self._probes: list[dict[Place, Tensor]] = []
 
     def _attempt(self, change: Callable[[Any], Any] | None, context: Any) -> dict[Place, Tensor]:
         try:
             return self._rerun(change, context)
-        except Exception:  # the op has no float64, or refuses such values
+        except Exception as error:  # the op has no float64, or refuses such values
+            self._refusal = error
             return {}
 
     @cached_property
@@ -73,7 +76,8 @@ class Bounds:
     def _rough(self, eps: float, number: int) -> dict[Place, Tensor]:
         if (eps, number) not in self._rough_runs:
             change = _in_float64 if self.precise else None
-            self._rough_runs[eps, number] = self._attempt(change, RoughArithmetic(eps, number))
+            arithmetic = RoughArithmetic(eps, number, decomposes=number >= _QUICK_RUNS)
+            self._rough_runs[eps, number] = self._attempt(change, arithmetic)
         return self._rough_runs[eps, number]
 
     def _probe(self, number: int) -> dict[Place, Tensor]:
@@ -112,14 +116,10 @@ class Bounds:
                 break
         return varies
 
-    def _inexact_element(
-        self, path: Place, own: Tensor, exact: Tensor, differs: Tensor
-    ) -> int | None:
-        """Returns an element that differs although it needed no rounding, or is a given number."""
-        places = (differs & (exact == own)).nonzero()
-        if not len(places):
-            given = [each for _, each in leaves(self._inputs) if isinstance(each, float)]
-            places = [each for each in differs.nonzero()[:2] if exact[each].item() in given]
+    def _misses_given_number(self, path: Place, exact: Tensor, differs: Tensor) -> int | None:
+        """Returns an element that should be an argument's very number, as `clamp` gives it."""
+        given = [each for _, each in leaves(self._inputs) if isinstance(each, float) and each]
+        places = (differs & torch.isin(exact.real, exact.real.new_tensor(given))).nonzero()
         return int(places[0]) if len(places) and self._never_rounds(path) else None
 
     def _is_cast(self, result: Tensor) -> bool:
@@ -141,28 +141,40 @@ class Bounds:
         precise = self.precise.get(path, expected)
         exact = widened(precise).flatten() if precise.shape == expected.shape else own
         if not is_inexact(dtype):
-            error = _distance(found, own).clamp(min=1) * differs
+            error = _distance(found, own).clamp(min=1).where(differs, 0)
             allowed = _distance(exact, own)
             exact = own
-        elif (index := self._inexact_element(path, own, exact, differs)) is not None:
+        elif (index := self._misses_given_number(path, exact, differs)) is not None:
             return Excess(index, 0)
         else:
             error, allowed = _rounding_errors(dtype, eps, own, exact, found)
-            error = error * differs
+            error = error.where(differs, 0)
+            if (differs & (exact == own)).any() and self._never_rounds(path):
+                allowed = allowed.where(exact != own, 0)
+        return self._beyond_scatter(path, eps, exact, found, error, allowed)
+
+    def _beyond_scatter(
+        self, path: Place, eps: float, exact: Tensor, found: Tensor, error: Tensor, allowed: Tensor
+    ) -> Excess | None:
+        """Adds to what is `allowed` how far rough runs scatter, until that explains each error."""
+        last_digits = eps * exact.abs().nan_to_num(0, 0)
         scatter, bound = torch.zeros_like(allowed), allowed
         for number in range(_ROUGH_RUNS):
             if not (error > bound).any():
                 return None
-            if number >= 3 and error.max() > 16 * bound.max():
+            if number >= 3 and error.max() > 64 * (bound + last_digits).max():
                 break
             rough = self._rough(eps, number).get(path)
-            if rough is not None and rough.shape == expected.shape:
+            if rough is not None and rough.numel() == len(exact):
                 rough = widened(rough).flatten()
                 error = error.masked_fill(agree(rough, found), 0)
                 scatter = scatter.maximum(_distance(rough, exact).nan_to_num(0, 0))
                 bound = allowed + _TIMES_THE_SCATTER * scatter
         if not (outside := error > bound).any():
             return None
+        may_be_rounding = 0 < error.max() <= 256 * last_digits.max()
+        if may_be_rounding and self._refusal and not any(self._rough_runs.values()):
+            raise RuntimeError(f"the CPU cannot tell how far rounding goes: {self._refusal}")
         index = int((error / bound).nan_to_num(0).masked_fill(~outside, -1).argmax())
         return Excess(index, float(bound[index]))
 

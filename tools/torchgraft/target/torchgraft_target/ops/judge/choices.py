@@ -13,8 +13,14 @@ from .roughness import Watching
 # sort give the first.
 _TIES = ("sort", "topk", "kthvalue", "median", "nanmedian", "mode", "cummax", "cummin")
 # Their vectors are unique only up to a sign, or up to a rotation where values are repeated.
-_VECTORS = {"_linalg_svd": (0, 2), "linalg_qr": (0, 1), "_linalg_eigh": (1,), "linalg_eig": (0, 1)}
-_VECTORS |= {"linalg_eigvals": (0,), "_linalg_eigvals": (0,)}  # in any order
+_VECTORS = {
+    "_linalg_svd": (0, 2),
+    "linalg_qr": (0, 1),
+    "_linalg_eigh": (1,),
+    "linalg_eig": (0, 1),  # these values come in any order
+    "linalg_eigvals": (0,),
+    "_linalg_eigvals": (0,),
+}
 _RESIZING = ("resize_", "resize_as_")
 _RESIDUAL_ULPS = 32
 
@@ -38,14 +44,18 @@ class Choice:
     def open_results(self) -> tuple[int, ...]:
         return _VECTORS.get(self.name, (0, 1) if self.options.get("sorted") is False else (1,))
 
-    def places(self, expected: dict[Place, Tensor]) -> dict[int, Place]:
-        """Returns where the whole call returns this op's results."""
-        return {
-            number: path
-            for path, value in reversed(expected.items())
-            for number, result in enumerate(self.results)
-            if result.numel() and are_identical(result, value)
-        }
+    def counterparts(
+        self, expected: dict[Place, Tensor], found: dict[Place, Tensor]
+    ) -> dict[int, tuple[Place, Tensor]]:
+        """Returns where the whole call gives each result of this op, and what the device has there."""
+        counterparts = {}
+        for number, result in enumerate(self.results):
+            for path in reversed([each for each in expected if each in found and result.numel()]):
+                if are_identical(result, expected[path]):
+                    counterparts[number] = path, found[path]
+                elif result.dim() > 1 and are_identical(result.mH, expected[path]):
+                    counterparts[number] = path, found[path].mH
+        return counterparts
 
     def accepts(self, theirs: dict[int, Tensor]) -> bool | None:
         """Returns whether these results are right too, or None if that needs the other results."""

@@ -64,12 +64,18 @@ def _form(tensor: Tensor | None) -> str:
     return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
 
 
+def position(index: int, shape: torch.Size) -> list[int]:
+    """Returns where an element of the flattened tensor is. torch's own function imports sympy."""
+    return [index // shape[dim + 1 :].numel() % size for dim, size in enumerate(shape)] or [0]
+
+
 def _wrong_values(
     path: Place, expected: Tensor, got: Tensor, index: int, allowed: float
 ) -> Verdict:
     own, found = (each.flatten()[index].item() for each in (expected, got))
-    where = [int(each) for each in torch.unravel_index(torch.tensor(index), expected.shape or (1,))]
-    why = f"{_named(path)} has {found} at {where}, and the CPU's has {own}"
+    why = (
+        f"{_named(path)} has {found} at {position(index, expected.shape)}, and the CPU's has {own}"
+    )
     # Half of what this element is allowed is relative, so that larger ones get their share.
     slack = min(allowed, 0.9 * abs(found - own)) / 2 if allowed else 0.0
     rtol = min(slack / abs(own), 0.1) if 0 < abs(own) < torch.inf else 0.0
@@ -294,11 +300,9 @@ class Reference:
         """Returns `wrong`, unless an op on the way has several right answers that may explain it."""
         (watch, others), expected, got = self._other_choices, wrong.expected, wrong.got
         for choice in watch.choices:
-            places = choice.places(self._expected)
-            is_open = any(
-                are_identical(choice.results[number], expected) for number in choice.open_results
-            )
-            theirs = {number: found[place] for number, place in places.items() if place in found}
+            pairs = choice.counterparts(self._expected, found)
+            is_open = any(n in pairs and pairs[n][0] == path for n in choice.open_results)
+            theirs = {number: tensor for number, (_, tensor) in pairs.items()}
             if is_open and (accepted := choice.accepts(theirs)) is not None:
                 if accepted:
                     return Verdict(Answer.CLOSE, f"it is another right answer of {choice.name}")

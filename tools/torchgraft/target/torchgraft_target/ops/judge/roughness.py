@@ -1,4 +1,4 @@
-"""Computes a call as another sound device might: in small steps, each rounded a little differently.
+"""Computes a call as another sound device might: with each step rounded a little differently.
 
 It works on float64 tensors. How far its results scatter is how far rounding can move each element.
 """
@@ -19,6 +19,8 @@ from .inputs import is_dense, is_inexact, rebuilt, tensors_in
 _WORKING_EPS = 2.0**-23
 # An elementwise kernel may lose digits of its argument, but sin(1e9) must still be right.
 _LARGEST_ROUNDED_ARGUMENT = 64
+# IEEE 754 makes these exact where the dtype holds the result. Devices often divide by a reciprocal.
+_CORRECTLY_ROUNDED = ("add", "sub", "rsub", "mul")
 
 
 class Watching(TorchDispatchMode):
@@ -31,14 +33,16 @@ def _is_float(value: Any) -> bool:
     return isinstance(value, Tensor) and is_inexact(value.dtype) and is_dense(value)
 
 
-def _only_selects(results: list[Tensor], inputs: list[Tensor]) -> bool:
-    """Returns whether the results seem to be elements of the inputs, as those of `gather` are."""
-    for result in results:
-        found = result[result.isfinite() & (result != 0)]
-        for number in found[:: len(found) // 4 + 1]:
-            if not any((each == number).any() for each in inputs):
-                return False
-    return True
+def _only_selects(results: list[Tensor], others: list[Tensor], sizes: Tensor) -> bool:
+    """Returns whether each element that changed has the size of an input's, as in `gather`."""
+    changed = [
+        other[other.isfinite() & (other != result)].abs().double()
+        for result, other in zip(results, others, strict=True)
+        if _is_float(result)
+    ]
+    return all(
+        torch.isin(each[:64], sizes).all() and torch.isin(each, sizes).all() for each in changed
+    )
 
 
 def _terms(inputs: list[Tensor], result: Tensor) -> int:
@@ -49,13 +53,16 @@ def _terms(inputs: list[Tensor], result: Tensor) -> int:
 
 
 class RoughArithmetic(Watching):
-    def __init__(self, eps: float, seed: int) -> None:
+    """With `decomposes`, it also splits kernels into their steps, which is far slower."""
+
+    def __init__(self, eps: float, seed: int, decomposes: bool) -> None:
         super().__init__()
         # Decompositions import it. That fails halfway under a mode or inside an op, but no new thread is.
-        if "torch._dynamo" not in sys.modules:
+        if decomposes and "torch._dynamo" not in sys.modules:
             with ThreadPoolExecutor(1) as pool:
                 pool.submit(__import__, "torch._dynamo").result()
         self._eps, self._working_eps = eps, min(eps, _WORKING_EPS)
+        self._decomposes = decomposes
         self._generator = torch.Generator().manual_seed(seed)
 
     def _noise(self, like: Tensor) -> Tensor:
@@ -78,7 +85,10 @@ class RoughArithmetic(Watching):
         if terms is None:
             size = 2 * self._working_eps * size.clamp(max=_LARGEST_ROUNDED_ARGUMENT)
         else:
-            size = max(self._eps / 2, self._working_eps * (2 + terms**0.5 / 2)) * size
+            # A half type may round the terms, but must not lose their spread beside a large mean.
+            spread = 3 * size.std() if size.numel() > 1 else torch.inf
+            inside = self._working_eps * (2 + terms**0.5 / 2) * size
+            size = inside.maximum(self._eps / 2 * size.clamp(max=spread))
         return value + size * self._noise(value)
 
     def _step(self, op: Any, arguments: Any, keywords: Any) -> Any:
@@ -96,36 +106,44 @@ class RoughArithmetic(Watching):
             op.namespace == "prims" and all(each.shape == floats[0].shape for each in inputs)
         )
         is_elementwise = is_elementwise and "fft" not in op.name()
-        terms = None if is_elementwise else _terms(inputs, floats[0])
+        terms = None if is_elementwise or not inputs else _terms(inputs, floats[0])
         shaken = rebuilt(before, lambda each: self._shaken(each, terms))
+        sources = filter(_is_float, [torch.zeros(1), *tensors_in(shaken)])
+        sizes = torch.cat([each.abs().double().flatten() for each in sources])
         with suppress(RuntimeError):  # as when a shaken matrix is singular
             again = op(*shaken[0], **shaken[1])
             others = tensors_in(shaken[0][:1] if again is None else again)
-            sources = [] if op._schema.is_mutable else list(filter(_is_float, tensors_in(shaken)))
-            if not _only_selects(list(filter(_is_float, others)), sources):
+            if not (inputs and _only_selects(results, others, sizes)):
                 for result, other in zip(results, others, strict=True):
-                    result.copy_(self._rough(result, other, terms))
+                    result.copy_(self._rough(op, result, other, terms))
         return returned
 
-    def _rough(self, result: Tensor, other: Tensor, terms: int | None) -> Tensor:
+    def _rough(self, op: Any, result: Tensor, other: Tensor, terms: int | None) -> Tensor:
         if not _is_float(result):
             return other
         if terms is None:
-            other = other.where(self._rounded(result) != result, result)
+            is_exact = op.overloadpacket.__name__.rstrip("_") in _CORRECTLY_ROUNDED
+            jumps = ~torch.isclose(other, result, 1e-3, 0)  # as `floor` does at a whole number
+            other = other.where((self._rounded(result) != result) | ~(jumps | is_exact), result)
         else:
             # A transform or a solver spreads its error over all elements, also the small ones.
             typical = other[other.isfinite() & (other != 0)].abs().median().nan_to_num(0)
-            other = self._shaken(other, terms) + self._working_eps * typical * self._noise(other)
+            other = self._shaken(other, terms) + self._eps / 2 * typical * self._noise(other)
         return self._rounded(other.where(other.isfinite() & result.isfinite(), result))
 
     def __torch_dispatch__(self, op: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
         keywords = keywords or {}
         if op.is_view or op is torch.ops.aten.copy_.default or torch.Tag.inplace_view in op.tags:
             return op(*arguments, **keywords)
-        if op in decomposition_table and any(map(_is_float, tensors_in(arguments))):
-            # A decomposition need not take every call that its kernel takes.
-            with suppress(Exception), self:
-                results = decomposition_table[op](*arguments, **keywords)
-                if results is not NotImplemented:
-                    return results
+        if self._decomposes and op in decomposition_table and any(map(_is_float, arguments)):
+            outer = self._eps
+            self._eps = outer if torch.Tag.pointwise in op.tags else self._working_eps
+            try:
+                # A decomposition need not take every call that its kernel takes.
+                with suppress(Exception), self:
+                    found = decomposition_table[op](*arguments, **keywords)
+                    if found is not NotImplemented:
+                        return found
+            finally:
+                self._eps = outer
         return self._step(op, arguments, keywords)
