@@ -24,7 +24,7 @@ _PATIENCE = 120.0
 _PATIENCE_FOR_CARDS = 60.0
 
 DEATHS = (Outcome.CRASHED, Outcome.TIMEOUT)
-News = messages.Report | messages.Finding | messages.ReferenceDone
+News = messages.Report | messages.Finding | messages.Trying
 
 
 class Stop(StrEnum):

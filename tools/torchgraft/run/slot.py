@@ -374,6 +374,9 @@ class LocalSlot:
             case messages.Started():
                 self._test, self._standing = event.name, event.standing
                 self._allow(self._timeout + (0 if self._has_used_device else self._start_allowance))
+            case messages.Trying():
+                self._allow(self._timeout + (0 if self._has_used_device else self._start_allowance))
+                return [event]
             case messages.Done() | messages.FileReport() | messages.BadArguments():
                 self._answered = True
                 self._allow(_EXIT_ALLOWANCE)

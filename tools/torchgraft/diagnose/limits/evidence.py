@@ -1,7 +1,7 @@
 """What a matrix, a triage or a run shows of a device's faults."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
@@ -11,7 +11,10 @@ from torchgraft.report.results import PASSES, Run, Setting
 from torchgraft.report.shards import results_files
 from torchgraft.report.triage import BlamedOp, CauseKind, Triage
 from torchgraft.run.limits.model import Limit, LimitKind
+from torchgraft.target.torchgraft_target.phrases import read_trait
 
+ANY_STRIDES = "any is not contiguous"
+_IN_PLACE = "call works in place"  # the name of the op says so already
 _KINDS = {CauseKind.UNSUPPORTED: LimitKind.UNSUPPORTED, CauseKind.CRASH: LimitKind.CRASH}
 
 
@@ -23,13 +26,19 @@ class Sighting:
     op: str | None
     dtype: str = ""
     cause: CauseKind | None = None
-    needs_strides: bool | None = None  # unknown if there is no script for this dtype
+    traits: tuple[str, ...] = ()  # that a call needs in order to show it
 
     def is_covered_by(self, limit: Limit) -> bool:
         if limit.kind is not self.kind or (limit.ops and not self.op):
             return False
-        only_strided = limit.inputs == (None, False, (), ()) and self.needs_strides is not False
-        return limit.names(self.op, self.dtype) and (only_strided or not limit.constrains_inputs)
+        needed = [*limit.when, *([ANY_STRIDES] if limit.contiguous is False else ())]
+        if replace(limit, when=(), contiguous=limit.contiguous or None).constrains_inputs:
+            return False
+        own = [trait for each in self.traits if (trait := read_trait(each))]
+        return limit.names(self.op, self.dtype) and all(
+            any(each.implies(trait) for each in own)
+            for trait in filter(None, map(read_trait, needed))
+        )
 
 
 @dataclass
@@ -48,9 +57,13 @@ class DeviceEvidence:
 
     def _blame(self, blame: BlamedOp, shown: BlamedOp | None, ids: list[str]) -> None:
         kind = _KINDS.get(blame.kind, LimitKind.WRONG)
-        strides = shown.reproduction.needs_strides if shown and shown.reproduction else None
+        found = shown.reproduction if shown else None
+        traits = blame.traits or (found.traits if found else ())
+        if found and found.needs_strides and not traits:
+            traits = (ANY_STRIDES,)
+        traits = tuple(sorted(each for each in traits if each != _IN_PLACE))
         for dtype in blame.dtypes or ("",):
-            self._see(Sighting(kind, blame.op, dtype, blame.kind, strides), ids)
+            self._see(Sighting(kind, blame.op, dtype, blame.kind, traits), ids)
 
     def add_matrix(self, matrix: Matrix) -> None:
         if matrix.incomplete:

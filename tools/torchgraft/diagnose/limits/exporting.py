@@ -76,7 +76,7 @@ def _overrides(limit: Limit, matrices: Iterable[Matrix]) -> Iterator[dict[str, A
     if not limit.constrains_inputs:
         yield shared | {"entries": list(limit.ops) or None, "dtypes": list(limit.dtypes) or None}
     elif limit.contiguous is not False:
-        return  # a matrix has hardly any sample of that kind
+        return  # one corner of an op is no reason to skip all its tests
     by_dtypes: dict[tuple[str, ...], list[str]] = {}
     for entry, dtypes in sorted(_blamed_entries(limit, matrices).items()):
         if limit.constrains_inputs or not all(limit.names(entry, dtype) for dtype in dtypes):

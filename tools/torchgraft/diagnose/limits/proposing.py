@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from torchgraft.backends.dtypes import in_order
-from torchgraft.diagnose.limits.evidence import Sighting
+from torchgraft.diagnose.limits.evidence import ANY_STRIDES, Sighting
 from torchgraft.report.results import Setting
 from torchgraft.report.triage import fault_text
 from torchgraft.run.limits.model import Limit, LimitKind
@@ -33,15 +33,19 @@ def _dtype_limit(dtype: str) -> Limit:
     return Limit(f"no-{dtype}", LimitKind.UNSUPPORTED, reason, dtypes=(dtype,))
 
 
-def _op_limit(op: str, kind: LimitKind, seen: list[Sighting]) -> Limit:
+def _op_limit(op: str, kind: LimitKind, traits: tuple[str, ...], seen: list[Sighting]) -> Limit:
     if kind is LimitKind.FALLBACK:
         return Limit(f"{op}-{kind}", kind, f"{op} falls back to the CPU.", ops=(op,))
     dtypes = {each.dtype for each in seen}
-    strides = {each.needs_strides for each in seen} - {None}
     causes = sorted({each.cause for each in seen if each.cause})
     reason = f"{op} {', or '.join(map(fault_text, causes))}"
-    if strides == {True}:
-        reason += ", for inputs that are not contiguous"
+    is_strided = traits in ((ANY_STRIDES,), ("self is not contiguous",))
+    if traits:
+        reason += (
+            ", for inputs that are not contiguous"
+            if is_strided
+            else f", when {' and '.join(traits)}"
+        )
     return Limit(
         f"{op}-{kind}",
         kind,
@@ -49,7 +53,8 @@ def _op_limit(op: str, kind: LimitKind, seen: list[Sighting]) -> Limit:
         ops=(op,),
         # A call with no dtype takes a limit with none.
         dtypes=() if "" in dtypes else in_order(dtypes),
-        contiguous=False if strides == {True} else None,
+        contiguous=False if is_strided else None,
+        when=() if is_strided else traits,
     )
 
 
@@ -69,9 +74,12 @@ def _shared(limits: list[Limit]) -> Iterator[Limit]:
 
 def propose_limits(sightings: Collection[Sighting]) -> list[Limit]:
     limits = list(map(_dtype_limit, in_order(each.dtype for each in sightings if not each.op)))
-    by_op: dict[tuple[str, LimitKind], list[Sighting]] = {}
-    for each in sightings:
-        if each.op and not any(map(each.is_covered_by, limits)):
-            by_op.setdefault((each.op, each.kind), []).append(each)
-    own = [_op_limit(op, kind, seen) for (op, kind), seen in sorted(by_op.items())]
+    own: list[Limit] = []
+    # The widest faults come first, as their limits may cover the others.
+    for count in sorted({len(each.traits) for each in sightings}):
+        groups: dict[tuple[str, LimitKind, tuple[str, ...]], list[Sighting]] = {}
+        for each in (each for each in sightings if len(each.traits) == count):
+            if each.op and not any(map(each.is_covered_by, (*limits, *own))):
+                groups.setdefault((each.op, each.kind, each.traits), []).append(each)
+        own += (_op_limit(*key, seen) for key, seen in sorted(groups.items()))
     return [*limits, *_shared(own)]

@@ -56,14 +56,16 @@ class MatrixComparison:
         ]
         if first.backward != second.backward:
             warnings.append("Only one of the two has tried the backward pass.")
+        if second.effort < first.effort:
+            warnings.append(f"The second has tried fewer inputs: --effort {second.effort}.")
         most = max((cell.samples for cell in second.cells), default=0)
         is_capped = bool(most) and any(
-            cell.samples > most and after.get((cell.op, cell.dtype)) == CellStatus.OK
+            cell.samples > 1.1 * most and after.get((cell.op, cell.dtype)) == CellStatus.OK
             for cell in first.cells
         )
         if is_capped:
             warnings.append(f"The second has tried fewer samples: at most {most} in a cell.")
-        tries_less = is_capped or first.backward > second.backward
+        tries_less = is_capped or first.backward > second.backward or second.effort < first.effort
         differing = [change for change in changes if change.before != change.after]
         places = (setting_line(first.setting), setting_line(second.setting))
         return cls(

@@ -31,7 +31,7 @@ from torchgraft.workspace.locking import locked
 
 _TABLE_OF_ENTRIES = "torch.testing._internal.common_methods_invocations"
 # A first guess of a dtype's seconds, for all entries and for a chosen few.
-_WHOLE_COLUMN, _SHORT_COLUMN = 60.0, 2.0
+_WHOLE_COLUMN, _SHORT_COLUMN = 200.0, 5.0
 
 
 def _dtypes(given: tuple[str, ...]) -> tuple[str, ...]:
@@ -54,12 +54,20 @@ class MatrixOptions:
     samples: Annotated[int | None, Flag("Try at most N of upstream's samples in a cell.", "N")] = (
         None
     )
+    effort: Annotated[
+        int,
+        Flag(
+            "Scales the number of inputs. With 0, only upstream's samples are tried.",
+            "N",
+            may_be_zero=True,
+        ),
+    ] = 1
     release: flags.Release = None
     python: flags.Python = None
     backend: flags.Backend = None
     out: Annotated[Path | None, Flag("The folder for the matrix.", "DIR")] = None
     jobs: flags.Jobs = None
-    timeout: Annotated[float | None, Flag("Seconds that a cell may take.", "S")] = None
+    timeout: Annotated[float | None, Flag("Seconds that one call may take.", "S")] = None
     memory_gb: flags.Memory = None
     resume: Annotated[bool, Flag("Go on with the last matrix.")] = False
     shard: flags.Shard = ""
@@ -93,7 +101,12 @@ class _Filling:
             return self.scheduler
         fingerprint = device_fingerprint(request.target, profile, request.simulation)
         header = Header(
-            device.name, not options.forward_only, options.samples, options.ops, self.dtypes
+            device.name,
+            not options.forward_only,
+            options.samples,
+            options.ops,
+            self.dtypes,
+            effort=options.effort,
         )
         self.known.start(replace(header, fingerprint=fingerprint))
         self.setting = Setting(
@@ -118,7 +131,7 @@ class _Filling:
 
     def run(self, progress: Progress | None) -> Matrix:
         options, request, start = self.options, self.request, time.monotonic()
-        cells = CellSettings(not options.forward_only, options.samples)
+        cells = CellSettings(not options.forward_only, options.samples, options.effort)
         spec = replace(slot_spec(request, compares_ops=True), matrix=cells)
         preload = (_TABLE_OF_ENTRIES,) if request.profile.fork_safe else ()
 
@@ -143,6 +156,7 @@ class _Filling:
             causes=self.known.causes,
             works=self._works(),
             backward=not options.forward_only,
+            effort=options.effort,
             seconds=time.monotonic() - start,
             incomplete="; ".join(gaps),
             warnings=tuple(self.warnings),

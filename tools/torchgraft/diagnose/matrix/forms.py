@@ -43,7 +43,7 @@ def _cause_lines(matrix: Matrix, shown: Callable[[Path], str]) -> Iterator[str]:
     """Yields a line for each op and kind of fault, with all its dtypes."""
     blames: dict[object, list[BlamedOp]] = {}
     for blame in (blame for cell in matrix.cells for blame in cell.blames):
-        blames.setdefault(blame.key if blame.op else blame.dtypes, []).append(blame)
+        blames.setdefault((blame.key, blame.traits) if blame.op else blame.dtypes, []).append(blame)
     ranked = sorted(blames.values(), key=len, reverse=True)
     if ranked:
         yield "Causes, by the cells that each spoils:"
@@ -62,7 +62,9 @@ def matrix_lines(matrix: Matrix, shown: Callable[[Path], str] = str) -> Iterator
     fallbacks = Counter(op for cell in matrix.cells for op in cell.fell_back)
     lists = {
         "Bad cells with no op to blame": [
-            f"{cell.id}: {cell.status}: {cell.message}"
+            f"{cell.id}: {cell.status}: {cell.message}, when {cell.trigger}"
+            if cell.trigger
+            else f"{cell.id}: {cell.status}: {cell.message}"
             for cell in matrix.cells
             if cell.status in BAD and not cell.blames
         ],
@@ -79,7 +81,8 @@ def matrix_lines(matrix: Matrix, shown: Callable[[Path], str] = str) -> Iterator
         if items:
             yield from (f"{title}:", *first_few(items, 10))
     cells = "1 cell" if len(matrix.cells) == 1 else f"{len(matrix.cells):,} cells"
-    yield f"{cells} in {matrix.seconds:.1f} s: {setting_line(matrix.setting)}"
+    inputs = sum(cell.samples for cell in matrix.cells)
+    yield f"{cells} with {inputs:,} inputs in {matrix.seconds:.1f} s: {setting_line(matrix.setting)}"
     yield from (f"{count:>9,} {status}" for status, count in matrix.counts().items() if count)
     yield from matrix_notices(matrix)
 
@@ -120,7 +123,10 @@ def matrix_page(matrix: Matrix) -> Iterator[str]:
             *(blame.summary for blame in cell.blames),
             f"In the backward pass: {cell.message}" if cell.in_backward else cell.message,
             "" if cell.error == cell.message else cell.error,
-            cell.sample and f"Sample: {cell.sample}",
+            cell.trigger and f"Trigger: {cell.trigger}",
+            cell.sample and f"Smallest failing call: {cell.sample}",
+            f"Inputs: {cell.samples} tried, {cell.failed} failed, {cell.left_out} left out",
+            f"Not called: {', '.join(cell.not_called)}" if cell.not_called else "",
             f"Fell back to the CPU: {', '.join(cell.fell_back)}" if cell.fell_back else "",
         ]
         return [cell.status, "\n".join(filter(None, lines)), numbers[cause] if cause else None]

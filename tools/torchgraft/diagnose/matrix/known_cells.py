@@ -22,6 +22,7 @@ class Header:
     ops: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = ()
     fingerprint: dict[str, str] = field(default_factory=dict)
+    effort: int = 0
 
     @property
     def whole_fingerprint(self) -> dict[str, str]:
@@ -29,6 +30,7 @@ class Header:
         flags = {
             "--forward-only": "" if self.backward else "given",
             "--samples": str(self.samples or ""),
+            "--effort": str(self.effort or ""),
         }
         return self.fingerprint and self.fingerprint | flags | {CHIP: self.device}
 

@@ -3,7 +3,7 @@
 import zlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from torchgraft.diagnose.blames import blamed_ops
@@ -14,17 +14,19 @@ from torchgraft.ids import TestId
 from torchgraft.report.recorded_ops import OpCall
 from torchgraft.report.results import Outcome, Result
 from torchgraft.report.shards import parse_shard
-from torchgraft.report.triage import BlamedOp, CauseKind
 from torchgraft.run.controller import DEATHS, EventListener, News
 from torchgraft.target.torchgraft_target.messages import (
+    SAMPLES,
+    CellPlan,
     CellReport,
-    ReferenceDone,
+    OpFault,
     Report,
     TriagePlan,
+    Trying,
 )
 
-# How often one cell may kill its worker, each time in another op.
-MOST_DEATHS = 3
+# How often one cell may kill its worker, each time in another step or op.
+MOST_DEATHS = 8
 
 
 def chosen_entries(selectors: Sequence[str], names: Sequence[str]) -> list[str]:
@@ -46,14 +48,29 @@ def _filled(cell: Cell, told: CellReport, fell_back: tuple[str, ...]) -> Cell:
     return replace(
         cell,
         status=CellStatus.FALLBACK if fell_back and status is CellStatus.OK else status,
-        samples=told.samples,
+        samples=told.tried,
+        failed=told.failed,
+        left_out=told.left_out,
         message=told.message or cell.message,
         sample=told.sample,
+        trigger=told.trigger,
         in_backward=told.in_backward,
         blames=blamed_ops(told.blames),
+        overloads=tuple(told.overloads),
+        not_called=tuple(told.not_called),
         fell_back=fell_back,
         error=told.error,
     )
+
+
+@dataclass
+class _Deaths:
+    """What is known of a cell in which workers have died."""
+
+    plan: CellPlan = field(default_factory=CellPlan)
+    ops: list[str] = field(default_factory=list)  # in which they did
+    count: int = 0
+    crash: Cell | None = None  # as the first death on the device showed it
 
 
 class CellLedger(EventListener):
@@ -63,9 +80,8 @@ class CellLedger(EventListener):
         self._known, self._selectors = known, selectors
         self._shard, self._shards = parse_shard(shard) if shard else (1, 1)
         self._reports: dict[str, Report] = {}
-        self._on_device: set[str] = set()  # the cells that have got past their reference
-        self._died_in: dict[str, list[str]] = {}
-        self._deaths: dict[str, Cell] = {}  # as they were before a second try
+        self._steps: dict[str, Trying] = {}  # the latest of each cell that runs
+        self._deaths: dict[str, _Deaths] = {}
         self.statuses = Counter[str]()
         self.problems: dict[str, None] = {}  # why whole dtypes are missing
 
@@ -77,17 +93,18 @@ class CellLedger(EventListener):
             and f"{name}:{path}" not in self._known.cells
         ]
 
-    def _with_script(self, dtype: str) -> list[tuple[str | None, CauseKind]]:
-        return [cause.key for cause in self._known.causes if dtype in cause.dtypes]
-
     def triage_plan(self, test_id: TestId) -> TriagePlan:
-        crashed = self._died_in.get(str(test_id), [])
-        known, has_died = self._with_script(test_id.file), str(test_id) in self._deaths
-        return TriagePlan(crashed, known, has_died=has_died)
+        deaths = self._deaths.get(str(test_id), _Deaths())
+        causes = [
+            OpFault(each.op, each.kind, list(each.dtypes), traits=each.traits)
+            for each in self._known.causes
+            if test_id.file in each.dtypes
+        ]
+        return TriagePlan(deaths.ops, known=(), causes=causes, cell=deaths.plan)
 
     def hear(self, test_id: TestId, event: News) -> None:
-        if isinstance(event, ReferenceDone):
-            self._on_device.add(str(test_id))
+        if isinstance(event, Trying):
+            self._steps[str(test_id)] = event
         elif isinstance(event, Report):
             self._reports[str(test_id)] = event
 
@@ -98,56 +115,46 @@ class CellLedger(EventListener):
         self._known.add(cell, causes, works)
         self.statuses[cell.status] += 1
 
-    def _after_death(self, result: Result, cell: Cell) -> bool:
-        """Returns whether the cell is tried again, to find the call that kills the process."""
-        if result.id not in self._on_device:
-            self._add(replace(cell, message=f"on the CPU, {result.message}"))
+    def _learns_from_death(self, result: Result, cell: Cell, step: Trying) -> bool:
+        """Returns whether another try can get further: without that step, or to find the fatal call."""
+        deaths = self._deaths.setdefault(result.id, _Deaths())
+        plan, deaths.count = deaths.plan, deaths.count + 1
+        if step.number is not None and not plan.fatal:
+            place = f", in {result.op}" if result.op else ""
+            crash = replace(cell, status=CellStatus.CRASH, message=cell.message + place)
+            plan.fatal, deaths.crash = step, replace(crash, samples=step.tried + 1, failed=1)
+            deaths.ops += filter(None, [result.op])
+        elif plan.fatal and result.op and result.op not in deaths.ops:
+            deaths.ops.append(result.op)
+        elif step.number is None and step.step not in (SAMPLES, *plan.left_out):
+            plan.left_out.append(step.step)
+        else:
             return False
-        blames = (BlamedOp(result.op, CauseKind.CRASH, (result.dtype or cell.dtype,)),)
-        place = f"in {result.op}" if result.op else "while no op was running on the device"
-        died = replace(cell, status=CellStatus.CRASH, message=f"{result.message}, {place}")
-        ops = self._died_in.setdefault(result.id, [])
-        is_known = (result.op, CauseKind.CRASH) in self._with_script(blames[0].dtypes[0])
-        first = self._deaths.setdefault(result.id, replace(died, blames=blames if is_known else ()))
-        if result.op and (ops or not is_known) and result.op not in ops and len(ops) < MOST_DEATHS:
-            ops.append(result.op)
-            return True
-        self._add(first)
-        return False
-
-    def _after_device_failed(self, result: Result, cell: Cell, problem: str) -> bool:
-        """Returns whether the cell is tried again, to see in which op the device failed."""
-        message = f"the device failed ({problem})"
-        if result.op:
-            self._deaths.pop(result.id, None)
-            return self._after_death(replace(result, message=message), cell)
-        if result.id in self._deaths:
-            self._add(self._deaths[result.id])
-            return False
-        self._deaths[result.id] = replace(cell, status=CellStatus.CRASH, message=message)
-        return True
+        return deaths.count <= MOST_DEATHS
 
     def record(self, result: Result) -> Result:
         """Stores a cell. Returns a failure only if the cell is to be tried again."""
         report = self._reports.pop(result.id, Report(result.outcome))
+        step = self._steps.pop(result.id, Trying(SAMPLES))
         settled = replace(result, outcome=Outcome.SKIPPED)
         if result.test_id.is_whole_file:
             self.problems[f"the entries of OpInfo could not be run: {result.message}"] = None
             return settled
-        untested = Cell(
-            result.test_id.name, result.path, CellStatus.UNTESTED, message=result.message
-        )
-        cell = self._deaths.get(result.id, untested)
-        if result.outcome in DEATHS:
-            return result if self._after_death(result, untested) else settled
-        if problem := report.device_failed or report.probe_problem:
-            is_retried = self._after_device_failed(result, untested, problem)
-            return replace(result, outcome=Outcome.CRASHED) if is_retried else settled
-        if report.cell:
+        problem = report.device_failed or report.probe_problem
+        message = f"the device failed ({problem})" if problem else result.message
+        cell = Cell(result.test_id.name, result.path, CellStatus.UNTESTED, message=message)
+        is_dead = result.outcome in DEATHS or bool(problem)
+        if is_dead and self._learns_from_death(result, cell, step):
+            return replace(result, outcome=Outcome.CRASHED)
+        deaths = self._deaths.pop(result.id, _Deaths())
+        if is_dead:
+            self._add(deaths.crash or replace(cell, message=f"on the CPU, {message}"))
+        elif report.cell:
             calls = list(map(OpCall.parse, (report.ops or "").splitlines()))
-            self._add(_filled(cell, report.cell, result.fell_back), calls)
+            cell = _filled(deaths.crash or replace(cell, message=""), report.cell, result.fell_back)
+            self._add(replace(cell, gave_up=tuple(deaths.plan.left_out)), calls)
         else:
-            self._add(replace(cell, error=result.message))
+            self._add(replace(deaths.crash or cell, error=result.message))
         return settled
 
     def finish_file(self, path: str, seconds: float) -> None:

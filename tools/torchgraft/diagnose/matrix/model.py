@@ -12,6 +12,7 @@ from torchgraft.errors import TorchgraftError
 from torchgraft.report.results import BadDevice, Setting
 from torchgraft.report.shards import missing_shards, newest_shards
 from torchgraft.report.triage import BlamedOp, file_stem
+from torchgraft.workspace.cache import cache_key
 from torchgraft.workspace.limits import LARGEST_RESULTS
 from torchgraft.workspace.records import FileFormat, Text, convert, plain, read_json
 from torchgraft.workspace.where import Where
@@ -39,11 +40,19 @@ class Cell:
     op: Text  # the full name of an entry of OpInfo
     dtype: Text
     status: CellStatus
-    samples: int = 0  # how many were tried
+    samples: int = 0  # how many inputs were tried
+    failed: int = 0
+    left_out: int = 0  # inputs that could not be judged, or for which the device was too slow
     message: str = ""
-    sample: str = ""  # the one that was bad
+    sample: str = ""  # the smallest call that failed
+    trigger: str = ""  # what the failing inputs have that the passing ones lack
     in_backward: bool = False  # the forward pass of that sample was right
     blames: tuple[BlamedOp, ...] = ()  # without their scripts, which the matrix has once
+    overloads: tuple[
+        str, ...
+    ] = ()  # of the entry's own ATen op, as `add.out`: those that were called
+    not_called: tuple[str, ...] = ()  # and the rest, of which the status says nothing
+    gave_up: tuple[str, ...] = ()  # families of inputs, or steps, that the CPU did not survive
     fell_back: tuple[str, ...] = ()
     error: str = ""  # torchgraft's own, for which a part was not compared or has no script
 
@@ -52,12 +61,18 @@ class Cell:
         return f"{self.op}:{self.dtype}"
 
     def as_json(self) -> dict[str, Any]:
-        blames = [{"op": b.op, "kind": b.kind, "dtypes": b.dtypes} for b in self.blames]
-        return {key: value for key, value in (vars(self) | {"blames": blames}).items() if value}
+        blames = [
+            {"op": b.op, "kind": b.kind, "dtypes": b.dtypes, "flaw": b.flaw, "traits": b.traits}
+            for b in self.blames
+        ]
+        given = {key: value for key, value in (vars(self) | {"blames": blames}).items() if value}
+        return given | {"tried": self.samples, "failed": self.failed, "trigger": self.trigger}
 
 
 def script_name(cause: BlamedOp) -> str:
-    return f"scripts/{file_stem(*filter(None, (cause.op, *cause.dtypes, cause.kind)))}.py"
+    # One op may have several faults.
+    which = cache_key(cause.traits)[:6] if cause.traits else ""
+    return f"scripts/{file_stem(*filter(None, (cause.op, *cause.dtypes, cause.kind, which)))}.py"
 
 
 @dataclass(frozen=True)
@@ -68,6 +83,7 @@ class Matrix:
     # For each ATen op, the dtypes in which a working cell used it.
     works: dict[str, tuple[str, ...]] = field(default_factory=dict)
     backward: bool = True
+    effort: int = 0
     seconds: float = 0.0
     incomplete: str = ""  # why some cells are missing
     warnings: tuple[str, ...] = ()
@@ -95,8 +111,8 @@ class Matrix:
         return {status.value: counts[status] for status in CellStatus}
 
     def cause_of(self, blame: BlamedOp) -> BlamedOp | None:
-        """Returns a cause with a script for that op and kind, in the same dtype if there is one."""
-        alike = [cause for cause in self.causes if cause.key == blame.key]
+        """Returns a cause with a script for that fault, in the same dtype if there is one."""
+        alike = [c for c in self.causes if (c.key, c.traits) == (blame.key, blame.traits)]
         exact = [cause for cause in alike if set(cause.dtypes) & set(blame.dtypes)]
         return next(iter(exact or (alike if blame.op else ())), None)
 
@@ -114,6 +130,7 @@ class Matrix:
             **plain(self.setting),
             "ok": self.ok,
             "backward": self.backward,
+            "effort": self.effort,
             "seconds": round(self.seconds, 3),
             "incomplete": self.incomplete,
             "warnings": list(self.warnings),

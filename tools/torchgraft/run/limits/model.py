@@ -13,6 +13,7 @@ from torchgraft.backends.dtypes import Dtypes
 from torchgraft.backends.profile import Profile
 from torchgraft.errors import did_you_mean
 from torchgraft.run.lists.model import with_issue
+from torchgraft.target.torchgraft_target.phrases import Phrase, read_trait
 from torchgraft.workspace.records import BadItem, FileFormat, Key, Parsed, Word, Words, not_empty
 from torchgraft.workspace.releases import spelled, version_of
 from torchgraft.workspace.where import Where, briefly
@@ -79,6 +80,15 @@ def _versions(text: str) -> str:
     return text
 
 
+def _traits(texts: tuple[str, ...]) -> tuple[str, ...]:
+    for text in _some(texts):
+        if not read_trait(text):
+            known = [f"{text.partition(' ')[0]} {each.value}" for each in Phrase]
+            hint = did_you_mean(text[:100], known) or ' Write it as in "self has NaN".'
+            raise BadItem(f"there is no trait {briefly(text)}.{hint}", text)
+    return texts
+
+
 def _tolerance(number: float) -> float:
     if not (math.isfinite(number) and number >= 0):
         raise ValueError(f"must be a number from 0 up, not {number:g}")
@@ -105,6 +115,7 @@ class Limit:
         _Names, Key("memory_format"), _among(MEMORY_FORMATS, "memory_format")
     ] = ()
     layouts: Annotated[_Names, Key("layout"), _among(LAYOUTS, "layout")] = ()
+    when: Annotated[_Names, Parsed(Words, _traits)] = ()  # a call has all these traits
     rtol: Annotated[float, Parsed(float, _tolerance)] = 0.0
     atol: Annotated[float, Parsed(float, _tolerance)] = 0.0
     chips: Annotated[_Names, Key("chip"), Parsed(Words, _some)] = ()
@@ -120,11 +131,11 @@ class Limit:
     @property
     def inputs(self) -> tuple[object, ...]:
         """What it says of a call's inputs, beyond their dtype."""
-        return self.rank_above, self.contiguous, self.memory_formats, self.layouts
+        return self.rank_above, self.contiguous, self.memory_formats, self.layouts, self.when
 
     @property
     def constrains_inputs(self) -> bool:
-        return self.inputs != (None, None, (), ())
+        return self.inputs != (None, None, (), (), ())
 
     def names(self, op: str | None, dtype: str) -> bool:
         """Returns whether the limit covers that op in that dtype, at least for some inputs."""
@@ -150,6 +161,7 @@ class Limit:
             "contiguous": self.contiguous,
             "memory_format": short(self.memory_formats),
             "layout": short(self.layouts),
+            "when": short(self.when),
             "reason": self.reason,
             "issue": self.issue,
             "guess": self.guess or None,

@@ -26,6 +26,8 @@ BACKEND_VARIABLE = "TORCHGRAFT_BACKEND_SETTINGS"
 RUN_SCRIPT = "script"
 # The trigger of a fault for which no passing input was found.
 ANY_INPUT = "any input that was tried"
+# The steps of a cell of a matrix, beside the families of its variants.
+SAMPLES, EXAMINING, SCRIPTING, EXPLAINING = "samples", "examining", "scripting", "explaining"
 
 # An op and the kind of its fault. With no op, the device lacks a dtype.
 BlameKey = tuple[str | None, str]
@@ -72,6 +74,7 @@ class FoundDevice(Message):
 class CellSettings(Message):
     backward: bool
     samples: int | None
+    effort: int
 
 
 @dataclass
@@ -117,6 +120,7 @@ class LimitScope(Message):
     contiguous: bool | None
     memory_formats: Sequence[str]
     layouts: Sequence[str]
+    when: Sequence[str]
     rtol: float
     atol: float
 
@@ -157,7 +161,8 @@ class TriagePlan(Message):
     known: Sequence[BlameKey]  # the causes that already have a script
     likely: Sequence[BlameKey] = ()  # proven in other tests, and tried first
     any_difference: bool = False  # an op that differs is blamed even if the test still fails
-    has_died: bool = False  # a worker died in this cell of a matrix
+    causes: Sequence["OpFault"] = ()  # as `known`, but only for calls that have their traits
+    cell: "CellPlan | None" = None
 
 
 @dataclass
@@ -255,12 +260,19 @@ class Finding(Event):
 
 @dataclass
 class CellReport(Message):
+    """Its fields are those of the tool's `Cell`."""
+
     status: str
-    samples: int = 0
+    tried: int = 0
+    failed: int = 0
+    left_out: int = 0
     message: str = ""
     sample: str = ""
+    trigger: str = ""
     in_backward: bool = False
     blames: Sequence[OpFault] = ()
+    overloads: Sequence[str] = ()
+    not_called: Sequence[str] = ()
     error: str = ""
 
 
@@ -321,10 +333,21 @@ class Started(Event):
 
 
 @dataclass
-class ReferenceDone(Event):
-    """The CPU has computed a cell of a matrix, so a crash from now on is the device's."""
+class Trying(Event):
+    """A cell of a matrix begins a step, which may take as long as a test."""
 
-    name: str
+    step: str  # a family of inputs, or what is done with those that failed
+    number: int | None = None  # of the input that goes to the device; None while the CPU works
+    tried: int = 0  # inputs before it
+    name: str = ""
+
+
+@dataclass
+class CellPlan(Message):
+    """What the deaths of earlier workers have shown of a cell."""
+
+    left_out: list[str] = field(default_factory=list)  # the steps in which one died
+    fatal: Trying | None = None  # the input that killed one on the device
 
 
 class Withdrawn(Event):

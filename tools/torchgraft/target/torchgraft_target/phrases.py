@@ -58,6 +58,11 @@ class Phrase(Enum):
     EQUAL = "is *"
 
 
+_ALL = list(Phrase)
+OF_TENSORS = _ALL[: _ALL.index(Phrase.IN_PLACE)]
+STRIDED = _ALL[: _ALL.index(Phrase.OFFSET)]
+
+
 @dataclass(frozen=True)
 class Trait:
     argument: str
@@ -66,6 +71,14 @@ class Trait:
 
     def __str__(self) -> str:
         return f"{self.argument} {re.sub('[#*]', lambda _: self.value, self.phrase.value)}"
+
+    def implies(self, other: "Trait") -> bool:
+        """Returns whether each call with this trait has the other one too."""
+        if other.argument not in (self.argument, ANY_ARGUMENT):
+            return False
+        if other.phrase is Phrase.NOT_CONTIGUOUS:
+            return self.phrase in STRIDED
+        return (self.phrase, self.value) == (other.phrase, other.value)
 
 
 _NUMBER = r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?"

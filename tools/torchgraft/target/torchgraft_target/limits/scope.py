@@ -19,6 +19,7 @@ from ..ops.calls import (
     tensors_in,
 )
 from ..ops.replay import dtype_of, result_dtypes
+from ..ops.traits import has_traits
 
 CAST = "_to_copy"  # every change of dtype ends in this op
 _RANK_OF_FORMAT = {"channels_last": 4, "channels_last_3d": 5}
@@ -109,4 +110,7 @@ def covers(limit: LimitScope, call: LiveCall) -> bool:
         return False
     if limit.memory_formats and not any(map(call.has_format, limit.memory_formats)):
         return False
-    return not limit.layouts or any(map(call.has_layout, limit.layouts))
+    if limit.layouts and not any(map(call.has_layout, limit.layouts)):
+        return False
+    with only_kernels():
+        return not limit.when or has_traits(call.captured, limit.when)

@@ -1,103 +1,294 @@
 """Tries one cell of a matrix: an entry of OpInfo in one dtype."""
 
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from typing import Any
 
 import torch
 
-from ..messages import CellReport, CellSettings, Finding, OpFault, Report
-from ..ops.differences import is_uninitialised
-from .comparing import Mismatch, SampleCheck, Sign, reference
-from .samples import OpSample, in_place, samples_of, with_gaps
+from ..device import Device
+from ..device.probe import DeviceFailed
+from ..messages import (
+    ANY_INPUT,
+    EXAMINING,
+    EXPLAINING,
+    SAMPLES,
+    CellPlan,
+    CellReport,
+    CellSettings,
+    Finding,
+    Report,
+    Trying,
+)
+from ..ops.calls import Call, Operand
+from ..ops.judge import Answer, Flaw
+from ..ops.judge.inputs import rebuilt
+from ..ops.triggers import call_in_words, contrast
+from ..ops.variants import in_turn
+from ..ops.varying.overloads import family_named
+from .checking import Check, has_dtypes, without_views
+from .explaining import Failure, Fault, find_fault, narrowed, trigger_of_blames
+from .guarding import within_bounds
+from .inputs import CellInputs, Input
 
 # Examines an attempt as triage does, and returns the finding.
 Examine = Callable[[Callable[[], Report]], Finding]
 
-# A random entry differs in every sample. After this many, only shapes and dtypes are compared.
-_MOST_RANDOM_SAMPLES = 3
+# These three are for each unit of effort.
+_SECONDS = 60  # after which a cell tries no further input
+_COMPILATIONS = 50  # of variants, on a device that compiles each new shape
+_MOST_FAULTS = 5
+_MOST_HARMLESS = 12  # failures that are examined in vain
+_HOPELESS = 16  # if so many inputs fail before one passes, the rest would tell nothing
+_AT_ONCE = 4  # inputs of one family
 
 
-def _is_no_fault(mismatch: Mismatch, finding: Finding) -> bool:
-    """Returns whether a mismatch for which no op is blamed is harmless."""
-    if mismatch.sign is Sign.ERROR:
+def _program(each: Input) -> str:
+    """Returns what a device that compiles would take as the key of its kernel."""
+    shapes = rebuilt(
+        each.call.arguments,
+        lambda v: (
+            (v.values.shape, v.values.dtype, v.requires_grad) if isinstance(v, Operand) else v
+        ),
+    )
+    return f"{each.call.op.name} {each.call.op.overload} {shapes}"
+
+
+def _is_harmless(failure: Failure, finding: Finding) -> bool:
+    """Returns whether a difference is no fault, given that no op is blamed for it."""
+    flaw = failure.verdict.flaw
+    if flaw is Flaw.RAISED:
         return finding.mixes_devices  # the op wants some argument on the CPU
-    may_differ = mismatch.sign is Sign.VALUES and finding.may_differ
-    return bool(may_differ or mismatch.sign in (Sign.PLACE, Sign.DRIFT))
+    return flaw is None or (flaw is Flaw.VALUES and finding.may_differ)
 
 
-def _status(mismatch: Mismatch, blames: list[OpFault]) -> str:
-    # A result in the wrong dtype or place may end in an error, which is still no refusal.
-    refused = blames[0].kind == "unsupported" if blames else mismatch.sign is Sign.ERROR
-    return "unsupported" if refused else "wrong"
-
-
-@dataclass(frozen=True)
+@dataclass
 class CellTrial:
     entry: Any
     dtype: torch.dtype
-    device: str
     options: CellSettings
+    plan: CellPlan
     examine: Examine
+    announce: Callable[[Trying], None]
+    probes: bool
+    device: Device = field(default_factory=Device.current)
     errors: list[str] = field(default_factory=list)  # ours, which left something uncompared
-    gaps: list[str] = field(default_factory=list)  # what the CPU could not give
+    gaps: list[str] = field(default_factory=list)  # what the CPU or the judge could not give
+    tried: int = 0
+    left_out: int = 0
+    called: set[str] = field(default_factory=set)  # overloads
+    _programs: set[str] = field(default_factory=set)
+    _compiled_samples: int = 0
+    _unknown: str = ""  # why the judge could not compare some input
 
-    def _with_references(self, samples: Iterable[OpSample], gaps: list[str]) -> list[SampleCheck]:
-        has_values = not is_uninitialised(self.entry.name)
-        pairs = ((sample, reference(sample, gaps)) for sample in samples)
-        return [
-            SampleCheck(sample, expected, self.dtype, self.device, has_values)
-            for sample, expected in pairs
-            if expected
-        ]
+    def _affords(self, family: str, each: Input) -> bool:
+        if not self.device.speed.compiles or (program := _program(each)) in self._programs:
+            return True
+        if family == SAMPLES:
+            self._compiled_samples += 1
+        elif len(self._programs) - self._compiled_samples >= _COMPILATIONS * self.options.effort:
+            return False
+        self._programs.add(program)
+        return True
 
-    def checks(self) -> list[SampleCheck]:
-        """Computes the cell's samples on the CPU."""
+    def _prepared(self, family: str, each: Input) -> Check | None:
+        """Computes an input on the CPU. None if that refuses it, or it cannot be made on the device."""
+        if not self.device.has_strides:
+            plain = without_views(each.call)
+            if family != SAMPLES and (plain is not each.call or each.gradient_layout):
+                return None
+            each = replace(each, call=plain)
+        if family != SAMPLES and not has_dtypes(self.device, each.call, self.dtype):
+            return None
+        if not (check := Check.of(each)).is_valid:
+            return None
+        if check.gap and family == SAMPLES:
+            self.gaps.append(
+                f"the CPU gave no gradients for {call_in_words(each.call)}: {check.gap}"
+            )
+        if not self._affords(family, each):
+            self.left_out += 1
+            return None
+        return check
+
+    def _batches(
+        self, family: str, inputs: Iterator[Input]
+    ) -> Iterator[list[tuple[Trying, Check]]]:
+        numbered = enumerate(inputs)
+        while True:
+            self.announce(Trying(family))
+            with within_bounds():
+                made = [(n, self._prepared(family, each)) for n, each in islice(numbered, _AT_ONCE)]
+            if not made:
+                return
+            yield [(Trying(family, number), check) for number, check in made if check]
+
+    def _checks(self, inputs: CellInputs) -> Iterator[tuple[Trying, Check]]:
+        """Yields the valid inputs: the samples, and then some of each family in turn."""
         if self.dtype not in self.entry.supported_dtypes("cpu"):
-            return []
-        own = samples_of(self.entry, self.dtype, self.options, self.errors)
-        # An op need not take the forms that we derive, so the CPU's refusal of those is no error.
-        checks = self._with_references(own, self.gaps) + self._with_references(with_gaps(own), [])
-        forms = (in_place(self.entry, each.sample, each.expected.outputs) for each in checks)
-        writing = list(filter(None, forms))
-        # The first is plain, and the last has gaps in memory.
-        return checks + self._with_references(writing[:1] + writing[1:][-1:], [])
+            return
+        self.announce(Trying(SAMPLES))
+        samples, *others = (
+            self._batches(family, iter(each))
+            for family, each in inputs.by_family().items()
+            if family not in self.plan.left_out
+        )
+        # On a slow device, the variants must not wait for hundreds of samples.
+        first = islice(samples, 4)
+        yield from chain.from_iterable(chain(first, in_turn([samples, samples, samples, *others])))
 
-    def _examined(self, checks: list[SampleCheck]) -> Finding:
+    def _check_device(self, step: Trying, each: Input) -> None:
+        if self.probes and (problem := self.device.probe()):
+            if each.must_raise:  # that is how CUDA refuses a bad index, and no crash
+                self.announce(Trying(step.step))
+            raise DeviceFailed(problem)
+
+    def _failure(self, step: Trying, check: Check) -> Failure | None:
+        each = check.input
+        self.announce(replace(step, tried=self.tried))
+        is_first = not self.tried and check.reference.is_random
+        verdict = check.on(self.device, draws=is_first)
+        if verdict.flaw is Flaw.RAISED or each.must_raise or verdict.answer is Answer.UNKNOWN:
+            self._check_device(step, each)
+        if verdict.answer is Answer.UNKNOWN:
+            self._unknown = verdict.why
+            self.left_out += 1
+            return None
+        if verdict.flaw is Flaw.RAISED and any(not t.dim() for t in check.on_cpu):
+            return None  # no op has to take a number from the CPU
+        self.tried += 1
+        if each.call.op.overload:
+            self.called.add(f"{each.call.op.name}.{each.call.op.overload}")
+        is_bad = verdict.is_wrong or verdict.left_on_cpu
+        return Failure(each, verdict, check.backward) if is_bad else None
+
+    def _failures(self, inputs: CellInputs) -> list[Failure]:
+        failures: list[Failure] = []
+        deadline = time.monotonic() + _SECONDS * max(self.options.effort, 1)
+        for step, check in self._checks(inputs):
+            if time.monotonic() > deadline:
+                self.left_out += 1
+            elif failure := self._failure(step, check):
+                failures.append(failure)
+                if sum(each.verdict.is_wrong for each in failures) == self.tried == _HOPELESS:
+                    break
+        return failures
+
+    def _examined(self, each: Input, backward: bool = True) -> Finding:
+        if EXAMINING in self.plan.left_out:
+            return Finding()
+        self.announce(Trying(EXAMINING))
+        check = Check.of(each, backward)
+
         def attempt() -> Report:
-            mismatches = [check.mismatch() for check in checks]  # any of them may be the one
-            first = next(filter(None, mismatches), None)
-            return Report("failed", first.message) if first else Report("passed")
+            verdict = check.on(self.device, draws=check.reference.is_random)
+            is_bad = verdict.is_wrong or verdict.left_on_cpu
+            return Report("failed", verdict.why) if is_bad else Report("passed")
 
         finding = self.examine(attempt)
         self.errors.extend(finding.errors)
         return finding
 
-    def run(self, checks: list[SampleCheck]) -> CellReport:
-        """Tries the samples on the device, up to the first that is bad."""
-        tried = random = 0
-        for check in checks:
-            if random >= _MOST_RANDOM_SAMPLES:
-                check = replace(check, compares_values=False)
-            tried += 1
-            if not (mismatch := check.mismatch()):
-                continue
-            finding = self._examined([check])
-            if finding.blames or not _is_no_fault(mismatch, finding):
-                status, sample = _status(mismatch, finding.blames), str(check.sample)
-                return CellReport(
-                    status, tried, mismatch.message, sample, mismatch.in_backward, finding.blames
-                )
-            if mismatch.sign is Sign.ERROR:
-                tried -= 1
-            elif finding.is_random:
-                random += 1
-        if unchecked := [*self.errors, *self.gaps]:
-            return CellReport("untested", tried, unchecked[0])
-        if not tried:
-            return CellReport("untested", message="the CPU can compute no sample of it")
-        return CellReport("ok", tried)
+    def _fault(self, failure: Failure) -> Fault | None:
+        """Returns the fault behind a failure, or None if it is harmless."""
+        finding = self._examined(failure.input, failure.backward)
+        if not finding.blames and _is_harmless(failure, finding):
+            return None
+        if EXPLAINING in self.plan.left_out:
+            trigger = trigger_of_blames(failure.input.call, finding.blames)
+            return Fault(failure, finding.blames, trigger, in_backward=False)
+        self.announce(Trying(EXPLAINING))
+        fault = find_fault(failure, finding.blames, self.device)
+        return replace(fault, blames=[narrowed(b, fault.trigger.traits) for b in fault.blames])
 
-    def after_crash(self, checks: list[SampleCheck]) -> CellReport:
+    def _faults(self, failures: list[Failure]) -> tuple[list[Fault], int]:
+        """Returns the distinct faults, and how many inputs fail of them."""
+        faults: list[Fault] = []
+        failed = harmless = examined = 0
+        # A missing check comes last, and must not hide a wrong result.
+        failures = sorted(failures, key=lambda each: each.input.must_raise)
+        while failures and harmless < _MOST_HARMLESS:
+            if examined == _MOST_FAULTS * max(self.options.effort, 1):
+                return faults, failed + len(failures)
+            first, *rest = failures
+            if fault := self._fault(first):
+                # Another overload names its arguments otherwise, so its fault may look new.
+                if not (fault.causes and any(fault.causes == each.causes for each in faults)):
+                    faults.append(fault)
+                examined += 1
+                failures = [each for each in rest if not fault.explains(each)]
+                failed += 1 + len(rest) - len(failures)
+            elif first.verdict.flaw is Flaw.VALUES:
+                failures, harmless = rest, harmless + 1
+            else:
+                failures = [each for each in rest if not first.is_like(each.verdict)]
+                self.tried -= (1 + len(rest) - len(failures)) * first.verdict.is_wrong
+        self.tried, self.left_out = self.tried - len(failures), self.left_out + len(failures)
+        return faults, failed
+
+    def _report(self, inputs: CellInputs) -> CellReport:
+        faults, failed = self._faults(self._failures(inputs))
+        self.errors += inputs.errors
+        if faults:
+            main = max(faults, key=lambda f: (not f.failure.input.must_raise, f.status == "wrong"))
+            ordered = [main, *(each for each in faults if each is not main)]
+            blames = {
+                (b.op, b.kind, *b.traits): b for each in reversed(ordered) for b in each.blames
+            }
+            return CellReport(
+                main.status,
+                failed=failed,
+                message=main.failure.message,
+                sample=call_in_words(main.trigger.call),
+                trigger="; or ".join(dict.fromkeys(each.words for each in ordered)),
+                in_backward=main.in_backward,
+                blames=sorted(blames.values(), key=lambda each: each not in main.blames),
+            )
+        if unchecked := [*self.errors, *self.gaps]:
+            return CellReport("untested", message=unchecked[0])
+        if not self.tried:
+            return CellReport(
+                "untested", message=self._unknown or "the CPU can compute no sample of it"
+            )
+        return CellReport("ok")
+
+    def _crash(self, inputs: CellInputs, fatal: Trying) -> CellReport:
         """Finds the call that crashed. Its ops run on the CPU, and are tried in other processes."""
-        return CellReport("crash", blames=self._examined(checks).blames)
+        passed: list[Call] = []
+        for step, check in self._checks(inputs):
+            if (step.step, step.number) == (fatal.step, fatal.number):
+                call, self.tried = check.input.call, fatal.tried + 1
+                if not (blames := self._examined(check.input).blames):
+                    self._failure(step, check)  # if it kills again, the tool says so
+                    break
+                trigger = trigger_of_blames(call, blames)
+                is_searched = any(
+                    each.reproduction and each.reproduction.trigger for each in blames
+                )
+                trigger = trigger if trigger.words or is_searched else contrast(call, passed)
+                return CellReport(
+                    "crash",
+                    failed=1,
+                    sample=call_in_words(call),
+                    trigger=trigger.words or ("" if fatal.tried else ANY_INPUT),
+                    blames=[narrowed(each, trigger.traits) for each in blames],
+                )
+            passed.append(check.input.call)
+        return CellReport("untested", message="it killed a worker, but not when it was tried again")
+
+    def run(self) -> CellReport:
+        inputs = CellInputs(self.entry, self.dtype, self.options)
+        with self.device.full_precision():
+            fatal = self.plan.fatal
+            report = self._crash(inputs, fatal) if fatal else self._report(inputs)
+        overloads = {f"{each.name}.{each.overload}" for each in family_named(inputs.name)}
+        return replace(
+            report,
+            tried=self.tried,
+            left_out=self.left_out,
+            overloads=sorted(self.called),
+            not_called=sorted(overloads - self.called) if self.tried else [],
+            error=next(iter(self.errors), ""),
+        )

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 from typing import Any
@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from ..errors import error_line
-from ..phrases import THE_CALL, THE_OVERLOAD, Phrase, Trait
+from ..phrases import ANY_ARGUMENT, STRIDED, THE_CALL, THE_OVERLOAD, Phrase, Trait
 from .calls import Call, Operand, OpParameter, dtype_name
-from .judge.inputs import is_inexact, leaves, rebuilt
+from .judge.inputs import is_dense, is_inexact, leaves, rebuilt
 from .traits import broadcast_shape, has_trait, operand_has, shown
 from .varying import layouts
 from .varying.editing import (
@@ -35,8 +35,11 @@ from .varying.sizes import Axis, Slot, axis_of, rank_of, slots_of, with_rank
 from .varying.values import SPECIAL, from_reals, ordinary, reals
 
 _SMALL_SIZE, _TILE = 3, 64
+_RARE = (
+    *(Phrase.EMPTY, Phrase.ZERO_DIM, Phrase.SIZE_ABOVE, *STRIDED, Phrase.OFFSET, Phrase.ON_CPU),
+    *(Phrase.NAN, Phrase.INFINITY, Phrase.ZEROS, Phrase.SIZE_ONE, Phrase.OTHER_DTYPE),
+)
 _ORDINARY_BOUNDS = {Phrase.LARGE: 10.0, Phrase.SMALL: 1e-3}
-_STRIDED = (Phrase.SLICE, Phrase.TRANSPOSED, Phrase.CHANNELS_LAST, Phrase.EXPANDED)
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Trigger:
     @property
     def needs_strides(self) -> bool:
         """Whether the same call is right if its inputs are contiguous."""
-        phrases = tuple(each.value for each in (Phrase.NOT_CONTIGUOUS, *_STRIDED))
+        phrases = tuple(each.value for each in STRIDED)
         return any(each.endswith(phrases) for each in self.traits)
 
 
@@ -504,9 +507,44 @@ def find_trigger(call: Call, fails: Callable[[Call], bool], tries: int = 150) ->
 def _brief(value: Any) -> str:
     if isinstance(value, Operand):
         tensor = value.values
-        strides = "" if not layouts.layout_of(tensor) else f" with strides {tensor.stride()}"
-        return f"{dtype_name(tensor.dtype)}{list(tensor.shape)}{strides}"
+        strides = (
+            f" with strides {tensor.stride()}"
+            if is_dense(tensor) and layouts.layout_of(tensor)
+            else ""
+        )
+        offset = (
+            f" at offset {tensor.storage_offset()}"
+            if is_dense(tensor) and tensor.storage_offset()
+            else ""
+        )
+        place = "" if value.on_device else " on the CPU"
+        return f"{dtype_name(tensor.dtype)}{list(tensor.shape)}{strides}{offset}{place}"
     return f"[{', '.join(map(_brief, value))}]" if isinstance(value, list | tuple) else repr(value)
+
+
+def call_in_words(call: Call) -> str:
+    """Returns the call's arguments, without the values of its tensors and without its defaults."""
+    pairs = call.op.paired(call.arguments)
+    given = (pair for pair in pairs if not (pair[0].has_default and pair[1] == pair[0].default))
+    words = ", ".join(f"{each.name}={_brief(value)}" for each, value in given)
+    return f"{'.'.join(filter(None, (call.op.name, call.op.overload)))}({words})"[:300]
+
+
+def contrast(call: Call, passing: Sequence[Call]) -> Trigger:
+    """Returns what a call has that none of the passing ones has. It is for a call that kills."""
+    found: dict[Trait, str] = {}
+    for operand, name in dense_operands(call).items() if passing else ():
+        sizes = (each.values.shape for other in passing for each in dense_operands(other))
+        largest = max((size for shape in sizes for size in shape), default=0)
+        for phrase in _RARE:
+            trait = Trait(name, phrase, str(largest) if phrase is Phrase.SIZE_ABOVE else "")
+            anywhere = replace(trait, argument=ANY_ARGUMENT)
+            if operand_has(call, operand, phrase, largest) and not any(
+                has_trait(each, anywhere) for each in passing
+            ):
+                found[trait] = "no input that passed was so"
+                break
+    return _trigger(call, found)
 
 
 def after_call(earlier: Call, call: Call) -> Trigger:

@@ -284,7 +284,8 @@ def _other_dtypes(call: Call, random: Random) -> Iterator[Call]:
 
 def _some_gradients(call: Call, random: Random) -> Iterator[Call]:
     wanting = [each for each in dense_operands(call) if each.requires_grad]
-    for kept in wanting if len(wanting) > 1 else ():
+    # With no gradient wanted, an op may take another path.
+    for kept in [None, *wanting][: len(wanting) + (len(wanting) > 1)]:
         others = (each for each in wanting if each is not kept)
         yield with_operands(call, {each: replace(each, requires_grad=False) for each in others})
 
@@ -502,7 +503,7 @@ _FAMILIES: dict[str, list[tuple[Callable[[Call, Random], Iterable[Variant]], int
     "magnitudes": _each_of([_magnitudes], 21),
     "options": _each_of([_options], 30),
     "options with values": _each_of([_then(partial(_options, most=2), _special_in_each, 5)], 40),
-    "overloads": _each_of([_forms, _then(_forms, _options, 4), _then(_forms, _any_values, 2)], 12),
+    "overloads": _each_of([_then(_forms, _options, 4), _then(_forms, _any_values, 2)], 12),
     "outputs": _each_of([_then(_writing_forms, _written, 12)], 30),
     "operands": _each_of([_numbers_on_cpu, _shared, _other_dtypes, _some_gradients, _broadcast], 5),
     "indices": _each_of([_indices], 8),
@@ -519,6 +520,12 @@ _FAMILIES: dict[str, list[tuple[Callable[[Call, Random], Iterable[Variant]], int
 _SERIES = ("magnitudes", "large sizes", "outputs", "follow-ups", "options with values")
 
 
+def _every_overload(bases: Sequence[Call]) -> Iterator[Variant]:
+    for op in family_of(bases[0].op) if bases else ():
+        calls = chain.from_iterable(in_other_overloads(base, [op]) for base in bases)
+        yield from map(Variant, islice(calls, 1))
+
+
 def families(bases: Sequence[Call], effort: int = 1) -> dict[str, Iterator[Variant]]:
     """Returns the variants of some calls by family. They are made on demand, and always alike."""
 
@@ -532,7 +539,7 @@ def families(bases: Sequence[Call], effort: int = 1) -> dict[str, Iterator[Varia
             chain.from_iterable(each) if name in _SERIES else in_turn(each), count * effort
         )
 
-    return {
+    return {"every overload": _every_overload(bases)} | {
         name: in_turn([stream(name, place) for place in range(len(transforms))])
         for name, transforms in _FAMILIES.items()
     }

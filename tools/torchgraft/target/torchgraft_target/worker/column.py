@@ -3,6 +3,7 @@
 Each dtype has processes of its own, since a backend warns of a fallback only once in each.
 """
 
+import contextlib
 import traceback
 import warnings
 from collections.abc import Callable
@@ -16,62 +17,73 @@ from ..device import Device
 from ..device.probe import DeviceFailed
 from ..matrix.cells import CellTrial
 from ..messages import (
-    BlameKey,
+    SCRIPTING,
+    CellPlan,
     CellReport,
     FileReport,
     Finding,
     Job,
-    ReferenceDone,
+    OpFault,
     Report,
     Settings,
     TriagePlan,
+    Trying,
 )
 from ..triage.examination import Examination
 from .channel import Channel
 from .conversation import Conversation
 
 
+class _Enough(Exception):
+    """Ends an examination that has named its ops."""
+
+
 class Column(Conversation):
     def __init__(self, channel: Channel, settings: Settings, job: Job) -> None:
         super().__init__(channel, settings, job)
         self._dtype = getattr(torch, job.path)
-        self._with_script: set[BlameKey] = set()
-        self._findings: list[Finding] = []  # of the latest examination
+        self._with_script: list[OpFault] = []
         self.entries: dict[str, Any] = {}
 
-    def _examine(self, plan: TriagePlan, attempt: Callable[[], Report]) -> Finding:
-        findings = self._findings = []
-        plan = replace(plan, known=[*plan.known, *self._with_script], any_difference=True)
-        Examination(
-            self.settings, self.job, plan, attempt, findings.append, self.restart_timeout
-        ).run()
-        blames = findings[-1].blames
-        self._with_script.update((each.op, each.kind) for each in blames if each.reproduction)
+    def _examine(self, name: str, plan: TriagePlan, attempt: Callable[[], Report]) -> Finding:
+        findings: list[Finding] = []
+
+        def tell(finding: Finding) -> None:
+            findings.append(finding)
+            if plan.cell and SCRIPTING in plan.cell.left_out:
+                raise _Enough
+            self.channel.send(Trying(SCRIPTING, name=name))
+
+        plan = replace(plan, causes=[*plan.causes, *self._with_script], any_difference=True)
+        with contextlib.suppress(_Enough):
+            Examination(self.settings, self.job, plan, attempt, tell, self.restart_timeout).run()
+        self._with_script += (each for each in findings[-1].blames if each.reproduction)
         return findings[-1]
 
     def result_of(self, name: str, following: str | None) -> Report:
-        plan, settings = self.plans.pop(name), self.settings
-        assert settings.matrix
-        examine = partial(self._examine, plan)
+        plan, options = self.plans.pop(name), self.settings.matrix
+        assert options
         trial = CellTrial(
-            self.entries[name], self._dtype, settings.device_type, settings.matrix, examine
+            self.entries[name],
+            self._dtype,
+            options,
+            plan.cell or CellPlan(),
+            examine=partial(self._examine, name, plan),
+            announce=lambda step: self.channel.send(replace(step, name=name)),
+            probes=self.job.probes,
         )
         self.begin_recording()
         try:
-            checks = trial.checks()
-            self.channel.send(ReferenceDone(name))
-            cell = trial.after_crash(checks) if plan.has_died else trial.run(checks)
+            cell = trial.run()
         except DeviceFailed as failure:
-            op = self._findings[-1].last_op
-            return Report("error", device_failed=str(failure), in_op=op, last=True)
+            return Report("error", device_failed=str(failure), last=True)
         except Exception as error:
             return Report("error", f"it could not be compared: {error!r}", traceback.format_exc())
-        report = Report("passed")
+        report = Report("passed", cell=cell)
         self.end_recording(report, raised=False)
         if cell.status == "ok" and report.ops == "":
-            cell = CellReport("untested", message="its samples never reach the device")
-        self.used_device = cell.status != "untested"
-        report.cell = replace(cell, error=next(iter(trial.errors), ""))
+            report.cell = CellReport("untested", message="its samples never reach the device")
+        self.used_device = cell.tried > 0
         return report
 
 

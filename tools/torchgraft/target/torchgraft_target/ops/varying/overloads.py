@@ -36,9 +36,13 @@ def has_out(op: Op) -> bool:
     return any(each.is_keyword and each.is_written for each in op.parameters)
 
 
-def family_of(op: Op) -> tuple[Op, ...]:
-    name = op.name[:-1] if is_in_place(op) else op.name
+def family_named(name: str) -> tuple[Op, ...]:
+    """Returns the overloads of an op, and those of its form that works in place."""
     return (*overloads_of(name), *overloads_of(f"{name}_"))
+
+
+def family_of(op: Op) -> tuple[Op, ...]:
+    return family_named(op.name[:-1] if is_in_place(op) else op.name)
 
 
 def _converted(value: Any, parameter: OpParameter, call: Call) -> Any:

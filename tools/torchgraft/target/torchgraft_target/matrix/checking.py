@@ -1,0 +1,123 @@
+"""Has the judge compare one input of a cell, forward and backward."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from ..device import Device
+from ..errors import described
+from ..ops.calls import Call, Operand
+from ..ops.judge import Reference, Verdict
+from ..ops.judge.inputs import is_dense, leaves, rebuilt, tensors_in
+from ..ops.varying.editing import outputs_of, with_tensors
+from ..ops.varying.layouts import packed
+from ..ops.varying.overloads import is_in_place
+from .inputs import Input
+
+
+def _weights(root: torch.Tensor, each: Input) -> torch.Tensor:
+    """Returns uneven weights, or the gradient of softmax would be zero. Any dtype holds these."""
+    weights = ((torch.arange(root.numel()) * 7 % 13 + 8) / 8).reshape(root.shape).to(root.dtype)
+    if each.gradient_layout and (laid_out := each.gradient_layout(weights)) is not None:
+        return Device.named(root.device.type).put(laid_out)
+    return weights.to(root.device)
+
+
+def _gradients(each: Input, arguments: Any, results: Any) -> Any:
+    inputs = {id(tensor): tensor for tensor in tensors_in(arguments) if tensor.requires_grad}
+    if each.settle:  # on the CPU, so that the cell needs no further op of the device
+        results = each.settle(rebuilt(results, lambda v: v.cpu() if torch.is_tensor(v) else v))
+    roots = [root if is_dense(root) else root.to_dense() for root in tensors_in(results)]
+    if not (roots := [root for root in roots if root.requires_grad]):
+        return ()
+    weights = [_weights(root, each) for root in roots]
+    return torch.autograd.grad(roots, list(inputs.values()), weights, allow_unused=True)
+
+
+def _function(each: Input, backward: bool) -> Callable[..., Any]:
+    def function(*arguments: Any) -> Any:
+        if each.earlier:  # its result is looked at last, as the second call may reuse its memory
+            earlier, arguments = each.earlier.op(arguments[-1]), arguments[:-1]
+            return each.call.op(arguments), earlier
+        results = each.call.op(arguments)
+        return (results, _gradients(each, arguments, results)) if backward else results
+
+    return function
+
+
+@dataclass(frozen=True)
+class Check:
+    """An input, and what the CPU makes of it."""
+
+    input: Input
+    reference: Reference
+    on_cpu: list[torch.Tensor]
+    backward: bool
+    gap: str = ""  # why the CPU gave no gradients
+
+    @classmethod
+    def of(cls, each: Input, backward: bool = True) -> "Check":
+        call, tensors = each.call, dict[Operand, torch.Tensor]()
+        backward = backward and any(operand.requires_grad for operand in call.operands)
+        backward = backward and not (each.earlier or each.must_raise)
+        backward = backward and not (is_in_place(call.op) or outputs_of(call))
+
+        def given(value: Any) -> Any:
+            if not isinstance(value, Operand):
+                return value
+            if value not in tensors:
+                tensors[value] = value.values.detach().requires_grad_(
+                    backward and value.requires_grad
+                )
+            return tensors[value]
+
+        arguments = rebuilt(
+            [*call.arguments, *([each.earlier.arguments] if each.earlier else ())], given
+        )
+        reference = Reference(_function(each, backward), arguments)
+        if backward and reference.error:
+            return replace(cls.of(each, backward=False), gap=described(reference.error))
+        on_cpu = [tensor for operand, tensor in tensors.items() if not operand.on_device]
+        return cls(each, reference, on_cpu, backward)
+
+    @property
+    def is_valid(self) -> bool:
+        return bool(self.reference.error) == self.input.must_raise
+
+    def on(self, device: Device, draws: bool = False) -> Verdict:
+        verdict = self.reference.check(device.type, self.on_cpu, draws)
+        return replace(verdict, left_on_cpu=False) if self.on_cpu else verdict
+
+
+@functools.cache
+def _holds(device: Device, dtype: torch.dtype) -> bool:
+    try:
+        return bool(torch.empty(1, dtype=dtype).to(device.type).dtype == dtype)
+    except Exception:  # a backend that is written in Python may raise any
+        return False
+
+
+def has_dtypes(device: Device, call: Call, own: torch.dtype) -> bool:
+    """Returns whether the device has the dtypes that the call uses beside the cell's `own`."""
+    found = {each.values.dtype for each in call.operands if each.on_device}
+    found.update(value for _, value in leaves(call.arguments) if isinstance(value, torch.dtype))
+    return all(_holds(device, each) for each in found - {own})
+
+
+def without_views(call: Call) -> Call:
+    """Returns the call with plain copies of its views, or the same call if it has none."""
+    views = [
+        each
+        for each in call.operands
+        if each.on_device
+        and is_dense(tensor := each.values)
+        and (
+            not tensor.is_contiguous()
+            or tensor.is_conj()
+            or tensor.nbytes != tensor.untyped_storage().nbytes()
+        )
+    ]
+    return with_tensors(call, {each: packed(each.values) for each in views}) if views else call
