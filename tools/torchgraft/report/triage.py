@@ -143,6 +143,7 @@ class BlamedOp:
     dtypes: tuple[str, ...] = ()
     reproduction: Reproduction | None = None
     flaw: str = ""  # for wrong values that are not in the result, a key of `_FLAWS`
+    traits: tuple[str, ...] = ()  # those of its script, which may be stored elsewhere
 
     @property
     def key(self) -> CauseKey:
@@ -157,6 +158,8 @@ class BlamedOp:
         summary = f"{self.op} {fault}" + (f", in {dtypes}" if dtypes else "")
         if shown and shown.trigger not in ("", ANY_INPUT):
             summary += f", when {shown.trigger}"
+        elif self.traits:
+            summary += f", when {', and '.join(self.traits)}"
         elif shown and shown.needs_strides:
             summary += ", for inputs that are not contiguous"
         return summary

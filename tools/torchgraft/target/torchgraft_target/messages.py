@@ -226,6 +226,7 @@ class OpFault(Message):
     flaw: str = ""  # for wrong values that are not in the result: input, memory or not_raised
     site: Site | None = None
     trigger: str = ""  # if it has no reproduction
+    traits: Sequence[str] = ()  # those of its script, which may be an earlier fault's
 
 
 @dataclass

@@ -11,6 +11,7 @@ from ..messages import BlameKey, Finding, Job, OpFault, Report, Settings, Triage
 from ..ops.differences import Kind
 from ..ops.flakiness import decides_outcome
 from ..ops.judge.choices import has_several_answers
+from ..ops.traits import has_traits
 from .backend_calls import calls_into_backend
 from .evidence import dtype_evidence, ever_better_evidence
 from .samples import Doubt, Sample
@@ -40,6 +41,7 @@ class Examination:
         self._suspects = Suspects(settings, job, plan, restart_timeout)
         self._any_difference = plan.any_difference
         self._known = {tuple(key) for key in plan.known}
+        self._causes = plan.causes
         self._likely = [(op, kind) for op, kind in plan.likely]
         self._attempt, self._tell = attempt, tell
         self._crash_samples: list[Sample] = []
@@ -213,7 +215,12 @@ class Examination:
         for blame, fault in zip(proven, finding.blames, strict=False):
             if blame.key in self._known and not blame.missing_dtype:
                 continue
+            alike = (each for each in self._causes if (each.op, each.kind) == blame.key and each.op)
+            if known := next((c for c in alike if has_traits(blame.call, c.traits)), None):
+                fault.traits = known.traits
+                continue
             for fault.reproduction in ever_better_evidence(blame, suspects):
+                fault.traits = fault.reproduction.traits
                 self._report(finding)
         if suspects.replayer.errors and proven:
             self._report(finding)
