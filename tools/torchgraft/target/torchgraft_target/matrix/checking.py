@@ -9,8 +9,9 @@ import torch
 
 from ..device import Device
 from ..errors import described
-from ..ops.calls import Call, Operand
-from ..ops.judge import Reference, Verdict
+from ..ops.calls import Call, Operand, dtype_name
+from ..ops.judge import Flaw, Reference, Verdict
+from ..ops.judge.verdict import unknown
 from ..ops.judge.inputs import is_dense, leaves, rebuilt, tensors_in
 from ..ops.varying.editing import outputs_of, with_tensors
 from ..ops.varying.layouts import packed
@@ -89,6 +90,8 @@ class Check:
 
     def on(self, device: Device, draws: bool = False) -> Verdict:
         verdict = self.reference.check(device.type, self.on_cpu, draws)
+        if verdict.flaw is Flaw.DTYPE and _narrows(device, verdict.expected.dtype):
+            return unknown(f"a cast to {dtype_name(verdict.expected.dtype)} gives less on this device")
         return replace(verdict, left_on_cpu=False) if self.on_cpu else verdict
 
 
@@ -98,6 +101,14 @@ def _holds(device: Device, dtype: torch.dtype) -> bool:
         return bool(torch.empty(1, dtype=dtype).to(device.type).dtype == dtype)
     except Exception:  # a backend that is written in Python may raise any
         return False
+
+
+@functools.cache
+def _narrows(device: Device, dtype: torch.dtype) -> bool:
+    """Returns whether it keeps single precision where it is asked for double, as an NPU does."""
+    if dtype not in (torch.float64, torch.complex128) or not _holds(device, dtype):
+        return False
+    return bool(torch.empty(1).to(device.type).to(dtype).dtype != dtype)
 
 
 def has_dtypes(device: Device, call: Call, own: torch.dtype) -> bool:

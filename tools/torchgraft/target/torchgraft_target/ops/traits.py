@@ -34,7 +34,7 @@ def shown(value: Any) -> str:
     """Writes a value as a trait has it: `0.0` and `0` are alike, and so are tuples and lists."""
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(shown, value))}]"
-    return repr(value).removesuffix(".0")
+    return "a tensor" if isinstance(value, Operand) else repr(value).removesuffix(".0")
 
 
 def broadcast_shape(call: Call, operand: Operand) -> torch.Size | None:

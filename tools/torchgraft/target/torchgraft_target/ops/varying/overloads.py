@@ -70,7 +70,7 @@ def _bound(call: Call, op: Op, dtypes: list[torch.dtype]) -> Call | None:
     outputs, names = outputs_of(call), [each.name for each in op.parameters]
     given: dict[str, Any] = {}
     for place, (parameter, value) in enumerate(call.op.paired(call.arguments)):
-        is_default = parameter.has_default and repr(value) == repr(parameter.default)
+        is_default = parameter.has_default and value == parameter.default
         if is_default or (isinstance(value, Operand) and value in outputs):
             continue
         at_place = op.parameters[place : place + 1]
