@@ -11,8 +11,8 @@ from ..device import Device
 from ..errors import described
 from ..ops.calls import Call, Operand, dtype_name
 from ..ops.judge import Flaw, Reference, Verdict
-from ..ops.judge.verdict import unknown
 from ..ops.judge.inputs import is_dense, leaves, rebuilt, tensors_in
+from ..ops.judge.verdict import unknown
 from ..ops.varying.editing import outputs_of, with_tensors
 from ..ops.varying.layouts import packed
 from ..ops.varying.overloads import is_in_place
@@ -91,7 +91,9 @@ class Check:
     def on(self, device: Device, draws: bool = False) -> Verdict:
         verdict = self.reference.check(device.type, self.on_cpu, draws)
         if verdict.flaw is Flaw.DTYPE and _narrows(device, verdict.expected.dtype):
-            return unknown(f"a cast to {dtype_name(verdict.expected.dtype)} gives less on this device")
+            return unknown(
+                f"a cast to {dtype_name(verdict.expected.dtype)} gives less on this device"
+            )
         return replace(verdict, left_on_cpu=False) if self.on_cpu else verdict
 
 

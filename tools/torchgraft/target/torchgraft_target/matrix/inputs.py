@@ -121,7 +121,7 @@ class CellInputs:
         if not (effort and samples):
             return {SAMPLES: samples}
         bases = bases_among((each.call for each in samples), effort)
-        samples.sort(key=lambda each: not any(each.call is base for base in bases))
+        samples.sort(key=lambda each: not any(each.call is base for base in bases[:8]))
         varied = {
             name: (Input(**vars(each)) for each in family)
             for name, family in families(bases, effort).items()

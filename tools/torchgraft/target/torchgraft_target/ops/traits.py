@@ -8,7 +8,7 @@ import torch
 from ..phrases import ANY_ARGUMENT, THE_CALL, THE_OVERLOAD, Phrase, Trait, read_trait
 from .calls import Call, Operand
 from .judge.inputs import is_dense, leaves
-from .varying.editing import data_of, is_integers, is_number, is_valid
+from .varying.editing import cpu_outcome, data_of, is_integers, is_number
 from .varying.layouts import layout_of
 from .varying.overloads import is_in_place
 from .varying.values import SPECIAL, reals
@@ -89,7 +89,7 @@ def has_trait(call: Call, trait: Trait) -> bool:
         if trait.phrase is Phrase.IN_PLACE:
             return is_in_place(call.op)
         # One call does not show what came before it.
-        return trait.phrase is Phrase.FOLLOWS or not is_valid(call)
+        return trait.phrase is Phrase.FOLLOWS or isinstance(cpu_outcome(call), Exception)
     return any(
         _argument_has(call, argument, trait)
         for parameter, argument in call.op.paired(call.arguments)

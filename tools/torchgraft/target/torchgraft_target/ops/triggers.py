@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from random import Random
@@ -34,6 +35,7 @@ from .varying.overloads import family_of, has_out, in_other_overloads, is_in_pla
 from .varying.sizes import Axis, Slot, axis_of, rank_of, slots_of, with_rank
 from .varying.values import SPECIAL, from_reals, ordinary, reals
 
+_SECONDS = 60  # after which a search tries nothing more
 _SMALL_SIZE, _TILE = 3, 64
 _RARE = (
     *(Phrase.EMPTY, Phrase.ZERO_DIM, Phrase.SIZE_ABOVE, *STRIDED, Phrase.OFFSET, Phrase.ON_CPU),
@@ -76,12 +78,13 @@ class _Search:
 
     def __init__(self, call: Call, fails: Callable[[Call], bool], tries: int) -> None:
         self.call, self._fails, self._tries = call, fails, tries
+        self._deadline = time.monotonic() + _SECONDS
         self.found: dict[Trait, str] = {}  # each with a remark
         self.remarks: list[str] = []  # what is needed, but is no trait
 
     def fails(self, call: Call | None, but: Trait | None = None) -> bool | None:
         """Returns None if the call says nothing: it is invalid, or has lost a needed trait."""
-        if not call or self._tries <= 0:
+        if not call or self._tries <= 0 or time.monotonic() > self._deadline:
             return None
         if not (
             all(has_trait(call, each) for each in self.found if each != but) and is_valid(call)

@@ -38,7 +38,8 @@ from .varying.sizes import Axis, Slot, axis_of, rank_of, slots_of, with_rank
 
 _Item = TypeVar("_Item")
 
-_BASES = 10  # the calls that are varied, for each unit of effort
+# For each unit of effort: the calls that are varied in every way, and those that are in a few.
+_BASES, _KINDS = 10, 40
 _LARGEST_BASE = 4096  # elements
 # Tiles end at the even sizes, and indices of 8, 10, 12, 16 and 20 bits below the odd ones.
 _SIZES = (8, 17, 64, 259, 1024, 4099, 65539, (1 << 20) + 3)
@@ -191,30 +192,34 @@ def _slimmed(call: Call, but: Axis, random: Random) -> Call:
     return call
 
 
-def _series(call: Call, axis: Axis, most: int, random: Random) -> Iterator[Call]:
+def _series(call: Call, axis: Axis, random: Random) -> Iterator[Call]:
     slim = None
     for size in (each for each in _SIZES if each > axis.size):
         if _elements(call, axis, size) > _LARGEST_BASE:
             call = slim = slim or _slimmed(call, axis, random)
-        if _elements(call, axis, size) > most:
+        # A size that an argument states too may be a count of kernel launches, as `groups` is.
+        if _elements(call, axis, size) > _MOST_ELEMENTS // 2 + 3 or (axis.is_named and size > 5000):
             return
         yield axis.resized(call, size)
 
 
-def _large_sizes(call: Call, random: Random, most: int = _MOST_ELEMENTS // 2) -> Iterator[Call]:
+def _large_sizes(call: Call, random: Random) -> Iterator[Call]:
     for axis in _axes(call, random):
-        yield from _while_quick(_series(call, axis, most, random))
+        yield from _while_quick(_series(call, axis, random))
 
 
 def _all_sizes_grown(call: Call, random: Random) -> Iterator[Call]:
     """Yields calls in which every size is a multiple of a tile, and then just past one."""
     axes = list(_axes(call, random))
-    for size in (16, 33, 128, 1031) if axes else ():
+
+    def grown_to(size: int) -> Call:
         grown = call
         for axis in axes:
             if _elements(grown, axis, size) <= (_MOST_ELEMENTS if len(axes) < 3 else 1 << 16):
                 grown = axis.resized(grown, size)
-        yield grown
+        return grown
+
+    yield from _while_quick(map(grown_to, (16, 33, 128, 515) if axes else ()))
 
 
 def _medium_sizes(call: Call, random: Random) -> Iterator[Call]:
@@ -242,7 +247,7 @@ def _broadcast(call: Call, random: Random) -> Iterator[Call]:
 
 def _numbers_on_cpu(call: Call, random: Random) -> Iterator[Call]:
     """Yields calls with a 0-dim tensor on the CPU, which elementwise ops take beside others."""
-    for parameter, value in call.op.paired(call.arguments):
+    for parameter, value in reversed(call.op.paired(call.arguments)):
         others = [each for each in data_of(call) if each is not value]
         if value in data_of(call) and others and value.values.numel():
             number = value.values.flatten()[-1].clone()
@@ -477,7 +482,7 @@ def bases_among(calls: Iterable[Call], effort: int) -> list[Call]:
     waiting = {place: (call, features(call)) for place, call in enumerate(kinds.values())}
     chosen: list[Call] = []
     seen: set[str] = set()
-    while waiting and len(chosen) < _BASES * effort:
+    while waiting and len(chosen) < _KINDS * effort:
         best = max(waiting, key=lambda p: (richness(waiting[p][0])[0], len(waiting[p][1] - seen)))
         call, own = waiting.pop(best)
         if is_valid(call):
@@ -486,38 +491,50 @@ def bases_among(calls: Iterable[Call], effort: int) -> list[Call]:
     return chosen
 
 
-def _plain(
-    transform: Transform, must_raise: bool = False
-) -> Callable[[Call, Random], Iterable[Variant]]:
-    return lambda call, random: (Variant(each, must_raise) for each in transform(call, random))
+def _any_of(changes: Iterable[Transform]) -> Transform:
+    return lambda call, random: chain.from_iterable(islice(c(call, random), 1) for c in changes)
 
 
-def _each_of(transforms: Iterable[Transform], count: int) -> list[tuple[Any, int]]:
-    return [(_plain(each), count) for each in transforms]
+def _all_laid_out(layout: layouts.Layout, call: Call, random: Random) -> list[Call]:
+    return _changing(call, list(dense_operands(call)), layout)
 
 
-# By name, the transforms of a family, each with how many variants it gives for a unit of effort.
-_FAMILIES: dict[str, list[tuple[Callable[[Call, Random], Iterable[Variant]], int]]] = {
-    "layouts": _each_of((partial(_laid_out, each) for each in _LAYOUTS), 6),
-    "values": _each_of((partial(_with_values, each) for each in _VALUES), 3),
-    "magnitudes": _each_of([_magnitudes], 21),
-    "options": _each_of([_options], 30),
-    "options with values": _each_of([_then(partial(_options, most=2), _special_in_each, 5)], 40),
-    "overloads": _each_of([_then(_forms, _options, 4), _then(_forms, _any_values, 2)], 12),
-    "outputs": _each_of([_then(_writing_forms, _written, 12)], 30),
-    "operands": _each_of([_numbers_on_cpu, _shared, _other_dtypes, _some_gradients, _broadcast], 5),
-    "indices": _each_of([_indices], 8),
-    "small sizes": _each_of([_small_sizes, _ranks], 14),
-    "large sizes": [
-        (_plain(_large_sizes), 35),
-        (_plain(lambda c, r: _while_quick(_all_sizes_grown(c, r))), 4),
+@dataclass(frozen=True)
+class _Share:
+    """One transform's share of the variants. Its numbers are for each unit of effort."""
+
+    transform: Callable[[Call, Random], Iterable[Call | Variant]]
+    count: int
+    width: int = _BASES  # of calls that take turns. The others wait until those have no more.
+
+
+_ON_EVERY_KIND = _any_of(
+    [
+        partial(_all_laid_out, layouts.every_other),
+        partial(_all_laid_out, layouts.channels_last),
+        partial(_with_values, _NAN),
+    ]
+)
+_FAMILIES: dict[str, list[_Share]] = {
+    "layouts": [_Share(partial(_laid_out, each), 6, width=3) for each in _LAYOUTS],
+    "values": [_Share(partial(_with_values, each), 3) for each in _VALUES],
+    "magnitudes": [_Share(_magnitudes, 21, width=1)],
+    "every kind of call": [_Share(_ON_EVERY_KIND, 60, width=_KINDS)],
+    "options": [_Share(_options, 30, width=3)],
+    "options with values": [_Share(_then(partial(_options, most=2), _special_in_each, 5), 35, 1)],
+    "overloads": [_Share(_then(_forms, each, 3), 12, width=2) for each in (_options, _any_values)],
+    "outputs": [_Share(_then(_writing_forms, _written, 12), 30, width=1)],
+    "operands": [
+        _Share(each, 5, width=1)
+        for each in (_numbers_on_cpu, _shared, _other_dtypes, _some_gradients, _broadcast)
     ],
-    "follow-ups": [(_follow_ups, 14)],
-    "mixed": _each_of([_mixed], 30),
-    "mistakes": [(_plain(_mistakes, must_raise=True), 8)],
+    "indices": [_Share(_indices, 8, width=3)],
+    "small sizes": [_Share(_small_sizes, 16, width=2), _Share(_ranks, 12, width=2)],
+    "large sizes": [_Share(_large_sizes, 35, width=1), _Share(_all_sizes_grown, 6, width=1)],
+    "follow-ups": [_Share(_follow_ups, 12, width=1)],
+    "mixed": [_Share(_mixed, 30)],
+    "mistakes": [_Share(_mistakes, 8, width=2)],
 }
-# The variants of one call belong together in these, so the next call waits until they are done.
-_SERIES = ("magnitudes", "large sizes", "outputs", "follow-ups", "options with values")
 
 
 def _every_overload(bases: Sequence[Call]) -> Iterator[Variant]:
@@ -529,19 +546,19 @@ def _every_overload(bases: Sequence[Call]) -> Iterator[Variant]:
 def families(bases: Sequence[Call], effort: int = 1) -> dict[str, Iterator[Variant]]:
     """Returns the variants of some calls by family. They are made on demand, and always alike."""
 
-    def stream(name: str, place: int) -> Iterator[Variant]:
-        transform, count = _FAMILIES[name][place]
-        random = Random(f"{name} {place}")
+    def stream(name: str, place: int, share: _Share) -> Iterator[Variant]:
+        random, width = Random(f"{name} {place}"), share.width * effort
+        calls = bases[: max(_BASES * effort, width)]
         # Each transform starts at another call, so that all of them get their turn.
-        start = place % max(len(bases), 1) if name in ("layouts", "values") else 0
-        each = (transform(base, random) for base in [*bases[start:], *bases[:start]])
-        return islice(
-            chain.from_iterable(each) if name in _SERIES else in_turn(each), count * effort
-        )
+        start = 3 * place % max(len(calls), 1) if name in ("layouts", "values") else 0
+        each = [share.transform(call, random) for call in [*calls[start:], *calls[:start]]]
+        made = chain(in_turn(each[:width]), *each[width:])
+        for variant in islice(made, share.count * effort):
+            yield variant if isinstance(variant, Variant) else Variant(variant, name == "mistakes")
 
-    return {"every overload": _every_overload(bases)} | {
-        name: in_turn([stream(name, place) for place in range(len(transforms))])
-        for name, transforms in _FAMILIES.items()
+    return {"every overload": _every_overload(bases[: _BASES * effort])} | {
+        name: in_turn([stream(name, *each) for each in enumerate(shares)])
+        for name, shares in _FAMILIES.items()
     }
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ..calls import Call, Operand, TheDevice, random_draws
-from ..judge.inputs import Copies, is_dense, is_inexact, leaves, rebuilt
+from ..judge.inputs import Copies, is_dense, is_inexact, leaves, rebuilt, tensors_in
 
 _INNER = ("_", "native_", "slow_", "thnn_", "mkldnn_")
 _NAME_OF_INDEX = re.compile(r"ind(ex|ices)|target|offsets|lengths|pivots|sorter|repeats")
@@ -109,4 +109,8 @@ def cpu_outcome(call: Call) -> Any:
 
 
 def is_valid(call: Call) -> bool:
-    return not isinstance(cpu_outcome(call), Exception)
+    """Returns whether the CPU accepts the call, and has no need to resize what `out=` holds."""
+    outcome = cpu_outcome(call)
+    pairs = zip(outputs_of(call), tensors_in(outcome), strict=False)
+    fits = all(out.values.shape == got.shape or not out.values.numel() for out, got in pairs)
+    return fits and not isinstance(outcome, Exception)
