@@ -1,4 +1,4 @@
-"""For `limits_faults.py`: prints the cells in which one of some faults fires.
+"""For `limits_faults.py`: prints the cells in which upstream's samples make one of some faults fire.
 
 It asks the simulator, which the matrix never does. Run it with no fault in:
 torchgraft exec -- benchmarks/matrix_reach.py DTYPE,DTYPE FAULT...
@@ -8,16 +8,19 @@ import faulthandler
 import os
 import sys
 import warnings
+from itertools import chain
 from typing import Any
 
 import torch
 import torch._dynamo  # or each child would import it, and all that it needs, again
 from torch.testing._internal.common_methods_invocations import op_db
 from torchgraft_sim.faults import Fault
-from torchgraft_target.matrix.cells import CellTrial
+from torchgraft_target.device import Device
+from torchgraft_target.matrix.checking import Check
+from torchgraft_target.matrix.inputs import CellInputs
 from torchgraft_target.messages import CellSettings
 
-OPTIONS = CellSettings(backward=True, samples=None)
+OPTIONS = CellSettings(backward=True, samples=None, effort=0)
 
 
 def injected(description: str) -> Fault:
@@ -30,8 +33,9 @@ def fires(entry: Any, dtype: torch.dtype, faults: list[Fault]) -> bool:
     """In a process of its own, as a wrong index may crash it."""
     if child := os.fork():
         return os.waitpid(child, 0)[1] != 0
-    for check in CellTrial(entry, dtype, "npu", OPTIONS, print).checks():
-        check.mismatch()
+    for each in chain(*CellInputs(entry, dtype, OPTIONS).by_family().values()):
+        if (check := Check.of(each)).is_valid:
+            check.on(Device.current())
         if any(fault.fired for fault in faults):
             os._exit(1)
     os._exit(0)

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from support import COMMAND, as_json, posing_as_hardware, torchgraft, write
+from support import COMMAND, as_json, outcomes, posing_as_hardware, torchgraft, write
 
 DTYPES = ("int32", "float16", "float32", "complex128")
 FAULTS = (
@@ -71,6 +71,43 @@ def test_each_bad_cell_has_a_script_that_shows_it(folder, matrix, python):
     faults = (f"--fault={fault}" for fault in FAULTS)
     done = torchgraft(*execute, *faults, *command, cwd=folder, status=-11)
     assert set(done.stdout.splitlines()) == scripts
+
+
+NARROW = {
+    "mm=values@out@strided": ("mm", "out is not contiguous"),
+    "neg=values@size:4096": ("neg", "self has a size above 4096"),
+    "abs=values@nan": ("abs", "self has NaN"),
+    "flip=unsupported@0-dim": ("flip", "self is 0-dim"),
+    "roll=crash@empty": ("roll", "self is empty"),
+    "clamp.default=values": ("clamp", "overload is 'default'"),
+    "embedding=silent": ("nn.functional.embedding", "call is refused by the CPU"),
+}
+USES_FLIP = """
+    import torch
+
+    def test_corner():
+        torch.ones(()).to("npu").flip(0)
+
+    def test_whole():
+        assert torch.arange(3).to("npu").float().flip(0).tolist() == [2, 1, 0]
+"""
+
+
+def test_a_narrow_fault_gets_its_trigger_and_a_limit_as_narrow(python, tmp_path):
+    flags = (*(f"--fault={fault}" for fault in NARROW), "--python", python)
+    triggers = dict(NARROW.values())
+    made = as_json("matrix", *triggers, "--dtype=float32", *flags, "--out=m", cwd=tmp_path, status=1)
+    for cell in made["cells"]:
+        assert cell["trigger"].startswith(triggers[cell["op"]]), cell
+        assert 0 < cell["failed"] < cell["tried"] / 2
+        assert cell["repro"]
+    assert "mm.out" in next(cell for cell in made["cells"] if cell["op"] == "mm")["overloads"]
+    limits = as_json("limits", "infer", "m", "--out", "limits.toml", cwd=tmp_path)["limits"]
+    assert all("when" in each for each in limits), limits
+    write(tmp_path, {"tree/test_flip.py": USES_FLIP})
+    run = ("run", "--tree=tree", "--limits=limits.toml", "--python", python)
+    ends = outcomes(as_json(*run, "--fault=flip=unsupported", cwd=tmp_path, status=1))
+    assert list(ends.values()) == ["xfailed", "failed"]
 
 
 def test_no_op_is_blamed_for_one_that_only_its_backward_reaches(python, tmp_path):

@@ -6,7 +6,7 @@ import signal
 from collections.abc import Iterator
 from pathlib import Path
 
-_SECONDS = 10.0  # of the processor
+_SECONDS = 4.0  # of the processor
 _ROOM = 1 << 30  # bytes
 
 

@@ -33,6 +33,15 @@ class Input(Variant):
     settle: Callable[[Any], Any] | None = None
 
 
+def opinfo_entries() -> dict[str, Any]:
+    """Returns the entries of OpInfo by their full names."""
+    from torch.testing._internal import common_methods_invocations as table
+
+    # It would hide from the judge that an op is random, and it takes longer than most ops.
+    table.wrapper_set_seed = lambda op, *arguments, **keywords: op(*arguments, **keywords)
+    return {entry.full_name: entry for entry in table.op_db}
+
+
 def _aten_name(entry: Any) -> str:
     names = (entry.aten_name, entry.name.replace(".", "_"), entry.name.rpartition(".")[2])
     return str(next((each for each in names if each and overloads_of(each)), entry.name))

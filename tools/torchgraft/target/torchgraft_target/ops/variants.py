@@ -68,11 +68,12 @@ _VALUES: tuple[values.ValueChange, ...] = (
 # Past the range of exp, and of 8, 16, 24, 31 and 53 bits. Some ops take time by the value.
 _MAGNITUDES: tuple[values.ValueChange, ...] = (
     values.computed(lambda x: x * 30),
-    values.with_numbers(100, -100, 301, -301),
-    values.with_numbers(30001, -30001, 70001, -70001),
+    values.with_numbers(100, -100),
+    values.with_numbers(30001, -301),
+    values.with_numbers(70001, -70001),
     values.with_numbers(2**24 + 1, -(2**24) - 3),
     values.with_numbers(2**32 + 5, -(2**31) - 3),
-    values.with_numbers(2**53 + 1, -(2**62) - 1, 1e30),
+    values.with_numbers(2**53 + 1, -(2**62) - 1),
     values.extremes,
 )
 _OTHER_DTYPES = (torch.float32, torch.float16, torch.int64, torch.int32, torch.bool)
@@ -157,7 +158,8 @@ def _while_quick(calls: Iterable[Call]) -> Iterator[Call]:
 
 def _magnitudes(call: Call, random: Random) -> Iterator[Call]:
     for chosen in _choices(data_of(call), random):
-        steps = (_revalued(call, chosen, each, random) for each in _MAGNITUDES)
+        seed = random.random()  # the same places each time, so that each step is a test of the next
+        steps = (_revalued(call, chosen, each, Random(seed)) for each in _MAGNITUDES)
         yield from _while_quick(chain.from_iterable(steps))
 
 
@@ -341,7 +343,7 @@ def _other_values(call: Call, parameter: OpParameter, value: Any) -> list[Any]:
     elif type(value) is int and parameter.type_kind != "NumberType":
         found += [0, 1, 2, value + 1, value + 3, -1, -value, 17]
     elif is_number(value) or parameter.type_kind in ("NumberType", "FloatType"):
-        found += [0, 1, 2, -1, 3, -3, 301, 2**24 + 1]
+        found += [0, 1, 2, -1, 3, -3, 301]
         found += [0.5, -2.5, 1e-3, math.inf, -math.inf, math.nan] if is_inexact(dtype) else [0.5]
     elif parameter.name == "dtype":
         found += [dtype, torch.float32 if is_inexact(dtype) else torch.int32]
@@ -362,6 +364,14 @@ def _options(call: Call, random: Random, most: int | None = None) -> Iterator[Ca
     pairs = _shuffled(call.op.paired(call.arguments), random)
     free = (pair for pair in pairs if pair[0].name not in ("requires_grad", "pin_memory", "unsafe"))
     return iter(()) if trusts_its_caller(call) else in_turn(changed(*each) for each in free)
+
+
+def _large_numbers(call: Call, random: Random) -> Iterator[Call]:
+    for each in chain([call], _forms(call, random)):
+        for parameter in (p for p in each.op.parameters if p.type_kind == "NumberType"):
+            numbers = () if trusts_its_caller(each) else (70001, 2**24 + 1, 2**32 + 5, 2**53 + 1)
+            if each.operands and not outputs_of(each):
+                yield from _while_quick(with_argument(each, parameter.name, n) for n in numbers)
 
 
 def _forms(call: Call, random: Random) -> Iterator[Call]:
@@ -518,7 +528,7 @@ _ON_EVERY_KIND = _any_of(
 _FAMILIES: dict[str, list[_Share]] = {
     "layouts": [_Share(partial(_laid_out, each), 6, width=3) for each in _LAYOUTS],
     "values": [_Share(partial(_with_values, each), 3) for each in _VALUES],
-    "magnitudes": [_Share(_magnitudes, 21, width=1)],
+    "magnitudes": [_Share(_magnitudes, 24, width=1), _Share(_large_numbers, 8, width=1)],
     "every kind of call": [_Share(_ON_EVERY_KIND, 60, width=_KINDS)],
     "options": [_Share(_options, 30, width=3)],
     "options with values": [_Share(_then(partial(_options, most=2), _special_in_each, 5), 35, 1)],

@@ -16,6 +16,7 @@ import torch
 from ..device import Device
 from ..device.probe import DeviceFailed
 from ..matrix.cells import CellTrial
+from ..matrix.inputs import opinfo_entries
 from ..messages import (
     SCRIPTING,
     CellPlan,
@@ -92,11 +93,11 @@ def run_column(channel: Channel, settings: Settings, job: Job) -> None:
     try:
         if job.needs_import:
             Device.current().start()
-        from torch.testing._internal.common_methods_invocations import op_db
+        entries = opinfo_entries()
     except Exception as error:
         message = traceback.format_exception_only(error)[-1].strip()
         channel.send(FileReport("error", message, traceback.format_exc()))
         return
     warnings.simplefilter("once")
-    column.entries = {entry.full_name: entry for entry in op_db}
+    column.entries = entries
     column.serve(list(column.entries))
