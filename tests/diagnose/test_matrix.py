@@ -96,7 +96,9 @@ USES_FLIP = """
 def test_a_narrow_fault_gets_its_trigger_and_a_limit_as_narrow(python, tmp_path):
     flags = (*(f"--fault={fault}" for fault in NARROW), "--python", python)
     triggers = dict(NARROW.values())
-    made = as_json("matrix", *triggers, "--dtype=float32", *flags, "--out=m", cwd=tmp_path, status=1)
+    made = as_json(
+        "matrix", *triggers, "--dtype=float32", *flags, "--out=m", cwd=tmp_path, status=1
+    )
     for cell in made["cells"]:
         assert cell["trigger"].startswith(triggers[cell["op"]]), cell
         assert 0 < cell["failed"] < cell["tried"] / 2

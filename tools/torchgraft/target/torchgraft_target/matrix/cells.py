@@ -158,10 +158,16 @@ class CellTrial:
             return None
         if verdict.flaw is Flaw.RAISED and any(not t.dim() for t in check.on_cpu):
             return None  # no op has to take a number from the CPU
+        if verdict.is_wrong and step.step != SAMPLES and check.is_undone_by_layout():
+            return None
         self.tried += 1
         if each.call.op.overload:
             self.called.add(f"{each.call.op.name}.{each.call.op.overload}")
         is_bad = verdict.is_wrong or verdict.left_on_cpu
+        if is_bad and check.backward:  # a wrong result makes a wrong gradient
+            forward = Check.of(each, backward=False).on(self.device, draws=is_first)
+            if forward.is_wrong or forward.left_on_cpu:
+                return Failure(each, forward, in_backward=False)
         return Failure(each, verdict, check.backward) if is_bad else None
 
     def _failures(self, inputs: CellInputs) -> list[Failure]:
@@ -193,12 +199,12 @@ class CellTrial:
 
     def _fault(self, failure: Failure) -> Fault | None:
         """Returns the fault behind a failure, or None if it is harmless."""
-        finding = self._examined(failure.input, failure.backward)
+        finding = self._examined(failure.input, failure.in_backward)
         if not finding.blames and _is_harmless(failure, finding):
             return None
         if EXPLAINING in self.plan.left_out:
             trigger = trigger_of_blames(failure.input.call, finding.blames)
-            return Fault(failure, finding.blames, trigger, in_backward=False)
+            return Fault(failure, finding.blames, trigger)
         self.announce(Trying(EXPLAINING))
         fault = find_fault(failure, finding.blames, self.device)
         return replace(fault, blames=[narrowed(b, fault.trigger.traits) for b in fault.blames])
@@ -243,7 +249,7 @@ class CellTrial:
                 message=main.failure.message,
                 sample=call_in_words(main.trigger.call),
                 trigger="; or ".join(dict.fromkeys(each.words for each in ordered)),
-                in_backward=main.in_backward,
+                in_backward=main.failure.in_backward,
                 blames=sorted(blames.values(), key=lambda each: each not in main.blames),
             )
         if unchecked := [*self.errors, *self.gaps]:

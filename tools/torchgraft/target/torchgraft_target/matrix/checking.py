@@ -88,6 +88,13 @@ class Check:
     def is_valid(self) -> bool:
         return bool(self.reference.error) == self.input.must_raise
 
+    def is_undone_by_layout(self) -> bool:
+        """Returns whether the CPU itself gives another result for plain copies of the views."""
+        if (plain := without_views(self.input.call)) is self.input.call or self.reference.error:
+            return False
+        other = Check.of(replace(self.input, call=plain), self.backward)
+        return other.reference.judge(self.reference.results).flaw is Flaw.VALUES
+
     def on(self, device: Device, draws: bool = False) -> Verdict:
         verdict = self.reference.check(device.type, self.on_cpu, draws)
         if verdict.flaw is Flaw.DTYPE and _narrows(device, verdict.expected.dtype):

@@ -25,11 +25,17 @@ _OF_THE_RESULT = (Flaw.VALUES, Flaw.SHAPE)
 class Failure:
     input: Input
     verdict: Verdict
-    backward: bool  # the backward pass was compared too
+    in_backward: bool  # the forward pass was right
 
     @property
     def message(self) -> str:
-        return self.verdict.why if self.verdict.is_wrong else "a result is on the CPU"
+        why = self.verdict.why if self.verdict.is_wrong else "a result is on the CPU"
+        # The judge sees two results in one tuple: the gradients, or the earlier call's, come second.
+        second = "the gradient" if self.in_backward else "the earlier call's result"
+        is_pair = self.in_backward or self.input.earlier
+        return (
+            why.replace("the result[1]", second).replace("result[0]", "result") if is_pair else why
+        )
 
     def is_like(self, other: Verdict) -> bool:
         """Returns whether another verdict may have the same cause."""
@@ -42,11 +48,11 @@ class Failure:
             own.flaw in _OF_THE_RESULT and other.flaw in _OF_THE_RESULT
         )
 
-    def repeats(self, device: Device, each: Input, backward: bool = True) -> bool:
+    def repeats(self, device: Device, each: Input) -> bool:
         """Returns whether another input fails in the same way."""
         if not device.has_strides and without_views(each.call) is not each.call:
             return True  # as no layout can be tried there, none is to blame
-        check = Check.of(each, backward and self.backward)
+        check = Check.of(each, self.in_backward)
         return check.is_valid and self.is_like(check.on(device))
 
 
@@ -55,7 +61,6 @@ class Fault:
     failure: Failure  # the first that showed it
     blames: Sequence[OpFault]
     trigger: Trigger
-    in_backward: bool
 
     @property
     def status(self) -> str:
@@ -71,9 +76,11 @@ class Fault:
     @property
     def words(self) -> str:
         words = self.trigger.words or ANY_INPUT
-        return f"{words}, in the backward pass" if self.in_backward else words
+        return f"{words}, in the backward pass" if self.failure.in_backward else words
 
     def explains(self, other: Failure) -> bool:
+        if self.failure.in_backward != other.in_backward:
+            return False
         if self.failure.input.gradient_layout and not other.input.gradient_layout:
             return False
         return self.failure.is_like(other.verdict) and has_traits(
@@ -96,25 +103,26 @@ def trigger_of_blames(call: Call, blames: Sequence[OpFault]) -> Trigger:
 def find_fault(failure: Failure, blames: Sequence[OpFault], device: Device) -> Fault:
     """Finds the trigger in the terms of the entry's own arguments."""
     each, of_op = failure.input, trigger_of_blames(failure.input.call, blames)
-    in_backward = failure.backward and not failure.repeats(device, each, backward=False)
     if _follows_another(of_op) or (blames and not blames[0].op):
-        return Fault(failure, blames, of_op, in_backward)
+        return Fault(failure, blames, of_op)
     if each.earlier and not failure.repeats(device, replace(each, earlier=None)):
-        return Fault(failure, blames, after_call(each.earlier, each.call), in_backward)
+        return Fault(failure, blames, after_call(each.earlier, each.call))
     each, plain = replace(each, earlier=None), replace(each, earlier=None, gradient_layout=None)
-    if not (in_backward and each.gradient_layout) or failure.repeats(device, plain):
+    if not (failure.in_backward and each.gradient_layout) or failure.repeats(device, plain):
         each = plain
     tries = _TRIES_IF_IT_COMPILES if device.speed.compiles else _TRIES
     trigger = find_trigger(
         each.call,
-        lambda call: failure.repeats(device, replace(each, call=call), in_backward),
+        lambda call: failure.repeats(device, replace(each, call=call)),
         tries,
     )
     if each.gradient_layout:
         words = filter(None, (_gradient_words(each.gradient_layout), trigger.words))
         trigger = replace(trigger, words=", and ".join(words))
     return Fault(
-        replace(failure, input=each), blames, trigger if trigger.words else of_op, in_backward
+        replace(failure, input=each),
+        blames,
+        trigger if trigger.words else replace(of_op, call=trigger.call),
     )
 
 

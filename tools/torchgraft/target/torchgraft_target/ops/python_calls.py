@@ -9,7 +9,7 @@ import torch
 
 from .calls import Call, Op, Operand, OpParameter
 from .judge.inputs import rebuilt
-from .varying.overloads import overloads_of
+from .varying.overloads import has_out, overloads_of
 
 _ORDINALS = ("input", "other")
 
@@ -55,8 +55,11 @@ def _from_schema(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any
         return []
     try:
         overload = torch._C._jit_resolve_packet(f"aten::{name}", *arguments, **keywords)
-    except (RuntimeError, TypeError):
-        return []
+    except (RuntimeError, TypeError):  # Python takes more, such as a number for a list
+        fitting = (
+            op for op in ops if sum(not p.is_keyword for p in op.parameters) >= len(arguments)
+        )
+        overload = next((op.overload for op in fitting if not has_out(op)), "")
     return next((list(op.parameters) for op in ops if op.overload == overload), [])
 
 
