@@ -47,7 +47,9 @@ class LimitsBenchmark:
         if (self.out / name / "matrix.json").exists():
             return load_matrix([self.out / name])
         flags = list(map(str, faults))
-        return Project().matrix(python=self.python, out=self.out / name, faults=flags, timeout=60)
+        return Project().matrix(
+            python=self.python, out=self.out / name, faults=flags, timeout=60, effort=0
+        )
 
     def simulated(self, *arguments: object, text: str = "") -> list[str]:
         command = [*TORCHGRAFT, "exec", "--python", self.python, "--", *map(str, arguments)]

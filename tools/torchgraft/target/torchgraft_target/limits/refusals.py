@@ -3,12 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 
-from ..errors import error_line, same_words, with_reasons
+from ..errors import error_line, quotes, same_words, with_reasons
 from ..messages import LimitScope, Wording
-from ..ops.calls import Call, Operand, dtype_name, is_inexact
+from ..ops.calls import Call, Operand, dtype_name, is_inexact, only_kernels
 from ..ops.differences import Kind
 from ..ops.replay import Replayer, cpu_ending
 from .scope import LiveCall, covers
@@ -40,8 +41,18 @@ class RefusalJudge:
         self._dtypes_meant = wording.dtypes_meant
 
     def is_refusal(self, error: str) -> bool:
+        """Returns whether it has the vendor's words, or those with which the device lacks a dtype."""
         text = with_reasons(error)
-        return any(each.search(text) for each in self._refusals)
+        return any(each.search(text) for each in self._refusals) or any(
+            quotes(text, each) for each in self._words_for_missing_dtypes
+        )
+
+    @cached_property
+    def _words_for_missing_dtypes(self) -> list[str]:
+        names = {name for each in self.limits if not each.ops for name in each.dtypes}
+        dtypes = (getattr(torch, name) for name in names if hasattr(torch, name))
+        with only_kernels():
+            return list(filter(None, map(self._replayer.refusal_of, dtypes)))
 
     def _is_for_its_dtype(self, call: LiveCall) -> bool:
         # An op that is missing in every dtype is not refused because of this one.
