@@ -1,7 +1,9 @@
 """The inputs of a cell, by family. They are made on the CPU, so a faulty kernel cannot spoil them."""
 
+import inspect
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import islice, product
 from random import Random
 from typing import Any
@@ -47,6 +49,15 @@ def _aten_name(entry: Any) -> str:
     return str(next((each for each in names if each and overloads_of(each)), entry.name))
 
 
+def _wrapped_by(entry: Any) -> Any:
+    """Returns torch's function of the entry's name, if the entry only passes its arguments on."""
+    passes_on = inspect.isfunction(entry.op) and inspect.getfullargspec(entry.op).varargs
+    parts = entry.name.split(".")
+    return (
+        reduce(lambda owner, name: getattr(owner, name, None), parts, torch) if passes_on else None
+    )
+
+
 def _with_gradient_layouts(bases: list[Call]) -> Iterator[Input]:
     for base, layout in product(bases, _GRADIENT_LAYOUTS):
         if any(each.requires_grad for each in base.operands):
@@ -83,12 +94,15 @@ class CellInputs:
     def __init__(self, entry: Any, dtype: torch.dtype, options: CellSettings) -> None:
         self._entry, self._dtype, self._options = entry, dtype, options
         self.name = _aten_name(entry)
+        self._wrapped = _wrapped_by(entry)
         has_backward = entry.supports_autograd and dtype in entry.supported_backward_dtypes("cpu")
         self._wants_gradient = bool(options.backward and has_backward)
         self.errors: list[str] = []  # why some samples are missing
 
     def _input(self, sample: Any) -> Input:
-        call = call_of(self._entry.op, self.name, (sample.input, *sample.args), sample.kwargs)
+        call = call_of(
+            self._entry.op, self.name, (sample.input, *sample.args), sample.kwargs, self._wrapped
+        )
         settle = sample.output_process_fn_grad
         return Input(call, settle=None if "SampleInput" in repr(settle) else settle)
 

@@ -64,15 +64,21 @@ def _from_schema(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any
 
 
 def call_of(
-    function: Callable[..., Any], name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]
+    function: Callable[..., Any],
+    name: str,
+    arguments: Sequence[Any],
+    keywords: Mapping[str, Any],
+    wrapped: Any = None,
 ) -> Call:
     """Returns the call, with CPU tensors standing for tensors on the device.
 
-    The names and defaults of its parameters are the function's own, or those of the ATen op `name`.
+    The names and defaults of its parameters are the function's own. If it does not tell them,
+    they are those of the function that it has `wrapped`, or of the ATen op `name`.
     """
     known = _from_signature(function)
     if len(known) < len(arguments) or not any(each.has_default for each in known):
-        known = max(_from_schema(name, arguments, keywords), known, key=len)
+        others = _from_signature(wrapped) or _from_schema(name, arguments, keywords)
+        known = max(others, known, key=len)
     for place in range(len(known), len(arguments)):
         known.append(_parameter(_ORDINALS[place] if place < 2 else f"argument{place + 1}"))
     positional = [replace(each, is_keyword=False) for each in known[: len(arguments)]]
