@@ -125,7 +125,8 @@ def matrix_page(matrix: Matrix) -> Iterator[str]:
             "" if cell.error == cell.message else cell.error,
             cell.trigger and f"Trigger: {cell.trigger}",
             cell.sample and f"Smallest failing call: {cell.sample}",
-            f"Inputs: {cell.samples} tried, {cell.failed} failed, {cell.left_out} left out",
+            f"{cell.failed} of {cell.samples} inputs failed" if cell.failed else "",
+            f"{cell.left_out} inputs were left out" if cell.left_out else "",
             f"Not called: {', '.join(cell.not_called)}" if cell.not_called else "",
             f"Fell back to the CPU: {', '.join(cell.fell_back)}" if cell.fell_back else "",
         ]
