@@ -6,6 +6,7 @@ it, or it is run with the likely ops on the CPU.
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from operator import attrgetter
 
 from torchgraft.diagnose.triage.symptoms import wording
 from torchgraft.diagnose.triage.verdicts import FailureVerdict
@@ -34,6 +35,16 @@ class FailureGroups:
         self._verdicts: dict[str, FailureVerdict] = {}
         self._interrupting: dict[Hashable, BlamedOp] = {}
         self._kinds: dict[tuple[str, str], set[CauseKind]] = {}  # of the faults of an op in a dtype
+        alike: dict[Hashable, list[Result]] = {}
+        for failure in failures.values():
+            alike.setdefault(_interruption(failure), []).append(failure)
+        self._leaders = {
+            min(each, key=attrgetter("seconds")).id: len(each) for each in alike.values()
+        }
+
+    def led_by(self, test: str) -> int:
+        """Returns how many failures look like this one, if it is the quickest of them, or else 0."""
+        return self._leaders.get(test, 0)
 
     def add(self, test: str, verdict: FailureVerdict) -> None:
         self._verdicts[test], failure = verdict, self._failures[test]

@@ -54,6 +54,10 @@ class Rerun(EventListener, ABC):
     def judge(self, failure: Result, result: Result | None) -> bool:
         """Returns whether it is to be tried again. With no result, the test was not there."""
 
+    def urgency(self, failure: Result) -> int:
+        """Returns how many failures the verdict on this one may settle."""
+        return 1
+
     def is_wanted(self, path: str, name: str) -> bool:
         if name:
             return self.is_undecided(self._running[str(TestId.of(path, name))])
@@ -61,13 +65,13 @@ class Rerun(EventListener, ABC):
 
     def choose(self, path: str, names: list[str]) -> list[str]:
         present, exact = {self.comparable_name(name): name for name in names}, set(names)
-        chosen = set()
+        chosen = {}
         for failure in self.by_file[path]:
             own = failure.test_id.name
             if name := own if own in exact else present.get(self.comparable_name(own)):
                 self._running[str(TestId.of(path, name))] = failure
-                chosen.add(name)
-        return [name for name in names if name in chosen]
+                chosen[name] = -self.urgency(failure)
+        return sorted((name for name in names if name in chosen), key=chosen.__getitem__)
 
     def record(self, result: Result) -> Result:
         if result.id not in self._running:
@@ -97,6 +101,9 @@ def _why_no_blame(failure: Result, finding: Finding) -> FailureVerdict:
     ops_agree = finding.ops_agree and not (failure.in_subprocess or finding.errors)
     if suspects:
         return FailureVerdict(reason=NoBlame.UNPROVEN, suspects=suspects, ops_agree=ops_agree)
+    if "::" in failure.op and not failure.op.startswith("prims::"):  # as a vendor's own op
+        error = f"{failure.op}: could not compare, because it is not one of torch's ops"
+        return FailureVerdict(reason=NoBlame.NOT_COMPARED, suspects=(failure.op,), errors=(error,))
     if finding.errors:
         return FailureVerdict(reason=NoBlame.NOT_COMPARED)
     return FailureVerdict(reason=NoBlame.NO_DIFFERENCE, ops_agree=ops_agree)
@@ -128,6 +135,9 @@ class Comparing(Rerun):
     def is_undecided(self, failure: Result) -> bool:
         return not self._groups.verdict(failure.id)
 
+    def urgency(self, failure: Result) -> int:
+        return self._groups.led_by(failure.id)
+
     def _deadly_ops(self, failure: Result) -> list[str]:
         first = [failure.op] if failure.outcome in DEATHS and failure.op else []
         return self._died_in.setdefault(failure.id, first)
@@ -156,7 +166,7 @@ class Comparing(Rerun):
             return self._device_failures[failure.id]
         else:
             verdict = _why_no_blame(failure, finding)
-        return replace(verdict, errors=tuple(finding.errors))
+        return replace(verdict, errors=(*verdict.errors, *finding.errors))
 
     def _last_op(self, failure: Result, result: Result | None, finding: Finding | None) -> str:
         """Returns the op in which the worker died or its device failed, if either did."""
@@ -196,7 +206,8 @@ def run_again(
     """Raises `OutOfTime` at the deadline, which is by the monotonic clock."""
     survey = ImportSurvey(request.tree, list(rerun.by_file))
     tasks = [
-        file_task(request, survey, path, sum(failure.seconds for failure in failures) + 1)
+        # The heaviest file comes first, so that time goes where most tests wait for it.
+        file_task(request, survey, path, sum(map(rerun.urgency, failures)) + 1)
         for path, failures in rerun.by_file.items()
         if rerun.is_wanted(path, "")
     ]

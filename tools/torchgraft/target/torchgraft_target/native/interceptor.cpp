@@ -317,8 +317,9 @@ void route(const c10::OperatorHandle& op, Keys keys, Stack* stack) {
   // An op with an autocast kernel comes here again, once its inputs are cast.
   bool casts = keys.has_any(c10::autocast_dispatch_keyset);
   autocasts += casts;
+  bool is_torchs = name.starts_with("aten::") || name.starts_with("prims::");
   // A subclass is made from the result of `detach` or `alias`, if Python has not yet seen it.
-  if (!(name.starts_with("aten::") || shows_refusals) || name == "aten::detach" || name == "aten::alias" || casts) {
+  if (!(is_torchs || shows_refusals) || name == "aten::detach" || name == "aten::alias" || casts) {
     return op.redispatchBoxed(next, stack);
   }
   auto arguments = torch::jit::last(*stack, op.schema().arguments().size());

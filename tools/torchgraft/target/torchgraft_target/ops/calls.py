@@ -39,6 +39,15 @@ _DEVICE_LEADERS = {"to": 1, "type_as": 1} | dict.fromkeys(
 )
 
 
+def qualified(op: str) -> str:
+    return op if "::" in op else f"aten::{op}"
+
+
+def is_torchs(op: str) -> bool:
+    """Returns whether it is one of torch's ops of arithmetic. Any other op may do anything."""
+    return qualified(op).startswith(("aten::", "prims::"))
+
+
 class TheDevice:
     """Stands for the device in a call's arguments."""
 
@@ -86,7 +95,7 @@ class Op:
         return any(each.alias_info and not each.alias_info.is_write for each in self.returns)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return find_op, (f"aten::{self.name}", self.overload)
+        return find_op, (qualified(self.name), self.overload)
 
     def returns_on_cpu(self, place: int) -> bool:
         return place in _CPU_RESULTS.get(self.name, ())

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from .calls import Op, find_op
+from .calls import Op, find_op, qualified
 
 _SCHEMAS = {
     "before": "(int token, str op, str overload, Any[] arguments) -> ()",
@@ -111,7 +111,7 @@ class Interceptor:
         return int(self._native.interceptor_running_node())
 
     def watch_always(self, op: str) -> None:
-        self._native.interceptor_watch_always(f"aten::{op}".encode())
+        self._native.interceptor_watch_always(qualified(op).encode())
 
     def follow_long_job(
         self, on_new_nodes: Callable[[int, int], None], on_each_second: Callable[[], None]
@@ -146,7 +146,7 @@ class Interceptor:
         With `refusals`, it also answers for each call for which the device raises an error.
         """
         self._listener = listener
-        names = "".join(f"aten::{op}\n" for op in on_cpu)
+        names = "".join(f"{qualified(op)}\n" for op in on_cpu)
         self._native.interceptor_set(names.encode(), watch, refusals)
         try:
             yield

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ..device import Device
-from .calls import Call, Operand, TheDevice, is_plain_array, leaves
+from .calls import Call, Operand, TheDevice, is_plain_array, leaves, qualified
 from .differences import CpuEnding, Difference, Kind
 from .judge import Flaw
 from .judge.reference import DRAWS, MEAN_MARGIN, STANDARD_ERRORS
@@ -183,9 +183,10 @@ class CallSource:
             elif not is_default:
                 keywords.append(f"{parameter.name}={text}")
         arguments = ", ".join([*positional[:needed], *keywords])
+        packet = f"torch.ops.{qualified(op.name).replace('::', '.')}"
         if keyword.iskeyword(op.overload):  # as `random_.from`
-            return f'getattr(torch.ops.aten.{op.name}, "{op.overload}")({arguments})'
-        return f"torch.ops.aten.{op.name}.{op.overload}({arguments})"
+            return f'getattr({packet}, "{op.overload}")({arguments})'
+        return f"{packet}.{op.overload}({arguments})"
 
     def _ending(self, difference: Difference | None) -> str:
         if self._gradient:

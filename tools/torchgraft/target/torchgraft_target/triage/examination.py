@@ -8,6 +8,7 @@ import torch
 from ..device.probe import DeviceFailed
 from ..errors import same_words
 from ..messages import BlameKey, Finding, Job, OpFault, Report, Settings, TriagePlan
+from ..ops.calls import is_torchs
 from ..ops.differences import Kind
 from ..ops.flakiness import decides_outcome
 from ..ops.judge.choices import has_several_answers
@@ -96,7 +97,7 @@ class Examination:
 
         A kernel may be off by less than the tolerance, or only in calls that were not compared.
         """
-        keys: list[BlameKey] = [(op, Kind.VALUES.value) for op in self._unsure if "::" not in op]
+        keys: list[BlameKey] = [(op, Kind.VALUES.value) for op in self._unsure if is_torchs(op)]
         keys += [each.key for each in self._suspects.blames if each.key not in keys]
         with calls_into_backend(self._suspects.replayer.device.type) as asked:
             passes = self._run_with(keys)[0]

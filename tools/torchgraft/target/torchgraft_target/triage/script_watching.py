@@ -8,7 +8,17 @@ from typing import Any
 import torch
 
 from ..messages import Site
-from ..ops.calls import Call, Op, Operand, as_python, leaves, mapped, only_kernels, tensors_in
+from ..ops.calls import (
+    Call,
+    Op,
+    Operand,
+    as_python,
+    is_torchs,
+    leaves,
+    mapped,
+    only_kernels,
+    tensors_in,
+)
 from ..ops.differences import Comparison, Difference, Kind
 from ..ops.judge import Flaw
 from ..ops.judge.inputs import are_identical, fetched, is_dense
@@ -79,17 +89,15 @@ class ScriptWatcher(Watcher):
         )
 
     def _begin(self, opened: OpenCall) -> None:
-        if (
-            "::" in opened.op.name
-        ):  # the CPU's form of it may do anything, such as talk to other ranks
-            opened.gaps[opened.op.name] = "could not compare, because it is no op of ATen"
+        if not is_torchs(opened.op.name):
+            opened.gaps[opened.op.name] = "could not compare, because it is not one of torch's ops"
         elif any(each.is_written for each in opened.op.parameters) or not self._is_torchs_own(
             opened
         ):
             opened.capture()
 
     def _end(self, opened: OpenCall, got: Any, comparable: bool) -> bool:
-        if "::" in opened.op.name:
+        if not is_torchs(opened.op.name):
             return False
         if not comparable:  # under a transform or autocast, the ops inside it are compared
             if opened.gaps and opened.gap_dtype and not isinstance(got, Exception):
