@@ -56,7 +56,7 @@ def _script_lines(triage: Triage, run: ScriptRun, shown: Callable[[Path], str]) 
         facts = [
             cause.path and f"at {shown(Path(cause.path))}:{cause.line}",
             cause.module and f"in {cause.module}",
-            cause.in_backward and "in the backward pass",
+            cause.backward_at and f"in the backward pass from {shown(Path(cause.backward_at))}",
             cause.step > 1 and f"in step {cause.step:,}",
         ]
         if where := ", ".join(fact for fact in facts if fact):

@@ -195,7 +195,7 @@ class RootCause:
     line: int = 0
     module: str = ""
     step: int = 0
-    in_backward: bool = False
+    backward_at: str = ""  # for an op of the backward pass, the file and line that started that
     calls: int = 0
 
     @property

@@ -214,7 +214,7 @@ class Site(Message):
     line: int
     module: str
     step: int  # of its optimizers
-    in_backward: bool
+    backward_at: str  # for an op of the backward pass, the file and line that started that
 
 
 @dataclass

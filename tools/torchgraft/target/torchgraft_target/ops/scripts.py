@@ -115,7 +115,9 @@ class CallSource:
 
     def _dense(self, operand: Operand) -> str:
         values, moved = operand.values, ".to(device)" if operand.on_device else ""
-        is_plain = fills_memory(values) and not (values.is_conj() or values.is_neg())
+        # A dimension of size one may have any stride, even in a contiguous tensor.
+        is_usual = values.stride() == torch.empty(values.shape, device="meta").stride()
+        is_plain = is_usual and fills_memory(values) and not (values.is_conj() or values.is_neg())
         if not memory_length(values) or (is_plain and self._users[memory_key(operand)] == 1):
             shape = tuple(values.shape)
             return (

@@ -12,7 +12,6 @@ from ..ops.calls import (
     Call,
     Op,
     Operand,
-    as_python,
     is_torchs,
     leaves,
     mapped,
@@ -122,7 +121,7 @@ class ScriptWatcher(Watcher):
         verdict = comparison.check(self._replayer.device.type)
         if verdict.is_sound and not call.written(opened.arguments):
             try:
-                got = call.op(as_python(call.op, opened.arguments))
+                got = call.op(opened.arguments)
             except Exception as error:
                 got = error
             verdict = comparison.judge(got, opened.arguments)

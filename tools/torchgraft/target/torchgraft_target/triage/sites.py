@@ -6,9 +6,8 @@ import array
 import functools
 import sys
 import sysconfig
-import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from types import FrameType
 from typing import NamedTuple
@@ -42,6 +41,12 @@ class _Place(NamedTuple):
 
 
 _shared_place = functools.lru_cache(1 << 14)(_Place)
+
+
+def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back
 
 
 def _folder_of(module: str) -> list[str]:
@@ -98,8 +103,16 @@ class Sites:
 
     def now(self) -> Site:
         """Returns where the running op was called. A backward op belongs to its forward op's line."""
-        place = self._place_now()
-        main = sys._current_frames().get(threading.main_thread().ident or 0)
-        caller = place if place.path else self._place_of(main)  # it waits in `backward()`
-        in_backward = self._running_node() >= 0
-        return Site(caller.path, caller.line, place.layer_name, self._step, in_backward)
+        place, backward_at = self._place_now(), ""
+        if self._running_node() >= 0:
+            frames = sys._current_frames().values()
+            starts = (
+                each
+                for frame in frames
+                for each in _outwards(frame)
+                if each.f_code is _START_OF_BACKWARD
+            )
+            caller = self._place_of(next(starts, None))
+            backward_at = f"{caller.path}:{caller.line}" if caller.path else "an unknown line"
+            place = place if place.path else place._replace(path=caller.path, line=caller.line)
+        return Site(place.path, place.line, place.layer_name, self._step, backward_at)

@@ -11,6 +11,7 @@ from ..ops.calls import Call, dtype_name, is_inexact
 from ..ops.differences import CpuEnding, Difference, Kind
 from ..ops.interception import load_interceptor
 from ..ops.judge import Flaw
+from ..ops.placement import may_mix
 from ..ops.replay import Replayer, cpu_ending, dtype_of
 from .samples import Doubt, Sample, signature
 from .watching import Watcher
@@ -49,7 +50,7 @@ class Blame:
 
 def _placed_otherwise(call: Call, refusal: Difference) -> Iterator[Call]:
     places = [each.on_device for each in call.operands]
-    if any(places) and not all(places):
+    if any(places) and not may_mix(call):
         yield call.changed(lambda each: replace(each, on_device=True))
     # Some ops want their lengths or indices on the CPU, on every device.
     if "cpu" in str(refusal.got).lower():

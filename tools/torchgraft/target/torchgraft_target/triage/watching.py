@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from ..errors import described, same_words
-from ..ops.calls import Call, Op, leaves, only_kernels, tensors_in
+from ..ops.calls import Call, Op, as_python, leaves, only_kernels, tensors_in
 from ..ops.differences import Comparison, Difference, Kind
 from ..ops.interception import OpObserver
 from ..ops.judge import Answer, Flaw, Verdict
@@ -41,6 +41,7 @@ class OpenCall:
 
     def capture(self) -> None:
         _check_sizes(self.arguments)
+        self.arguments = as_python(self.op, self.arguments)
         self.call = Call.capture(self.op, self.arguments, self.download)
 
 
