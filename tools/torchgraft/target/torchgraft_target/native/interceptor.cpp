@@ -44,6 +44,7 @@ std::string lost_error;  // the first that kept Python from seeing a call
 std::atomic<int64_t> last_token{0}, calls_made{0};
 std::atomic<uint64_t> device_wrappers{0};  // the keys of the wrappers that every tensor on the device has
 thread_local int callers = 0, watched_callers = 0;
+thread_local bool in_primitive = false;  // the innermost caller is one
 thread_local int64_t autocasts = 0;
 
 // These are set for a long job.
@@ -101,7 +102,8 @@ struct Call {
     if (on_device) add(tensor.device());
     auto wrappers = on_device ? wrappers_of_device() : Keys();
     opaque |= tensor.is_python_dispatch() && !wrappers.has(Key::Python);
-    opaque |= callers && !tensor.key_set().has_all(wrappers);  // the backend has unwrapped it
+    // The backend has unwrapped it. A primitive only passes it on to ATen, and is not to blame for that.
+    opaque |= callers && !in_primitive && !tensor.key_set().has_all(wrappers);
   }
 
   void add(c10::Device named) {
@@ -317,7 +319,7 @@ void route(const c10::OperatorHandle& op, Keys keys, Stack* stack) {
   // An op with an autocast kernel comes here again, once its inputs are cast.
   bool casts = keys.has_any(c10::autocast_dispatch_keyset);
   autocasts += casts;
-  bool is_torchs = name.starts_with("aten::") || name.starts_with("prims::");
+  bool is_primitive = name.starts_with("prims::"), is_torchs = is_primitive || name.starts_with("aten::");
   // A subclass is made from the result of `detach` or `alias`, if Python has not yet seen it.
   if (!(is_torchs || shows_refusals) || name == "aten::detach" || name == "aten::alias" || casts) {
     return op.redispatchBoxed(next, stack);
@@ -328,6 +330,7 @@ void route(const c10::OperatorHandle& op, Keys keys, Stack* stack) {
 
   ++calls_made;
   Nested caller(callers);
+  auto leave = c10::make_scope_exit([outer = std::exchange(in_primitive, is_primitive)] { in_primitive = outer; });
   auto local = c10::impl::tls_local_dispatch_key_set();
   auto wrappers = (call.keys - wrappers_of_device()) | (local.included_ - local.excluded_);
   bool plain = !wrappers.has_any(kWrappers) && !local.included_.has(Key::FuncTorchDynamicLayerFrontMode);
