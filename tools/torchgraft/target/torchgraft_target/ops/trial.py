@@ -17,7 +17,7 @@ from ..encoding import Message, decode, encode
 from ..errors import described
 from ..processes import keep_simulated_device, restart_clock, run_in_child
 
-_START_SECONDS = 120
+_START_SECONDS, _SLOW_START = 120, 1.5
 _AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
 _SERVER = f"import sys; sys.path[0] = sys.argv[1]; import {__name__} as trial; trial.serve()"
 
@@ -103,10 +103,12 @@ def serve() -> None:
     loads_backend = os.environ.get(_AUTOLOAD, "1") == "1"
     os.environ[_AUTOLOAD] = "0"
     importlib.import_module("torch")
-    for line in sys.stdin:
+    for tried, line in enumerate(sys.stdin):
         script, on_cpu_first, terms = decode(line)
         if "autograd" in script:  # or each fork would take a second to import it
             importlib.import_module("torch.fx.experimental.symbolic_shapes")
+        if tried and os.times().children_user > _SLOW_START * tried:
+            importlib.import_module("torch._dynamo")  # most of what a vendor's package imports
         prepare = functools.partial(_prepare_script, script, on_cpu_first, loads_backend)
         print(encode(in_fork(prepare, terms)), file=answers, flush=True)
 
