@@ -45,6 +45,7 @@ nav:
       - docs/api-suites.md
       - docs/replay.md
   - Triage:
+      - docs/jobs/customers-script.md
       - docs/triage.md
       - docs/matrix.md
       - docs/limits.md

@@ -254,3 +254,10 @@ def test_links_lead_somewhere(page):
 def test_our_own_workflow_fits_githubs_schema():
     lint = [sys.executable, "-m", "check_jsonschema", "--builtin-schema", "vendor.github-workflows"]
     subprocess.run([*lint, ROOT / ".github/workflows/ci.yml"], check=True)
+
+
+def test_a_customers_script_gets_a_bug_report(tmp_path, python):
+    assert follow("customers-script.md", tmp_path, PYTHON=str(python)) == [1, 1, 0]
+    (cause,) = json.loads((tmp_path / "found/triage.json").read_text())["causes"]
+    assert (cause["line"], cause["module"], cause["calls"]) == (8, "1 (BatchNorm2d)", 5)
+    assert cause["summary"] in (ROOT / "docs/jobs/customers-script.md").read_text()

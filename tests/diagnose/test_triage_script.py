@@ -1,10 +1,11 @@
 """`triage SCRIPT.py`: scripts that assert nothing, however they end."""
 
+import json
 from pathlib import Path
 
 import pytest
 
-from support import as_json, torchgraft, write
+from support import torchgraft, write
 
 TRAINING = """\
 import sys, threading, torch
@@ -67,8 +68,9 @@ RUN_EACH = "import runpy, sys\nfor script in sys.argv[1:]: runpy.run_path(script
 def triage(tmp_path, python):
     def run(text, *words, status=1):
         write(tmp_path, {"job.py": text})
-        flags = ("--python", python, "--out", "out")
-        return as_json("triage", "job.py", *flags, *words, cwd=tmp_path, status=status)
+        flags = ("--python", python, "--out", "out", "--format", "json")
+        done = torchgraft("triage", "job.py", *flags, *words, cwd=tmp_path, status=status)
+        return json.loads(done.stdout)
 
     return run
 
