@@ -61,7 +61,8 @@ class FailureGroups:
         dtypes: dict[CauseKey, set[str]] = {}
         for call in () if self._examine_all else self._calls.get(test, ()):
             kinds = self._kinds.get((call.op, call.dtype), set())
-            if len(kinds) > 1:  # only a comparison tells which of them it met
+            # Only a comparison tells which of them it met, or whether the op's error is another fault.
+            if len(kinds) > 1 or (kinds and call.op == self._failures[test].op):
                 return []
             for kind in kinds:
                 dtypes.setdefault((call.op, kind), set()).add(call.dtype)
