@@ -190,6 +190,7 @@ class RootCause:
     bug_report: Path | None = None
     flaw: str = ""
     trigger: str = ""
+    traits: tuple[str, ...] = ()
     # These are of a script: where the op first differed, and how often it did.
     path: str = ""
     line: int = 0
@@ -209,7 +210,7 @@ class RootCause:
     @property
     def blame(self) -> BlamedOp:
         """The op at fault. It is meaningful only if the cause has no `reason`."""
-        return BlamedOp(self.op, self.kind, self.dtypes, self.reproduction, self.flaw)
+        return BlamedOp(self.op, self.kind, self.dtypes, self.reproduction, self.flaw, self.traits)
 
 
 @dataclass(frozen=True)

@@ -242,6 +242,8 @@ class Watcher(OpObserver):
     def _is_exact(self, comparison: Comparison, verdict: Verdict, got: Any) -> bool:
         if isinstance(got, Exception):
             return bool(comparison.reference.error and same_words(comparison.reference.error, got))
+        if comparison.reference.error:  # a lazy device raises only when the result is fetched
+            return False
         return verdict.answer is Answer.SAME and not has_several_answers(comparison.call.op.name)
 
     def on_cpu(self, op: Op, arguments: list[Any], plain: bool) -> list[Any] | None:
