@@ -152,7 +152,6 @@ class LocalSlot:
             tree=str(spec.tree),
             device_type=profile.device_type,
             backend=profile.for_target,
-            vendor_import=profile.vendor_import or "",
             fork_safe=profile.fork_safe,
             timeout=spec.timeout,
             keyword=spec.keyword,

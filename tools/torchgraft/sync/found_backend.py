@@ -33,6 +33,7 @@ class FoundBackend:
     name: str
     profile_text: str  # empty if a profile that is there already fits
     words: str
+    compiles: bool = False  # each new shape
 
     @property
     def release(self) -> str:
@@ -133,4 +134,6 @@ def find_backend(python: str, module: str, own_profiles: Path) -> FoundBackend:
         if name in files and files[name].parent == own_profiles:
             raise TorchgraftError(f"{files[name]} does not fit that device. Edit it, or delete it.")
     devices = f"{found.count} {found.backend.device_type} device{'s' * (found.count != 1)}"
-    return FoundBackend(target, name, text, f"{has} {devices}. The backend is {name}.")
+    return FoundBackend(
+        target, name, text, f"{has} {devices}. The backend is {name}.", found.compiles
+    )

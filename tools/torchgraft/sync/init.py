@@ -24,6 +24,14 @@ from torchgraft.workspace.upstream_layout import is_other_project, test_folders
 DEFAULT_RELEASE = "2.8.0"
 _WORKFLOWS = Path(__file__).parent / "ci"
 _STARTER = ("test/nn/test_lazy_modules.py", "test/test_scatter_gather_ops.py")
+# The second file has thousands of shapes, which take hours on a device that compiles each one.
+_STARTER_WITH_FEW_SHAPES = (
+    _STARTER[0],
+    *(
+        f"test/test_reductions.py::TestReductions::test_dim_{kind}*"
+        for kind in ("default", "none", "single", "multi")
+    ),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,10 +67,15 @@ def _is_pytorch(source: str | None, local: Path | None) -> bool:
     return not source or bool(re.fullmatch(r"conda-forge|(.*[/:])?pytorch(\.git)?/?", source))
 
 
-def _starter_tests(local: Path | None, is_pytorch: bool) -> list[str]:
+def _files_of(tests: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(each.partition("::")[0] for each in tests))
+
+
+def _starter_tests(local: Path | None, is_pytorch: bool, compiles: bool) -> list[str]:
     """Returns a small selection of PyTorch's tests, so that the first `sync` ends soon, or else all."""
-    if is_pytorch and (not local or all((local / path).is_file() for path in _STARTER)):
-        return list(_STARTER)
+    starter = _STARTER_WITH_FEW_SHAPES if compiles else _STARTER
+    if is_pytorch and (not local or all((local / path).is_file() for path in _files_of(starter))):
+        return list(starter)
     return list(test_folders(local) if local else ()) or ["."]
 
 
@@ -101,11 +114,11 @@ def init_workspace(
     if local and not given.is_absolute():
         source = os.path.relpath(local, folder)
     is_pytorch = _is_pytorch(source, local)
-    tests = _starter_tests(local, is_pytorch)
+    tests = _starter_tests(local, is_pytorch, bool(machine and machine.compiles))
 
     written = [config]
     if not adapter.exists():
-        table = tomli_w.dumps({"tests": tests})
+        table = tomli_w.dumps({"tests": _files_of(tests)})
         write_file(adapter, f"# What to adapt, and how.\nversion = 1\n\n[[adapt]]\n{table}")
         written.append(adapter)
     if is_pytorch:

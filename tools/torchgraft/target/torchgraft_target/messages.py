@@ -67,6 +67,7 @@ class FoundDevice(Message):
     backend: Backend
     count: int = 0
     collectives: str = ""
+    compiles: bool = False  # each new shape
     problem: str = ""
 
 
@@ -93,7 +94,6 @@ class Settings(Message):
     tree: str
     device_type: str
     backend: Backend
-    vendor_import: str
     fork_safe: bool
     timeout: float
     keyword: str

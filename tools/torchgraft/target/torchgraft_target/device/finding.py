@@ -58,7 +58,10 @@ def _find(backend: Backend) -> FoundDevice:
     collectives = getattr(libraries, "default_device_backend_map", {}).get(device.type, "")
     own = f"torch_{device.type}"
     package = backend.package or (own if own in sys.modules else _loaded_by_torch())
-    return FoundDevice(replace(backend, package=package), device.count(), str(collectives))
+    compiles = device.type != "cpu" and device.speed.compiles
+    return FoundDevice(
+        replace(backend, package=package), device.count(), str(collectives), compiles
+    )
 
 
 def main() -> None:
