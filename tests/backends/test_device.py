@@ -26,7 +26,7 @@ TESTS = """
 
     class Test(TestCase):
         def test_copies(self, device):
-            self.assertEqual(torch.ones(2).to(device).cpu().tolist(), [1, 1])
+            torch.ones(2).to(device)
 
         def test_changes_what_is_there(self, device):
             kept.copy_(kept.detach())
@@ -36,7 +36,8 @@ TESTS = """
 
         def test_only_names_it(self, device):
             with torch._subclasses.FakeTensorMode():
-                torch.device(device), torch.ones(2) + 1
+                fake = torch.empty(2, device=device)
+            self.assertEqual((fake + 1).device.type, self.device_type)
 
         def test_wrong(self, device):
             self.assertEqual(torch.ones(2).to(device).cpu().tolist(), [1, 2])

@@ -71,6 +71,10 @@ def register_toy():
     if "module" in LACKS:
         del torch.toy, sys.modules["torch.toy"]
 
+    @torch.library.impl("aten::_to_copy", "PrivateUse1")
+    def to_copy(values, dtype=None, **options):
+        return Toy(values.to(dtype, copy=True))
+
     @torch.library.impl("aten::empty.memory_format", "PrivateUse1")
     def empty(size, dtype=None, **options):
         return Toy(torch.empty(size, dtype=dtype))

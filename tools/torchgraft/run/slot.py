@@ -331,6 +331,7 @@ class LocalSlot:
             return replace(self._standing, name=self._test, details=details)
         fault.name, fault.details = self._test, host.log_tail()
         limits = self._limits.explaining_crash("" if self._verdict else exited.in_op, exited.status)
+        fault.used_device = True if exited.in_op else None
         return replace(fault, ops=exited.ops, in_op=exited.in_op, limits=limits)
 
     def _after_exit(self, host: HostProcess, exited: messages.Exited) -> list[messages.Event]:

@@ -26,8 +26,8 @@ struct Call {
   // That of the first floating-point tensor, or else of the first integer one.
   c10::ScalarType main = c10::ScalarType::Undefined;
   bool on_device = false;
-  // Whether it has a tensor at all, one on the backend's device, and that device as an argument.
-  bool has_tensor = false, has_ours = false, names_ours = false;
+  // Whether it has a tensor that Python dispatches, one on the backend's device, and that device.
+  bool has_subclass = false, has_ours = false, names_ours = false;
 
   static int rank(c10::ScalarType dtype) {
     if (dtype == c10::ScalarType::Undefined) return 0;
@@ -78,7 +78,7 @@ void look_at(const c10::IValue& value, Call& call) {
     // Never `device()`, which calls into Python for some subclasses.
     auto* tensor = value.unsafeToTensorImpl();
     if (tensor == c10::UndefinedTensorImpl::singleton()) return;
-    call.has_tensor = true;
+    call.has_subclass |= tensor->is_python_dispatch();
     if (!is_device(tensor->device_type())) return;
     call.on_device = true;
     call.has_ours |= tensor->device_type() == ours;
@@ -160,11 +160,11 @@ struct WarningTap final : c10::WarningHandler {
   }
 } tap;
 
-// A fake tensor only names the device, and so may a factory under a dispatch mode. If the call is
-// real, another op follows that has the real tensor, or no mode.
+// A call with a fake tensor, or under a dispatch mode, may only name the device. If it is real,
+// it comes here again without them.
 bool uses_device(const Call& call) {
-  if (call.has_tensor) return call.has_ours;
-  return call.names_ours && !c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Python);
+  if (call.has_ours) return true;
+  return call.names_ours && !call.has_subclass && !c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Python);
 }
 
 std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& function) {
