@@ -61,6 +61,8 @@ def skips_by_source(
     test, result = Decorated(), None
     try:
         result = _decorated(trial, node, scope, test)
+        if isinstance(result, Gate) and result.on not in ("", device_type):
+            return False if device_type else UNKNOWN
         if not isinstance(result, Closure):
             return False if result is test else getattr(result, "skips", UNKNOWN)
         if not isinstance(node, ast.Call) and _is_a_decorator(result):

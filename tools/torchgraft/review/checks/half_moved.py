@@ -90,9 +90,8 @@ def _left_behind(subject: Subject, after: Function, was_gated: bool) -> Iterator
 def _lost_wait(subject: Subject, old: Side, before: Function, after: Function) -> Iterator[Remark]:
     gone = [e for e in old.find_changed(ast.Call, before) if _WAITS.fullmatch(last_name(e))]
     text = subject.file.text(after) if gone else ""
-    if re.search(r"(?i)non_blocking=True|stream|time", text) and "sync" not in text.replace(
-        "async", ""
-    ):
+    still_waits = re.search(r"(?<!a)sync|wait_(stream|event)", text)
+    if re.search(r"(?i)non_blocking=True|stream|time", text) and not still_waits:
         yield NO_WAIT.at(gone[0], old=True, code=old.file.excerpt(gone[0]))
 
 
@@ -120,6 +119,7 @@ EXAMPLES = [
     Flags("-x = torch.ones(2).cuda()\n+x = torch.ones(2).npu()\n self.assertTrue(x.is_cuda)"),
     Flags("-x = torch.ones(2).cuda()\n+x = torch.ones(2).npu()\n torch.cuda.synchronize()"),
     Flags('-x = torch.ones(2, device="cuda")\n+x = torch.ones(2)\n run(x)'),
+    Allows("-torch.cuda.current_stream().wait_event(x)\n+torch.npu.current_stream().wait_event(x)"),
     Allows(
         "+def make():\n+    return torch.ones(2).npu()\n"
         " def test_a():\n-    run(torch.ones(2).cuda())\n+    run(make())"

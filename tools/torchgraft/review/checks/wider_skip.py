@@ -162,6 +162,12 @@ EXAMPLES = [
     ),
     Flags(_SKIP.format('skip("breaks")')),
     Flags(_SKIP.format('skipIf(x or y, "absent")'), Severity.MEDIUM),
+    Allows(
+        ' from helpers import onlyCUDA, skipCPUIf\n+on_a_device = skipCPUIf(True, "needs one")\n'
+        " class TestC(TestCase):\n-    @onlyCUDA\n+    @on_a_device\n"
+        "     def test_a(self, device):\n         run(device)\n"
+        " instantiate_device_type_tests(TestC, globals(), allow_xpu=True)"
+    ),
     Allows(_SKIP.format('skipIf(x or not torch.npu.is_available(), "absent")')),
     Allows(_GENERIC.format(_OPENED.format('self.device_type not in ("cuda", "npu")'))),
 ]
