@@ -68,7 +68,6 @@ class _Deaths:
     """What is known of a cell in which workers have died."""
 
     plan: CellPlan = field(default_factory=CellPlan)
-    ops: list[str] = field(default_factory=list)  # in which they did
     count: int = 0
     crash: Cell | None = None  # as the first death on the device showed it
 
@@ -100,7 +99,7 @@ class CellLedger(EventListener):
             for each in self._known.causes
             if test_id.file in each.dtypes
         ]
-        return TriagePlan(deaths.ops, known=(), causes=causes, cell=deaths.plan)
+        return TriagePlan(crashed=[], known=(), causes=causes, cell=deaths.plan)
 
     def hear(self, test_id: TestId, event: News) -> None:
         if isinstance(event, Trying):
@@ -123,9 +122,9 @@ class CellLedger(EventListener):
             place = f", in {result.op}" if result.op else ""
             crash = replace(cell, status=CellStatus.CRASH, message=cell.message + place)
             plan.fatal, deaths.crash = step, replace(crash, samples=step.tried + 1, failed=1)
-            deaths.ops += filter(None, [result.op])
-        elif plan.fatal and result.op and result.op not in deaths.ops:
-            deaths.ops.append(result.op)
+            plan.died_in += filter(None, [result.op])
+        elif plan.fatal and result.op and result.op not in plan.died_in:
+            plan.died_in.append(result.op)
         elif step.number is None and step.step not in (SAMPLES, *plan.left_out):
             plan.left_out.append(step.step)
         else:

@@ -2,7 +2,7 @@
 
 import re
 
-_FIGURES = re.compile(r"0x[0-9a-f]+|(?<![A-Za-z\d])\d+")
+_FIGURES = re.compile(r"0x[0-9a-f]+|(?<![A-Za-z\d])-?\d+")
 
 # An NPU's error begins with a place in torch_npu and a bare code. Its reason is on a later line,
 # in a record of the runtime's log, among a process id and times that differ in each call.

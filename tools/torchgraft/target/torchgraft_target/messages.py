@@ -349,6 +349,7 @@ class CellPlan(Message):
 
     left_out: list[str] = field(default_factory=list)  # the steps in which one died
     fatal: Trying | None = None  # the input that killed one on the device
+    died_in: list[str] = field(default_factory=list)  # the ops that ran then
 
 
 class Withdrawn(Event):

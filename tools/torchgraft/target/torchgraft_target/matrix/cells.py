@@ -28,13 +28,13 @@ from ..ops.judge.inputs import rebuilt
 from ..ops.triggers import call_in_words, contrast
 from ..ops.variants import in_turn
 from ..ops.varying.overloads import family_named
-from .checking import Check, has_dtypes, without_views
+from .checking import Check, has_dtypes, ops_behind, without_views
 from .explaining import Failure, Fault, find_fault, narrowed, trigger_of_blames
 from .guarding import within_bounds
 from .inputs import CellInputs, Input
 
-# Examines an attempt as triage does, and returns the finding.
-Examine = Callable[[Callable[[], Report]], Finding]
+# Examines an attempt as triage does, with the ops that may crash on the CPU, and returns the finding.
+Examine = Callable[[Callable[[], Report], list[str]], Finding]
 
 # These three are for each unit of effort.
 _SECONDS = 60  # after which a cell tries no further input
@@ -81,6 +81,7 @@ class CellTrial:
     called: set[str] = field(default_factory=set)  # overloads
     _programs: set[str] = field(default_factory=set)
     _compiled_samples: int = 0
+    _has_passed: bool = False
     _unknown: str = ""  # why the judge could not compare some input
 
     def _affords(self, family: str, each: Input) -> bool:
@@ -164,6 +165,7 @@ class CellTrial:
         if each.call.op.overload:
             self.called.add(f"{each.call.op.name}.{each.call.op.overload}")
         is_bad = verdict.is_wrong or verdict.left_on_cpu
+        self._has_passed |= not is_bad
         if is_bad and check.backward:  # a wrong result makes a wrong gradient
             forward = Check.of(each, backward=False).on(self.device, draws=is_first)
             if forward.is_wrong or forward.left_on_cpu:
@@ -193,7 +195,11 @@ class CellTrial:
             is_bad = verdict.is_wrong or verdict.left_on_cpu
             return Report("failed", verdict.why) if is_bad else Report("passed")
 
-        finding = self.examine(attempt)
+        crashed = self.plan.died_in
+        # A lazy device runs an op only when its result is fetched, and dies in that copy.
+        if self.plan.fatal and set(crashed) <= {"_to_copy", "copy_", "to"}:
+            crashed = ops_behind(each.call) or crashed
+        finding = self.examine(attempt, crashed)
         self.errors.extend(finding.errors)
         return finding
 
@@ -206,7 +212,7 @@ class CellTrial:
             trigger = trigger_of_blames(failure.input.call, finding.blames)
             return Fault(failure, finding.blames, trigger)
         self.announce(Trying(EXPLAINING))
-        fault = find_fault(failure, finding.blames, self.device)
+        fault = find_fault(failure, finding.blames, self.device, self._has_passed)
         return replace(fault, blames=[narrowed(b, fault.trigger.traits) for b in fault.blames])
 
     def _faults(self, failures: list[Failure]) -> tuple[list[Fault], int]:

@@ -1,11 +1,13 @@
 """Has the judge compare one input of a cell, forward and backward."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..device import Device
 from ..errors import described
@@ -125,6 +127,24 @@ def has_dtypes(device: Device, call: Call, own: torch.dtype) -> bool:
     found = {each.values.dtype for each in call.operands if each.on_device}
     found.update(value for _, value in leaves(call.arguments) if isinstance(value, torch.dtype))
     return all(_holds(device, each) for each in found - {own})
+
+
+class _OpNames(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.names: dict[str, None] = {}
+
+    def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.names[op.overloadpacket.__name__] = None
+        return op(*args, **kwargs or {})
+
+
+def ops_behind(call: Call) -> list[str]:
+    """Returns the ATen ops that the call reaches on the CPU."""
+    arguments = rebuilt(call.arguments, lambda v: v.values.clone() if isinstance(v, Operand) else v)
+    with contextlib.suppress(Exception), _OpNames() as seen:  # the CPU may refuse it
+        call.op(arguments)
+    return list(seen.names)
 
 
 def without_views(call: Call) -> Call:

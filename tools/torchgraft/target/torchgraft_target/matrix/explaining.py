@@ -100,11 +100,23 @@ def trigger_of_blames(call: Call, blames: Sequence[OpFault]) -> Trigger:
     return Trigger(call)
 
 
-def find_fault(failure: Failure, blames: Sequence[OpFault], device: Device) -> Fault:
-    """Finds the trigger in the terms of the entry's own arguments."""
+def find_fault(
+    failure: Failure, blames: Sequence[OpFault], device: Device, has_passed: bool
+) -> Fault:
+    """Finds the trigger in the terms of the entry's own arguments. `has_passed` if some input did."""
     each, of_op = failure.input, trigger_of_blames(failure.input.call, blames)
     if _follows_another(of_op) or (blames and not blames[0].op):
         return Fault(failure, blames, of_op)
+    # Each try may cost a compilation, so the op's own trigger has to do.
+    if (
+        device.speed.compiles
+        and (of_op.traits or not has_passed)
+        and blames
+        and not each.gradient_layout
+    ):
+        own = [t for t in of_op.traits if has_traits(each.call, [t])]
+        traits = own + _of_any_argument([t for t in of_op.traits if t not in own])
+        return Fault(failure, blames, replace(of_op, traits=tuple(traits)))
     if each.earlier and not failure.repeats(device, replace(each, earlier=None)):
         return Fault(failure, blames, after_call(each.earlier, each.call))
     each, plain = replace(each, earlier=None), replace(each, earlier=None, gradient_layout=None)
@@ -132,14 +144,18 @@ def _gradient_words(layout: Layout) -> str:
     return f"the incoming gradient {how}"
 
 
-def narrowed(blame: OpFault, traits: Sequence[str]) -> OpFault:
-    """Gives a blame that has no traits those of the entry's call, as far as they hold for any op."""
-    if blame.traits or not blame.op:
-        return blame
-    known = filter(None, map(read_trait, traits))
+def _of_any_argument(traits: Sequence[str]) -> list[str]:
+    """Returns those that mean the same in another op, whose arguments have other names."""
     general = [
         str(each if each.argument == THE_CALL else replace(each, argument=ANY_ARGUMENT))
-        for each in known
+        for each in filter(None, map(read_trait, traits))
         if each.phrase in OF_TENSORS or each.phrase is Phrase.REFUSED
     ]
-    return replace(blame, traits=list(dict.fromkeys(general)))
+    return list(dict.fromkeys(general))
+
+
+def narrowed(blame: OpFault, traits: Sequence[str]) -> OpFault:
+    """Gives a blame that has no traits those of the entry's call."""
+    return (
+        blame if blame.traits or not blame.op else replace(blame, traits=_of_any_argument(traits))
+    )

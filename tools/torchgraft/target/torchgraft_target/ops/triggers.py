@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product, takewhile
 from random import Random
 from typing import Any
 
@@ -367,8 +368,10 @@ def _name_size(search: _Search, axis: Axis, pivot: Slot, name: str, remark: str)
     size = axis.size
     if size % 2 == 0 and fails_at(size + 1) is False:
         tiles = (each for each in (2, 4, 8, 16, 32, _TILE) if size % each == 0)
-        tile = next((each for each in tiles if fails_at(size + each)), None)
-        search.note(name, Phrase.ALIGNED, tile or size, remark)
+        if tile := next((each for each in tiles if fails_at(size + each)), None):
+            search.note(name, Phrase.ALIGNED, tile, remark)
+        else:
+            search.remarks.append(f"{name} has the size {size} ({remark})")
         return
     tile = _tile(fails_at, size)
     bound = _boundary(lambda n: fails_at(n + bool(tile and n % tile == 0)), _SMALL_SIZE, size)
@@ -434,16 +437,24 @@ def _undo_sizes(search: _Search) -> None:
     for axis, pivot, name, where in _axes(search, lambda size: size > _SMALL_SIZE + 1):
         if any(each.phrase is Phrase.ELEMENTS for each in search.found):
             break
-        cuts = [axis.resized(search.call, _SMALL_SIZE, from_end) for from_end in (False, True)]
-        is_needed = search.needs(*cuts)
-        # A cut may lose the few values that fail.
+        # A cut may lose the few values that fail, so others are tried before the size is blamed.
         is_by_value = search.remarks or any(each.phrase in SPECIAL for each in search.found)
-        if (
-            is_needed
-            and search.needs(cuts[1]) is not False
-            and (axis.size > _TILE or not is_by_value)
-        ):
+        starts = _starts_of_cuts(search, axis)
+        cuts = (search.needs(axis.resized(search.call, _SMALL_SIZE, each)) for each in starts)
+        answers = list(takewhile(lambda is_needed: is_needed is not False, cuts))
+        if len(answers) == len(starts) and any(answers) and (axis.size > _TILE or not is_by_value):
             _name_size(search, axis, pivot, name, where)
+
+
+def _starts_of_cuts(search: _Search, axis: Axis) -> list[int]:
+    """Returns where to cut an axis: at the values that the fault needs, and at both ends."""
+    starts, last = [], axis.size - _SMALL_SIZE
+    for trait, (place, dim) in product(search.found, axis.slots):
+        operand = search.operand(place)
+        if trait.phrase in SPECIAL and dense_operands(search.call)[operand] == trait.argument:
+            special = SPECIAL[trait.phrase](reals(operand.values), float(trait.value or 0))
+            starts += [min(each, last) for each in special.nonzero()[:1, dim].tolist()]
+    return list(dict.fromkeys([*starts, 0, last]))
 
 
 def _undo_form(search: _Search) -> None:

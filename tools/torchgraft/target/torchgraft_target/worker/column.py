@@ -46,7 +46,9 @@ class Column(Conversation):
         self._with_script: list[OpFault] = []
         self.entries: dict[str, Any] = {}
 
-    def _examine(self, name: str, plan: TriagePlan, attempt: Callable[[], Report]) -> Finding:
+    def _examine(
+        self, name: str, plan: TriagePlan, attempt: Callable[[], Report], crashed: list[str]
+    ) -> Finding:
         findings: list[Finding] = []
 
         def tell(finding: Finding) -> None:
@@ -55,7 +57,8 @@ class Column(Conversation):
                 raise _Enough
             self.channel.send(Trying(SCRIPTING, name=name))
 
-        plan = replace(plan, causes=[*plan.causes, *self._with_script], any_difference=True)
+        causes = [*plan.causes, *self._with_script]
+        plan = replace(plan, crashed=crashed, causes=causes, any_difference=True)
         with contextlib.suppress(_Enough):
             Examination(self.settings, self.job, plan, attempt, tell, self.restart_timeout).run()
         self._with_script += (each for each in findings[-1].blames if each.reproduction)

@@ -37,13 +37,13 @@ class Axis:
     slots: frozenset[Slot]
     is_named: bool  # an argument states the size too
 
-    def resized(self, call: Call, size: int, from_end: bool = False) -> Call:
-        """Returns the call with another size. A cut keeps the start, or else the end."""
+    def resized(self, call: Call, size: int, start: int = 0) -> Call:
+        """Returns the call with another size. A cut keeps what follows `start`."""
         new, indices, random = {}, indices_of(call), Random(size)
         for place, operand in enumerate(dense_operands(call)):
             values = operand.values
             if dims := [dim for each, dim in self.slots if each == place]:
-                values = _resized(values, dims, size, from_end, random)
+                values = _resized(values, dims, size, start, random)
             if operand in indices and size < self.size and values.numel():
                 values = self._within(call, values, size)
             if values is not operand.values:
@@ -59,11 +59,12 @@ class Axis:
 
 
 def _resized(
-    values: torch.Tensor, dims: list[int], size: int, from_end: bool, random: Random
+    values: torch.Tensor, dims: list[int], size: int, start: int, random: Random
 ) -> torch.Tensor:
     shape = [size if dim in dims else old for dim, old in enumerate(values.shape)]
     if size <= values.size(dims[0]):
-        return values[tuple(slice(-new, None) if from_end else slice(new) for new in shape)]
+        cut = slice(start, start + size)
+        return values[tuple(cut if dim in dims else slice(None) for dim in range(values.dim()))]
     grown = more_like(values, shape, random)
     grown[tuple(map(slice, values.shape))] = values
     return grown
