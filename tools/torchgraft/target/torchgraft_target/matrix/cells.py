@@ -36,10 +36,11 @@ from .inputs import CellInputs, Input
 # Examines an attempt as triage does, with the ops that may crash on the CPU, and returns the finding.
 Examine = Callable[[Callable[[], Report], list[str]], Finding]
 
-# These three are for each unit of effort.
+# These four are for each unit of effort.
 _SECONDS = 60  # after which a cell tries no further input
 _COMPILATIONS = 50  # of variants, on a device that compiles each new shape
 _MOST_FAULTS = 5
+_MOST_WRONG = 24  # inputs with wrong values, each of which the judge takes long to be sure of
 _MOST_HARMLESS = 12  # failures that are examined in vain
 _HOPELESS = 16  # if so many inputs fail before one passes, the rest would tell nothing
 _AT_ONCE = 4  # inputs of one family
@@ -174,13 +175,19 @@ class CellTrial:
 
     def _failures(self, inputs: CellInputs) -> list[Failure]:
         failures: list[Failure] = []
-        deadline = time.monotonic() + _SECONDS * max(self.options.effort, 1)
+        effort = max(self.options.effort, 1)
+        deadline = time.monotonic() + _SECONDS * effort
         for step, check in self._checks(inputs):
             if time.monotonic() > deadline:
                 self.left_out += 1
             elif failure := self._failure(step, check):
                 failures.append(failure)
                 if sum(each.verdict.is_wrong for each in failures) == self.tried == _HOPELESS:
+                    break
+                if (
+                    sum(each.verdict.flaw is Flaw.VALUES for each in failures)
+                    >= _MOST_WRONG * effort
+                ):
                     break
         return failures
 
