@@ -86,6 +86,26 @@ def test_view_and_in_place():
     agree(change, torch.randn(5, 5))
 
 
+def test_output_changed_in_place():
+    x = torch.arange(4.0).reshape(1, 2, 2).npu().requires_grad_()
+    pooled, indices = torch.nn.functional.adaptive_max_pool2d(x, 1, return_indices=True)
+    assert pooled.item() == 3
+    indices.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        pooled.sum().backward()
+
+
+def test_damaged_input():
+    x = torch.ones(3).npu()
+    x.rsqrt()
+    assert x.sum().item() == 3
+
+
+def test_missing_error():
+    with pytest.raises((IndexError, RuntimeError)):
+        torch.ones(3).npu().take(torch.tensor([3]).npu())
+
+
 def test_composite():
     agree(torch.nn.functional.linear, torch.randn(6, 5), torch.randn(7, 5), torch.randn(7))
 

@@ -51,10 +51,11 @@ class Examination:
         self._last_watch = Watcher(self._suspects.replayer)  # of a run that failed
         self._unsure: list[str] = []  # its ops that were not seen to give exactly the CPU's results
         self._has_told = False
+        self._in_place = False  # the test notices if an op runs on the CPU
 
     def _run_with(self, keys: Collection[BlameKey], watch: int = 0) -> tuple[bool, Watcher]:
         """Returns whether the test passes with those ops on the CPU."""
-        with self._suspects.on_cpu(keys, watch) as watcher:
+        with self._suspects.on_cpu(keys, watch, in_place=self._in_place) as watcher:
             outcome = self._latest = self._attempt()
         self._crash_samples += [s for s in watcher.samples if s.doubt is Doubt.CRASHED]
         passes = outcome.outcome not in ("failed", "error")
@@ -121,10 +122,16 @@ class Examination:
             for doubt in (Doubt.DEPARTED, Doubt.OTHER_ERROR, Doubt.UNCOMPARED, Doubt.GRADIENT)
         )
 
+    def _passes_in_place(self, blames: list[Blame]) -> bool:
+        """Mends wrong values on the device, for a test that checks what autograd has saved or the like."""
+        self._in_place = any(each.difference.kind is Kind.VALUES for each in blames)
+        self._in_place = self._in_place and self._run(blames)[0]
+        return self._in_place
+
     def _needed(self, tried: int) -> list[Blame] | None:
         """Returns as few blames as make the test pass. The first `tried` did not, together."""
         blames = self._suspects.blames
-        if not self._run(blames)[0]:
+        if not (self._run(blames)[0] or self._passes_in_place(blames)):
             # Perhaps an op that is not needed does not survive its trip to the CPU.
             singles = blames[tried:] if len(blames) > 1 else []
             return next(([each] for each in singles[:4] if self._run([each])[0]), None)

@@ -13,38 +13,21 @@ from ..ops.calls import (
     Op,
     Operand,
     is_torchs,
-    leaves,
-    mapped,
     only_kernels,
     tensors_in,
 )
 from ..ops.differences import Comparison, Difference, Kind
-from ..ops.judge import Flaw
-from ..ops.judge.inputs import are_identical, fetched, is_dense
-from ..ops.memory import has_storage, memory_length, memory_of, write_values
+from ..ops.judge.inputs import is_dense
+from ..ops.memory import has_storage, memory_length
 from ..ops.on_cpu import mixes_devices
 from ..ops.replay import Replayer
+from ..ops.scripts import is_writable
+from .mending import mend
 from .samples import Doubt, Sample, without_dropout
 from .watching import OpenCall, Watcher
 
 _LARGEST_VIEW = 1 << 16  # a view of more memory is not compared: it only describes that memory
-_MENDED_IN_PLACE = (Flaw.VALUES, Flaw.INPUT, Flaw.MEMORY)
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
-
-
-def _overwrite(tensor: torch.Tensor, values: torch.Tensor) -> None:
-    if tensor.shape == values.shape and not are_identical(fetched(tensor), fetched(values)):
-        write_values(tensor, values.to(tensor.device))
-
-
-def _set_inputs(opened: OpenCall, arguments: list[Any]) -> None:
-    """Gives the call's tensors, and the memory around them, what those `arguments` have."""
-    for tensor, own in zip(tensors_in(opened.arguments), tensors_in(arguments), strict=False):
-        is_whole = opened.download.memory(tensor) is not None
-        if is_whole and memory_length(tensor) == memory_length(own):
-            _overwrite(memory_of(tensor), memory_of(own))
-        elif is_dense(tensor):
-            _overwrite(tensor, own)
 
 
 def _cast(call: Call, dtype: torch.dtype) -> Call:
@@ -111,6 +94,8 @@ class ScriptWatcher(Watcher):
             return False
         if not opened.call and opened.op.name not in opened.gaps:
             opened.capture()  # it has not written to its inputs
+        if opened.call and not is_writable(opened.call):  # it takes a storage or a stream
+            return False
         is_redone = super()._end(opened, got, comparable)
         self.compared += not opened.gaps
         return is_redone
@@ -127,10 +112,10 @@ class ScriptWatcher(Watcher):
             verdict = comparison.judge(got, opened.arguments)
         return verdict.is_wrong and not call.op.gives_views
 
-    def _is_known_rounding(self, call: Call, found: Difference | None) -> bool:
+    def _is_known_rounding(self, call: Call, found: Difference) -> bool:
         """Returns whether it differs only as the device has no float64, or as TF32 was turned on."""
         device = self._replayer.device
-        if found and found.kind is Kind.DTYPE and found.expected == torch.float64:
+        if found.kind is Kind.DTYPE and found.expected == torch.float64:
             return call.op.name in ("to", "_to_copy") and self._replayer.narrows("float64")
         if not any(device.precision_switches().values()):
             return False
@@ -139,28 +124,12 @@ class ScriptWatcher(Watcher):
 
     def _departed(self, opened: OpenCall, sample: Sample, result: Any) -> bool:
         call, found = sample.call, sample.difference
-        if self._is_known_rounding(call, found):
+        if not found or self._is_known_rounding(call, found):
             return False
         self._on_departure(call.op.name)
         if self._choice.takes(call, sample.doubt):
             self._keep(replace(sample, repeats=self._differs_again(opened, call)))
-        if not found or found.flaw is Flaw.NOT_RAISED:  # the CPU has no result to go on with
-            return False
-        is_plain = all(
-            isinstance(each, torch.Tensor | None) and (each is None or is_dense(each))
-            for _, each in leaves(result)
-        )
-        if found.flaw in _MENDED_IN_PLACE and is_plain and not call.op.gives_views:
-            # In place, so that the op's backward still runs on the device, and is compared.
-            expected, arguments = call.run_on_cpu()
-            _set_inputs(opened, arguments)
-            own = dict(leaves(expected))
-            for path, tensor in leaves(result):
-                if tensor is not None and own.get(path) is not None:
-                    _overwrite(tensor, own[path])
-            return False
-        _set_inputs(opened, mapped(call.arguments, Operand, lambda each: each.values))
-        return True
+        return mend(call, found, opened.arguments, opened.download, result)
 
     def refused(self, op: Op, arguments: list[Any], plain: bool, error: str) -> list[Any] | None:
         with only_kernels():

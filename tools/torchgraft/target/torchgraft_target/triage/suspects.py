@@ -82,10 +82,11 @@ class Suspects:
 
     @contextlib.contextmanager
     def on_cpu(
-        self, keys: Collection[BlameKey], watch: int = 0, but: str = ""
+        self, keys: Collection[BlameKey], watch: int = 0, but: str = "", in_place: bool = False
     ) -> Iterator[Watcher]:
         """Sends those ops to the CPU, `but` for one, and compares `watch` calls of each other kind.
 
+        With `in_place`, an op with wrong values stays on the device, and gets the CPU's values.
         Afterwards it raises `DeviceFailed` if the device has, so that nothing seen there is used.
         """
         self._restart_timeout()
@@ -93,7 +94,12 @@ class Suspects:
         is_quick = not self.replayer.device.speed.compiles
         watcher = Watcher(self.replayer, self.crashed, with_backward, self._seconds, is_quick)
         ops = {*self.crashed, *(op for op, _ in keys if op)} - {but}
-        with self._interceptor.active(watcher, ops, watch):
+        watcher.mending = {op for op, kind in keys if op and in_place and kind == Kind.VALUES}
+        with self._interceptor.active(
+            watcher, ops - watcher.mending, watch or len(watcher.mending)
+        ):
+            for op in watcher.mending:
+                self._interceptor.watch_always(op)
             yield watcher
             gaps = [f"{op}: {why}" for op, why in watcher.gaps.items()]
             self.replayer.errors.extend(filter(None, [*gaps, self._interceptor.lost_error]))

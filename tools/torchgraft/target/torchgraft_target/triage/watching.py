@@ -21,6 +21,7 @@ from ..ops.judge.inputs import are_identical
 from ..ops.memory import Download, fills_memory, memory_length, memory_of, view_like, write_values
 from ..ops.on_cpu import run_on_cpu, stays_on_device
 from ..ops.replay import Replayer
+from .mending import mend
 from .samples import Doubt, History, Sample, SampleChoice, without_dropout
 
 # The judge needs some hundred bytes for each element of a wrong result.
@@ -95,6 +96,7 @@ class Watcher(OpObserver):
         self._open: dict[int, list[OpenCall]] = {}  # by thread, the innermost last
         self._choice, self._history = SampleChoice(), History()
         self.failed_in: str | None = None  # if the device failed: the op that ran then, if any did
+        self.mending: set[str] = set()  # the ops whose wrong values are overwritten
         self.samples: list[Sample] = []
         self.calls: Counter[str] = Counter()
         self.unsure: dict[str, None] = {}
@@ -137,6 +139,8 @@ class Watcher(OpObserver):
 
     def _departed(self, opened: OpenCall, sample: Sample, result: Any) -> bool:
         """Hears of a call that differs from the CPU's. Returns whether to make it again there."""
+        if sample.difference and sample.call.op.name in self.mending:
+            return mend(sample.call, sample.difference, opened.arguments, opened.download, result)
         self.has_departures = True
         if self._choice.takes(sample.call, sample.doubt):
             self._keep(sample)
