@@ -10,7 +10,7 @@ from support import torchgraft, write
 TRAINING = """\
 import sys, threading, torch
 from torch import nn
-
+from torch.utils.checkpoint import checkpoint
 class Net(nn.Module):
     def __init__(self):
         super().__init__()
@@ -18,7 +18,7 @@ class Net(nn.Module):
         self.lstm = nn.LSTM(4, 3, num_layers=2, dropout=0.2)
 
     def forward(self, images):
-        features = self.body(images)
+        features = checkpoint(self.body, images.clone(), use_reentrant=False)
         return self.lstm(features.flatten(2).permute(2, 0, 1))[0].float().erf().mean()
 
 torch.manual_seed(0)
@@ -41,7 +41,7 @@ x = torch.linspace(1, 2, 6).npu()
 a = x.exp()
 b = x.lgamma()
 c = x.view(2, 3).tril()
-d = x.sqrt()
+d = x.clone(memory_format=torch.contiguous_format).sqrt()
 canvas = torch.zeros(12, device="npu")
 torch.sin(x, out=canvas[2:8])
 e = x.clamp(min=0) + x.clamp(min=1.5)

@@ -15,6 +15,19 @@
 
 #define INTERCEPTOR_EXPORT extern "C" __attribute__((visibility("default")))
 
+// From Python's stable interface, as its headers need not be installed.
+extern "C" {
+int PyGILState_Ensure();
+void PyGILState_Release(int);
+void PyErr_Fetch(void**, void**, void**);
+void PyErr_NormalizeException(void**, void**, void**);
+void PyErr_Restore(void*, void*, void*);
+void PyErr_Clear();
+void* PyObject_Str(void*);
+const char* PyUnicode_AsUTF8(void*);
+void Py_DecRef(void*);
+}
+
 namespace {
 
 using Key = c10::DispatchKey;
@@ -206,6 +219,44 @@ const char* text_of(const std::exception& error) {
   return own ? own->what_without_backtrace() : error.what();
 }
 
+// The error that an op has thrown. If it came from Python it is still set there, and would spoil any call.
+class Thrown {
+ public:
+  std::string text;
+
+  explicit Thrown(const std::exception& error) {
+    int held = PyGILState_Ensure();
+    PyErr_Fetch(&parts_[0], &parts_[1], &parts_[2]);
+    if (parts_[0]) {
+      PyErr_NormalizeException(&parts_[0], &parts_[1], &parts_[2]);
+      void* words = PyObject_Str(parts_[1]);
+      if (const char* bytes = words ? PyUnicode_AsUTF8(words) : nullptr) text = bytes;
+      Py_DecRef(words);
+      PyErr_Clear();
+    }
+    PyGILState_Release(held);
+    if (text.empty()) text = text_of(error);
+    if (text.empty()) text = "an error with no message";
+  }
+
+  ~Thrown() {
+    int held = PyGILState_Ensure();
+    for (void* part : parts_) Py_DecRef(part);
+    PyGILState_Release(held);
+  }
+
+  [[noreturn]] void rethrow() {
+    int held = PyGILState_Ensure();
+    if (parts_[0]) PyErr_Restore(parts_[0], parts_[1], parts_[2]);
+    parts_ = {};
+    PyGILState_Release(held);
+    throw;
+  }
+
+ private:
+  std::array<void*, 3> parts_{};
+};
+
 // Looking must never change what a test does. Returns Python's answer, if it is a yes.
 bool tell_python(const char* name, Stack arguments) {
   auto modes = Modes::get_state();
@@ -258,7 +309,8 @@ void watch(const c10::OperatorHandle& op, Keys next, bool plain, Stack* stack) {
     Nested watched(watched_callers);
     op.redispatchBoxed(next, stack);
   } catch (const std::exception& error) {
-    if (!is_redone(0, plain && autocasts == autocasts_before, text_of(error))) throw;
+    Thrown thrown(error);
+    if (!is_redone(0, plain && autocasts == autocasts_before, thrown.text)) thrown.rethrow();
     return;
   }
   bool comparable = plain && autocasts == autocasts_before;  // or the ops inside it had other dtypes
@@ -273,7 +325,8 @@ void run_on_device(const c10::OperatorHandle& op, Keys next, bool plain, Stack* 
     op.redispatchBoxed(next, stack);
   } catch (const std::exception& error) {
     *stack = std::move(before);
-    if (!answer_from_cpu(op, plain, stack, text_of(error))) throw;
+    Thrown thrown(error);
+    if (!answer_from_cpu(op, plain, stack, thrown.text)) thrown.rethrow();
   }
 }
 

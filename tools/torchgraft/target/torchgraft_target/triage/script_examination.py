@@ -1,5 +1,7 @@
 """Finds out, in a new process, which of the calls that a script has left behind are faults."""
 
+import copyreg
+import pkgutil
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import count
@@ -15,6 +17,9 @@ from .suspects import Blame, Suspects
 
 _SURE = (Doubt.DEPARTED, Doubt.CRASHED)
 _IN_THE_SCRIPT = "something that the script did before: the call is right in a new process"
+
+# Left to itself, pickle looks for its name in every module, and may then try to store that module.
+copyreg.pickle(torch.memory_format, lambda each: (pkgutil.resolve_name, (str(each),)))
 
 
 class SampleFolder:

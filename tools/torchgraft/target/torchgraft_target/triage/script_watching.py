@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ..errors import error_line
 from ..messages import Site
 from ..ops.calls import (
     Call,
@@ -17,6 +18,7 @@ from ..ops.calls import (
     tensors_in,
 )
 from ..ops.differences import Comparison, Difference, Kind
+from ..ops.judge import Flaw
 from ..ops.judge.inputs import is_dense
 from ..ops.memory import has_storage, memory_length
 from ..ops.on_cpu import mixes_devices
@@ -52,6 +54,8 @@ class ScriptWatcher(Watcher):
         super().__init__(replayer, crashing, seconds=math.inf)
         self._site_now, self._on_sample, self._on_departure = site_now, on_sample, on_departure
         self.compared = 0
+        # The errors that come from autograd or a hook, such as the one with which a checkpoint stops.
+        self._above_kernels: set[tuple[str, str]] = set()
 
     def _keep(self, sample: Sample) -> None:
         if sample.doubt is not Doubt.OTHER_ERROR:  # the script is wrong on any device
@@ -66,9 +70,9 @@ class ScriptWatcher(Watcher):
         if op.function.has_kernel_for_dispatch_key(_COMPOSITE):
             is_replaced = self._has_own_kernel(op) or self._has_own_kernel(op, "Autograd")
             return not is_replaced and all(map(is_dense, tensors))
-        return (
-            op.gives_views and has_storage(tensors[0]) and memory_length(tensors[0]) > _LARGEST_VIEW
-        )
+        if not op.gives_views or torch._C._functorch.is_functorch_wrapped_tensor(tensors[0]):
+            return False
+        return has_storage(tensors[0]) and memory_length(tensors[0]) > _LARGEST_VIEW
 
     def _begin(self, opened: OpenCall) -> None:
         if not is_torchs(opened.op.name):
@@ -87,6 +91,8 @@ class ScriptWatcher(Watcher):
                 self._check_later(opened, _cast(without_dropout(call), opened.gap_dtype))
             return False
         if isinstance(got, Exception):
+            if (opened.op.name, error_line(got)) in self._above_kernels:
+                return False
             if "out of memory" in str(got).lower() or mixes_devices(opened.op, opened.arguments):
                 return False
         elif not opened.gaps and self._is_torchs_own(opened):
@@ -125,6 +131,11 @@ class ScriptWatcher(Watcher):
     def _departed(self, opened: OpenCall, sample: Sample, result: Any) -> bool:
         call, found = sample.call, sample.difference
         if not found or self._is_known_rounding(call, found):
+            return False
+        if found.flaw is Flaw.RAISED and not (
+            self._replayer.problem() or self._differs_again(opened, call)
+        ):
+            self._above_kernels.add((call.op.name, error_line(result)))
             return False
         self._on_departure(call.op.name)
         if self._choice.takes(call, sample.doubt):

@@ -65,7 +65,7 @@ class ScriptRun(Conversation):
 
     def _tell_progress(self) -> None:
         watcher = self._watcher
-        lost = self._interceptor.lost_error
+        lost = error_line(self._interceptor.lost_error)
         gaps = {**watcher.gaps, **({"an op": f"could not compare, because {lost}"} if lost else {})}
         calls = self._interceptor.calls_made
         self.channel.send(
