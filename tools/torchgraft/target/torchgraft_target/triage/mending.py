@@ -30,6 +30,13 @@ def _set_inputs(arguments: list[Any], download: Download, wanted: list[Any]) -> 
             _overwrite(tensor, own)
 
 
+def undo(call: Call, arguments: list[Any]) -> None:
+    """Gives the tensors that the call has written to their earlier values."""
+    before = call.written(mapped(call.arguments, Operand, lambda each: each.values))
+    for tensor, values in zip(call.written(arguments), before, strict=True):
+        _overwrite(tensor, values)
+
+
 def mend(
     call: Call, found: Difference, arguments: list[Any], download: Download, result: Any
 ) -> bool:

@@ -24,7 +24,7 @@ from ..ops.memory import has_storage, memory_length
 from ..ops.on_cpu import mixes_devices
 from ..ops.replay import Replayer
 from ..ops.scripts import is_writable
-from .mending import mend
+from .mending import mend, undo
 from .samples import Doubt, Sample, without_dropout
 from .watching import OpenCall, Watcher
 
@@ -110,7 +110,8 @@ class ScriptWatcher(Watcher):
         """Makes the call once more: on copies, and then on the very same tensors."""
         comparison = Comparison(call)
         verdict = comparison.check(self._replayer.device.type)
-        if verdict.is_sound and not call.written(opened.arguments):
+        if verdict.is_sound:
+            undo(call, opened.arguments)
             try:
                 got = call.op(opened.arguments)
             except Exception as error:
