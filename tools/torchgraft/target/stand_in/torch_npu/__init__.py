@@ -6,9 +6,18 @@ from torchgraft_sim.native import library as _library
 from torchgraft_sim.registration import register_device as _register_device
 
 from . import _C, utils, version
-from ._ops import npu_dtype_cast, npu_format_cast, npu_pad
+from ._ops import npu_dtype_cast, npu_format_cast, npu_fusion_attention, npu_pad
 
-__all__ = ["_C", "npu", "npu_dtype_cast", "npu_format_cast", "npu_pad", "utils", "version"]
+__all__ = [
+    "_C",
+    "npu",
+    "npu_dtype_cast",
+    "npu_format_cast",
+    "npu_fusion_attention",
+    "npu_pad",
+    "utils",
+    "version",
+]
 __version__ = version.__version__
 is_stand_in = True
 

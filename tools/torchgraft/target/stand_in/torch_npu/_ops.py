@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torchgraft_sim.limits import limit
 
 _library = torch.library.Library("npu", "DEF")
 _library.define("npu_dtype_cast(Tensor self, ScalarType dtype) -> Tensor")
@@ -55,3 +56,8 @@ npu_pad = torch.ops.npu.npu_pad
 def npu_format_cast(tensor: Tensor, acl_format: int) -> Tensor:
     """Copies the tensor: the simulator has one memory format, and a format never changes values."""
     return tensor.clone()
+
+
+def npu_fusion_attention(*arguments: Any, **keywords: Any) -> Any:
+    """Is here because transformers imports it for every model, whichever attention that uses."""
+    raise limit("it has no npu_fusion_attention")

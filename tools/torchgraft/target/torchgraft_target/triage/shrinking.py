@@ -32,7 +32,7 @@ def _cuts(call: Call, lengths: Callable[[int], Sequence[int]]) -> Iterator[Call]
         if shorter and slot not in seen and (axis := axis_of(call, slot)):
             seen |= axis.slots
             yield from (axis.resized(call, length) for length in shorter)
-            yield axis.resized(call, shorter[-1], from_end=True)
+            yield axis.resized(call, shorter[-1], start=size - shorter[-1])
 
 
 def _smaller_sizes(call: Call) -> Iterator[Call]:
