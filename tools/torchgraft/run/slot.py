@@ -114,7 +114,7 @@ class LocalSlot:
         # Until a probe has passed: a vendor's package may start its runtime as it is imported.
         self._may_blame_the_fork = bool(spec.preload) and not spec.profile.fork_safe
         self._visible: tuple[str, ...] = ()
-        self._needs_import = self._probes = False
+        self._needs_import = self._hides_ops = self._probes = False
         self._recorder_problem = ""
         self._timeout = spec.timeout  # of a test
         self._start_allowance = 0.0  # for a step in which the device may start in a worker
@@ -252,9 +252,12 @@ class LocalSlot:
         refusal = self._cannot_start(unknown) if unknown else self._other_backend(device)
         if refusal and not cards:
             raise TorchgraftError(refusal)
-        problem = refusal or (fault.message if fault else device.problem)
+        # What comes after the probe only measures, and a kernel that fails there spoils no card.
+        problem = refusal or (
+            fault.message if fault and not device.start_seconds else device.problem
+        )
         if not refusal:
-            self._needs_import = device.needs_import
+            self._needs_import, self._hides_ops = device.needs_import, device.hides_ops
             self._follow_speed(device)
             self._limits = SlotLimits(holding_on(self._spec.limits, self._spec.profile, device))
         # A fault that was put into the simulator on purpose may fail every probe.
@@ -279,6 +282,7 @@ class LocalSlot:
             fresh=task.fresh,
             variables=port_variables() if task.ranks else {},
             needs_import=self._needs_import,
+            hides_ops=self._hides_ops,
             probes=self._probes,
             fallbacks=self._fallbacks,
             limits=self._limits.scopes,

@@ -17,7 +17,7 @@ _WITHOUT = {
     "copies": "No test can run. torchgraft needs tensor.to(device) and tensor.cpu().",
     "probe": "A device that fails this small sum gets no tests.",
     "device_tests": "Upstream's device tests will run on the CPU only, or fail. Give `test_base` in the profile.",
-    "recorded_ops": "Results will not list each test's ops, and may not know whether it used the device.",
+    "recorded_ops": "Results will list no ops, and triage and the matrix may not see any.",
     "comparing_ops": "Triage, the matrix and limits will not work. They need a C++ compiler.",
     "dtypes": "Tests that use these will fail. `torchgraft limits infer` can propose limits for them.",
     "gradients": "Tests of gradients will fail, and the matrix needs --forward-only.",

@@ -151,6 +151,7 @@ class Job(Order):
     fallbacks: dict[str, OpFallbacks]
     limits: list[LimitScope]
     proven_crashes: list[str]  # each as `tril float32`
+    hides_ops: bool = False
 
 
 @dataclass
@@ -191,6 +192,7 @@ class Device(Event):
     start_seconds: float = 0.0  # in a new process, up to the end of its first probe
     op_seconds: float = 0.0  # for a small op with a new shape
     recorder_problem: str = ""
+    hides_ops: bool = False  # from the recorder
 
 
 @dataclass

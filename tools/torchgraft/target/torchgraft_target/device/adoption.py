@@ -17,8 +17,8 @@ _TEST_BASES = "TORCH_TEST_DEVICES"
 _OF_A_MODULE = {"is_available": lambda: True, "device_count": lambda: 1, "current_device": int}
 
 
-def _takes_a_tensor(device_type: str) -> bool:
-    """Also starts the device, which autograd must know of before its first backward pass."""
+def takes_a_tensor(device_type: str) -> bool:
+    """Tries a copy. That starts the device, which autograd must know before its first backward pass."""
     try:
         torch.zeros(1, device="cpu").to(device_type)
     except Exception:
@@ -69,7 +69,7 @@ def adopt(device_type: str) -> list[str]:
     is_plug_in = torch._C._get_privateuse1_backend_name() == device_type
     supplied = []
     if not hasattr(torch, device_type):
-        if not (is_plug_in or _takes_a_tensor(device_type)):
+        if not (is_plug_in or takes_a_tensor(device_type)):
             return []
         _add_module(device_type)
         supplied.append(f"torch.{device_type}")

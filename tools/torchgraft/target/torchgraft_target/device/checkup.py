@@ -14,7 +14,7 @@ from .. import processes
 from ..encoding import decode
 from ..errors import described
 from .device import Device, torchs_accelerator
-from .recorder import Recorder, new_notes_file
+from .recorder import HIDDEN_OPS, sees_ops
 
 _SECONDS = 600  # for each trial. The first may build the vendor's extension
 _DTYPES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128"
@@ -76,15 +76,8 @@ class _Trials:
         return f"they run; torchgraft supplies {supplied}" if supplied else "they run"
 
     def recorded_ops(self) -> str:
-        import torch
-
         _need(self._recorder, "the recorder was not built")
-        # It is kept, as the library goes on writing into its memory.
-        recorder = self._recording = Recorder(self._recorder, new_notes_file(), self.device.type)
-        recorder.begin_test()
-        before = recorder.uses()
-        self.device.wait(self.device.put(torch.ones(2)))
-        _need(recorder.uses() != before, "the recorder sees no op on the device")
+        _need(sees_ops(self._recorder, self.device), HIDDEN_OPS)
         return "the recorder sees them"
 
     def comparing_ops(self) -> str:

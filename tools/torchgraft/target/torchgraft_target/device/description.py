@@ -9,7 +9,7 @@ import torch
 
 from .. import messages
 from .device import Device, torchs_accelerator
-from .recorder import load_problem
+from .recorder import HIDDEN_OPS, load_problem, sees_ops
 
 
 def describe(settings: messages.Settings, probes: bool) -> Iterator[messages.Event]:
@@ -45,4 +45,8 @@ def describe(settings: messages.Settings, probes: bool) -> Iterator[messages.Eve
         if not facts.problem:
             yield messages.Probing()
             facts.op_seconds = device.speed.new_shape
+            with contextlib.suppress(Exception):  # the tests will show what fails
+                if settings.recorder and not facts.recorder_problem:
+                    facts.hides_ops = not sees_ops(settings.recorder, device)
+                    facts.recorder_problem = f"The cause: {HIDDEN_OPS}." * facts.hides_ops
             yield facts

@@ -261,6 +261,26 @@ class Device:
         pinnings = sum(pinned.get(each, 0) for each in _CUMULATIVE_PINNED)
         return pinnings + sum(each.get(key, 0) for each in stats) if key else None
 
+    @functools.cached_property
+    def _made(self) -> list[int] | None:
+        import torch
+
+        kind, made = type(self.put(torch.zeros(1, dtype=torch.float32))), [0]
+        if kind is torch.Tensor:
+            return None
+        new = kind.__new__
+
+        def counting(*arguments: Any, **keywords: Any) -> Any:
+            made[0] += 1
+            return new(*arguments, **keywords)
+
+        kind.__new__ = staticmethod(counting)
+        return made
+
+    def tensors_made(self) -> int | None:
+        """Returns how many were made since the first call, if the device's tensors have a class of their own."""
+        return self._made[0] if self._made else None
+
     def take_fallbacks(self) -> list[str]:
         """Returns the ops that ran on the CPU since the last call, if the profile can ask for them.
 

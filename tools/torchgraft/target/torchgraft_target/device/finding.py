@@ -13,6 +13,7 @@ import torch
 from ..encoding import decode, encode
 from ..errors import described
 from ..messages import Backend, FoundDevice
+from .adoption import takes_a_tensor
 from .device import Device, torchs_accelerator
 
 # How packages name the function that makes their device known to torch.
@@ -46,7 +47,7 @@ def _find(backend: Backend) -> FoundDevice:
     Device(backend).start()
     if not backend.device_type and backend.package and not backend.start:
         calls = sorted(_registering_calls(backend.package), key=lambda call: "register" not in call)
-        while calls and _named_device() == "cpu":
+        while calls and (_named_device() == "cpu" or not takes_a_tensor(_named_device())):
             backend = replace(backend, start=calls.pop(0))
             Device(backend).start()
     backend = replace(backend, device_type=_named_device())
@@ -54,6 +55,7 @@ def _find(backend: Backend) -> FoundDevice:
     device.start()
     if device.type != "cpu" and not device.is_present:
         return FoundDevice(backend, problem=f"torch.{device.type} says that it has no device")
+    device.put(torch.zeros(1))  # which raises if the device is there in name only
     libraries = getattr(torch.distributed, "Backend", None)
     collectives = getattr(libraries, "default_device_backend_map", {}).get(device.type, "")
     own = f"torch_{device.type}"

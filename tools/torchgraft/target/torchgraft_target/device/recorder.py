@@ -7,6 +7,9 @@ import struct
 import sys
 import tempfile
 
+from .device import Device
+
+HIDDEN_OPS = "torch's dispatcher does not see the backend's tensors as being on its device"
 _SIZE = 1 << 20
 # The offsets of the running op's line and of the line of the op that raised. Then the lengths of
 # the two texts: that of the ops, and that of their warnings.
@@ -79,3 +82,17 @@ class Recorder:
         """Returns how many ops have used the device so far, or None if that is not recorded."""
         count = self._library.recorder_uses(self._device_type.encode()) if self._library else -1
         return count if count >= 0 else None
+
+
+_trials: list[Recorder] = []  # kept, as the library goes on writing into their memory
+
+
+def sees_ops(library: str, device: Device) -> bool:
+    """Returns whether a copy to the device is recorded. A backend in Python may take it before torch does."""
+    import torch
+
+    _trials.append(recorder := Recorder(library, new_notes_file(), device.type))
+    recorder.begin_test()
+    before = recorder.uses()
+    device.wait(device.put(torch.ones(2, dtype=torch.float32)))
+    return recorder.uses() != before

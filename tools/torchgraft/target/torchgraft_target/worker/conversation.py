@@ -22,8 +22,10 @@ class Conversation:
     def __init__(self, channel: Channel, settings: messages.Settings, job: messages.Job) -> None:
         self.channel, self.settings, self.job = channel, settings, job
         self.device = Device.current()
-        self._recorder = Recorder(settings.recorder, settings.notes, settings.device_type)
-        self.meter = Meter(self.device, self._recorder.uses)
+        library = "" if job.hides_ops else settings.recorder
+        self._recorder = Recorder(library, settings.notes, settings.device_type)
+        uses = self.device.tensors_made if job.hides_ops else self._recorder.uses
+        self.meter = Meter(self.device, uses)
         self.used_device: bool | None = False
         self.in_subprocess = False
         self.plans: dict[str, messages.TriagePlan] = {}  # for the tests that are to be examined
