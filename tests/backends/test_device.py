@@ -68,7 +68,7 @@ def check_verdicts(report, device):
 
 
 @pytest.mark.parametrize(
-    "lacks", ["synchronize", "memory_stats", "current_device", "module", "arithmetic"]
+    "lacks", ["synchronize", "memory_stats", "dispatch", "module", "arithmetic"]
 )
 def test_a_backend_that_lacks_something_gets_true_verdicts(tmp_path, newest_python, lacks):
     check_verdicts(run(tmp_path, newest_python, TOY, TESTS, status=1, TOY_LACKS=lacks), "toy")

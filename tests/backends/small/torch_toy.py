@@ -26,7 +26,8 @@ class Toy(torch.Tensor):
             time.sleep(float(os.environ.get("TOY_START_SECONDS", "0")))
         _calls.update(started=True, allocations=_calls["allocations"] + 1)
         geometry = values.shape, values.stride(), values.storage_offset()
-        made = cls._make_wrapper_subclass(cls, *geometry, dtype=values.dtype, device="toy:0")
+        device = "meta" if "dispatch" in LACKS else "toy:0"
+        made = cls._make_wrapper_subclass(cls, *geometry, dtype=values.dtype, device=device)
         made.values_ = values
         return made
 
@@ -70,6 +71,11 @@ def register_toy():
     _setup_privateuseone_for_python_backend("toy", _module())
     if "module" in LACKS:
         del torch.toy, sys.modules["torch.toy"]
+    if "dispatch" in LACKS:  # only Python knows where its tensors are
+        to, Toy.device = torch.Tensor.to, torch.device("toy:0")
+        torch.Tensor.to = lambda x, *where, **options: (
+            Toy(x.clone()) if where and "toy" in str(where[0]) else to(x, *where, **options)
+        )
 
     @torch.library.impl("aten::_to_copy", "PrivateUse1")
     def to_copy(values, dtype=None, **options):
