@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 
 from ruff import find_ruff_bin
 
+from torchgraft.apis.embedding import embedded
 from torchgraft.errors import TorchgraftError
 from torchgraft.source.file import SourceFile
 
@@ -51,10 +52,11 @@ def _ruff(source: str, *arguments: str) -> str:
 
 
 def formatted(source: str) -> str:
-    """Formats a suite: sorts its imports, drops the unused ones, and joins nested `with`s."""
-    return _ruff(
-        _ruff(source, "check", "--select", "F401,F811,I001,SIM117", "--fix-only"), "format"
-    )
+    """Finishes a suite: drops its unused imports, embeds torchgraft's, and lays it out."""
+    tidy = ("check", "--select", "F401,F811,I001,SIM117", "--fix-only")
+    source = _ruff(source, *tidy)
+    whole = embedded(source, lambda code: _ruff(code, "format", "--line-length", "120"))
+    return _ruff(source if whole == source else _ruff(whole, *tidy), "format")
 
 
 def pruned(source: str, without: Collection[str]) -> str:

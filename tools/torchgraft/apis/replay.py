@@ -1,6 +1,5 @@
 """`api replay`: runs a captured call on the device, and compares it with the CPU at higher precision."""
 
-import json
 import sys
 import tempfile
 from dataclasses import dataclass, field
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from torchgraft import flags
+from torchgraft.apis.pruning import formatted
 from torchgraft.apis.specs import checked_name
 from torchgraft.errors import TorchgraftError
 from torchgraft.options import Argument, Flag
@@ -26,23 +26,31 @@ from torchgraft.workspace.context import Context
 from torchgraft.workspace.limits import LARGEST_CAPTURE, size_problem
 
 _SCRIPT = "from torchgraft_target.apis.replay.request import main; main()"
-_TEST = """
+_TEST = '''"""A captured call of {name}, against the CPU at higher precision."""
+
+import pkgutil
+from pathlib import Path
+
+import torch
+from torch.testing._internal.common_utils import TestCase, run_tests
+from torchgraft_target.apis.replay.comparing import judged, on_device, prepared, reference_of
+
+device_type = getattr(torch.accelerator.current_accelerator(check_available=True), "type", "cpu")
+{start}
 
 class TestReplay(TestCase):
     def test_captured_call(self):
-        accelerator = torch.accelerator.current_accelerator(check_available=True)
-        device_type = getattr(accelerator, "type", "cpu")
         capture = torch.load(Path(__file__).with_suffix(".pt"), weights_only=True)
-        function = prepared(pkgutil.resolve_name({api}), capture)
-        reference = references(function, capture)
-        actual = evaluate(function, capture, device_type, higher=False)
-        rows = judge(actual, reference, device_type, {limits})
+        function = prepared(pkgutil.resolve_name("{name}"), capture)
+        reference = reference_of(function, capture)
+        actual = on_device(function, capture, device_type)
+        rows = judged(actual, reference, device_type, {limits})
         self.assertEqual([row for row in rows if not row["passed"]], [])
 
 
 if __name__ == "__main__":
     run_tests()
-"""
+'''
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,21 +58,21 @@ class ReplayOptions:
     file: Annotated[Path, Argument("A pickle or a torch.save file.", "FILE")]
     api: Annotated[str, Flag("What was called, as in torch.nn.LSTM.", "NAME")]
     diff_thd: Annotated[
-        float,
+        float | None,
         Flag(
             "An element is off if |a - b| > X * max(1, |b|).",
             "X",
             may_be_zero=True,
             most=sys.float_info.max,
         ),
-    ] = 0.001
+    ] = None
     pct_thd: Annotated[
-        float,
+        float | None,
         Flag(
             "A tensor is off if a larger share of its elements is.", "X", may_be_zero=True, most=1
         ),
-    ] = 0.001
-    strict: Annotated[bool, Flag("Make no allowance for the CPU's own error.")] = False
+    ] = None
+    strict: Annotated[bool, Flag("Judge by those two thresholds alone.")] = False
     emit: Annotated[Path | None, Flag("Write a regression test, and its inputs.", "FILE")] = None
     release: flags.Release = None
     python: flags.Python = None
@@ -73,7 +81,7 @@ class ReplayOptions:
     chip: flags.Chip = None
 
     @property
-    def limits(self) -> dict[str, float]:
+    def limits(self) -> dict[str, float | None]:
         return {"diff_thd": self.diff_thd, "pct_thd": self.pct_thd, "strict": self.strict}
 
 
@@ -95,20 +103,6 @@ class ApiReplay:
 
     def as_json(self) -> dict[str, Any]:
         return {"passed": self.ok, **vars(self)}
-
-
-def _regression_test(api: str, limits: dict[str, float]) -> str:
-    comparing = (TARGET_CODE / "torchgraft_target/apis/replay/comparing.py").read_text(
-        encoding="utf-8"
-    )
-    code = comparing[comparing.index("import copy") :]
-    code = code.replace("import copy\n", "import copy\nimport pkgutil\n")
-    code = code.replace("from typing", "from pathlib import Path\nfrom typing")
-    helpers = "from torch.testing._internal.common_utils import TestCase, run_tests\n"
-    code = code.replace("import torch\n", f"import torch\n{helpers}")
-    given = ", ".join(f"{name}={value!r}" for name, value in limits.items())
-    title = f'"""A captured call of {api}, against the CPU at higher precision."""\n\n'
-    return title + code + _TEST.format(api=json.dumps(api), limits=given)
 
 
 def _check_files(file: Path, emit: Path | None) -> None:
@@ -134,13 +128,14 @@ def replay(options: ReplayOptions, context: Context) -> ApiReplay:
         variables = with_python_path(backend_variables(target, profile, simulation), [TARGET_CODE])
         inputs = Path(folder, "inputs.pt")
         capture, saved = str(file.absolute()), str(inputs) if emit else ""
-        request = ReplayCall(checked_name(api), capture, profile.device_type, limits, saved)
+        request = ReplayCall(checked_name(api), capture, limits, saved)
         told = ask(target.python, _SCRIPT, encode(request), env=variables)
         answer: ReplayVerdict = decode(told["answer"])
         if answer.refusal:
             raise TorchgraftError(f"{file}: {answer.refusal}.")
         if emit:
             write_file(emit.with_suffix(".pt"), inputs.read_bytes())
-            write_file(emit, _regression_test(api, limits))
+            given = ", ".join(f"{name}={value!r}" for name, value in limits.items())
+            write_file(emit, formatted(_TEST.format(name=api, start=answer.start, limits=given)))
     setting = target.torch_version, profile.name, is_simulated(target, profile)
     return ApiReplay(api, *setting, answer.tensors, answer.raised, answer.op)

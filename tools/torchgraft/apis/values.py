@@ -84,7 +84,7 @@ class Values:
     backends: Annotated[_Backends, Key("compile")] = field(default_factory=list)
     chips: _ChipsByDtype = field(default_factory=lambda: _chips(()))
     gradient: Literal["formula", "fallback", "none"] = "formula"
-    magnitudes: bool | None = None
+    magnitudes: bool = False
     tolerance: Positive = 1
     without: Words = ()
 

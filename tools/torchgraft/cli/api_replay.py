@@ -14,7 +14,8 @@ def _lines(result: ApiReplay) -> Iterator[str]:
         yield f"{result.op or 'The call'} raised {result.raised}"
     for tensor in result.tensors:
         detail = tensor["flaw"] or f"{tensor['off_share']:.2%} of its elements are off"
-        yield f"{'passed' if tensor['passed'] else 'FAILED'}  {tensor['name']}: {detail}"
+        word = "passed" if tensor["passed"] else "FAILED" if tensor["compared"] else "unknown"
+        yield f"{word}  {tensor['name']}: {detail}"
         for each in () if tensor["passed"] else tensor["worst"]:
             yield f"          at {each['index']}: {each['device']}, not {each['reference']}"
     verdict = "passed" if result.ok else "failed"

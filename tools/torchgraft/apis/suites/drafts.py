@@ -1,6 +1,5 @@
 """Chooses a suite's family, and what its template needs, from a spec and the inspection of its API."""
 
-import re
 import tomllib
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -14,9 +13,7 @@ from torchgraft.target.torchgraft_target.questions import ApiFacts, CheckCalls, 
 
 _FLOATS = ["float32", "float16", "bfloat16"]
 _ALL = [*_FLOATS, "complex64", "int64", "bool"]
-_UNINITIALISED = re.compile(r"(^|_)empty(_|$)|^resize(_as)?_?$|^new$|^[A-Za-z0-9]*Tensor$")
 _LOADED_WITH_TORCH = {"torch", "torch.nn", "torch.nn.functional", "torch.linalg", "torch.func"}
-_SIGNED_FREELY = re.compile(r"(svd|eig|eigh|qr)")
 
 
 @dataclass(frozen=True)
@@ -67,9 +64,8 @@ def stated_question(draft: Draft) -> CheckCalls | None:
 
 
 def _context(spec: Spec, values: Values, facts: ApiFacts) -> dict[str, Any]:
-    last, family = spec.api.rpartition(".")[2], spec.family
+    family = spec.family
     usual = _FLOATS if facts.is_module or family in ("transform", "vendor-op") else _ALL
-    magnitudes = bool(_SIGNED_FREELY.fullmatch(last))
     return vars(facts) | {
         "imports": [module for module in facts.imports if module not in _LOADED_WITH_TORCH],
         "calls": [*values.calls, *facts.calls],
@@ -78,8 +74,7 @@ def _context(spec: Spec, values: Values, facts: ApiFacts) -> dict[str, Any]:
         "backends": values.backends,
         "chips": values.chips,
         "gradient": values.gradient,
-        "magnitudes": magnitudes if values.magnitudes is None else values.magnitudes,
-        "values_unspecified": bool(_UNINITIALISED.search(last)),
+        "magnitudes": values.magnitudes,
         "is_tried": family != "vendor-op",
         "program": _programs().get(canonical(spec.api)),
     }

@@ -154,6 +154,7 @@ class ReplayVerdict(Message):
     tensors: list[dict[str, Any]] = field(default_factory=list)  # as `--format json` shows them
     raised: str | None = None
     op: str | None = None  # the one that raised, if it is known
+    start: str = ""  # the lines that a script needs for this backend, after `import torch`
 
 
 @dataclass
@@ -161,6 +162,5 @@ class ReplayCall(Question[ReplayVerdict]):
     """Asks to compare a captured call on a device with the CPU."""
 
     file: str
-    device: str
-    limits: dict[str, Any]  # the keywords of `judge`
+    limits: dict[str, Any]  # the keywords of `judged`
     inputs_to: str  # where the inputs are saved, if anywhere

@@ -1,21 +1,17 @@
-"""Runs a captured call on a device and on the CPU, and compares outputs and gradients.
+"""Runs a captured call on a device and on the CPU, and compares outputs and gradients."""
 
-An emitted regression test holds a copy of this file, so it imports nothing but torch.
-"""
-
-import copy
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-HIGHER = {
-    torch.float16: torch.float32,
-    torch.bfloat16: torch.float32,
-    torch.float32: torch.float64,
-    torch.complex64: torch.complex128,
-}
+from ...ops.judge import Flaw, Reference, Verdict
+from ...ops.judge.bounds import agree
+from ...ops.judge.inputs import Copies, widened
+from ...ops.judge.reference import position
+
+_USUAL_THRESHOLD = 0.001
 
 
 def is_float(value: Any) -> bool:
@@ -50,133 +46,100 @@ def prepared(api: Any, capture: dict[str, Any]) -> Any:
     return module if first is None else module.to(first.dtype)
 
 
-def evaluate(function: Any, capture: dict[str, Any], device: str, higher: bool) -> dict[str, Any]:
+def evaluate(function: Any, capture: dict[str, Any]) -> dict[str, Any]:
     """Returns the outputs and gradients, by name."""
-
-    def placed(tensor: Any) -> Any:
-        dtype = HIGHER.get(tensor.dtype, tensor.dtype) if higher else tensor.dtype
-        return tensor.detach().to(device, dtype, copy=True)
-
     inputs = {
         "args": capture["call_param_args"] or (),
         "kwargs": capture["call_param_kwargs"] or {},
     }
-    inputs = tree_map_only(torch.Tensor, placed, inputs)
-    inputs = tree_map_only(torch.device, lambda _: torch.device(device), inputs)
+    inputs = tree_map_only(torch.Tensor, torch.detach, inputs)
     given = first_tensor(capture["grad_output"])
     given = given if given is not None and given.numel() else None
     flags = capture["needs_input_grad"] if given is not None else None
-    leaves = {
+    wanted = {
         name: tensor.requires_grad_()
         for kind, values in inputs.items()
         for name, tensor, flag in named_tensors(kind, values, flags.get(kind) if flags else True)
         if flag and is_float(tensor)
     }
     if isinstance(function, torch.nn.Module):
-        function = copy.deepcopy(function)._apply(placed)
-        leaves |= {name: p for name, p in function.named_parameters() if p.requires_grad}
+        wanted |= {name: p for name, p in function.named_parameters() if p.requires_grad}
     # Copies, as a call may change its inputs in place.
     inputs = tree_map_only(torch.Tensor, torch.clone, inputs)
     output = function(*inputs["args"], **inputs["kwargs"])
     results = {name: tensor.detach() for name, tensor, _ in named_tensors("output", output)}
     first = first_tensor(output)
-    if first is not None and first.requires_grad and leaves:
+    if first is not None and first.requires_grad and wanted:
         seed = torch.ones_like(first) if given is None else given.to(first.device, first.dtype)
-        gradients = torch.autograd.grad(first, list(leaves.values()), seed, allow_unused=True)
-        named = zip(leaves, gradients, strict=True)
+        gradients = torch.autograd.grad(first, list(wanted.values()), seed, allow_unused=True)
+        named = zip(wanted, gradients, strict=True)
         results |= {f"gradient of {name}": each for name, each in named if each is not None}
     return results
 
 
-def errors(actual: Any, expected: Any) -> Any:
-    """Returns |a - b| / max(1, |b|). NaN and infinity are right only where the reference has them."""
-    wide = torch.complex128 if expected.is_complex() else torch.float64
-    a, b = (each.cpu().to(wide).reshape(-1) for each in (actual, expected))
-    error = ((a - b).abs() / b.abs().clamp(min=1)).nan_to_num(torch.inf, torch.inf)
-    return error.masked_fill((a == b) | (a.isnan() & b.isnan()), 0)
+def on_device(function: Any, capture: dict[str, Any], device: str) -> dict[str, Any]:
+    capture = tree_map_only(torch.device, lambda _: torch.device("cpu"), capture)
+    return evaluate(*Copies([function, capture], device).inputs)
 
 
-def flaw(actual: Any, expected: Any, own: Any, device: str) -> str:
-    if actual is None:
-        return "the device gives none"
-    if actual.shape != expected.shape:
-        return f"its shape is {tuple(actual.shape)}, not {tuple(expected.shape)}"
-    if own is not None and actual.dtype != own.dtype:
-        return f"its dtype is {actual.dtype}, not {own.dtype}"
-    if is_float(actual) and actual.device.type != device:
-        return f"it is on {actual.device.type}, not on {device}"
-    return ""
-
-
-def root_mean_square(error: Any) -> float:
-    return float(error.norm()) / max(1.0, float(error.numel()) ** 0.5)
-
-
-def allowances(expected: dict[str, Any], own: dict[str, Any]) -> dict[str, float]:
-    """Allows each result twice the CPU's own error.
-
-    The gradients of parameters share the largest. The CPU sums some of them over all steps at once,
-    which a device need not do.
-    """
-    found = {}
-    for name in own.keys() & expected.keys():
-        error = errors(own[name], expected[name])
-        found[name] = 2 * root_mean_square(error[error.isfinite()])
-    others = ("output", "gradient of args[", "gradient of kwargs[")
-    shared = [name for name in found if not name.startswith(others)]
-    return found | dict.fromkeys(shared, max((found[name] for name in shared), default=0))
-
-
-def compare(
-    actual: Any, expected: Any, own: Any, allowance: float, diff_thd: float, pct_thd: float
-) -> dict[str, Any]:
-    error = errors(actual, expected)
-    share = (error > diff_thd).sum().item() / max(1, error.numel())
-    # Where the CPU overflows too, the other elements decide.
-    counted = error[errors(own, expected).isfinite()] if allowance else error
-    passed = share <= pct_thd or root_mean_square(counted) <= allowance
-    worst = []
-    for flat in error.topk(min(5, int((error > diff_thd).sum()))).indices:
-        index = [int(each) for each in torch.unravel_index(flat, expected.shape or (1,))]
-        values = (str(each.cpu().reshape(-1)[flat].item()) for each in (actual, expected))
-        worst.append(dict(zip(("device", "reference"), values, strict=True), index=index))
-    return {"passed": passed, "off_share": share, "worst": worst, "flaw": ""}
-
-
-def references(function: Any, capture: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Returns the CPU's results at higher precision, and at the captured one if it has kernels for that."""
-
-    def is_random() -> bool:
-        before = torch.get_rng_state()
-        expected.update(evaluate(function, capture, "cpu", higher=True))
-        return not torch.equal(before, torch.get_rng_state())
-
-    expected: dict[str, Any] = {}
-    if is_random() and not (
-        isinstance(function, torch.nn.Module) and function.eval() and not is_random()
-    ):
+def reference_of(function: Any, capture: dict[str, Any]) -> Reference:
+    """Runs the call on the CPU, and raises if that gives nothing to compare with."""
+    capture = tree_map_only(torch.device, lambda _: torch.device("cpu"), capture)
+    reference = Reference(evaluate, [function, capture])
+    if reference.is_random and isinstance(function, torch.nn.Module):
+        reference = Reference(evaluate, [function.eval(), capture])
+    if reference.error:
+        raise reference.error
+    if reference.is_random:
         raise ValueError("it draws random numbers, which differ from device to device")
-    if not expected:
+    if not reference.results:
         raise ValueError("it returns no tensor")
-    try:
-        return expected, evaluate(function, capture, "cpu", higher=False)
-    except RuntimeError:
-        return expected, {}
+    return reference
 
 
-def judge(
+def off_elements(actual: Any, exact: Any, threshold: float, verdict: Verdict) -> dict[str, Any]:
+    """Counts where |a - b| > threshold * max(1, |b|), and names the worst of those elements."""
+    got, true = (widened(each.cpu()).reshape(-1) for each in (actual, exact))
+    error = ((got - true).abs() / true.abs().clamp(min=1)).nan_to_num(torch.inf, torch.inf)
+    error = error.masked_fill(agree(got, true), 0)
+    count, worst = int((error > threshold).sum()), []
+    for flat in error.topk(min(5, count)).indices.tolist() or [verdict.index] * verdict.is_wrong:
+        numbers = {"device": str(got[flat].item()), "reference": str(true[flat].item())}
+        worst.append({**numbers, "index": position(flat, exact.shape)})
+    return {"off_share": count / max(1, len(error)), "worst": worst}
+
+
+def judged(
     actual: dict[str, Any],
-    reference: tuple[dict[str, Any], dict[str, Any]],
+    reference: Reference,
     device: str,
-    strict: bool,
-    **limits: float,
+    strict: bool = False,
+    diff_thd: float | None = None,
+    pct_thd: float | None = None,
 ) -> list[dict[str, Any]]:
-    rows, allowed = [], {} if strict else allowances(*reference)
-    for name, expected in reference[0].items():
-        own = reference[1].get(name)
-        if wrong := flaw(actual.get(name), expected, own, device):
-            row = {"passed": False, "off_share": 1.0, "worst": [], "flaw": wrong}
-        else:
-            row = compare(actual[name], expected, own, allowed.get(name, 0), **limits)
+    """Returns a row for each result. The judge alone decides, unless a threshold is given."""
+    rows, has_thresholds = [], strict or (diff_thd, pct_thd) != (None, None)
+    diff_thd, pct_thd = (_USUAL_THRESHOLD if x is None else x for x in (diff_thd, pct_thd))
+    for name in reference.results:
+        got: Any = actual.get(name)
+        verdict = reference.judge(actual, only=(name,))
+        row: dict[str, Any] = {
+            "passed": False,
+            "compared": True,
+            "off_share": 1.0,
+            "worst": [],
+            "flaw": verdict.why,
+        }
+        if is_float(got) and got.device.type != device:
+            row["flaw"] = f"it is on {got.device.type}, not on {device}"
+        elif got is None or got.shape != reference.results[name].shape:
+            row["passed"] = verdict.is_sound
+        elif verdict.flaw in (None, Flaw.VALUES):
+            row |= off_elements(got, reference.precise(name), diff_thd, verdict)
+            is_within = has_thresholds and row["off_share"] <= pct_thd
+            row["passed"] = is_within or (verdict.is_sound and not strict)
+            row["compared"] = row["passed"] or strict or verdict.is_wrong
+            if row["passed"] or (has_thresholds and row["compared"]):
+                row["flaw"] = ""
         rows.append({"name": name, **row})
     return rows

@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ...device import Device
 from ...encoding import decode, encode
 from ...questions import ReplayCall, ReplayVerdict
 from .capture import BadCapture, read_capture
-from .comparing import evaluate, judge, prepared, references
+from .comparing import judged, on_device, prepared, reference_of
 
 
 class _FailingOp(TorchDispatchMode):
@@ -31,37 +32,42 @@ def _failing_op(function: Any, capture: dict[str, Any], device: str) -> str | No
     watcher = _FailingOp()
     try:
         with watcher:
-            evaluate(function, capture, device, higher=False)
+            on_device(function, capture, device)
     except Exception:
         return watcher.name
     return None
 
 
 def _answer(request: ReplayCall) -> ReplayVerdict:
-    name, device = request.api, request.device
+    name, device = request.api, Device.current()
     try:
         capture = read_capture(Path(request.file))
     except BadCapture as error:
         return ReplayVerdict(str(error))
+    start = device.start_source if device.start() else ""
     try:
         api = pkgutil.resolve_name(name)
     except (ImportError, AttributeError):
         return ReplayVerdict(f"torch {torch.__version__} has no {name}")
-    if device not in ("cpu", getattr(torch.accelerator.current_accelerator(True), "type", "")):
-        return ReplayVerdict(f"this interpreter has no {device} device to replay it on")
+    if device.type != "cpu" and not device.is_present:
+        return ReplayVerdict(f"this interpreter has no {device.type} device to replay it on")
     try:
         function = prepared(api, capture)
-        reference = references(function, capture)
+        reference = reference_of(function, capture)
     except Exception as error:
         return ReplayVerdict(f"there is no reference for {name} on the CPU: {error}")
     if request.inputs_to:
         torch.save(capture, request.inputs_to)
+    start = (start and f'{start}device_type = "{device.type}"\n') + device.precision_source
     try:
-        actual = evaluate(function, capture, device, higher=False)
+        with device.full_precision():
+            actual = on_device(function, capture, device.type)
+            device.wait(actual)
     except Exception as error:
-        raised = f"{type(error).__name__}: {error}"
-        return ReplayVerdict(raised=raised, op=_failing_op(function, capture, device))
-    return ReplayVerdict(tensors=judge(actual, reference, device, **request.limits))
+        raised, op = f"{type(error).__name__}: {error}", _failing_op(function, capture, device.type)
+        return ReplayVerdict(raised=raised, op=op, start=start)
+    rows = judged(actual, reference, device.type, **request.limits)
+    return ReplayVerdict(tensors=rows, start=start)
 
 
 def main() -> None:
