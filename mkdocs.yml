@@ -48,6 +48,7 @@ nav:
       - docs/jobs/customers-script.md
       - docs/triage.md
       - docs/matrix.md
+      - docs/numbers.md
       - docs/limits.md
   - Look-up:
       - docs/workspace.md

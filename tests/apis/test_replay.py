@@ -29,6 +29,7 @@ nested = Call(torch.storage._load_from_bytes, (saved(mkdir, _use_new_zipfile_ser
 files = {
     "plain": pickle.dumps(case),
     "zip": saved(case | {"grad_output": []}),
+    "float32": saved(case | {"call_param_args": (torch.randn(2, 8, 16),), "grad_output": []}),
     "nested": pickle.dumps(case | {"grad_output": [nested]}),
     "zipped-call": saved(case | {"grad_output": [mkdir]}),
     "npu": saved(case, _use_new_zipfile_serialization=False).replace(
@@ -66,6 +67,12 @@ def test_a_correct_half_lstm_passes_by_the_allowance_alone(replay):
     assert report["simulated"]
     assert gradients(report) == ["args[0]", "args[1][1]"]
     assert not replay("npu", "--strict", status=1)["passed"]
+
+
+def test_a_small_error_fails_unless_a_threshold_allows_it(replay):
+    fault = ("--fault", "tanh=precision")
+    assert "and the CPU's has" in replay("float32", *fault, status=1)["tensors"][0]["flaw"]
+    assert replay("float32", *fault, "--diff-thd", "0.1")["passed"]
 
 
 def test_a_gradient_fault_fails_the_case_and_the_emitted_test(replay, folder, python):

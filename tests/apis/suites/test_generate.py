@@ -127,6 +127,17 @@ def test_each_kind_of_fault_fails_the_suite_that_meets_it(inferred, python):
     assert [test["outcome"] for test in report["tests"]] == ["failed"] * len(faults)
 
 
+def test_narrow_faults_fail_the_tests_of_varied_inputs(inferred, python):
+    faults = {
+        "scatter_=input@nan": "test_tensor_scatter_inplace.py::*::test_special_values_float32",
+        "native_batch_norm=values@offset": "test_nn_batchnorm1d.py::*::test_non_contiguous_float32",
+        "pixel_shuffle=tail@size:200": "test_nn_pixelshuffle.py::*::test_large_float32",
+    }
+    flags = [f"--fault={fault}" for fault in faults]
+    report = as_json(*RUN, "--python", python, *flags, *faults.values(), cwd=inferred[0], status=1)
+    assert [test["outcome"] for test in report["tests"]] == ["failed"] * len(faults)
+
+
 def test_a_wrong_gradient_of_a_random_api_is_caught(inferred, python):
     flags = ("--fault=native_dropout=gradient", "test_dropout.py::*::test_slope_float32")
     report = as_json(*RUN, "--python", python, *flags, cwd=inferred[0], status=1)
