@@ -149,6 +149,7 @@ SLIGHTLY_WRONG = {
     "float16 off by 1%": (torch.sigmoid, lambda x: x.sigmoid() * 1.01, X.half()),
     "small beside large": (torch.exp, lambda x: x.exp() + 1e-4, torch.tensor([80.0, -3.0])),
     "abs off by a bit": (torch.abs, lambda x: next_up(x.abs()), X),
+    "nextafter stands still": (next_up, torch.clone, X.bfloat16()),
     "max off by a bit": (torch.max, lambda x: next_up(x.max()), X),
     "flip off by a bit": (torch.fliplr, lambda x: next_up(x.fliplr()), X.double()),
     "a bound off by a bit": (lambda x: x.clamp(max=0.5), lambda x: x.clamp(max=0.5000001), X),

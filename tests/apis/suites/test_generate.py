@@ -131,7 +131,7 @@ def test_narrow_faults_fail_the_tests_of_varied_inputs(inferred, python):
     faults = {
         "scatter_=input@nan": "test_tensor_scatter_inplace.py::*::test_special_values_float32",
         "native_batch_norm=values@offset": "test_nn_batchnorm1d.py::*::test_non_contiguous_float32",
-        "pixel_shuffle=tail@size:50": "test_nn_pixelshuffle.py::*::test_large_float32",
+        "pixel_shuffle=tail@size:16": "test_nn_pixelshuffle.py::*::test_large_float32",
     }
     flags = [f"--fault={fault}" for fault in faults]
     report = as_json(*RUN, "--python", python, *flags, *faults.values(), cwd=inferred[0], status=1)

@@ -144,6 +144,8 @@ class Bounds:
             error = _distance(found, own).clamp(min=1).where(differs, 0)
             allowed = _distance(exact, own)
             exact = own
+        elif _steps_last_digit(dtype, own, exact):
+            return Excess(int(differs.nonzero()[0]), 0)
         elif (index := self._misses_given_number(path, exact, differs)) is not None:
             return Excess(index, 0)
         else:
@@ -177,6 +179,15 @@ class Bounds:
             raise RuntimeError(f"the CPU cannot tell how far rounding goes: {self._refusal}")
         index = int((error / bound).nan_to_num(0).masked_fill(~outside, -1).argmax())
         return Excess(index, float(bound[index]))
+
+
+def _steps_last_digit(dtype: torch.dtype, own: Tensor, exact: Tensor) -> bool:
+    """Returns whether the op moves numbers by one step of whatever dtype, as `nextafter` does."""
+    if dtype.is_complex:
+        return False
+    start = exact.to(dtype).double()
+    steps = (start != own) & (start.nextafter(own) == exact)
+    return bool(steps.sum() >= 4 and (steps | agree(exact, own)).all())
 
 
 def _rounding_errors(
