@@ -2,7 +2,7 @@
 
 import ast
 from dataclasses import dataclass, field
-from functools import partial
+from textwrap import dedent
 from typing import Annotated
 
 from torchgraft.errors import TorchgraftError
@@ -10,12 +10,17 @@ from torchgraft.workspace.records import Parsed, Words
 
 
 def _python(mode: str, text: str) -> str:
+    text = dedent(text).strip()
     try:
-        ast.parse(text.strip(), mode=mode)
+        ast.parse(text, mode=mode)
     except (SyntaxError, ValueError) as error:
         kind = "Python expression" if mode == "eval" else "Python code"
         raise ValueError(f"is no {kind}: {getattr(error, 'msg', error)}") from error
-    return text.strip()
+    return text
+
+
+def _statements(texts: tuple[str, ...]) -> str:
+    return "\n".join(_python("exec", text) for text in texts)
 
 
 def _switches(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -40,7 +45,7 @@ _Variables = Annotated[dict[str, str], Parsed(dict[str, str | int], _variables)]
 class Calls:
     """Python for the target interpreter. It sees `torch`, the profile's import, and `start`'s names."""
 
-    start: Annotated[str, Parsed(str, partial(_python, "exec"))] = ""
+    start: Annotated[str, Parsed(tuple[str, ...], _statements)] = ""
     wait: _Expression = ""  # in place of the device module's `synchronize()`
     chip_name: _Expression = ""  # in place of its `get_device_name()`
     fallbacks: _Expression = ""  # gives the ops that have run on the CPU

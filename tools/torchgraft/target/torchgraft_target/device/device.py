@@ -87,11 +87,14 @@ class Device:
         """Starts the backend, once. Returns whether `import torch` would not have been enough."""
         if self._names:
             return False
-        importlib.import_module("torch")
+        for name, value in self.backend.default_variables.items():
+            os.environ.setdefault(name, value)
         from .adoption import adopt, hide_accelerator, use_base_class
 
         package = self.backend.package
         was_needed = bool(self.backend.start or (package and package not in sys.modules))
+        if package:
+            importlib.import_module(package)  # which says plainly if it is no module
         names: dict[str, Any] = {}
         exec(compile(self.start_source, "<the profile's import and start>", "exec"), names)
         self._names = names
