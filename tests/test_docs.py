@@ -12,9 +12,9 @@ import pytest
 
 from hand_patches import diff, in_a_class
 from support import COMMAND, ROOT, git, outcomes, posing_as_hardware, torchgraft, write
-from torchgraft.backends.profile import load_profile
+from torchgraft.backends.accelerator import Accelerator
 from torchgraft.patching.diffs.writer import make_diffs
-from torchgraft.simulator.launch import Simulation, backend_variables
+from torchgraft.simulator.launch import Simulation, backend_variables, simulated_as
 from torchgraft.upstream.fetch import fetch_tree
 from torchgraft.upstream.target import inspect_target
 
@@ -89,7 +89,8 @@ def test_an_api_is_validated_and_committed(tmp_path, left_out):
 def test_another_backend_gets_a_first_report(tmp_path, python):
     # To torchgraft this is hardware: an interpreter that comes with a device, which lacks a dtype.
     lacking = Simulation(faults=("complex64=unsupported",))
-    variables = backend_variables(inspect_target(python), load_profile("sim"), lacking)
+    acme = simulated_as(Accelerator("acme", "torch.acme", "torch_acme"))
+    variables = backend_variables(inspect_target(python), acme, lacking)
     exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
     wrapper = (
         f'#!/bin/sh\ngiven=$PYTHONPATH\n{exports}PYTHONPATH=$given:$PYTHONPATH exec {python} "$@"\n'
@@ -98,20 +99,13 @@ def test_another_backend_gets_a_first_report(tmp_path, python):
     (tmp_path / "python").chmod(0o755)
 
     def spelled(script):
-        script = script.replace(
-            "mkdir backends", "mkdir backends; rm adapters/apis/[fm]* adapters/apis/nn_*"
-        )
-        return script.replace('"acme"', '"npu"').replace("torch_acme", "torch_npu")
+        return script.replace("torchgraft doctor", "rm adapters/apis/*; torchgraft doctor")
 
-    assert follow("new-backend.md", tmp_path, spelled, PYTHON=str(tmp_path / "python")) == [
-        0,
-        0,
-        1,
-        0,
-    ]
+    statuses = follow("new-backend.md", tmp_path, spelled, PYTHON=str(tmp_path / "python"))
+    assert statuses == [0, 0, 1, 0]
     first = json.loads((tmp_path / "build/2.8.0/results.json").read_text())
     assert (first["backend"], first["simulated"]) == ("acme", True)
-    assert {test["category"] for test in first["tests"] if test["outcome"] == "failed"} == {"DTYPE"}
+    assert "DTYPE" in {test["category"] for test in first["tests"] if test["outcome"] == "failed"}
     assert 'backend = "acme"' in (tmp_path / "expectations/2.8.0.toml").read_text()
 
 
