@@ -22,6 +22,7 @@ class Phrase(Enum):
     CHANNELS_LAST = "is channels last"
     EXPANDED = "is expanded"
     OFFSET = "has a storage offset"
+    UNIT_STRIDE = "has an unusual stride where its size is 1"
     LAZY = "is a conjugate or negative view"
     ON_CPU = "is on the CPU"
     REPEATED = "is the same tensor as another argument"

@@ -10,6 +10,7 @@ import torch
 
 from ..device import Device
 from ..device.probe import DeviceFailed
+from ..errors import is_internal
 from ..messages import (
     ANY_INPUT,
     EXAMINING,
@@ -158,7 +159,8 @@ class CellTrial:
             self._unknown = verdict.why
             self.left_out += 1
             return None
-        if verdict.flaw is Flaw.RAISED and any(not t.dim() for t in check.on_cpu):
+        is_refused = verdict.flaw is Flaw.RAISED and not is_internal(verdict.why)
+        if is_refused and any(not each.dim() for each in check.on_cpu):
             return None  # no op has to take a number from the CPU
         if verdict.is_wrong and step.step != SAMPLES and check.is_undone_by_layout():
             return None

@@ -9,13 +9,14 @@ from ..phrases import ANY_ARGUMENT, THE_CALL, THE_OVERLOAD, Phrase, Trait, read_
 from .calls import Call, Operand
 from .judge.inputs import is_dense, leaves
 from .varying.editing import cpu_outcome, data_of, is_integers, is_number
-from .varying.layouts import layout_of
+from .varying.layouts import has_odd_unit_strides, layout_of
 from .varying.overloads import is_in_place
 from .varying.values import SPECIAL, reals
 
 _OF_TENSOR: dict[Phrase, Callable[[torch.Tensor, float], object]] = {
     Phrase.NOT_CONTIGUOUS: lambda tensor, _: not tensor.is_contiguous(),
     Phrase.OFFSET: lambda tensor, _: tensor.storage_offset(),
+    Phrase.UNIT_STRIDE: lambda tensor, _: has_odd_unit_strides(tensor),
     Phrase.LAZY: lambda tensor, _: tensor.is_conj() or tensor.is_neg(),
     Phrase.EMPTY: lambda tensor, _: not tensor.numel(),
     Phrase.ZERO_DIM: lambda tensor, _: tensor.dim() == 0,

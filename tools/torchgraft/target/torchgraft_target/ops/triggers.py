@@ -146,9 +146,12 @@ def _undo_places_and_dtypes(search: _Search) -> None:
 
 def _undo_strides(search: _Search, place: int, name: str) -> None:
     values = search.operand(place).values
+    plain = layouts.packed(values)
+    if layouts.has_odd_unit_strides(values) and not values.storage_offset():
+        if search.needs(search.having(place, plain)):
+            search.note(name, Phrase.UNIT_STRIDE)
     if not (phrase := layouts.layout_of(values)):
         return
-    plain = layouts.packed(values)
     if search.needs(
         search.having(place, layouts.placed(plain, plain.stride(), values.storage_offset()))
     ):
@@ -263,6 +266,10 @@ def _plain_values(call: Call, parameter: OpParameter, value: Any) -> list[Any]:
         plain.append(not value)
     elif names_dimension(parameter.name) and type(value) is int:
         plain += [dim for dim in reversed(range(rank_of(call))) if dim != value % rank_of(call)]
+    elif names_dimension(parameter.name) and value in (None, [], ()):
+        plain += [0, [0]]
+    elif isinstance(value, str):
+        plain.append(None)
     elif is_number(value) and not parameter.has_default:
         plain += [type(value)(2), type(value)(1)]
     elif is_integers(value) and not names_dimension(parameter.name):

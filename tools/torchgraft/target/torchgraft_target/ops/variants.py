@@ -186,6 +186,11 @@ def _small_sizes(call: Call, random: Random) -> Iterator[Call]:
         yield from (axis.resized(call, size) for size in (0, 1) if size != axis.size)
 
 
+def _sizes_of_one(call: Call, random: Random) -> Iterator[Call]:
+    for axis in _axes(call, random):
+        yield from _all_laid_out(layouts.odd_unit_strides, axis.resized(call, 1), random)
+
+
 def _slimmed(call: Call, but: Axis, random: Random) -> Call:
     """Cuts the other axes, so that this one can grow far."""
     for axis in list(_axes(call, random)):
@@ -539,7 +544,7 @@ _FAMILIES: dict[str, list[_Share]] = {
         for each in (_numbers_on_cpu, _shared, _other_dtypes, _some_gradients, _broadcast)
     ],
     "indices": [_Share(_indices, 8, width=3)],
-    "small sizes": [_Share(_small_sizes, 16, width=2), _Share(_ranks, 12, width=2)],
+    "small sizes": [_Share(_small_sizes, 16, width=2), _Share(_ranks, 12, width=2), _Share(_sizes_of_one, 6, width=1)],
     "large sizes": [_Share(_large_sizes, 35, width=1), _Share(_all_sizes_grown, 6, width=1)],
     "follow-ups": [_Share(_follow_ups, 12, width=1)],
     "mixed": [_Share(_mixed, 30)],

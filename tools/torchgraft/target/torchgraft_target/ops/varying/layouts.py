@@ -45,7 +45,8 @@ def laid_like(values: torch.Tensor, model: torch.Tensor) -> torch.Tensor:
     if model.is_conj():
         return laid_like(values.conj(), model.conj()).conj()
     if model.is_contiguous() or model.dim() != values.dim():
-        values = packed(values)
+        odd = odd_unit_strides(values) if has_odd_unit_strides(model) else None
+        values = packed(values) if odd is None else odd
         offset = model.storage_offset()
         return placed(values, values.stride(), offset) if offset else values
     order = sorted(
@@ -115,6 +116,18 @@ def expanded(tensor: torch.Tensor) -> torch.Tensor | None:
 
 def expanded_number(tensor: torch.Tensor) -> torch.Tensor | None:
     return _expanded(tensor, range(tensor.dim())) if tensor.dim() > 1 else None
+
+
+def odd_unit_strides(tensor: torch.Tensor) -> torch.Tensor | None:
+    """Gives each size of 1 the stride 1, as a permutation may. The tensor still counts as contiguous."""
+    plain = packed(tensor)
+    strides = [1 if size == 1 else step for size, step in zip(plain.shape, plain.stride(), strict=True)]
+    return plain.as_strided(plain.shape, strides) if strides != list(plain.stride()) else None
+
+
+def has_odd_unit_strides(tensor: torch.Tensor) -> bool:
+    usual = _strides(tensor.shape, _usual_order(tensor), {})
+    return bool(tensor.numel() and tensor.is_contiguous() and list(tensor.stride()) != usual)
 
 
 def conjugate_view(tensor: torch.Tensor) -> torch.Tensor | None:
