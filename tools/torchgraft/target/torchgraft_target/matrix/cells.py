@@ -1,6 +1,7 @@
 """Tries one cell of a matrix: an entry of OpInfo in one dtype."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
@@ -37,8 +38,9 @@ from .inputs import CellInputs, Input
 # Examines an attempt as triage does, with the ops that may crash on the CPU, and returns the finding.
 Examine = Callable[[Callable[[], Report], list[str]], Finding]
 
-# These four are for each unit of effort.
+# These five are for each unit of effort.
 _SECONDS = 60  # after which a cell tries no further input
+_FAMILY_SECONDS = 3  # of the processor, after which a family of variants gives no more
 _COMPILATIONS = 50  # of variants, on a device that compiles each new shape
 _MOST_FAULTS = 5
 _MOST_WRONG = 24  # inputs with wrong values, each of which the judge takes long to be sure of
@@ -82,6 +84,7 @@ class CellTrial:
     left_out: int = 0
     called: set[str] = field(default_factory=set)  # overloads
     _programs: set[str] = field(default_factory=set)
+    _spent: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # by family
     _compiled_samples: int = 0
     _has_passed: bool = False
     _unknown: str = ""  # why the judge could not compare some input
@@ -120,7 +123,7 @@ class CellTrial:
         self, family: str, inputs: Iterator[Input]
     ) -> Iterator[list[tuple[Trying, Check]]]:
         numbered = enumerate(inputs)
-        while True:
+        while family == SAMPLES or self._spent[family] < _FAMILY_SECONDS * self.options.effort:
             self.announce(Trying(family))
             with within_bounds():
                 made = [(n, self._prepared(family, each)) for n, each in islice(numbered, _AT_ONCE)]
@@ -180,9 +183,14 @@ class CellTrial:
         effort = max(self.options.effort, 1)
         deadline = time.monotonic() + _SECONDS * effort
         for step, check in self._checks(inputs):
-            if time.monotonic() > deadline:
+            is_spent = self._spent[step.step] > _FAMILY_SECONDS * effort and step.step != SAMPLES
+            if is_spent or time.monotonic() > deadline:
                 self.left_out += 1
-            elif failure := self._failure(step, check):
+                continue
+            start = time.process_time()
+            failure = self._failure(step, check)
+            self._spent[step.step] += time.process_time() - start
+            if failure:
                 failures.append(failure)
                 if sum(each.verdict.is_wrong for each in failures) == self.tried == _HOPELESS:
                     break
