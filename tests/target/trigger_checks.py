@@ -25,6 +25,26 @@ def of(call, name="self"):
 
 WITH_NAN = r(5, 6, 7).index_fill_(2, torch.tensor([6]), torch.nan)
 TRIGGERS = [
+    (
+        aten("index_select", r(3), 0, torch.tensor([2, 0], dtype=torch.int32)),
+        lambda c: of(c, "index").dtype == torch.int32,
+        ["index has the dtype torch.int32"],
+    ),
+    (
+        aten("argmax", r(3, 4), None, True),
+        lambda c: c.argument("dim") is None and c.argument("keepdim"),
+        ["dim is None", "keepdim is True"],
+    ),
+    (
+        aten("div.Tensor_mode", r(4), r(4), "trunc"),
+        lambda c: c.argument("rounding_mode") == "trunc",
+        ["rounding_mode is 'trunc'"],
+    ),
+    (
+        aten("exp", r(2, 6, 1).mT),
+        lambda c: of(c).dim() == 3 and of(c).size(1) == 1 and of(c).stride(1) == 1,
+        ["self has an unusual stride where its size is 1"],
+    ),
     (aten("exp", r(3, 5).t()), lambda c: True, []),
     (
         aten("baddbmm", WITH_NAN, r(5, 9, 6).mT, r(5, 9, 7), 0, 2),

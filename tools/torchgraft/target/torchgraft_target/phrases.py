@@ -27,6 +27,7 @@ class Phrase(Enum):
     ON_CPU = "is on the CPU"
     REPEATED = "is the same tensor as another argument"
     OTHER_DTYPE = "has another dtype than the other inputs"
+    DTYPE = "has the dtype *"
     NAN = "has NaN"
     INFINITY = "has infinity"
     NEGATIVE_ZERO = "has a negative zero"

@@ -31,7 +31,7 @@ from ..ops.triggers import call_in_words, contrast
 from ..ops.variants import in_turn
 from ..ops.varying.overloads import family_named
 from .checking import Check, has_dtypes, ops_behind, without_views
-from .explaining import Failure, Fault, find_fault, narrowed, trigger_of_blames
+from .explaining import Failure, Fault, find_fault, narrowed, trigger_of_blames, with_dtype
 from .guarding import within_bounds
 from .inputs import CellInputs, Input
 
@@ -230,6 +230,7 @@ class CellTrial:
             return Fault(failure, finding.blames, trigger)
         self.announce(Trying(EXPLAINING))
         fault = find_fault(failure, finding.blames, self.device, self._has_passed)
+        fault = with_dtype(fault, self.device)
         return replace(fault, blames=[narrowed(b, fault.trigger.traits) for b in fault.blames])
 
     def _faults(self, failures: list[Failure]) -> tuple[list[Fault], int]:

@@ -8,12 +8,13 @@ import torch
 from ..device import Device
 from ..errors import same_words
 from ..messages import ANY_INPUT, OpFault
-from ..ops.calls import Call
+from ..ops.calls import Call, dtype_name
 from ..ops.judge import Flaw, Verdict
 from ..ops.traits import has_traits
 from ..ops.triggers import Trigger, after_call, find_trigger
+from ..ops.varying.editing import data_of, with_tensors
 from ..ops.varying.layouts import Layout, layout_of
-from ..phrases import ANY_ARGUMENT, OF_TENSORS, THE_CALL, Phrase, read_trait
+from ..phrases import ANY_ARGUMENT, OF_TENSORS, THE_CALL, THE_OVERLOAD, Phrase, read_trait
 from .checking import Check, without_views
 from .inputs import Input
 
@@ -136,6 +137,22 @@ def find_fault(
         blames,
         trigger if trigger.words else replace(of_op, call=trigger.call),
     )
+
+
+def with_dtype(fault: Fault, device: Device) -> Fault:
+    """Adds to a trigger that the same call is right in float32, if nothing else tells it from others."""
+    call, words = fault.trigger.call, fault.trigger.words
+    is_bare = all(each.startswith(THE_OVERLOAD) for each in fault.trigger.traits)
+    if not (call.dtype and is_bare) or call.dtype.is_complex or call.dtype == torch.float32:
+        return fault
+    usual = with_tensors(call, {each: each.values.float() for each in data_of(call)})
+    check = Check.of(
+        replace(fault.failure.input, call=usual, earlier=None), fault.failure.in_backward
+    )
+    if not (check.is_valid and check.on(device).is_sound):
+        return fault
+    parts = (f"the dtype is {dtype_name(call.dtype)} (float32 passes)", words)
+    return replace(fault, trigger=replace(fault.trigger, words=", and ".join(filter(None, parts))))
 
 
 def _gradient_words(layout: Layout) -> str:

@@ -72,6 +72,8 @@ def _argument_has(call: Call, argument: Any, trait: Trait) -> bool:
         return argument is not None and bool(items)
     if phrase in (Phrase.EQUAL, Phrase.OTHER_THAN):
         return (shown(argument) == trait.value) == (phrase is Phrase.EQUAL)
+    if phrase is Phrase.DTYPE:
+        return any(isinstance(e, Operand) and shown(e.values.dtype) == trait.value for e in items)
     if phrase is Phrase.UNEVEN:
         return is_integers(argument) and len(set(argument)) > 1
     number, numbers = float(trait.value or 0), [each.real for each in items if is_number(each)]

@@ -137,7 +137,10 @@ def _undo_places_and_dtypes(search: _Search) -> None:
                 search.note(name, Phrase.ON_CPU)
         values, data = search.operand(place).values, data_of(search.call)
         is_mixed = bool(data) and values.dtype != data[0].values.dtype
-        if is_mixed and search.operand(place) not in indices_of(search.call):
+        if search.operand(place) in indices_of(search.call):
+            if values.dtype != torch.int64 and search.needs(search.holding(place, values.long())):
+                search.note(name, Phrase.DTYPE, values.dtype)
+        elif is_mixed:
             cast = (values.real if values.is_complex() else values).to(data[0].values.dtype)
             if not trusts_its_caller(search.call) and search.needs(search.holding(place, cast)):
                 beside = f"{dtype_name(values.dtype)} beside {dtype_name(cast.dtype)}"
@@ -147,9 +150,9 @@ def _undo_places_and_dtypes(search: _Search) -> None:
 def _undo_strides(search: _Search, place: int, name: str) -> None:
     values = search.operand(place).values
     plain = layouts.packed(values)
-    if layouts.has_odd_unit_strides(values) and not values.storage_offset():
-        if search.needs(search.having(place, plain)):
-            search.note(name, Phrase.UNIT_STRIDE)
+    is_odd = layouts.has_odd_unit_strides(values) and not values.storage_offset()
+    if is_odd and search.needs(search.having(place, plain)):
+        search.note(name, Phrase.UNIT_STRIDE)
     if not (phrase := layouts.layout_of(values)):
         return
     if search.needs(

@@ -52,12 +52,13 @@ _LAYOUTS: tuple[layouts.Layout, ...] = (
     *(layouts.expanded_number, layouts.conjugate_view),
 )
 _NAN, _INFINITY = values.with_numbers(math.nan), values.with_numbers(math.inf, -math.inf)
+_NEGATIVE = values.computed(lambda x: -x.abs() - 1, exact=True)
 _ALL_ZERO = values.computed(lambda x: x * 0, exact=True)
 _VALUES: tuple[values.ValueChange, ...] = (
     *(_NAN, _INFINITY, values.whole_row(-math.inf), values.whole_row(math.nan)),
     *(values.with_numbers(0, -0.0), _ALL_ZERO, values.whole_row(0), values.with_numbers(1, -1)),
     *(values.ties, values.constant, values.subnormal),
-    values.computed(lambda x: -x.abs() - 1, exact=True),
+    _NEGATIVE,
     values.computed(lambda x: x.floor() + 0.5),
     values.computed(torch.round),
     values.computed(lambda x: x + 1000),  # a mean that dwarfs the spread
@@ -294,6 +295,14 @@ def _other_dtypes(call: Call, random: Random) -> Iterator[Call]:
                 yield with_tensors(call, {operand: _cast(operand.values, dtype)})
 
 
+def _first_as_integers(call: Call, random: Random) -> Iterator[Call]:
+    first, *others = data_of(call) or [None]
+    if first and others and first.values.is_floating_point() and not trusts_its_caller(call):
+        yield with_tensors(
+            call, {first: first.values.to(random.choice((torch.int32, torch.int64)))}
+        )
+
+
 def _some_gradients(call: Call, random: Random) -> Iterator[Call]:
     wanting = [each for each in dense_operands(call) if each.requires_grad]
     # With no gradient wanted, an op may take another path.
@@ -454,6 +463,16 @@ def _mistakes(call: Call, random: Random) -> Iterator[Call]:
             yield Axis(axis.size, frozenset([max(axis.slots)]), False).resized(call, axis.size + 1)
 
 
+def _out_of_domain(call: Call, random: Random) -> Iterator[Call]:
+    """Yields calls with a negative input or option, where the CPU refuses that."""
+    tensors = (_revalued(call, [each], _NEGATIVE, random) for each in data_of(call)[:4])
+    pairs = call.op.paired(call.arguments) if not trusts_its_caller(call) else ()
+    numbers = (
+        with_argument(call, p.name, -1 - abs(v)) for p, v in pairs if type(v) in (int, float)
+    )
+    return (each for each in chain(*tensors, numbers) if not is_valid(each))
+
+
 def _follow_ups(call: Call, random: Random) -> Iterator[Variant]:
     """Yields calls that a cache of kernels, or of their buffers, may take for the one before."""
     for each in chain([call], islice(_forms(call, random), 6)):
@@ -528,13 +547,14 @@ _ON_EVERY_KIND = _any_of(
         partial(_all_laid_out, layouts.every_other),
         partial(_all_laid_out, layouts.channels_last),
         partial(_with_values, _NAN),
+        _first_as_integers,
     ]
 )
 _FAMILIES: dict[str, list[_Share]] = {
     "layouts": [_Share(partial(_laid_out, each), 6, width=3) for each in _LAYOUTS],
     "values": [_Share(partial(_with_values, each), 3) for each in _VALUES],
     "magnitudes": [_Share(_magnitudes, 24, width=1), _Share(_large_numbers, 8, width=1)],
-    "every kind of call": [_Share(_ON_EVERY_KIND, 60, width=_KINDS)],
+    "every kind of call": [_Share(_ON_EVERY_KIND, 70, width=_KINDS)],
     "options": [_Share(_options, 30, width=3)],
     "options with values": [_Share(_then(partial(_options, most=2), _special_in_each, 5), 35, 1)],
     "overloads": [_Share(_then(_forms, each, 3), 12, width=2) for each in (_options, _any_values)],
@@ -544,11 +564,15 @@ _FAMILIES: dict[str, list[_Share]] = {
         for each in (_numbers_on_cpu, _shared, _other_dtypes, _some_gradients, _broadcast)
     ],
     "indices": [_Share(_indices, 8, width=3)],
-    "small sizes": [_Share(_small_sizes, 16, width=2), _Share(_ranks, 12, width=2), _Share(_sizes_of_one, 6, width=1)],
+    "small sizes": [
+        _Share(_small_sizes, 16, width=2),
+        _Share(_ranks, 12, width=2),
+        _Share(_sizes_of_one, 6, width=1),
+    ],
     "large sizes": [_Share(_large_sizes, 35, width=1), _Share(_all_sizes_grown, 6, width=1)],
     "follow-ups": [_Share(_follow_ups, 12, width=1)],
     "mixed": [_Share(_mixed, 30)],
-    "mistakes": [_Share(_mistakes, 8, width=2)],
+    "mistakes": [_Share(_mistakes, 8, width=2), _Share(_out_of_domain, 6, width=3)],
 }
 
 

@@ -121,7 +121,9 @@ def expanded_number(tensor: torch.Tensor) -> torch.Tensor | None:
 def odd_unit_strides(tensor: torch.Tensor) -> torch.Tensor | None:
     """Gives each size of 1 the stride 1, as a permutation may. The tensor still counts as contiguous."""
     plain = packed(tensor)
-    strides = [1 if size == 1 else step for size, step in zip(plain.shape, plain.stride(), strict=True)]
+    strides = [
+        1 if size == 1 else step for size, step in zip(plain.shape, plain.stride(), strict=True)
+    ]
     return plain.as_strided(plain.shape, strides) if strides != list(plain.stride()) else None
 
 
