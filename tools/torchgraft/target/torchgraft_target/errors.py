@@ -42,10 +42,5 @@ def quotes(text: str, error: object) -> bool:
     return bool(line) and line in _FIGURES.sub("N", with_reasons(text))
 
 
-def is_internal(error: object) -> bool:
-    """Returns whether an assertion inside torch has failed, which is never the caller's mistake."""
-    return "INTERNAL ASSERT FAILED" in str(error)
-
-
 def same_words(error: object, other: object) -> bool:
     return quotes(str(error), other) and quotes(str(other), error)

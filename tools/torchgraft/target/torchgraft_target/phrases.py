@@ -54,6 +54,7 @@ class Phrase(Enum):
     FOLLOWS = "follows a similar call"
     GIVEN = "is given"
     NEGATIVE = "is negative"
+    FRACTION = "is no whole number"
     UNEVEN = "has unequal items"
     ABOVE = "is above #"
     OTHER_THAN = "is not *"

@@ -11,7 +11,6 @@ import torch
 
 from ..device import Device
 from ..device.probe import DeviceFailed
-from ..errors import is_internal
 from ..messages import (
     ANY_INPUT,
     EXAMINING,
@@ -27,6 +26,7 @@ from ..messages import (
 from ..ops.calls import Call, Operand
 from ..ops.judge import Answer, Flaw
 from ..ops.judge.inputs import rebuilt
+from ..ops.placement import may_mix
 from ..ops.triggers import call_in_words, contrast
 from ..ops.variants import in_turn
 from ..ops.varying.overloads import family_named
@@ -162,9 +162,9 @@ class CellTrial:
             self._unknown = verdict.why
             self.left_out += 1
             return None
-        is_refused = verdict.flaw is Flaw.RAISED and not is_internal(verdict.why)
-        if is_refused and any(not each.dim() for each in check.on_cpu):
-            return None  # no op has to take a number from the CPU
+        is_refused = verdict.flaw is Flaw.RAISED and not may_mix(each.call)
+        if is_refused and any(not tensor.dim() for tensor in check.on_cpu):
+            return None  # only some ops take a number from the CPU
         if verdict.is_wrong and step.step != SAMPLES and check.is_undone_by_layout():
             return None
         self.tried += 1

@@ -79,6 +79,8 @@ def _argument_has(call: Call, argument: Any, trait: Trait) -> bool:
     number, numbers = float(trait.value or 0), [each.real for each in items if is_number(each)]
     if phrase is Phrase.NEGATIVE:
         return any(each < 0 for each in numbers)
+    if phrase is Phrase.FRACTION:
+        return any(each % 1 > 0 for each in numbers)
     if phrase is Phrase.ABOVE:
         return any(each > number for each in numbers)
     operands = (each for each in items if isinstance(each, Operand))

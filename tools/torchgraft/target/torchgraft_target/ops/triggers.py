@@ -295,6 +295,8 @@ def _name_value(search: _Search, parameter: OpParameter, passing: Any) -> None:
         search.note(name, Phrase.UNEVEN, remark=shown(value))
     elif not (is_integers(value) or (is_number(value) and math.isfinite(abs(value)))):
         search.note(name, Phrase.EQUAL, shown(value))
+    elif _needs_fraction(value, fails_with):
+        search.note(name, Phrase.FRACTION)
     elif (
         is_number(value)
         and value.real < 0
@@ -316,6 +318,13 @@ def _name_value(search: _Search, parameter: OpParameter, passing: Any) -> None:
         )
     else:
         search.note(name, Phrase.EQUAL, shown(value))
+
+
+def _needs_fraction(value: Any, fails_with: Callable[[Any], bool | None]) -> bool:
+    if not (isinstance(value, float) and value % 1):
+        return False
+    wholes = (fails_with(lambda v, step=step: v // 1 + step) for step in (1, 2))
+    return all(each is False for each in wholes) and bool(fails_with(lambda v: v + 1))
 
 
 def _fails_with_others(value: Any, default: Any, fails_with: Callable[[Any], bool | None]) -> bool:

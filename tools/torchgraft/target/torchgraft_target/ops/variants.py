@@ -296,8 +296,9 @@ def _other_dtypes(call: Call, random: Random) -> Iterator[Call]:
 
 
 def _first_as_integers(call: Call, random: Random) -> Iterator[Call]:
-    first, *others = data_of(call) or [None]
-    if first and others and first.values.is_floating_point() and not trusts_its_caller(call):
+    for first in data_of(call)[:-1][:1] if not trusts_its_caller(call) else ():
+        if not first.values.is_floating_point():
+            return
         yield with_tensors(
             call, {first: first.values.to(random.choice((torch.int32, torch.int64)))}
         )
@@ -550,6 +551,9 @@ _ON_EVERY_KIND = _any_of(
         _first_as_integers,
     ]
 )
+_ON_LARGE_SIZES = _any_of(
+    [partial(_with_values, _NAN), partial(_with_values, values.ties), _any_layout]
+)
 _FAMILIES: dict[str, list[_Share]] = {
     "layouts": [_Share(partial(_laid_out, each), 6, width=3) for each in _LAYOUTS],
     "values": [_Share(partial(_with_values, each), 3) for each in _VALUES],
@@ -569,7 +573,11 @@ _FAMILIES: dict[str, list[_Share]] = {
         _Share(_ranks, 12, width=2),
         _Share(_sizes_of_one, 6, width=1),
     ],
-    "large sizes": [_Share(_large_sizes, 35, width=1), _Share(_all_sizes_grown, 6, width=1)],
+    "large sizes": [
+        _Share(_large_sizes, 35, width=1),
+        _Share(_all_sizes_grown, 6, width=1),
+        _Share(_then(_all_sizes_grown, _ON_LARGE_SIZES, 3), 9, width=1),
+    ],
     "follow-ups": [_Share(_follow_ups, 12, width=1)],
     "mixed": [_Share(_mixed, 30)],
     "mistakes": [_Share(_mistakes, 8, width=2), _Share(_out_of_domain, 6, width=3)],

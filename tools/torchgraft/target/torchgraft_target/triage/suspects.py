@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 
 import torch
 
-from ..errors import is_internal
 from ..messages import BlameKey, Job, OpFault, Settings, TriagePlan
 from ..ops.calls import Call, dtype_name, is_inexact
 from ..ops.differences import CpuEnding, Difference, Kind
@@ -127,8 +126,6 @@ class Suspects:
             return self.replayer.difference(call, gradient=kind is Kind.GRADIENT)
 
     def _is_misplaced(self, call: Call, refusal: Difference) -> bool:
-        if is_internal(refusal.got):
-            return False
         others = (self.replay(other, Kind.VALUES) for other in _placed_otherwise(call, refusal))
         return not all(other and other.kind is Kind.UNSUPPORTED for other in others)
 
