@@ -117,6 +117,7 @@ class LocalSlot:
         self._needs_import = self._hides_ops = self._probes = False
         self._recorder_problem = ""
         self._timeout = spec.timeout  # of a test
+        self._import_allowance = _IMPORT_ALLOWANCE
         self._start_allowance = 0.0  # for a step in which the device may start in a worker
         self._ports = PortLock()
         self._limits = SlotLimits([])
@@ -195,7 +196,7 @@ class LocalSlot:
     ) -> tuple[messages.Device, messages.Report | None]:
         """Returns what is known of the device, and the fault that kept the rest unknown."""
         self._host_seeing(cards).send(messages.Order(probe))
-        self._begin(self._spec.timeout + _IMPORT_ALLOWANCE if cards else _START_ALLOWANCE)
+        self._begin(self._spec.timeout + self._import_allowance if cards else _START_ALLOWANCE)
         device, fault = messages.Device(), None
         while True:
             for event in self.exchange(None):
@@ -268,6 +269,7 @@ class LocalSlot:
     def _follow_speed(self, device: messages.Device) -> None:
         """Makes room for the device's start, and for its pace unless the user has set the timeout."""
         self._start_allowance = 2 * int(device.start_seconds)
+        self._import_allowance = _IMPORT_ALLOWANCE + 2 * int(device.import_seconds)
         if self._spec.timeout == DEFAULT_TIMEOUT:
             slowdown = math.ceil(device.op_seconds / _USUAL_OP_SECONDS)
             self._timeout = DEFAULT_TIMEOUT * min(max(slowdown, 1), _MOST_SLOWDOWN)
@@ -289,7 +291,9 @@ class LocalSlot:
             proven_crashes=sorted(self._limits.proven),
         )
         self._host_seeing(assignment.cards).send(job)
-        self._begin(self._timeout + _IMPORT_ALLOWANCE + self._start_allowance, assignment.workers)
+        self._begin(
+            self._timeout + self._import_allowance + self._start_allowance, assignment.workers
+        )
 
     def _stop_worker(self, outcome: str, message: str, patience: float) -> None:
         self._verdict = messages.Report(outcome, message, seconds=time.monotonic() - self._since)

@@ -189,7 +189,8 @@ class Device(Event):
     needs_import: bool = False  # `import torch` does not start the backend
     simulated: bool = False
     problem: str = ""  # found by the probe
-    start_seconds: float = 0.0  # in a new process, up to the end of its first probe
+    import_seconds: float = 0.0  # for the profile's import and calls
+    start_seconds: float = 0.0  # for the first probe, in which a lazy backend starts
     op_seconds: float = 0.0  # for a small op with a new shape
     recorder_problem: str = ""
     hides_ops: bool = False  # from the recorder

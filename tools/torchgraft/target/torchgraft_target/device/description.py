@@ -28,6 +28,7 @@ def describe(settings: messages.Settings, probes: bool) -> Iterator[messages.Eve
         found.count(),
         torch=str(torch.__version__),
         needs_import=needs_start,
+        import_seconds=time.monotonic() - began,
         simulated=found.is_simulated,
         recorder_problem=settings.recorder and load_problem(settings.recorder),
     )
@@ -36,6 +37,7 @@ def describe(settings: messages.Settings, probes: bool) -> Iterator[messages.Eve
     yield facts
     if probes and found is device and device.type != "cpu":
         yield messages.Probing()
+        began = time.monotonic()
         with contextlib.suppress(Exception):  # the probe reports a device that does not answer
             facts.name = device.name()
         yield facts
