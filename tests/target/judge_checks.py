@@ -115,6 +115,11 @@ def test_cancellation_near_zero_is_not_blamed(size):
     assert verdict.is_sound, verdict.why
 
 
+def test_torchs_own_two_forms_may_disagree_on_infinity():
+    x = torch.tensor([1.0, -math.inf, 2.0])
+    assert judged(torch.var_mean, lambda x: (x.var(), x.mean()), x).is_sound
+
+
 def test_a_transform_spreads_its_error():
     assert judged(torch.fft.fft, dft, torch.ones(3, 64) + randn(3, 1)).is_sound
 
@@ -150,6 +155,11 @@ SLIGHTLY_WRONG = {
     "small beside large": (torch.exp, lambda x: x.exp() + 1e-4, torch.tensor([80.0, -3.0])),
     "abs off by a bit": (torch.abs, lambda x: next_up(x.abs()), X),
     "nextafter stands still": (next_up, torch.clone, X.bfloat16()),
+    "the other side of a step": (
+        lambda x: torch.ops.aten.hardswish_backward(torch.ones_like(x), x),
+        lambda x: torch.ops.aten.hardswish_backward(torch.ones_like(x), x).mul(-1).add(2.5),
+        torch.tensor([3.0]),
+    ),
     "max off by a bit": (torch.max, lambda x: next_up(x.max()), X),
     "flip off by a bit": (torch.fliplr, lambda x: next_up(x.fliplr()), X.double()),
     "a bound off by a bit": (lambda x: x.clamp(max=0.5), lambda x: x.clamp(max=0.5000001), X),
@@ -206,6 +216,19 @@ def test_what_follows_from_a_tie_is_unknown():
     assert verdict.why == "could not compare, because it depends on which right answer sort gives"
     with pytest.raises(TypeError):
         bool(verdict)
+
+
+def test_a_cast_out_of_range_is_unknown():
+    def saturating(x):
+        return x.nan_to_num().clamp(-128, 127).char()
+
+    assert judged(torch.Tensor.char, saturating, torch.tensor([300.0])).answer is Answer.UNKNOWN
+    assert judged(torch.Tensor.char, lambda x: x.round().char(), torch.tensor([1.7])).is_wrong
+
+
+def test_the_factors_of_an_empty_matrix_are_judged():
+    svd = Reference(torch.linalg.svd, [torch.ones(0, 3)])
+    assert svd.judge((*svd.results[:2], torch.zeros(3, 3))).is_wrong
 
 
 def test_vectors_may_have_either_sign_but_values_may_not():

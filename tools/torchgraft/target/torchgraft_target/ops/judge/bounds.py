@@ -128,8 +128,13 @@ class Bounds:
         is_other = is_other and source.is_complex() <= result.is_complex()
         return is_other and are_identical(source.detach().to(result.dtype), result)
 
-    def excess(self, path: Place, expected: Tensor, got: Tensor) -> Excess | None:
-        """Returns the worst element of `got`, if rounding cannot explain it."""
+    def excess(
+        self, path: Place, expected: Tensor, got: Tensor, quickly: bool = False
+    ) -> Excess | None:
+        """Returns the worst element of `got`, if rounding cannot explain it.
+
+        `quickly` leaves out the rough runs, so that only None is a final answer.
+        """
         dtype, own, found = expected.dtype, widened(expected).flatten(), widened(got).flatten()
         differs = ~agree(own, found) if is_inexact(dtype) else (expected != got).flatten()
         if not differs.any():
@@ -153,6 +158,8 @@ class Bounds:
             error = error.where(differs, 0)
             if (differs & (exact == own)).any() and self._never_rounds(path):
                 allowed = allowed.where(exact != own, 0)
+        if quickly:
+            return Excess(0, 0) if (error > allowed).any() else None
         return self._beyond_scatter(path, eps, exact, found, error, allowed)
 
     def _beyond_scatter(
@@ -164,7 +171,9 @@ class Bounds:
         for number in range(_ROUGH_RUNS):
             if not (error > bound).any():
                 return None
-            if number >= 3 and error.max() > 64 * (bound + last_digits).max():
+            # No rounding explains a gross error. NaN or infinity may come from a kernel's steps.
+            is_gross = error.nan_to_num(0, 0).max() > 64 * (bound + last_digits).max()
+            if (number >= 3 and is_gross) or (number > _QUICK_RUNS and error.isinf().any()):
                 break
             rough = self._rough(eps, number).get(path)
             if rough is not None and rough.numel() == len(exact):

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .inputs import Place, are_identical, is_dense, tensors_in, widened
+from .inputs import Place, are_identical, is_dense, is_inexact, tensors_in, widened
 from .roughness import Watching
 
 # These may give the index of any equal value. torch documents that `argmax`, `max` and a stable
@@ -94,7 +94,8 @@ class Choice:
     def _residuals(self, first: Tensor, *rest: Tensor) -> list[Tensor]:
         """Returns what must be zero if the factors are right, in units of the matrix's size."""
         matrix = widened(self.source)
-        size = matrix.abs().amax((-2, -1), keepdim=True).clamp(min=1e-300)
+        size = torch.nn.functional.pad(matrix.abs(), (0, 1, 0, 1), value=1e-300)
+        size = size.amax((-2, -1), keepdim=True)
         rank = min(matrix.shape[-2:])
 
         def skew(columns: Tensor) -> Tensor:
@@ -137,6 +138,7 @@ class OtherChoices(Watching):
         super().__init__()
         self.choices: list[Choice] = []
         self.is_random = False
+        self.doubt = ""  # the first thing that was left open
 
     def __torch_dispatch__(self, op: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
         state = torch.get_rng_state() if torch.Tag.nondeterministic_seeded in op.tags else None
@@ -148,6 +150,8 @@ class OtherChoices(Watching):
         results = tensors_in(arguments[1:] if returned is None else returned)
         if ("empty" in name or name in _RESIZING) and is_dense(returned):
             torch.empty(0, dtype=torch.uint8).set_(returned.untyped_storage())[kept:] = 0
+        if name in ("_to_copy", "copy_"):
+            self._change_undefined_cast(arguments[name == "copy_"], returned)
         name = name.removeprefix("_").removesuffix("_helper") if "_helper" in name else name
         if has_several_answers(name) and results and is_dense(arguments[0]):
             names = (each.name for each in op._schema.arguments)
@@ -155,6 +159,15 @@ class OtherChoices(Watching):
             copies = [each.clone() for each in results]
             self._change(Choice(name, arguments[0].clone(), options, copies), results)
         return returned
+
+    def _change_undefined_cast(self, source: Any, result: Tensor) -> None:
+        """C++ leaves open what NaN, or a number out of range, becomes in an integer dtype."""
+        is_integer = not (is_inexact(result.dtype) or result.dtype == torch.bool)
+        if is_integer and torch.is_tensor(source) and is_inexact(source.dtype) and is_dense(source):
+            outside = widened(source).real.trunc() != result.double()
+            if outside.any():
+                result.copy_(result.long() ^ outside)
+                self.doubt = self.doubt or "what a cast makes of a number that is out of range"
 
     def _change(self, choice: Choice, results: list[Tensor]) -> None:
         if choice.name not in _VECTORS:
@@ -178,3 +191,4 @@ class OtherChoices(Watching):
             results[0][..., :1].neg_()
             results[-1][..., :1, :].neg_()
         self.choices.append(choice)
+        self.doubt = self.doubt or f"which right answer {choice.name} gives"

@@ -261,7 +261,7 @@ class Reference:
         try:
             return watch, self._rerun(None, watch)
         except Exception:  # a later op refuses what was changed, so every result depends on it
-            return watch, {} if watch.choices else self._expected
+            return watch, {} if watch.doubt else self._expected
 
     @cached_property
     def _marked(self) -> dict[Place, Tensor]:
@@ -285,14 +285,14 @@ class Reference:
         limits = self._tolerance, self._tolerance, True
         if self._tolerance and is_inexact(got.dtype) and torch.allclose(got, expected, *limits):
             return Verdict(Answer.CLOSE, "it is within the tolerance that was given")
-        if not (excess := self._bounds.excess(path, expected, got)):
+        if not self._bounds.excess(path, expected, got, quickly=True):
             return Verdict(Answer.CLOSE, "it differs by rounding")
         if self._other_choices[0].is_random:
             return Verdict(Answer.CLOSE, "it draws other random numbers", is_random=True)
         if (unwritten := self._unwritten(path)).any():
             got = expected.where(unwritten, got)
-            if not (excess := self._bounds.excess(path, expected, got)):
-                return Verdict(Answer.CLOSE, "it differs in memory that the op does not write")
+        if not (excess := self._bounds.excess(path, expected, got)):
+            return Verdict(Answer.CLOSE, "it differs by rounding, or where the op writes nothing")
         wrong = _wrong_values(path, expected, got, excess.index, excess.allowed)
         return self._unless_a_choice(path, found, wrong)
 
@@ -311,8 +311,8 @@ class Reference:
                 )
                 return replace(wrong, is_signless=is_signless)
         other = others.get(path)
-        if watch.choices and (other is None or self._bounds.excess(path, expected, other)):
-            return unknown(f"it depends on which right answer {watch.choices[0].name} gives")
+        if watch.doubt and (other is None or self._bounds.excess(path, expected, other, True)):
+            return unknown(f"it depends on {watch.doubt}")
         return wrong
 
     def _stray_write(self, copies: Copies) -> Verdict | None:

@@ -45,6 +45,13 @@ def _only_selects(results: list[Tensor], others: list[Tensor], sizes: Tensor) ->
     )
 
 
+def _is_pointwise(op: Any) -> bool:
+    """torch does not tag the gradients of most activations. They take no sizes or dimensions."""
+    types = {str(each.type) for each in op._schema.arguments}
+    is_plain = types <= {"Tensor", "number", "bool", "str"}
+    return torch.Tag.pointwise in op.tags or (is_plain and "_backward" in op.name())
+
+
 def _terms(inputs: list[Tensor], result: Tensor) -> int:
     """Estimates how many terms are added up for one element of the result."""
     shares = [each.numel() // max(result.numel(), 1) for each in inputs]
@@ -102,7 +109,7 @@ class RoughArithmetic(Watching):
         floats = list(filter(_is_float, results))
         if not floats:
             return returned
-        is_elementwise = torch.Tag.pointwise in op.tags or (
+        is_elementwise = _is_pointwise(op) or (
             op.namespace == "prims" and all(each.shape == floats[0].shape for each in inputs)
         )
         is_elementwise = is_elementwise and "fft" not in op.name()
@@ -123,8 +130,10 @@ class RoughArithmetic(Watching):
             return other
         if terms is None:
             is_exact = op.overloadpacket.__name__.rstrip("_") in _CORRECTLY_ROUNDED
-            jumps = ~torch.isclose(other, result, 1e-3, 0)  # as `floor` does at a whole number
-            other = other.where((self._rounded(result) != result) | ~(jumps | is_exact), result)
+            is_held = self._rounded(result) == result
+            stays = is_held & (is_exact | ~torch.isclose(other, result, 1e-3, 0))
+            # An input that lies on a step, as 3 does for `floor`, is on the same side everywhere.
+            other = result.where(stays | ~torch.isclose(other, result, 1e-3, 1e-3), other)
         else:
             # A transform or a solver spreads its error over all elements, also the small ones.
             typical = other[other.isfinite() & (other != 0)].abs().median().nan_to_num(0)
@@ -137,7 +146,7 @@ class RoughArithmetic(Watching):
             return op(*arguments, **keywords)
         if self._decomposes and op in decomposition_table and any(map(_is_float, arguments)):
             outer = self._eps
-            self._eps = outer if torch.Tag.pointwise in op.tags else self._working_eps
+            self._eps = outer if _is_pointwise(op) else self._working_eps
             try:
                 # A decomposition need not take every call that its kernel takes.
                 with suppress(Exception), self:
