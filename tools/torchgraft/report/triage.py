@@ -82,6 +82,7 @@ _FLAWS = {
     "input": "changes an input that it must only read",
     "memory": "writes outside its output",
     "not_raised": "gives a result where the CPU raises an error",
+    "other_error": "refuses a wrong call in other words than the CPU",
 }
 _REASONS = {
     NoBlame.MIXES_DEVICES: "the test mixes tensors of different devices",
@@ -142,7 +143,7 @@ class BlamedOp:
     kind: CauseKind = CauseKind.UNKNOWN
     dtypes: tuple[str, ...] = ()
     reproduction: Reproduction | None = None
-    flaw: str = ""  # for wrong values that are not in the result, a key of `_FLAWS`
+    flaw: str = ""  # a special case of its kind: a key of `_FLAWS`
     traits: tuple[str, ...] = ()  # those of its script, which may be stored elsewhere
 
     @property

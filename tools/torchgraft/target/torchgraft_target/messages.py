@@ -226,7 +226,7 @@ class OpFault(Message):
     kind: str
     dtypes: list[str]
     reproduction: Evidence | None = None
-    flaw: str = ""  # for wrong values that are not in the result: input, memory or not_raised
+    flaw: str = ""  # a special case of its kind: input, memory, not_raised or other_error
     site: Site | None = None
     trigger: str = ""  # if it has no reproduction
     traits: Sequence[str] = ()  # those of its script, which may be an earlier fault's

@@ -45,6 +45,8 @@ class Blame:
     def fault(self) -> OpFault:
         flaw = self.difference.flaw
         named = flaw.name.lower() if flaw and flaw in _NAMED_FLAWS else ""
+        if self.difference.kind is Kind.UNSUPPORTED and self.difference.cpu_refuses:
+            named = "other_error"
         return OpFault(*self.key, self.dtypes, flaw=named)
 
 
