@@ -9,8 +9,8 @@ import torch
 from ..messages import BlameKey, Job, OpFault, Settings, TriagePlan
 from ..ops.calls import Call, dtype_name, is_inexact
 from ..ops.differences import CpuEnding, Difference, Kind
-from ..ops.interception import load_interceptor
 from ..ops.judge import Flaw
+from ..ops.mode_interception import interceptor_for
 from ..ops.placement import may_mix
 from ..ops.replay import Replayer, cpu_ending, dtype_of
 from .samples import Doubt, Sample, signature
@@ -67,7 +67,7 @@ class Suspects:
     def __init__(
         self, settings: Settings, job: Job, plan: TriagePlan, restart_timeout: Callable[[], None]
     ) -> None:
-        self._interceptor = load_interceptor(settings.interceptor)
+        self._interceptor = interceptor_for(settings, job)
         self._restart_timeout = restart_timeout
         self._by_key: dict[BlameKey, Blame] = {}
         self.replayer = Replayer.of(settings, job)

@@ -13,7 +13,7 @@ from .. import processes
 from ..device import Device
 from ..errors import described, error_line
 from ..messages import RUN_SCRIPT, Finding, Job, Report, ScriptProgress, Settings
-from ..ops.interception import load_interceptor
+from ..ops.mode_interception import interceptor_for
 from ..ops.replay import Replayer
 from ..triage.samples import Sample
 from ..triage.script_examination import SampleFolder, examine_samples
@@ -57,7 +57,7 @@ class ScriptRun(Conversation):
         super().__init__(channel, settings, job)
         assert settings.script
         self._script, self._folder = settings.script, SampleFolder(settings.script.samples)
-        self._interceptor = load_interceptor(settings.interceptor)
+        self._interceptor = interceptor_for(settings, job)
         self._replayer = Replayer.of(settings, job)
         self._departures: Counter[str] = Counter()
         self._samples = 0
