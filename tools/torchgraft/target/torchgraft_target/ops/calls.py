@@ -94,6 +94,12 @@ class Op:
     def gives_views(self) -> bool:
         return any(each.alias_info and not each.alias_info.is_write for each in self.returns)
 
+    @property
+    def is_composite(self) -> bool:
+        """Whether torch has a recipe of other ops for it, from which its gradient follows."""
+        key = torch._C.DispatchKey.CompositeImplicitAutograd
+        return bool(self.function.has_kernel_for_dispatch_key(key))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return find_op, (qualified(self.name), self.overload)
 

@@ -29,8 +29,7 @@ def stays_on_device(op: Op, arguments: Sequence[Any], plain: bool, with_backward
 
     It is sent to the CPU only then, unless its backward must go there too.
     """
-    key = torch._C.DispatchKey.CompositeImplicitAutograd
-    comes_again = not (plain or with_backward or op.function.has_kernel_for_dispatch_key(key))
+    comes_again = not (plain or with_backward or op.is_composite)
     return comes_again or mixes_devices(op, arguments)
 
 

@@ -29,7 +29,6 @@ from .samples import Doubt, Sample, without_dropout
 from .watching import OpenCall, Watcher
 
 _LARGEST_VIEW = 1 << 16  # a view of more memory is not compared: it only describes that memory
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 def _cast(call: Call, dtype: torch.dtype) -> Call:
@@ -67,9 +66,8 @@ class ScriptWatcher(Watcher):
     def _is_torchs_own(self, opened: OpenCall) -> bool:
         """Returns whether the op is only torch's recipe of other ops, or a view of much memory."""
         op, tensors = opened.op, tensors_in(opened.arguments)
-        if op.function.has_kernel_for_dispatch_key(_COMPOSITE):
-            is_replaced = self._has_own_kernel(op) or self._has_own_kernel(op, "Autograd")
-            return not is_replaced and all(map(is_dense, tensors))
+        if op.is_composite:
+            return not self._replaces_recipe(op) and all(map(is_dense, tensors))
         if not op.gives_views or torch._C._functorch.is_functorch_wrapped_tensor(tensors[0]):
             return False
         return has_storage(tensors[0]) and memory_length(tensors[0]) > _LARGEST_VIEW

@@ -119,6 +119,11 @@ class Watcher(OpObserver):
         key = layer + self._backend_key
         return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.function.name(), key))
 
+    def _replaces_recipe(self, op: Op) -> bool:
+        """Returns whether the backend has a kernel for an op that torch makes of other ops."""
+        has_own = self._has_own_kernel(op) or self._has_own_kernel(op, "Autograd")
+        return op.is_composite and has_own
+
     def _keep(self, sample: Sample) -> None:
         self.samples.append(sample)
 
@@ -195,7 +200,8 @@ class Watcher(OpObserver):
         self.calls[call.op.name] += 1
         has_failed, is_redone = isinstance(got, Exception), False
         # Otherwise the formula is torch's own, and the ops of its backward pass are seen if it runs.
-        has_own_backward = bool(opened.gaps) or self._has_own_kernel(call.op, "Autograd")
+        has_own_backward = bool(opened.gaps) or self._replaces_recipe(call.op)
+        has_own_backward = has_own_backward or self._has_own_kernel(call.op, "Autograd")
         if comparable:
             is_redone = self._compare(opened, call, got)
         else:
