@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import torch
+from torch.overrides import _get_current_function_mode_stack
 
 from ..device import Device
 from ..messages import Job, Settings
@@ -50,8 +51,21 @@ class ModeInterceptor(Watching):
     ) -> Iterator[None]:
         self._listener, self._on_cpu, self._limit = listener, set(on_cpu), watch
         self._counts, self._always = Counter(), set()
+        self._keys = (
+            torch._C._dispatch_tls_local_include_set(),
+            torch._C._dispatch_tls_local_exclude_set(),
+        )
+        self._function_modes = _get_current_function_mode_stack()
         with self:
             yield
+
+    def _ask(self, question: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls the listener as if from outside any op, where the backend's copies work."""
+        with contextlib.ExitStack() as outside, torch.no_grad():
+            outside.enter_context(torch._C._ForceDispatchKeyGuard(*self._keys))
+            for mode in self._function_modes[len(_get_current_function_mode_stack()) :]:
+                outside.enter_context(mode)
+            return question(*arguments)
 
     def _is_watched(self, op: Op, tensors: list[torch.Tensor]) -> bool:
         kind = str([op.function, *((each.dtype, each.shape) for each in tensors)])
@@ -61,24 +75,24 @@ class ModeInterceptor(Watching):
         return bool(self._limit) and (is_due or op.name in self._always)
 
     def _from_cpu(self, op: Op, arguments: list[Any], otherwise: Callable[[], Any]) -> Any:
-        results = self._listener.on_cpu(op, arguments, plain=True)
+        results = self._ask(self._listener.on_cpu, op, arguments, True)
         if results is None:
             return otherwise()
         return results[0] if len(results) == 1 else tuple(results) or None
 
     def _watched(self, op: Op, arguments: list[Any], run: Callable[[], Any]) -> Any:
         token = self.calls_made
-        self._listener.before(token, op, arguments)
+        self._ask(self._listener.before, token, op, arguments)
         try:
             result = run()
         except Exception as error:
-            if self._listener.after(token, [], True, str(error) or repr(error)):
+            if self._ask(self._listener.after, token, [], True, str(error) or repr(error)):
                 return self._from_cpu(op, arguments, run)
             raise
         finally:
             self._on_watch()
         results = [result] if len(op.returns) == 1 else list(result or ())
-        is_redone = self._listener.after(token, results, True, None)
+        is_redone = self._ask(self._listener.after, token, results, True, None)
         return self._from_cpu(op, arguments, run) if is_redone else result
 
     def __torch_dispatch__(

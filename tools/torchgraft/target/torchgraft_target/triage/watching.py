@@ -214,6 +214,7 @@ class Watcher(OpObserver):
             wants_gradient
             and without_dropout(call) is call
             and (has_own_backward or self._every_gradient)
+            and (tensors_in(got) or not comparable)
             and not has_failed
         ):
             self._doubt(call, Doubt.GRADIENT)
