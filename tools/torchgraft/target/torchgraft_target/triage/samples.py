@@ -15,6 +15,7 @@ from ..ops.scripts import is_writable
 _LARGEST_UNPROVEN = 1 << 22  # elements, in a call that has shown no difference yet
 _LARGEST_EARLIER = 1 << 17
 _KEPT_OF_A_KIND, _KEPT_OF_A_CRASH = 4, 64
+_STEPS = 2
 _FIRST_CALLS, _LATEST_CALLS = 2, 3
 
 
@@ -63,6 +64,16 @@ def without_dropout(call: Call) -> Call:
         0.0 if is_rate else value for is_rate, value in zip(drops, call.arguments, strict=True)
     ]
     return replace(call, arguments=arguments) if any(drops) else call
+
+
+def with_few_steps(call: Call) -> Call:
+    """Cuts the sequence of a recurrent op. The judge would take minutes to bound a long one."""
+    batch_first = call.argument("batch_first")
+    if not (isinstance(batch_first, bool) and call.argument("hx") is not None):
+        return call
+    sequence = call.arguments[0]
+    first_steps = sequence.values[:, :_STEPS] if batch_first else sequence.values[:_STEPS]
+    return call.replacing(sequence, replace(sequence, values=first_steps.clone()))
 
 
 class SampleChoice:

@@ -22,7 +22,7 @@ from ..ops.memory import Download, fills_memory, memory_length, memory_of, view_
 from ..ops.on_cpu import run_on_cpu, stays_on_device
 from ..ops.replay import Replayer
 from .mending import mend
-from .samples import Doubt, History, Sample, SampleChoice, without_dropout
+from .samples import Doubt, History, Sample, SampleChoice, with_few_steps, without_dropout
 
 # The judge needs some hundred bytes for each element of a wrong result.
 _LARGEST_TENSOR = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 400
@@ -128,6 +128,7 @@ class Watcher(OpObserver):
         self.samples.append(sample)
 
     def _doubt(self, call: Call, doubt: Doubt) -> None:
+        call = with_few_steps(call) if doubt in (Doubt.UNCOMPARED, Doubt.GRADIENT) else call
         if self._choice.takes(call, doubt):
             self._keep(Sample(call, doubt))
 
