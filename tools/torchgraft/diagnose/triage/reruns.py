@@ -186,6 +186,8 @@ class Comparing(Rerun):
     def judge(self, failure: Result, result: Result | None) -> bool:
         finding = self._findings.pop(failure.id, None)
         if finding and not finding.device_failed:
+            if result and result.message.startswith("triage could not"):  # after it told that
+                finding.errors = [*finding.errors, first_line(result.message)]
             self._conclude(failure.id, self._verdict(failure, finding))
             return False
         if finding and self._likely[failure.id]:  # no op was watched, so none is known

@@ -8,6 +8,7 @@ from functools import partial
 
 import torch
 
+from ..device.probe import DeviceFailed
 from ..errors import described, quotes
 from ..messages import ANY_INPUT, Evidence
 from ..ops.calls import Call
@@ -142,12 +143,18 @@ class _Search:
         known = len(errors)
         shrinker = Shrinker(blame.call, blame.difference, self._replay, _LEAST_TRIES)
         # A dtype such as float8 lacks the ops that some changes need. What was gained stays.
-        with contextlib.suppress(RuntimeError):
-            trigger = self._shrink(shrinker)
-        with contextlib.suppress(RuntimeError):
-            if trigger or elements(shrinker.call) > _LARGEST_UNSHRUNK:
-                shrinker.simplify()
-        del errors[known:]  # they are about calls that the test never made
+        problem = []
+        try:
+            with contextlib.suppress(RuntimeError):
+                trigger = self._shrink(shrinker)
+            with contextlib.suppress(RuntimeError):
+                if trigger or elements(shrinker.call) > _LARGEST_UNSHRUNK:
+                    shrinker.simplify()
+        except DeviceFailed:
+            raise
+        except Exception as error:  # a backend in Python may raise anything
+            problem = [f"the call of {blame.op} could not be shrunk: {described(error)}"]
+        errors[known:] = problem  # the others are about calls that the test never made
         shown = self._shown(shrinker.call, shrinker.difference)
         return _with_trigger(shown, trigger) if shown and trigger else shown
 

@@ -25,7 +25,7 @@ from ..ops.on_cpu import mixes_devices
 from ..ops.replay import Replayer
 from ..ops.scripts import is_writable
 from .mending import mend, undo
-from .samples import Doubt, Sample, without_dropout
+from .samples import Doubt, Sample, with_few_steps, without_dropout
 from .watching import OpenCall, Watcher
 
 _LARGEST_VIEW = 1 << 16  # a view of more memory is not compared: it only describes that memory
@@ -99,6 +99,10 @@ class ScriptWatcher(Watcher):
         if not opened.call and opened.op.name not in opened.gaps:
             opened.capture()  # it has not written to its inputs
         if opened.call and not is_writable(opened.call):  # it takes a storage or a stream
+            return False
+        is_recipe = opened.gaps and self._is_torchs_own(opened) and not isinstance(got, Exception)
+        if is_recipe and opened.call and with_few_steps(opened.call) is not opened.call:
+            self._check_later(opened, without_dropout(opened.call))
             return False
         is_redone = super()._end(opened, got, comparable)
         self.compared += not opened.gaps
