@@ -80,6 +80,14 @@ class ScriptWatcher(Watcher):
         ):
             opened.capture()
 
+    def _is_no_kernels(self, opened: OpenCall, error: str) -> bool:
+        """Returns whether that error is known to be no fault of a kernel."""
+        is_known = (
+            opened.op.name,
+            error,
+        ) in self._above_kernels or "out of memory" in error.lower()
+        return is_known or mixes_devices(opened.op, opened.arguments)
+
     def _end(self, opened: OpenCall, got: Any, comparable: bool) -> bool:
         if not is_torchs(opened.op.name):
             return False
@@ -88,19 +96,17 @@ class ScriptWatcher(Watcher):
                 call = opened.call or Call.capture(opened.op, opened.arguments)
                 self._check_later(opened, _cast(without_dropout(call), opened.gap_dtype))
             return False
-        if isinstance(got, Exception):
-            if (opened.op.name, error_line(got)) in self._above_kernels:
-                return False
-            if "out of memory" in str(got).lower() or mixes_devices(opened.op, opened.arguments):
-                return False
-        elif not opened.gaps and self._is_torchs_own(opened):
+        has_failed = isinstance(got, Exception)
+        if has_failed and self._is_no_kernels(opened, error_line(got)):
+            return False
+        if not (has_failed or opened.gaps) and self._is_torchs_own(opened):
             self.compared += 1
             return False
         if not opened.call and opened.op.name not in opened.gaps:
             opened.capture()  # it has not written to its inputs
         if opened.call and not is_writable(opened.call):  # it takes a storage or a stream
             return False
-        is_recipe = opened.gaps and self._is_torchs_own(opened) and not isinstance(got, Exception)
+        is_recipe = opened.gaps and self._is_torchs_own(opened) and not has_failed
         if is_recipe and opened.call and with_few_steps(opened.call) is not opened.call:
             self._check_later(opened, without_dropout(opened.call))
             return False
