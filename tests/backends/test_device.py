@@ -198,6 +198,8 @@ def test_init_writes_nothing_for_a_module_that_adds_no_device(tmp_path, python):
 def test_xla_is_found_and_needs_no_profile(tmp_path, xla_python):
     assert as_json("init", "--python", xla_python, cwd=tmp_path)["backend"] == "xla"
     assert not (tmp_path / "backends").exists()
+    # It compiles each shape, so its first tests have few.
+    assert "test_dim_single*" in (tmp_path / "torchgraft.toml").read_text()
 
 
 def test_xla_gets_true_verdicts_and_its_silent_fallbacks_are_seen(tmp_path, xla_python):

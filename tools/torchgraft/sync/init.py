@@ -114,14 +114,15 @@ def init_workspace(
     if local and not given.is_absolute():
         source = os.path.relpath(local, folder)
     is_pytorch = _is_pytorch(source, local)
-    tests = _starter_tests(local, is_pytorch, bool(machine and machine.compiles))
+    compiles = bool(machine and machine.compiles)
+    tests = _starter_tests(local, is_pytorch, compiles)
 
     written = [config]
     if not adapter.exists():
         table = tomli_w.dumps({"tests": _files_of(tests)})
         write_file(adapter, f"# What to adapt, and how.\nversion = 1\n\n[[adapt]]\n{table}")
         written.append(adapter)
-    if is_pytorch:
+    if is_pytorch and not compiles:  # their suites have many shapes too
         written += _copied(toml_files(shipped_specs()), folder / "adapters/apis")
     written += write_git_files(folder)
     own = {"source": source} if source else {}
