@@ -50,6 +50,7 @@ SLOW = (
     "three_nights OLD OLD_PYTHON NEW PYTHON SCRATCH",
     "ops_selection NEW PYTHON SCRATCH",
     "limits_proof PYTHON SCRATCH",
+    "matrix_costs NEW PYTHON SCRATCH",
     "limits_costs NEW PYTHON SCRATCH",
     "limits_faults NEW PYTHON SCRATCH --seed 3",
     "review_recall NEW PYTHON 2.8.0 8",
