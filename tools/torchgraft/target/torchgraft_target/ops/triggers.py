@@ -13,8 +13,8 @@ import torch
 
 from ..errors import error_line
 from ..phrases import ANY_ARGUMENT, STRIDED, THE_CALL, THE_OVERLOAD, Phrase, Trait
-from .calls import Call, Operand, OpParameter, dtype_name
-from .judge.inputs import is_dense, is_inexact, leaves, rebuilt
+from .calls import Call, Operand, OpParameter, dtype_name, main_dtype
+from .judge.inputs import is_dense, is_inexact, leaves, rebuilt, tensors_in
 from .traits import broadcast_shape, has_trait, operand_has, shown
 from .varying import layouts
 from .varying.editing import (
@@ -68,7 +68,10 @@ def _boundary(fails_at: Callable[[int], bool | None], passing: int, failing: int
             middle = passing + 1
         else:
             middle = failing - 1 if failing.bit_count() == 1 else (passing + failing) // 2
-        if (fails := fails_at(middle)) is None:
+        if (fails := fails_at(middle)) is None and middle + 1 < failing:
+            middle += 1
+            fails = fails_at(middle)
+        if fails is None:
             break
         passing, failing = (passing, middle) if fails else (middle, failing)
     return passing
@@ -136,12 +139,13 @@ def _undo_places_and_dtypes(search: _Search) -> None:
             if search.needs(moved):
                 search.note(name, Phrase.ON_CPU)
         values, data = search.operand(place).values, data_of(search.call)
-        is_mixed = bool(data) and values.dtype != data[0].values.dtype
+        main = main_dtype(each.values.dtype for each in data if each.on_device)
+        is_mixed = main is not None and values.dtype != main
         if search.operand(place) in indices_of(search.call):
             if values.dtype != torch.int64 and search.needs(search.holding(place, values.long())):
                 search.note(name, Phrase.DTYPE, values.dtype)
         elif is_mixed:
-            cast = (values.real if values.is_complex() else values).to(data[0].values.dtype)
+            cast = (values.real if values.is_complex() else values).to(main)
             if not trusts_its_caller(search.call) and search.needs(search.holding(place, cast)):
                 beside = f"{dtype_name(values.dtype)} beside {dtype_name(cast.dtype)}"
                 search.note(name, Phrase.OTHER_DTYPE, remark=beside)
@@ -404,7 +408,7 @@ def _name_size(search: _Search, axis: Axis, pivot: Slot, name: str, remark: str)
         below = count // (bound + 1) * bound
         power = 1 << (count - 1).bit_length() - 1
         search.note(name, Phrase.ELEMENTS, max(below, power))
-    else:
+    elif bound > _SMALL_SIZE or size > _TILE:  # or a few more values only make it likelier to show
         search.note(name, Phrase.SIZE_ABOVE, bound, remark)
 
 
@@ -480,6 +484,11 @@ def _undo_form(search: _Search) -> None:
     op = search.call.op
     if not (is_in_place(op) or has_out(op)) or trusts_its_caller(search.call):
         return
+    pairs = zip(outputs_of(search.call), tensors_in(cpu_outcome(search.call)), strict=False)
+    fitting = {out: torch.ones_like(got) for out, got in pairs if out.values.shape != got.shape}
+    name = dense_operands(search.call).get(next(iter(fitting))) if fitting else None
+    if name and search.needs(with_tensors(search.call, fitting)):
+        search.note(name, Phrase.EMPTY, remark="so it must be resized")
     plain = [each for each in family_of(op) if not (is_in_place(each) or has_out(each))]
     other = next(in_other_overloads(search.call, plain), None)
     names = {dense_operands(search.call).get(each) for each in outputs_of(search.call)}

@@ -61,6 +61,7 @@ _VALUES: tuple[values.ValueChange, ...] = (
     _NEGATIVE,
     values.computed(lambda x: x.floor() + 0.5),
     values.computed(torch.round),
+    values.filled(-math.inf),
     values.computed(lambda x: x + 1000),  # a mean that dwarfs the spread
     values.computed(lambda x: x * 1e-4),
     values.computed(lambda x: x * 1e-9),
@@ -77,6 +78,7 @@ _MAGNITUDES: tuple[values.ValueChange, ...] = (
     values.with_numbers(2**53 + 1, -(2**62) - 1),
     values.extremes,
 )
+_NUMBERS = (0.5, 70001, 2**24 + 1, 2**32 + 5, 2**53 + 1)  # the first is no integer
 _OTHER_DTYPES = (torch.float32, torch.float16, torch.int64, torch.int32, torch.bool)
 
 
@@ -259,7 +261,13 @@ def _numbers_on_cpu(call: Call, random: Random) -> Iterator[Call]:
         others = [each for each in data_of(call) if each is not value]
         if value in data_of(call) and others and value.values.numel():
             number = value.values.flatten()[-1].clone()
-            for each in (layouts.placed(number, (), 3), number):
+            # The last has a wider dtype, and a value that a narrow one cannot hold.
+            wide = (
+                torch.tensor(70001.25, dtype=torch.float64)
+                if is_inexact(number.dtype)
+                else torch.tensor(70001)
+            )
+            for each in (layouts.placed(number, (), 3), number, wide):
                 yield with_argument(call, parameter.name, Operand(each, on_device=False))
 
 
@@ -384,7 +392,7 @@ def _options(call: Call, random: Random, most: int | None = None) -> Iterator[Ca
 def _large_numbers(call: Call, random: Random) -> Iterator[Call]:
     for each in chain([call], _forms(call, random)):
         for parameter in (p for p in each.op.parameters if p.type_kind == "NumberType"):
-            numbers = () if trusts_its_caller(each) else (70001, 2**24 + 1, 2**32 + 5, 2**53 + 1)
+            numbers = () if trusts_its_caller(each) else _NUMBERS
             if each.operands and not outputs_of(each):
                 yield from _while_quick(with_argument(each, parameter.name, n) for n in numbers)
 
@@ -465,13 +473,16 @@ def _mistakes(call: Call, random: Random) -> Iterator[Call]:
 
 
 def _out_of_domain(call: Call, random: Random) -> Iterator[Call]:
-    """Yields calls with a negative input or option, where the CPU refuses that."""
+    """Yields calls with a negative input or option, or with integers, where the CPU refuses that."""
     tensors = (_revalued(call, [each], _NEGATIVE, random) for each in data_of(call)[:4])
     pairs = call.op.paired(call.arguments) if not trusts_its_caller(call) else ()
     numbers = (
         with_argument(call, p.name, -1 - abs(v)) for p, v in pairs if type(v) in (int, float)
     )
-    return (each for each in chain(*tensors, numbers) if not is_valid(each))
+    integers = _changing(
+        call, data_of(call), lambda t: t.long() + 10 if t.is_floating_point() else None
+    )
+    return (each for each in chain(integers, *tensors, numbers) if not is_valid(each))
 
 
 def _follow_ups(call: Call, random: Random) -> Iterator[Variant]:
@@ -557,14 +568,14 @@ _ON_LARGE_SIZES = _any_of(
 _FAMILIES: dict[str, list[_Share]] = {
     "layouts": [_Share(partial(_laid_out, each), 6, width=3) for each in _LAYOUTS],
     "values": [_Share(partial(_with_values, each), 3) for each in _VALUES],
-    "magnitudes": [_Share(_magnitudes, 24, width=1), _Share(_large_numbers, 8, width=1)],
+    "magnitudes": [_Share(_magnitudes, 24, width=1), _Share(_large_numbers, 12, width=1)],
     "every kind of call": [_Share(_ON_EVERY_KIND, 70, width=_KINDS)],
     "options": [_Share(_options, 30, width=3)],
     "options with values": [_Share(_then(partial(_options, most=2), _special_in_each, 5), 35, 1)],
     "overloads": [_Share(_then(_forms, each, 3), 12, width=2) for each in (_options, _any_values)],
     "outputs": [_Share(_then(_writing_forms, _written, 12), 30, width=1)],
     "operands": [
-        _Share(each, 5, width=1)
+        _Share(each, 6, width=1)
         for each in (_numbers_on_cpu, _shared, _other_dtypes, _some_gradients, _broadcast)
     ],
     "indices": [_Share(_indices, 8, width=3)],
@@ -580,7 +591,7 @@ _FAMILIES: dict[str, list[_Share]] = {
     ],
     "follow-ups": [_Share(_follow_ups, 12, width=1)],
     "mixed": [_Share(_mixed, 30)],
-    "mistakes": [_Share(_mistakes, 8, width=2), _Share(_out_of_domain, 6, width=3)],
+    "mistakes": [_Share(_mistakes, 8, width=2), _Share(_out_of_domain, 8, width=2)],
 }
 
 

@@ -116,6 +116,10 @@ def constant(tensor: torch.Tensor, random: Random) -> torch.Tensor | None:
     return tensor.flatten()[0].expand(tensor.shape).clone() if tensor.numel() > 1 else None
 
 
+def filled(number: float) -> ValueChange:
+    return lambda tensor, _: torch.full_like(tensor, number) if tensor.is_floating_point() else None
+
+
 def whole_row(number: float) -> ValueChange:
     """Returns a change that fills one row, as a mask does in attention."""
 
