@@ -226,6 +226,21 @@ def test_a_cast_out_of_range_is_unknown():
     assert judged(torch.Tensor.char, lambda x: x.round().char(), torch.tensor([1.7])).is_wrong
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x, index, values: x.scatter(0, index, values),
+        lambda x, index, values: x.index_put_([index], values),
+        lambda x, index, values: x.index_copy(0, index, values),
+        torch.put,
+    ],
+)
+def test_of_two_writes_to_one_element_either_may_win(write):
+    reference = Reference(write, [torch.zeros(3), torch.tensor([0, 0, 1]), torch.arange(1.0, 4)])
+    assert reference.judge(torch.tensor([1.0, 3, 0])).answer is Answer.UNKNOWN
+    assert reference.judge(torch.tensor([1.0, 0, 3])).is_wrong
+
+
 def test_the_factors_of_an_empty_matrix_are_judged():
     svd = Reference(torch.linalg.svd, [torch.ones(0, 3)])
     assert svd.judge((*svd.results[:2], torch.zeros(3, 3))).is_wrong

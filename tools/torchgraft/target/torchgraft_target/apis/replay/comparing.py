@@ -78,13 +78,11 @@ def evaluate(function: Any, capture: dict[str, Any]) -> dict[str, Any]:
 
 
 def on_device(function: Any, capture: dict[str, Any], device: str) -> dict[str, Any]:
-    capture = tree_map_only(torch.device, lambda _: torch.device("cpu"), capture)
     return evaluate(*Copies([function, capture], device).inputs)
 
 
 def reference_of(function: Any, capture: dict[str, Any]) -> Reference:
     """Runs the call on the CPU, and raises if that gives nothing to compare with."""
-    capture = tree_map_only(torch.device, lambda _: torch.device("cpu"), capture)
     reference = Reference(evaluate, [function, capture])
     if reference.is_random and isinstance(function, torch.nn.Module):
         reference = Reference(evaluate, [function.eval(), capture])

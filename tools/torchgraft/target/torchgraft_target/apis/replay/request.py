@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 from ...device import Device
 from ...encoding import decode, encode
@@ -42,6 +43,7 @@ def _answer(request: ReplayCall) -> ReplayVerdict:
     name, device = request.api, Device.current()
     try:
         capture = read_capture(Path(request.file))
+        capture = tree_map_only(torch.device, lambda _: torch.device("cpu"), capture)
     except BadCapture as error:
         return ReplayVerdict(str(error))
     start = device.start_source if device.start() else ""

@@ -128,6 +128,21 @@ class Choice:
         return found
 
 
+def _writes(name: str, target: Tensor, *rest: Any) -> Tensor | None:
+    """Counts the writes to each element, for the ops in which any one of several may win."""
+    counts = torch.zeros(target.shape, dtype=torch.float32)
+    one = counts.new_ones(())
+    if name == "scatter" and len(rest) == 3 and torch.is_tensor(rest[2]):
+        return counts.scatter_add(rest[0], rest[1], one.expand(rest[1].shape))
+    if name == "index_copy":
+        return counts.index_add(rest[0], rest[1], one.expand(rest[2].shape))
+    if name == "put" and not any(rest[2:3]):
+        return counts.put(rest[0], one.expand(rest[0].shape), accumulate=True)
+    if name in ("index_put", "_index_put_impl") and not any(rest[2:3]) and rest[1].numel() > 1:
+        return torch.ops.aten.index_put(counts, rest[0], one, True)
+    return None
+
+
 class OtherChoices(Watching):
     """Notes the choices that a run makes, and changes them. What then changes depends on them.
 
@@ -152,6 +167,13 @@ class OtherChoices(Watching):
             torch.empty(0, dtype=torch.uint8).set_(returned.untyped_storage())[kept:] = 0
         if name in ("_to_copy", "copy_"):
             self._change_undefined_cast(arguments[name == "copy_"], returned)
+        if name.startswith(("scatter", "index_", "_index_put", "put")) and not (keywords or {}).get(
+            "reduce"
+        ):
+            counts = _writes(name.rstrip("_"), *arguments)
+            if counts is not None and (counts > 1).any():
+                returned.copy_(torch.where(counts > 1, returned == 0, returned))
+                self.doubt = self.doubt or "which of several writes to one element comes last"
         name = name.removeprefix("_").removesuffix("_helper") if "_helper" in name else name
         if has_several_answers(name) and results and is_dense(arguments[0]):
             names = (each.name for each in op._schema.arguments)

@@ -311,6 +311,11 @@ class Reference:
                 )
                 return replace(wrong, is_signless=is_signless)
         other = others.get(path)
+        if watch.doubt and not watch.choices and other is not None and other.shape == got.shape:
+            # Only some elements are left open, and the others must be right.
+            settled = got.where(agree(widened(other), widened(expected)), expected)
+            if excess := self._bounds.excess(path, expected, settled):
+                return _wrong_values(path, expected, got, excess.index, excess.allowed)
         if watch.doubt and (other is None or self._bounds.excess(path, expected, other, True)):
             return unknown(f"it depends on {watch.doubt}")
         return wrong
