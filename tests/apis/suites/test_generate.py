@@ -138,6 +138,16 @@ def test_narrow_faults_fail_the_tests_of_varied_inputs(inferred, python):
     assert [test["outcome"] for test in report["tests"]] == ["failed"] * len(faults)
 
 
+def test_a_suite_turns_tf32_off_while_it_runs(inferred, python):
+    script = (
+        "import torch, test_dropout as suite\n"
+        "test = suite.TestDropout('test_same_seed_float32')\n"
+        "for step in (test.setUp, test.doCleanups): step(); print(torch.backends.cudnn.allow_tf32)"
+    )
+    done = torchgraft("exec", "--python", python, "--", "-c", script, cwd=inferred[0] / "suites")
+    assert done.stdout.split() == ["False", "True"]
+
+
 def test_a_wrong_gradient_of_a_random_api_is_caught(inferred, python):
     flags = ("--fault=native_dropout=gradient", "test_dropout.py::*::test_slope_float32")
     report = as_json(*RUN, "--python", python, *flags, cwd=inferred[0], status=1)

@@ -9,6 +9,7 @@ from torchgraft.apis.render import TEMPLATES
 from torchgraft.apis.specs import Spec
 from torchgraft.apis.spellings import canonical
 from torchgraft.apis.values import Values, read_values
+from torchgraft.backends.profile import load_profile, profile_files
 from torchgraft.target.torchgraft_target.questions import ApiFacts, CheckCalls, FindInputs
 
 _FLOATS = ["float32", "float16", "bfloat16"]
@@ -75,6 +76,9 @@ def _context(spec: Spec, values: Values, facts: ApiFacts) -> dict[str, Any]:
         "chips": values.chips,
         "gradient": values.gradient,
         "magnitudes": values.magnitudes,
+        "switches": [
+            s for p in profile_files(None) for s in load_profile(p).calls.reduced_precision
+        ],
         "is_tried": family != "vendor-op",
         "program": _programs().get(canonical(spec.api)),
     }
