@@ -50,7 +50,7 @@ CHECKS = """
         same(lambda x: (x.erf() - X.erf().to(x.device)) * 1e6)
 
     def test_large_tensor():
-        assert torch.ones((1 << 22) + 1).npu().trunc()[0].item() == 1
+        assert torch.ones((1 << 22) + 1, dtype=torch.int8).npu().trunc()[0].item() == 1
 
     def test_comparing_fails(monkeypatch):
         monkeypatch.delattr(torch, "get_rng_state")
@@ -156,7 +156,7 @@ def test_our_own_error_is_shown(triage):
     ("name", "op", "trigger"),
     [
         ("small_error_that_is_magnified", "erf", "overload"),
-        ("large_tensor", "trunc", "more than 4194304 elements"),
+        ("large_tensor", "trunc", "4194304"),
     ],
 )
 def test_a_fault_that_is_hard_to_see_gets_a_script_and_a_trigger(triage, name, op, trigger):

@@ -190,7 +190,9 @@ class _TriageRun:
         for failure in self.failures:
             verdict = self.known.verdicts.get(failure.id, FailureVerdict())
             for error in verdict.errors:
-                errors.setdefault(without_particulars(error), f"In {failure.id}, {error}")
+                # One error may keep every op from being compared.
+                because = error.rpartition("could not compare, because")[2]
+                errors.setdefault(without_particulars(because), f"In {failure.id}, {error}")
         shown, more = list(errors.values())[:_ERRORS_SHOWN], len(errors) - _ERRORS_SHOWN
         return (*shown, *([f"The verdicts*.jsonl files have {more:,} more errors."] * (more > 0)))
 

@@ -22,6 +22,7 @@ from .suspects import Blame, Suspects
 
 # A search gets the tries that fit into these seconds, within these bounds.
 _SECONDS_OF_A_SEARCH, _LEAST_TRIES, _MOST_TRIES = 2.0, 24, 150
+_LONGEST_SEARCH = 30.0  # seconds, even if that is fewer tries
 _TRIES_IN_NEW_PROCESSES = 3
 _LARGEST_UNSHRUNK = 10_000  # elements in a script that is written before its inputs are shrunk
 _LONGEST_VALUE = 600
@@ -124,7 +125,8 @@ class _Search:
         start = time.monotonic()
         self._replay(call)
         seconds = time.monotonic() - start + self._replayer.device.speed.new_shape
-        return min(max(int(_SECONDS_OF_A_SEARCH / seconds), _LEAST_TRIES), _MOST_TRIES)
+        least = min(_LEAST_TRIES, int(_LONGEST_SEARCH / seconds))
+        return min(max(int(_SECONDS_OF_A_SEARCH / seconds), least), _MOST_TRIES)
 
     def _shrink(self, shrinker: Shrinker) -> Trigger | None:
         if elements(shrinker.call) > _LARGEST_UNSHRUNK:
@@ -133,7 +135,10 @@ class _Search:
         shrinker.tries = self._tries(shrinker.call)
         if shrinker.tries > _TRIES_IN_NEW_PROCESSES:
             trigger = find_trigger(shrinker.call, shrinker.fails, 2 * shrinker.tries)
-            shrinker.accepts(trigger.call)
+            if not trigger.words and shrinker.asked >= 2 * shrinker.tries:
+                trigger = None  # it ran out of tries, so it cannot say that any input fails
+            else:
+                shrinker.accepts(trigger.call)
         if not self._replayer.device.speed.compiles:  # or each further size costs a compilation
             shrinker.cut_sizes()
         return trigger

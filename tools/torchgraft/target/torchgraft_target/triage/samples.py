@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any
 
 from ..messages import Site
-from ..ops.calls import Call, Operand, has_gaps, leaves
+from ..ops.calls import Call, Operand, has_gaps, is_plain_array, leaves
 from ..ops.differences import Difference
 from ..ops.memory import memory_length
 from ..ops.scripts import is_writable
@@ -38,7 +38,8 @@ class Sample:
 
 
 def _elements(call: Call) -> int:
-    return max((memory_length(each.values) for each in call.operands), default=0)
+    tensors = (each.values for each in call.operands)
+    return max((memory_length(t) if is_plain_array(t) else t.numel() for t in tensors), default=0)
 
 
 def signature(call: Call) -> str:

@@ -122,6 +122,7 @@ class Shrinker:
     difference: Difference
     try_call: Callable[[Call], Difference | None]
     tries: int
+    asked: int = 0  # how often `fails` was
 
     def same_fault(self, call: Call) -> Difference | None:
         found, known = self.try_call(call), self.difference
@@ -136,6 +137,7 @@ class Shrinker:
 
     def fails(self, call: Call) -> bool:
         """Returns whether the call fails too. With `out=`, only values and errors can be wrong."""
+        self.asked += 1
         if call.op is self.call.op:
             return bool(self.same_fault(call))
         return self.difference.kind in _ONLY_OF_NEW_RESULTS or bool(self.try_call(call))

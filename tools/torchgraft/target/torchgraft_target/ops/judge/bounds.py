@@ -19,6 +19,7 @@ Rerun = Callable[[Callable[[Any], Any] | None, AbstractContextManager[Any]], dic
 _FLOAT64_EPS = 2.0**-43
 _ULPS, _ULPS_OF_HALF_TYPES = 16, 2
 _TIMES_THE_CPUS_ERROR, _TIMES_THE_SCATTER = 4, 3
+_MANY_ELEMENTS = 1 << 20  # one rough run of so many shows how far they scatter
 _ROUGH_RUNS, _PROBES = 14, 24
 _QUICK_RUNS = 6  # the first rough runs take each kernel as a whole
 
@@ -173,7 +174,8 @@ class Bounds:
                 return None
             # No rounding explains a gross error. NaN or infinity may come from a kernel's steps.
             is_gross = error.nan_to_num(0, 0).max() > 64 * (bound + last_digits).max()
-            if (number >= 3 and is_gross) or (number > _QUICK_RUNS and error.isinf().any()):
+            is_enough = number >= 3 or number * len(exact) > _MANY_ELEMENTS
+            if (is_enough and is_gross) or (number > _QUICK_RUNS and error.isinf().any()):
                 break
             rough = self._rough(eps, number).get(path)
             if rough is not None and rough.numel() == len(exact):
