@@ -186,7 +186,8 @@ class Comparing(Rerun):
     def judge(self, failure: Result, result: Result | None) -> bool:
         finding = self._findings.pop(failure.id, None)
         if finding and not finding.device_failed:
-            if result and result.message.startswith("triage could not"):  # after it told that
+            has_erred = result and result.outcome == Outcome.ERROR  # after it told that
+            if result and has_erred and result.message.startswith("triage could not"):
                 finding.errors = [*finding.errors, first_line(result.message)]
             self._conclude(failure.id, self._verdict(failure, finding))
             return False
