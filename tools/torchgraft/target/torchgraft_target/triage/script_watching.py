@@ -148,7 +148,9 @@ class ScriptWatcher(Watcher):
             return False
         self._on_departure(call.op.name)
         if self._choice.takes(call, sample.doubt):
-            self._keep(replace(sample, repeats=self._differs_again(opened, call)))
+            # An error that only these very tensors give may be the fault of the op that made them.
+            repeats = found.flaw is not Flaw.RAISED and self._differs_again(opened, call)
+            self._keep(replace(sample, repeats=repeats))
         return mend(call, found, opened.arguments, opened.download, result)
 
     def refused(self, op: Op, arguments: list[Any], plain: bool, error: str) -> list[Any] | None:
