@@ -143,7 +143,8 @@ def with_dtype(fault: Fault, device: Device) -> Fault:
     """Adds to a trigger that the same call is right in float32, if nothing else tells it from others."""
     call, words = fault.trigger.call, fault.trigger.words
     is_bare = all(each.startswith(THE_OVERLOAD) for each in fault.trigger.traits)
-    if not (call.dtype and is_bare) or call.dtype.is_complex or call.dtype == torch.float32:
+    dtype = next((each.values.dtype for each in data_of(call)), torch.float32)
+    if not is_bare or dtype.is_complex or dtype == torch.float32:
         return fault
     usual = with_tensors(call, {each: each.values.float() for each in data_of(call)})
     check = Check.of(
@@ -151,7 +152,7 @@ def with_dtype(fault: Fault, device: Device) -> Fault:
     )
     if not (check.is_valid and check.on(device).is_sound):
         return fault
-    parts = (f"the dtype is {dtype_name(call.dtype)} (float32 passes)", words)
+    parts = (f"the dtype is {dtype_name(dtype)} (float32 passes)", words)
     return replace(fault, trigger=replace(fault.trigger, words=", and ".join(filter(None, parts))))
 
 

@@ -78,7 +78,7 @@ def _bound(call: Call, op: Op, dtypes: list[torch.dtype]) -> Call | None:
             given[parameter.name] = value
         elif at_place and not at_place[0].is_keyword and not names_dimension(names[place]):
             given.setdefault(names[place], value)
-        else:
+        elif value is not None and value is not False:
             return None
     arguments, kinds = [], iter(dtypes)
     for parameter in op.parameters:
