@@ -225,6 +225,9 @@ class CellTrial:
         finding = self._examined(failure.input, failure.in_backward)
         if not finding.blames and _is_harmless(failure, finding):
             return None
+        if not finding.blames and failure.is_a_race(self.device):
+            self.tried, self.left_out = self.tried - 1, self.left_out + 1
+            return None
         if EXPLAINING in self.plan.left_out:
             trigger = trigger_of_blames(failure.input.call, finding.blames)
             return Fault(failure, finding.blames, trigger)

@@ -10,9 +10,9 @@ from ..errors import same_words
 from ..messages import ANY_INPUT, OpFault
 from ..ops.calls import Call, dtype_name
 from ..ops.judge import Flaw, Verdict
-from ..ops.traits import has_traits
+from ..ops.traits import has_traits, operand_has
 from ..ops.triggers import Trigger, after_call, find_trigger
-from ..ops.varying.editing import data_of, with_tensors
+from ..ops.varying.editing import data_of, indices_of, with_tensors
 from ..ops.varying.layouts import Layout, layout_of
 from ..phrases import ANY_ARGUMENT, OF_TENSORS, THE_CALL, THE_OVERLOAD, Phrase, read_trait
 from .checking import Check, without_views
@@ -48,6 +48,14 @@ class Failure:
         return own.flaw is other.flaw or (
             own.flaw in _OF_THE_RESULT and other.flaw in _OF_THE_RESULT
         )
+
+    def is_a_race(self, device: Device) -> bool:
+        """Returns whether the values may depend on the order of threads, on the CPU as well."""
+        if self.verdict.flaw is not Flaw.VALUES:
+            return False
+        call = self.input.call
+        has_repeats = any(operand_has(call, each, Phrase.TIES) for each in indices_of(call))
+        return has_repeats or not all(self.repeats(device, self.input) for _ in range(3))
 
     def repeats(self, device: Device, each: Input) -> bool:
         """Returns whether another input fails in the same way."""
