@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -40,12 +40,26 @@ def _gradients(each: Input, arguments: Any, results: Any) -> Any:
     return torch.autograd.grad(roots, list(inputs.values()), weights, allow_unused=True)
 
 
+@contextlib.contextmanager
+def _plain_attention(arguments: Any) -> Iterator[None]:
+    """Has the CPU use the formula, as its fused kernel departs from that for NaN and odd scales."""
+    was_on = torch.backends.cuda.flash_sdp_enabled()  # the CPU heeds that switch too
+    is_on_cpu = all(each.is_cpu for each in tensors_in(arguments))
+    torch.backends.cuda.enable_flash_sdp(was_on and not is_on_cpu)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_flash_sdp(was_on)
+
+
 def _function(each: Input, backward: bool) -> Callable[..., Any]:
     def function(*arguments: Any) -> Any:
         if each.earlier:  # its result is looked at last, as the second call may reuse its memory
-            earlier, arguments = each.earlier.op(arguments[-1]), arguments[:-1]
-            return each.call.op(arguments), earlier
-        results = each.call.op(arguments)
+            with _plain_attention(arguments):
+                earlier = each.earlier.op(arguments[-1])
+                return each.call.op(arguments[:-1]), earlier
+        with _plain_attention(arguments):
+            results = each.call.op(arguments)
         return (results, _gradients(each, arguments, results)) if backward else results
 
     return function
