@@ -301,15 +301,25 @@ class CellTrial:
                     each.reproduction and each.reproduction.trigger for each in blames
                 )
                 trigger = trigger if trigger.words or is_searched else contrast(call, passed)
-                return CellReport(
+                crash = CellReport(
                     "crash",
                     failed=1,
                     sample=call_in_words(call),
                     trigger=trigger.words or ("" if fatal.tried else ANY_INPUT),
                     blames=[narrowed(each, trigger.traits) for each in blames],
                 )
+                return self._with_valid_inputs(crash, inputs) if check.input.must_raise else crash
             passed.append(check.input.call)
         return CellReport("untested", message="it killed a worker, but not when it was tried again")
+
+    def _with_valid_inputs(self, crash: CellReport, inputs: CellInputs) -> CellReport:
+        """Adds the faults of valid inputs, which a crash on a wrong call must not hide."""
+        self.plan = CellPlan([*self.plan.left_out, "mistakes", "error inputs"])
+        self.tried = 1
+        rest = self._report(inputs)
+        trigger = "; or ".join(filter(None, (crash.trigger, rest.trigger)))
+        blames = [*crash.blames, *rest.blames]
+        return replace(crash, failed=1 + rest.failed, trigger=trigger, blames=blames)
 
     def run(self) -> CellReport:
         inputs = CellInputs(self.entry, self.dtype, self.options)

@@ -574,6 +574,8 @@ def call_in_words(call: Call) -> str:
 
 def contrast(call: Call, passing: Sequence[Call]) -> Trigger:
     """Returns what a call has that none of the passing ones has. It is for a call that kills."""
+    if isinstance(cpu_outcome(call), Exception):
+        return find_trigger(call, bool, tries=0)
     found: dict[Trait, str] = {}
     for operand, name in dense_operands(call).items() if passing else ():
         sizes = (each.values.shape for other in passing for each in dense_operands(other))
