@@ -182,7 +182,7 @@ def test_a_test_that_lacked_devices_is_tried_on_all_of_them():
 
 def test_memory_is_shared_among_workers_and_not_cores(monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(192))
-    monkeypatch.setattr("torchgraft.run.memory.container_limit", lambda name: [])
+    monkeypatch.setattr("torchgraft.run.memory.memory_limits", list)
     monkeypatch.setattr("psutil.virtual_memory", lambda: type("Memory", (), {"total": 1000 << 30}))
     cluster = Cluster({"here": one_each("01234567")})
     cluster.run(single="abcdefghijklmnopqrstuvwxyz")

@@ -77,7 +77,10 @@ def _context(spec: Spec, values: Values, facts: ApiFacts) -> dict[str, Any]:
         "gradient": values.gradient,
         "magnitudes": values.magnitudes,
         "switches": [
-            s for p in profile_files(None) for s in load_profile(p).calls.reduced_precision
+            # With its full name, a switch would read as the suite's use of a vendor's module.
+            switch.removeprefix("torch.")
+            for path in profile_files(None)
+            for switch in load_profile(path).calls.reduced_precision
         ],
         "is_tried": family != "vendor-op",
         "program": _programs().get(canonical(spec.api)),
