@@ -8,7 +8,7 @@ import pytest
 from support import as_json, torchgraft, write
 
 VENDOR = """
-    import os, torch
+    import importlib.util, os, torch
 
     kernels, calls, in_a_mood = torch.library.Library("aten", "IMPL"), [], []
 
@@ -31,8 +31,9 @@ VENDOR = """
             "ceil": now_and_then,
         }.items():
             kernels.impl(name, lambda x, f=function: f(x.cpu()).to(x.device), "PrivateUse1")
-        if "NO_ALLCLOSE" in os.environ:
-            torch.allclose = lambda *pair, **options: torch.no_allclose
+        if "NO_BOUNDS" in os.environ and importlib.util.find_spec("torchgraft_target"):
+            from torchgraft_target.ops.judge import bounds
+            bounds.Bounds.excess = lambda *arguments, **options: torch.no_bounds
 """
 CHECKS = """
     import collections, pytest, torch
@@ -192,14 +193,14 @@ def test_a_failure_takes_no_cause_for_looking_like_others(tmp_path, python):
 
 def test_the_matrix_calls_no_cell_ok_or_refused_without_proof(folder, env, python):
     flags = ("--dtype", "float32,complex32", "--python", python, "--out", "m", "-j1")
-    env = env | {"NO_ALLCLOSE": "1"}
+    env = env | {"NO_BOUNDS": "1"}
     matrix = as_json(
         "matrix", "add", "cosh", "erf", "randint", *flags, cwd=folder, env=env, status=1
     )
     cells = {(cell["op"], cell["dtype"]): cell for cell in matrix["cells"]}
     spoilt, broken = cells["cosh", "float32"], cells["erf", "float32"]
     assert (spoilt["status"], [each["op"] for each in spoilt["blames"]]) == ("crash", ["cosh"])
-    assert (broken["status"], "allclose" in broken["error"]) == ("untested", True)
+    assert (broken["status"], "no_bounds" in broken["error"]) == ("untested", True)
     assert cells["add", "complex32"]["status"] == "untested"
     assert "the CPU gave no gradients" in cells["add", "complex32"]["message"]
     assert cells["add", "float32"]["status"] == cells["randint", "float32"]["status"] == "ok"

@@ -160,6 +160,8 @@ class CellTrial:
             self._check_device(step, each)
         if verdict.answer is Answer.UNKNOWN:
             self._unknown = verdict.why
+            if verdict.is_own_error:
+                self.errors.append(verdict.why)
             self.left_out += 1
             return None
         is_refused = verdict.flaw is Flaw.RAISED and not may_mix(each.call)

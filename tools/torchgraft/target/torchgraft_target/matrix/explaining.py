@@ -158,7 +158,7 @@ def with_dtype(fault: Fault, device: Device) -> Fault:
     check = Check.of(
         replace(fault.failure.input, call=usual, earlier=None), fault.failure.in_backward
     )
-    if not (check.is_valid and check.on(device).is_sound):
+    if not check.is_valid or not (verdict := check.on(device)).is_sound or verdict.left_on_cpu:
         return fault
     parts = (f"the dtype is {dtype_name(dtype)} (float32 passes)", words)
     return replace(fault, trigger=replace(fault.trigger, words=", and ".join(filter(None, parts))))

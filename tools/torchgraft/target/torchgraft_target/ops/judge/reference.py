@@ -162,7 +162,8 @@ class Reference:
             paths = [each for each in self._expected if after is not None or each[0] == _RESULTS]
             verdict = self._of_results(found, paths if only is None else [(_RESULTS, *only)])
         except Exception as error:
-            return unknown(f"the judge failed: {type(error).__name__}: {_first_line(error)}")
+            failed = unknown(f"the judge failed: {type(error).__name__}: {_first_line(error)}")
+            return replace(failed, is_own_error=True)
         is_on_cpu = any(each.is_cpu for each in tensors_in(got))
         return replace(verdict, left_on_cpu=True) if is_on_cpu else verdict
 

@@ -39,6 +39,7 @@ class Verdict:
     is_signless: bool = False  # the signs of these vectors are the device's choice
     is_random: bool = False
     left_on_cpu: bool = False  # a result is, which is right for a few ops
+    is_own_error: bool = False  # it is unknown because the judge itself failed
 
     @property
     def is_wrong(self) -> bool:
