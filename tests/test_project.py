@@ -22,6 +22,7 @@ RENAMED = {
     "-k": "keyword",
     "--fault": "faults",
     "--from": "from_",
+    "--import": "import_",
     "--continue": "continue_",
     "--names": "names_file",
 }

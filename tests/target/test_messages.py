@@ -11,7 +11,8 @@ from torchgraft.target.torchgraft_target.messages import (
 
 
 def test_a_message_comes_back_with_its_classes():
-    fault = OpFault("add", "values", ["float32"], Evidence("a\nscript \udcff", "1", "2"))
+    evidence = Evidence("a\nscript \udcff", "1", "2", traits=["self has NaN"])
+    fault = OpFault("add", "values", ["float32"], evidence, traits=["self has NaN"])
     line = encode(Finding("test_a", [fault]))
     assert "\n" not in line
     assert decode(line.encode()).blames == [fault]
