@@ -208,6 +208,7 @@ def generate_suites(
     The licence `header` is by default `header.txt` beside the spec. The tests in `upstream` show
     how an API is called. With a vendor's `repository`, each file goes there and not into `out`.
     """
+    given_notice = read_header(header) if header else None  # before any slow work
     found, missing = look_up(
         list(dict.fromkeys(n for spec in specs for n in spec.names)), target, profile
     )
@@ -215,6 +216,13 @@ def generate_suites(
 
     def path_of(spec: Spec) -> Path:
         return own_path(spec, place_in(repository, spec)) if repository else suite_path(spec, out)
+
+    def notice_for(spec: Spec) -> str:
+        if given_notice is not None:
+            return given_notice
+        if (licence := spec.file.with_name(HEADER_NAME)).is_file():
+            return read_header(licence)
+        return usual_header(repository) if repository else ""
 
     due = [s for s in specs if s.api not in absent and not is_edited(path_of(s))]
     attempts = _attempts(due, found, target, profile, upstream)
@@ -229,12 +237,7 @@ def generate_suites(
         if spec.api not in attempts:
             reason = "it was changed by hand; delete it to start anew"
             return Suite(spec.api, SuiteStatus.KEPT, path, reason=reason)
-        licence = header or spec.file.with_name(HEADER_NAME)
-        if header or licence.is_file():
-            return _suite(spec, attempts[spec.api], path, read_header(licence))
-        return _suite(
-            spec, attempts[spec.api], path, usual_header(repository) if repository else ""
-        )
+        return _suite(spec, attempts[spec.api], path, notice_for(spec))
 
     suites = []
     for spec in specs:
