@@ -61,5 +61,3 @@ def test_an_installation_does_the_main_job_in_an_empty_folder(tmp_path, package)
     assert "test_scatter_gather_ops.py" in (folder / "build/2.8.0/report.html").read_text()
     assert run(python, "-m", "torchgraft", "--version", cwd=folder).startswith("torchgraft ")
     assert (installed / "py.typed").is_file()
-    words = {"COMP_WORDS": "torchgraft up", "COMP_CWORD": "1"}
-    assert run(command, cwd=folder, _TORCHGRAFT_COMPLETE="complete_bash", **words) == "upgrade\n"

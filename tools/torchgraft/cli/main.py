@@ -51,12 +51,27 @@ class _GroupedByJob(click.Group):
                 formatter.write_dl([(f"{' '.join(words_of(v)):<13}", v.summary) for v in verbs])
 
 
+def _install_completion(ctx: click.Context, _: click.Parameter, is_asked: bool) -> None:
+    if is_asked and not ctx.resilient_parsing:
+        from torchgraft.cli.completion import install_completion
+
+        print(f"Wrote {install_completion(ctx.command)}. Start a new shell to use it.")
+        ctx.exit()
+
+
 @click.group(
     cls=_GroupedByJob,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, message="torchgraft %(version)s", help="Print the version.")
 @click.option("--debug", is_flag=True, expose_value=False, help="Show tracebacks.")
+@click.option(
+    "--install-completion",
+    is_flag=True,
+    expose_value=False,
+    callback=_install_completion,
+    help="Set up completion in your shell.",
+)
 def app() -> None:
     """Adapts PyTorch's own tests to a new accelerator, and runs them with or without one."""
 
