@@ -23,11 +23,12 @@ from ..messages import (
     Report,
     Trying,
 )
+from ..ops.call_words import call_in_words
 from ..ops.calls import Call, Operand
 from ..ops.judge import Answer, Flaw
 from ..ops.judge.inputs import rebuilt
 from ..ops.placement import may_mix
-from ..ops.triggers import call_in_words, contrast
+from ..ops.triggers import contrast
 from ..ops.variants import in_turn
 from ..ops.varying.overloads import family_named
 from .checking import Check, has_dtypes, ops_behind, without_views

@@ -13,8 +13,9 @@ import torch
 
 from ..errors import error_line
 from ..phrases import ANY_ARGUMENT, STRIDED, THE_CALL, THE_OVERLOAD, Phrase, Trait
+from .call_words import argument_in_words
 from .calls import Call, Operand, OpParameter, dtype_name, main_dtype
-from .judge.inputs import is_dense, is_inexact, leaves, rebuilt, tensors_in
+from .judge.inputs import is_inexact, leaves, rebuilt, tensors_in
 from .traits import broadcast_shape, has_trait, operand_has, shown
 from .varying import layouts
 from .varying.editing import (
@@ -546,32 +547,6 @@ def find_trigger(call: Call, fails: Callable[[Call], bool], tries: int = 150) ->
     return _trigger(search.call, search.found, search.remarks)
 
 
-def _brief(value: Any) -> str:
-    if isinstance(value, Operand):
-        tensor = value.values
-        strides = (
-            f" with strides {tensor.stride()}"
-            if is_dense(tensor) and layouts.layout_of(tensor)
-            else ""
-        )
-        offset = (
-            f" at offset {tensor.storage_offset()}"
-            if is_dense(tensor) and tensor.storage_offset()
-            else ""
-        )
-        place = "" if value.on_device else " on the CPU"
-        return f"{dtype_name(tensor.dtype)}{list(tensor.shape)}{strides}{offset}{place}"
-    return f"[{', '.join(map(_brief, value))}]" if isinstance(value, list | tuple) else repr(value)
-
-
-def call_in_words(call: Call) -> str:
-    """Returns the call's arguments, without the values of its tensors and without its defaults."""
-    pairs = call.op.paired(call.arguments)
-    given = (pair for pair in pairs if not (pair[0].has_default and pair[1] == pair[0].default))
-    words = ", ".join(f"{each.name}={_brief(value)}" for each, value in given)
-    return f"{'.'.join(filter(None, (call.op.name, call.op.overload)))}({words})"[:300]
-
-
 def contrast(call: Call, passing: Sequence[Call]) -> Trigger:
     """Returns what a call has that none of the passing ones has. It is for a call that kills."""
     if isinstance(cpu_outcome(call), Exception):
@@ -593,8 +568,10 @@ def contrast(call: Call, passing: Sequence[Call]) -> Trigger:
 
 def after_call(earlier: Call, call: Call) -> Trigger:
     """Returns the trigger of a call that fails only after another one."""
-    before = {each.name: _brief(value) for each, value in earlier.op.paired(earlier.arguments)}
-    now = {each.name: _brief(value) for each, value in call.op.paired(call.arguments)}
+    before = {
+        each.name: argument_in_words(value) for each, value in earlier.op.paired(earlier.arguments)
+    }
+    now = {each.name: argument_in_words(value) for each, value in call.op.paired(call.arguments)}
     changes = [
         f"{key} was {before[key]}, and now is {now[key]}"
         for key in now
