@@ -6,7 +6,7 @@ from torchgraft_target.ops.calls import Call, Operand, find_op
 from torchgraft_target.ops.python_calls import call_of
 from torchgraft_target.ops.traits import has_traits
 from torchgraft_target.ops.triggers import after_call, find_trigger
-from torchgraft_target.ops.variants import variants
+from torchgraft_target.ops.variants import bases_among, families, in_turn
 from torchgraft_target.ops.varying.editing import is_valid
 
 torch.manual_seed(0)
@@ -134,4 +134,5 @@ def test_an_earlier_call_is_told_by_what_differs():
 )
 def test_variants_of_a_python_function_reach(traits):
     call = call_of(torch.addmm, "addmm", (r(5, 7), r(5, 6), r(6, 7)), {})
-    assert any(has_traits(each.call, traits) and is_valid(each.call) for each in variants([call]))
+    variants = in_turn(families(bases_among([call], effort=1)).values())
+    assert any(has_traits(each.call, traits) and is_valid(each.call) for each in variants)

@@ -618,8 +618,3 @@ def families(bases: Sequence[Call], effort: int = 1) -> dict[str, Iterator[Varia
         name: in_turn([stream(name, *each) for each in enumerate(shares)])
         for name, shares in _FAMILIES.items()
     }
-
-
-def variants(calls: Iterable[Call], effort: int = 1) -> Iterator[Variant]:
-    """Yields variants of some calls, from each family in turn."""
-    return in_turn(families(bases_among(calls, effort), effort).values())
