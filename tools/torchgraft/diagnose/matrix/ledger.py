@@ -27,6 +27,7 @@ from torchgraft.target.torchgraft_target.messages import (
 
 # How often one cell may kill its worker, each time in another step or op.
 MOST_DEATHS = 8
+_REFERENCES = "_refs."  # torch's versions of its ops in Python, which are tried only on request
 
 
 def chosen_entries(selectors: Sequence[str], names: Sequence[str]) -> list[str]:
@@ -35,12 +36,15 @@ def chosen_entries(selectors: Sequence[str], names: Sequence[str]) -> list[str]:
     for given in selectors:
         selector = given.strip().removeprefix("torch.").removeprefix("aten::")
         found = {n for n in names if fnmatchcase(n, selector) or n.startswith(f"{selector}.")}
+        found = {n for n in found if not n.startswith(_REFERENCES)} or found
         if not found:
             longer = [name for name in names if name.endswith(f".{selector}")]
             hint = f" Did you mean {longer[0]}?" if longer else did_you_mean(selector, names)
             raise TorchgraftError(f"OpInfo has no entry {given!r}.{hint}")
         chosen |= found
-    return [name for name in names if name in chosen or not selectors]
+    if not selectors:
+        return [name for name in names if not name.startswith(_REFERENCES)]
+    return [name for name in names if name in chosen]
 
 
 def _filled(cell: Cell, told: CellReport, fell_back: tuple[str, ...]) -> Cell:

@@ -21,7 +21,8 @@ const std::set<std::string> kDeviceNeutral = {
 
 // These have one kernel for all devices, which knows how to reach built-in ones only.
 const std::set<std::string> kClosedComposites = {
-    "copy_", "mode", "_convolution", "convolution_backward", "_lazy_clone", "conj_physical_"};
+    "copy_", "mode", "_convolution", "convolution_backward", "_lazy_clone", "conj_physical_",
+    "nanmean.out"};
 
 const std::pair<Key, Key> kLayouts[] = {
     {Key::PrivateUse1, Key::CPU},
@@ -47,8 +48,9 @@ bool only_allocates(const c10::OperatorName& op) {
 
 bool needs_own_kernel(const c10::OperatorHandle& op, Key host_key) {
   // An overload for named tensors calls the plain one, and gets its gradient from that.
-  bool is_closed = kClosedComposites.count(base_name(op.operator_name())) &&
-      !op.operator_name().overload_name.starts_with("dimname");
+  const auto& name = op.operator_name();
+  bool is_closed = (kClosedComposites.count(base_name(name)) && !name.overload_name.starts_with("dimname")) ||
+      kClosedComposites.count(base_name(name) + "." + name.overload_name);
   return op.hasKernelForDispatchKey(host_key) || (host_key == Key::CPU && is_closed) ||
       (host_key == Key::QuantizedCPU && op.operator_name().name == "aten::copy_");
 }

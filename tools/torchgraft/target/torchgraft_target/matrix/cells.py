@@ -20,6 +20,7 @@ from ..messages import (
     CellReport,
     CellSettings,
     Finding,
+    OpFault,
     Report,
     Trying,
 )
@@ -30,7 +31,7 @@ from ..ops.judge.inputs import rebuilt
 from ..ops.placement import may_mix
 from ..ops.triggers import contrast
 from ..ops.variants import in_turn
-from ..ops.varying.overloads import family_named
+from ..ops.varying.overloads import family_named, overloads_of
 from .checking import Check, has_dtypes, ops_behind, without_views
 from .explaining import Failure, Fault, find_fault, narrowed, trigger_of_blames, with_dtype
 from .guarding import within_bounds
@@ -67,6 +68,12 @@ def _is_harmless(failure: Failure, finding: Finding) -> bool:
     if flaw is Flaw.RAISED:
         return finding.mixes_devices  # the op wants some argument on the CPU
     return flaw is None or (flaw is Flaw.VALUES and finding.may_differ)
+
+
+def _is_torchs_choice(blame: OpFault, device: Device) -> bool:
+    """Returns whether torch's own code skips a check, as `quantile` does so as not to wait."""
+    ops = overloads_of(blame.op) if blame.op and blame.flaw == "not_raised" else ()
+    return bool(ops) and all(op.is_composite and not op.is_replaced_by(device.type) for op in ops)
 
 
 @dataclass
@@ -227,6 +234,8 @@ class CellTrial:
         """Returns the fault behind a failure, or None if it is harmless."""
         finding = self._examined(failure.input, failure.in_backward)
         if not finding.blames and _is_harmless(failure, finding):
+            return None
+        if finding.blames and all(_is_torchs_choice(b, self.device) for b in finding.blames):
             return None
         if not finding.blames and failure.is_a_race(self.device):
             self.tried, self.left_out = self.tried - 1, self.left_out + 1

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..device import Device
 from ..errors import described
 from ..ops.calls import Call, Operand, dtype_name
 from ..ops.judge import Flaw, Reference, Verdict
-from ..ops.judge.inputs import is_dense, leaves, rebuilt, tensors_in
+from ..ops.judge.inputs import Copies, is_dense, leaves, rebuilt, tensors_in
+from ..ops.judge.roughness import Watching
 from ..ops.judge.verdict import unknown
 from ..ops.varying.editing import outputs_of, with_tensors
 from ..ops.varying.layouts import packed
@@ -70,6 +70,7 @@ class Check:
     """An input, and what the CPU makes of it."""
 
     input: Input
+    arguments: list[Any]
     reference: Reference
     on_cpu: list[torch.Tensor]
     backward: bool
@@ -81,6 +82,8 @@ class Check:
         backward = backward and any(operand.requires_grad for operand in call.operands)
         backward = backward and not (each.earlier or each.must_raise)
         backward = backward and not (is_in_place(call.op) or outputs_of(call))
+        # Some of torch's formulas, as that of `pow`, fail on any device for a number on the CPU.
+        backward = backward and all(each.on_device for each in call.operands)
 
         def given(value: Any) -> Any:
             if not isinstance(value, Operand):
@@ -98,7 +101,7 @@ class Check:
         if backward and reference.error:
             return replace(cls.of(each, backward=False), gap=described(reference.error))
         on_cpu = [tensor for operand, tensor in tensors.items() if not operand.on_device]
-        return cls(each, reference, on_cpu, backward)
+        return cls(each, arguments, reference, on_cpu, backward)
 
     @property
     def is_valid(self) -> bool:
@@ -113,10 +116,10 @@ class Check:
 
     def on(self, device: Device, draws: bool = False) -> Verdict:
         verdict = self.reference.check(device.type, self.on_cpu, draws)
-        if verdict.flaw is Flaw.DTYPE and _narrows(device, verdict.expected.dtype):
-            return unknown(
-                f"a cast to {dtype_name(verdict.expected.dtype)} gives less on this device"
-            )
+        if verdict.is_wrong and (lacking := _narrowed_dtypes(device)):
+            casts = _trace(_function(self.input, self.backward), self.arguments).casts
+            for dtype in lacking & casts:
+                return unknown(f"a cast to {dtype_name(dtype)} gives less on this device")
         return replace(verdict, left_on_cpu=False) if self.on_cpu else verdict
 
 
@@ -129,11 +132,10 @@ def _holds(device: Device, dtype: torch.dtype) -> bool:
 
 
 @functools.cache
-def _narrows(device: Device, dtype: torch.dtype) -> bool:
-    """Returns whether it keeps single precision where it is asked for double, as an NPU does."""
-    if dtype not in (torch.float64, torch.complex128) or not _holds(device, dtype):
-        return False
-    return bool(torch.empty(1).to(device.type).to(dtype).dtype != dtype)
+def _narrowed_dtypes(device: Device) -> set[torch.dtype]:
+    """Returns the double dtypes in whose place a cast gives single precision, as on an NPU."""
+    held = (each for each in (torch.float64, torch.complex128) if _holds(device, each))
+    return {each for each in held if torch.empty(1).to(device.type).to(each).dtype != each}
 
 
 def has_dtypes(device: Device, call: Call, own: torch.dtype) -> bool:
@@ -143,22 +145,31 @@ def has_dtypes(device: Device, call: Call, own: torch.dtype) -> bool:
     return all(_holds(device, each) for each in found - {own})
 
 
-class _OpNames(TorchDispatchMode):  # type: ignore[misc]
+class _Trace(Watching):
     def __init__(self) -> None:
         super().__init__()
-        self.names: dict[str, None] = {}
+        self.ops: dict[str, None] = {}
+        self.casts: set[torch.dtype] = set()  # the dtypes that they ask for
 
     def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.names[op.overloadpacket.__name__] = None
-        return op(*args, **kwargs or {})
+        self.ops[op.overloadpacket.__name__] = None
+        result = op(*args, **kwargs or {})
+        if op is torch.ops.aten._to_copy.default and result.dtype != args[0].dtype:
+            self.casts.add(result.dtype)
+        return result
+
+
+def _trace(function: Callable[..., Any], arguments: list[Any]) -> _Trace:
+    copies = Copies(arguments).inputs
+    with contextlib.suppress(Exception), _Trace() as trace:  # the CPU may refuse it
+        function(*copies)
+    return trace
 
 
 def ops_behind(call: Call) -> list[str]:
     """Returns the ATen ops that the call reaches on the CPU."""
-    arguments = rebuilt(call.arguments, lambda v: v.values.clone() if isinstance(v, Operand) else v)
-    with contextlib.suppress(Exception), _OpNames() as seen:  # the CPU may refuse it
-        call.op(arguments)
-    return list(seen.names)
+    arguments = rebuilt(call.arguments, lambda v: v.values if isinstance(v, Operand) else v)
+    return list(_trace(call.op, [arguments]).ops)
 
 
 def without_views(call: Call) -> Call:

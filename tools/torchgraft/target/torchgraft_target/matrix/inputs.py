@@ -41,7 +41,7 @@ def opinfo_entries() -> dict[str, Any]:
 
     # It would hide from the judge that an op is random, and it takes longer than most ops.
     table.wrapper_set_seed = lambda op, *arguments, **keywords: op(*arguments, **keywords)
-    return {entry.full_name: entry for entry in table.op_db}
+    return {entry.full_name: entry for entry in (*table.op_db, *table.python_ref_db)}
 
 
 def _aten_name(entry: Any) -> str:
@@ -133,7 +133,8 @@ class CellInputs:
     def _error_inputs(self) -> Iterator[Input]:
         for error in self._made_by(self._entry.error_inputs_func, None):
             each = self._input(error.sample_input)
-            if (each.call.dtype or torch.float32) == self._dtype:
+            has_values = all(operand.values.is_cpu for operand in each.call.operands)
+            if has_values and (each.call.dtype or torch.float32) == self._dtype:
                 yield replace(each, must_raise=True)
 
     def by_family(self) -> dict[str, Iterable[Input]]:

@@ -60,6 +60,7 @@ class OpParameter:
     is_keyword: bool
     has_default: bool
     default: Any
+    takes_none: bool = True
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,16 @@ class Op:
         key = torch._C.DispatchKey.CompositeImplicitAutograd
         return bool(self.function.has_kernel_for_dispatch_key(key))
 
+    def has_kernel_for(self, device: str, layer: str = "") -> bool:
+        """Returns whether that backend has a kernel for it, in that layer of the dispatcher."""
+        key = layer + torch._C._dispatch_key_for_device(device)
+        return bool(torch._C._dispatch_has_kernel_for_dispatch_key(self.function.name(), key))
+
+    def is_replaced_by(self, device: str) -> bool:
+        """Returns whether that backend has a kernel in place of torch's recipe of other ops."""
+        has_own = self.has_kernel_for(device) or self.has_kernel_for(device, "Autograd")
+        return self.is_composite and has_own
+
     def __reduce__(self) -> tuple[Any, ...]:
         return find_op, (qualified(self.name), self.overload)
 
@@ -109,7 +120,7 @@ class Op:
 
 def _parameter(argument: Any) -> OpParameter:
     kind = argument.real_type
-    if kind.kind() == "OptionalType":
+    if takes_none := kind.kind() == "OptionalType":
         kind = kind.getElementType()
     # Batch norm updates its running statistics without saying so in its schema.
     declared = bool(argument.alias_info and argument.alias_info.is_write)
@@ -120,6 +131,7 @@ def _parameter(argument: Any) -> OpParameter:
         is_keyword=argument.kwarg_only,
         has_default=argument.has_default_value(),
         default=argument.default_value,
+        takes_none=takes_none,
     )
 
 

@@ -19,8 +19,8 @@ def _placements() -> dict[tuple[str, str], str]:
 
 def _is_elementwise_of_two(call: Call, name: str) -> bool:
     packet = getattr(torch.ops.aten, name, None)
-    overloads = [getattr(packet, each) for each in packet.overloads()] if packet else []
-    is_pointwise = any(torch.Tag.pointwise in each.tags for each in overloads)
+    overloads = (getattr(packet, each, None) for each in ("default", "Tensor", "Tensor_Tensor"))
+    is_pointwise = any(each and torch.Tag.pointwise in each.tags for each in overloads)
     inputs = [each for each in call.op.parameters if not (each.is_keyword and each.is_written)]
     return is_pointwise and sum(each.type_kind == "TensorType" for each in inputs) == 2
 

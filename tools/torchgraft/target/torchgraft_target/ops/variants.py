@@ -372,7 +372,7 @@ def _other_values(call: Call, parameter: OpParameter, value: Any) -> list[Any]:
         found += [dtype, torch.float32 if is_inexact(dtype) else torch.int32]
     elif parameter.name == "memory_format":
         found += [torch.channels_last, torch.contiguous_format]
-    elif isinstance(value, Operand) and value is not call.arguments[0]:
+    elif isinstance(value, Operand) and value is not call.arguments[0] and parameter.takes_none:
         found.append(None)
     return list({shown(each): each for each in found if shown(each) != shown(value)}.values())
 

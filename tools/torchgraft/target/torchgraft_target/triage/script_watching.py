@@ -67,7 +67,7 @@ class ScriptWatcher(Watcher):
         """Returns whether the op is only torch's recipe of other ops, or a view of much memory."""
         op, tensors = opened.op, tensors_in(opened.arguments)
         if op.is_composite:
-            return not self._replaces_recipe(op) and all(map(is_dense, tensors))
+            return not op.is_replaced_by(self._replayer.device.type) and all(map(is_dense, tensors))
         if not op.gives_views or torch._C._functorch.is_functorch_wrapped_tensor(tensors[0]):
             return False
         return has_storage(tensors[0]) and memory_length(tensors[0]) > _LARGEST_VIEW

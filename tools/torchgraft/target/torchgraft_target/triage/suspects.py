@@ -54,10 +54,11 @@ def _placed_otherwise(call: Call, refusal: Difference) -> Iterator[Call]:
     places = [each.on_device for each in call.operands]
     if any(places) and not may_mix(call):
         yield call.changed(lambda each: replace(each, on_device=True))
-    # Some ops want their lengths or indices on the CPU, on every device.
+    # Some ops want their lengths, indices or bounds on the CPU, on every device.
     if "cpu" in str(refusal.got).lower():
         for operand in call.operands[1:]:
-            if operand.on_device and not is_inexact(operand.values.dtype):
+            is_data = is_inexact(operand.values.dtype) and operand.values.dim()
+            if operand.on_device and not is_data:
                 yield call.replacing(operand, replace(operand, on_device=False))
 
 

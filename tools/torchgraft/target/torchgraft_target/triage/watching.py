@@ -91,7 +91,6 @@ class Watcher(OpObserver):
     ) -> None:
         self._every_gradient = every_gradient
         self._replayer, self._crashing, self._with_backward = replayer, crashing, with_backward
-        self._backend_key = torch._C._dispatch_key_for_device(replayer.device.type)
         self._deadline = time.monotonic() + seconds
         self._open: dict[int, list[OpenCall]] = {}  # by thread, the innermost last
         self._choice, self._history = SampleChoice(), History()
@@ -113,16 +112,6 @@ class Watcher(OpObserver):
     @property
     def _is_in_time(self) -> bool:
         return time.monotonic() < self._deadline
-
-    def _has_own_kernel(self, op: Op, layer: str = "") -> bool:
-        """Returns whether the backend has a kernel for the op, in that layer of the dispatcher."""
-        key = layer + self._backend_key
-        return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.function.name(), key))
-
-    def _replaces_recipe(self, op: Op) -> bool:
-        """Returns whether the backend has a kernel for an op that torch makes of other ops."""
-        has_own = self._has_own_kernel(op) or self._has_own_kernel(op, "Autograd")
-        return op.is_composite and has_own
 
     def _keep(self, sample: Sample) -> None:
         self.samples.append(sample)
@@ -201,8 +190,9 @@ class Watcher(OpObserver):
         self.calls[call.op.name] += 1
         has_failed, is_redone = isinstance(got, Exception), False
         # Otherwise the formula is torch's own, and the ops of its backward pass are seen if it runs.
-        has_own_backward = bool(opened.gaps) or self._replaces_recipe(call.op)
-        has_own_backward = has_own_backward or self._has_own_kernel(call.op, "Autograd")
+        device = self._replayer.device.type
+        has_own_backward = bool(opened.gaps) or call.op.is_replaced_by(device)
+        has_own_backward = has_own_backward or call.op.has_kernel_for(device, "Autograd")
         if comparable:
             is_redone = self._compare(opened, call, got)
         else:
