@@ -5,8 +5,10 @@ import torch
 from torchgraft_target.ops.calls import Call, Operand, find_op
 from torchgraft_target.ops.python_calls import call_of
 from torchgraft_target.ops.traits import has_traits
-from torchgraft_target.ops.triggers import after_call, find_trigger
-from torchgraft_target.ops.variants import bases_among, families, in_turn
+from torchgraft_target.ops.triggers.finding import after_call, find_trigger
+from torchgraft_target.ops.variants.bases import bases_among
+from torchgraft_target.ops.variants.families import families
+from torchgraft_target.ops.variants.streams import in_turn
 from torchgraft_target.ops.varying.editing import is_valid
 
 torch.manual_seed(0)

@@ -29,8 +29,8 @@ from ..ops.calls import Call, Operand
 from ..ops.judge import Answer, Flaw
 from ..ops.judge.inputs import rebuilt
 from ..ops.placement import may_mix
-from ..ops.triggers import contrast
-from ..ops.variants import in_turn
+from ..ops.triggers.finding import contrast
+from ..ops.variants.streams import in_turn
 from ..ops.varying.overloads import family_named, overloads_of
 from .checking import Check, has_dtypes, ops_behind, without_views
 from .explaining import Failure, Fault, find_fault, narrowed, trigger_of_blames, with_dtype

@@ -12,7 +12,7 @@ from ..device import Device
 from ..errors import described
 from ..ops.calls import Call, Operand, dtype_name
 from ..ops.judge import Flaw, Reference, Verdict
-from ..ops.judge.inputs import Copies, is_dense, leaves, rebuilt, tensors_in
+from ..ops.judge.inputs import Copies, is_dense, leaves, rebuilt, tensors_in, uneven_weights
 from ..ops.judge.roughness import Watching
 from ..ops.judge.verdict import unknown
 from ..ops.varying.editing import outputs_of, with_tensors
@@ -22,8 +22,7 @@ from .inputs import Input
 
 
 def _weights(root: torch.Tensor, each: Input) -> torch.Tensor:
-    """Returns uneven weights, or the gradient of softmax would be zero. Any dtype holds these."""
-    weights = ((torch.arange(root.numel()) * 7 % 13 + 8) / 8).reshape(root.shape).to(root.dtype)
+    weights = uneven_weights(root)
     if each.gradient_layout and (laid_out := each.gradient_layout(weights)) is not None:
         return Device.named(root.device.type).put(laid_out)
     return weights.to(root.device)
@@ -160,8 +159,8 @@ class _Trace(Watching):
 
 
 def _trace(function: Callable[..., Any], arguments: list[Any]) -> _Trace:
-    copies = Copies(arguments).inputs
-    with contextlib.suppress(Exception), _Trace() as trace:  # the CPU may refuse it
+    copies, trace = Copies(arguments).inputs, _Trace()
+    with contextlib.suppress(Exception), trace:  # the CPU may refuse it
         function(*copies)
     return trace
 

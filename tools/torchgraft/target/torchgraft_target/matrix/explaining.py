@@ -11,7 +11,7 @@ from ..messages import ANY_INPUT, OpFault
 from ..ops.calls import Call, dtype_name
 from ..ops.judge import Flaw, Verdict
 from ..ops.traits import has_traits, operand_has
-from ..ops.triggers import Trigger, after_call, find_trigger
+from ..ops.triggers.finding import Trigger, after_call, find_trigger
 from ..ops.varying.editing import data_of, indices_of, with_tensors
 from ..ops.varying.layouts import Layout, layout_of
 from ..phrases import ANY_ARGUMENT, OF_TENSORS, THE_CALL, THE_OVERLOAD, Phrase, read_trait

@@ -14,7 +14,9 @@ from ..errors import described
 from ..messages import SAMPLES, CellSettings
 from ..ops.calls import Call, Operand, find_op
 from ..ops.python_calls import call_of
-from ..ops.variants import Variant, bases_among, families
+from ..ops.variants.bases import bases_among
+from ..ops.variants.families import families
+from ..ops.variants.streams import Variant
 from ..ops.varying import layouts
 from ..ops.varying.editing import dense_operands, with_tensors
 from ..ops.varying.overloads import overloads_of

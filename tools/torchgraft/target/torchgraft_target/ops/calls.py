@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .judge.inputs import is_dense, is_inexact, leaves, tensors_in
+from .judge.inputs import is_dense, is_inexact, items_in, leaves, tensors_in
 from .memory import Download, only_kernels, write_values
 
 __all__ = ["is_inexact", "leaves", "only_kernels", "tensors_in", "write_values"]
@@ -249,8 +249,7 @@ class Call:
 
     @property
     def operands(self) -> list[Operand]:
-        found = (value for _, value in leaves(self.arguments) if isinstance(value, Operand))
-        return list(dict.fromkeys(found))
+        return list(dict.fromkeys(items_in(self.arguments, Operand)))
 
     def argument(self, name: str) -> Any:
         return self.op.argument(name, self.arguments)

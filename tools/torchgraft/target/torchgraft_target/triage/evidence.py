@@ -16,7 +16,7 @@ from ..ops.differences import CpuEnding, Difference, Kind
 from ..ops.replay import HANGS, Replayer
 from ..ops.scripts import CallSource, UnwritableCall, dtype_script, with_repeats
 from ..ops.trial import TrialEnd, in_new_process
-from ..ops.triggers import Trigger, after_call, find_trigger
+from ..ops.triggers.finding import Trigger, after_call, find_trigger
 from .shrinking import Shrinker, elements, with_recipes
 from .suspects import Blame, Suspects
 

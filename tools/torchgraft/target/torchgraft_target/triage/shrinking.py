@@ -11,7 +11,7 @@ from ..ops.differences import Difference, Kind
 from ..ops.memory import memory_length, memory_of, span, view_like
 from ..ops.scripts import memory_key
 from ..ops.varying.editing import dense_operands, indices_of, with_operands
-from ..ops.varying.sizes import Slot, axis_of, slots_of
+from ..ops.varying.sizes import axes_among, slots_of
 
 _LONGEST_LITERAL = 48
 _TILE = 64
@@ -25,14 +25,13 @@ def elements(call: Call) -> int:
 
 def _cuts(call: Call, lengths: Callable[[int], Sequence[int]]) -> Iterator[Call]:
     """Yields the call with one of its sizes cut to a length, the largest size first."""
-    shapes, seen = [each.values.shape for each in dense_operands(call)], set[Slot]()
-    for slot in sorted(slots_of(call), key=lambda slot: -shapes[slot[0]][slot[1]]):
-        size = shapes[slot[0]][slot[1]]
-        shorter = [length for length in dict.fromkeys(lengths(size)) if length < size]
-        if shorter and slot not in seen and (axis := axis_of(call, slot)):
-            seen |= axis.slots
-            yield from (axis.resized(call, length) for length in shorter)
-            yield axis.resized(call, shorter[-1], start=size - shorter[-1])
+    shapes = [each.values.shape for each in dense_operands(call)]
+    sizes = {slot: shapes[slot[0]][slot[1]] for slot in slots_of(call)}
+    longer = (slot for slot, size in sizes.items() if min(lengths(size)) < size)
+    for axis in axes_among(call, sorted(longer, key=lambda slot: -sizes[slot])):
+        shorter = [length for length in dict.fromkeys(lengths(axis.size)) if length < axis.size]
+        yield from (axis.resized(call, length) for length in shorter)
+        yield axis.resized(call, shorter[-1], start=axis.size - shorter[-1])
 
 
 def _smaller_sizes(call: Call) -> Iterator[Call]:

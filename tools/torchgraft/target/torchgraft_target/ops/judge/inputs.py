@@ -4,34 +4,47 @@ import copy
 import functools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 Place = tuple[Any, ...]  # the indices and keys that lead to a value
+_Item = TypeVar("_Item")
+_SEQUENCES, _MAPPINGS = (list, tuple), (dict, torch.nn.Module)  # quicker than unions
 
 
 def leaves(value: Any, path: Place = ()) -> Iterator[tuple[Place, Any]]:
     """Yields what nested lists, tuples, dicts and modules hold, each with the way to it."""
     if isinstance(value, torch.nn.Module):
         value = dict(value.named_parameters()) | dict(value.named_buffers())
-    if isinstance(value, list | tuple | dict):
+    if isinstance(value, (list, tuple, dict)):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from leaves(item, (*path, key))
     else:
         yield path, value
 
 
+def items_in(value: Any, kind: type[_Item]) -> list[_Item]:
+    """Returns the `leaves` of one kind. It is far quicker, as it keeps no paths."""
+    if isinstance(value, kind):
+        return [value]
+    if isinstance(value, _SEQUENCES):
+        return [item for each in value for item in items_in(each, kind)]
+    if isinstance(value, _MAPPINGS):
+        return [item for _, item in leaves(value) if isinstance(item, kind)]
+    return []
+
+
 def tensors_in(value: Any) -> list[Tensor]:
-    return [item for _, item in leaves(value) if isinstance(item, Tensor)]
+    return items_in(value, Tensor)
 
 
 def rebuilt(value: Any, change: Callable[[Any], Any]) -> Any:
     """Returns nested lists, tuples and dicts with each leaf changed. A size stays a size."""
     if isinstance(value, dict):
         return {key: rebuilt(item, change) for key, item in value.items()}
-    if not isinstance(value, list | tuple) or isinstance(value, torch.Size):
+    if not isinstance(value, _SEQUENCES) or isinstance(value, torch.Size):
         return change(value)
     items = [rebuilt(item, change) for item in value]
     return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
@@ -183,6 +196,13 @@ class Copies:
         return mask[: len(memory)]
 
 
+def uneven_weights(like: Tensor) -> Tensor:
+    """Returns a gradient to flow in. With even ones, that of softmax would be zero."""
+    pattern = (torch.arange(13, device="cpu") * 7 % 13 + 8) / 8  # every dtype holds these exactly
+    repeated = pattern.to(like.dtype).expand(like.numel() // 13 + 1, -1).flatten()
+    return repeated[: like.numel()].reshape(like.shape).clone()
+
+
 def with_gradients(function: Callable[..., Any]) -> Callable[..., Any]:
     """Returns a function that gives the gradients of those inputs that require one."""
 
@@ -194,12 +214,7 @@ def with_gradients(function: Callable[..., Any]) -> Callable[..., Any]:
             roots = [each.to_dense() for each in results if each.requires_grad]
         if not (roots and inputs):
             return ()
-        # Uneven, or the gradient of softmax would be zero. Every dtype holds these exactly.
-        weights = [(torch.arange(each.numel()) * 7 % 13 + 8) / 8 for each in roots]
-        weights = [
-            weight.reshape(root.shape).to(root.dtype).to(root.device)
-            for weight, root in zip(weights, roots, strict=True)
-        ]
+        weights = [uneven_weights(each).to(each.device) for each in roots]
         return torch.autograd.grad(roots, inputs, weights, materialize_grads=True)
 
     return gradients

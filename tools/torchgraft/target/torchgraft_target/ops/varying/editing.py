@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ..calls import Call, Operand, TheDevice, random_draws
-from ..judge.inputs import Copies, is_dense, is_inexact, leaves, rebuilt, tensors_in
+from ..judge.inputs import Copies, is_dense, is_inexact, items_in, rebuilt, tensors_in
 
 _INNER = ("_", "native_", "slow_", "thnn_", "mkldnn_")
 _NAME_OF_INDEX = re.compile(r"ind(ex|ices)|target|offsets|lengths|pivots|sorter|repeats")
@@ -40,8 +40,8 @@ def dense_operands(call: Call) -> dict[Operand, str]:
     """Returns the tensors that are neither sparse nor quantized, with their arguments' names."""
     found: dict[Operand, str] = {}
     for parameter, argument in call.op.paired(call.arguments):
-        for _, value in leaves(argument):
-            if isinstance(value, Operand) and is_dense(value.values):
+        for value in items_in(argument, Operand):
+            if is_dense(value.values):
                 found.setdefault(value, parameter.name)
     return found
 
@@ -51,7 +51,7 @@ def outputs_of(call: Call) -> list[Operand]:
     written = [
         v for each, v in call.op.paired(call.arguments) if each.is_keyword and each.is_written
     ]
-    return [value for _, value in leaves(written) if isinstance(value, Operand)]
+    return items_in(written, Operand)
 
 
 def indices_of(call: Call) -> list[Operand]:

@@ -1,6 +1,6 @@
 """Changes the sizes and ranks of a call's tensors. The CPU tells which dimensions must agree."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice, product
 from random import Random
@@ -126,6 +126,15 @@ def axis_of(call: Call, pivot: Slot) -> Axis | None:
 def slots_of(call: Call) -> list[Slot]:
     operands = enumerate(dense_operands(call))
     return [(place, dim) for place, each in operands for dim in range(each.values.dim())]
+
+
+def axes_among(call: Call, slots: Iterable[Slot]) -> Iterator[Axis]:
+    """Yields the axis of each of those dimensions, once."""
+    seen: set[Slot] = set()
+    for slot in slots:
+        if slot not in seen and (axis := axis_of(call, slot)):
+            seen |= axis.slots
+            yield axis
 
 
 def _shifted(call: Call, by: int) -> Call:

@@ -45,7 +45,7 @@ def more_like(tensor: torch.Tensor, shape: Sequence[int], random: Random) -> tor
         return _uniform(shape, low, high + 1, random).floor().to(tensor.dtype)
     low, high = sorted((low, high if high > low else low / 2))
     new = _uniform([*shape, 2] if tensor.is_complex() else shape, low / 2, high / 2, random)
-    return from_reals(new * 2, tensor.dtype)  # the whole range may be too wide for a double
+    return from_reals(new.mul_(2), tensor.dtype)  # the whole range may be too wide for a double
 
 
 def sprinkled(tensor: torch.Tensor, numbers: Sequence[float], random: Random) -> torch.Tensor:
