@@ -196,11 +196,17 @@ class Copies:
         return mask[: len(memory)]
 
 
+@functools.cache
+def _weight_pattern(dtype: torch.dtype) -> Tensor:
+    """Every dtype holds these exactly."""
+    return ((torch.arange(13 * 32, device="cpu") * 7 % 13 + 8) / 8).to(dtype)
+
+
 def uneven_weights(like: Tensor) -> Tensor:
     """Returns a gradient to flow in. With even ones, that of softmax would be zero."""
-    pattern = (torch.arange(13, device="cpu") * 7 % 13 + 8) / 8  # every dtype holds these exactly
-    repeated = pattern.to(like.dtype).expand(like.numel() // 13 + 1, -1).flatten()
-    return repeated[: like.numel()].reshape(like.shape).clone()
+    pattern, count = _weight_pattern(like.dtype), like.numel()
+    pattern = pattern.repeat(count // len(pattern) + 1) if count > len(pattern) else pattern
+    return pattern[:count].reshape(like.shape).clone()
 
 
 def with_gradients(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -71,9 +71,9 @@ def large_sizes(call: Call, random: Random) -> Iterator[Call]:
 
 
 def largest_size(call: Call, random: Random) -> Iterator[Call]:
-    """Yields calls with a million elements. One costs as much as a hundred other variants."""
+    """Yields calls with up to a million elements. One costs as much as a hundred other variants."""
     for axis in axes_among(call, sorted(slots_of(call), key=lambda slot: (slot[0], -slot[1]))):
-        yield from list(while_quick(_series(call, axis, SIZES[-3:], random)))[2:]
+        yield from list(while_quick(_series(call, axis, SIZES[-3:], random)))[-1:]
 
 
 def all_sizes_grown(call: Call, random: Random) -> Iterator[Call]:

@@ -50,12 +50,12 @@ def while_quick(calls: Iterable[Call]) -> Iterator[Call]:
     for call in calls:
         start = time.process_time()
         outcome = cpu_outcome(call)
-        is_slow = time.process_time() - start > _SLOW_STEP
+        seconds = time.process_time() - start
         sizes = [each.numel() for each in tensors_in(outcome)]
         is_large = len(sizes) > _MOST_RESULTS or max(sizes, default=0) > MOST_ELEMENTS
-        if not (is_large or isinstance(outcome, Exception)):
+        if not (is_large or seconds > 4 * _SLOW_STEP or isinstance(outcome, Exception)):
             yield call
-        if is_slow or is_large:
+        if is_large or seconds > _SLOW_STEP:
             return
 
 
