@@ -112,6 +112,20 @@ def test_a_narrow_fault_gets_its_trigger_and_a_limit_as_narrow(python, tmp_path)
     assert list(ends.values()) == ["xfailed", "failed"]
 
 
+def test_what_torch_does_on_every_device_makes_no_cell_bad(python, tmp_path):
+    entries = (
+        "pow",  # its gradient fails for a number on the CPU
+        "masked_fill",  # it wants its mask on the device
+        "randint_like",  # it wants its bound on the CPU
+        "nanquantile",  # it checks its argument only on the CPU
+        "float_power",  # it casts to float64, which an NPU does not
+        "gradient",  # one of its error inputs has no values
+        *("nanmean", "floor_divide", "_refs.sum"),
+    )
+    made = as_json("matrix", *entries, "--dtype=float32", "--python", python, cwd=tmp_path)
+    assert rows(made) == dict.fromkeys(entries, "o")
+
+
 def test_no_op_is_blamed_for_one_that_only_its_backward_reaches(python, tmp_path):
     # Dropout makes the forward pass differ, so the cell's own backward never runs.
     entry = ("nn.functional.multi_head_attention_forward", "--dtype", "float32", "--samples", "1")

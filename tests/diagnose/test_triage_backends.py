@@ -43,3 +43,13 @@ def test_a_script_goes_on_past_a_missing_op(tmp_path, flags, what):
     found = as_json("triage", "tree/test_it.py", *flags, cwd=tmp_path, env=lacking(what), status=1)
     assert summary(found) == [("cumsum", "unsupported", True)]
     assert (found["causes"][0]["line"], found["script"]["ending"]) == (5, "")
+
+
+@pytest.mark.parametrize("what", ["cumsum", "cumsum,dispatch"])
+@pytest.mark.parametrize(("op", "outcome"), [("cumsum", "xfailed"), ("cumprod", "failed")])
+def test_a_limit_excuses_its_own_op(tmp_path, flags, what, op, outcome):
+    limit = f'[[limit]]\nname = "it"\nkind = "unsupported"\nop = "{op}"\nreason = "It is missing."'
+    write(tmp_path, {"limits.toml": f"version = 1\n{limit}"})
+    options = {"cwd": tmp_path, "env": lacking(what), "status": int(outcome == "failed")}
+    run = as_json("run", "--tree", "tree", "--limits", "limits.toml", *flags, **options)
+    assert [test["outcome"] for test in run["tests"]] == [outcome]

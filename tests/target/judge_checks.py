@@ -349,3 +349,14 @@ def test_an_equal_result_needs_one_run_on_the_cpu():
     runs = []
     assert Reference(lambda x: runs.append(x.device.type) or x.exp(), [X]).check("npu").is_sound
     assert runs == ["cpu", "npu"]
+
+
+@pytest.mark.parametrize("function", [torch.sign, torch.floor, torch.log, torch.relu])
+def test_a_device_may_take_subnormal_inputs_for_zero_but_not_those_of_float16(function):
+    def flushing(x):
+        return function(torch.where(x.abs() < torch.finfo(x.dtype).tiny, x * 0, x))
+
+    for dtype, is_right in ((torch.float32, True), (torch.float16, False)):
+        x = torch.tensor([0.25, -0.25, 8], dtype=dtype) * torch.finfo(dtype).tiny
+        assert judged(function, flushing, x).is_sound == is_right
+        assert judged(function, lambda x: flushing(x) + 1, x).is_wrong

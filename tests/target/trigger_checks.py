@@ -83,6 +83,16 @@ TRIGGERS = [
         lambda c: not of(c).dim() and c.argument("dim"),
         ["self is 0-dim", "dim is given"],
     ),
+    (
+        aten("amax.out", r(3, 4), [1], True, r(3, 1)),
+        lambda c: c.argument("keepdim"),
+        ["keepdim is True"],
+    ),
+    (
+        aten("amax.out", r(3), [0], False, r(())),
+        lambda c: c.op.overload == "out" and not of(c, "out").dim(),
+        ["out is 0-dim"],
+    ),
     (aten("roll", r(0, 3), [1], [0]), lambda c: not of(c).numel(), ["self is empty"]),
     (aten("topk", r(3, 50), 40, -1, True, True), lambda c: c.argument("k") > 16, ["k is above 16"]),
     (
@@ -115,6 +125,13 @@ def test_a_trigger_names_only_what_the_fault_needs(call, fails, traits):
     assert fails(trigger.call)
     assert has_traits(call, traits)
     assert has_traits(aten("mul.Scalar", r(8), 2), traits) == (not traits)
+
+
+def test_a_fault_that_hides_another_is_not_in_its_trigger():
+    def fails(call):
+        return None if call.argument("keepdim") else bool(of(call).isnan().any())
+
+    assert find_trigger(aten("amax", WITH_NAN, [2], False), fails).traits == ("self has NaN",)
 
 
 def test_an_earlier_call_is_told_by_what_differs():

@@ -16,7 +16,10 @@ from torchgraft.report.results import Outcome, Result
 from torchgraft.report.shards import parse_shard
 from torchgraft.run.controller import DEATHS, EventListener, News
 from torchgraft.target.torchgraft_target.messages import (
+    EXAMINING,
+    EXPLAINING,
     SAMPLES,
+    SCRIPTING,
     CellPlan,
     CellReport,
     OpFault,
@@ -122,7 +125,14 @@ class CellLedger(EventListener):
         """Returns whether another try can get further: without that step, or to find the fatal call."""
         deaths = self._deaths.setdefault(result.id, _Deaths())
         plan, deaths.count = deaths.plan, deaths.count + 1
+        is_on_cpu = step.number is None and step.step not in (EXAMINING, EXPLAINING, SCRIPTING)
+        if (
+            is_on_cpu
+        ):  # a kernel of the CPU's that spoils memory may have caused the first death too
+            plan.fatal, plan.died_in, deaths.crash = None, [], None
         if step.number is not None and not plan.fatal:
+            if deaths.count > MOST_DEATHS:
+                return False
             place = f", in {result.op}" if result.op else ""
             crash = replace(cell, status=CellStatus.CRASH, message=cell.message + place)
             plan.fatal, deaths.crash = step, replace(crash, samples=step.tried + 1, failed=1)

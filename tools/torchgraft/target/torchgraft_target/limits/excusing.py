@@ -11,7 +11,7 @@ from ..errors import described, quotes
 from ..messages import Job, LimitScope, Report, Settings
 from ..ops.differences import CpuEnding
 from ..ops.flakiness import decides_outcome
-from ..ops.interception import load_interceptor
+from ..ops.mode_interception import interceptor_for
 from ..ops.replay import Replayer
 from .refusals import RefusalJudge
 from .routing import Change, CrashTrials, Router
@@ -74,7 +74,8 @@ class Excuser:
         self, settings: Settings, job: Job, restart_timeout: Callable[[Report], None]
     ) -> None:
         self._limits = job.limits
-        self._library = settings.interceptor
+        self._interceptor = functools.partial(interceptor_for, settings, job)
+        self._records_ops = not job.hides_ops
         self._replayer = Replayer.of(settings, job)
         self._trials = CrashTrials(self._of_kind("crash"), self._replayer, job.proven_crashes)
         unsupported = self._of_kind("unsupported")
@@ -98,7 +99,7 @@ class Excuser:
         router = Router(change, self._replayer, self._trials, self._judge)
         ops = set(change.warnings).union(*map(_ops_to_route, (*self._trials.limits, *change.moved)))
         if ops or refusals:
-            with load_interceptor(self._library).active(router, ops, refusals=refusals):
+            with self._interceptor().active(router, ops, refusals=refusals):
                 result, errors = self._run_test(tears_down)
         else:
             result, errors = self._run_test(tears_down)
@@ -195,7 +196,7 @@ class Excuser:
         movable = self._of_kind("wrong", "tolerance") + [e for e in self._judge.limits if e.ops]
         narrowed = self._narrowed
         casts = narrowed and any(op == CAST for op, *_ in first.calls)
-        if not (casts or any(map(first.may_have_met, movable))):
+        if self._records_ops and not (casts or any(map(first.may_have_met, movable))):
             return []
         # All of them at first, since the test may meet others once it gets further.
         changes = [Change([*movable, *narrowed])]

@@ -246,7 +246,7 @@ class CellTrial:
         self.announce(Trying(EXPLAINING))
         fault = find_fault(failure, finding.blames, self.device, self._has_passed)
         fault = with_dtype(fault, self.device)
-        return replace(fault, blames=[narrowed(b, fault.trigger.traits) for b in fault.blames])
+        return replace(fault, blames=[narrowed(b, fault.trigger) for b in fault.blames])
 
     def _faults(self, failures: list[Failure]) -> tuple[list[Fault], int]:
         """Returns the distinct faults, and how many inputs fail of them."""
@@ -318,7 +318,7 @@ class CellTrial:
                     failed=1,
                     sample=call_in_words(call),
                     trigger=trigger.words or ("" if fatal.tried else ANY_INPUT),
-                    blames=[narrowed(each, trigger.traits) for each in blames],
+                    blames=[narrowed(each, trigger) for each in blames],
                 )
                 return self._with_valid_inputs(crash, inputs) if check.input.must_raise else crash
             passed.append(check.input.call)

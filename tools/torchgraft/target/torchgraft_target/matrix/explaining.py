@@ -14,6 +14,7 @@ from ..ops.traits import has_traits, operand_has
 from ..ops.triggers.finding import Trigger, after_call, find_trigger
 from ..ops.varying.editing import data_of, indices_of, with_tensors
 from ..ops.varying.layouts import Layout, layout_of
+from ..ops.varying.overloads import overloads_of
 from ..phrases import ANY_ARGUMENT, OF_TENSORS, THE_CALL, THE_OVERLOAD, Phrase, read_trait
 from .checking import Check, without_views
 from .inputs import Input
@@ -57,12 +58,15 @@ class Failure:
         has_repeats = any(operand_has(call, each, Phrase.TIES) for each in indices_of(call))
         return has_repeats or not all(self.repeats(device, self.input) for _ in range(3))
 
-    def repeats(self, device: Device, each: Input) -> bool:
-        """Returns whether another input fails in the same way."""
+    def repeats(self, device: Device, each: Input) -> bool | None:
+        """Returns whether another input fails in the same way, or None if an error hides that."""
         if not device.has_strides and without_views(each.call) is not each.call:
             return True  # as no layout can be tried there, none is to blame
-        check = Check.of(each, self.in_backward)
-        return check.is_valid and self.is_like(check.on(device))
+        if not (check := Check.of(each, self.in_backward)).is_valid:
+            return False
+        verdict = check.on(device)
+        is_hidden = verdict.flaw is Flaw.RAISED and self.verdict.flaw is not Flaw.RAISED
+        return None if is_hidden else self.is_like(verdict)
 
 
 @dataclass(frozen=True)
@@ -180,8 +184,14 @@ def _of_any_argument(traits: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(general))
 
 
-def narrowed(blame: OpFault, traits: Sequence[str]) -> OpFault:
+def narrowed(blame: OpFault, trigger: Trigger) -> OpFault:
     """Gives a blame that has no traits those of the entry's call."""
-    return (
-        blame if blame.traits or not blame.op else replace(blame, traits=_of_any_argument(traits))
-    )
+    if blame.traits or not blame.op:
+        return blame
+    is_own = blame.op == trigger.call.op.name
+    if not is_own and blame.reproduction and blame.reproduction.trigger == ANY_INPUT:
+        return blame  # the trigger tells only when the entry calls that op
+    names = {each.name for op in overloads_of(blame.op) for each in op.parameters if is_own}
+    own = [each for each in trigger.traits if each.partition(" ")[0] in names]
+    others = [each for each in trigger.traits if each not in own]
+    return replace(blame, traits=own + _of_any_argument(others))

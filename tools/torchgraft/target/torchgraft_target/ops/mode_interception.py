@@ -6,6 +6,7 @@ It offers what `Interceptor` does, but sees only the ops that are left below aut
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -25,6 +26,10 @@ def _all_arguments(op: Op, given: Any, keywords: dict[str, Any]) -> list[Any]:
     return [*given, *(keywords.get(each.name, each.default) for each in rest)]
 
 
+def _returned(results: list[Any]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results) or None
+
+
 class ModeInterceptor(Watching):
     lost_error = ""
 
@@ -34,6 +39,7 @@ class ModeInterceptor(Watching):
         self._listener, self._on_cpu, self._limit = OpObserver(), set[str](), 0
         self._counts: Counter[str] = Counter()
         self._always: set[str] = set()
+        self._hears_refusals = False
         self._on_watch: Callable[[], object] = bool
 
     def running_node(self) -> int:
@@ -50,7 +56,7 @@ class ModeInterceptor(Watching):
         self, listener: OpObserver, on_cpu: Collection[str], watch: int = 0, refusals: bool = False
     ) -> Iterator[None]:
         self._listener, self._on_cpu, self._limit = listener, set(on_cpu), watch
-        self._counts, self._always = Counter(), set()
+        self._counts, self._always, self._hears_refusals = Counter(), set(), refusals
         self._keys = (
             torch._C._dispatch_tls_local_include_set(),
             torch._C._dispatch_tls_local_exclude_set(),
@@ -76,9 +82,16 @@ class ModeInterceptor(Watching):
 
     def _from_cpu(self, op: Op, arguments: list[Any], otherwise: Callable[[], Any]) -> Any:
         results = self._ask(self._listener.on_cpu, op, arguments, True)
-        if results is None:
-            return otherwise()
-        return results[0] if len(results) == 1 else tuple(results) or None
+        return otherwise() if results is None else _returned(results)
+
+    def _unless_refused(self, op: Op, arguments: list[Any], run: Callable[[], Any]) -> Any:
+        try:
+            return run()
+        except Exception as error:
+            words = str(error) or repr(error)
+            if (results := self._ask(self._listener.refused, op, arguments, True, words)) is None:
+                raise
+        return _returned(results)
 
     def _watched(self, op: Op, arguments: list[Any], run: Callable[[], Any]) -> Any:
         token = self.calls_made
@@ -98,9 +111,7 @@ class ModeInterceptor(Watching):
     def __torch_dispatch__(
         self, function: Any, _: Any, given: Any = (), keywords: Any = None
     ) -> Any:
-        def run() -> Any:
-            return function(*given, **(keywords or {}))
-
+        run: Callable[[], Any] = partial(function, *given, **(keywords or {}))
         name, _, overload = function.name().partition(".")
         tensors = tensors_in([given, keywords])
         if not (is_torchs(name) and any(map(Device.current().holds, tensors))):
@@ -108,6 +119,8 @@ class ModeInterceptor(Watching):
         op = find_op(name, overload)
         arguments = _all_arguments(op, given, keywords or {})
         self.calls_made += 1
+        if self._hears_refusals:
+            run = partial(self._unless_refused, op, arguments, run)
         if op.name in self._on_cpu:
             return self._from_cpu(op, arguments, run)
         return self._watched(op, arguments, run) if self._is_watched(op, tensors) else run()

@@ -123,29 +123,34 @@ class Shrinker:
     tries: int
     asked: int = 0  # how often `fails` was
 
-    def same_fault(self, call: Call) -> Difference | None:
-        found, known = self.try_call(call), self.difference
-        if not found or (found.kind, found.cpu_refuses) != (known.kind, known.cpu_refuses):
-            return None
+    def _is_same_fault(self, found: Difference) -> bool:
+        known = self.difference
+        if (found.kind, found.cpu_refuses) != (known.kind, known.cpu_refuses):
+            return False
         # Another error is another fault, or a call that shrinking has made invalid.
         is_error = isinstance(found.got, str) and not found.is_random
         is_other = is_error and not (
             same_words(found.got, known.got) and found.expected == known.expected
         )
-        return None if is_other else found
+        return not is_other
 
-    def fails(self, call: Call) -> bool:
+    def fails(self, call: Call) -> bool | None:
         """Returns whether the call fails too. With `out=`, only values and errors can be wrong."""
         self.asked += 1
-        if call.op is self.call.op:
-            return bool(self.same_fault(call))
-        return self.difference.kind in _ONLY_OF_NEW_RESULTS or bool(self.try_call(call))
+        if call.op is not self.call.op:
+            return self.difference.kind in _ONLY_OF_NEW_RESULTS or bool(self.try_call(call))
+        if not (found := self.try_call(call)):
+            return False
+        is_hidden = found.kind is Kind.UNSUPPORTED and self.difference.kind is not found.kind
+        return None if is_hidden else self._is_same_fault(found)
 
     def accepts(self, call: Call) -> bool:
         self.tries -= 1
-        if found := self.tries >= 0 and self.same_fault(call):
-            self.call, self.difference = call, found
-        return bool(found)
+        found = self.try_call(call) if self.tries >= 0 else None
+        if not (found and self._is_same_fault(found)):
+            return False
+        self.call, self.difference = call, found
+        return True
 
     def _repeat(self, moves: Callable[[Call], Iterator[Call]]) -> None:
         is_dense = all(is_plain_array(each.values) for each in self.call.operands)

@@ -49,6 +49,23 @@ def agree(one: Tensor, other: Tensor) -> Tensor:
     return (one == other) | (one.isnan() & other.isnan())
 
 
+def _may_flush(dtype: torch.dtype) -> bool:
+    """Hardware may take subnormal numbers for zero, but those of float16 are ordinary numbers."""
+    return is_inexact(dtype) and torch.finfo(dtype).tiny < 1e-30
+
+
+def subnormals(tensor: Tensor) -> Tensor:
+    """Returns where the tensor has numbers that a device may take for zero."""
+    if not (is_dense(tensor) and _may_flush(tensor.dtype)):
+        return torch.tensor(False, device="cpu")
+    return (tensor != 0) & (tensor.abs() < torch.finfo(tensor.dtype).tiny)
+
+
+def flushed(value: Any) -> Any:
+    is_changed = isinstance(value, Tensor) and (tiny := subnormals(value)).any()
+    return torch.where(tiny, value * 0, value) if is_changed else value
+
+
 def _distance(one: Tensor, other: Tensor) -> Tensor:
     return (one - other).abs().nan_to_num(torch.inf, torch.inf).masked_fill(agree(one, other), 0)
 
@@ -220,7 +237,6 @@ def _rounding_errors(
             for each in (found, own)
         )
     ulps = _ULPS if eps < 1e-4 else _ULPS_OF_HALF_TYPES
-    # Hardware may flush subnormal numbers to zero, but those of float16 are ordinary results.
-    floor = limits.tiny * (1 if limits.tiny < 1e-30 else 2 * limits.eps)
+    floor = limits.tiny * (1 if _may_flush(dtype) else 2 * limits.eps)
     size = exact.abs().nan_to_num(0, 0)
     return error, ulps * eps * size + _TIMES_THE_CPUS_ERROR * own_error + floor

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .bounds import Bounds, agree
+from .bounds import Bounds, agree, flushed, subnormals
 from .choices import OtherChoices
 from .inputs import (
     Copies,
@@ -268,6 +268,15 @@ class Reference:
     def _marked(self) -> dict[Place, Tensor]:
         return self._rerun(None, _marking_new_memory())
 
+    @cached_property
+    def _flushed(self) -> "Reference | None":
+        """The same call with zeros in place of subnormal inputs, if it has any."""
+        if not any(subnormals(each).any() for each in tensors_in(self._inputs)):
+            return None
+        arguments, keywords = Copies(self._inputs, change=flushed).inputs
+        other = Reference(self._function, arguments, keywords, self._tolerance)
+        return None if other.error else other
+
     def _unwritten(self, path: Place) -> Tensor:
         """Returns which elements of a result the CPU leaves as the allocator gave them."""
         marked, expected = self._marked[path], self._expected[path]
@@ -294,6 +303,8 @@ class Reference:
             got = expected.where(unwritten, got)
         if not (excess := self._bounds.excess(path, expected, got)):
             return Verdict(Answer.CLOSE, "it differs by rounding, or where the op writes nothing")
+        if self._flushed and self._flushed._of_results(found, [path]).is_sound:
+            return Verdict(Answer.CLOSE, "it takes subnormal inputs for zero")
         wrong = _wrong_values(path, expected, got, excess.index, excess.allowed)
         return self._unless_a_choice(path, found, wrong)
 

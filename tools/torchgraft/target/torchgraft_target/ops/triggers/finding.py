@@ -1,7 +1,7 @@
 """Runs the steps of a search in their order, and puts what they found into words."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from ...errors import error_line
@@ -16,7 +16,7 @@ from ..varying.editing import (
 from .of_arguments import undo_form, undo_options
 from .of_sizes import undo_ranks, undo_sizes, undo_the_usual
 from .of_tensors import undo_layouts, undo_places_and_dtypes, undo_sharing, undo_values
-from .search import Search
+from .search import Fails, Search
 
 _RARE = (
     *(Phrase.EMPTY, Phrase.ZERO_DIM, Phrase.SIZE_ABOVE, *STRIDED, Phrase.OFFSET, Phrase.ON_CPU),
@@ -48,7 +48,7 @@ def _trigger(call: Call, found: dict[Trait, str], remarks: Iterable[str] = ()) -
     return Trigger(call, tuple(map(str, found)), ", and ".join([*words, *remarks]))
 
 
-def find_trigger(call: Call, fails: Callable[[Call], bool], tries: int = 150) -> Trigger:
+def find_trigger(call: Call, fails: Fails, tries: int = 150) -> Trigger:
     """Returns the traits without which the call passes. It asks `fails` at most `tries` times."""
     if isinstance(refusal := cpu_outcome(call), Exception):
         return _trigger(call, {Trait(THE_CALL, Phrase.REFUSED): error_line(refusal)[:150]})

@@ -114,7 +114,7 @@ def undo_options(search: Search) -> None:
             if not fails:
                 _name_value(search, parameter, plain)
             elif plain is parameter.default:
-                search.call = other
+                search.keep(other)
             break
 
 

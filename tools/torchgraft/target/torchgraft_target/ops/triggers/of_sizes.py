@@ -20,7 +20,11 @@ def undo_ranks(search: Search) -> None:
     for place, name in search.operands():
         operand = search.operand(place)
         if not operand.values.dim() and operand.on_device:
-            if search.needs(with_rank(search.call, 1, operand), with_rank(search.call, 1)):
+            higher = [with_rank(search.call, 1, operand), with_rank(search.call, 1)]
+            if operand in outputs_of(search.call):  # it has the rank that the inputs give it
+                is_told = any(each.phrase is Phrase.ZERO_DIM for each in search.found)
+                higher = [] if is_told else [with_rank(search.call, rank_of(search.call) + 1)]
+            if search.needs(*higher):
                 search.note(name, Phrase.ZERO_DIM)
         elif (shape := broadcast_shape(search.call, operand)) and operand.on_device:
             whole = search.holding(place, operand.values.expand(shape))
@@ -58,7 +62,7 @@ def _name_size(search: Search, axis: Axis, pivot: Slot, name: str, remark: str) 
     bound = boundary(lambda n: fails_at(n + bool(tile and n % tile == 0)), SMALL_SIZE, size)
     smallest = axis.resized(search.call, bound + 1 + bool(tile and (bound + 1) % tile == 0))
     if search.fails(smallest):
-        search.call = smallest
+        search.keep(smallest)
     if tile:
         search.note(name, Phrase.UNALIGNED, tile, remark)
     if bound > TILE and _depends_on_elements(search, pivot):

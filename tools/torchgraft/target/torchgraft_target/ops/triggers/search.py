@@ -7,16 +7,23 @@ import torch
 
 from ...phrases import Phrase, Trait
 from ..calls import Call, Operand
+from ..judge.inputs import tensors_in
 from ..traits import has_trait
 from ..varying import layouts
 from ..varying.editing import (
+    cpu_outcome,
     dense_operands,
     is_valid,
+    outputs_of,
     with_tensors,
 )
 
 _SECONDS = 60  # after which a search tries nothing more
 SMALL_SIZE, TILE = 3, 64
+
+
+# Says whether a call shows the fault. None if a fault of another kind hides the answer.
+Fails = Callable[[Call], bool | None]
 
 
 def boundary(fails_at: Callable[[int], bool | None], passing: int, failing: int) -> int:
@@ -41,16 +48,32 @@ def boundary(fails_at: Callable[[int], bool | None], passing: int, failing: int)
 class Search:
     """Tries changed calls. One that still fails takes the call's place."""
 
-    def __init__(self, call: Call, fails: Callable[[Call], bool], tries: int) -> None:
+    def __init__(self, call: Call, fails: Fails, tries: int) -> None:
         self.call, self._fails, self._tries = call, fails, tries
         self._deadline = time.monotonic() + _SECONDS
+        self._refits = is_valid(call)  # or an `out=` of the wrong shape may be the trigger
         self.found: dict[Trait, str] = {}  # each with a remark
         self.remarks: list[str] = []  # what is needed, but is no trait
+
+    def _fitted(self, call: Call) -> Call:
+        """Gives each `out=` the shape of its result, which changes with an option or a rank."""
+        outputs = outputs_of(call) if self._refits else []
+        pairs = zip(outputs, tensors_in(cpu_outcome(call)) if outputs else (), strict=False)
+        fitting = {
+            out: layouts.laid_like(torch.ones_like(got), out.values)
+            for out, got in pairs
+            if out.values.numel() and out.values.shape != got.shape
+        }
+        return with_tensors(call, fitting) if fitting else call
+
+    def keep(self, call: Call) -> None:
+        self.call = self._fitted(call)
 
     def fails(self, call: Call | None, but: Trait | None = None) -> bool | None:
         """Returns None if the call says nothing: it is invalid, or has lost a needed trait."""
         if not call or self._tries <= 0 or time.monotonic() > self._deadline:
             return None
+        call = self._fitted(call)
         if not (
             all(has_trait(call, each) for each in self.found if each != but) and is_valid(call)
         ):
@@ -62,7 +85,8 @@ class Search:
         """Returns whether the first valid one of those calls passes."""
         for call in undone:
             if call and (fails := self.fails(call)) is not None:
-                self.call = call if fails else self.call
+                if fails:
+                    self.keep(call)
                 return not fails
         return None
 
