@@ -126,3 +126,24 @@ def test_an_input_that_is_none(tmp_path, given, said):
     done = torchgraft("limits", "infer", given, "--out", "l.toml", cwd=tmp_path, status=2)
     assert said in done.stderr
     assert not (tmp_path / "l.toml").exists()
+
+
+def test_a_fault_whose_trigger_is_not_known_gets_no_limit(tmp_path):
+    def cell(op, blamed, is_rare):
+        blame = {"op": blamed, "kind": "values", "dtypes": ["float32"], "is_rare": is_rare}
+        return {"op": op, "dtype": "float32", "status": "wrong", "blames": [blame]}
+
+    cells = [cell("neg", "neg", True), cell("cos", "sin", True), cell("sin", "sin", False)]
+    write(tmp_path, {"m/matrix.json": json.dumps({"version": 1, "backend": "xpu", "cells": cells})})
+    found = as_json("limits", "infer", "m", "--out", "limits.toml", cwd=tmp_path)
+    assert [(each["op"], each["tests"]) for each in found["limits"]] == [("sin", 2)]
+    assert found["unexplained"] == ["neg:float32"]
+
+
+def test_a_limit_may_name_one_of_torchs_prims(python, tmp_path):
+    limit = '[[limit]]\nname = "x"\nkind = "wrong"\nop = "prims::{}"\nreason = "y"'
+    write(tmp_path, {"tree/test_a.py": "import torch\ndef test_a(): torch.ones(1).to('npu')"})
+    for op, status in (("broadcast_in_dim", 0), ("broadcast_in_dime", 2)):
+        write(tmp_path, {"l.toml": limit.format(op)})
+        flags = ("--tree=tree", "--limits=l.toml", "--python", python)
+        torchgraft("run", *flags, cwd=tmp_path, status=status)

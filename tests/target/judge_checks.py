@@ -360,3 +360,26 @@ def test_a_device_may_take_subnormal_inputs_for_zero_but_not_those_of_float16(fu
         x = torch.tensor([0.25, -0.25, 8], dtype=dtype) * torch.finfo(dtype).tiny
         assert judged(function, flushing, x).is_sound == is_right
         assert judged(function, lambda x: flushing(x) + 1, x).is_wrong
+
+
+@pytest.mark.parametrize(
+    ("function", "kernel", "shape"),
+    [
+        (lambda x, w: x.lerp(x.flip(0), w), lambda x, w: x + w * (x.flip(0) - x), [50]),
+        (
+            lambda x, p: torch.linalg.vector_norm(x, 3 * p, 1),
+            lambda x, p: x.abs().pow(3).sum(1).pow(1 / 3),
+            [50, 1],
+        ),
+        (lambda x, _: F.logsigmoid(x), lambda x, _: -(1 + (-x).exp()).log(), [500]),
+    ],
+)
+def test_a_kernel_needs_none_of_the_cpus_shortcuts(function, kernel, shape):
+    x = randn(*shape, scale=3)
+    assert not torch.equal(function(x, 1), kernel(x, 1))
+    assert judged(function, kernel, x, 1).is_sound
+    assert judged(function, lambda *given: kernel(*given) * 1.001, x, 1).is_wrong
+
+
+def test_small_results_must_be_right_where_all_are_small():
+    assert judged(torch.log1p, lambda x: (1 + x).log(), randn(50, scale=1e-4)).is_wrong

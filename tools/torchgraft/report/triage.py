@@ -145,6 +145,7 @@ class BlamedOp:
     reproduction: Reproduction | None = None
     flaw: str = ""  # a special case of its kind: a key of `_FLAWS`
     traits: tuple[str, ...] = ()  # those of its script, which may be stored elsewhere
+    is_rare: bool = False  # most calls of the op pass, and no trait tells them from this one
 
     @property
     def key(self) -> CauseKey:
@@ -161,6 +162,8 @@ class BlamedOp:
             summary += f", when {shown.trigger}"
         elif self.traits:
             summary += f", when {', and '.join(self.traits)}"
+        elif self.is_rare:
+            summary += ", for some inputs"
         elif shown and shown.needs_strides:
             summary += ", for inputs that are not contiguous"
         return summary

@@ -27,6 +27,7 @@ class Sighting:
     dtype: str = ""
     cause: CauseKind | None = None
     traits: tuple[str, ...] = ()  # that a call needs in order to show it
+    is_rare: bool = False  # it needs some that are not known, so no limit could say when it holds
 
     def is_covered_by(self, limit: Limit) -> bool:
         if limit.kind is not self.kind or (limit.ops and not self.op):
@@ -63,7 +64,7 @@ class DeviceEvidence:
             traits = (ANY_STRIDES,)
         traits = tuple(sorted(each for each in traits if each != _IN_PLACE))
         for dtype in blame.dtypes or ("",):
-            self._see(Sighting(kind, blame.op, dtype, blame.kind, traits), ids)
+            self._see(Sighting(kind, blame.op, dtype, blame.kind, traits, blame.is_rare), ids)
 
     def add_matrix(self, matrix: Matrix) -> None:
         if matrix.incomplete:

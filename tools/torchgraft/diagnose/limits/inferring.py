@@ -126,11 +126,13 @@ class _Inference:
     def explain_evidence(self) -> None:
         sightings, place = self.evidence.sightings, seen_on(self.evidence.settings)
         uncovered = [each for each in sightings if not any(map(each.is_covered_by, self.holding))]
-        for limit in propose_limits(uncovered):
+        for limit in propose_limits([each for each in uncovered if not each.is_rare]):
             self._add(replace(limit, reason=limit.reason + place))
         for sighting, ids in sightings.items():
-            limit = next(filter(sighting.is_covered_by, (*self.holding, *self.new)))
-            self.ids.setdefault(limit.name, set()).update(ids)
+            if covering := next(filter(sighting.is_covered_by, (*self.holding, *self.new)), None):
+                self.ids.setdefault(covering.name, set()).update(ids)
+            else:
+                self.evidence.unexplained.update(ids)
         for name, ids in self.evidence.excused.items():
             self.ids.setdefault(name, set()).update(ids)
         self.proven.update(self.ids)

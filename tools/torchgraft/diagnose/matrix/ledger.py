@@ -104,7 +104,7 @@ class CellLedger(EventListener):
         causes = [
             OpFault(each.op, each.kind, list(each.dtypes), traits=each.traits)
             for each in self._known.causes
-            if test_id.file in each.dtypes
+            if test_id.file in each.dtypes and not each.is_rare
         ]
         return TriagePlan(crashed=[], known=(), causes=causes, cell=deaths.plan)
 

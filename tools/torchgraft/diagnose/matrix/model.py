@@ -62,8 +62,8 @@ class Cell:
 
     def as_json(self) -> dict[str, Any]:
         blames = [
-            {"op": b.op, "kind": b.kind, "dtypes": b.dtypes, "flaw": b.flaw, "traits": b.traits}
-            for b in self.blames
+            {key: value for key, value in vars(each).items() if key != "reproduction"}
+            for each in self.blames
         ]
         given = {key: value for key, value in (vars(self) | {"blames": blames}).items() if value}
         return given | {"tried": self.samples, "failed": self.failed, "trigger": self.trigger}

@@ -26,6 +26,7 @@ BACKEND_VARIABLE = "TORCHGRAFT_BACKEND_SETTINGS"
 RUN_SCRIPT = "script"
 # The trigger of a fault for which no passing input was found.
 ANY_INPUT = "any input that was tried"
+SOME_INPUTS = "some inputs, of which it is not known what they share"
 # The steps of a cell of a matrix, beside the families of its variants.
 SAMPLES, EXAMINING, SCRIPTING, EXPLAINING = "samples", "examining", "scripting", "explaining"
 
@@ -230,6 +231,7 @@ class OpFault(Message):
     site: Site | None = None
     trigger: str = ""  # if it has no reproduction
     traits: Sequence[str] = ()  # those of its script, which may be an earlier fault's
+    is_rare: bool = False  # most calls of the op pass, and no trait tells them from this one
 
 
 @dataclass

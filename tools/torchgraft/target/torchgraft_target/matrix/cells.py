@@ -16,6 +16,7 @@ from ..messages import (
     EXAMINING,
     EXPLAINING,
     SAMPLES,
+    SOME_INPUTS,
     CellPlan,
     CellReport,
     CellSettings,
@@ -25,14 +26,15 @@ from ..messages import (
     Trying,
 )
 from ..ops.call_words import call_in_words
-from ..ops.calls import Call, Operand
+from ..ops.calls import Operand
 from ..ops.judge import Answer, Flaw
 from ..ops.judge.inputs import rebuilt
 from ..ops.placement import may_mix
-from ..ops.triggers.finding import contrast
+from ..ops.triggers.finding import Trigger, contrast
 from ..ops.variants.streams import in_turn
+from ..ops.varying.editing import elements
 from ..ops.varying.overloads import family_named, overloads_of
-from .checking import Check, has_dtypes, ops_behind, without_views
+from .checking import Check, has_dtypes, without_views
 from .explaining import Failure, Fault, find_fault, narrowed, trigger_of_blames, with_dtype
 from .guarding import within_bounds
 from .inputs import CellInputs, Input
@@ -49,6 +51,7 @@ _MOST_WRONG = 24  # inputs with wrong values, each of which the judge takes long
 _MOST_HARMLESS = 12  # failures that are examined in vain
 _HOPELESS = 16  # if so many inputs fail before one passes, the rest would tell nothing
 _AT_ONCE = 4  # inputs of one family
+_LARGEST_KEPT = 1 << 14  # elements of an input that passed
 
 
 def _program(each: Input) -> str:
@@ -94,7 +97,8 @@ class CellTrial:
     _programs: set[str] = field(default_factory=set)
     _spent: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # by family
     _compiled_samples: int = 0
-    _has_passed: bool = False
+    _passed: list[Input] = field(default_factory=list)
+    _failed: int = 0
     _unknown: str = ""  # why the judge could not compare some input
 
     def _affords(self, family: str, each: Input) -> bool:
@@ -181,7 +185,9 @@ class CellTrial:
         if each.call.op.overload:
             self.called.add(f"{each.call.op.name}.{each.call.op.overload}")
         is_bad = verdict.is_wrong or verdict.left_on_cpu
-        self._has_passed |= not is_bad
+        self._failed += is_bad
+        if not (is_bad or each.must_raise) and elements(each.call) <= _LARGEST_KEPT:
+            self._passed.append(each)
         if is_bad and check.backward:  # a wrong result makes a wrong gradient
             forward = Check.of(each, backward=False).on(self.device, draws=is_first)
             if forward.is_wrong or forward.left_on_cpu:
@@ -225,7 +231,7 @@ class CellTrial:
         crashed = self.plan.died_in
         # A lazy device runs an op only when its result is fetched, and dies in that copy.
         if self.plan.fatal and set(crashed) <= {"_to_copy", "copy_", "to"}:
-            crashed = ops_behind(each.call) or crashed
+            crashed = Check.of(each, backward=False).ops() or crashed
         finding = self.examine(attempt, crashed)
         self.errors.extend(finding.errors)
         return finding
@@ -237,16 +243,31 @@ class CellTrial:
             return None
         if finding.blames and all(_is_torchs_choice(b, self.device) for b in finding.blames):
             return None
-        if not finding.blames and failure.is_a_race(self.device):
+        if not finding.blames and failure.is_left_open(self.device):
             self.tried, self.left_out = self.tried - 1, self.left_out + 1
             return None
         if EXPLAINING in self.plan.left_out:
             trigger = trigger_of_blames(failure.input.call, finding.blames)
             return Fault(failure, finding.blames, trigger)
         self.announce(Trying(EXPLAINING))
-        fault = find_fault(failure, finding.blames, self.device, self._has_passed)
+        fault = find_fault(failure, finding.blames, self.device, bool(self._passed))
         fault = with_dtype(fault, self.device)
-        return replace(fault, blames=[narrowed(b, fault.trigger) for b in fault.blames])
+        return replace(
+            fault, blames=[self._scoped(b, fault.trigger, finding) for b in fault.blames]
+        )
+
+    def _mostly_works(self, op: str) -> bool:
+        """Returns whether most of the inputs that reach the op have passed."""
+        reaching = (e for e in self._passed if e.call.op.name == op or op in Check.of(e).ops())
+        return len(list(islice(reaching, self._failed + 1))) > self._failed
+
+    def _scoped(self, blame: OpFault, trigger: Trigger, finding: Finding) -> OpFault:
+        """Returns the blame so that it says no more than the inputs have shown."""
+        if blame.traits or not blame.op:
+            return blame
+        if finding.errors and not blame.reproduction:  # it may need this process's earlier calls
+            return replace(blame, is_rare=True)
+        return narrowed(blame, trigger) if self._mostly_works(blame.op) else blame
 
     def _faults(self, failures: list[Failure]) -> tuple[list[Fault], int]:
         """Returns the distinct faults, and how many inputs fail of them."""
@@ -301,33 +322,35 @@ class CellTrial:
 
     def _crash(self, inputs: CellInputs, fatal: Trying) -> CellReport:
         """Finds the call that crashed. Its ops run on the CPU, and are tried in other processes."""
-        passed: list[Call] = []
+        self._failed = 1
         for step, check in self._checks(inputs):
             if (step.step, step.number) == (fatal.step, fatal.number):
                 call, self.tried = check.input.call, fatal.tried + 1
-                if not (blames := self._examined(check.input).blames):
+                finding = self._examined(check.input)
+                if not (blames := finding.blames):
                     self._failure(step, check)  # if it kills again, the tool says so
                     break
                 trigger = trigger_of_blames(call, blames)
                 is_searched = any(
                     each.reproduction and each.reproduction.trigger for each in blames
                 )
-                trigger = trigger if trigger.words or is_searched else contrast(call, passed)
+                if not (trigger.words or is_searched):
+                    trigger = contrast(call, [each.call for each in self._passed])
                 crash = CellReport(
                     "crash",
                     failed=1,
                     sample=call_in_words(call),
-                    trigger=trigger.words or ("" if fatal.tried else ANY_INPUT),
-                    blames=[narrowed(each, trigger) for each in blames],
+                    trigger=trigger.words or (SOME_INPUTS if fatal.tried else ANY_INPUT),
+                    blames=[self._scoped(each, trigger, finding) for each in blames],
                 )
                 return self._with_valid_inputs(crash, inputs) if check.input.must_raise else crash
-            passed.append(check.input.call)
+            self._passed.append(check.input)
         return CellReport("untested", message="it killed a worker, but not when it was tried again")
 
     def _with_valid_inputs(self, crash: CellReport, inputs: CellInputs) -> CellReport:
         """Adds the faults of valid inputs, which a crash on a wrong call must not hide."""
         self.plan = CellPlan([*self.plan.left_out, "mistakes", "error inputs"])
-        self.tried = 1
+        self.tried, self._passed = 1, []
         rest = self._report(inputs)
         trigger = "; or ".join(filter(None, (crash.trigger, rest.trigger)))
         blames = [*crash.blames, *rest.blames]

@@ -64,6 +64,14 @@ def _function(each: Input, backward: bool) -> Callable[..., Any]:
     return function
 
 
+def _is_at_a_pole(verdict: Verdict) -> bool:
+    """Returns whether it is about a gradient that is not defined, as that of a singular matrix."""
+    if verdict.flaw is not Flaw.VALUES or verdict.is_random or verdict.path[:1] != (1,):
+        return False
+    pair = (verdict.expected, verdict.got)
+    return not (verdict.in_inputs or any(each.flatten()[verdict.index].isfinite() for each in pair))
+
+
 @dataclass(frozen=True)
 class Check:
     """An input, and what the CPU makes of it."""
@@ -113,12 +121,23 @@ class Check:
         other = Check.of(replace(self.input, call=plain), self.backward)
         return other.reference.judge(self.reference.results).flaw is Flaw.VALUES
 
+    def _trace(self) -> "_Trace":
+        copies, trace = Copies(self.arguments).inputs, _Trace()
+        with contextlib.suppress(Exception), trace:  # the CPU may refuse it
+            _function(self.input, self.backward)(*copies)
+        return trace
+
+    def ops(self) -> list[str]:
+        """Returns the ATen ops that it reaches on the CPU."""
+        return list(self._trace().ops)
+
     def on(self, device: Device, draws: bool = False) -> Verdict:
         verdict = self.reference.check(device.type, self.on_cpu, draws)
         if verdict.is_wrong and (lacking := _narrowed_dtypes(device)):
-            casts = _trace(_function(self.input, self.backward), self.arguments).casts
-            for dtype in lacking & casts:
+            for dtype in lacking & self._trace().casts:
                 return unknown(f"a cast to {dtype_name(dtype)} gives less on this device")
+        if self.backward and _is_at_a_pole(verdict):
+            return unknown("neither gradient is finite")
         return replace(verdict, left_on_cpu=False) if self.on_cpu else verdict
 
 
@@ -151,24 +170,11 @@ class _Trace(Watching):
         self.casts: set[torch.dtype] = set()  # the dtypes that they ask for
 
     def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.ops[op.overloadpacket.__name__] = None
+        self.ops[op.name().partition(".")[0].removeprefix("aten::")] = None
         result = op(*args, **kwargs or {})
         if op is torch.ops.aten._to_copy.default and result.dtype != args[0].dtype:
             self.casts.add(result.dtype)
         return result
-
-
-def _trace(function: Callable[..., Any], arguments: list[Any]) -> _Trace:
-    copies, trace = Copies(arguments).inputs, _Trace()
-    with contextlib.suppress(Exception), trace:  # the CPU may refuse it
-        function(*copies)
-    return trace
-
-
-def ops_behind(call: Call) -> list[str]:
-    """Returns the ATen ops that the call reaches on the CPU."""
-    arguments = rebuilt(call.arguments, lambda v: v.values if isinstance(v, Operand) else v)
-    return list(_trace(call.op, [arguments]).ops)
 
 
 def without_views(call: Call) -> Call:

@@ -7,7 +7,7 @@ import torch
 
 from ..device import Device
 from ..errors import same_words
-from ..messages import ANY_INPUT, OpFault
+from ..messages import ANY_INPUT, SOME_INPUTS, OpFault
 from ..ops.calls import Call, dtype_name
 from ..ops.judge import Flaw, Verdict
 from ..ops.traits import has_traits, operand_has
@@ -50,13 +50,16 @@ class Failure:
             own.flaw in _OF_THE_RESULT and other.flaw in _OF_THE_RESULT
         )
 
-    def is_a_race(self, device: Device) -> bool:
-        """Returns whether the values may depend on the order of threads, on the CPU as well."""
+    def is_left_open(self, device: Device) -> bool:
+        """Returns whether the values may depend on the order of threads, or on the sign of a zero."""
         if self.verdict.flaw is not Flaw.VALUES:
             return False
         call = self.input.call
         has_repeats = any(operand_has(call, each, Phrase.TIES) for each in indices_of(call))
-        return has_repeats or not all(self.repeats(device, self.input) for _ in range(3))
+        has_signs = any(operand_has(call, each, Phrase.NEGATIVE_ZERO) for each in data_of(call))
+        return (
+            has_repeats or has_signs or not all(self.repeats(device, self.input) for _ in range(3))
+        )
 
     def repeats(self, device: Device, each: Input) -> bool | None:
         """Returns whether another input fails in the same way, or None if an error hides that."""
@@ -88,7 +91,8 @@ class Fault:
 
     @property
     def words(self) -> str:
-        words = self.trigger.words or ANY_INPUT
+        is_rare = any(each.is_rare for each in self.blames)
+        words = self.trigger.words or (SOME_INPUTS if is_rare else ANY_INPUT)
         return f"{words}, in the backward pass" if self.failure.in_backward else words
 
     def explains(self, other: Failure) -> bool:
@@ -185,13 +189,9 @@ def _of_any_argument(traits: Sequence[str]) -> list[str]:
 
 
 def narrowed(blame: OpFault, trigger: Trigger) -> OpFault:
-    """Gives a blame that has no traits those of the entry's call."""
-    if blame.traits or not blame.op:
-        return blame
+    """Gives the traits of the entry's call to a blame that has none, though its op mostly works."""
     is_own = blame.op == trigger.call.op.name
-    if not is_own and blame.reproduction and blame.reproduction.trigger == ANY_INPUT:
-        return blame  # the trigger tells only when the entry calls that op
-    names = {each.name for op in overloads_of(blame.op) for each in op.parameters if is_own}
+    names = {p.name for op in overloads_of(trigger.call.op.name) for p in op.parameters if is_own}
     own = [each for each in trigger.traits if each.partition(" ")[0] in names]
-    others = [each for each in trigger.traits if each not in own]
-    return replace(blame, traits=own + _of_any_argument(others))
+    traits = own + _of_any_argument([each for each in trigger.traits if each not in own])
+    return replace(blame, traits=traits, is_rare=not traits)

@@ -17,7 +17,8 @@ from ..ops.replay import HANGS, Replayer
 from ..ops.scripts import CallSource, UnwritableCall, dtype_script, with_repeats
 from ..ops.trial import TrialEnd, in_new_process
 from ..ops.triggers.finding import Trigger, after_call, find_trigger
-from .shrinking import Shrinker, elements, with_recipes
+from ..ops.varying.editing import elements
+from .shrinking import Shrinker, with_recipes
 from .suspects import Blame, Suspects
 
 # A search gets the tries that fit into these seconds, within these bounds.
@@ -120,7 +121,9 @@ class _Search:
     def _tries(self, call: Call) -> int:
         """Returns how many replays a search can afford, by the time that one takes."""
         found = self._blame.difference
-        if found.kind is Kind.CRASH and (found.got == HANGS or not self._replayer.may_fork):
+        if found.kind is Kind.CRASH and (
+            found.got == HANGS or (found.cpu_refuses and not self._replayer.may_fork)
+        ):
             return _TRIES_IN_NEW_PROCESSES
         start = time.monotonic()
         self._replay(call)

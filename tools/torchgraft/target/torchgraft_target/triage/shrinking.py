@@ -19,10 +19,6 @@ _ONLY_OF_NEW_RESULTS = (Kind.GRADIENT, Kind.DTYPE, Kind.DEVICE)
 _TAIL = 8  # elements that stay after a view, for a kernel that writes whole blocks
 
 
-def elements(call: Call) -> int:
-    return sum(memory_length(each.values) for each in dense_operands(call))
-
-
 def _cuts(call: Call, lengths: Callable[[int], Sequence[int]]) -> Iterator[Call]:
     """Yields the call with one of its sizes cut to a length, the largest size first."""
     shapes = [each.values.shape for each in dense_operands(call)]

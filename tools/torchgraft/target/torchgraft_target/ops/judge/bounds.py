@@ -70,6 +70,43 @@ def _distance(one: Tensor, other: Tensor) -> Tensor:
     return (one - other).abs().nan_to_num(torch.inf, torch.inf).masked_fill(agree(one, other), 0)
 
 
+def _arbitrary(seed: int) -> Callable[[Any], Any]:
+    """Returns a change to float64 that gives tensors arbitrary numbers which float32 holds."""
+    generator = torch.Generator().manual_seed(seed)
+
+    def arbitrary(value: Any) -> Any:
+        if isinstance(value, float):
+            return torch.tensor(value, dtype=torch.float32).item()
+        value = _in_float64(value)
+        if not (isinstance(value, Tensor) and is_inexact(value.dtype) and is_dense(value)):
+            return value
+        narrow = torch.complex64 if value.is_complex() else torch.float32
+        drawn = torch.randn(value.shape, dtype=narrow, generator=generator)
+        return widened(drawn * 3.0 ** (seed % 3 - 1))
+
+    return arbitrary
+
+
+def _without_ones(value: Any) -> Any:
+    if not (isinstance(value, Tensor) and is_inexact(value.dtype) and is_dense(value)):
+        return value
+    is_small = value.dim() < 6 and value.numel() < 1 << 16
+    return value.expand([size + (size == 1) for size in value.shape]) if is_small else value
+
+
+def _with_fraction_for(number: float) -> Callable[[Any], Any]:
+    return lambda value: 0.3 if type(value) in (int, float) and value == number else value
+
+
+def _finite_parts(tensor: Tensor) -> Tensor:
+    numbers = (torch.view_as_real(tensor + 0) if tensor.is_complex() else tensor).flatten()
+    return numbers[numbers.isfinite()]
+
+
+def _needs_float64(numbers: Tensor) -> bool:
+    return numbers.dtype == torch.float64 and not torch.equal(numbers.float().double(), numbers)
+
+
 class Bounds:
     """The bounds of one call's results. Each further run on the CPU is made only when needed."""
 
@@ -100,21 +137,22 @@ class Bounds:
 
     def _probe(self, number: int) -> dict[Place, Tensor]:
         """Runs the call in float64, on arbitrary numbers that float32 holds."""
-        generator = torch.Generator().manual_seed(number)
-
-        def arbitrary(value: Any) -> Any:
-            if isinstance(value, float):
-                return torch.tensor(value, dtype=torch.float32).item()
-            value = _in_float64(value)
-            if not (isinstance(value, Tensor) and is_inexact(value.dtype) and is_dense(value)):
-                return value
-            narrow = torch.complex64 if value.is_complex() else torch.float32
-            drawn = torch.randn(value.shape, dtype=narrow, generator=generator)
-            return widened(drawn * 3.0 ** (number % 3 - 1))
-
         while len(self._probes) <= number:
-            self._probes.append(self._attempt(arbitrary, nullcontext()))
+            self._probes.append(self._attempt(_arbitrary(len(self._probes)), nullcontext()))
         return self._probes[number]
+
+    @cached_property
+    def _probes_of_kin(self) -> list[dict[Place, Tensor]]:
+        """Probes with another number, or with no size of 1. A device needs no shortcut for those."""
+        refusal, arbitrary = self._refusal, _arbitrary(1)
+        numbers = {each for _, each in leaves(self._inputs) if type(each) in (int, float)}
+        changes = [_without_ones, *map(_with_fraction_for, sorted(numbers & {0, 1, -1, 2}))]
+        probes = [
+            self._attempt(lambda value, change=change: arbitrary(change(value)), nullcontext())  # type: ignore[misc]
+            for change in changes
+        ]
+        self._refusal = refusal  # a dimension is no fraction, but that says nothing of this call
+        return probes
 
     def _never_rounds(self, path: Place) -> bool:
         """Returns whether the result follows its inputs, and never needs more digits than they."""
@@ -123,16 +161,15 @@ class Bounds:
             result = self._probe(number).get(path)
             if result is None or result.dtype not in (torch.float64, torch.complex128):
                 return False
-            numbers = (torch.view_as_real(result + 0) if result.is_complex() else result).flatten()
-            numbers = numbers[numbers.isfinite()]
-            if not torch.equal(numbers.float().double(), numbers):
+            if _needs_float64(numbers := _finite_parts(result)):
                 return False
             first = numbers if first is None else first
             varies = varies or not torch.equal(first, numbers)
             seen += int(numbers.count_nonzero())
             if varies and number >= 2 and seen >= 4 * _PROBES:
                 break
-        return varies
+        kin = (each[path] for each in self._probes_of_kin if path in each)
+        return varies and not any(_needs_float64(_finite_parts(each)) for each in kin)
 
     def _misses_given_number(self, path: Place, exact: Tensor, differs: Tensor) -> int | None:
         """Returns an element that should be an argument's very number, as `clamp` gives it."""
@@ -239,4 +276,6 @@ def _rounding_errors(
     ulps = _ULPS if eps < 1e-4 else _ULPS_OF_HALF_TYPES
     floor = limits.tiny * (1 if _may_flush(dtype) else 2 * limits.eps)
     size = exact.abs().nan_to_num(0, 0)
+    # A formula such as log(1 + exp(x)) leaves small results the error of the larger ones.
+    floor += 2 * min(eps, _eps(torch.float32)) * min(float(size.max()), 1)
     return error, ulps * eps * size + _TIMES_THE_CPUS_ERROR * own_error + floor

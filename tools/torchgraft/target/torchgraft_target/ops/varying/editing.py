@@ -10,6 +10,7 @@ import torch
 
 from ..calls import Call, Operand, TheDevice, random_draws
 from ..judge.inputs import Copies, is_dense, is_inexact, items_in, rebuilt, tensors_in
+from ..memory import memory_length
 
 _INNER = ("_", "native_", "slow_", "thnn_", "mkldnn_")
 _NAME_OF_INDEX = re.compile(r"ind(ex|ices)|target|offsets|lengths|pivots|sorter|repeats")
@@ -44,6 +45,10 @@ def dense_operands(call: Call) -> dict[Operand, str]:
             if is_dense(value.values):
                 found.setdefault(value, parameter.name)
     return found
+
+
+def elements(call: Call) -> int:
+    return sum(memory_length(each.values) for each in dense_operands(call))
 
 
 def outputs_of(call: Call) -> list[Operand]:
