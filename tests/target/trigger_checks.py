@@ -93,6 +93,16 @@ TRIGGERS = [
         lambda c: c.op.overload == "out" and not of(c, "out").dim(),
         ["out is 0-dim"],
     ),
+    (
+        aten("add.Tensor", torch.arange(4), r(4), 3),
+        lambda c: not of(c).is_floating_point() and c.argument("alpha") != 1,
+        ["self has another dtype than the other inputs", "alpha is not 1"],
+    ),
+    (
+        aten("logsumexp", r(3, 3), [0, 1], False),
+        lambda c: len(c.argument("dim")) > 1,
+        ["dim has unequal items"],
+    ),
     (aten("roll", r(0, 3), [1], [0]), lambda c: not of(c).numel(), ["self is empty"]),
     (aten("topk", r(3, 50), 40, -1, True, True), lambda c: c.argument("k") > 16, ["k is above 16"]),
     (

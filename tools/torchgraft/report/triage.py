@@ -203,6 +203,11 @@ class RootCause:
     backward_at: str = ""  # for an op of the backward pass, the file and line that started that
     calls: int = 0
 
+    @classmethod
+    def of(cls, blame: BlamedOp) -> "RootCause":
+        cause = cls(blame.kind, blame.op, blame.dtypes, reproduction=blame.reproduction)
+        return replace(cause, flaw=blame.flaw, traits=blame.traits)
+
     @property
     def summary(self) -> str:
         if self.reason:

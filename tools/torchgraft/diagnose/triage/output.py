@@ -19,7 +19,7 @@ def _causes_of(test: str, verdict: FailureVerdict) -> Iterator[tuple[Hashable, R
     unblocks = int(len(verdict.blames) <= 1)
     for blame in verdict.blames:
         key = blame.key if blame.op else blame.dtypes  # each missing dtype is a cause
-        yield key, RootCause(**vars(blame), tests=[test], unblocks=unblocks)
+        yield key, replace(RootCause.of(blame), tests=[test], unblocks=unblocks)
     if reason := verdict.reason:
         cause = RootCause(reason.kind, tests=[test], unblocks=1, reason=reason)
         yield verdict.conclusion, replace(cause, suspects=verdict.suspects)

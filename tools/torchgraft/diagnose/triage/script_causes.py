@@ -95,7 +95,7 @@ class ScriptFindings:
         for op, finding in self.findings.items():
             for fault, blame in zip(finding.blames, blamed_ops(finding.blames), strict=True):
                 trigger = blame.reproduction.trigger if blame.reproduction else fault.trigger
-                yield self._at_site(RootCause(**vars(blame), trigger=trigger), fault, op)
+                yield self._at_site(replace(RootCause.of(blame), trigger=trigger), fault, op)
             reason = NoBlame.MIXES_DEVICES if finding.mixes_devices else NoBlame.NOT_REPEATED
             for fault in finding.suspects:
                 yield self._at_site(_without_blame(reason, op), fault, op)

@@ -1,4 +1,4 @@
-"""Shortens and compares the texts of errors."""
+"""Shortens and compares the texts of errors, and has the error for a device that has failed."""
 
 import re
 
@@ -18,6 +18,10 @@ _REASONS_BELOW = [
     re.compile(rf"{_BARE_ENDING}(?=\n(?:.*\n){{0,8}}?({reason}))")
     for reason in (_LOG_RECORD, _MEANING_OF_CODE)
 ]
+
+
+class DeviceFailed(Exception):
+    """The device failed its probe, so nothing more that this process sees of it counts."""
 
 
 def with_reasons(text: str) -> str:

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from ..device.probe import DeviceFailed
-from ..errors import described, quotes
+from ..errors import DeviceFailed, described, quotes
 from ..messages import Job, LimitScope, Report, Settings
 from ..ops.differences import CpuEnding
 from ..ops.flakiness import decides_outcome

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ..device import Device
-from ..device.probe import DeviceFailed
+from ..errors import DeviceFailed
 from ..messages import (
     ANY_INPUT,
     EXAMINING,

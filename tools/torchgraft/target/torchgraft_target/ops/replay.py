@@ -13,8 +13,7 @@ from typing import Any
 import torch
 
 from ..device import Device
-from ..device.probe import DeviceFailed
-from ..errors import described, error_line
+from ..errors import DeviceFailed, described, error_line
 from ..messages import Job, Settings
 from .calls import Call, tensors_in
 from .differences import Comparison, CpuEnding, Difference, Kind

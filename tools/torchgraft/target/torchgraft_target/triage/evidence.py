@@ -8,8 +8,7 @@ from functools import partial
 
 import torch
 
-from ..device.probe import DeviceFailed
-from ..errors import described, quotes
+from ..errors import DeviceFailed, described, quotes
 from ..messages import ANY_INPUT, Evidence
 from ..ops.calls import Call
 from ..ops.differences import CpuEnding, Difference, Kind

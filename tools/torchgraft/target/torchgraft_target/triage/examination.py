@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from ..device.probe import DeviceFailed
-from ..errors import same_words
+from ..errors import DeviceFailed, same_words
 from ..messages import BlameKey, Finding, Job, OpFault, Report, Settings, TriagePlan
 from ..ops.calls import is_torchs
 from ..ops.differences import Kind

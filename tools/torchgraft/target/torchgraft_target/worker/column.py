@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from ..device import Device
-from ..device.probe import DeviceFailed
+from ..errors import DeviceFailed
 from ..matrix.cells import CellTrial
 from ..matrix.inputs import opinfo_entries
 from ..messages import (

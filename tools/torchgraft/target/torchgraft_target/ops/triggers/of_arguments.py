@@ -42,6 +42,7 @@ def _plain_values(call: Call, parameter: OpParameter, value: Any) -> list[Any]:
     elif is_integers(value) and not names_dimension(parameter.name):
         plain.append(value[:1] * len(value))
     elif is_integers(value) or (isinstance(value, Operand) and value is not call.arguments[0]):
+        plain += [value[:1]] if is_integers(value) else []
         plain += [None] * parameter.takes_none
     return [each for each in plain if shown(each) != shown(value)]
 

@@ -14,6 +14,7 @@ from ..varying import layouts
 from ..varying.editing import (
     data_of,
     indices_of,
+    names_index,
     outputs_of,
     trusts_its_caller,
     with_argument,
@@ -43,15 +44,17 @@ def undo_places_and_dtypes(search: Search) -> None:
                 search.note(name, Phrase.ON_CPU)
         values, data = search.operand(place).values, data_of(search.call)
         main = main_dtype(each.values.dtype for each in data if each.on_device)
-        is_mixed = main is not None and values.dtype != main
-        if search.operand(place) in indices_of(search.call):
-            if values.dtype != torch.int64 and search.needs(search.holding(place, values.long())):
-                search.note(name, Phrase.DTYPE, values.dtype)
-        elif is_mixed:
-            cast = (values.real if values.is_complex() else values).to(main)
-            if not trusts_its_caller(search.call) and search.needs(search.holding(place, cast)):
-                beside = f"{dtype_name(values.dtype)} beside {dtype_name(cast.dtype)}"
-                search.note(name, Phrase.OTHER_DTYPE, remark=beside)
+        # Integers beside floats are indices only if the op takes no floats in their place.
+        cast = (values.real if values.is_complex() else values).to(main or values.dtype)
+        is_index = search.operand(place) in indices_of(search.call)
+        is_fixed = cast.dtype == values.dtype or (is_index and names_index(name))
+        is_fixed = is_fixed or trusts_its_caller(search.call)
+        if is_needed := None if is_fixed else search.needs(search.holding(place, cast)):
+            beside = f"{dtype_name(values.dtype)} beside {dtype_name(cast.dtype)}"
+            search.note(name, Phrase.OTHER_DTYPE, remark=beside)
+        may_widen = is_needed is None and is_index and values.dtype != torch.int64
+        if may_widen and search.needs(search.holding(place, values.long())):
+            search.note(name, Phrase.DTYPE, values.dtype)
 
 
 def _undo_strides(search: Search, place: int, name: str) -> None:

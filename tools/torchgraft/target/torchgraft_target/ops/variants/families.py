@@ -36,6 +36,7 @@ from .of_sizes import (
     medium_sizes,
     other_ranks,
     sizes_of_one,
+    sizes_past_a_tile,
     small_sizes,
 )
 from .of_tensors import (
@@ -78,6 +79,7 @@ class _Share:
     transform: Callable[[Call, Random], Iterable[Call | Variant]]
     count: int
     width: int = BASES  # of calls that take turns. The others wait until those have no more.
+    has_reserve: bool = True  # or there are no others
 
 
 _ON_EVERY_KIND = any_of(
@@ -113,7 +115,8 @@ _FAMILIES: dict[str, list[_Share]] = {
         _Share(sizes_of_one, 6, width=1),
     ],
     "large sizes": [
-        _Share(large_sizes, 28, width=1),
+        _Share(large_sizes, 56, width=1, has_reserve=False),
+        _Share(sizes_past_a_tile, 14),
         _Share(largest_size, 1, width=1),
         _Share(all_sizes_grown, 6, width=1),
         _Share(then(all_sizes_grown, _ON_LARGE_SIZES, 3), 9, width=1),
@@ -135,7 +138,7 @@ def families(bases: Sequence[Call], effort: int = 1) -> dict[str, Iterator[Varia
 
     def stream(name: str, place: int, share: _Share) -> Iterator[Variant]:
         random, width = Random(f"{name} {place}"), share.width * effort
-        calls = bases[: max(BASES * effort, width)]
+        calls = bases[: max(BASES * effort * share.has_reserve, width)]
         # Each transform starts at another call, so that all of them get their turn.
         start = 3 * place % max(len(calls), 1) if name in ("layouts", "values") else 0
         each = [share.transform(call, random) for call in [*calls[start:], *calls[:start]]]

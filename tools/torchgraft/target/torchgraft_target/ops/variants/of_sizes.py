@@ -70,6 +70,11 @@ def large_sizes(call: Call, random: Random) -> Iterator[Call]:
         yield from while_quick(_series(call, axis, SIZES[:-1], random))
 
 
+def sizes_past_a_tile(call: Call, random: Random) -> Iterator[Call]:
+    for axis in shuffled_axes(call, random):
+        yield from _series(call, axis, [259], random)
+
+
 def largest_size(call: Call, random: Random) -> Iterator[Call]:
     """Yields calls with up to a million elements. One costs as much as a hundred other variants."""
     for axis in axes_among(call, sorted(slots_of(call), key=lambda slot: (slot[0], -slot[1]))):

@@ -13,7 +13,6 @@ from ..judge.inputs import Copies, is_dense, is_inexact, items_in, rebuilt, tens
 from ..memory import memory_length
 
 _INNER = ("_", "native_", "slow_", "thnn_", "mkldnn_")
-_NAME_OF_INDEX = re.compile(r"ind(ex|ices)|target|offsets|lengths|pivots|sorter|repeats")
 
 
 def with_operands(call: Call, new: Mapping[Operand, Any]) -> Call:
@@ -66,7 +65,7 @@ def indices_of(call: Call) -> list[Operand]:
         operand
         for operand, name in dense_operands(call).items()
         if operand.values.dtype in (torch.int32, torch.int64)
-        and (operand.values.dtype != dtype or _NAME_OF_INDEX.search(name))
+        and (operand.values.dtype != dtype or names_index(name))
         and operand not in outputs
     ]
 
@@ -91,6 +90,10 @@ def is_number(value: Any) -> bool:
 def is_integers(value: Any) -> bool:
     """Returns whether it is a list of integers that is not empty, as sizes and dimensions are."""
     return isinstance(value, list | tuple) and {type(each) for each in value} == {int}
+
+
+def names_index(name: str) -> bool:
+    return bool(re.search(r"ind(ex|ices)|target|offsets|lengths|pivots|sorter|repeats", name))
 
 
 def names_dimension(name: str) -> bool:
