@@ -60,7 +60,7 @@ class ScriptWatcher(Watcher):
         if sample.doubt is not Doubt.OTHER_ERROR:  # the script is wrong on any device
             self._on_sample(replace(sample, site=self._site_now()))
 
-    def _ask_device(self, running: list[OpenCall]) -> None:
+    def _ask_device(self, running: list[OpenCall], has_raised: bool = False) -> None:
         """Probes only after a departure, since a long job could not afford more."""
 
     def _is_torchs_own(self, opened: OpenCall) -> bool:

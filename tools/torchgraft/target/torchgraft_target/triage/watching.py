@@ -26,6 +26,9 @@ from .samples import Doubt, History, Sample, SampleChoice, with_few_steps, witho
 
 # The judge needs some hundred bytes for each element of a wrong result.
 _LARGEST_TENSOR = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 400
+_QUICK_OP = (
+    0.001  # seconds. On a slower device, two probes for each op would take most of the time.
+)
 
 
 @dataclass
@@ -91,6 +94,7 @@ class Watcher(OpObserver):
     ) -> None:
         self._every_gradient = every_gradient
         self._replayer, self._crashing, self._with_backward = replayer, crashing, with_backward
+        self._probes_each_op = replayer.device.speed.known_shape < _QUICK_OP
         self._deadline = time.monotonic() + seconds
         self._open: dict[int, list[OpenCall]] = {}  # by thread, the innermost last
         self._choice, self._history = SampleChoice(), History()
@@ -150,9 +154,10 @@ class Watcher(OpObserver):
             opened.gaps[opened.op.name] = f"could not compare, because {why}"
             self.unsure[opened.op.name] = None
 
-    def _ask_device(self, running: list[OpenCall]) -> None:
+    def _ask_device(self, running: list[OpenCall], has_raised: bool = False) -> None:
         # A bad launch shows as an error of a later op, or as none. The probe tells which it was.
-        if self.failed_in is None and self._is_in_time and self._replayer.problem():
+        is_due = self._is_in_time and (has_raised or self._probes_each_op)
+        if self.failed_in is None and is_due and self._replayer.problem():
             self.failed_in = running[-1].op.name if running else ""
 
     def _begin(self, opened: OpenCall) -> None:
@@ -170,7 +175,7 @@ class Watcher(OpObserver):
         running = self._open.get(threading.get_ident())
         if not running or running[-1].token != token:
             return False
-        self._ask_device(running)
+        self._ask_device(running, bool(error))
         opened, is_redone = running.pop(), False
         result = results[0] if len(results) == 1 else results or None
         with self._keeping_errors(opened):
