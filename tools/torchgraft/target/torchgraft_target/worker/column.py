@@ -43,7 +43,8 @@ class Column(Conversation):
     def __init__(self, channel: Channel, settings: Settings, job: Job) -> None:
         super().__init__(channel, settings, job)
         self._dtype = getattr(torch, job.path)
-        self._with_script: list[OpFault] = []
+        self._with_script: list[OpFault] = []  # of earlier cells, with their final traits
+        self._of_this_cell: list[OpFault] = []
         self.entries: dict[str, Any] = {}
 
     def _examine(
@@ -57,11 +58,11 @@ class Column(Conversation):
                 raise _Enough
             self.channel.send(Trying(SCRIPTING, name=name))
 
-        causes = [*plan.causes, *self._with_script]
+        causes = [*plan.causes, *self._with_script, *self._of_this_cell]
         plan = replace(plan, crashed=crashed, causes=causes, any_difference=True)
         with contextlib.suppress(_Enough):
             Examination(self.settings, self.job, plan, attempt, tell, self.restart_timeout).run()
-        self._with_script += (each for each in findings[-1].blames if each.reproduction)
+        self._of_this_cell += (each for each in findings[-1].blames if each.reproduction)
         return findings[-1]
 
     def result_of(self, name: str, following: str | None) -> Report:
@@ -76,6 +77,7 @@ class Column(Conversation):
             announce=lambda step: self.channel.send(replace(step, name=name)),
             probes=self.job.probes,
         )
+        self._of_this_cell = []
         self.begin_recording()
         try:
             cell = trial.run()
@@ -83,6 +85,7 @@ class Column(Conversation):
             return Report("error", device_failed=str(failure), last=True)
         except Exception as error:
             return Report("error", f"it could not be compared: {error!r}", traceback.format_exc())
+        self._with_script += (b for b in cell.blames if b.reproduction and not b.is_rare)
         report = Report("passed", cell=cell)
         self.end_recording(report, raised=False)
         if cell.status == "ok" and report.ops == "":
