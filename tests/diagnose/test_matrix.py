@@ -120,10 +120,13 @@ def test_what_torch_does_on_every_device_makes_no_cell_bad(python, tmp_path):
         "nanquantile",  # it checks its argument only on the CPU
         "float_power",  # it casts to float64, which an NPU does not
         "gradient",  # one of its error inputs has no values
+        "median",  # on the CPU it reads past an expanded input
+        "linalg.ldl_solve",  # it does not check its pivots
         *("nanmean", "floor_divide", "_refs.sum"),
     )
     made = as_json("matrix", *entries, "--dtype=float32", "--python", python, cwd=tmp_path)
     assert rows(made) == dict.fromkeys(entries, "o")
+    assert not [cell for cell in made["cells"] if "gave_up" in cell]
 
 
 def test_no_op_is_blamed_for_one_that_only_its_backward_reaches(python, tmp_path):

@@ -11,7 +11,7 @@ import torch
 from ..device import Device
 from ..errors import described
 from ..ops.calls import Call, Operand, dtype_name
-from ..ops.judge import Flaw, Reference, Verdict
+from ..ops.judge import Answer, Flaw, Reference, Verdict
 from ..ops.judge.inputs import Copies, is_dense, leaves, rebuilt, tensors_in, uneven_weights
 from ..ops.judge.roughness import Watching
 from ..ops.judge.verdict import unknown
@@ -119,7 +119,8 @@ class Check:
         if (plain := without_views(self.input.call)) is self.input.call or self.reference.error:
             return False
         other = Check.of(replace(self.input, call=plain), self.backward)
-        return other.reference.judge(self.reference.results).flaw is Flaw.VALUES
+        verdict = other.reference.judge(self.reference.results)
+        return verdict.flaw is Flaw.VALUES or verdict.answer is Answer.UNKNOWN
 
     def _trace(self) -> "_Trace":
         copies, trace = Copies(self.arguments).inputs, _Trace()

@@ -21,6 +21,7 @@ from ..varying.editing import (
     indices_of,
     is_integers,
     is_number,
+    is_rigid,
     is_valid,
     names_dimension,
     outputs_of,
@@ -113,7 +114,7 @@ def usable_indices(call: Call) -> tuple[list[Operand], list[int]]:
     """Returns the tensors of indices, and the sizes that they may point into."""
     indices = [each for each in indices_of(call) if each.values.numel()]
     sizes = sorted({size for each in data_of(call) for size in each.values.shape if size})
-    return ([], []) if trusts_its_caller(call) else (indices, sizes)
+    return ([], []) if trusts_its_caller(call) or is_rigid(call) else (indices, sizes)
 
 
 def _are_alike(one: Any, other: Any) -> bool:

@@ -12,6 +12,8 @@ from ..varying import layouts, values
 from ..varying.editing import (
     data_of,
     dense_operands,
+    indices_of,
+    is_rigid,
     with_tensors,
 )
 from .streams import in_turn, shuffled, while_quick
@@ -71,7 +73,8 @@ def revalued(
 
 
 def laid_out(layout: layouts.Layout, call: Call, random: Random) -> Iterator[Call]:
-    for chosen in _choices(list(dense_operands(call)), random):
+    fixed = indices_of(call) if is_rigid(call) else []  # to expand them would change their values
+    for chosen in _choices([each for each in dense_operands(call) if each not in fixed], random):
         yield from changing(call, chosen, layout)
 
 

@@ -19,7 +19,9 @@ def placed(values: torch.Tensor, strides: Sequence[int], offset: int = 0) -> tor
         max(size - 1, 0) * step for size, step in zip(values.shape, strides, strict=True)
     )
     tail = _TAIL if offset or span > values.numel() else 0
-    if values.dim() > 3 and list(strides) != sorted(strides, reverse=True):
+    if span < values.numel():  # the CPU's `median` takes a stride of 0 for 1, and reads on
+        tail = values.numel()
+    elif values.dim() > 3 and list(strides) != sorted(strides, reverse=True):
         tail = min(span, 2048)  # some CPU kernels take all batches for one, and write past the end
     filler = 3 if values.is_floating_point() or values.is_complex() else 1
     memory = torch.full([offset + span + tail], filler, dtype=values.dtype)

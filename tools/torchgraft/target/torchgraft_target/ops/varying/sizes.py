@@ -14,6 +14,7 @@ from .editing import (
     dense_operands,
     indices_of,
     is_integers,
+    is_rigid,
     is_valid,
     names_dimension,
     trusts_its_caller,
@@ -111,6 +112,8 @@ def _guesses(call: Call, pivot: Slot) -> Iterator[frozenset[Slot]]:
 
 def axis_of(call: Call, pivot: Slot) -> Axis | None:
     """Returns the dimensions that change with the pivot, or None if the CPU accepts no change."""
+    if is_rigid(call):
+        return None
     size = list(dense_operands(call))[pivot[0]].values.size(pivot[1])
     is_stated = size > 1 and _renumbered(call, size, -1).arguments != call.arguments
     other = 3 if size > 64 else 2 * size or 2
@@ -160,7 +163,8 @@ def with_rank(call: Call, rank: int, only: Operand | None = None) -> Call | None
     """Adds or drops leading dimensions: of `only` one tensor, or of all that have the highest rank."""
     old = only.values.dim() if only else rank_of(call)
     chosen = [only] if only else [each for each in dense_operands(call) if each.values.dim() == old]
-    if rank == old or trusts_its_caller(call) or not all(each.values.numel() for each in chosen):
+    is_fixed = trusts_its_caller(call) or is_rigid(call)
+    if rank == old or is_fixed or not all(each.values.numel() for each in chosen):
         return None
     new, random = {}, Random(rank)
     for operand in chosen:
