@@ -87,7 +87,7 @@ def is_rigid(call: Call) -> bool:
     """Returns whether its integers describe its sizes, and the CPU would not check that they fit."""
     names = [each.name for each in call.op.parameters]
     takes_pivots = any("pivots" in name for name in dense_operands(call).values())
-    return takes_pivots or ("lengths" in names and trusts_its_caller(call))
+    return takes_pivots or {"lengths", "unsafe"} <= set(names)
 
 
 def is_number(value: Any) -> bool:
