@@ -26,7 +26,7 @@ from ..messages import (
     Trying,
 )
 from ..ops.call_words import call_in_words
-from ..ops.calls import Operand
+from ..ops.calls import Operand, dtype_name
 from ..ops.judge import Answer, Flaw
 from ..ops.judge.inputs import rebuilt
 from ..ops.placement import may_mix
@@ -256,8 +256,10 @@ class CellTrial:
             fault, blames=[self._scoped(b, fault.trigger, finding) for b in fault.blames]
         )
 
-    def _mostly_works(self, op: str) -> bool:
-        """Returns whether most of the inputs that reach the op have passed."""
+    def _mostly_works(self, op: str, dtypes: list[str]) -> bool:
+        """Returns whether most of the inputs that reach the op in such a dtype have passed."""
+        if dtypes and dtype_name(self.dtype) not in dtypes:
+            return False
         reaching = (e for e in self._passed if e.call.op.name == op or op in Check.of(e).ops())
         return len(list(islice(reaching, self._failed + 1))) > self._failed
 
@@ -267,7 +269,7 @@ class CellTrial:
             return blame
         if finding.errors and not blame.reproduction:  # it may need this process's earlier calls
             return replace(blame, is_rare=True)
-        return narrowed(blame, trigger) if self._mostly_works(blame.op) else blame
+        return narrowed(blame, trigger) if self._mostly_works(blame.op, blame.dtypes) else blame
 
     def _faults(self, failures: list[Failure]) -> tuple[list[Fault], int]:
         """Returns the distinct faults, and how many inputs fail of them."""

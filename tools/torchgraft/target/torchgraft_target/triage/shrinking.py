@@ -8,6 +8,7 @@ import torch
 from ..errors import same_words
 from ..ops.calls import Call, Operand, is_inexact, is_plain_array
 from ..ops.differences import Difference, Kind
+from ..ops.judge import Flaw
 from ..ops.memory import memory_length, memory_of, span, view_like
 from ..ops.scripts import memory_key
 from ..ops.varying.editing import dense_operands, indices_of, with_operands
@@ -119,6 +120,12 @@ class Shrinker:
     tries: int
     asked: int = 0  # how often `fails` was
 
+    def _is_hidden_by(self, found: Difference) -> bool:
+        """Returns whether an error, or a wrong shape, keeps the values from being compared."""
+        known = self.difference
+        is_refused = found.kind is Kind.UNSUPPORTED and known.kind is not found.kind
+        return is_refused or (found.flaw, known.flaw) == (Flaw.SHAPE, Flaw.VALUES)
+
     def _is_same_fault(self, found: Difference) -> bool:
         known = self.difference
         if (found.kind, found.cpu_refuses) != (known.kind, known.cpu_refuses):
@@ -137,13 +144,12 @@ class Shrinker:
             return self.difference.kind in _ONLY_OF_NEW_RESULTS or bool(self.try_call(call))
         if not (found := self.try_call(call)):
             return False
-        is_hidden = found.kind is Kind.UNSUPPORTED and self.difference.kind is not found.kind
-        return None if is_hidden else self._is_same_fault(found)
+        return None if self._is_hidden_by(found) else self._is_same_fault(found)
 
     def accepts(self, call: Call) -> bool:
         self.tries -= 1
         found = self.try_call(call) if self.tries >= 0 else None
-        if not (found and self._is_same_fault(found)):
+        if not found or self._is_hidden_by(found) or not self._is_same_fault(found):
             return False
         self.call, self.difference = call, found
         return True

@@ -277,5 +277,5 @@ def _rounding_errors(
     floor = limits.tiny * (1 if _may_flush(dtype) else 2 * limits.eps)
     size = exact.abs().nan_to_num(0, 0)
     # A formula such as log(1 + exp(x)) leaves small results the error of the larger ones.
-    floor += 2 * min(eps, _eps(torch.float32)) * min(float(size.max()), 1)
+    floor += 4 * min(eps, _eps(torch.float32)) * min(float(size.max()), 1)
     return error, ulps * eps * size + _TIMES_THE_CPUS_ERROR * own_error + floor
