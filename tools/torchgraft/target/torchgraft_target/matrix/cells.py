@@ -16,6 +16,7 @@ from ..messages import (
     EXAMINING,
     EXPLAINING,
     SAMPLES,
+    SCRIPTING,
     SOME_INPUTS,
     CellPlan,
     CellReport,
@@ -269,7 +270,9 @@ class CellTrial:
             return blame
         if finding.errors and not blame.reproduction:  # it may need this process's earlier calls
             return replace(blame, is_rare=True)
-        return narrowed(blame, trigger) if self._mostly_works(blame.op, blame.dtypes) else blame
+        is_unsearched = SCRIPTING in self.plan.left_out and bool(self._passed)
+        is_narrow = is_unsearched or self._mostly_works(blame.op, blame.dtypes)
+        return narrowed(blame, trigger) if is_narrow else blame
 
     def _faults(self, failures: list[Failure]) -> tuple[list[Fault], int]:
         """Returns the distinct faults, and how many inputs fail of them."""
