@@ -125,10 +125,8 @@ class CellLedger(EventListener):
         """Returns whether another try can get further: without that step, or to find the fatal call."""
         deaths = self._deaths.setdefault(result.id, _Deaths())
         plan, deaths.count = deaths.plan, deaths.count + 1
-        is_on_cpu = step.number is None and step.step not in (EXAMINING, EXPLAINING, SCRIPTING)
-        if (
-            is_on_cpu
-        ):  # a kernel of the CPU's that spoils memory may have caused the first death too
+        # It died on the CPU. A kernel there that spoils memory may have caused the first death too.
+        if step.number is None and step.step not in (EXAMINING, EXPLAINING, SCRIPTING):
             plan.fatal, plan.died_in, deaths.crash = None, [], None
         if step.number is not None and not plan.fatal:
             if deaths.count > MOST_DEATHS:

@@ -9,7 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .inputs import Place, are_identical, is_dense, is_inexact, leaves, tensors_in, widened
+from .inputs import (
+    Place,
+    are_identical,
+    is_dense,
+    is_dense_float,
+    is_inexact,
+    leaves,
+    tensors_in,
+    widened,
+)
 from .roughness import RoughArithmetic
 
 # Runs the call on the CPU, on inputs changed by the function and inside the context.
@@ -78,7 +87,7 @@ def _arbitrary(seed: int) -> Callable[[Any], Any]:
         if isinstance(value, float):
             return torch.tensor(value, dtype=torch.float32).item()
         value = _in_float64(value)
-        if not (isinstance(value, Tensor) and is_inexact(value.dtype) and is_dense(value)):
+        if not is_dense_float(value):
             return value
         narrow = torch.complex64 if value.is_complex() else torch.float32
         drawn = torch.randn(value.shape, dtype=narrow, generator=generator)
@@ -88,7 +97,7 @@ def _arbitrary(seed: int) -> Callable[[Any], Any]:
 
 
 def _without_ones(value: Any) -> Any:
-    if not (isinstance(value, Tensor) and is_inexact(value.dtype) and is_dense(value)):
+    if not is_dense_float(value):
         return value
     is_small = value.dim() < 6 and value.numel() < 1 << 16
     return value.expand([size + (size == 1) for size in value.shape]) if is_small else value
@@ -168,8 +177,11 @@ class Bounds:
             seen += int(numbers.count_nonzero())
             if varies and number >= 2 and seen >= 4 * _PROBES:
                 break
-        kin = (each[path] for each in self._probes_of_kin if path in each)
-        return varies and not any(_needs_float64(_finite_parts(each)) for each in kin)
+        return varies and not any(
+            _needs_float64(_finite_parts(each[path]))
+            for each in self._probes_of_kin
+            if path in each
+        )
 
     def _misses_given_number(self, path: Place, exact: Tensor, differs: Tensor) -> int | None:
         """Returns an element that should be an argument's very number, as `clamp` gives it."""

@@ -58,6 +58,10 @@ def is_dense(tensor: Tensor) -> bool:
     return bool(tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_nested))
 
 
+def is_dense_float(value: Any) -> bool:
+    return isinstance(value, Tensor) and is_inexact(value.dtype) and is_dense(value)
+
+
 def widened(tensor: Tensor) -> Tensor:
     return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
 

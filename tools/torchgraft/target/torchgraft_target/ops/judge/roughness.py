@@ -13,7 +13,7 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from .inputs import is_dense, is_inexact, rebuilt, tensors_in
+from .inputs import is_dense_float, rebuilt, tensors_in
 
 # Kernels for the half types work in float32 inside.
 _WORKING_EPS = 2.0**-23
@@ -29,16 +29,12 @@ class Watching(TorchDispatchMode):
         return False  # or torch imports its compiler, which takes seconds
 
 
-def _is_float(value: Any) -> bool:
-    return isinstance(value, Tensor) and is_inexact(value.dtype) and is_dense(value)
-
-
 def _only_selects(results: list[Tensor], others: list[Tensor], sizes: Tensor) -> bool:
     """Returns whether each element that changed has the size of an input's, as in `gather`."""
     changed = [
         other[other.isfinite() & (other != result)].abs().double()
         for result, other in zip(results, others, strict=True)
-        if _is_float(result)
+        if is_dense_float(result)
     ]
     return all(
         torch.isin(each[:64], sizes).all() and torch.isin(each, sizes).all() for each in changed
@@ -86,7 +82,7 @@ class RoughArithmetic(Watching):
 
     def _shaken(self, value: Any, terms: int | None) -> Any:
         """Copies a tensor, with the errors of rounding inside a kernel that adds up so many terms."""
-        if not _is_float(value):
+        if not is_dense_float(value):
             return value.clone() if isinstance(value, Tensor) else value
         size = value.abs().nan_to_num(0, 0)
         if terms is None:
@@ -103,10 +99,10 @@ class RoughArithmetic(Watching):
         before = rebuilt(
             (arguments, keywords), lambda each: each.clone() if torch.is_tensor(each) else each
         )
-        inputs = list(filter(_is_float, tensors_in(before)))
+        inputs = list(filter(is_dense_float, tensors_in(before)))
         returned = op(*arguments, **keywords)
         results = tensors_in(arguments[:1] if returned is None else returned)
-        floats = list(filter(_is_float, results))
+        floats = list(filter(is_dense_float, results))
         if not floats:
             return returned
         is_elementwise = _is_pointwise(op) or (
@@ -115,7 +111,7 @@ class RoughArithmetic(Watching):
         is_elementwise = is_elementwise and "fft" not in op.name()
         terms = None if is_elementwise or not inputs else _terms(inputs, floats[0])
         shaken = rebuilt(before, lambda each: self._shaken(each, terms))
-        sources = filter(_is_float, [torch.zeros(1), *tensors_in(shaken)])
+        sources = filter(is_dense_float, [torch.zeros(1), *tensors_in(shaken)])
         sizes = torch.cat([each.abs().double().flatten() for each in sources])
         with suppress(RuntimeError):  # as when a shaken matrix is singular
             again = op(*shaken[0], **shaken[1])
@@ -126,7 +122,7 @@ class RoughArithmetic(Watching):
         return returned
 
     def _rough(self, op: Any, result: Tensor, other: Tensor, terms: int | None) -> Tensor:
-        if not _is_float(result):
+        if not is_dense_float(result):
             return other
         if terms is None:
             is_exact = op.overloadpacket.__name__.rstrip("_") in _CORRECTLY_ROUNDED
@@ -144,7 +140,7 @@ class RoughArithmetic(Watching):
         keywords = keywords or {}
         if op.is_view or op is torch.ops.aten.copy_.default or torch.Tag.inplace_view in op.tags:
             return op(*arguments, **keywords)
-        if self._decomposes and op in decomposition_table and any(map(_is_float, arguments)):
+        if self._decomposes and op in decomposition_table and any(map(is_dense_float, arguments)):
             outer = self._eps
             self._eps = outer if _is_pointwise(op) else self._working_eps
             try:

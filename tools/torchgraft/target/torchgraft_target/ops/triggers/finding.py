@@ -9,10 +9,7 @@ from ...phrases import ANY_ARGUMENT, STRIDED, THE_CALL, Phrase, Trait
 from ..call_words import argument_in_words
 from ..calls import Call
 from ..traits import has_trait, operand_has
-from ..varying.editing import (
-    cpu_outcome,
-    dense_operands,
-)
+from ..varying.editing import cpu_outcome, dense_operands
 from .of_arguments import undo_form, undo_options
 from .of_sizes import undo_ranks, undo_sizes, undo_the_usual
 from .of_tensors import undo_layouts, undo_places_and_dtypes, undo_sharing, undo_values

@@ -4,17 +4,15 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from ...phrases import THE_CALL, Phrase
 from ..calls import Call, Operand, OpParameter
-from ..judge.inputs import leaves, rebuilt, tensors_in
+from ..judge.inputs import leaves, rebuilt
 from ..traits import shown
 from ..varying.editing import (
-    cpu_outcome,
     dense_operands,
     is_integers,
     is_number,
+    misfit_outputs,
     names_dimension,
     outputs_of,
     trusts_its_caller,
@@ -123,8 +121,7 @@ def undo_form(search: Search) -> None:
     op = search.call.op
     if not (is_in_place(op) or has_out(op)) or trusts_its_caller(search.call):
         return
-    pairs = zip(outputs_of(search.call), tensors_in(cpu_outcome(search.call)), strict=False)
-    fitting = {out: torch.ones_like(got) for out, got in pairs if out.values.shape != got.shape}
+    fitting = misfit_outputs(search.call)
     name = dense_operands(search.call).get(next(iter(fitting))) if fitting else None
     if name and search.needs(with_tensors(search.call, fitting)):
         search.note(name, Phrase.EMPTY, remark="so it must be resized")

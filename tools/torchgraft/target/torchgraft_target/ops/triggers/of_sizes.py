@@ -5,11 +5,7 @@ from itertools import product, takewhile
 
 from ...phrases import THE_OVERLOAD, Phrase
 from ..traits import broadcast_shape, shown
-from ..varying.editing import (
-    dense_operands,
-    outputs_of,
-    trusts_its_caller,
-)
+from ..varying.editing import dense_operands, outputs_of, trusts_its_caller
 from ..varying.overloads import family_of, in_other_overloads
 from ..varying.sizes import Axis, Slot, axis_of, rank_of, slots_of, with_rank
 from ..varying.values import SPECIAL, reals

@@ -7,14 +7,12 @@ import torch
 
 from ...phrases import Phrase, Trait
 from ..calls import Call, Operand
-from ..judge.inputs import tensors_in
 from ..traits import has_trait
 from ..varying import layouts
 from ..varying.editing import (
-    cpu_outcome,
     dense_operands,
     is_valid,
-    outputs_of,
+    misfit_outputs,
     with_tensors,
 )
 
@@ -57,12 +55,11 @@ class Search:
 
     def _fitted(self, call: Call) -> Call:
         """Gives each `out=` the shape of its result, which changes with an option or a rank."""
-        outputs = outputs_of(call) if self._refits else []
-        pairs = zip(outputs, tensors_in(cpu_outcome(call)) if outputs else (), strict=False)
+        misfits = misfit_outputs(call) if self._refits else {}
         fitting = {
-            out: layouts.laid_like(torch.ones_like(got), out.values)
-            for out, got in pairs
-            if out.values.numel() and out.values.shape != got.shape
+            out: layouts.laid_like(ones, out.values)
+            for out, ones in misfits.items()
+            if out.values.numel()
         }
         return with_tensors(call, fitting) if fitting else call
 

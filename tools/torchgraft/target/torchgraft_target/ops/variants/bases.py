@@ -6,9 +6,7 @@ from typing import Any
 
 from ..calls import Call, Operand
 from ..judge.inputs import rebuilt
-from ..varying.editing import (
-    is_valid,
-)
+from ..varying.editing import is_valid
 
 # For each unit of effort: the calls that are varied in every way, and those that are in a few.
 BASES, KINDS = 10, 40

@@ -8,9 +8,7 @@ from random import Random
 
 from ..calls import Call
 from ..varying import layouts, values
-from ..varying.editing import (
-    is_valid,
-)
+from ..varying.editing import is_valid
 from ..varying.overloads import family_of, in_other_overloads
 from .bases import BASES, KINDS
 from .mistakes import mistakes, out_of_domain
@@ -138,7 +136,7 @@ def families(bases: Sequence[Call], effort: int = 1) -> dict[str, Iterator[Varia
 
     def stream(name: str, place: int, share: _Share) -> Iterator[Variant]:
         random, width = Random(f"{name} {place}"), share.width * effort
-        calls = bases[: max(BASES * effort * share.has_reserve, width)]
+        calls = bases[: max(BASES * effort, width) if share.has_reserve else width]
         # Each transform starts at another call, so that all of them get their turn.
         start = 3 * place % max(len(calls), 1) if name in ("layouts", "values") else 0
         each = [share.transform(call, random) for call in [*calls[start:], *calls[:start]]]

@@ -6,13 +6,7 @@ from random import Random
 
 from ..calls import Call
 from ..varying import layouts
-from ..varying.editing import (
-    data_of,
-    dense_operands,
-    is_valid,
-    trusts_its_caller,
-    with_tensors,
-)
+from ..varying.editing import data_of, dense_operands, is_valid, trusts_its_caller, with_tensors
 from ..varying.sizes import Axis, axes_among, rank_of, slots_of, with_rank
 from .bases import LARGEST_BASE
 from .of_tensors import all_laid_out

@@ -9,13 +9,7 @@ import torch
 
 from ..calls import Call, Operand
 from ..varying import layouts, values
-from ..varying.editing import (
-    data_of,
-    dense_operands,
-    indices_of,
-    is_rigid,
-    with_tensors,
-)
+from ..varying.editing import data_of, dense_operands, indices_of, is_rigid, with_tensors
 from .streams import in_turn, shuffled, while_quick
 
 LAYOUTS: tuple[layouts.Layout, ...] = (

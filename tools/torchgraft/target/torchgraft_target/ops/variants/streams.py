@@ -9,10 +9,7 @@ from typing import TypeVar
 
 from ..calls import Call
 from ..judge.inputs import tensors_in
-from ..varying.editing import (
-    cpu_outcome,
-    is_valid,
-)
+from ..varying.editing import cpu_outcome, is_valid
 
 _Item = TypeVar("_Item")
 MOST_ELEMENTS = 1 << 21

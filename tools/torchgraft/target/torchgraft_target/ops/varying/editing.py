@@ -123,6 +123,13 @@ def cpu_outcome(call: Call) -> Any:
         return error.with_traceback(None)
 
 
+def misfit_outputs(call: Call) -> dict[Operand, torch.Tensor]:
+    """Returns each `out=` that has not the shape of its result, with ones in that shape."""
+    outputs = outputs_of(call)
+    pairs = zip(outputs, tensors_in(cpu_outcome(call)) if outputs else (), strict=False)
+    return {out: torch.ones_like(got) for out, got in pairs if out.values.shape != got.shape}
+
+
 def is_valid(call: Call) -> bool:
     """Returns whether the CPU accepts the call, and has no need to resize what `out=` holds."""
     outcome = cpu_outcome(call)
